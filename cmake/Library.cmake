@@ -1,0 +1,73 @@
+# libnetbuild, shared and static, and its installation.
+
+set(NETBUILD_SOURCE ${PROJECT_SOURCE_DIR}/src)
+
+# NETBUILD_SOURCES is all of the library but the CUDA target, which is NETBUILD_CUDA_SOURCES.
+foreach(folder base ir targets targets/cpu compiler layers engine context builder arrays onnx_import)
+  file(GLOB files CONFIGURE_DEPENDS ${NETBUILD_SOURCE}/${folder}/*.c)
+  list(APPEND NETBUILD_SOURCES ${files})
+endforeach()
+if(NOT NETBUILD_HAS_ONEDNN)
+  list(FILTER NETBUILD_SOURCES EXCLUDE REGEX "/onednn[a-z_]*\\.c$")
+endif()
+file(GLOB_RECURSE schemas CONFIGURE_DEPENDS ${NETBUILD_SOURCE}/*.proto)
+foreach(schema ${schemas})
+  netbuild_compile_schema(NETBUILD_MADE_SOURCES ${schema})
+endforeach()
+list(APPEND NETBUILD_SOURCES ${NETBUILD_MADE_SOURCES})
+
+file(GLOB NETBUILD_CUDA_SOURCES CONFIGURE_DEPENDS ${NETBUILD_SOURCE}/targets/cuda/*.c)
+if(NOT NETBUILD_CUDA_SOURCES)
+  set(NETBUILD_HAS_CUDA OFF)
+endif()
+file(GLOB kernels CONFIGURE_DEPENDS ${NETBUILD_SOURCE}/targets/cuda/kernels/*)
+foreach(kernel ${kernels})
+  netbuild_embed_text(NETBUILD_CUDA_SOURCES ${kernel})
+  list(GET NETBUILD_CUDA_SOURCES -1 text)
+  list(APPEND NETBUILD_MADE_SOURCES ${text})
+endforeach()
+
+# Any other target that compiles these sources depends on this one.
+add_custom_target(netbuild_generated DEPENDS ${NETBUILD_MADE_SOURCES})
+
+# How to compile against the library's insides, and what they link with, the CUDA runtime aside.
+add_library(netbuild_internal INTERFACE)
+target_include_directories(netbuild_internal INTERFACE ${PROJECT_SOURCE_DIR}/include ${NETBUILD_SOURCE})
+target_include_directories(netbuild_internal SYSTEM INTERFACE ${NETBUILD_GENERATED} ${XXHASH_INCLUDE_DIR})
+target_compile_definitions(netbuild_internal INTERFACE _GNU_SOURCE)
+target_link_libraries(netbuild_internal INTERFACE
+  PkgConfig::PROTOBUF_C PkgConfig::CJSON OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
+set(private_libraries "-fopenmp -lpthread -ldl -lm")
+if(NETBUILD_HAS_ONEDNN)
+  target_compile_definitions(netbuild_internal INTERFACE NB_WITH_ONEDNN)
+  target_include_directories(netbuild_internal SYSTEM INTERFACE ${ONEDNN_INCLUDE_DIR})
+  target_link_libraries(netbuild_internal INTERFACE ${ONEDNN_LIBRARY})
+  string(APPEND private_libraries " ${ONEDNN_LIBRARY}")
+endif()
+if(NETBUILD_HAS_CUDA)
+  target_compile_definitions(netbuild_internal INTERFACE NB_WITH_CUDA NB_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+  target_include_directories(netbuild_internal SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
+  string(APPEND private_libraries " -L${CUDAToolkit_LIBRARY_DIR} -lcudart_static -lrt")
+endif()
+
+add_library(netbuild_objects OBJECT ${NETBUILD_SOURCES} $<$<BOOL:${NETBUILD_HAS_CUDA}>:${NETBUILD_CUDA_SOURCES}>)
+add_dependencies(netbuild_objects netbuild_generated)
+set_target_properties(netbuild_objects PROPERTIES C_VISIBILITY_PRESET hidden)
+target_compile_options(netbuild_objects PRIVATE -fno-math-errno -fno-trapping-math)
+target_link_libraries(netbuild_objects PRIVATE netbuild_internal)
+
+add_library(netbuild SHARED $<TARGET_OBJECTS:netbuild_objects>)
+add_library(netbuild_static STATIC $<TARGET_OBJECTS:netbuild_objects>)
+set_target_properties(netbuild PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(netbuild_static PROPERTIES OUTPUT_NAME netbuild)
+target_link_options(netbuild PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+foreach(library netbuild netbuild_static)
+  target_include_directories(${library} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${library} PRIVATE netbuild_internal $<$<BOOL:${NETBUILD_HAS_CUDA}>:CUDA::cudart_static>)
+endforeach()
+
+file(RELATIVE_PATH prefix_from_pc /${CMAKE_INSTALL_LIBDIR}/pkgconfig /)
+configure_file(${CMAKE_CURRENT_LIST_DIR}/netbuild.pc.in netbuild.pc @ONLY)
+install(TARGETS netbuild netbuild_static)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
+install(FILES ${PROJECT_BINARY_DIR}/netbuild.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,156 @@
+/* Statuses, logging, element types, dimensions and devices. Include netbuild.h, not this file.
+ *
+ * Conventions of the whole API:
+ * - The library never aborts, exits or prints. A failed call leaves its objects usable.
+ * - Every destroy function takes NULL.
+ * - A NULL options pointer means the usual values. Initialize an options struct with zeros: its
+ *   `reserved` space has to be zero, and later releases give it meanings. */
+#ifndef NETBUILD_BASE_H
+#define NETBUILD_BASE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define NB_VERSION_MAJOR 0
+#define NB_VERSION_MINOR 1
+#define NB_VERSION_PATCH 0
+
+#ifdef __cplusplus
+#define NB_API extern "C" __attribute__((visibility("default")))
+#else
+#define NB_API __attribute__((visibility("default")))
+#endif
+
+typedef struct nb_network nb_network;
+typedef struct nb_tensor nb_tensor;
+typedef struct nb_layer nb_layer;
+typedef struct nb_builder nb_builder;
+typedef struct nb_profile nb_profile;
+typedef struct nb_engine nb_engine;
+typedef struct nb_context nb_context;
+
+/* The version of the library that is loaded, as "major.minor.patch". */
+NB_API const char *nb_version(void);
+
+/* Releases memory that a call handed to the caller. */
+NB_API void nb_free(void *memory);
+
+/* ---- Errors and logging ---- */
+
+typedef enum nb_status {
+    NB_OK = 0,
+    NB_ERROR_INVALID_ARGUMENT = 1, /* a wrong value, shape, type, name or order of calls */
+    NB_ERROR_UNSUPPORTED = 2,      /* valid, but netbuild does not do it */
+    NB_ERROR_OUT_OF_MEMORY = 3,    /* on the host or on the device */
+    NB_ERROR_IO = 4,               /* a file could not be read or written */
+    NB_ERROR_INVALID_FILE = 5,     /* damaged, or not the kind of file that was expected */
+    NB_ERROR_UNAVAILABLE = 6,      /* a GPU, a driver or a library is missing */
+    NB_ERROR_DEVICE = 7,           /* CUDA or a vendor library reported a failure */
+    NB_ERROR_CANCELLED = 8,        /* the progress callback asked to stop */
+    NB_ERROR_INTERNAL = 9          /* a fault in netbuild */
+} nb_status;
+
+NB_API const char *nb_status_name(nb_status status);
+
+/* Explains this thread's latest failure. Valid until the thread's next call into the library. */
+NB_API const char *nb_last_error(void);
+
+typedef enum nb_severity { NB_LOG_WARNING = 1, NB_LOG_INFO = 2, NB_LOG_VERBOSE = 3 } nb_severity;
+
+/* May be called from any thread, though from one at a time. It must not call the library. */
+typedef void (*nb_logger)(void *user, nb_severity severity, const char *message);
+
+/* Sends the process's messages up to `level` to `logger`. NULL, the default, drops them. */
+NB_API void nb_set_logger(nb_logger logger, void *user, nb_severity level);
+
+/* ---- Types and dimensions ---- */
+
+/* The numbers are those of ONNX. A bool takes one byte, which holds 0 or 1. */
+typedef enum nb_type {
+    NB_TYPE_NONE = 0,
+    NB_FLOAT32 = 1,
+    NB_UINT8 = 2,
+    NB_INT8 = 3,
+    NB_UINT16 = 4,
+    NB_INT16 = 5,
+    NB_INT32 = 6,
+    NB_INT64 = 7,
+    NB_BOOL = 9,
+    NB_FLOAT16 = 10,
+    NB_FLOAT64 = 11,
+    NB_UINT32 = 12,
+    NB_UINT64 = 13,
+    NB_BFLOAT16 = 16
+} nb_type;
+
+/* "float32", "int64" and so on; "unknown" for a number that is no type. */
+NB_API const char *nb_type_name(nb_type type);
+
+/* The bytes of one element, or 0 for a number that is no type. */
+NB_API size_t nb_type_size(nb_type type);
+
+/* How an input or output lies in memory. Its shape is stated in the network's order either way. */
+typedef enum nb_layout {
+    NB_LAYOUT_LINEAR = 0,       /* row-major: NCHW for an image */
+    NB_LAYOUT_CHANNELS_LAST = 1 /* axis 1 is innermost: NHWC for an image */
+} nb_layout;
+
+typedef enum nb_precision {
+    NB_PRECISION_DEFAULT = 0, /* for a builder, TF32; for a layer, what the builder says */
+    NB_PRECISION_FP32 = 1,    /* strict float32 */
+    NB_PRECISION_TF32 = 2,    /* float32 tensors; a GPU's matrix units keep 10 bits of fraction */
+    NB_PRECISION_FP16 = 3,    /* tensors between kernels are float16; arithmetic is float32 */
+    NB_PRECISION_BF16 = 4     /* likewise with bfloat16 */
+} nb_precision;
+
+#define NB_MAX_RANK 8
+
+/* A shape, in which -1 is an extent not known until run time; also any short list of integers. */
+typedef struct nb_dims {
+    int32_t rank;
+    int64_t d[NB_MAX_RANK];
+} nb_dims;
+
+/* NB_DIMS(1, 3, 224, 224) is an nb_dims of rank 4, and NB_SCALAR one of rank 0. */
+#ifdef __cplusplus
+template <typename... Extents>
+inline nb_dims nb_make_dims(Extents... extents) {
+    return nb_dims{static_cast<int32_t>(sizeof...(extents)), {static_cast<int64_t>(extents)...}};
+}
+#define NB_DIMS(...) nb_make_dims(__VA_ARGS__)
+#define NB_SCALAR nb_make_dims()
+#else
+#define NB_DIMS(...)                                                                               \
+    ((nb_dims){(int32_t)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
+#define NB_SCALAR ((nb_dims){0, {0}})
+#endif
+
+/* The number of elements, or -1 if an extent is unknown or the product passes INT64_MAX. */
+NB_API int64_t nb_dims_volume(nb_dims dims);
+
+/* ---- Devices ---- */
+
+typedef enum nb_target {
+    NB_TARGET_DEFAULT = 0, /* building: CUDA if there is a GPU, else the CPU; loading: as built */
+    NB_TARGET_CPU = 1,
+    NB_TARGET_CUDA = 2
+} nb_target;
+
+/* Stands for the calling thread's current CUDA device. */
+#define NB_CURRENT_DEVICE (-1)
+
+typedef struct nb_device_info {
+    char name[256];
+    char libraries[256];        /* the vendor libraries found, with their versions */
+    uint64_t memory;            /* in bytes */
+    int32_t processors;         /* a GPU's multiprocessors, or the CPU's threads */
+    int32_t compute_capability; /* 90 for 9.0; 0 for the CPU */
+    uint64_t reserved[16];
+} nb_device_info;
+
+/* Fails with NB_ERROR_UNAVAILABLE, and the reason, if the target cannot run here. */
+NB_API nb_status nb_target_device_count(nb_target target, int32_t *count);
+NB_API nb_status nb_target_device_info(nb_target target, int32_t device, nb_device_info *info);
+
+#endif

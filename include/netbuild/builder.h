@@ -1,0 +1,54 @@
+/* Turning a network into an engine. Include netbuild.h.
+ *
+ * A builder holds settings and profiles, belongs to one thread at a time, and can build any number
+ * of engines. It remembers the tactics that it has timed. */
+#ifndef NETBUILD_BUILDER_H
+#define NETBUILD_BUILDER_H
+
+#include "base.h"
+
+NB_API nb_status nb_builder_create(nb_builder **builder);
+NB_API void nb_builder_destroy(nb_builder *builder);
+
+/* The default is the current GPU, or the CPU, with a logged warning, where there is none. If CUDA
+ * is asked for and there is no GPU, the engine is built untuned: it can be described and saved,
+ * and runs once it is loaded on a machine that has one. */
+NB_API nb_status nb_builder_set_target(nb_builder *builder, nb_target target);
+NB_API nb_status nb_builder_set_device(nb_builder *builder, int32_t device);
+
+/* The threads of the CPU target. 0, the default, is one for each core. */
+NB_API nb_status nb_builder_set_threads(nb_builder *builder, int32_t threads);
+
+NB_API nb_status nb_builder_set_precision(nb_builder *builder, nb_precision precision);
+
+/* The most scratch memory that one step may use. The default is 1 GiB. */
+NB_API nb_status nb_builder_set_workspace_limit(nb_builder *builder, size_t bytes);
+
+/* 0 times nothing and takes each step's likeliest tactic; 1 to 5 time ever more candidates. The
+ * default is 3. */
+NB_API nb_status nb_builder_set_optimization_level(nb_builder *builder, int32_t level);
+
+/* Called on the building thread as a phase goes from 0 to `total`. Return false to cancel the
+ * build, which then fails with NB_ERROR_CANCELLED. */
+typedef bool (*nb_progress_callback)(void *user, const char *phase, int64_t done, int64_t total);
+NB_API nb_status nb_builder_set_progress_callback(nb_builder *builder,
+                                                  nb_progress_callback callback, void *user);
+
+/* Adds an optimization profile, which the builder owns. A network with dynamic inputs needs one at
+ * least. Profiles are numbered from 0. */
+NB_API nb_status nb_builder_add_profile(nb_builder *builder, nb_profile **profile);
+
+/* The engine serves every shape from `min` to `max`, and is tuned for `opt`. An input with no
+ * dynamic extent, or with only named ones that other inputs settle, may be left out. */
+NB_API nb_status nb_profile_set_shape(nb_profile *profile, const char *input, nb_dims min,
+                                      nb_dims opt, nb_dims max);
+
+/* Likewise for the `count` values of an input that decides a shape. */
+NB_API nb_status nb_profile_set_values(nb_profile *profile, const char *input, const int64_t *min,
+                                       const int64_t *opt, const int64_t *max, size_t count);
+
+/* The network is unchanged, and the engine needs neither it nor the builder afterwards. */
+NB_API nb_status nb_builder_build(nb_builder *builder, const nb_network *network,
+                                  nb_engine **engine);
+
+#endif

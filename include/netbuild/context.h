@@ -1,0 +1,60 @@
+/* Running an engine. Include netbuild.h.
+ *
+ * A context holds what changes between runs: a profile, shapes, addresses, and the memory for
+ * intermediate tensors. It belongs to one thread at a time, and its runs happen one after another.
+ * For runs that overlap, make a context for each. */
+#ifndef NETBUILD_CONTEXT_H
+#define NETBUILD_CONTEXT_H
+
+#include "base.h"
+
+/* The same type as cudaStream_t. */
+typedef struct CUstream_st *nb_stream;
+
+/* On CUDA, the addresses given to nb_context_execute_async are multiples of this. */
+#define NB_DEVICE_ALIGNMENT 16
+
+typedef struct nb_context_options {
+    int32_t profile; /* the one to start with */
+    uint64_t reserved[16];
+} nb_context_options;
+
+NB_API nb_status nb_context_create(nb_engine *engine, const nb_context_options *options,
+                                   nb_context **context);
+
+/* Waits for the context's runs to end. */
+NB_API void nb_context_destroy(nb_context *context);
+
+/* Changes to another profile. Input shapes and values have to be set again; addresses stay. */
+NB_API nb_status nb_context_set_profile(nb_context *context, int32_t profile);
+
+/* Needed for each input whose shape the profile leaves open. */
+NB_API nb_status nb_context_set_input_shape(nb_context *context, const char *name, nb_dims shape);
+
+/* Copies the values of an input that decides a shape. */
+NB_API nb_status nb_context_set_input_values(nb_context *context, const char *name,
+                                             const int64_t *values, size_t count);
+
+/* The shape of an input or output. For an output, all input shapes have to be set. */
+NB_API nb_status nb_context_get_tensor_shape(nb_context *context, const char *name, nb_dims *shape);
+
+/* Needed for each input and output that has elements. An output must not overlap another tensor.
+ * The engine never writes to an input. */
+NB_API nb_status nb_context_set_tensor_address(nb_context *context, const char *name,
+                                               const void *address);
+
+/* Does the host's work for the current shapes ahead of their first run. */
+NB_API nb_status nb_context_prepare(nb_context *context);
+
+/* Enqueues one inference on `stream`, with addresses in the target's own memory, and returns.
+ * Shapes, addresses and the stream may change at once for the next call: a run on another stream
+ * waits for the one before it. While the caller is capturing `stream`, the steps go into that
+ * capture; the caller then keeps the graph's launches apart from the context's other runs.
+ *
+ * On the CPU target `stream` has to be NULL, and the call returns when the outputs are written. */
+NB_API nb_status nb_context_execute_async(nb_context *context, nb_stream stream);
+
+/* Runs one inference with addresses in host memory, on any target, and waits for the outputs. */
+NB_API nb_status nb_context_execute_host(nb_context *context);
+
+#endif

@@ -1,0 +1,84 @@
+/* A built network. Include netbuild.h.
+ *
+ * An engine never changes, so any number of threads may use it at once. It lives until it and all
+ * its contexts are destroyed. */
+#ifndef NETBUILD_ENGINE_H
+#define NETBUILD_ENGINE_H
+
+#include "base.h"
+
+NB_API void nb_engine_destroy(nb_engine *engine);
+
+/* ---- Saving and loading ---- */
+
+/* Replaces the file in one step: after a failure, an earlier file is still whole. */
+NB_API nb_status nb_engine_save(const nb_engine *engine, const char *path);
+
+/* Gives the bytes that nb_engine_save would write. Release them with nb_free. */
+NB_API nb_status nb_engine_serialize(const nb_engine *engine, void **data, size_t *size);
+
+typedef struct nb_load_options {
+    nb_target target; /* default: the one that the engine was built for */
+    bool use_device;  /* load on `device` rather than on the current GPU */
+    int32_t device;
+    int32_t threads;   /* of the CPU target; default: one for each core */
+    bool strict;       /* refuse to choose tactics anew when the saved ones do not apply here */
+    bool ignore_code;  /* compile the kernels rather than trust the machine code in the file */
+    bool inspect_only; /* touch no device: the engine can be described, but has no contexts */
+    uint64_t reserved[16];
+} nb_load_options;
+
+/* On the GPU model and library versions that it was built with, an engine loads without tuning or
+ * compiling. Elsewhere it takes each step's likeliest tactic, and logs a warning. The file is
+ * mapped: replace it by renaming, as nb_engine_save does, and do not write into it. */
+NB_API nb_status nb_engine_load(const char *path, const nb_load_options *options,
+                                nb_engine **engine);
+
+/* The same from memory, which is copied. */
+NB_API nb_status nb_engine_deserialize(const void *data, size_t size,
+                                       const nb_load_options *options, nb_engine **engine);
+
+/* ---- Inputs and outputs ---- */
+
+typedef struct nb_io_info {
+    const char *name; /* lives as long as the engine */
+    bool is_input;
+    bool decides_shape; /* it has no address; nb_context_set_input_values gives its values */
+    nb_type type;
+    nb_layout layout;
+    nb_dims shape;                       /* -1 where the extent varies in or between profiles */
+    const char *axis_names[NB_MAX_RANK]; /* of an input's named dynamic extents, else NULL */
+    uint64_t reserved[8];
+} nb_io_info;
+
+/* The inputs come first, then the outputs, each in the order of their definition. */
+NB_API int32_t nb_engine_io_count(const nb_engine *engine);
+NB_API nb_status nb_engine_get_io_info(const nb_engine *engine, int32_t index, nb_io_info *info);
+NB_API nb_status nb_engine_find_io(const nb_engine *engine, const char *name, int32_t *index);
+
+NB_API int32_t nb_engine_profile_count(const nb_engine *engine);
+
+/* An input's range in a profile. For an output: bounds on its extents, and its shape at `opt`. Any
+ * of the three may be NULL. */
+NB_API nb_status nb_engine_get_profile_shape(const nb_engine *engine, int32_t profile,
+                                             const char *name, nb_dims *min, nb_dims *opt,
+                                             nb_dims *max);
+
+/* The range of the `count` values of an input that decides a shape. */
+NB_API nb_status nb_engine_get_profile_values(const nb_engine *engine, int32_t profile,
+                                              const char *name, int64_t *min, int64_t *opt,
+                                              int64_t *max, size_t count);
+
+/* ---- Inspection ---- */
+
+/* NB_TARGET_CPU or NB_TARGET_CUDA: where the engine runs, and so what an address means. */
+NB_API nb_target nb_engine_target(const nb_engine *engine);
+
+/* The bytes of the target's memory that each context allocates. */
+NB_API size_t nb_engine_context_memory_size(const nb_engine *engine);
+
+/* Describes the inputs, outputs, profiles, steps, tactics and memory as JSON. Release the text
+ * with nb_free. */
+NB_API nb_status nb_engine_describe(const nb_engine *engine, char **json);
+
+#endif

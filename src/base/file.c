@@ -1,0 +1,96 @@
+#include "base/file.h"
+#include "base/text.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static nb_status failure(const char *path, const char *action) {
+    return NB_FAIL(NB_ERROR_IO, "%s: cannot %s: %s", path, action, strerror(errno));
+}
+
+static void unmap(void *user) {
+    nb_blob *blob = user;
+    munmap(blob->data, blob->size);
+}
+
+static nb_status map_open_file(const char *path, int file, nb_blob **blob) {
+    struct stat facts;
+    if (fstat(file, &facts) != 0)
+        return failure(path, "read");
+    if (!S_ISREG(facts.st_mode))
+        return NB_FAIL(NB_ERROR_IO, "%s: is %s, not a file", path,
+                       S_ISDIR(facts.st_mode) ? "a folder" : "a device or a pipe");
+    size_t size = (size_t)facts.st_size;
+    void *data = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0) : "";
+    if (data == MAP_FAILED)
+        return failure(path, "map");
+    *blob = nb_blob_borrow(data, size, NULL, NULL);
+    if (size && *blob) {
+        (*blob)->release = unmap;
+        (*blob)->user = *blob;
+    } else if (size) {
+        munmap(data, size);
+    }
+    return *blob ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
+}
+
+nb_status nb_file_map(const char *path, nb_blob **blob) {
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0)
+        return failure(path, "open");
+    nb_status status = map_open_file(path, file, blob);
+    close(file);
+    return status;
+}
+
+static bool write_pieces(int file, const nb_bytes *pieces, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        for (size_t done = 0; done < pieces[i].size;) {
+            ssize_t wrote = write(file, (const char *)pieces[i].data + done, pieces[i].size - done);
+            if (wrote < 0 && errno != EINTR)
+                return false;
+            done += wrote > 0 ? (size_t)wrote : 0;
+        }
+    return true;
+}
+
+static nb_status write_directly(const char *path, const nb_bytes *pieces, size_t count) {
+    int file = open(path, O_WRONLY | O_CLOEXEC);
+    if (file < 0)
+        return failure(path, "write");
+    nb_status status = write_pieces(file, pieces, count) ? NB_OK : failure(path, "write");
+    close(file);
+    return status;
+}
+
+nb_status nb_file_write(const char *path, const nb_bytes *pieces, size_t count) {
+    static atomic_uint serial;
+    struct stat earlier;
+    bool exists = stat(path, &earlier) == 0;
+    if (exists && !S_ISREG(earlier.st_mode))
+        return write_directly(path, pieces, count);
+
+    char resolved[PATH_MAX], draft[PATH_MAX + 32];
+    const char *target = exists && realpath(path, resolved) ? resolved : path;
+    snprintf(draft, sizeof draft, "%s.%d-%u.tmp", target, (int)getpid(), serial++);
+    int file = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file < 0)
+        return failure(path, "write");
+    if (exists)
+        fchmod(file, earlier.st_mode & 0777);
+    nb_status status =
+        write_pieces(file, pieces, count) && fsync(file) == 0 ? NB_OK : failure(path, "write");
+    if (close(file) != 0 && status == NB_OK)
+        status = failure(path, "write");
+    if (status == NB_OK && rename(draft, target) != 0)
+        status = failure(path, "replace");
+    if (status != NB_OK)
+        unlink(draft);
+    return status;
+}

@@ -1,0 +1,14 @@
+/* Reading and writing whole files. Messages start with the path. */
+#ifndef NB_BASE_FILE_H
+#define NB_BASE_FILE_H
+
+#include "base/blob.h"
+
+/* Maps a regular file for reading. An empty file gives an empty blob. */
+nb_status nb_file_map(const char *path, nb_blob **blob);
+
+/* Writes the pieces, in order, beside `path` and renames the result over it, so that a failure
+ * leaves an earlier file whole. A link is followed; a device or a pipe is written to directly. */
+nb_status nb_file_write(const char *path, const nb_bytes *pieces, size_t count);
+
+#endif

@@ -1,0 +1,27 @@
+/* Writing JSON with cJSON, checked once at the end. */
+#ifndef NB_BASE_JSON_H
+#define NB_BASE_JSON_H
+
+#include "base/memory.h"
+#include <cjson/cJSON.h>
+
+typedef struct nb_json {
+    cJSON *root;
+    bool failed;
+} nb_json;
+
+/* Starts a document that is an object. */
+nb_json nb_json_begin(void);
+
+/* Each adds to an object under `key`, or to an array if that is NULL, and returns what it added. */
+cJSON *nb_json_object(nb_json *json, cJSON *parent, const char *key);
+cJSON *nb_json_array(nb_json *json, cJSON *parent, const char *key);
+cJSON *nb_json_string(nb_json *json, cJSON *parent, const char *key, const char *value);
+cJSON *nb_json_number(nb_json *json, cJSON *parent, const char *key, double value);
+cJSON *nb_json_bool(nb_json *json, cJSON *parent, const char *key, bool value);
+cJSON *nb_json_dims(nb_json *json, cJSON *parent, const char *key, nb_dims dims);
+
+/* Ends the document. The caller releases the text with nb_free. */
+nb_status nb_json_end(nb_json *json, char **text);
+
+#endif

@@ -1,0 +1,83 @@
+#include "base/memory.h"
+#include <stdalign.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CACHE_LINE = 64, HEAP_BLOCK = 32 << 10 };
+
+struct nb_heap_block {
+    struct nb_heap_block *next;
+    size_t size;
+    alignas(max_align_t) char bytes[];
+};
+
+static void *checked(void *memory, size_t count, size_t size) {
+    if (!memory)
+        nb_set_error("out of host memory: cannot allocate %.0f bytes",
+                     (double)count * (double)size);
+    return memory;
+}
+
+void *nb_allocate(size_t count, size_t size) {
+    return checked(count && size ? calloc(count, size) : calloc(1, 1), count, size);
+}
+
+void *nb_allocate_aligned(size_t size) {
+    bool possible = size < PTRDIFF_MAX - CACHE_LINE;
+    return checked(possible ? aligned_alloc(CACHE_LINE, nb_round_up(size + !size, CACHE_LINE))
+                            : NULL,
+                   1, size);
+}
+
+void nb_free(void *memory) {
+    free(memory);
+}
+
+char *nb_copy_string(const char *text) {
+    size_t size = strlen(text) + 1;
+    char *copy = nb_allocate(size, 1);
+    return copy ? memcpy(copy, text, size) : NULL;
+}
+
+bool nb_reserve(void *items, size_t *capacity, size_t count, size_t size) {
+    if (count <= *capacity)
+        return true;
+    size_t room = count > 2 * *capacity ? count + 7 : 2 * *capacity;
+    void *memory;
+    memcpy(&memory, items, sizeof memory);
+    memory = checked(room < PTRDIFF_MAX / size ? realloc(memory, room * size) : NULL, room, size);
+    if (!memory)
+        return false;
+    memcpy(items, &memory, sizeof memory);
+    *capacity = room;
+    return true;
+}
+
+void *nb_heap_allocate(nb_heap *heap, size_t size) {
+    size = nb_round_up(size, alignof(max_align_t));
+    if (!heap->blocks || size > heap->blocks->size - heap->used) {
+        size_t room = size > HEAP_BLOCK ? size : HEAP_BLOCK;
+        struct nb_heap_block *block = nb_allocate(1, sizeof *block + room);
+        if (!block)
+            return NULL;
+        block->next = heap->blocks;
+        block->size = room;
+        *heap = (nb_heap){.blocks = block};
+    }
+    heap->used += size;
+    return heap->blocks->bytes + heap->used - size;
+}
+
+char *nb_heap_copy_string(nb_heap *heap, const char *text) {
+    size_t size = strlen(text) + 1;
+    char *copy = nb_heap_allocate(heap, size);
+    return copy ? memcpy(copy, text, size) : NULL;
+}
+
+void nb_heap_release(nb_heap *heap) {
+    while (heap->blocks) {
+        struct nb_heap_block *block = heap->blocks;
+        heap->blocks = block->next;
+        nb_free(block);
+    }
+}

@@ -1,0 +1,93 @@
+#include "base/status.h"
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char last_error[NB_MESSAGE_SIZE];
+
+static struct {
+    pthread_mutex_t lock;
+    nb_logger callback;
+    void *user;
+    nb_severity level;
+} logging = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+#define QUOTED(number) #number
+#define VERSION(major, minor, patch) QUOTED(major) "." QUOTED(minor) "." QUOTED(patch)
+
+const char *nb_version(void) {
+    return VERSION(NB_VERSION_MAJOR, NB_VERSION_MINOR, NB_VERSION_PATCH);
+}
+
+const char *nb_status_name(nb_status status) {
+    static const char *const names[] = {
+        "ok",           "invalid argument", "unsupported",  "out of memory", "input/output error",
+        "invalid file", "unavailable",      "device error", "cancelled",     "internal error"};
+    return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown";
+}
+
+const char *nb_last_error(void) {
+    return last_error;
+}
+
+void nb_set_error_list(const char *format, va_list arguments) {
+    char message[NB_MESSAGE_SIZE];
+    vsnprintf(message, sizeof message, format, arguments);
+    memcpy(last_error, message, strlen(message) + 1);
+}
+
+void nb_set_error(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    nb_set_error_list(format, arguments);
+    va_end(arguments);
+}
+
+void nb_prefix_error(const char *format, ...) {
+    char prefix[NB_MESSAGE_SIZE / 2];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(prefix, sizeof prefix, format, arguments);
+    va_end(arguments);
+    nb_set_error("%s: %s", prefix, last_error);
+}
+
+nb_status nb_check_reserved(const uint64_t *reserved, size_t bytes) {
+    for (size_t i = 0; i < bytes / sizeof *reserved; i++)
+        if (reserved[i])
+            return NB_INVALID("the options' reserved space is not zero; initialize the struct with "
+                              "zeros, or use a release of netbuild as new as the header");
+    return NB_OK;
+}
+
+void nb_sticky_keep(nb_sticky *sticky, nb_status status) {
+    if (status == NB_OK || sticky->status != NB_OK)
+        return;
+    sticky->status = status;
+    memcpy(sticky->message, last_error, sizeof last_error);
+}
+
+nb_status nb_sticky_status(const nb_sticky *sticky) {
+    return sticky->status == NB_OK ? NB_OK : NB_FAIL(sticky->status, "%s", sticky->message);
+}
+
+void nb_set_logger(nb_logger logger, void *user, nb_severity level) {
+    pthread_mutex_lock(&logging.lock);
+    logging.callback = logger;
+    logging.user = user;
+    logging.level = level;
+    pthread_mutex_unlock(&logging.lock);
+}
+
+void nb_log(nb_severity severity, const char *format, ...) {
+    pthread_mutex_lock(&logging.lock);
+    if (logging.callback && severity <= logging.level) {
+        char message[NB_MESSAGE_SIZE];
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(message, sizeof message, format, arguments);
+        va_end(arguments);
+        logging.callback(logging.user, severity, message);
+    }
+    pthread_mutex_unlock(&logging.lock);
+}

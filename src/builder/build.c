@@ -1,0 +1,110 @@
+/* Network in, engine out. */
+#include "builder/builder.h"
+#include "layers/network.h"
+
+static nb_status open_device(const nb_builder *builder, nb_engine *engine) {
+    const nb_backend *backend = NULL;
+    nb_device_options options = builder->device;
+    nb_status status =
+        nb_backend_find(builder->target ? builder->target : NB_TARGET_CUDA, &backend);
+    if (status == NB_OK)
+        status = backend->open(&options, &engine->device);
+    if (status != NB_ERROR_UNAVAILABLE)
+        return status;
+    if (builder->target == NB_TARGET_DEFAULT) {
+        nb_log(NB_LOG_WARNING, "building for the CPU, since CUDA is not available: %s",
+               nb_last_error());
+        return nb_cpu_backend.open(&options, &engine->device);
+    }
+    nb_label_append(&engine->why_offline, "CUDA is not available: %s", nb_last_error());
+    nb_log(NB_LOG_WARNING, "building an untuned CUDA engine, since %s", engine->why_offline.text);
+    options.offline = true;
+    return backend->open(&options, &engine->device);
+}
+
+/* An input takes the type of the caller's buffer, or becomes symbols if it decides a shape. */
+static nb_value adapt_input(nb_graph *graph, nb_value node, void *state) {
+    (void)state;
+    if (node->primitive != NB_INPUT)
+        return node;
+    const nb_port *port = &graph->inputs.items[node->is.port];
+    if (port->decides_shape)
+        return nb_input_as_symbols(graph, node);
+    nb_node draft = *node;
+    draft.type = port->type;
+    return nb_cast(graph, nb_graph_add(graph, &draft), node->type);
+}
+
+static nb_status make_portable_graph(const nb_builder *builder, const nb_network *network,
+                                     nb_engine *engine) {
+    NB_TRY(nb_graph_clone(network->graph, NULL, NULL, &engine->graph));
+    nb_graph *graph = engine->graph;
+    graph->precision = builder->precision;
+    for (size_t i = 0; i < builder->profiles.count || i == 0; i++) {
+        nb_range *range;
+        NB_TRY(nb_engine_add_profile(engine, &range));
+        nb_status status = nb_profile_resolve(
+            builder->profiles.count ? builder->profiles.items[i] : NULL, graph, range);
+        if (status != NB_OK && builder->profiles.count)
+            nb_prefix_error("profile %zu", i);
+        NB_TRY(status);
+    }
+    NB_TRY(nb_graph_rewrite(graph, adapt_input, NULL));
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        nb_port *port = &graph->outputs.items[i];
+        graph->origin = port->value->origin;
+        port->value = nb_cast(graph, port->value, port->type);
+    }
+    NB_TRY(nb_graph_sweep(graph));
+    NB_TRY(nb_progress_report(&builder->progress, "simplifying", 0, 1));
+    NB_TRY(nb_simplify(graph));
+    return nb_progress_report(&builder->progress, "simplifying", 1, 1);
+}
+
+static void forget_what_does_not_apply(nb_builder *builder, const nb_device *device) {
+    if (strcmp(builder->known_identity.text, device->identity.text) != 0 ||
+        builder->known_level != builder->level ||
+        builder->known_workspace_limit != builder->workspace_limit)
+        nb_cache_release(&builder->known);
+    builder->known_identity = device->identity;
+    builder->known_level = builder->level;
+    builder->known_workspace_limit = builder->workspace_limit;
+}
+
+static nb_status build(nb_builder *builder, const nb_network *network, nb_engine *engine) {
+    NB_TRY(make_portable_graph(builder, network, engine));
+    NB_TRY(open_device(builder, engine));
+    const nb_device *device = engine->device;
+    engine->built_for = device->backend->target;
+    engine->workspace_limit = builder->workspace_limit;
+    forget_what_does_not_apply(builder, device);
+    NB_TRY(nb_engine_make_plans(engine, &(nb_tuning){.level = builder->level,
+                                                     .workspace_limit = builder->workspace_limit,
+                                                     .known = &builder->known,
+                                                     .progress = builder->progress}));
+    if (device->offline || !device->backend->time)
+        return NB_OK;
+    engine->cache_identity = device->identity;
+    for (size_t i = 0; i < engine->plans.count; i++) {
+        NB_TRY(nb_plan_save_tactics(engine->plans.items[i], &engine->cache));
+        NB_TRY(nb_plan_save_tactics(engine->plans.items[i], &builder->known));
+    }
+    return NB_OK;
+}
+
+nb_status nb_builder_build(nb_builder *builder, const nb_network *network, nb_engine **engine) {
+    NB_REQUIRE(engine);
+    *engine = NULL;
+    NB_REQUIRE(builder);
+    NB_REQUIRE(network);
+    NB_TRY(nb_network_status(network));
+    if (network->graph->outputs.count == 0)
+        return NB_INVALID("the network has no output; call nb_network_mark_output");
+    nb_engine *made = nb_engine_create();
+    nb_status status = made ? build(builder, network, made) : NB_ERROR_OUT_OF_MEMORY;
+    if (status == NB_OK)
+        *engine = made;
+    else
+        nb_engine_destroy(made);
+    return status;
+}

@@ -1,0 +1,89 @@
+/* A builder's life and settings. */
+#include "builder/builder.h"
+
+nb_status nb_builder_create(nb_builder **builder) {
+    NB_REQUIRE(builder);
+    *builder = NB_NEW(nb_builder, 1);
+    if (!*builder)
+        return NB_ERROR_OUT_OF_MEMORY;
+    **builder = (nb_builder){.device.device = NB_CURRENT_DEVICE,
+                             .precision = NB_PRECISION_TF32,
+                             .workspace_limit = (size_t)1 << 30,
+                             .level = 3};
+    return NB_OK;
+}
+
+void nb_builder_destroy(nb_builder *builder) {
+    if (!builder)
+        return;
+    for (size_t i = 0; i < builder->profiles.count; i++)
+        nb_profile_destroy(builder->profiles.items[i]);
+    nb_free((void *)builder->profiles.items);
+    nb_cache_release(&builder->known);
+    nb_free(builder);
+}
+
+nb_status nb_builder_set_target(nb_builder *builder, nb_target target) {
+    NB_REQUIRE(builder);
+    const nb_backend *backend;
+    if (target != NB_TARGET_DEFAULT)
+        NB_TRY(nb_backend_find(target, &backend));
+    builder->target = target;
+    return NB_OK;
+}
+
+nb_status nb_builder_set_device(nb_builder *builder, int32_t device) {
+    NB_REQUIRE(builder);
+    if (device < NB_CURRENT_DEVICE)
+        return NB_INVALID("there is no device %d: devices are numbered from 0", device);
+    builder->device.device = device;
+    return NB_OK;
+}
+
+nb_status nb_builder_set_threads(nb_builder *builder, int32_t threads) {
+    NB_REQUIRE(builder);
+    if (threads < 0)
+        return NB_INVALID("the number of threads is %d, and cannot be negative", threads);
+    builder->device.threads = threads;
+    return NB_OK;
+}
+
+nb_status nb_builder_set_precision(nb_builder *builder, nb_precision precision) {
+    NB_REQUIRE(builder);
+    if (!nb_precision_name(precision))
+        return NB_INVALID("%d is not a precision", (int)precision);
+    builder->precision = precision ? precision : NB_PRECISION_TF32;
+    return NB_OK;
+}
+
+nb_status nb_builder_set_workspace_limit(nb_builder *builder, size_t bytes) {
+    NB_REQUIRE(builder);
+    builder->workspace_limit = bytes;
+    return NB_OK;
+}
+
+nb_status nb_builder_set_optimization_level(nb_builder *builder, int32_t level) {
+    NB_REQUIRE(builder);
+    if (level < 0 || level > 5)
+        return NB_INVALID("the optimization level is %d, but levels go from 0 to 5", level);
+    builder->level = level;
+    return NB_OK;
+}
+
+nb_status nb_builder_set_progress_callback(nb_builder *builder, nb_progress_callback callback,
+                                           void *user) {
+    NB_REQUIRE(builder);
+    builder->progress = (nb_progress){callback, user};
+    return NB_OK;
+}
+
+nb_status nb_builder_add_profile(nb_builder *builder, nb_profile **profile) {
+    NB_REQUIRE(builder);
+    NB_REQUIRE(profile);
+    *profile = NB_NEW(nb_profile, 1);
+    if (*profile && NB_APPEND(&builder->profiles, *profile))
+        return NB_OK;
+    nb_free(*profile);
+    *profile = NULL;
+    return NB_ERROR_OUT_OF_MEMORY;
+}

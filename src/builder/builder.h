@@ -1,0 +1,40 @@
+/* A builder's settings and profiles. */
+#ifndef NB_BUILDER_BUILDER_H
+#define NB_BUILDER_BUILDER_H
+
+#include "engine/engine.h"
+
+/* What the user said about one input: min, opt and max, each `count` extents or values. */
+typedef struct nb_input_range {
+    char *name;
+    bool is_values;
+    size_t count;
+    int64_t *points;
+} nb_input_range;
+
+struct nb_profile {
+    NB_VECTOR(nb_input_range) inputs;
+};
+
+struct nb_builder {
+    nb_target target;
+    nb_device_options device;
+    nb_precision precision;
+    size_t workspace_limit;
+    int level;
+    nb_progress progress;
+    NB_VECTOR(nb_profile *) profiles;
+
+    /* Tactics and code from earlier builds, and the device and settings that they hold for. */
+    nb_cache known;
+    nb_label known_identity;
+    int known_level;
+    size_t known_workspace_limit;
+};
+
+void nb_profile_destroy(nb_profile *profile);
+
+/* Turns a profile, which may be NULL, into values for the graph's symbols. */
+nb_status nb_profile_resolve(const nb_profile *profile, const nb_graph *graph, nb_range *range);
+
+#endif

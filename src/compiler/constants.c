@@ -1,0 +1,162 @@
+/* Computing constants on the host, and the pass that folds them. */
+#include "compiler/passes.h"
+#include <float.h>
+#include <math.h>
+
+/* A folded constant may be this much larger than what it is computed from. */
+enum { MAX_GROWTH = 4, FREE_BYTES = 1 << 20 };
+
+static nb_status run_step(nb_device *device, const nb_plan *plan, const nb_step *step, char *arena,
+                          void *result) {
+    void *slots[NB_MAX_SLOTS];
+    for (int i = 0; i < step->slot_count; i++) {
+        const nb_buffer *buffer = &plan->buffers.items[step->slots[i].buffer];
+        slots[i] = buffer->kind == NB_BUFFER_WEIGHTS ? buffer->node->blob->data
+                   : buffer->kind == NB_BUFFER_ARENA ? arena + buffer->offset
+                                                     : result;
+    }
+    nb_tactic *tactic;
+    NB_TRY(nb_cpu_backend.make_tactic(device, &(nb_problem){.step = step, .opt = &plan->opt},
+                                      NB_GENERATED, &tactic));
+    nb_launch launch = {
+        .sizes = &plan->opt, .slots = slots, .workspace = nb_allocate_aligned(tactic->workspace)};
+    nb_status status =
+        launch.workspace ? tactic->methods->launch(tactic, &launch) : NB_ERROR_OUT_OF_MEMORY;
+    nb_free(launch.workspace);
+    nb_tactic_destroy(tactic);
+    return status;
+}
+
+static nb_status run_plan(nb_plan *plan, void *result) {
+    /* Symbols can only reach coordinates that make no difference, so any values do. */
+    int64_t *symbols = NB_NEW(int64_t, plan->graph->pool.symbols.count);
+    char *arena = nb_allocate_aligned(plan->arena_size);
+    nb_device *device = NULL;
+    nb_status status = symbols && arena ? nb_sizes_init(&plan->opt, &plan->graph->pool, symbols)
+                                        : NB_ERROR_OUT_OF_MEMORY;
+    if (status == NB_OK)
+        status = nb_cpu_backend.open(&(nb_device_options){0}, &device);
+    for (size_t i = 0; status == NB_OK && i < plan->steps.count; i++)
+        status = run_step(device, plan, &plan->steps.items[i], arena, result);
+    if (device)
+        nb_cpu_backend.close(device);
+    nb_free(arena);
+    nb_free(symbols);
+    return status;
+}
+
+/* Makes the one output a row-major tensor that has the bytes which were asked for. */
+static nb_status arrange_output(nb_graph *graph, nb_type type, nb_order order) {
+    nb_port *port = &graph->outputs.items[0];
+    int permutation[NB_MAX_RANK];
+    for (int place = 0; place < NB_MAX_RANK; place++)
+        permutation[place] = (int)order.axis[place];
+    port->value = nb_transpose(graph, nb_cast(graph, port->value, type), permutation);
+    return nb_graph_sweep(graph);
+}
+
+static nb_status compute(nb_plan *plan, nb_type type, nb_order order, void *result) {
+    NB_TRY(arrange_output(plan->graph, type, order));
+    NB_TRY(nb_shape_library_calls(plan->graph));
+    NB_TRY(nb_place_values(plan->graph, &nb_cpu_backend.prefers));
+    NB_TRY(nb_schedule(plan, false));
+    NB_TRY(nb_plan_memory(plan));
+    return run_plan(plan, result);
+}
+
+nb_status nb_compute_constant(const nb_graph *graph, nb_value value, nb_type type, nb_order order,
+                              nb_blob **blob) {
+    int64_t volume = nb_shape_fixed_volume(&graph->pool, &value->shape);
+    if (volume < 0 || volume > INT64_MAX / 16)
+        return NB_FAIL(NB_ERROR_UNSUPPORTED, "a constant of shape %s is too large",
+                       nb_shape_label(&graph->pool, &value->shape).text);
+    *blob = nb_blob_create((size_t)volume * nb_type_size(type));
+    nb_plan *plan = NB_NEW(nb_plan, 1);
+    nb_status status =
+        *blob && plan ? nb_graph_extract(graph, value, &plan->graph) : NB_ERROR_OUT_OF_MEMORY;
+    if (status == NB_OK)
+        status = compute(plan, type, order, (*blob)->data);
+    nb_plan_destroy(plan);
+    if (status != NB_OK) {
+        nb_blob_release(*blob);
+        *blob = NULL;
+    }
+    return status;
+}
+
+/* ---- Looking at constants ---- */
+
+static bool widens(nb_value node) {
+    return nb_node_is_map(node, NB_CAST) && nb_type_is_half(node->inputs[0]->type) &&
+           node->type == NB_FLOAT32;
+}
+
+nb_value nb_underlying_constant(nb_value value) {
+    while (value->primitive == NB_REINDEX || widens(value))
+        value = value->inputs[0];
+    return value->primitive == NB_CONSTANT ? value : NULL;
+}
+
+double nb_constant_magnitude(nb_value constant, bool *finite) {
+    size_t count = constant->blob->size / nb_type_size(constant->type);
+    double largest = 0;
+    *finite = true;
+    if (constant->type == NB_FLOAT32) { /* on the bits, so that it vectorizes */
+        uint32_t most = 0, most_finite = 0;
+        for (size_t i = 0; i < count; i++) {
+            uint32_t bits = nb_float_bits(((const float *)constant->blob->data)[i]) & 0x7FFFFFFF;
+            uint32_t finite_bits = bits < 0x7F800000 ? bits : 0;
+            most = bits > most ? bits : most;
+            most_finite = finite_bits > most_finite ? finite_bits : most_finite;
+        }
+        *finite = most == most_finite;
+        return nb_float_from_bits(most_finite);
+    }
+    for (size_t i = 0; i < count; i++) {
+        double value = fabs(nb_scalar_load(constant->type, constant->blob->data, i).real);
+        *finite &= isfinite(value) != 0;
+        largest = isfinite(value) && value > largest ? value : largest;
+    }
+    return largest;
+}
+
+/* ---- The pass ---- */
+
+static double bytes_of(const nb_graph *graph, nb_value value) {
+    return (double)nb_shape_fixed_volume(&graph->pool, &value->shape) *
+           (double)nb_type_size(value->type);
+}
+
+static bool is_worth_folding(const nb_graph *graph, nb_value node, nb_value distinct) {
+    double inputs = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        nb_value source = nb_underlying_constant(node->inputs[i]);
+        inputs += source ? bytes_of(graph, source) : 0;
+    }
+    double bytes = bytes_of(graph, distinct);
+    return bytes >= 0 && bytes <= FREE_BYTES + MAX_GROWTH * inputs;
+}
+
+/* Reindexings stay, since they cost nothing, and so do the casts that widen narrowed weights. */
+static nb_value fold(nb_graph *graph, nb_value node, void *state) {
+    (void)state;
+    if (!node->constant || node->input_count == 0 || node->primitive == NB_REINDEX ||
+        (widens(node) && node->inputs[0]->primitive == NB_CONSTANT && bytes_of(graph, node) > 4))
+        return node;
+    nb_value distinct = nb_shrink(graph, node, UINT8_MAX);
+    if (!distinct || !is_worth_folding(graph, node, distinct))
+        return node;
+    for (int i = 0; i < node->input_count; i++)
+        nb_graph_absorb(graph, node->inputs[i]);
+    nb_blob *blob = NULL;
+    nb_sticky_keep(&graph->error,
+                   nb_compute_constant(graph, distinct, node->type,
+                                       nb_layout_order(NB_LAYOUT_LINEAR, node->shape.rank), &blob));
+    nb_value constant = blob ? nb_constant(graph, node->type, distinct->shape, blob) : NULL;
+    nb_blob_release(blob);
+    return nb_broadcast(graph, constant, node->shape);
+}
+
+nb_status nb_fold_constants(nb_graph *graph) {
+    return nb_graph_rewrite(graph, fold, NULL);
+}

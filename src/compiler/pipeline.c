@@ -1,0 +1,83 @@
+/* The passes, in order. */
+#include "compiler/passes.h"
+
+typedef nb_status (*pass)(nb_graph *graph);
+
+static const pass portable_passes[] = {
+    nb_fold_constants, nb_match_activations, nb_fold_scales, nb_fold_constants, nb_narrow_weights,
+};
+
+/* A profile can make more things constant, and patterns easier to see. */
+static const pass plan_passes[] = {
+    nb_fold_constants,
+    nb_shape_library_calls,
+    nb_fuse_epilogues,
+};
+
+static nb_status run_passes(nb_graph *graph, const pass *passes, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        NB_TRY(passes[i](graph));
+    return NB_OK;
+}
+
+nb_status nb_simplify(nb_graph *graph) {
+    return run_passes(graph, portable_passes, NB_COUNT(portable_passes));
+}
+
+static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_range *range,
+                         const nb_preferences *preferences) {
+    /* A broken guard explains itself better than the node that it would break. */
+    nb_sizes sizes;
+    NB_TRY(nb_sizes_init(&sizes, &graph->pool, range->opt));
+    nb_status status = nb_graph_check_guards(graph, &sizes);
+    nb_sizes_release(&sizes);
+    NB_TRY(status);
+
+    NB_TRY(nb_graph_clone(graph, range->min, range->max, &plan->graph));
+    NB_TRY(run_passes(plan->graph, plan_passes, NB_COUNT(plan_passes)));
+    if (preferences->folds_channels)
+        NB_TRY(nb_fold_channels(plan->graph));
+    NB_TRY(nb_place_values(plan->graph, preferences));
+    NB_TRY(nb_schedule(plan, true));
+    NB_TRY(nb_plan_memory(plan));
+    plan->is_static = true;
+    for (size_t i = 0; i < graph->pool.symbols.count; i++)
+        plan->is_static &= range->min[i] == range->max[i];
+    return nb_sizes_init(&plan->opt, &plan->graph->pool, range->opt);
+}
+
+nb_status nb_plan_create(const nb_graph *graph, const nb_range *range,
+                         const nb_preferences *preferences, nb_plan **plan) {
+    *plan = NB_NEW(nb_plan, 1);
+    nb_status status = *plan ? compile(*plan, graph, range, preferences) : NB_ERROR_OUT_OF_MEMORY;
+    if (status != NB_OK) {
+        nb_plan_destroy(*plan);
+        *plan = NULL;
+    }
+    return status;
+}
+
+void nb_plan_destroy(nb_plan *plan) {
+    if (!plan)
+        return;
+    for (size_t i = 0; i < plan->choices.count; i++)
+        for (int k = 0; k < plan->choices.items[i].count; k++)
+            nb_tactic_destroy(plan->choices.items[i].tactics[k]);
+    for (size_t i = 0; i < plan->steps.count; i++)
+        nb_step_release(&plan->steps.items[i]);
+    nb_free(plan->choices.items);
+    nb_free(plan->choice_of_step);
+    nb_free(plan->steps.items);
+    nb_free(plan->buffers.items);
+    nb_sizes_release(&plan->opt);
+    nb_graph_destroy(plan->graph);
+    nb_free(plan);
+}
+
+nb_status nb_progress_report(const nb_progress *progress, const char *phase, size_t done,
+                             size_t total) {
+    if (!progress->callback ||
+        progress->callback(progress->user, phase, (int64_t)done, (int64_t)total))
+        return NB_OK;
+    return NB_FAIL(NB_ERROR_CANCELLED, "the progress callback cancelled the build while %s", phase);
+}

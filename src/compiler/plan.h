@@ -1,0 +1,102 @@
+/* A plan: a graph compiled for one profile on one target. */
+#ifndef NB_COMPILER_PLAN_H
+#define NB_COMPILER_PLAN_H
+
+#include "targets/target.h"
+
+/* A profile, as values for each of a graph's symbols. */
+typedef struct nb_range {
+    int64_t *min, *opt, *max; /* one allocation, which starts at `min` */
+} nb_range;
+
+typedef enum nb_buffer_kind {
+    NB_BUFFER_INPUT,
+    NB_BUFFER_OUTPUT,
+    NB_BUFFER_WEIGHTS,
+    NB_BUFFER_ARENA
+} nb_buffer_kind;
+
+typedef struct nb_buffer {
+    nb_buffer_kind kind;
+    nb_value node;       /* whose value it holds, as node->place says */
+    size_t port;         /* of an input or output */
+    size_t size, offset; /* the most bytes that it needs, and where they lie in the arena */
+    void *address;       /* of weights, once they are loaded */
+} nb_buffer;
+
+enum { NB_MAX_FALLBACKS = 3 };
+
+/* How to run all steps that pose one problem: by the first tactic that takes the sizes. */
+typedef struct nb_choice {
+    size_t step; /* the first of them */
+    uint64_t hash;
+    nb_tactic *tactics[NB_MAX_FALLBACKS];
+    int count;
+    double microseconds; /* of the first tactic at `opt`, if this process timed it */
+} nb_choice;
+
+typedef struct nb_plan {
+    nb_graph *graph; /* specialized to the profile */
+    nb_sizes opt;
+    bool is_static; /* the profile has one point */
+    NB_VECTOR(nb_step) steps;
+    NB_VECTOR(nb_buffer) buffers;
+    size_t arena_size, peak_live_size, workspace_size;
+    NB_VECTOR(nb_choice) choices;
+    size_t *choice_of_step;
+} nb_plan;
+
+/* ---- Graph to steps ---- */
+
+/* Rewrites a network's graph into the form that an engine file holds. */
+nb_status nb_simplify(nb_graph *graph);
+
+nb_status nb_plan_create(const nb_graph *graph, const nb_range *range,
+                         const nb_preferences *preferences, nb_plan **plan);
+void nb_plan_destroy(nb_plan *plan);
+
+/* Computes a constant value of a fixed shape on the host, as a dense tensor of `type`. */
+nb_status nb_compute_constant(const nb_graph *graph, nb_value value, nb_type type, nb_order order,
+                              nb_blob **blob);
+
+/* ---- Weights ---- */
+
+/* The weights on a device, each once, however many plans use them. Empty when zeroed. */
+typedef struct nb_weights {
+    NB_VECTOR(struct nb_resident *) residents;
+    nb_table index;
+    size_t size;
+} nb_weights;
+
+/* Gives each of the plan's weights its address. */
+nb_status nb_weights_load(nb_weights *weights, nb_device *device, nb_plan *plan);
+void nb_weights_release(nb_weights *weights, nb_device *device);
+
+/* ---- Tactics ---- */
+
+typedef struct nb_progress {
+    nb_progress_callback callback;
+    void *user;
+} nb_progress;
+
+/* Fails with NB_ERROR_CANCELLED if the callback says so. */
+nb_status nb_progress_report(const nb_progress *progress, const char *phase, size_t done,
+                             size_t total);
+
+typedef struct nb_tuning {
+    int level; /* 0 times nothing */
+    size_t workspace_limit;
+    const nb_cache *known; /* choices and code from before, or NULL */
+    bool strict;           /* fail where `known` has no choice that works */
+    bool ignore_code;
+    nb_progress progress;
+} nb_tuning;
+
+/* Gives every step its tactics, ready to run. The weights have to be loaded, unless the device is
+ * offline. The device has to be entered. */
+nb_status nb_plan_choose_tactics(nb_plan *plan, nb_device *device, const nb_tuning *tuning);
+
+/* Keeps the choices, and what makes them quick to ready. */
+nb_status nb_plan_save_tactics(const nb_plan *plan, nb_cache *cache);
+
+#endif

@@ -1,0 +1,278 @@
+/* Inputs are made and outputs compared on the device, by regions of the tuner's own. */
+#include "compiler/tuner.h"
+#include <math.h>
+
+enum { CHUNKS = 512 };
+typedef enum { RANDOMIZE, POISON, COMPARE, CHORE_COUNT } chore;
+enum { COUNT_SYMBOL, SEED_SYMBOL };
+
+static const nb_type float_types[] = {NB_FLOAT32, NB_FLOAT16, NB_BFLOAT16, NB_FLOAT64};
+
+typedef struct {
+    nb_step step;
+    nb_tactic *tactic;
+} helper;
+
+/* Device memory that grows as problems need it. */
+typedef struct {
+    void *address;
+    size_t size;
+} scratch;
+
+struct nb_tuner {
+    nb_device *device;
+    nb_queue *queue;
+    nb_pool pool;
+    nb_sizes typical;
+    helper helpers[CHORE_COUNT][NB_COUNT(float_types)];
+    scratch slots[NB_MAX_SLOTS], expected, workspace, summary;
+};
+
+/* ---- The tuner's own regions ---- */
+
+static int with_bits(nb_region *region, nb_opcode code, int value, int64_t bits) {
+    int literal = nb_region_literal(region, NB_UINT32, (nb_scalar){.integer = bits});
+    return nb_region_apply(region, code, NB_UINT32, value, literal, 0);
+}
+
+/* Between -1 and 1, from a hash of the position. */
+static int random_value(nb_region *region, nb_expr position, nb_type type) {
+    int hash = nb_region_position(region, NB_UINT32, position);
+    for (int round = 0; round < 2; round++) {
+        hash = with_bits(region, NB_MUL, hash, 0x9E3779B1);
+        hash = nb_region_apply(region, NB_XOR, NB_UINT32, hash,
+                               with_bits(region, NB_SHIFT_RIGHT, hash, 15), 0);
+    }
+    int value = nb_region_apply(region, NB_CAST, type,
+                                nb_region_apply(region, NB_CAST, NB_INT32, hash, 0, 0), 0, 0);
+    return nb_region_apply(region, NB_MUL, type, value,
+                           nb_region_literal(region, type, (nb_scalar){.real = 0x1p-31}), 0);
+}
+
+/* For each chunk of slots 1 and 2: their largest difference, then slot 2's largest magnitude. */
+static void describe_comparison(nb_region *region, nb_type type, nb_expr count) {
+    nb_pool *pool = region->pool;
+    nb_type real = nb_compute_type(type);
+    nb_expr chunks = nb_expr_number(pool, CHUNKS), length = nb_expr_div_up(pool, count, chunks);
+    nb_expr which = nb_region_add_axis(region, nb_expr_number(pool, 2), false);
+    nb_expr chunk = nb_region_add_axis(region, chunks, false);
+    nb_expr at = nb_expr_add(pool, nb_expr_mul(pool, chunk, length),
+                             nb_region_add_axis(region, length, true));
+    nb_expr inside = nb_expr_less(pool, at, count);
+    int got =
+        nb_region_load(region, type, 1, at, nb_expr_min(pool, inside, nb_expr_not(pool, which)));
+    int wanted = nb_region_load(region, type, 2, at, inside);
+    int distance = nb_region_apply(region, NB_ABS, real,
+                                   nb_region_apply(region, NB_SUB, real, got, wanted, 0), 0, 0);
+    region->store.value = nb_region_apply(
+        region, NB_CAST, NB_FLOAT32, nb_region_accumulate(region, NB_MAX, real, distance), 0, 0);
+    region->store.type = NB_FLOAT32;
+    region->store.index = nb_expr_add(pool, nb_expr_mul(pool, which, chunks), chunk);
+}
+
+static nb_status make_helper(nb_tuner *tuner, chore task, nb_type type, helper *made) {
+    nb_pool *pool = &tuner->pool;
+    nb_region *region = &made->step.region;
+    nb_expr count = nb_expr_symbol(pool, COUNT_SYMBOL);
+    made->step =
+        (nb_step){.pool = pool, .slot_count = task == COMPARE ? 3 : 1, .region.pool = pool};
+    if (task == COMPARE) {
+        describe_comparison(region, type, count);
+    } else {
+        nb_expr at = region->store.index = nb_region_add_axis(region, count, false);
+        nb_expr position = nb_expr_add(pool, at, nb_expr_symbol(pool, SEED_SYMBOL));
+        region->store.type = type;
+        region->store.value = task == POISON
+                                  ? nb_region_literal(region, type, (nb_scalar){.real = NAN})
+                                  : random_value(region, position, nb_compute_type(type));
+    }
+    NB_TRY(nb_region_finish(region));
+    const nb_backend *backend = tuner->device->backend;
+    NB_TRY(backend->make_tactic(tuner->device,
+                                &(nb_problem){.step = &made->step, .opt = &tuner->typical},
+                                NB_GENERATED, &made->tactic));
+    return backend->ready_tactics(tuner->device, &made->tactic, 1, NULL);
+}
+
+static nb_status do_chore(nb_tuner *tuner, chore task, nb_type type, int64_t count, int64_t seed,
+                          void *const *slots) {
+    size_t index = 0;
+    while (index + 1 < NB_COUNT(float_types) && float_types[index] != type)
+        index++;
+    helper *doer = &tuner->helpers[task][index];
+    if (!doer->tactic)
+        NB_TRY(make_helper(tuner, task, type, doer));
+    nb_sizes sizes;
+    NB_TRY(nb_sizes_init(&sizes, &tuner->pool, (int64_t[]){count, seed}));
+    nb_launch launch = {.sizes = &sizes,
+                        .slots = slots,
+                        .stream = tuner->device->backend->own_stream(tuner->queue)};
+    nb_status status = doer->tactic->methods->launch(doer->tactic, &launch);
+    nb_sizes_release(&sizes);
+    return status;
+}
+
+/* ---- Life ---- */
+
+nb_status nb_tuner_create(nb_device *device, nb_tuner **tuner) {
+    nb_tuner *made = *tuner = NB_NEW(nb_tuner, 1);
+    if (!made)
+        return NB_ERROR_OUT_OF_MEMORY;
+    made->device = device;
+    NB_TRY(nb_pool_init(&made->pool));
+    nb_pool_add_symbol(&made->pool, "count", 0, (int64_t)1 << 40);
+    nb_pool_add_symbol(&made->pool, "seed", 0, INT32_MAX);
+    NB_TRY(made->pool.failed ? NB_NO_MEMORY
+                             : nb_sizes_init(&made->typical, &made->pool, (int64_t[]){1 << 22, 0}));
+    return device->backend->create_queue(device, &made->queue);
+}
+
+void nb_tuner_destroy(nb_tuner *tuner) {
+    if (!tuner)
+        return;
+    if (tuner->queue)
+        tuner->device->backend->destroy_queue(tuner->queue);
+    for (int task = 0; task < CHORE_COUNT; task++)
+        for (size_t type = 0; type < NB_COUNT(float_types); type++) {
+            nb_tactic_destroy(tuner->helpers[task][type].tactic);
+            nb_step_release(&tuner->helpers[task][type].step);
+        }
+    for (int slot = 0; slot < NB_MAX_SLOTS; slot++)
+        nb_device_release(tuner->device, tuner->slots[slot].address);
+    nb_device_release(tuner->device, tuner->expected.address);
+    nb_device_release(tuner->device, tuner->workspace.address);
+    nb_device_release(tuner->device, tuner->summary.address);
+    nb_sizes_release(&tuner->typical);
+    nb_pool_release(&tuner->pool);
+    nb_free(tuner);
+}
+
+static nb_status reserve(nb_tuner *tuner, scratch *memory, size_t size) {
+    if (memory->address && size <= memory->size)
+        return NB_OK;
+    NB_TRY(tuner->device->backend->wait(tuner->queue));
+    nb_device_release(tuner->device, memory->address);
+    *memory = (scratch){NULL, size};
+    return nb_device_allocate(tuner->device, size, &memory->address);
+}
+
+/* ---- Measuring ---- */
+
+typedef struct {
+    const nb_tactic *tactic;
+    nb_launch launch;
+} trial;
+
+static nb_status enqueue_trial(void *state, nb_stream stream) {
+    trial *now = state;
+    now->launch.stream = stream;
+    return now->tactic->methods->launch(now->tactic, &now->launch);
+}
+
+static nb_status prepare_operands(nb_tuner *tuner, const nb_plan *plan, const nb_step *step,
+                                  void **slots) {
+    for (int i = 0; i < step->slot_count; i++) {
+        const nb_slot *slot = &step->slots[i];
+        int64_t count = nb_evaluate(&plan->opt, slot->elements);
+        size_t size = (size_t)count * nb_type_size(slot->type);
+        slots[i] = plan->buffers.items[slot->buffer].address;
+        if (slot->constant)
+            continue;
+        NB_TRY(reserve(tuner, &tuner->slots[i], size));
+        slots[i] = tuner->slots[i].address;
+        NB_TRY(i ? do_chore(tuner, RANDOMIZE, slot->type, count, (int64_t)i << 24, &slots[i])
+                 : reserve(tuner, &tuner->expected, size));
+    }
+    return reserve(tuner, &tuner->summary, sizeof(float[2][CHUNKS]));
+}
+
+/* The largest difference from the expected result, over that result's largest magnitude. It is 0 if
+ * the expected result is not finite, and so can prove nothing. */
+static nb_status find_error(nb_tuner *tuner, const nb_slot *slot, int64_t count, void *result,
+                            double *error) {
+    const nb_backend *backend = tuner->device->backend;
+    float summary[2][CHUNKS];
+    NB_TRY(do_chore(tuner, COMPARE, slot->type, count, 0,
+                    (void *[]){tuner->summary.address, result, tuner->expected.address}));
+    NB_TRY(backend->wait(tuner->queue));
+    NB_TRY(backend->copy(tuner->device, summary, tuner->summary.address, sizeof summary));
+    double most[2] = {0, 1e-30};
+    for (int which = 0; which < 2; which++)
+        for (int i = 0; i < CHUNKS; i++)
+            most[which] =
+                fmax(most[which], isnan(summary[which][i]) ? INFINITY : summary[which][i]);
+    *error = isfinite(most[1]) ? most[0] / most[1] : 0;
+    return NB_OK;
+}
+
+static double tolerance(const nb_step *step) {
+    if (step->x.type == NB_BFLOAT16 || step->result.type == NB_BFLOAT16)
+        return 4e-2;
+    return step->x.type == NB_FLOAT16 || step->result.type == NB_FLOAT16 || step->allows_tf32
+               ? 1e-2
+               : 1e-4;
+}
+
+static nb_status check_and_time(nb_tuner *tuner, trial *now, double to_beat, double *microseconds) {
+    const nb_backend *backend = tuner->device->backend;
+    const nb_step *step = now->tactic->problem.step;
+    int64_t count = nb_evaluate(now->launch.sizes, step->slots[0].elements);
+    double error;
+    NB_TRY(do_chore(tuner, POISON, step->slots[0].type, count, 0, now->launch.slots));
+    nb_status status = enqueue_trial(now, backend->own_stream(tuner->queue));
+    if (status == NB_ERROR_UNSUPPORTED)
+        return NB_OK;
+    NB_TRY(status);
+    NB_TRY(find_error(tuner, &step->slots[0], count, now->launch.slots[0], &error));
+    if (error <= tolerance(step))
+        return backend->time(tuner->queue, enqueue_trial, now, to_beat, microseconds);
+    nb_log(NB_LOG_WARNING,
+           "tactic \"%s\" gave a wrong result for %s (relative error %.2g) and is not used",
+           now->tactic->spec.text, nb_step_label(step).text, error);
+    return NB_OK;
+}
+
+static nb_status measure(nb_tuner *tuner, nb_candidate *candidate, nb_launch launch,
+                         double to_beat) {
+    trial now = {candidate->tactic, launch};
+    void *binding;
+    candidate->microseconds = INFINITY;
+    nb_status status = now.tactic->usable ? nb_tactic_bind(now.tactic, launch.sizes, &binding)
+                                          : NB_ERROR_UNSUPPORTED;
+    if (status != NB_OK)
+        return status == NB_ERROR_UNSUPPORTED ? NB_OK : status;
+    now.launch.binding = binding;
+    status = check_and_time(tuner, &now, to_beat, &candidate->microseconds);
+    nb_tactic_unbind(now.tactic, binding);
+    if (status != NB_OK)
+        nb_prefix_error("timing tactic \"%s\" for %s", now.tactic->spec.text,
+                        nb_step_label(now.tactic->problem.step).text);
+    return status;
+}
+
+nb_status nb_tuner_measure(nb_tuner *tuner, const nb_plan *plan, nb_candidates *candidates) {
+    const nb_tactic *generated = candidates->items[candidates->count - 1].tactic;
+    const nb_step *step = generated->problem.step;
+    void *slots[NB_MAX_SLOTS] = {0};
+    NB_TRY(prepare_operands(tuner, plan, step, slots));
+    for (size_t i = 0; i < candidates->count; i++)
+        if (candidates->items[i].tactic->usable)
+            NB_TRY(reserve(tuner, &tuner->workspace, candidates->items[i].tactic->workspace));
+
+    nb_launch launch = {.sizes = &plan->opt, .slots = slots, .workspace = tuner->workspace.address};
+    void *result = slots[0];
+    slots[0] = tuner->expected.address;
+    NB_TRY(enqueue_trial(&(trial){generated, launch},
+                         tuner->device->backend->own_stream(tuner->queue)));
+    slots[0] = result;
+
+    double best = INFINITY;
+    for (size_t i = 0; i < candidates->count; i++) {
+        nb_candidate *candidate = &candidates->items[i];
+        NB_TRY(measure(tuner, candidate, launch, best));
+        best = fmin(best, candidate->microseconds);
+        nb_log(NB_LOG_VERBOSE, "%9.2f us  %s: %s", candidate->microseconds,
+               nb_step_label(step).text, candidate->tactic->spec.text);
+    }
+    return NB_OK;
+}

@@ -1,0 +1,23 @@
+/* Checking and timing a step's candidate tactics on a device. */
+#ifndef NB_COMPILER_TUNER_H
+#define NB_COMPILER_TUNER_H
+
+#include "compiler/plan.h"
+
+typedef struct nb_candidate {
+    nb_tactic *tactic;
+    double microseconds; /* 0 if not timed; infinite if it failed or was wrong */
+} nb_candidate;
+
+typedef NB_VECTOR(nb_candidate) nb_candidates;
+
+typedef struct nb_tuner nb_tuner;
+
+nb_status nb_tuner_create(nb_device *device, nb_tuner **tuner);
+void nb_tuner_destroy(nb_tuner *tuner);
+
+/* The last candidate is the generated form, which the others have to agree with. One that does not
+ * is logged as a warning. */
+nb_status nb_tuner_measure(nb_tuner *tuner, const nb_plan *plan, nb_candidates *candidates);
+
+#endif

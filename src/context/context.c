@@ -1,0 +1,201 @@
+/* A context's life, and its settings. */
+#include "context/context.h"
+#include <inttypes.h>
+
+static nb_status allocate_state(nb_context *context) {
+    const nb_graph *graph = context->engine->graph;
+    nb_device *device = context->engine->device;
+    context->inputs = NB_NEW(nb_input_state, graph->inputs.count);
+    context->symbols = NB_NEW(int64_t, graph->pool.symbols.count);
+    context->addresses = NB_NEW(void *, nb_port_count(graph));
+    context->staging.addresses = NB_NEW(void *, nb_port_count(graph));
+    context->staging.sizes = NB_NEW(size_t, nb_port_count(graph));
+    if (!context->inputs || !context->symbols || !context->addresses ||
+        !context->staging.addresses || !context->staging.sizes)
+        return NB_ERROR_OUT_OF_MEMORY;
+    int previous;
+    void *memory = NULL;
+    NB_TRY(nb_device_enter(device, &previous));
+    nb_status status =
+        nb_device_allocate(device, nb_engine_context_memory_size(context->engine), &memory);
+    context->memory = memory;
+    if (status == NB_OK && device->backend->create_queue)
+        status = device->backend->create_queue(device, &context->queue);
+    nb_device_leave(device, previous);
+    return status;
+}
+
+nb_status nb_context_create(nb_engine *engine, const nb_context_options *options,
+                            nb_context **context) {
+    NB_REQUIRE(context);
+    *context = NULL;
+    NB_REQUIRE(engine);
+    nb_context_options given = options ? *options : (nb_context_options){0};
+    NB_TRY(NB_CHECK_RESERVED(&given));
+    if (engine->device->offline)
+        return NB_FAIL(NB_ERROR_UNAVAILABLE, "the engine cannot run: %s", engine->why_offline.text);
+    nb_context *made = NB_NEW(nb_context, 1);
+    if (!made)
+        return NB_ERROR_OUT_OF_MEMORY;
+    made->engine = engine;
+    atomic_fetch_add(&engine->references, 1);
+    nb_status status = allocate_state(made);
+    if (status == NB_OK)
+        status = nb_context_set_profile(made, given.profile);
+    if (status == NB_OK)
+        *context = made;
+    else
+        nb_context_destroy(made);
+    return status;
+}
+
+void nb_context_destroy(nb_context *context) {
+    if (!context)
+        return;
+    nb_device *device = context->engine->device;
+    int previous;
+    bool entered = nb_device_enter(device, &previous) == NB_OK;
+    if (context->queue)
+        device->backend->destroy_queue(context->queue);
+    for (size_t i = 0; i < NB_CACHED_SHAPES; i++)
+        nb_prepared_destroy(context->engine, context->cache[i]);
+    for (size_t i = 0; context->staging.addresses && i < nb_port_count(context->engine->graph); i++)
+        nb_device_release(device, context->staging.addresses[i]);
+    nb_device_release(device, context->memory);
+    if (entered)
+        nb_device_leave(device, previous);
+    nb_free(context->inputs);
+    nb_free(context->symbols);
+    nb_free((void *)context->addresses);
+    nb_free((void *)context->staging.addresses);
+    nb_free(context->staging.sizes);
+    nb_engine_destroy(context->engine);
+    nb_free(context);
+}
+
+nb_status nb_context_set_profile(nb_context *context, int32_t profile) {
+    NB_REQUIRE(context);
+    NB_TRY(nb_engine_check_profile(context->engine, profile));
+    const nb_graph *graph = context->engine->graph;
+    const nb_range *range = &context->engine->profiles.items[profile];
+    context->profile = (size_t)profile;
+    context->current = NULL;
+    memcpy(context->symbols, range->min, graph->pool.symbols.count * sizeof *range->min);
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const nb_port *port = &graph->inputs.items[i];
+        nb_dims least = nb_input_dims(graph, port, range->min),
+                most = nb_input_dims(graph, port, range->max);
+        size_t values = port->decides_shape ? (size_t)nb_dims_volume(least) : 0;
+        bool is_fixed = !memcmp(least.d, most.d, sizeof least.d) &&
+                        !memcmp(range->min + port->first_symbol, range->max + port->first_symbol,
+                                values * sizeof *range->min);
+        context->inputs[i] = (nb_input_state){is_fixed, least};
+    }
+    return NB_OK;
+}
+
+static nb_status find_input(const nb_context *context, const char *name, size_t *index) {
+    NB_TRY(nb_port_find(context->engine->graph, name, index));
+    return *index < context->engine->graph->inputs.count
+               ? NB_OK
+               : NB_INVALID("\"%s\" is an output, and its shape follows from the inputs'", name);
+}
+
+static nb_status check_range(const nb_context *context, const char *name, const char *what,
+                             size_t at, int64_t value, int64_t min, int64_t max) {
+    if (value >= min && value <= max)
+        return NB_OK;
+    nb_label allowed = {""};
+    nb_label_append(&allowed, min == max ? "only %" PRId64 : "%" PRId64, min);
+    if (min != max)
+        nb_label_append(&allowed, " to %" PRId64, max);
+    return NB_INVALID("input \"%s\": %s %zu is %" PRId64
+                      ", but profile %zu allows %s; build with a %s",
+                      name, what, at, value, context->profile, allowed.text,
+                      value > max ? "larger maximum" : "smaller minimum");
+}
+
+nb_status nb_context_set_input_shape(nb_context *context, const char *name, nb_dims shape) {
+    NB_REQUIRE(context);
+    NB_REQUIRE(name);
+    size_t index;
+    NB_TRY(find_input(context, name, &index));
+    const nb_graph *graph = context->engine->graph;
+    const nb_port *port = &graph->inputs.items[index];
+    const nb_range *range = &context->engine->profiles.items[context->profile];
+    nb_dims least = nb_input_dims(graph, port, range->min),
+            most = nb_input_dims(graph, port, range->max);
+    bool fits = shape.rank == least.rank;
+    for (int axis = 0; fits && axis < shape.rank; axis++)
+        fits = nb_input_symbol(graph, port, axis) >= 0 || shape.d[axis] == least.d[axis];
+    if (!fits)
+        return NB_INVALID("input \"%s\" has the shape %s, which %s does not match", name,
+                          nb_shape_label(&graph->pool, &port->shape).text,
+                          nb_dims_label(shape).text);
+    for (int axis = 0; axis < shape.rank; axis++)
+        NB_TRY(check_range(context, name, "axis", (size_t)axis, shape.d[axis], least.d[axis],
+                           most.d[axis]));
+    nb_input_state *input = &context->inputs[index];
+    if (!port->decides_shape &&
+        (!input->is_set ||
+         memcmp(input->shape.d, shape.d, (size_t)shape.rank * sizeof *shape.d) != 0)) {
+        *input = (nb_input_state){true, shape};
+        context->current = NULL;
+    }
+    return NB_OK;
+}
+
+nb_status nb_context_set_input_values(nb_context *context, const char *name, const int64_t *values,
+                                      size_t count) {
+    NB_REQUIRE(context);
+    NB_REQUIRE(name);
+    NB_REQUIRE(values);
+    size_t index;
+    NB_TRY(find_input(context, name, &index));
+    const nb_port *port = &context->engine->graph->inputs.items[index];
+    const nb_range *range = &context->engine->profiles.items[context->profile];
+    NB_TRY(nb_port_check_values(context->engine->graph, port, count));
+    for (size_t i = 0; i < count; i++)
+        NB_TRY(check_range(context, name, "value", i, values[i], range->min[port->first_symbol + i],
+                           range->max[port->first_symbol + i]));
+    memcpy(context->symbols + port->first_symbol, values, count * sizeof *values);
+    context->inputs[index].is_set = true;
+    context->current = NULL;
+    return NB_OK;
+}
+
+nb_status nb_context_get_tensor_shape(nb_context *context, const char *name, nb_dims *shape) {
+    NB_REQUIRE(context);
+    NB_REQUIRE(name);
+    NB_REQUIRE(shape);
+    size_t index;
+    NB_TRY(nb_port_find(context->engine->graph, name, &index));
+    const nb_graph *graph = context->engine->plans.items[context->profile]->graph;
+    if (index < graph->inputs.count && context->inputs[index].is_set) {
+        *shape = context->inputs[index].shape;
+        return NB_OK;
+    }
+    NB_TRY(nb_context_resolve_shapes(context));
+    *shape = nb_shape_evaluate(&context->current->sizes, nb_port_shape(nb_port_at(graph, index)));
+    return NB_OK;
+}
+
+nb_status nb_context_set_tensor_address(nb_context *context, const char *name,
+                                        const void *address) {
+    NB_REQUIRE(context);
+    NB_REQUIRE(name);
+    size_t index;
+    NB_TRY(nb_port_find(context->engine->graph, name, &index));
+    const nb_port *port = nb_port_at(context->engine->graph, index);
+    if (port->decides_shape)
+        return NB_INVALID(
+            "input \"%s\" decides a shape, so it has no address; give its values with "
+            "nb_context_set_input_values",
+            name);
+    if ((uintptr_t)address % nb_type_size(port->type) != 0)
+        return NB_INVALID(
+            "\"%s\": the address %p is misaligned for %s, which needs a multiple of %zu", name,
+            address, nb_type_name(port->type), nb_type_size(port->type));
+    context->addresses[index] = (void *)address;
+    return NB_OK;
+}

@@ -1,0 +1,180 @@
+/* Running a plan's steps. */
+#include "context/context.h"
+
+typedef struct {
+    const nb_context *context;
+    void *const *addresses;
+} run;
+
+static void *address_of(const run *r, const nb_plan *plan, const nb_buffer *buffer) {
+    switch (buffer->kind) {
+    case NB_BUFFER_INPUT: return r->addresses[buffer->port];
+    case NB_BUFFER_OUTPUT: return r->addresses[plan->graph->inputs.count + buffer->port];
+    case NB_BUFFER_WEIGHTS: return buffer->address;
+    default: return r->context->memory + buffer->offset;
+    }
+}
+
+static nb_status enqueue_steps(void *state, nb_stream stream) {
+    const run *r = state;
+    const nb_prepared *prepared = r->context->current;
+    const nb_plan *plan = r->context->engine->plans.items[prepared->profile];
+    for (size_t i = 0; i < plan->steps.count; i++) {
+        const nb_step *step = &plan->steps.items[i];
+        const nb_bound_tactic *bound = &prepared->tactics[plan->choice_of_step[i]];
+        if (!bound->tactic) /* its result is empty */
+            continue;
+        void *slots[NB_MAX_SLOTS];
+        for (int slot = 0; slot < step->slot_count; slot++)
+            slots[slot] = address_of(r, plan, &plan->buffers.items[step->slots[slot].buffer]);
+        nb_launch launch = {&prepared->sizes, bound->binding, slots,
+                            r->context->memory + plan->arena_size, stream};
+        nb_status status = bound->tactic->methods->launch(bound->tactic, &launch);
+        if (status != NB_OK) {
+            nb_prefix_error("step %zu (%s)", i, nb_step_label(step).text);
+            return status;
+        }
+    }
+    return NB_OK;
+}
+
+static nb_status check_address(const nb_context *context, size_t index, bool on_device) {
+    const nb_graph *graph = context->engine->graph;
+    const size_t *bytes = context->current->bytes;
+    const char *name = nb_port_at(graph, index)->name,
+               *kind = index < graph->inputs.count ? "input" : "output";
+    uintptr_t start = (uintptr_t)context->addresses[index];
+    if (!start)
+        return NB_INVALID("%s \"%s\" has no address; call nb_context_set_tensor_address", kind,
+                          name);
+    for (size_t other = 0; index >= graph->inputs.count && other < index; other++) {
+        uintptr_t other_start = (uintptr_t)context->addresses[other];
+        if (bytes[other] && start < other_start + bytes[other] &&
+            other_start < start + bytes[index])
+            return NB_INVALID("output \"%s\" overlaps \"%s\"; give it memory of its own", name,
+                              nb_port_at(graph, other)->name);
+    }
+    if (!on_device)
+        return NB_OK;
+    if (start % NB_DEVICE_ALIGNMENT != 0)
+        return NB_INVALID(
+            "%s \"%s\": the address %p is misaligned; on the GPU it has to be a multiple of %d",
+            kind, name, context->addresses[index], NB_DEVICE_ALIGNMENT);
+    nb_device *device = context->engine->device;
+    nb_status status = device->backend->check_address(device, context->addresses[index]);
+    if (status != NB_OK)
+        nb_prefix_error("%s \"%s\"", kind, name);
+    return status;
+}
+
+static nb_status check_addresses(const nb_context *context, bool on_device) {
+    for (size_t i = 0; i < nb_port_count(context->engine->graph); i++)
+        if (context->current->bytes[i])
+            NB_TRY(check_address(context, i, on_device));
+    return NB_OK;
+}
+
+/* The recording for these addresses, or else the one to make it in. */
+static nb_replay *find_replay(nb_context *context, void *const *addresses, bool *found) {
+    size_t size = nb_port_count(context->engine->graph) * sizeof *addresses;
+    nb_replay *replays = context->current->replays, *oldest = replays;
+    for (nb_replay *replay = replays; replay < replays + NB_CACHED_RECORDINGS; replay++) {
+        *found = replay->addresses &&
+                 !memcmp((const void *)replay->addresses, (const void *)addresses, size);
+        if (*found)
+            return replay;
+        oldest = replay->last_use < oldest->last_use ? replay : oldest;
+    }
+    return oldest;
+}
+
+static nb_status submit(nb_context *context, void *const *addresses, nb_stream stream) {
+    size_t count = nb_port_count(context->engine->graph);
+    bool found;
+    nb_replay *replay = find_replay(context, addresses, &found);
+    if (!found) {
+        if (addresses == context->addresses)
+            NB_TRY(check_addresses(context, true));
+        if (!replay->addresses && !(replay->addresses = NB_NEW(void *, count)))
+            return NB_ERROR_OUT_OF_MEMORY;
+        memcpy((void *)replay->addresses, (const void *)addresses, count * sizeof *addresses);
+        replay->is_current = false;
+    }
+    replay->last_use = ++context->clock;
+    return context->engine->device->backend->submit(context->queue, enqueue_steps,
+                                                    &(run){context, addresses}, &replay->recording,
+                                                    &replay->is_current, stream);
+}
+
+static nb_status execute_async(nb_context *context, nb_stream stream) {
+    if (context->queue)
+        return submit(context, context->addresses, stream);
+    if (stream)
+        return NB_INVALID("the engine runs on the CPU, so the stream has to be NULL and the "
+                          "addresses host memory");
+    NB_TRY(check_addresses(context, false));
+    return enqueue_steps(&(run){context, context->addresses}, NULL);
+}
+
+static nb_status stage(nb_context *context, size_t index) {
+    nb_device *device = context->engine->device;
+    size_t bytes = context->current->bytes[index], *room = &context->staging.sizes[index];
+    void **address = &context->staging.addresses[index];
+    if (bytes > *room) {
+        nb_device_release(device, *address);
+        *address = NULL;
+        *room = 0;
+        NB_TRY(nb_device_allocate(device, bytes, address));
+        *room = bytes;
+    }
+    if (bytes && index < context->engine->graph->inputs.count)
+        return device->backend->copy(device, *address, context->addresses[index], bytes);
+    return NB_OK;
+}
+
+static nb_status execute_host(nb_context *context, nb_stream stream) {
+    if (!context->queue)
+        return execute_async(context, stream);
+    const nb_graph *graph = context->engine->graph;
+    nb_device *device = context->engine->device;
+    NB_TRY(check_addresses(context, false));
+    for (size_t i = 0; i < nb_port_count(graph); i++)
+        NB_TRY(stage(context, i));
+    NB_TRY(
+        submit(context, context->staging.addresses, device->backend->own_stream(context->queue)));
+    NB_TRY(device->backend->wait(context->queue));
+    for (size_t i = graph->inputs.count; i < nb_port_count(graph); i++)
+        if (context->current->bytes[i])
+            NB_TRY(device->backend->copy(device, context->addresses[i],
+                                         context->staging.addresses[i],
+                                         context->current->bytes[i]));
+    return NB_OK;
+}
+
+/* Binds the current shapes' tactics, then does `action`, if there is one, on the engine's device.
+ */
+static nb_status prepared_then(nb_context *context, nb_status (*action)(nb_context *, nb_stream),
+                               nb_stream stream) {
+    int previous;
+    NB_TRY(nb_device_enter(context->engine->device, &previous));
+    nb_status status = nb_context_bind_tactics(context);
+    if (status == NB_OK && action)
+        status = action(context, stream);
+    nb_device_leave(context->engine->device, previous);
+    return status;
+}
+
+nb_status nb_context_prepare(nb_context *context) {
+    NB_REQUIRE(context);
+    return prepared_then(context, NULL, NULL);
+}
+
+nb_status nb_context_execute_async(nb_context *context, nb_stream stream) {
+    NB_REQUIRE(context);
+    return prepared_then(context, execute_async, stream);
+}
+
+nb_status nb_context_execute_host(nb_context *context) {
+    NB_REQUIRE(context);
+    return prepared_then(context, execute_host, NULL);
+}

@@ -1,0 +1,116 @@
+/* An engine as JSON. */
+#include "engine/engine.h"
+
+const char *nb_precision_name(nb_precision precision) {
+    static const char *const names[] = {"default", "fp32", "tf32", "fp16", "bf16"};
+    return (size_t)precision < NB_COUNT(names) ? names[precision] : NULL;
+}
+
+void nb_describe_ports(nb_json *json, const nb_graph *graph) {
+    cJSON *inputs = nb_json_array(json, json->root, "inputs");
+    cJSON *outputs = nb_json_array(json, json->root, "outputs");
+    for (size_t i = 0; i < nb_port_count(graph); i++) {
+        const nb_port *port = nb_port_at(graph, i);
+        cJSON *item = nb_json_object(json, port->value ? outputs : inputs, NULL);
+        nb_json_string(json, item, "name", port->name);
+        nb_json_string(json, item, "type", nb_type_name(port->type));
+        nb_json_string(json, item, "shape", nb_shape_label(&graph->pool, nb_port_shape(port)).text);
+        nb_json_string(json, item, "layout",
+                       port->layout == NB_LAYOUT_LINEAR ? "linear" : "channels_last");
+        if (port->decides_shape)
+            nb_json_bool(json, item, "decides_shape", true);
+    }
+}
+
+static void describe_ranges(nb_json *json, cJSON *parent, const nb_graph *graph,
+                            const nb_range *range) {
+    static const char *const keys[] = {"min", "opt", "max"};
+    const int64_t *points[] = {range->min, range->opt, range->max};
+    cJSON *ranges = nb_json_array(json, parent, "ranges");
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const nb_port *port = &graph->inputs.items[i];
+        cJSON *item = nb_json_object(json, ranges, NULL);
+        nb_json_string(json, item, "input", port->name);
+        for (size_t k = 0; k < NB_COUNT(keys); k++) {
+            cJSON *list = nb_json_dims(json, item, keys[k],
+                                       port->decides_shape ? NB_SCALAR
+                                                           : nb_input_dims(graph, port, points[k]));
+            for (int64_t at = 0;
+                 port->decides_shape && at < nb_shape_fixed_volume(&graph->pool, &port->shape);
+                 at++)
+                nb_json_number(json, list, NULL,
+                               (double)points[k][port->first_symbol + (size_t)at]);
+        }
+    }
+}
+
+static void describe_buffers(nb_json *json, cJSON *parent, const nb_plan *plan) {
+    static const char *const kinds[] = {"input", "output", "weights", "arena"};
+    const nb_graph *graph = plan->graph;
+    cJSON *buffers = nb_json_array(json, parent, "buffers");
+    for (size_t i = 0; i < plan->buffers.count; i++) {
+        const nb_buffer *buffer = &plan->buffers.items[i];
+        cJSON *item = nb_json_object(json, buffers, NULL);
+        nb_json_string(json, item, "kind", kinds[buffer->kind]);
+        if (buffer->kind == NB_BUFFER_INPUT || buffer->kind == NB_BUFFER_OUTPUT)
+            nb_json_string(json, item, "name",
+                           (buffer->kind == NB_BUFFER_INPUT ? graph->inputs.items
+                                                            : graph->outputs.items)[buffer->port]
+                               .name);
+        nb_json_string(json, item, "type", nb_type_name(buffer->node->place.type));
+        nb_json_string(json, item, "shape",
+                       nb_shape_label(&graph->pool, &buffer->node->shape).text);
+        nb_json_number(json, item, "bytes", (double)buffer->size);
+        if (buffer->kind == NB_BUFFER_ARENA)
+            nb_json_number(json, item, "offset", (double)buffer->offset);
+    }
+}
+
+static void describe_step(nb_json *json, cJSON *item, const nb_plan *plan, size_t index) {
+    const nb_step *step = &plan->steps.items[index];
+    const nb_choice *choice = &plan->choices.items[plan->choice_of_step[index]];
+    nb_json_string(json, item, "kind", nb_step_kind_name(step->kind));
+    nb_json_string(json, item, "operation", nb_step_label(step).text);
+    cJSON *tactics = nb_json_array(json, item, "tactics");
+    for (int i = 0; i < choice->count; i++)
+        nb_json_string(json, tactics, NULL, choice->tactics[i]->spec.text);
+    if (choice->microseconds > 0)
+        nb_json_number(json, item, "microseconds", choice->microseconds);
+    nb_json_number(json, item, "writes", step->slots[0].buffer);
+    cJSON *reads = nb_json_array(json, item, "reads"),
+          *layers = nb_json_array(json, item, "layers");
+    for (int slot = 1; slot < step->slot_count; slot++)
+        nb_json_number(json, reads, NULL, step->slots[slot].buffer);
+    const char *last = "";
+    for (int i = 0; step->origin && i < step->origin->count; i++) {
+        const char *name = plan->graph->layers.items[step->origin->layers[i]].name;
+        if (strcmp(name, last) != 0) /* one ONNX node is often several layers */
+            nb_json_string(json, layers, NULL, name);
+        last = name;
+    }
+}
+
+nb_status nb_engine_describe(const nb_engine *engine, char **text) {
+    NB_REQUIRE(engine);
+    NB_REQUIRE(text);
+    nb_json json = nb_json_begin();
+    nb_json_string(&json, json.root, "target", engine->device->backend->name);
+    nb_json_string(&json, json.root, "tuned_for", engine->cache_identity.text);
+    nb_json_string(&json, json.root, "precision", nb_precision_name(engine->graph->precision));
+    nb_json_number(&json, json.root, "weight_bytes", (double)engine->weights.size);
+    nb_describe_ports(&json, engine->graph);
+    cJSON *profiles = nb_json_array(&json, json.root, "profiles");
+    for (size_t i = 0; i < engine->plans.count; i++) {
+        const nb_plan *plan = engine->plans.items[i];
+        cJSON *profile = nb_json_object(&json, profiles, NULL);
+        describe_ranges(&json, profile, engine->graph, &engine->profiles.items[i]);
+        nb_json_number(&json, profile, "arena_bytes", (double)plan->arena_size);
+        nb_json_number(&json, profile, "peak_live_bytes", (double)plan->peak_live_size);
+        nb_json_number(&json, profile, "workspace_bytes", (double)plan->workspace_size);
+        describe_buffers(&json, profile, plan);
+        cJSON *steps = nb_json_array(&json, profile, "steps");
+        for (size_t k = 0; k < plan->steps.count; k++)
+            describe_step(&json, nb_json_object(&json, steps, NULL), plan, k);
+    }
+    return nb_json_end(&json, text);
+}

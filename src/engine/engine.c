@@ -1,0 +1,198 @@
+/* An engine's life, and what it says about its inputs and outputs. */
+#include "engine/engine.h"
+
+nb_engine *nb_engine_create(void) {
+    nb_engine *engine = NB_NEW(nb_engine, 1);
+    if (engine)
+        engine->references = 1;
+    return engine;
+}
+
+void nb_engine_destroy(nb_engine *engine) {
+    if (!engine || atomic_fetch_sub(&engine->references, 1) != 1)
+        return;
+    int previous = 0;
+    bool entered = engine->device && nb_device_enter(engine->device, &previous) == NB_OK;
+    for (size_t i = 0; i < engine->plans.count; i++)
+        nb_plan_destroy(engine->plans.items[i]);
+    nb_weights_release(&engine->weights, engine->device);
+    if (entered)
+        nb_device_leave(engine->device, previous);
+    if (engine->device)
+        engine->device->backend->close(engine->device);
+    for (size_t i = 0; i < engine->profiles.count; i++)
+        nb_free(engine->profiles.items[i].min);
+    nb_free(engine->plans.items);
+    nb_free(engine->profiles.items);
+    nb_cache_release(&engine->cache);
+    nb_graph_destroy(engine->graph);
+    nb_free(engine);
+}
+
+nb_status nb_engine_add_profile(nb_engine *engine, nb_range **range) {
+    size_t count = engine->graph->pool.symbols.count;
+    int64_t *values = NB_NEW(int64_t, 3 * count);
+    if (!values ||
+        !NB_APPEND(&engine->profiles, (nb_range){values, values + count, values + 2 * count})) {
+        nb_free(values);
+        return NB_ERROR_OUT_OF_MEMORY;
+    }
+    *range = &engine->profiles.items[engine->profiles.count - 1];
+    return NB_OK;
+}
+
+static nb_status make_plan(nb_engine *engine, size_t profile, const nb_tuning *tuning) {
+    nb_plan *plan;
+    NB_TRY(nb_progress_report(&tuning->progress, "planning", profile, engine->profiles.count));
+    nb_status status = nb_plan_create(engine->graph, &engine->profiles.items[profile],
+                                      &engine->device->backend->prefers, &plan);
+    if (status == NB_ERROR_INVALID_ARGUMENT)
+        nb_prefix_error("profile %zu", profile);
+    NB_TRY(status);
+    engine->plans.items[engine->plans.count++] = plan;
+    NB_TRY(nb_weights_load(&engine->weights, engine->device, plan));
+    NB_TRY(nb_progress_report(&tuning->progress, "planning", profile + 1, engine->profiles.count));
+    return nb_plan_choose_tactics(plan, engine->device, tuning);
+}
+
+nb_status nb_engine_make_plans(nb_engine *engine, const nb_tuning *tuning) {
+    if (!NB_RESERVE(&engine->plans, engine->profiles.count))
+        return NB_ERROR_OUT_OF_MEMORY;
+    int previous;
+    NB_TRY(nb_device_enter(engine->device, &previous));
+    nb_status status = NB_OK;
+    for (size_t i = 0; status == NB_OK && i < engine->profiles.count; i++)
+        status = make_plan(engine, i, tuning);
+    nb_device_leave(engine->device, previous);
+    return status;
+}
+
+nb_target nb_engine_target(const nb_engine *engine) {
+    return engine ? engine->device->backend->target : NB_TARGET_DEFAULT;
+}
+
+size_t nb_engine_context_memory_size(const nb_engine *engine) {
+    size_t most = 0;
+    for (size_t i = 0; engine && i < engine->plans.count; i++) {
+        size_t size = engine->plans.items[i]->arena_size + engine->plans.items[i]->workspace_size;
+        most = size > most ? size : most;
+    }
+    return most;
+}
+
+/* ---- Inputs and outputs ---- */
+
+nb_status nb_port_find(const nb_graph *graph, const char *name, size_t *index) {
+    for (*index = 0; *index < nb_port_count(graph); ++*index)
+        if (strcmp(nb_port_at(graph, *index)->name, name) == 0)
+            return NB_OK;
+    nb_label names = {""};
+    for (size_t i = 0; i < nb_port_count(graph); i++)
+        nb_label_append(&names, "%s\"%s\"", i ? ", " : "", nb_port_at(graph, i)->name);
+    return NB_INVALID("no input or output is named \"%s\"; the names are %s", name, names.text);
+}
+
+int64_t nb_input_symbol(const nb_graph *graph, const nb_port *input, int axis) {
+    const nb_expr_node *extent = nb_expr_at(&graph->pool, input->shape.d[axis]);
+    return extent->kind == NB_EXPR_SYMBOL ? extent->number : -1;
+}
+
+nb_dims nb_input_dims(const nb_graph *graph, const nb_port *input, const int64_t *symbols) {
+    return nb_shape_evaluate(&(nb_sizes){.pool = &graph->pool, .symbols = (int64_t *)symbols},
+                             &input->shape);
+}
+
+nb_status nb_port_check_values(const nb_graph *graph, const nb_port *port, size_t count) {
+    if (!port->decides_shape)
+        return NB_INVALID("\"%s\" is not an input that decides a shape, so it takes no values here",
+                          port->name);
+    size_t volume = (size_t)nb_shape_fixed_volume(&graph->pool, &port->shape);
+    return count == volume
+               ? NB_OK
+               : NB_INVALID("input \"%s\" has %zu values, not %zu", port->name, volume, count);
+}
+
+nb_status nb_engine_check_profile(const nb_engine *engine, int32_t profile) {
+    if (profile >= 0 && (size_t)profile < engine->profiles.count)
+        return NB_OK;
+    return NB_INVALID("there is no profile %d: the engine has %zu, numbered from 0", profile,
+                      engine->profiles.count);
+}
+
+int32_t nb_engine_io_count(const nb_engine *engine) {
+    return engine ? (int32_t)nb_port_count(engine->graph) : 0;
+}
+
+int32_t nb_engine_profile_count(const nb_engine *engine) {
+    return engine ? (int32_t)engine->profiles.count : 0;
+}
+
+nb_status nb_engine_get_io_info(const nb_engine *engine, int32_t index, nb_io_info *info) {
+    NB_REQUIRE(engine);
+    NB_REQUIRE(info);
+    if (index < 0 || index >= nb_engine_io_count(engine))
+        return NB_INVALID("there is no input or output %d: the engine has %d, numbered from 0",
+                          index, nb_engine_io_count(engine));
+    const nb_port *port = nb_port_at(engine->graph, (size_t)index);
+    *info = (nb_io_info){.name = port->name,
+                         .is_input = !port->value,
+                         .decides_shape = port->decides_shape,
+                         .type = port->type,
+                         .layout = port->layout};
+    memcpy((void *)info->axis_names, (const void *)port->axis_names, sizeof info->axis_names);
+    for (size_t i = 0; i < engine->plans.count; i++) {
+        const nb_graph *graph = engine->plans.items[i]->graph;
+        nb_dims dims =
+            nb_shape_to_dims(&graph->pool, nb_port_shape(nb_port_at(graph, (size_t)index)));
+        for (int axis = 0; i > 0 && axis < dims.rank; axis++)
+            dims.d[axis] = dims.d[axis] == info->shape.d[axis] ? dims.d[axis] : -1;
+        info->shape = dims;
+    }
+    return NB_OK;
+}
+
+nb_status nb_engine_find_io(const nb_engine *engine, const char *name, int32_t *index) {
+    NB_REQUIRE(engine);
+    NB_REQUIRE(name);
+    NB_REQUIRE(index);
+    size_t found;
+    NB_TRY(nb_port_find(engine->graph, name, &found));
+    *index = (int32_t)found;
+    return NB_OK;
+}
+
+nb_status nb_engine_get_profile_shape(const nb_engine *engine, int32_t profile, const char *name,
+                                      nb_dims *min, nb_dims *opt, nb_dims *max) {
+    int32_t index;
+    NB_TRY(nb_engine_find_io(engine, name, &index));
+    NB_TRY(nb_engine_check_profile(engine, profile));
+    const nb_plan *plan = engine->plans.items[profile];
+    const nb_shape *shape = nb_port_shape(nb_port_at(plan->graph, (size_t)index));
+    nb_dims low = {.rank = shape->rank}, high = low;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        low.d[axis] = nb_larger(nb_expr_low(&plan->graph->pool, shape->d[axis]), 0);
+        high.d[axis] = nb_expr_high(&plan->graph->pool, shape->d[axis]);
+    }
+    if (min)
+        *min = low;
+    if (opt)
+        *opt = nb_shape_evaluate(&plan->opt, shape);
+    if (max)
+        *max = high;
+    return NB_OK;
+}
+
+nb_status nb_engine_get_profile_values(const nb_engine *engine, int32_t profile, const char *name,
+                                       int64_t *min, int64_t *opt, int64_t *max, size_t count) {
+    int32_t index;
+    NB_TRY(nb_engine_find_io(engine, name, &index));
+    NB_TRY(nb_engine_check_profile(engine, profile));
+    const nb_port *port = nb_port_at(engine->graph, (size_t)index);
+    const nb_range *range = &engine->profiles.items[profile];
+    NB_TRY(nb_port_check_values(engine->graph, port, count));
+    int64_t *to[] = {min, opt, max}, *from[] = {range->min, range->opt, range->max};
+    for (size_t i = 0; i < NB_COUNT(to); i++)
+        if (to[i])
+            memcpy(to[i], from[i] + port->first_symbol, count * sizeof *min);
+    return NB_OK;
+}

@@ -1,0 +1,67 @@
+/* The engine: a portable graph with its profiles, and the plans made from them for one device. */
+#ifndef NB_ENGINE_ENGINE_H
+#define NB_ENGINE_ENGINE_H
+
+#include "base/json.h"
+#include "compiler/plan.h"
+
+struct nb_engine {
+    atomic_size_t references;
+
+    /* What a file holds. */
+    nb_graph *graph;
+    NB_VECTOR(nb_range) profiles;
+    nb_target built_for;
+    size_t workspace_limit;
+    nb_cache cache;
+    nb_label cache_identity;
+
+    nb_device *device;
+    nb_label why_offline;
+    NB_VECTOR(nb_plan *) plans; /* one for each profile */
+    nb_weights weights;
+};
+
+/* With one reference and nothing else; NULL if memory has run out. */
+nb_engine *nb_engine_create(void);
+
+/* Adds a profile in which every symbol of the graph is 0. */
+nb_status nb_engine_add_profile(nb_engine *engine, nb_range **range);
+
+/* Makes the plans for the engine's device, and loads their weights. */
+nb_status nb_engine_make_plans(nb_engine *engine, const nb_tuning *tuning);
+
+/* The inputs, then the outputs. */
+static inline size_t nb_port_count(const nb_graph *graph) {
+    return graph->inputs.count + graph->outputs.count;
+}
+
+static inline nb_port *nb_port_at(const nb_graph *graph, size_t index) {
+    return index < graph->inputs.count ? &graph->inputs.items[index]
+                                       : &graph->outputs.items[index - graph->inputs.count];
+}
+
+static inline const nb_shape *nb_port_shape(const nb_port *port) {
+    return port->value ? &port->value->shape : &port->shape;
+}
+
+/* Fails with a message that lists the names there are. */
+nb_status nb_port_find(const nb_graph *graph, const char *name, size_t *index);
+
+/* An input's shape for these values of the symbols. */
+nb_dims nb_input_dims(const nb_graph *graph, const nb_port *input, const int64_t *symbols);
+
+/* The symbol that is an input's extent, or -1 if that is fixed. */
+int64_t nb_input_symbol(const nb_graph *graph, const nb_port *input, int axis);
+
+/* Refuses an input that does not decide a shape, or another number of values than it has. */
+nb_status nb_port_check_values(const nb_graph *graph, const nb_port *port, size_t count);
+
+nb_status nb_engine_check_profile(const nb_engine *engine, int32_t profile);
+
+/* Adds "inputs" and "outputs" to a description. */
+void nb_describe_ports(nb_json *json, const nb_graph *graph);
+
+const char *nb_precision_name(nb_precision precision);
+
+#endif

@@ -1,0 +1,86 @@
+/* Laying an engine out as a file. The weights are written from where they lie. */
+#include "base/file.h"
+#include "engine/format.h"
+
+typedef struct {
+    struct {
+        nb_file_header header;
+        nb_section sections[NB_SECTION_END - 1];
+    } start;
+    nb_heap heap;
+    nb_pieces weights, pieces;
+    uint64_t size;
+} layout;
+
+bool nb_pieces_add_aligned(nb_pieces *pieces, uint64_t *size, const void *data, size_t bytes) {
+    static const char zeros[NB_FILE_ALIGNMENT];
+    uint64_t end = *size + bytes;
+    *size = nb_round_up(end, NB_FILE_ALIGNMENT);
+    return NB_APPEND(pieces, (nb_bytes){data, bytes}) &&
+           NB_APPEND(pieces, (nb_bytes){zeros, *size - end});
+}
+
+static bool add_section(layout *file, nb_section_kind kind, const nb_bytes *pieces, size_t count) {
+    nb_section *section = &file->start.sections[file->start.header.section_count++];
+    *section = (nb_section){.kind = kind,
+                            .flags = kind == NB_SECTION_CACHE ? 0 : NB_SECTION_REQUIRED,
+                            .offset = file->size,
+                            .checksum = nb_hash_pieces(pieces, count)};
+    for (size_t i = 0; i < count; i++) {
+        if (!NB_APPEND(&file->pieces, pieces[i]))
+            return false;
+        section->size += pieces[i].size;
+    }
+    file->size += section->size;
+    return kind == NB_SECTION_CACHE || nb_pieces_add_aligned(&file->pieces, &file->size, "", 0);
+}
+
+static nb_status lay_out(const nb_engine *engine, layout *file) {
+    nb_bytes graph, cache;
+    NB_TRY(nb_encode_graph(engine, &file->heap, &graph, &file->weights));
+    NB_TRY(nb_encode_cache(engine, &file->heap, &cache));
+    nb_file_header *header = &file->start.header;
+    memcpy(header->magic, NB_FILE_MAGIC, sizeof header->magic);
+    header->version = header->minimum_reader = NB_FORMAT_VERSION;
+    if (!nb_pieces_add_aligned(&file->pieces, &file->size, &file->start, sizeof file->start) ||
+        !add_section(file, NB_SECTION_GRAPH, &graph, 1) ||
+        !add_section(file, NB_SECTION_WEIGHTS, file->weights.items, file->weights.count) ||
+        !add_section(file, NB_SECTION_CACHE, &cache, 1))
+        return NB_ERROR_OUT_OF_MEMORY;
+    size_t skipped = offsetof(nb_file_header, version);
+    header->checksum =
+        nb_hash_bytes((const char *)&file->start + skipped, sizeof file->start - skipped);
+    return NB_OK;
+}
+
+static void release(layout *file) {
+    nb_heap_release(&file->heap);
+    nb_free(file->weights.items);
+    nb_free(file->pieces.items);
+}
+
+nb_status nb_engine_save(const nb_engine *engine, const char *path) {
+    NB_REQUIRE(engine);
+    NB_REQUIRE(path);
+    layout file = {0};
+    nb_status status = lay_out(engine, &file);
+    if (status == NB_OK)
+        status = nb_file_write(path, file.pieces.items, file.pieces.count);
+    release(&file);
+    return status;
+}
+
+nb_status nb_engine_serialize(const nb_engine *engine, void **data, size_t *size) {
+    NB_REQUIRE(engine);
+    NB_REQUIRE(data);
+    NB_REQUIRE(size);
+    layout file = {0};
+    nb_status status = lay_out(engine, &file);
+    *size = 0;
+    *data = status == NB_OK ? nb_allocate_aligned(file.size) : NULL;
+    for (size_t i = 0; *data && i < file.pieces.count; *size += file.pieces.items[i++].size)
+        if (file.pieces.items[i].size)
+            memcpy((char *)*data + *size, file.pieces.items[i].data, file.pieces.items[i].size);
+    release(&file);
+    return status == NB_OK && !*data ? NB_ERROR_OUT_OF_MEMORY : status;
+}

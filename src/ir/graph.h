@@ -1,0 +1,215 @@
+/* The primitive graph: what layers lower to, passes rewrite, and an engine file holds.
+ *
+ * A node is its one result. Nodes are added through nb_graph_add (or ops.h), which verifies and
+ * simplifies. A failure sticks to the graph and gives NULL, and so does any later addition, so
+ * a chain of them is checked once. */
+#ifndef NB_IR_GRAPH_H
+#define NB_IR_GRAPH_H
+
+#include "base/blob.h"
+#include "ir/opcode.h"
+#include "ir/shape.h"
+
+/* Engine files hold these numbers. Coordinates are expressions over the node's own axes. */
+typedef enum nb_primitive {
+    NB_INPUT = 1,    /* the graph's input `port` */
+    NB_CONSTANT = 2, /* `blob`, row-major */
+    NB_IOTA = 3,     /* each element is `value` at its coordinates: ranges, masks, shape tensors */
+    NB_MAP = 4,      /* `code` of inputs that have the node's very shape */
+    NB_REINDEX = 5,  /* the input at `coordinates` where `mask` holds, and `fill` elsewhere */
+    /* Input 0 at `coordinates`, but along each of `axes` at the value of one further input, which
+     * is int64 and has the node's shape. An index outside its axis gives 0. */
+    NB_GATHER = 6,
+    NB_CONCAT = 7, /* the inputs one after another along `axis` */
+    NB_REDUCE = 8, /* `code` over `axes`, whose extents become 1 */
+    NB_MATMUL = 9, /* [batch..., M, K] by [batch..., K, N] */
+    /* [N, C, spatial...] with [maps, C / groups, window...]: output position p takes the input at
+     * p * stride + tap * dilation - padding, or 0 outside it. If `transposed`, input position p
+     * adds to the output there instead. */
+    NB_CONV = 10,
+    /* The compiler makes the rest, and no file holds them. */
+    NB_COPY = 100 /* the input, stored as `place` says */
+} nb_primitive;
+
+enum { NB_MAX_SPATIAL = 3, NB_MAX_CONCAT = 16 };
+
+/* What a convolution or matmul does to its sums before it stores them: adds the bias (an input
+ * after the operands, one value a channel or column), adds the residual (the last input), applies
+ * `activation`, and clamps. The compiler fills it in. */
+typedef struct nb_epilogue {
+    int64_t has_bias, has_residual, activation, clamps;
+    double low, high;
+} nb_epilogue;
+
+/* Zero wherever a primitive has no use for a field. There is no padding: these compare as bytes. */
+typedef struct nb_attributes {
+    int64_t port, code, axis, axes; /* `axes` has a bit for each */
+    nb_scalar fill;
+    int64_t groups, transposed, stride[NB_MAX_SPATIAL], dilation[NB_MAX_SPATIAL];
+    nb_epilogue epilogue;
+    int64_t variant; /* tells apart copies of one value that are stored differently */
+    nb_expr coordinates[NB_MAX_RANK], mask, value, padding[NB_MAX_SPATIAL], unused;
+} nb_attributes;
+
+enum { NB_ATTRIBUTE_EXPRS = NB_MAX_RANK + 2 + NB_MAX_SPATIAL };
+
+/* All expressions of the attributes, as one array. */
+static inline nb_expr *nb_attribute_exprs(nb_attributes *attributes) {
+    return (nb_expr *)((char *)attributes + offsetof(nb_attributes, coordinates));
+}
+
+/* The layers that a node came from, in ascending order. NULL is none. */
+typedef struct nb_origin {
+    int count;
+    int32_t layers[];
+} nb_origin;
+
+/* Where the compiler keeps a node's value. */
+typedef struct nb_place {
+    bool stored; /* in a buffer; else computed inside the kernels that use it */
+    nb_type type;
+    nb_order order;
+    int output; /* 1 + the output port whose buffer it is, or 0 */
+} nb_place;
+
+typedef struct nb_node *nb_value;
+
+typedef struct nb_node {
+    nb_primitive primitive;
+    nb_type type;
+    nb_shape shape;
+    nb_attributes is;
+    nb_blob *blob;
+    int input_count;
+    nb_value *inputs;
+
+    /* nb_graph_add works these out. */
+    size_t id;        /* its position in the graph, after its inputs' */
+    uint32_t varying; /* a bit for each axis along which values may differ */
+    bool constant;    /* its values depend on no input or symbol; only unvarying extents may */
+    const nb_origin *origin;
+
+    int uses; /* by nodes and outputs, as of the last sweep */
+    nb_place place;
+} nb_node;
+
+typedef struct nb_port {
+    const char *name;
+    nb_value value; /* of an output; NULL for an input, whose node may be gone */
+    nb_type type;
+    nb_layout layout;
+    nb_shape shape;                      /* an input's extents are numbers or symbols */
+    const char *axis_names[NB_MAX_RANK]; /* the ones that the user gave */
+    bool decides_shape;                  /* its values are the symbols from `first_symbol` on */
+    size_t first_symbol;
+} nb_port;
+
+/* A condition that could not be proved, checked when shapes are set. */
+typedef struct nb_guard {
+    nb_expr condition, left, right; /* the last two are the numbers that the message shows */
+    const char *text;
+    int32_t layer;
+} nb_guard;
+
+typedef struct nb_source {
+    const char *name, *kind;
+    nb_precision pin;
+} nb_source;
+
+typedef struct nb_graph {
+    nb_pool pool;
+    NB_VECTOR(nb_value) nodes;
+    NB_VECTOR(nb_port) inputs, outputs;
+    NB_VECTOR(nb_guard) guards;
+    NB_VECTOR(nb_source) layers;
+    nb_precision precision;
+
+    const nb_origin *origin; /* given to the nodes that are added */
+    bool merges;             /* adding a node that exists gives the existing one */
+    nb_table index;
+    nb_heap heap; /* names and origins */
+    nb_sticky error;
+} nb_graph;
+
+nb_status nb_graph_create(nb_graph **graph);
+void nb_graph_destroy(nb_graph *graph);
+
+/* The failure that has stuck, with its message, or NB_OK. */
+nb_status nb_graph_status(nb_graph *graph);
+
+/* Sticks a failure to the graph, and returns NULL. */
+nb_value nb_graph_fail(nb_graph *graph, nb_status status, const char *format, ...) NB_PRINTF(3);
+
+/* Returns `ok`. If that is false, the failure to allocate sticks to the graph. */
+bool nb_graph_allocated(nb_graph *graph, bool ok);
+
+/* A copy that lives as long as the graph; "" once a failure has stuck. */
+const char *nb_graph_keep_string(nb_graph *graph, const char *text);
+
+/* A value equal to what the fields of `draft` up to `inputs` describe, with its type and shape. */
+nb_value nb_graph_add(nb_graph *graph, const nb_node *draft);
+
+/* Refuses `condition` if it can never hold, and leaves a guard if it may not. The message is
+ * "<text>: <left> and <right>". Returns whether the graph is still free of failures. */
+bool nb_graph_require(nb_graph *graph, nb_expr condition, nb_expr left, nb_expr right,
+                      const char *text);
+
+/* Fails with the first guard that these sizes break. */
+nb_status nb_graph_check_guards(const nb_graph *graph, const nb_sizes *sizes);
+
+/* ---- Origins ---- */
+
+const nb_origin *nb_origin_of_layers(nb_graph *graph, const int32_t *layers, int count);
+const nb_origin *nb_origin_union(nb_graph *graph, const nb_origin *a, const nb_origin *b);
+
+/* The nodes that are added next come from `value`'s layers too, since they take its place. */
+void nb_graph_absorb(nb_graph *graph, nb_value value);
+
+/* The widest pin among a node's layers, else the graph's precision. */
+nb_precision nb_node_precision(const nb_graph *graph, nb_value node);
+
+/* ---- Whole graphs ---- */
+
+typedef NB_VECTOR(nb_value) nb_values;
+
+/* Lists what `roots` depend on, each node after its inputs, in an order that only the structure
+ * decides. */
+nb_status nb_graph_walk(const nb_graph *graph, const nb_value *roots, size_t count,
+                        nb_values *order);
+
+/* The same, from the graph's outputs. */
+nb_status nb_graph_walk_outputs(const nb_graph *graph, nb_values *order);
+
+/* Frees what no output needs, puts the rest in walking order, and counts uses. */
+nb_status nb_graph_sweep(nb_graph *graph);
+
+/* Returns what is to replace `node`, with its type and shape; `node` itself to keep it. */
+typedef nb_value (*nb_rewriter)(nb_graph *graph, nb_value node, void *state);
+
+/* Shows each node of a swept graph to `rewriter`, after its inputs were replaced, then sweeps. A
+ * replacement inherits the node's uses and origin. */
+nb_status nb_graph_rewrite(nb_graph *graph, nb_rewriter rewriter, void *state);
+
+/* A swept copy that merges equal nodes. With `low` and `high`, symbols get those ranges, and
+ * everything is simplified anew. */
+nb_status nb_graph_clone(const nb_graph *graph, const int64_t *low, const int64_t *high,
+                         nb_graph **clone);
+
+/* A swept graph whose one output is a copy of the constant `value`. */
+nb_status nb_graph_extract(const nb_graph *graph, nb_value value, nb_graph **part);
+
+/* Checks that a draft is well formed. */
+nb_status nb_node_verify(const nb_graph *graph, const nb_node *draft);
+
+/* "conv", "reduce", or a map's opcode. */
+const char *nb_node_name(const nb_node *node);
+
+static inline bool nb_node_is_library(const nb_node *node) {
+    return node->primitive == NB_CONV || node->primitive == NB_MATMUL;
+}
+
+static inline bool nb_node_is_map(const nb_node *node, nb_opcode code) {
+    return node->primitive == NB_MAP && node->is.code == code;
+}
+
+#endif

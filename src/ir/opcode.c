@@ -1,0 +1,45 @@
+#include "ir/opcode.h"
+#include <math.h>
+
+static const struct opcode_facts {
+    const char *name;
+    int arity;
+    nb_domain domain;
+} opcodes[NB_OPCODE_END] = {{"none", 0, NB_ON_ANY},
+#define X(NAME, name, number, operands, domain) [number] = {#name, operands, domain},
+                            NB_OPCODES(X)
+#undef X
+};
+
+static const struct opcode_facts *facts(nb_opcode code) {
+    return &opcodes[(unsigned)code < NB_OPCODE_END ? code : NB_NO_OPCODE];
+}
+
+const char *nb_opcode_name(nb_opcode code) {
+    return facts(code)->name;
+}
+
+int nb_opcode_arity(nb_opcode code) {
+    return facts(code)->arity;
+}
+
+bool nb_opcode_accepts(nb_opcode code, nb_type type) {
+    bool shifts = code == NB_SHIFT_LEFT || code == NB_SHIFT_RIGHT;
+    switch (facts(code)->domain) {
+    case NB_ON_NUMBERS: return nb_type_is_float(type) || nb_type_is_integer(type);
+    case NB_ON_FLOATS: return nb_type_is_float(type);
+    case NB_ON_BITS: return nb_type_is_integer(type) || (type == NB_BOOL && !shifts);
+    default: return nb_type_size(type) != 0;
+    }
+}
+
+bool nb_opcode_is_costly(nb_opcode code) {
+    bool rounds = code == NB_FLOOR || code == NB_CEIL || code == NB_ROUND;
+    return (facts(code)->domain == NB_ON_FLOATS && !rounds) || code == NB_POW || code == NB_REM;
+}
+
+nb_scalar nb_opcode_identity(nb_opcode code, nb_type type) {
+    if (code == NB_MAX)
+        return nb_scalar_of(type, type == NB_BOOL ? 0 : -INFINITY);
+    return nb_scalar_of(type, code == NB_MIN ? INFINITY : code == NB_MUL ? 1 : 0);
+}

@@ -1,0 +1,93 @@
+/* The scalar operations of `map` nodes, reductions and regions. */
+#ifndef NB_IR_OPCODE_H
+#define NB_IR_OPCODE_H
+
+#include "base/types.h"
+
+/* The operand types that an opcode takes. */
+typedef enum nb_domain { NB_ON_ANY, NB_ON_NUMBERS, NB_ON_FLOATS, NB_ON_BITS } nb_domain;
+
+/* X(NAME, name, number, operands, domain). Engine files hold the numbers.
+ *
+ * Integer arithmetic wraps. DIV truncates, REM has the dividend's sign, and for integers both give
+ * 0 where the divisor is 0. An integer POW with a negative exponent truncates too. A shift by the
+ * type's width or more, or by a negative count, shifts every bit out. MIN and MAX pass on a NaN.
+ * ROUND goes to the nearest even. NOT of a bool is logical, of an integer bitwise. CAST from a
+ * float to an integer truncates, saturating at the ends of int64 (or uint64), with 0 for a NaN, and
+ * then wraps as one between integers does. */
+#define NB_OPCODES(X)                                                                              \
+    X(CAST, cast, 1, 1, NB_ON_ANY)                                                                 \
+    X(NEG, neg, 2, 1, NB_ON_NUMBERS)                                                               \
+    X(ABS, abs, 3, 1, NB_ON_NUMBERS)                                                               \
+    X(NOT, not, 4, 1, NB_ON_BITS)                                                                  \
+    X(FLOOR, floor, 5, 1, NB_ON_FLOATS)                                                            \
+    X(CEIL, ceil, 6, 1, NB_ON_FLOATS)                                                              \
+    X(ROUND, round, 7, 1, NB_ON_FLOATS)                                                            \
+    X(SQRT, sqrt, 8, 1, NB_ON_FLOATS)                                                              \
+    X(EXP, exp, 9, 1, NB_ON_FLOATS)                                                                \
+    X(EXPM1, expm1, 10, 1, NB_ON_FLOATS)                                                           \
+    X(LOG, log, 11, 1, NB_ON_FLOATS)                                                               \
+    X(LOG1P, log1p, 12, 1, NB_ON_FLOATS)                                                           \
+    X(SIN, sin, 13, 1, NB_ON_FLOATS)                                                               \
+    X(COS, cos, 14, 1, NB_ON_FLOATS)                                                               \
+    X(TAN, tan, 15, 1, NB_ON_FLOATS)                                                               \
+    X(ASIN, asin, 16, 1, NB_ON_FLOATS)                                                             \
+    X(ACOS, acos, 17, 1, NB_ON_FLOATS)                                                             \
+    X(ATAN, atan, 18, 1, NB_ON_FLOATS)                                                             \
+    X(SINH, sinh, 19, 1, NB_ON_FLOATS)                                                             \
+    X(COSH, cosh, 20, 1, NB_ON_FLOATS)                                                             \
+    X(TANH, tanh, 21, 1, NB_ON_FLOATS)                                                             \
+    X(ASINH, asinh, 22, 1, NB_ON_FLOATS)                                                           \
+    X(ACOSH, acosh, 23, 1, NB_ON_FLOATS)                                                           \
+    X(ATANH, atanh, 24, 1, NB_ON_FLOATS)                                                           \
+    X(ERF, erf, 25, 1, NB_ON_FLOATS)                                                               \
+    X(SIGMOID, sigmoid, 26, 1, NB_ON_FLOATS)                                                       \
+    X(SILU, silu, 27, 1, NB_ON_FLOATS)                                                             \
+    X(GELU, gelu, 28, 1, NB_ON_FLOATS)                                                             \
+    X(GELU_TANH, gelu_tanh, 29, 1, NB_ON_FLOATS)                                                   \
+    X(HARD_SWISH, hard_swish, 30, 1, NB_ON_FLOATS)                                                 \
+    X(ADD, add, 31, 2, NB_ON_NUMBERS)                                                              \
+    X(SUB, sub, 32, 2, NB_ON_NUMBERS)                                                              \
+    X(MUL, mul, 33, 2, NB_ON_NUMBERS)                                                              \
+    X(DIV, div, 34, 2, NB_ON_NUMBERS)                                                              \
+    X(REM, rem, 35, 2, NB_ON_NUMBERS)                                                              \
+    X(POW, pow, 36, 2, NB_ON_NUMBERS)                                                              \
+    X(MIN, min, 37, 2, NB_ON_ANY)                                                                  \
+    X(MAX, max, 38, 2, NB_ON_ANY)                                                                  \
+    X(AND, and, 39, 2, NB_ON_BITS)                                                                 \
+    X(OR, or, 40, 2, NB_ON_BITS)                                                                   \
+    X(XOR, xor, 41, 2, NB_ON_BITS)                                                                 \
+    X(SHIFT_LEFT, shift_left, 42, 2, NB_ON_BITS)                                                   \
+    X(SHIFT_RIGHT, shift_right, 43, 2, NB_ON_BITS)                                                 \
+    X(EQUAL, equal, 44, 2, NB_ON_ANY)                                                              \
+    X(LESS, less, 45, 2, NB_ON_ANY)                                                                \
+    X(LESS_EQUAL, less_equal, 46, 2, NB_ON_ANY)                                                    \
+    X(SELECT, select, 47, 3, NB_ON_ANY)
+
+typedef enum nb_opcode {
+    NB_NO_OPCODE = 0,
+#define X(NAME, name, number, operands, domain) NB_##NAME = (number),
+    NB_OPCODES(X)
+#undef X
+        NB_OPCODE_END
+} nb_opcode;
+
+const char *nb_opcode_name(nb_opcode code);
+int nb_opcode_arity(nb_opcode code); /* 0 for a number that is no opcode */
+bool nb_opcode_accepts(nb_opcode code, nb_type type);
+
+static inline bool nb_opcode_compares(nb_opcode code) {
+    return code == NB_EQUAL || code == NB_LESS || code == NB_LESS_EQUAL;
+}
+
+static inline bool nb_opcode_reduces(nb_opcode code) {
+    return code == NB_ADD || code == NB_MUL || code == NB_MIN || code == NB_MAX;
+}
+
+/* Whether it costs far more than a load, so that computing it twice is worth avoiding. */
+bool nb_opcode_is_costly(nb_opcode code);
+
+/* What a reduction of no elements gives. */
+nb_scalar nb_opcode_identity(nb_opcode code, nb_type type);
+
+#endif

@@ -1,0 +1,234 @@
+/* Walking, rewriting and copying whole graphs. None of it recurses as deep as a graph. */
+#include "ir/graph.h"
+
+typedef struct {
+    nb_value node;
+    int next_input;
+} frame;
+
+nb_status nb_graph_walk(const nb_graph *graph, const nb_value *roots, size_t count,
+                        nb_values *order) {
+    NB_VECTOR(frame) stack = {0};
+    bool *seen = NB_NEW(bool, graph->nodes.count), ok = seen;
+    for (size_t root = 0; ok && (root < count || stack.count);) {
+        frame *top = stack.count ? &stack.items[stack.count - 1] : NULL;
+        if (top && top->next_input == top->node->input_count) {
+            ok = NB_APPEND(order, top->node);
+            stack.count--;
+            continue;
+        }
+        nb_value next = top ? top->node->inputs[top->next_input++] : roots[root++];
+        if (!seen[next->id])
+            ok = seen[next->id] = NB_APPEND(&stack, (frame){next, 0});
+    }
+    nb_free(stack.items);
+    nb_free(seen);
+    if (ok)
+        return NB_OK;
+    nb_free(order->items);
+    *order = (nb_values){0};
+    return NB_ERROR_OUT_OF_MEMORY;
+}
+
+nb_status nb_graph_walk_outputs(const nb_graph *graph, nb_values *order) {
+    nb_value *roots = NB_NEW(nb_value, graph->outputs.count);
+    if (!roots)
+        return NB_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        roots[i] = graph->outputs.items[i].value;
+    nb_status status = nb_graph_walk(graph, roots, graph->outputs.count, order);
+    nb_free(roots);
+    return status;
+}
+
+/* Adds `draft` with each input replaced by its image. */
+static nb_value add_with_images(nb_graph *graph, nb_node draft, const nb_value *images) {
+    nb_value *inputs = NB_NEW(nb_value, (size_t)draft.input_count);
+    if (!nb_graph_allocated(graph, inputs))
+        return NULL;
+    for (int i = 0; i < draft.input_count; i++)
+        inputs[i] = images[draft.inputs[i]->id];
+    draft.inputs = inputs;
+    nb_value value = nb_graph_add(graph, &draft);
+    nb_free(inputs);
+    return value;
+}
+
+static nb_value rewrite_node(nb_graph *graph, nb_value old, const nb_value *images,
+                             nb_rewriter rewriter, void *state) {
+    bool changed = false;
+    for (int i = 0; i < old->input_count; i++)
+        changed |= images[old->inputs[i]->id] != old->inputs[i];
+    graph->origin = old->origin;
+    nb_value node = changed ? add_with_images(graph, *old, images) : old;
+    if (!node)
+        return NULL;
+    int uses = old->uses;
+    node->uses += node == old ? 0 : uses;
+    graph->origin = node->origin;
+    nb_value result = rewriter(graph, node, state);
+    if (!result || result->type != old->type || !nb_shape_identical(&result->shape, &old->shape))
+        return nb_graph_fail(graph, NB_ERROR_INTERNAL, "a pass changed the type or shape of a %s",
+                             nb_node_name(old));
+    result->uses += result == node ? 0 : uses;
+    return result;
+}
+
+nb_status nb_graph_rewrite(nb_graph *graph, nb_rewriter rewriter, void *state) {
+    size_t count = graph->nodes.count;
+    nb_value *images = NB_NEW(nb_value, count);
+    bool ok = nb_graph_allocated(graph, images);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = (images[i] = rewrite_node(graph, graph->nodes.items[i], images, rewriter, state));
+    for (size_t i = 0; ok && i < graph->outputs.count; i++)
+        graph->outputs.items[i].value = images[graph->outputs.items[i].value->id];
+    nb_free(images);
+    graph->origin = NULL;
+    return nb_graph_sweep(graph);
+}
+
+/* ---- Copying ---- */
+
+typedef struct {
+    const nb_graph *from;
+    nb_graph *to;
+    nb_expr *exprs;   /* 1 + the image of each, or 0 */
+    nb_value *images; /* of each node */
+    bool with_layers;
+} copier;
+
+static nb_expr copy_expr(copier *copy, nb_expr e) {
+    if (copy->exprs[e])
+        return copy->exprs[e] - 1;
+    const nb_expr_node *node = nb_expr_at(&copy->from->pool, e);
+    nb_term *terms = NB_NEW(nb_term, (size_t)node->count);
+    if (!nb_graph_allocated(copy->to, terms))
+        return NB_ZERO;
+    for (int i = 0; i < node->count; i++)
+        terms[i] = (nb_term){node->terms[i].factor, copy_expr(copy, node->terms[i].expr)};
+    nb_expr image = nb_expr_make(&copy->to->pool, node->kind, node->number, terms, node->count);
+    nb_free(terms);
+    copy->exprs[e] = image + 1;
+    return image;
+}
+
+static void copy_exprs(copier *copy, nb_expr *exprs, int count) {
+    for (int i = 0; i < count; i++)
+        exprs[i] = copy_expr(copy, exprs[i]);
+}
+
+static const nb_origin *copy_origin(copier *copy, const nb_origin *origin) {
+    return origin && copy->with_layers
+               ? nb_origin_of_layers(copy->to, origin->layers, origin->count)
+               : NULL;
+}
+
+static nb_port copy_port(copier *copy, nb_port port) {
+    port.name = nb_graph_keep_string(copy->to, port.name);
+    port.value = port.value ? copy->images[port.value->id] : NULL;
+    copy_exprs(copy, port.shape.d, port.shape.rank);
+    for (int axis = 0; axis < port.shape.rank; axis++)
+        if (port.axis_names[axis])
+            port.axis_names[axis] = nb_graph_keep_string(copy->to, port.axis_names[axis]);
+    return port;
+}
+
+static nb_status copy_nodes(copier *copy, const nb_values *order) {
+    for (size_t i = 0; i < order->count; i++) {
+        nb_node draft = *order->items[i];
+        copy_exprs(copy, draft.shape.d, draft.shape.rank);
+        copy_exprs(copy, nb_attribute_exprs(&draft.is), NB_ATTRIBUTE_EXPRS);
+        copy->to->origin = copy_origin(copy, draft.origin);
+        copy->images[draft.id] = add_with_images(copy->to, draft, copy->images);
+        NB_TRY(nb_graph_status(copy->to));
+    }
+    copy->to->origin = NULL;
+    return NB_OK;
+}
+
+static nb_status begin_copy(copier *copy, const int64_t *low, const int64_t *high) {
+    const nb_pool *pool = &copy->from->pool;
+    NB_TRY(nb_graph_create(&copy->to));
+    copy->to->merges = true;
+    copy->exprs = NB_NEW(nb_expr, pool->nodes.count);
+    copy->images = NB_NEW(nb_value, copy->from->nodes.count);
+    if (!copy->exprs || !copy->images)
+        return NB_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < pool->symbols.count; i++) {
+        nb_symbol symbol = pool->symbols.items[i];
+        nb_pool_add_symbol(&copy->to->pool, symbol.name, low ? low[i] : symbol.low,
+                           high ? high[i] : symbol.high);
+    }
+    return nb_graph_status(copy->to);
+}
+
+static nb_status end_copy(copier *copy, nb_status status, nb_graph **result) {
+    if (status == NB_OK)
+        status = nb_graph_sweep(copy->to);
+    nb_free(copy->exprs);
+    nb_free(copy->images);
+    if (status != NB_OK)
+        nb_graph_destroy(copy->to);
+    *result = status == NB_OK ? copy->to : NULL;
+    return status;
+}
+
+static nb_status copy_interface(copier *copy) {
+    const nb_graph *from = copy->from;
+    nb_graph *to = copy->to;
+    to->precision = from->precision;
+    for (size_t i = 0; i < from->layers.count; i++) {
+        nb_source layer = from->layers.items[i];
+        layer.name = nb_graph_keep_string(to, layer.name);
+        layer.kind = nb_graph_keep_string(to, layer.kind);
+        nb_graph_allocated(to, NB_APPEND(&to->layers, layer));
+    }
+    for (size_t i = 0; i < from->inputs.count; i++)
+        nb_graph_allocated(to, NB_APPEND(&to->inputs, copy_port(copy, from->inputs.items[i])));
+    for (size_t i = 0; i < from->guards.count; i++) {
+        nb_guard guard = from->guards.items[i];
+        guard.condition = copy_expr(copy, guard.condition);
+        if (guard.condition == NB_ONE)
+            continue;
+        guard.left = copy_expr(copy, guard.left);
+        guard.right = copy_expr(copy, guard.right);
+        guard.text = nb_graph_keep_string(to, guard.text);
+        nb_graph_allocated(to, NB_APPEND(&to->guards, guard));
+    }
+    return nb_graph_status(to);
+}
+
+nb_status nb_graph_clone(const nb_graph *graph, const int64_t *low, const int64_t *high,
+                         nb_graph **clone) {
+    copier copy = {.from = graph, .with_layers = true};
+    nb_values order = {0};
+    nb_status status = begin_copy(&copy, low, high);
+    if (status == NB_OK)
+        status = copy_interface(&copy);
+    if (status == NB_OK)
+        status = nb_graph_walk_outputs(graph, &order);
+    if (status == NB_OK)
+        status = copy_nodes(&copy, &order);
+    for (size_t i = 0; status == NB_OK && i < graph->outputs.count; i++)
+        nb_graph_allocated(copy.to,
+                           NB_APPEND(&copy.to->outputs, copy_port(&copy, graph->outputs.items[i])));
+    nb_free(order.items);
+    return end_copy(&copy, status, clone);
+}
+
+nb_status nb_graph_extract(const nb_graph *graph, nb_value value, nb_graph **part) {
+    copier copy = {.from = graph};
+    nb_values order = {0};
+    nb_status status = begin_copy(&copy, NULL, NULL);
+    if (status == NB_OK)
+        status = nb_graph_walk(graph, &value, 1, &order);
+    if (status == NB_OK)
+        status = copy_nodes(&copy, &order);
+    if (status == NB_OK) {
+        nb_port port = {.name = "", .value = value, .type = value->type, .shape = value->shape};
+        nb_graph_allocated(copy.to, NB_APPEND(&copy.to->outputs, copy_port(&copy, port)));
+        copy.to->precision = NB_PRECISION_FP32;
+    }
+    nb_free(order.items);
+    return end_copy(&copy, status, part);
+}

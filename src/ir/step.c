@@ -1,0 +1,135 @@
+/* Views, and describing steps. */
+#include "ir/step.h"
+#include <inttypes.h>
+#include <math.h>
+
+void nb_step_release(nb_step *step) {
+    nb_region_release(&step->region);
+    nb_free(step->slots);
+    step->slots = NULL;
+}
+
+const char *nb_step_kind_name(nb_step_kind kind) {
+    static const char *const names[] = {"region", "matmul", "conv"};
+    return names[kind];
+}
+
+nb_view nb_dense_view(nb_pool *pool, int slot, nb_type type, nb_shape shape, nb_order order) {
+    nb_view view = {.slot = slot, .type = type, .shape = shape};
+    nb_dense_strides(pool, &shape, order, view.strides);
+    return view;
+}
+
+nb_expr nb_view_address(nb_pool *pool, const nb_view *view, const nb_expr *coordinates) {
+    nb_expr address = view->offset;
+    for (int axis = 0; axis < view->shape.rank; axis++)
+        address =
+            nb_expr_add(pool, address, nb_expr_mul(pool, coordinates[axis], view->strides[axis]));
+    return address;
+}
+
+bool nb_view_is_dense(nb_pool *pool, const nb_view *view, nb_order order) {
+    nb_expr strides[NB_MAX_RANK] = {0};
+    nb_dense_strides(pool, &view->shape, order, strides);
+    for (int axis = 0; axis < view->shape.rank; axis++)
+        if (view->shape.d[axis] != NB_ONE &&
+            !nb_expr_same(pool, strides[axis], view->strides[axis]))
+            return false;
+    return true;
+}
+
+nb_order nb_step_library_order(const nb_step *step) {
+    return nb_layout_order(step->kind == NB_STEP_CONV ? NB_LAYOUT_CHANNELS_LAST : NB_LAYOUT_LINEAR,
+                           step->result.shape.rank);
+}
+
+/* A dense view with its channels innermost, as [1, everything else, channels]. */
+static nb_view as_rows(nb_pool *pool, const nb_view *view) {
+    nb_shape others = view->shape;
+    others.d[1] = NB_ONE;
+    nb_shape shape = {3, {NB_ONE, nb_shape_volume(pool, &others), view->shape.d[1]}};
+    nb_view rows =
+        nb_dense_view(pool, view->slot, view->type, shape, nb_layout_order(NB_LAYOUT_LINEAR, 3));
+    rows.offset = view->offset;
+    return rows;
+}
+
+bool nb_step_as_matmul(const nb_step *step, nb_step *matmul) {
+    nb_pool *pool = step->pool;
+    *matmul = *step;
+    matmul->region = (nb_region){0};
+    if (step->kind != NB_STEP_CONV)
+        return step->kind == NB_STEP_MATMUL;
+    nb_order order = nb_step_library_order(step);
+    bool pointwise = step->is.groups == 1 && nb_view_is_dense(pool, &step->result, order) &&
+                     nb_view_is_dense(pool, &step->w, order);
+    for (int axis = 2; axis < step->x.shape.rank; axis++)
+        pointwise = pointwise && step->w.shape.d[axis] == NB_ONE &&
+                    step->is.stride[axis - 2] == 1 && step->is.padding[axis - 2] == NB_ZERO &&
+                    nb_expr_same(pool, step->x.shape.d[axis], step->result.shape.d[axis]);
+    if (!pointwise)
+        return false;
+    matmul->kind = NB_STEP_MATMUL;
+    matmul->x = as_rows(pool, &step->x);
+    matmul->result = as_rows(pool, &step->result);
+    if (step->is.epilogue.has_residual)
+        matmul->residual = as_rows(pool, &step->residual);
+    nb_shape weights = {3, {NB_ONE, step->w.shape.d[1], step->w.shape.d[0]}};
+    matmul->w = nb_dense_view(pool, step->w.slot, step->w.type, weights, (nb_order){{0, 2, 1}});
+    matmul->w.offset = step->w.offset;
+    return true;
+}
+
+uint64_t nb_step_hash(const nb_step *step) {
+    uint64_t hash = nb_hash_mix(nb_region_hash(&step->region), step->kind * 2U + step->allows_tf32);
+    for (int i = 0; i < step->slot_count; i++)
+        hash = nb_hash_mix(hash, step->slots[i].type * 2U + step->slots[i].constant);
+    /* A generated form merges axes and drops those of extent 1, but a tactic sees them. */
+    const nb_view *views[] = {&step->result, &step->x, &step->w};
+    for (size_t i = 0; i < NB_COUNT(views); i++)
+        for (int axis = 0; axis < views[i]->shape.rank; axis++)
+            hash = nb_hash_mix(hash, nb_expr_at(step->pool, views[i]->shape.d[axis])->hash);
+    return hash;
+}
+
+static void append_epilogue(nb_label *label, const nb_epilogue *epilogue) {
+    nb_label_append(label, "%s%s", epilogue->has_bias ? " + bias" : "",
+                    epilogue->has_residual ? " + residual" : "");
+    if (epilogue->activation)
+        nb_label_append(label, ", %s", nb_opcode_name((nb_opcode)epilogue->activation));
+    if (epilogue->clamps && epilogue->low == 0 && epilogue->high == INFINITY)
+        nb_label_append(label, ", relu");
+    else if (epilogue->clamps)
+        nb_label_append(label, ", clip %g to %g", epilogue->low, epilogue->high);
+}
+
+static nb_label region_label(const nb_region *region) {
+    nb_label label = {""};
+    bool named[2][NB_OPCODE_END] = {{false}};
+    for (size_t i = 0; i < region->instructions.count; i++) {
+        const nb_instruction *at = &region->instructions.items[i];
+        bool reduces = at->kind == NB_ACCUMULATE;
+        if (at->code && !named[reduces][at->code])
+            nb_label_append(&label, "%s%s%s", label.text[0] ? ", " : "", reduces ? "reduce " : "",
+                            nb_opcode_name(at->code));
+        named[reduces][at->code] = true;
+    }
+    return label.text[0] ? label : (nb_label){"copy"};
+}
+
+nb_label nb_step_label(const nb_step *step) {
+    if (step->kind == NB_STEP_REGION)
+        return region_label(&step->region);
+    nb_label label = {""};
+    nb_label_append(&label, "%s%s %s%s by %s", step->is.transposed ? "transposed " : "",
+                    nb_step_kind_name(step->kind), nb_type_name(step->x.type),
+                    nb_shape_label(step->pool, &step->x.shape).text,
+                    nb_shape_label(step->pool, &step->w.shape).text);
+    if (step->is.stride[0] > 1 || step->is.stride[1] > 1)
+        nb_label_append(&label, " stride %" PRId64 "x%" PRId64, step->is.stride[0],
+                        step->is.stride[1]);
+    if (step->is.groups > 1)
+        nb_label_append(&label, " in %" PRId64 " groups", step->is.groups);
+    append_epilogue(&label, &step->is.epilogue);
+    return label;
+}

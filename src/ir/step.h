@@ -1,0 +1,84 @@
+/* A step of a plan, as a target sees it: a problem over numbered buffers. */
+#ifndef NB_IR_STEP_H
+#define NB_IR_STEP_H
+
+#include "ir/graph.h"
+#include "ir/region.h"
+
+/* Elements of one buffer, at offset + the sum of coordinates times strides. */
+typedef struct nb_view {
+    int slot;
+    nb_type type;
+    nb_shape shape;
+    nb_expr offset, strides[NB_MAX_RANK];
+} nb_view;
+
+typedef struct nb_slot {
+    int buffer; /* the plan's number for it */
+    nb_type type;
+    nb_expr elements;
+    bool constant; /* weights: the same address and contents in every run */
+} nb_slot;
+
+typedef enum nb_step_kind {
+    NB_STEP_REGION,
+    /* x [batch, M, K] by w [batch, K, N]. The result is row-major, and each operand has a stride of
+     * 1 along one of its last two axes and no overlap along the other. */
+    NB_STEP_MATMUL,
+    /* See NB_CONV; there are 2 or 3 spatial axes. x is dense and channels-last. The result is
+     * dense, and channels-last unless it is an output of the network. */
+    NB_STEP_CONV
+} nb_step_kind;
+
+typedef struct nb_step {
+    nb_step_kind kind;
+    nb_pool *pool;
+    int slot_count;
+    nb_slot *slots; /* slot 0 is written, and overlaps no other */
+    const nb_origin *origin;
+
+    /* The whole of a region step. Of any other, the generated form: slow, but always possible. */
+    nb_region region;
+
+    /* The rest is for library steps. x, w and the dense bias have one type; the result and the
+     * residual, which is dense in the order that the library prefers, may have others. */
+    nb_view result, x, w, bias, residual;
+    nb_attributes is;
+    bool allows_tf32;
+} nb_step;
+
+void nb_step_release(nb_step *step);
+const char *nb_step_kind_name(nb_step_kind kind);
+
+nb_view nb_dense_view(nb_pool *pool, int slot, nb_type type, nb_shape shape, nb_order order);
+nb_expr nb_view_address(nb_pool *pool, const nb_view *view, const nb_expr *coordinates);
+
+/* Whether it has the strides of a dense tensor in this order, wherever the extent is not 1. */
+bool nb_view_is_dense(nb_pool *pool, const nb_view *view, nb_order order);
+
+/* The order in which a library computes a step's result. */
+nb_order nb_step_library_order(const nb_step *step);
+
+/* Fills in the region of a library step. */
+nb_status nb_step_generate(nb_step *step);
+
+/* A region that takes a library's `sums`, applies `rest` (what the library left undone of the
+ * step's epilogue) and stores the step's result. `sums` may be that result itself. */
+nb_status nb_step_finishing_region(const nb_step *step, const nb_view *sums,
+                                   const nb_epilogue *rest, nb_region *region);
+
+/* A region that copies one view to another of its shape, converting between float types. */
+nb_status nb_copying_region(nb_pool *pool, const nb_view *from, const nb_view *to,
+                            nb_region *region);
+
+/* Whether the step is a matmul, or a 1x1 convolution that amounts to one; if so gives that matmul,
+ * which borrows the step's slots and has no region. */
+bool nb_step_as_matmul(const nb_step *step, nb_step *matmul);
+
+/* Equal for steps that pose the same problem, whichever buffers they use. */
+uint64_t nb_step_hash(const nb_step *step);
+
+/* "conv float16[batch,64,56,56] by [64,64,3,3] + bias, relu" */
+nb_label nb_step_label(const nb_step *step);
+
+#endif

@@ -1,0 +1,73 @@
+#include "layers/window.h"
+#include <inttypes.h>
+
+static bool check_operands(nb_graph *graph, nb_value x, nb_value w, nb_value bias, int64_t groups) {
+    nb_pool *pool = &graph->pool;
+    nb_label input = nb_shape_label(pool, &x->shape), kernel = nb_shape_label(pool, &w->shape),
+             text = {""};
+    if (x->shape.rank < 3 || x->shape.rank > 2 + NB_MAX_SPATIAL || w->shape.rank != x->shape.rank)
+        return NB_REFUSE(
+            graph, "the input is %s and the kernel %s, but they need the same rank, from 3 to 5",
+            input.text, kernel.text);
+    if (!nb_type_is_float(x->type) || w->type != x->type || (bias && bias->type != x->type))
+        return NB_REFUSE(
+            graph,
+            "the input is %s, the kernel %s and the bias %s, but they need one floating-point type",
+            nb_type_name(x->type), nb_type_name(w->type),
+            bias ? nb_type_name(bias->type) : "absent");
+    if (groups < 1 || groups > INT32_MAX)
+        return NB_REFUSE(graph, "there cannot be %" PRId64 " groups", groups);
+    if (bias && bias->shape.rank != 1)
+        return NB_REFUSE(graph, "the bias is %s, but needs rank 1",
+                         nb_shape_label(pool, &bias->shape).text);
+    nb_expr maps = w->shape.d[0], channels = nb_expr_times(pool, w->shape.d[1], groups),
+            count = nb_expr_number(pool, groups);
+    nb_label_append(&text,
+                    "the input %s and the kernel %s in %" PRId64 " group%s differ in channels",
+                    input.text, kernel.text, groups, groups == 1 ? "" : "s");
+    return nb_graph_require(graph, nb_expr_equal(pool, x->shape.d[1], channels), x->shape.d[1],
+                            channels, text.text) &&
+           nb_graph_require(graph, nb_expr_equal(pool, nb_expr_mod(pool, maps, count), NB_ZERO),
+                            maps, count, "the kernel's maps are not a multiple of the groups") &&
+           (!bias ||
+            nb_graph_require(graph, nb_expr_equal(pool, bias->shape.d[0], maps), bias->shape.d[0],
+                             maps, "the bias and the kernel differ in their number of maps"));
+}
+
+static nb_value lower_convolution(nb_graph *graph, nb_value x, nb_value w, nb_value bias,
+                                  const nb_convolution_options *options) {
+    int64_t groups = options->groups ? options->groups : 1;
+    nb_window_options window = {options->stride, options->padding, options->post_padding,
+                                options->dilation, options->padding_mode};
+    nb_window_axis axes[NB_MAX_SPATIAL];
+    if (!nb_layer_check(graph, NB_CHECK_RESERVED(options)) ||
+        !check_operands(graph, x, w, bias, groups) ||
+        !nb_slide_window(graph, &x->shape, &w->shape.d[2], &window, axes))
+        return NULL;
+    nb_node draft = {.primitive = NB_CONV,
+                     .type = x->type,
+                     .shape = {x->shape.rank, {x->shape.d[0], w->shape.d[0]}},
+                     .is.groups = groups,
+                     .input_count = 2,
+                     .inputs = (nb_value[]){x, w}};
+    for (int axis = 0; axis < x->shape.rank - 2; axis++) {
+        draft.shape.d[2 + axis] = axes[axis].output;
+        draft.is.stride[axis] = axes[axis].stride;
+        draft.is.dilation[axis] = axes[axis].dilation;
+        draft.is.padding[axis] = axes[axis].before;
+    }
+    nb_value y = nb_graph_add(graph, &draft);
+    nb_expr channel = nb_expr_variable(&graph->pool, 1, draft.shape.d[1]);
+    return bias ? nb_add(graph, y, nb_reindex(graph, bias, draft.shape, &channel)) : y;
+}
+
+nb_tensor *nb_network_add_convolution_nd(nb_network *network, nb_tensor *input, nb_tensor *kernel,
+                                         nb_tensor *bias, const nb_convolution_options *options) {
+    static const nb_convolution_options usual;
+    nb_graph *graph = nb_layer_begin(network, "convolution");
+    nb_value x = nb_layer_operand(network, input, "the input");
+    nb_value w = nb_layer_operand(network, kernel, "the kernel");
+    nb_value b = bias ? nb_layer_operand(network, bias, "the bias") : NULL;
+    return nb_layer_end(
+        network, x && w ? lower_convolution(graph, x, w, b, options ? options : &usual) : NULL);
+}

@@ -1,0 +1,85 @@
+/* The values of tensors that decide shapes, as expressions. */
+#include "compiler/plan.h"
+#include "layers/network.h"
+
+static bool is_small_integer(const nb_graph *graph, nb_value value) {
+    int64_t volume = nb_shape_fixed_volume(&graph->pool, &value->shape);
+    return volume >= 0 && volume <= NB_MAX_ELEMENTS &&
+           (value->type == NB_INT64 || value->type == NB_INT32);
+}
+
+nb_value nb_input_as_symbols(nb_graph *graph, nb_value input) {
+    nb_port *port = &graph->inputs.items[input->is.port];
+    nb_expr elements[NB_MAX_ELEMENTS];
+    if (!port->decides_shape)
+        port->first_symbol = graph->pool.symbols.count;
+    for (int64_t i = 0; i < nb_shape_fixed_volume(&graph->pool, &input->shape); i++) {
+        nb_label name = {""};
+        nb_label_append(&name, "%.200s[%d]", port->name, (int)i);
+        elements[i] = port->decides_shape
+                          ? nb_expr_symbol(&graph->pool, port->first_symbol + (size_t)i)
+                          : nb_pool_add_symbol(&graph->pool, name.text, INT32_MIN, INT32_MAX);
+    }
+    port->decides_shape = true;
+    return nb_from_elements(graph, input->type, input->shape, elements);
+}
+
+static nb_value computed(nb_graph *graph, nb_value value) {
+    nb_blob *blob = NULL;
+    nb_order order = nb_layout_order(NB_LAYOUT_LINEAR, value->shape.rank);
+    bool ok = nb_layer_check(graph, nb_compute_constant(graph, value, value->type, order, &blob));
+    nb_value constant = ok ? nb_constant(graph, value->type, value->shape, blob) : NULL;
+    nb_blob_release(blob);
+    return constant;
+}
+
+static nb_value restated(nb_graph *graph, nb_value node, const nb_value *images) {
+    nb_expr known;
+    if (is_small_integer(graph, node) && node->primitive == NB_INPUT)
+        return nb_input_as_symbols(graph, node);
+    if (is_small_integer(graph, node) && node->constant && !nb_as_expression(graph, node, &known))
+        return computed(graph, node);
+    nb_value inputs[NB_MAX_CONCAT];
+    bool changed = false;
+    for (int i = 0; i < node->input_count; i++) {
+        inputs[i] = images[node->inputs[i]->id];
+        changed |= inputs[i] != node->inputs[i];
+    }
+    return changed ? nb_with_inputs(graph, node, inputs) : node;
+}
+
+/* Builds `value` again, with small integer inputs as symbols and constants computed. */
+static nb_value made_symbolic(nb_graph *graph, nb_value value) {
+    nb_values order = {0};
+    nb_value *images = NB_NEW(nb_value, graph->nodes.count), image = NULL;
+    if (nb_graph_allocated(graph, images) &&
+        nb_layer_check(graph, nb_graph_walk(graph, &value, 1, &order)))
+        for (size_t i = 0; i < order.count; i++)
+            image = images[order.items[i]->id] = restated(graph, order.items[i], images);
+    nb_free(order.items);
+    nb_free(images);
+    return image;
+}
+
+int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_expr *elements) {
+    if (!value)
+        return -1;
+    if (!is_small_integer(graph, value)) {
+        NB_REFUSE(
+            graph,
+            "%s is %s%s, but has to be int64 or int32, with a fixed number of elements up to %d",
+            what, nb_type_name(value->type), nb_shape_label(&graph->pool, &value->shape).text,
+            NB_MAX_ELEMENTS);
+        return -1;
+    }
+    int count = nb_as_elements(graph, value, elements);
+    if (count < 0)
+        count = nb_as_elements(graph, made_symbolic(graph, value), elements);
+    if (count < 0)
+        nb_graph_fail(
+            graph, NB_ERROR_UNSUPPORTED,
+            "%s decides a shape, so it has to follow from constants, shapes and small integer "
+            "inputs by integer arithmetic, but it depends on other data",
+            what);
+    return count;
+}

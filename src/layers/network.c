@@ -1,0 +1,227 @@
+/* A network's life, its layers and its tensors. */
+#include "layers/network.h"
+#include "engine/engine.h"
+#include <fnmatch.h>
+
+nb_status nb_network_create(nb_network **network) {
+    NB_REQUIRE(network);
+    *network = NB_NEW(nb_network, 1);
+    if (*network && nb_graph_create(&(*network)->graph) == NB_OK)
+        return NB_OK;
+    nb_free(*network);
+    *network = NULL;
+    return NB_ERROR_OUT_OF_MEMORY;
+}
+
+static void release_layer(nb_layer *layer) {
+    nb_free((void *)layer->inputs.items);
+    nb_free((void *)layer->outputs.items);
+}
+
+void nb_network_destroy(nb_network *network) {
+    if (!network)
+        return;
+    for (size_t i = 0; i < network->layers.count; i++)
+        release_layer(network->layers.items[i]);
+    nb_free((void *)network->layers.items);
+    nb_free((void *)network->inputs.items);
+    nb_free((void *)network->outputs.items);
+    nb_graph_destroy(network->graph);
+    nb_free(network);
+}
+
+nb_status nb_network_status(const nb_network *network) {
+    NB_REQUIRE(network);
+    return nb_sticky_status(&network->graph->error);
+}
+
+void nb_network_clear_error(nb_network *network) {
+    if (!network)
+        return;
+    network->graph->error.status = NB_OK;
+    network->graph->pool.failed = false;
+}
+
+/* ---- Adding a layer ---- */
+
+nb_graph *nb_layer_begin(nb_network *network, const char *kind) {
+    if (!network) {
+        nb_set_error("cannot add a layer (%s): the network is NULL", kind);
+        return NULL;
+    }
+    nb_graph *graph = network->graph;
+    if (nb_graph_status(graph) != NB_OK)
+        return NULL;
+    int32_t index = (int32_t)graph->layers.count;
+    nb_label name = {""};
+    nb_label_append(&name, "%s_%d", kind, index);
+    nb_source source = {network->next_name ? network->next_name
+                                           : nb_graph_keep_string(graph, name.text),
+                        kind, NB_PRECISION_DEFAULT};
+    nb_layer *layer = nb_heap_allocate(&graph->heap, sizeof *layer);
+    if (!nb_graph_allocated(graph, layer &&
+                                       NB_RESERVE(&network->layers, network->layers.count + 1) &&
+                                       NB_APPEND(&graph->layers, source)))
+        return NULL;
+    *layer = (nb_layer){.network = network, .index = index};
+    network->open = layer;
+    network->guard_count = graph->guards.count;
+    network->symbol_count = graph->pool.symbols.count;
+    graph->origin = nb_origin_of_layers(graph, &index, 1);
+    return graph;
+}
+
+nb_value nb_layer_operand(nb_network *network, nb_tensor *tensor, const char *what) {
+    if (!network || !network->open || nb_graph_status(network->graph) != NB_OK)
+        return NULL;
+    if (!tensor || tensor->network != network)
+        return NB_REFUSE(network->graph, "%s %s", what,
+                         tensor ? "belongs to another network" : "is NULL");
+    return nb_graph_allocated(network->graph, NB_APPEND(&network->open->inputs, tensor))
+               ? tensor->value
+               : NULL;
+}
+
+bool nb_layer_check(nb_graph *graph, nb_status status) {
+    nb_sticky_keep(&graph->error, status);
+    return nb_graph_status(graph) == NB_OK;
+}
+
+nb_tensor *nb_layer_output(nb_network *network, nb_value value) {
+    if (!value || !network || !network->open)
+        return NULL;
+    nb_tensor *tensor = nb_heap_allocate(&network->graph->heap, sizeof *tensor);
+    if (!nb_graph_allocated(network->graph, tensor && NB_APPEND(&network->open->outputs, tensor)))
+        return NULL;
+    *tensor = (nb_tensor){network, value, network->open};
+    return tensor;
+}
+
+static void take_back(nb_network *network, nb_layer *layer) {
+    nb_graph *graph = network->graph;
+    nb_status status = nb_graph_status(graph);
+    nb_prefix_error("layer \"%s\"", graph->layers.items[--graph->layers.count].name);
+    graph->error.status = NB_OK;
+    nb_sticky_keep(&graph->error, status);
+    graph->guards.count = network->guard_count;
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        graph->inputs.items[i].decides_shape &=
+            graph->inputs.items[i].first_symbol < network->symbol_count;
+    release_layer(layer);
+}
+
+nb_tensor *nb_layer_end(nb_network *network, nb_value value) {
+    if (!network || !network->open)
+        return NULL;
+    nb_tensor *tensor = nb_layer_output(network, value);
+    nb_layer *layer = network->open;
+    network->open = NULL;
+    if (!tensor)
+        nb_graph_fail(network->graph, NB_ERROR_INTERNAL, "it gave no result and no reason");
+    if (nb_graph_status(network->graph) != NB_OK) {
+        take_back(network, layer);
+        return NULL;
+    }
+    network->layers.items[network->layers.count++] = layer;
+    return tensor;
+}
+
+/* ---- Layers ---- */
+
+static nb_source *source_of(const nb_layer *layer) {
+    return &layer->network->graph->layers.items[layer->index];
+}
+
+static nb_status keep_name(nb_network *network, const char *name, const char **copy) {
+    const char *kept = nb_heap_copy_string(&network->graph->heap, name);
+    if (kept)
+        *copy = kept;
+    return kept ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
+}
+
+nb_status nb_layer_set_name(nb_layer *layer, const char *name) {
+    NB_REQUIRE(layer);
+    NB_REQUIRE(name);
+    return keep_name(layer->network, name, &source_of(layer)->name);
+}
+
+const char *nb_layer_name(const nb_layer *layer) {
+    return layer ? source_of(layer)->name : NULL;
+}
+
+nb_status nb_network_name_next_layers(nb_network *network, const char *name) {
+    NB_REQUIRE(network);
+    network->next_name = NULL;
+    return name ? keep_name(network, name, &network->next_name) : NB_OK;
+}
+
+nb_status nb_layer_set_precision(nb_layer *layer, nb_precision precision) {
+    NB_REQUIRE(layer);
+    if (!nb_precision_name(precision))
+        return NB_INVALID("layer \"%s\": %d is not a precision", nb_layer_name(layer),
+                          (int)precision);
+    source_of(layer)->pin = precision;
+    return NB_OK;
+}
+
+nb_status nb_network_set_layer_precision(nb_network *network, const char *pattern,
+                                         nb_precision precision) {
+    NB_REQUIRE(network);
+    NB_REQUIRE(pattern);
+    nb_text glob = {0};
+    for (const char *c = pattern; *c; c++) /* names hold brackets, which stand for themselves */
+        nb_text_append(&glob, "%s%c", strchr("?[\\", *c) ? "\\" : "", *c);
+    nb_status status = glob.failed ? NB_ERROR_OUT_OF_MEMORY : NB_OK;
+    bool found = false;
+    for (size_t i = 0; status == NB_OK && i < network->layers.count; i++)
+        if (fnmatch(nb_text_string(&glob), nb_layer_name(network->layers.items[i]), 0) == 0) {
+            status = nb_layer_set_precision(network->layers.items[i], precision);
+            found = true;
+        }
+    nb_text_release(&glob);
+    return status != NB_OK || found ? status
+                                    : NB_INVALID("no layer's name matches \"%s\"", pattern);
+}
+
+/* ---- Tensors ---- */
+
+nb_dims nb_tensor_shape(const nb_tensor *tensor) {
+    return tensor ? nb_shape_to_dims(&tensor->network->graph->pool, &tensor->value->shape)
+                  : (nb_dims){.rank = -1};
+}
+
+nb_type nb_tensor_type(const nb_tensor *tensor) {
+    return tensor ? tensor->value->type : NB_TYPE_NONE;
+}
+
+nb_layer *nb_tensor_layer(const nb_tensor *tensor) {
+    return tensor ? tensor->layer : NULL;
+}
+
+bool nb_tensor_is_constant(const nb_tensor *tensor) {
+    return tensor && tensor->value->constant && nb_dims_volume(nb_tensor_shape(tensor)) >= 0;
+}
+
+nb_status nb_tensor_get_values(const nb_tensor *tensor, void *values, size_t size) {
+    NB_REQUIRE(tensor);
+    NB_REQUIRE(values);
+    nb_value value = tensor->value;
+    const char *name = nb_layer_name(tensor->layer);
+    if (!nb_tensor_is_constant(tensor))
+        return NB_INVALID("the output of layer \"%s\" is not a constant: it depends on an input",
+                          name);
+    size_t count = (size_t)nb_dims_volume(nb_tensor_shape(tensor)),
+           each = nb_type_size(value->type);
+    if (size % each != 0 || size / each != count)
+        return NB_INVALID(
+            "the output of layer \"%s\" has %zu elements of %s, which are not %zu bytes", name,
+            count, nb_type_name(value->type), size);
+    nb_blob *blob = nb_blob_retain(value->blob);
+    if (!blob)
+        NB_TRY(nb_compute_constant(tensor->network->graph, value, value->type,
+                                   nb_layout_order(NB_LAYOUT_LINEAR, value->shape.rank), &blob));
+    if (size)
+        memcpy(values, blob->data, size);
+    nb_blob_release(blob);
+    return NB_OK;
+}

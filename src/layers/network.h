@@ -1,0 +1,63 @@
+/* The network, and what every layer's definition uses.
+ *
+ * A layer is written between nb_layer_begin and nb_layer_end. Failures stick to the graph, so the
+ * code between them needs no checks but those that guard its own reads:
+ *
+ *     nb_graph *graph = nb_layer_begin(network, "softmax");
+ *     nb_value x = nb_layer_operand(network, input, "the input");
+ *     return nb_layer_end(network, x ? lower_softmax(graph, x, axis) : NULL);
+ */
+#ifndef NB_LAYERS_NETWORK_H
+#define NB_LAYERS_NETWORK_H
+
+#include "ir/ops.h"
+
+struct nb_tensor {
+    nb_network *network;
+    nb_value value;
+    nb_layer *layer;
+};
+
+/* Its name, kind and pin are the graph's layer `index`. */
+struct nb_layer {
+    nb_network *network;
+    int32_t index;
+    NB_VECTOR(nb_tensor *) inputs, outputs;
+};
+
+struct nb_network {
+    nb_graph *graph;
+    NB_VECTOR(nb_layer *) layers;
+    NB_VECTOR(nb_tensor *) inputs, outputs;
+    const char *next_name;
+
+    /* The layer being added, and what to go back to if it fails. */
+    nb_layer *open;
+    size_t guard_count, symbol_count;
+};
+
+/* NULL if `network` is, or if an error has stuck. The functions below then do nothing. */
+nb_graph *nb_layer_begin(nb_network *network, const char *kind);
+
+/* The value of an argument that `what` names ("the kernel"). Fails if it is NULL or foreign. */
+nb_value nb_layer_operand(nb_network *network, nb_tensor *tensor, const char *what);
+
+/* A further output of the open layer. It is of no use unless nb_layer_end succeeds. */
+nb_tensor *nb_layer_output(nb_network *network, nb_value value);
+
+/* The layer's first output; or NULL, with the layer gone and its name put before the message. */
+nb_tensor *nb_layer_end(nb_network *network, nb_value value);
+
+#define NB_REFUSE(graph, ...) nb_graph_fail(graph, NB_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
+
+/* Sticks a failed check to the graph. Returns whether there has been no failure. */
+bool nb_layer_check(nb_graph *graph, nb_status status);
+
+/* The elements of an integer tensor that decides a shape, at most NB_MAX_ELEMENTS; -1 on failure.
+ * An input that they depend on becomes one that decides a shape. */
+int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_expr *elements);
+
+/* The value of an NB_INPUT node whose port decides a shape. */
+nb_value nb_input_as_symbols(nb_graph *graph, nb_value input);
+
+#endif

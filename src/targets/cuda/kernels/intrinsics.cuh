@@ -1,0 +1,147 @@
+// Everything that only a GPU's compiler understands. Every kernel's text starts with this file.
+//
+// A text has one `extern "C" __global__` function, whose one parameter is a `struct Arguments`, and
+// it reaches shared memory only through shared_memory(). With NB_EMULATED, the tests' emulator
+// supplies these functions and CUDA's built-in ones, and compiles the rest for the host.
+
+struct Half {
+    unsigned short bits;
+};
+struct BFloat {
+    unsigned short bits;
+};
+
+#define INLINE static __device__ __forceinline__
+
+#ifndef NB_EMULATED
+
+INLINE float widen(Half value) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+    return wide;
+}
+
+INLINE Half to_half(float value) {
+    Half narrow;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(value));
+    return narrow;
+}
+
+INLINE BFloat to_bfloat(float value) {
+    BFloat narrow;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(value));
+#else
+    unsigned bits = __float_as_uint(value);
+    narrow.bits = (value != value ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+#endif
+    return narrow;
+}
+
+// These two pass on a NaN.
+#if __CUDA_ARCH__ >= 800
+INLINE float larger(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+INLINE float smaller(float a, float b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#else
+INLINE float larger(float a, float b) {
+    return a > b || a != a ? a : b;
+}
+INLINE float smaller(float a, float b) {
+    return a < b || a != a ? a : b;
+}
+#endif
+
+// Within 2 units in the last place.
+INLINE float fast_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+INLINE float fast_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+// The block's dynamic shared memory, aligned to 1024 bytes.
+INLINE char *shared_memory() {
+    extern __shared__ __align__(1024) char bytes[];
+    return bytes;
+}
+
+// A kernel may start before the one ahead of it has ended. Every thread calls wait_for_inputs()
+// before it touches anything but weights; let_next_start() allows the next kernel the same.
+INLINE void let_next_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+INLINE void wait_for_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// A hint only; `address` lies inside a buffer.
+INLINE void prefetch(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+#if __CUDA_ARCH__ >= 800
+
+INLINE unsigned shared_address(const void *pointer) {
+    return (unsigned)__cvta_generic_to_shared(pointer);
+}
+
+// Starts to copy 4, 8 or 16 aligned bytes to shared memory; zeros, and no read, unless `valid`.
+template <int BYTES>
+INLINE void copy_async(void *to, const void *from, bool valid) {
+    if constexpr (BYTES == 16)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                     "l"(from), "r"(valid ? 16 : 0));
+    else
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
+                     "l"(from), "n"(BYTES), "r"(valid ? BYTES : 0));
+}
+
+// Closes a group of this thread's copies; waits until at most PENDING of its groups are unfinished.
+INLINE void commit_copies() {
+    asm volatile("cp.async.commit_group;");
+}
+template <int PENDING>
+INLINE void wait_for_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// ldmatrix: lane 8i + r names row r, of 16 bytes, of matrix i.
+INLINE void load_matrices(unsigned (&to)[4], const void *row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(shared_address(row)));
+}
+INLINE void load_matrices_transposed(unsigned (&to)[4], const void *row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(shared_address(row)));
+}
+
+// mma.sync: sums[16x8] += a[16 x 32 bytes] * b[32 bytes x 8], in the type of the first argument.
+// A float counts as TF32: the low 13 bits of its fraction are ignored.
+#define MULTIPLY_TILES(Type, instruction)                                                          \
+    INLINE void multiply_tiles(Type, float(&sums)[4], const unsigned(&a)[4], unsigned b0,          \
+                               unsigned b1) {                                                      \
+        asm volatile("mma.sync.aligned." instruction                                               \
+                     " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"            \
+                     : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                  \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));              \
+    }
+MULTIPLY_TILES(Half, "m16n8k16.row.col.f32.f16.f16.f32")
+MULTIPLY_TILES(BFloat, "m16n8k16.row.col.f32.bf16.bf16.f32")
+MULTIPLY_TILES(float, "m16n8k8.row.col.f32.tf32.tf32.f32")
+
+#endif
+#endif

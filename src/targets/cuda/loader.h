@@ -1,0 +1,11 @@
+/* Opening a vendor library at run time. The tests' emulator replaces loader.c. */
+#ifndef NB_TARGETS_CUDA_LOADER_H
+#define NB_TARGETS_CUDA_LOADER_H
+
+/* The library with this file name ("libnvrtc.so.13"), which stays open; or NULL, with a message. */
+void *nb_cuda_open_library(const char *file);
+
+/* NULL if the library lacks it. */
+void *nb_cuda_find_symbol(void *library, const char *name);
+
+#endif

@@ -1,0 +1,160 @@
+/* What a target provides. Targets know steps and regions, and nothing of layers or ONNX.
+ *
+ * A tactic is one way to run a step. A short text, its spec, says which: "generated", or the name
+ * of a family and its settings. Steps that pose the same problem share one tactic. */
+#ifndef NB_TARGETS_TARGET_H
+#define NB_TARGETS_TARGET_H
+
+#include "base/cache.h"
+#include "ir/step.h"
+
+/* The spec of the tactic that runs a step's own region. It serves every shape. */
+#define NB_GENERATED "generated"
+
+typedef struct nb_backend nb_backend;
+typedef struct nb_tactic nb_tactic;
+typedef struct nb_queue nb_queue;         /* keeps one context's runs in order */
+typedef struct nb_recording nb_recording; /* launches that can be replayed at once */
+
+typedef struct nb_device_options {
+    int device; /* or NB_CURRENT_DEVICE */
+    int threads;
+    bool offline; /* touch no hardware: tactics can be proposed and made, but not readied or run */
+} nb_device_options;
+
+/* An open device. A target's own struct starts with this one. */
+typedef struct nb_device {
+    const nb_backend *backend;
+    nb_device_info info;
+    nb_label identity; /* tactics and code that were saved under another one do not apply */
+    bool offline;
+} nb_device;
+
+/* A step at the sizes that it is tuned for. All of it outlives the tactics. */
+typedef struct nb_problem {
+    const nb_step *step;
+    const nb_sizes *opt;
+    size_t workspace_limit;
+    int level; /* how many candidates to propose, from 0 to 5 */
+} nb_problem;
+
+/* Likeliest first. */
+typedef NB_VECTOR(nb_label) nb_specs;
+
+typedef enum nb_reach {
+    NB_REACH_OPT,  /* it runs only at the sizes it was made for */
+    NB_REACH_SOME, /* it may decline other sizes */
+    NB_REACH_ALL
+} nb_reach;
+
+typedef struct nb_launch {
+    const nb_sizes *sizes;
+    const void *binding;
+    void *const *slots; /* the address of each of the step's buffers */
+    void *workspace;
+    nb_stream stream;
+} nb_launch;
+
+/* Only `bind` and `launch` are called once an engine is ready, and from several threads at once.
+ * They must not add to the step's pool. All but `launch` and `destroy` may be NULL. */
+typedef struct nb_tactic_methods {
+    /* Does the work for one set of sizes, compiling nothing. NB_ERROR_UNSUPPORTED declines them. */
+    nb_status (*bind)(const nb_tactic *tactic, const nb_sizes *sizes, void **binding);
+    void (*unbind)(const nb_tactic *tactic, void *binding);
+    nb_status (*launch)(const nb_tactic *tactic, const nb_launch *launch);
+    /* Keeps whatever makes the tactic quick to ready again. */
+    nb_status (*save)(const nb_tactic *tactic, nb_cache *cache);
+    void (*destroy)(nb_tactic *tactic);
+} nb_tactic_methods;
+
+/* A family's own struct starts with this one. */
+struct nb_tactic {
+    const nb_tactic_methods *methods;
+    nb_device *device;
+    nb_problem problem;
+    nb_label spec;
+    nb_reach reach;
+    size_t workspace; /* the bytes that any launch may use; final once it is readied */
+    bool usable;      /* false once readying it has shown that the library declines it */
+};
+
+/* Enqueues work on a stream. */
+typedef nb_status (*nb_enqueuer)(void *state, nb_stream stream);
+
+/* What the compiler should do for a target. */
+typedef struct nb_preferences {
+    bool packs_weights;  /* give libraries dense weights, with the summed axis innermost */
+    bool folds_channels; /* make the channels of a convolution a multiple of 16 bytes */
+} nb_preferences;
+
+struct nb_backend {
+    nb_target target;
+    const char *name;
+    nb_preferences prefers;
+    bool uses_host_memory; /* so it needs none of the functions from `allocate` on */
+
+    nb_status (*count_devices)(int *count);
+    nb_status (*open)(const nb_device_options *options, nb_device **device);
+    void (*close)(nb_device *device);
+
+    /* Appends the candidates for a library step, without NB_GENERATED. */
+    nb_status (*propose)(nb_device *device, const nb_problem *problem, nb_specs *specs);
+    /* Quick. NB_ERROR_UNSUPPORTED if the spec does not apply to the problem on this device. */
+    nb_status (*make_tactic)(nb_device *device, const nb_problem *problem, const char *spec,
+                             nb_tactic **tactic);
+    /* Compiles, on all cores, what the tactics need and `cache`, which may be NULL, lacks. */
+    nb_status (*ready_tactics)(nb_device *device, nb_tactic *const *tactics, size_t count,
+                               const nb_cache *cache);
+
+    nb_status (*allocate)(nb_device *device, size_t size, void **memory);
+    void (*release)(nb_device *device, void *memory);
+    /* Either way between host and device. It is done when the call returns. */
+    nb_status (*copy)(nb_device *device, void *to, const void *from, size_t size);
+    /* Refuses an address that a kernel would fault on. */
+    nb_status (*check_address)(nb_device *device, const void *address);
+    /* Makes the device the thread's current one for tactics and the functions below. */
+    nb_status (*enter)(nb_device *device, int *previous);
+    void (*leave)(nb_device *device, int previous);
+
+    nb_status (*create_queue)(nb_device *device, nb_queue **queue);
+    void (*destroy_queue)(nb_queue *queue); /* waits for its runs */
+    /* Runs `enqueue` on `stream` after the queue's last run. It is recorded into `*recording`
+     * unless `is_current` says that it was, and an outdated recording is reused if it can be. */
+    nb_status (*submit)(nb_queue *queue, nb_enqueuer enqueue, void *state, nb_recording **recording,
+                        bool *is_current, nb_stream stream);
+    void (*destroy_recording)(nb_recording *recording);
+    nb_stream (*own_stream)(nb_queue *queue);
+    nb_status (*wait)(nb_queue *queue); /* for the queue's runs, and for its own stream */
+    /* The microseconds that `enqueue` takes when replayed, or a rough figure if that is far above
+     * `to_beat`. */
+    nb_status (*time)(nb_queue *queue, nb_enqueuer enqueue, void *state, double to_beat,
+                      double *microseconds);
+};
+
+/* NB_TARGET_CPU or NB_TARGET_CUDA. */
+nb_status nb_backend_find(nb_target target, const nb_backend **backend);
+
+/* Zeroed memory for a family's struct, with the common part filled in; NULL if there is none. */
+void *nb_tactic_create(size_t size, const nb_tactic_methods *methods, nb_device *device,
+                       const nb_problem *problem, const char *spec);
+void nb_tactic_destroy(nb_tactic *tactic);
+nb_status nb_tactic_bind(const nb_tactic *tactic, const nb_sizes *sizes, void **binding);
+void nb_tactic_unbind(const nb_tactic *tactic, void *binding);
+
+nb_status nb_specs_add(nb_specs *specs, const char *format, ...) NB_PRINTF(2);
+
+/* The number after " key=" in a spec, or `otherwise`. */
+int64_t nb_spec_number(const char *spec, const char *key, int64_t otherwise);
+
+/* Whether the spec's first word is `family`. */
+bool nb_spec_is(const char *spec, const char *family);
+
+/* The target's memory, whichever kind that is. */
+nb_status nb_device_allocate(nb_device *device, size_t size, void **memory);
+void nb_device_release(nb_device *device, void *memory);
+nb_status nb_device_enter(nb_device *device, int *previous);
+void nb_device_leave(nb_device *device, int previous);
+
+extern const nb_backend nb_cpu_backend, nb_cuda_backend;
+
+#endif
