@@ -1,0 +1,35 @@
+# Every folder below that has a CMakeLists.txt adds its own tests.
+
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+# netbuild_add_test(NAME SOURCES file... [EMULATED] [LIBRARIES lib...] [ARGUMENTS arg...]
+#                   [TIMEOUT seconds])
+#
+# Builds the cmocka program test_NAME and registers it as NAME. It may include the library's
+# internal headers, and "support/...". With EMULATED it runs under the sanitizers, and its CUDA
+# target on the emulator. A program that exits with 77 counts as skipped.
+function(netbuild_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg EMULATED TIMEOUT "SOURCES;LIBRARIES;ARGUMENTS")
+  if(NOT arg_TIMEOUT)
+    set(arg_TIMEOUT 600)
+  endif()
+  set(library netbuild_static)
+  if(arg_EMULATED)
+    set(library netbuild_emulated)
+  endif()
+  add_executable(test_${name} ${arg_SOURCES})
+  target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_compile_options(test_${name} PRIVATE -O1)
+  target_link_libraries(test_${name} PRIVATE
+    ${arg_LIBRARIES} ${library} netbuild_internal PkgConfig::CMOCKA)
+  add_test(NAME ${name} COMMAND test_${name} ${arg_ARGUMENTS})
+  # Idle OpenMP threads would otherwise spin on the cores that other tests need.
+  set_tests_properties(${name} PROPERTIES
+    TIMEOUT ${arg_TIMEOUT} SKIP_RETURN_CODE 77 ENVIRONMENT OMP_WAIT_POLICY=passive)
+endfunction()
+
+file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt targets/*/CMakeLists.txt)
+foreach(list ${lists})
+  cmake_path(GET list PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
