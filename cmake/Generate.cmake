@@ -3,13 +3,14 @@
 set(NETBUILD_GENERATED ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${NETBUILD_GENERATED})
 
-# Appends to the list `sources` the C code for a protobuf schema.
+# Appends to the list `sources` the C code for a protobuf schema, which may import onnx_tensor.proto.
 function(netbuild_compile_schema sources schema)
   cmake_path(GET schema STEM stem)
   cmake_path(GET schema PARENT_PATH folder)
   set(outputs ${NETBUILD_GENERATED}/${stem}.pb-c.c ${NETBUILD_GENERATED}/${stem}.pb-c.h)
   add_custom_command(OUTPUT ${outputs} DEPENDS ${schema} VERBATIM
-    COMMAND ${PROTOC_C} --proto_path=${folder} --c_out=${NETBUILD_GENERATED} ${schema})
+    COMMAND ${PROTOC_C} --proto_path=${folder} --proto_path=${PROJECT_SOURCE_DIR}/src/arrays
+            --c_out=${NETBUILD_GENERATED} ${schema})
   set(${sources} ${${sources}} ${outputs} PARENT_SCOPE)
 endfunction()
 
