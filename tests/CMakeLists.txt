@@ -29,6 +29,9 @@ function(netbuild_add_test name)
 endfunction()
 
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt targets/*/CMakeLists.txt)
+# The others use what the emulator's folder defines.
+list(PREPEND lists ${CMAKE_CURRENT_SOURCE_DIR}/emulator/CMakeLists.txt)
+list(REMOVE_DUPLICATES lists)
 foreach(list ${lists})
   cmake_path(GET list PARENT_PATH folder)
   add_subdirectory(${folder})

@@ -1,0 +1,60 @@
+# netbuild_emulated: the whole library under the sanitizers, with the emulator in place of CUDA.
+
+include(CheckCSourceRuns)
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+set(kernel_sanitizers -fsanitize=address,alignment,bounds -fno-sanitize-recover=all)
+set(CMAKE_REQUIRED_LINK_OPTIONS ${sanitizers})
+check_c_source_runs("int main(void) { return 0; }" NETBUILD_HAS_SANITIZERS)
+if(NOT NETBUILD_HAS_SANITIZERS)
+  message(WARNING "netbuild: the sanitizers do not work here, so the tests run without them")
+  set(sanitizers "")
+  set(kernel_sanitizers "")
+endif()
+
+set(sources ${NETBUILD_SOURCES})
+if(NETBUILD_HAS_CUDA)
+  list(APPEND sources ${NETBUILD_CUDA_SOURCES})
+  list(FILTER sources EXCLUDE REGEX "/cuda/loader\\.c$")
+endif()
+set_source_files_properties(${NETBUILD_MADE_SOURCES} PROPERTIES GENERATED ON)
+add_library(netbuild_emulated STATIC ${sources})
+add_dependencies(netbuild_emulated netbuild_generated)
+target_compile_options(netbuild_emulated PRIVATE -O0 PUBLIC -g1 ${sanitizers})
+target_link_options(netbuild_emulated PUBLIC ${sanitizers})
+target_link_libraries(netbuild_emulated PUBLIC netbuild_internal)
+# The linter sees these sources once, in the library itself.
+set_target_properties(netbuild_emulated PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+if(NOT NETBUILD_HAS_CUDA)
+  return()
+endif()
+
+# The C compiler's driver compiles the kernels, so that they share its sanitizer runtime.
+set(command ${CMAKE_C_COMPILER} -x c++ -std=c++17 -O0 -g1 -w -pipe -shared -fPIC -nostdlib
+  -fvisibility=hidden -fno-exceptions -fno-rtti -fno-strict-aliasing -fno-threadsafe-statics
+  -ffp-contract=off ${kernel_sanitizers} -DNB_EMULATED ${CMAKE_CURRENT_SOURCE_DIR}/kernel.hpp)
+set(recipe "${command};${CMAKE_C_COMPILER_VERSION}")
+foreach(header kernel.hpp builtins.hpp calls.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  file(MD5 ${CMAKE_CURRENT_SOURCE_DIR}/${header} hash)
+  string(APPEND recipe ${hash})
+endforeach()
+string(MD5 recipe "${recipe}")
+list(JOIN command "\",\"" command)
+
+set(NETBUILD_KERNEL_TEXTS ${CMAKE_CURRENT_BINARY_DIR}/texts)
+set(NETBUILD_KERNEL_TEXTS ${NETBUILD_KERNEL_TEXTS} PARENT_SCOPE)
+add_library(cuda_emulator OBJECT
+  block.c compiler.c device.c fiber.c graph.c launch.c loader.c memory.c stream.c warp.c)
+target_link_libraries(cuda_emulator PRIVATE netbuild_internal)
+target_compile_options(cuda_emulator PRIVATE -O2 -g1)
+set_source_files_properties(compiler.c PROPERTIES COMPILE_DEFINITIONS
+  "EMULATOR_COMMAND=\"${command}\";EMULATOR_TEXTS=\"${NETBUILD_KERNEL_TEXTS}\";EMULATOR_CACHE=\"${CMAKE_CURRENT_BINARY_DIR}/code-${recipe}\"")
+
+target_sources(netbuild_emulated PRIVATE $<TARGET_OBJECTS:cuda_emulator>)
+target_compile_definitions(netbuild_emulated INTERFACE NB_TESTS_EMULATED)
+target_link_options(netbuild_emulated INTERFACE -rdynamic)
+# The folder holds only texts that today's library generates.
+add_custom_command(TARGET netbuild_emulated POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E rm -rf ${NETBUILD_KERNEL_TEXTS})
+
+netbuild_add_test(emulator EMULATED SOURCES test_emulator.c)

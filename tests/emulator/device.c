@@ -1,0 +1,184 @@
+/* Devices, errors, and the lock. */
+#include "runtime.h"
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+emulator_counts runtime_counts;
+_Thread_local int runtime_device;
+
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static _Thread_local cudaError_t last_error;
+static runtime_object *newest_object;
+static int device_count = -1;
+
+int runtime_lock(void) {
+    return pthread_mutex_lock(&lock);
+}
+
+void runtime_unlock(const int *unused) {
+    (void)unused;
+    pthread_mutex_unlock(&lock);
+}
+
+cudaError_t runtime_refuse(cudaError_t error, const char *reason) {
+    if (reason)
+        (void)fprintf(stderr, "emulator: %s: %s\n", cudaGetErrorName(error), reason);
+    last_error = error;
+    return error;
+}
+
+void runtime_fault(const char *format, ...) {
+    char message[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    (void)fprintf(stderr, "emulator: %s\n", message);
+    abort();
+}
+
+void *runtime_allocate(size_t size) {
+    void *memory = calloc(size ? size : 1, 1);
+    if (!memory)
+        runtime_fault("out of host memory");
+    return memory;
+}
+
+void *runtime_copy(const void *data, size_t size) {
+    return memcpy(runtime_allocate(size), data, size);
+}
+
+void *runtime_create_object(size_t size) {
+    runtime_object *object = runtime_allocate(size);
+    object->older = newest_object;
+    object->device = runtime_device;
+    newest_object = object;
+    runtime_counts.live_objects++;
+    return object;
+}
+
+void runtime_check_object(const runtime_object *object, const char *kind) {
+    if (!object || object->destroyed)
+        runtime_fault("a %s is %s", kind, object ? "used after it was destroyed" : "NULL");
+}
+
+void runtime_destroy_object(runtime_object *object, const char *kind) {
+    runtime_check_object(object, kind);
+    object->destroyed = true;
+    runtime_counts.live_objects--;
+}
+
+emulator_counts emulator_get_counts(void) {
+    LOCKED();
+    return runtime_counts;
+}
+
+void emulator_set_device_count(int count) {
+    LOCKED();
+    device_count = count;
+}
+
+cudaError_t cudaGetDeviceCount(int *count) {
+    LOCKED();
+    if (device_count < 0) {
+        const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+        device_count = visible && !*visible ? 0 : DEVICE_LIMIT;
+    }
+    *count = device_count;
+    return device_count ? cudaSuccess : runtime_refuse(cudaErrorNoDevice, NULL);
+}
+
+static cudaError_t check_device(int device) {
+    int count = 0;
+    RUNTIME_TRY(cudaGetDeviceCount(&count));
+    return device >= 0 && device < count ? cudaSuccess
+                                         : runtime_refuse(cudaErrorInvalidDevice, NULL);
+}
+
+cudaError_t cudaGetDevice(int *device) {
+    *device = runtime_device;
+    return check_device(runtime_device);
+}
+
+cudaError_t cudaSetDevice(int device) {
+    RUNTIME_TRY(check_device(device));
+    runtime_device = device;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
+    RUNTIME_TRY(check_device(device));
+    *prop = (struct cudaDeviceProp){.name = "Emulated GPU",
+                                    .major = 8,
+                                    .minor = 9,
+                                    .totalGlobalMem = (size_t)2 << 30,
+                                    .multiProcessorCount = 4,
+                                    .warpSize = WARP_SIZE,
+                                    .maxThreadsPerBlock = THREAD_LIMIT,
+                                    .maxThreadsPerMultiProcessor = 1536,
+                                    .maxBlocksPerMultiProcessor = 24,
+                                    .maxThreadsDim = {THREAD_LIMIT, THREAD_LIMIT, 64},
+                                    .maxGridSize = {INT32_MAX, 65535, 65535},
+                                    .regsPerBlock = 65536,
+                                    .regsPerMultiprocessor = 65536,
+                                    .l2CacheSize = 1 << 20,
+                                    .sharedMemPerBlock = SHARED_LIMIT,
+                                    .sharedMemPerBlockOptin = SHARED_OPT_IN_LIMIT,
+                                    .sharedMemPerMultiprocessor = SHARED_OPT_IN_LIMIT + 1024,
+                                    .reservedSharedMemPerBlock = 1024,
+                                    .unifiedAddressing = 1};
+    return cudaSuccess;
+}
+
+cudaError_t cudaDriverGetVersion(int *driverVersion) {
+    *driverVersion = CUDART_VERSION;
+    return cudaSuccess;
+}
+
+cudaError_t cudaRuntimeGetVersion(int *runtimeVersion) {
+    return cudaDriverGetVersion(runtimeVersion);
+}
+
+cudaError_t cudaGetLastError(void) {
+    cudaError_t error = last_error;
+    last_error = cudaSuccess;
+    return error;
+}
+
+#define NAME(error)                                                                                \
+    case error: return #error
+
+const char *cudaGetErrorName(cudaError_t error) {
+    switch (error) {
+        NAME(cudaSuccess);
+        NAME(cudaErrorInvalidValue);
+        NAME(cudaErrorMemoryAllocation);
+        NAME(cudaErrorInvalidConfiguration);
+        NAME(cudaErrorNoDevice);
+        NAME(cudaErrorInvalidDevice);
+        NAME(cudaErrorInvalidKernelImage);
+        NAME(cudaErrorInvalidResourceHandle);
+        NAME(cudaErrorIllegalState);
+        NAME(cudaErrorSymbolNotFound);
+        NAME(cudaErrorNotReady);
+        NAME(cudaErrorStreamCaptureUnsupported);
+        NAME(cudaErrorStreamCaptureInvalidated);
+        NAME(cudaErrorStreamCaptureUnmatched);
+        NAME(cudaErrorStreamCaptureIsolation);
+        NAME(cudaErrorStreamCaptureImplicit);
+        NAME(cudaErrorCapturedEvent);
+        NAME(cudaErrorGraphExecUpdateFailure);
+    default: return "cudaErrorUnknown";
+    }
+}
+
+const char *cudaGetErrorString(cudaError_t error) {
+    switch (error) {
+    case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorNoDevice: return "no CUDA-capable device is detected";
+    default: return cudaGetErrorName(error);
+    }
+}

@@ -1,0 +1,95 @@
+/* Loading kernels and checking launches. A library has one kernel, so they share a handle. */
+#include "compiler.h"
+#include "runtime.h"
+#include <dlfcn.h>
+#include <string.h>
+
+cudaError_t cudaLibraryLoadData(cudaLibrary_t *library, const void *code,
+                                enum cudaJitOption *jitOptions, void **jitOptionsValues,
+                                unsigned int numJitOptions, enum cudaLibraryOption *libraryOptions,
+                                void **libraryOptionValues, unsigned int numLibraryOptions) {
+    (void)jitOptions, (void)jitOptionsValues, (void)numJitOptions;
+    (void)libraryOptions, (void)libraryOptionValues, (void)numLibraryOptions;
+    char *text_path = NULL;
+    void *opened = compiler_open(code, &text_path);
+    if (!opened)
+        return runtime_refuse(cudaErrorInvalidKernelImage, NULL);
+    LOCKED();
+    kernel_code *kernel = runtime_create_object(sizeof *kernel);
+    kernel->library = opened;
+    kernel->text_path = text_path;
+    void *call = dlsym(opened, "emulated_call");
+    memcpy((void *)&kernel->call, (const void *)&call, sizeof call);
+    kernel->argument_size = *(const size_t *)dlsym(opened, "emulated_argument_size");
+    kernel->thread_limit = *(const int *)dlsym(opened, "emulated_thread_limit");
+    for (int device = 0; device < DEVICE_LIMIT; device++)
+        kernel->shared_limit[device] = SHARED_LIMIT;
+    *library = (cudaLibrary_t)kernel;
+    return cudaSuccess;
+}
+
+cudaError_t cudaLibraryGetKernel(cudaKernel_t *pKernel, cudaLibrary_t library, const char *name) {
+    LOCKED();
+    kernel_code *kernel = (kernel_code *)library;
+    runtime_check_object((runtime_object *)kernel, "library");
+    kernel->function = dlsym(kernel->library, name);
+    *pKernel = (cudaKernel_t)kernel;
+    return kernel->function ? cudaSuccess : runtime_refuse(cudaErrorSymbolNotFound, name);
+}
+
+/* Launches that are still pending then fault. The code stays mapped for the sanitizers' reports. */
+cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
+    LOCKED();
+    runtime_destroy_object((runtime_object *)library, "library");
+    return cudaSuccess;
+}
+
+cudaError_t cudaKernelSetAttributeForDevice(cudaKernel_t kernel, enum cudaFuncAttribute attr,
+                                            int value, int device) {
+    LOCKED();
+    runtime_check_object((runtime_object *)kernel, "kernel");
+    if (device < 0 || device >= DEVICE_LIMIT)
+        return runtime_refuse(cudaErrorInvalidDevice, "no such device");
+    if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize)
+        return cudaSuccess;
+    if (value < 0 || value > SHARED_OPT_IN_LIMIT)
+        return runtime_refuse(cudaErrorInvalidValue, "more shared memory than the device has");
+    ((kernel_code *)kernel)->shared_limit[device] = value;
+    return cudaSuccess;
+}
+
+static bool is_within(dim3 size, unsigned x, unsigned y, unsigned z) {
+    return size.x && size.y && size.z && size.x <= x && size.y <= y && size.z <= z;
+}
+
+static cudaError_t check_launch(const cudaLaunchConfig_t *config, const kernel_code *code) {
+    dim3 block = config->blockDim;
+    if (!is_within(config->gridDim, INT32_MAX, 65535, 65535))
+        return runtime_refuse(cudaErrorInvalidConfiguration, "the grid is empty or too large");
+    if (!is_within(block, THREAD_LIMIT, THREAD_LIMIT, 64) ||
+        block.x * block.y * block.z > THREAD_LIMIT)
+        return runtime_refuse(cudaErrorInvalidConfiguration, "the block is empty or too large");
+    if (block.x * block.y * block.z > (unsigned)code->thread_limit)
+        return runtime_refuse(cudaErrorInvalidValue, "more threads than __launch_bounds__ allows");
+    if (config->dynamicSmemBytes > (size_t)code->shared_limit[runtime_device])
+        return runtime_refuse(cudaErrorInvalidValue, "more shared memory than was opted in to");
+    for (unsigned i = 0; i < config->numAttrs; i++)
+        if (config->attrs[i].id == cudaLaunchAttributeClusterDimension)
+            return runtime_refuse(cudaErrorInvalidValue, "clusters need compute capability 9.0");
+    return cudaSuccess;
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *func, void **args) {
+    LOCKED();
+    const kernel_code *code = func;
+    runtime_check_object(func, "kernel");
+    RUNTIME_TRY(check_launch(config, code));
+    cudaStream_t stream = stream_resolve(config->stream);
+    if (stream->object.device != runtime_device)
+        return runtime_refuse(cudaErrorInvalidResourceHandle, "a stream of another device");
+    work item = {.kind = WORK_KERNEL,
+                 .bytes = args[0],
+                 .size = code->argument_size,
+                 .launch = {code, config->gridDim, config->blockDim, config->dynamicSmemBytes}};
+    return stream_enqueue(stream, &item);
+}

@@ -1,0 +1,134 @@
+/* What the parts of the emulator share. One lock covers all of its state. */
+#ifndef NB_TESTS_EMULATOR_RUNTIME_H
+#define NB_TESTS_EMULATOR_RUNTIME_H
+
+#include "emulator.h"
+#include <cuda_runtime_api.h>
+
+enum {
+    DEVICE_LIMIT = 2,
+    WARP_SIZE = 32,
+    THREAD_LIMIT = 1024,
+    SHARED_LIMIT = 48 * 1024,
+    SHARED_OPT_IN_LIMIT = 99 * 1024,
+    GARBAGE = 0xFF /* bytes of it are a NaN in every floating-point type */
+};
+
+/* ---- device.c ---- */
+
+extern emulator_counts runtime_counts;
+extern _Thread_local int runtime_device;
+
+/* Holds the lock until the enclosing block ends. */
+#define LOCKED() __attribute__((cleanup(runtime_unlock), unused)) int locked = runtime_lock()
+int runtime_lock(void);
+void runtime_unlock(const int *unused);
+
+/* Returns `error`, keeps it for cudaGetLastError, and prints the reason unless that is NULL. */
+cudaError_t runtime_refuse(cudaError_t error, const char *reason);
+
+#define RUNTIME_TRY(call)                                                                          \
+    do {                                                                                           \
+        cudaError_t tried = (call);                                                                \
+        if (tried != cudaSuccess)                                                                  \
+            return tried;                                                                          \
+    } while (0)
+
+/* Ends the process over something that would fault, hang or be undefined on a GPU. */
+_Noreturn void runtime_fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Zeroed, and never NULL. */
+void *runtime_allocate(size_t size);
+void *runtime_copy(const void *data, size_t size);
+
+/* The start of whatever a handle points to. It is never freed, so that a stale handle shows. */
+typedef struct runtime_object {
+    struct runtime_object *older;
+    bool destroyed;
+    int device;
+} runtime_object;
+
+void *runtime_create_object(size_t size);
+void runtime_check_object(const runtime_object *object, const char *kind);
+void runtime_destroy_object(runtime_object *object, const char *kind);
+
+/* ---- launch.c and block.c ---- */
+
+typedef struct kernel_code {
+    runtime_object object;
+    char *text_path;
+    void *library, *function;
+    void (*call)(void *function, const void *arguments);
+    size_t argument_size;
+    int thread_limit, shared_limit[DEVICE_LIMIT];
+} kernel_code;
+
+typedef struct kernel_launch {
+    const kernel_code *code;
+    dim3 grid, block;
+    size_t shared;
+} kernel_launch;
+
+void block_run_grid(const kernel_launch *launch, const void *arguments);
+
+/* ---- stream.c and graph.c ---- */
+
+typedef struct work {
+    enum { WORK_KERNEL, WORK_COPY, WORK_FILL, WORK_WAIT, WORK_RECORD } kind;
+    void *bytes; /* its own: a kernel's arguments, or what was staged from pageable memory */
+    size_t size;
+    kernel_launch launch;
+    void *to;
+    const void *from; /* if there are no `bytes` */
+    int fill;
+    cudaStream_t stream; /* to run until `position` of its works are done */
+    uint64_t position;
+    cudaEvent_t event;
+    struct work *next;
+} work;
+
+typedef struct work_list {
+    work *first, *last;
+} work_list;
+
+/* Appends a copy, with a copy of its bytes. */
+void work_list_append(work_list *list, const work *item);
+void work_list_clear(work_list *list);
+
+struct CUgraph_st {
+    runtime_object object;
+    work_list works;
+};
+
+typedef struct stream_capture {
+    work_list works;
+    cudaStream_t origin;
+    enum cudaStreamCaptureMode mode;
+    const void *thread;
+    bool invalidated;
+} stream_capture;
+
+struct CUstream_st {
+    runtime_object object;
+    struct CUstream_st *older;
+    unsigned long long id;
+    bool blocking; /* it takes turns with the legacy stream */
+    work_list pending;
+    uint64_t enqueued, done;
+    stream_capture *capture;
+};
+
+extern cudaStream_t stream_newest;
+
+/* The stream that a handle, NULL included, stands for. */
+cudaStream_t stream_resolve(cudaStream_t handle);
+cudaError_t stream_enqueue(cudaStream_t stream, const work *item);
+void stream_finish_all(void);
+
+/* Refuses what a capture cannot hold, and invalidates that capture. */
+cudaError_t capture_forbid(cudaStream_t stream, const char *reason);
+
+/* Likewise for a call, such as cudaMalloc, that capture modes count as unsafe. */
+cudaError_t capture_forbid_unsafe(const char *reason);
+
+#endif

@@ -1,0 +1,197 @@
+/* The emulator computes what the PTX manual says, and notices the mistakes that it is there for. */
+#include "base/text.h"
+#include "base/types.h"
+#include "compiler.h"
+#include "emulator.h"
+#include "support/test.h"
+#include <cuda_runtime_api.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define assert_cuda(call) assert_int_equal(call, cudaSuccess)
+
+enum { WORDS = 1024 };
+
+typedef struct rig {
+    cudaLibrary_t library;
+    cudaKernel_t kernel;
+    float *data; /* on the device: WORDS of them, which count up from 0 */
+    float host[WORDS];
+} rig;
+
+/* The body sees `data`, `shared` and its thread's number `t`. The types make this a text that real
+ * NVRTC accepts too, so that it may lie among the generated ones. */
+static void prepare(rig *self, const char *body) {
+    extern const char nb_source_intrinsics[];
+    nb_text text = {0};
+    nb_text_append(&text,
+                   CUBIN_HEADER
+                   "%s\nstruct Arguments { float *data; };\n"
+                   "extern \"C\" __global__ void __launch_bounds__(64)\n"
+                   "probe(Arguments arguments) {\n"
+                   "float *data = arguments.data, *shared = (float *)shared_memory();\n"
+                   "int t = threadIdx.x;\nwait_for_inputs();\n%s\n}\n",
+                   nb_source_intrinsics, body);
+    assert_cuda(cudaLibraryLoadData(&self->library, text.chars, NULL, NULL, 0, NULL, NULL, 0));
+    assert_cuda(cudaLibraryGetKernel(&self->kernel, self->library, "probe"));
+    nb_text_release(&text);
+    for (int i = 0; i < WORDS; i++)
+        self->host[i] = (float)i;
+    assert_cuda(cudaMalloc((void **)&self->data, sizeof self->host));
+    assert_cuda(cudaMemcpy(self->data, self->host, sizeof self->host, cudaMemcpyHostToDevice));
+    assert_cuda(cudaDeviceSynchronize());
+}
+
+static cudaError_t launch(rig *self, unsigned threads, size_t shared, cudaStream_t stream) {
+    cudaLaunchConfig_t config = {{1, 1, 1}, {threads, 1, 1}, shared, stream, NULL, 0};
+    return cudaLaunchKernelExC(&config, self->kernel, (void *[]){(void *)&self->data});
+}
+
+static void finish(rig *self) {
+    assert_cuda(cudaMemcpy(self->host, self->data, sizeof self->host, cudaMemcpyDeviceToHost));
+    assert_cuda(cudaFree(self->data));
+    assert_cuda(cudaLibraryUnload(self->library));
+}
+
+static void run(rig *self, const char *body, unsigned threads) {
+    prepare(self, body);
+    assert_cuda(launch(self, threads, 1024, NULL));
+    finish(self);
+}
+
+static void barriers_and_shuffles_exchange_values(void **state) {
+    (void)state;
+    rig self;
+    run(&self,
+        "double sum = data[t];\n"
+        "for (int i = 1; i < 32; i *= 2) sum += __shfl_xor_sync(~0u, sum, i);\n"
+        "shared[t] = sum + __shfl_sync(~0u, t, 3, 8);\n"
+        "__syncthreads();\n"
+        "data[t] = shared[63 - t];",
+        64);
+    for (int t = 0; t < 64; t++)
+        assert_int_equal(self.host[t], (t < 32 ? 1520 : 496) + (63 - t) / 8 * 8 + 3);
+}
+
+static void copies_land_only_when_awaited(void **state) {
+    (void)state;
+    rig self;
+    run(&self,
+        "#if __CUDA_ARCH__ >= 800\n"
+        "copy_async<16>(shared, data + 4, true); commit_copies();\n"
+        "copy_async<4>(shared + 4, nullptr, false); commit_copies();\n"
+        "wait_for_copies<1>(); data[0] = shared[1]; data[1] = shared[4];\n"
+        "wait_for_copies<0>(); data[2] = shared[4]; data[3] = shared[5];\n#endif",
+        1);
+    assert_int_equal(self.host[0], 5);
+    assert_int_equal(nb_float_bits(self.host[1]), UINT32_MAX);
+    assert_int_equal(nb_float_bits(self.host[2]), 0);
+    assert_int_equal(nb_float_bits(self.host[3]), UINT32_MAX);
+}
+
+static void tiles_multiply_as_matrices(void **state) {
+    (void)state;
+    rig self;
+    run(&self,
+        "Half *a = (Half *)shared, *b = a + 256;\n"
+        "for (int i = t; i < 512; i += 32) a[i] = to_half(i * i % 23);\n"
+        "__syncwarp();\n"
+        "unsigned x[4], y[4]; float sums[4] = {};\n"
+        "load_matrices(x, a + t % 16 * 16 + t / 16 * 8);\n"
+        "load_matrices_transposed(y, b + t % 16 * 16 + t / 16 * 8);\n"
+        "multiply_tiles(Half(), sums, x, y[2], y[3]);\n"
+        "for (int i = 0; i < 4; i++) data[(t / 4 + i / 2 * 8) * 8 + t % 4 * 2 + i % 2] = sums[i];",
+        32);
+    for (int i = 0; i < 16 * 8; i++) {
+        int sum = 0;
+        for (int k = 0; k < 16; k++) {
+            int a = i / 8 * 16 + k, b = 256 + k * 16 + 8 + i % 8;
+            sum += (a * a % 23) * (b * b % 23);
+        }
+        assert_int_equal(self.host[i], sum);
+    }
+}
+
+static void streams_run_only_what_is_waited_for(void **state) {
+    (void)state;
+    rig self;
+    cudaStream_t first = NULL, second = NULL;
+    cudaEvent_t event = NULL;
+    prepare(&self, "data[t] += 1;");
+    assert_cuda(cudaStreamCreateWithFlags(&first, cudaStreamNonBlocking));
+    assert_cuda(cudaStreamCreateWithFlags(&second, cudaStreamNonBlocking));
+    assert_cuda(cudaEventCreate(&event));
+    assert_cuda(launch(&self, 1, 0, first));
+    assert_cuda(cudaEventRecord(event, first));
+    assert_cuda(launch(&self, 1, 0, first));
+    assert_cuda(cudaStreamSynchronize(second));
+    assert_int_equal(self.data[0], 0);
+    assert_cuda(cudaStreamWaitEvent(second, event, 0));
+    assert_cuda(cudaStreamSynchronize(second));
+    assert_int_equal(self.data[0], 1);
+    finish(&self);
+}
+
+static void launches_and_captures_are_checked(void **state) {
+    (void)state;
+    rig self;
+    cudaStream_t stream = NULL;
+    cudaGraph_t graph = NULL;
+    void *memory = NULL;
+    prepare(&self, "data[t] += 1;");
+    assert_int_equal(launch(&self, 0, 0, NULL), cudaErrorInvalidConfiguration);
+    assert_int_equal(launch(&self, 65, 0, NULL), cudaErrorInvalidValue);
+    assert_int_equal(launch(&self, 1, 50000, NULL), cudaErrorInvalidValue);
+    assert_cuda(cudaKernelSetAttributeForDevice(
+        self.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 50000, 0));
+    assert_cuda(launch(&self, 1, 50000, NULL));
+    assert_cuda(cudaStreamCreate(&stream));
+    assert_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    assert_int_equal(cudaMalloc(&memory, 16), cudaErrorStreamCaptureUnsupported);
+    assert_int_equal(cudaStreamEndCapture(stream, &graph), cudaErrorStreamCaptureInvalidated);
+    finish(&self);
+}
+
+static void assert_faults(const char *body, const char *words) {
+    rig self;
+    prepare(&self, body);
+    FILE *report = tmpfile();
+    assert_non_null(report);
+    pid_t child = fork();
+    if (!child) {
+        dup2(fileno(report), STDERR_FILENO);
+        launch(&self, 32, 128, NULL);
+        _exit(cudaDeviceSynchronize() != cudaSuccess);
+    }
+    int status = 0;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_not_equal(status, 0);
+    char text[1024] = {0};
+    assert_true(pread(fileno(report), text, sizeof text - 1, 0) > 0);
+    assert_non_null(strstr(text, words));
+    (void)fclose(report);
+    finish(&self);
+}
+
+static void mistakes_in_kernels_end_the_process(void **state) {
+    (void)state;
+    assert_faults("if (t) __syncwarp(); else __syncthreads();", "never comes");
+#ifdef __SANITIZE_ADDRESS__
+    assert_faults("data[1000 + t] = 0;", "heap-buffer-overflow");
+    assert_faults("shared[t + 1] = 0;", "heap-buffer-overflow");
+    assert_faults("*(float4 *)data = *(float4 *)(data + 5);", "misaligned");
+#endif
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(barriers_and_shuffles_exchange_values),
+                                       cmocka_unit_test(copies_land_only_when_awaited),
+                                       cmocka_unit_test(tiles_multiply_as_matrices),
+                                       cmocka_unit_test(streams_run_only_what_is_waited_for),
+                                       cmocka_unit_test(launches_and_captures_are_checked),
+                                       cmocka_unit_test(mistakes_in_kernels_end_the_process)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

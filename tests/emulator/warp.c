@@ -1,0 +1,102 @@
+/* Shuffles, ldmatrix and mma, with the fragment layouts of the PTX manual. */
+#include "base/types.h"
+#include "block.h"
+
+float emulated_from_half(unsigned short bits) {
+    return nb_float_from_half(bits);
+}
+
+unsigned short emulated_to_half(float value) {
+    return nb_half_from_float(value);
+}
+
+unsigned short emulated_to_bfloat(float value) {
+    return nb_bfloat_from_float(value);
+}
+
+static void shuffle(emulated_lane *const *lanes) {
+    for (int i = 0; i < WARP_SIZE; i++) {
+        if (!lanes[i])
+            continue;
+        const emulated_lane *source = lanes[lanes[i]->source];
+        lanes[i]->result = source ? source->value : UINT64_MAX;
+    }
+}
+
+static void ballot(emulated_lane *const *lanes) {
+    unsigned votes = 0;
+    for (int i = 0; i < WARP_SIZE; i++)
+        if (lanes[i] && lanes[i]->value)
+            votes |= 1U << i;
+    for (int i = 0; i < WARP_SIZE; i++)
+        if (lanes[i])
+            lanes[i]->result = votes;
+}
+
+/* Lane 4r + c receives elements 2c and 2c + 1 of row r of each matrix, or of its transpose. */
+static void load_matrices(emulated_lane *const *lanes, bool transposed) {
+    uint16_t matrices[4][8][8];
+    for (int i = 0; i < WARP_SIZE; i++) {
+        block_check_shared(lanes[i]->row, 16);
+        memcpy(matrices[i / 8][i % 8], lanes[i]->row, 16);
+    }
+    for (int i = 0; i < WARP_SIZE; i++) {
+        int row = i / 4, column = i % 4 * 2;
+        for (int m = 0; m < 4; m++) {
+            unsigned low = transposed ? matrices[m][column][row] : matrices[m][row][column];
+            unsigned high =
+                transposed ? matrices[m][column + 1][row] : matrices[m][row][column + 1];
+            lanes[i]->words[m] = low | high << 16;
+        }
+    }
+}
+
+/* A word's two elements; a TF32 word has one, and counts as having a zero too. */
+static void unpack(emulated_operation operation, unsigned word, float *pair) {
+    if (operation == EMULATED_MULTIPLY_HALF) {
+        pair[0] = nb_float_from_half((uint16_t)word);
+        pair[1] = nb_float_from_half((uint16_t)(word >> 16));
+    } else if (operation == EMULATED_MULTIPLY_BFLOAT) {
+        pair[0] = nb_float_from_bfloat((uint16_t)word);
+        pair[1] = nb_float_from_bfloat((uint16_t)(word >> 16));
+    } else {
+        pair[0] = nb_float_from_bits(word & ~0x1FFFU);
+        pair[1] = 0;
+    }
+}
+
+/* Lane 4g + t holds words t and t + 4 of A's rows g and g + 8 and of B's column g, and the sums at
+ * columns 2t and 2t + 1 of those rows. */
+static void multiply_tiles(emulated_lane *const *lanes, emulated_operation operation) {
+    float a[16][16], b[8][16];
+    for (size_t i = 0; i < WARP_SIZE; i++) {
+        for (size_t w = 0; w < 4; w++)
+            unpack(operation, lanes[i]->words[w], &a[i / 4 + w % 2 * 8][i % 4 * 2 + w / 2 * 8]);
+        for (size_t w = 0; w < 2; w++)
+            unpack(operation, lanes[i]->words[4 + w], &b[i / 4][i % 4 * 2 + w * 8]);
+    }
+    for (size_t i = 0; i < WARP_SIZE; i++) {
+        for (size_t s = 0; s < 4; s++) {
+            const float *row = a[i / 4 + s / 2 * 8], *column = b[i % 4 * 2 + s % 2];
+            float parts[4] = {0};
+            for (int k = 0; k < 16; k += 4)
+                for (int j = 0; j < 4; j++)
+                    parts[j] += row[k + j] * column[k + j];
+            lanes[i]->sums[s] += parts[0] + parts[1] + parts[2] + parts[3];
+        }
+    }
+}
+
+void warp_run(emulated_operation operation, emulated_lane *const lanes[WARP_SIZE]) {
+    for (int i = 0; i < WARP_SIZE && operation >= EMULATED_LOAD; i++)
+        if (!lanes[i])
+            block_fault("ldmatrix and mma need all 32 lanes");
+    switch (operation) {
+    case EMULATED_SYNC: break;
+    case EMULATED_SHUFFLE: shuffle(lanes); break;
+    case EMULATED_BALLOT: ballot(lanes); break;
+    case EMULATED_LOAD: load_matrices(lanes, false); break;
+    case EMULATED_LOAD_TRANSPOSED: load_matrices(lanes, true); break;
+    default: multiply_tiles(lanes, operation); break;
+    }
+}
