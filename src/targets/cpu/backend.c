@@ -1,7 +1,45 @@
 /* The CPU target's entry points. */
 #include "targets/cpu/cpu.h"
 #include <omp.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/utsname.h>
 #include <unistd.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+/* ---- The device ---- */
+
+/* Found once: the device is opened for every constant that is folded. */
+static nb_device host;
+
+static nb_label processor_name(void) {
+    nb_label name = {""};
+#ifdef __x86_64__
+    unsigned brand[13] = {0};
+    for (unsigned i = 0, *part = brand; i < 3; i++, part += 4)
+        __get_cpuid(0x80000002 + i, part, part + 1, part + 2, part + 3);
+    char *rest;
+    for (char *word = strtok_r((char *)brand, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        nb_label_append(&name, "%s%s", name.text[0] ? " " : "", word);
+#endif
+    struct utsname system;
+    if (!name.text[0])
+        nb_label_append(&name, "%s CPU", uname(&system) == 0 ? system.machine : "unknown");
+    return name;
+}
+
+static void describe_host(void) {
+    host.backend = &nb_cpu_backend;
+    host.info.memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
+    host.identity = processor_name();
+    snprintf(host.info.name, sizeof host.info.name, "%s", host.identity.text);
+#ifdef NB_WITH_ONEDNN
+    snprintf(host.info.libraries, sizeof host.info.libraries, "%s", nb_onednn_version().text);
+    nb_label_append(&host.identity, ", %s", host.info.libraries);
+#endif
+}
 
 static nb_status count_devices(int *count) {
     *count = 1;
@@ -9,24 +47,29 @@ static nb_status count_devices(int *count) {
 }
 
 static nb_status open_device(const nb_device_options *options, nb_device **device) {
+    static pthread_once_t described = PTHREAD_ONCE_INIT;
     if (options->device != 0 && options->device != NB_CURRENT_DEVICE)
         return NB_INVALID("there is no device %d: the CPU target has only device 0",
                           options->device);
-    *device = NB_NEW(nb_device, 1);
-    if (!*device)
+    nb_cpu_device *opened = NB_NEW(nb_cpu_device, 1);
+    if (!opened)
         return NB_ERROR_OUT_OF_MEMORY;
-    **device = (nb_device){
-        .backend = &nb_cpu_backend,
-        .info = {.name = "CPU",
-                 .memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize(),
-                 .processors = options->threads ? options->threads : omp_get_max_threads()},
-        .offline = options->offline};
+    pthread_once(&described, describe_host);
+    opened->base = host;
+    opened->base.info.processors = options->threads ? options->threads : omp_get_max_threads();
+    opened->base.offline = options->offline;
+    *device = &opened->base;
     return NB_OK;
 }
 
 static void close_device(nb_device *device) {
+#ifdef NB_WITH_ONEDNN
+    nb_onednn_close(((nb_cpu_device *)device)->onednn);
+#endif
     nb_free(device);
 }
+
+/* ---- Tactics ---- */
 
 typedef struct {
     nb_tactic base;
@@ -46,6 +89,9 @@ static void destroy_generated(nb_tactic *tactic) {
 
 static nb_status propose(nb_device *device, const nb_problem *problem, nb_specs *specs) {
     (void)device, (void)problem, (void)specs;
+#ifdef NB_WITH_ONEDNN
+    NB_TRY(nb_specs_add(specs, NB_ONEDNN));
+#endif
     return NB_OK;
 }
 
@@ -53,6 +99,10 @@ static nb_status make_tactic(nb_device *device, const nb_problem *problem, const
                              nb_tactic **tactic) {
     static const nb_tactic_methods methods = {.launch = launch_generated,
                                               .destroy = destroy_generated};
+#ifdef NB_WITH_ONEDNN
+    if (nb_spec_is(spec, NB_ONEDNN))
+        return nb_onednn_make_tactic((nb_cpu_device *)device, problem, tactic);
+#endif
     if (!nb_spec_is(spec, NB_GENERATED))
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "the CPU target has no tactic \"%s\"", spec);
     generated_tactic *made = nb_tactic_create(sizeof *made, &methods, device, problem, spec);

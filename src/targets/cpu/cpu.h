@@ -4,7 +4,14 @@
 
 #include "targets/target.h"
 
-/* A region made ready for the tile interpreter. It borrows the region. */
+typedef struct nb_cpu_device {
+    nb_device base;
+    struct nb_onednn *onednn; /* NULL until a tactic needs it */
+} nb_cpu_device;
+
+/* ---- The tile interpreter ---- */
+
+/* A region made ready for it. It borrows the region. */
 typedef struct nb_interpreter nb_interpreter;
 
 nb_status nb_interpreter_create(const nb_region *region, int threads, nb_interpreter **interpreter);
@@ -15,5 +22,17 @@ size_t nb_interpreter_workspace(const nb_interpreter *interpreter);
 
 void nb_interpreter_run(const nb_interpreter *interpreter, const nb_sizes *sizes,
                         void *const *slots, void *workspace);
+
+/* ---- oneDNN, where NB_WITH_ONEDNN is defined ---- */
+
+/* The family of its tactics. The rest of a spec only tells a reader which kernel was taken. */
+#define NB_ONEDNN "onednn"
+
+nb_label nb_onednn_version(void);
+nb_status nb_onednn_make_tactic(nb_cpu_device *device, const nb_problem *problem,
+                                nb_tactic **tactic);
+
+/* After the device's tactics were destroyed. */
+void nb_onednn_close(struct nb_onednn *onednn);
 
 #endif

@@ -1,0 +1,1 @@
+netbuild_add_test(cpu_onednn SOURCES onednn.c)
