@@ -7,7 +7,8 @@ static nb_value sole_call(nb_graph *graph, nb_value value) {
     if (value->uses > 1 || nb_compute_type(value->type) != NB_FLOAT32)
         return NULL;
     nb_value call = value->primitive == NB_REINDEX ? value->inputs[0] : value;
-    if (!nb_node_is_library(call) || call->uses > 1 || call->type != call->inputs[0]->type)
+    if (!nb_node_is_library(call) || call->primitive == NB_ATTENTION || call->uses > 1 ||
+        call->type != call->inputs[0]->type)
         return NULL;
     return call == value || nb_is_reshape(graph, value) ? call : NULL;
 }
@@ -93,8 +94,9 @@ static nb_value fuse(nb_graph *graph, nb_value node, void *state) {
             continue;
         nb_graph_absorb(graph, call);
         nb_graph_absorb(graph, node->inputs[i]);
-        nb_value fused = nb_graph_add(graph, &draft),
-                 result = nb_reshape(graph, fused, node->shape);
+        nb_value fused = nb_graph_add(graph, &draft);
+        graph->origin = NULL; /* or the call's readers would count as holding its layers */
+        nb_value result = nb_reshape(graph, fused, node->shape);
         /* Later reindexings will read the call itself, past this reshape. */
         if (result && result != fused)
             fused->uses += node->uses;

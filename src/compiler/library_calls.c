@@ -41,11 +41,13 @@ static nb_value shape_convolution(nb_graph *graph, nb_value node) {
 
 static nb_value shape_call(nb_graph *graph, nb_value node, void *state) {
     (void)state;
+    nb_value call = node;
     if (node->primitive == NB_MATMUL)
-        return nb_reshape(graph, shape_matmul(graph, node), node->shape);
-    if (node->primitive == NB_CONV && node->shape.rank == 3)
-        return nb_reshape(graph, shape_convolution(graph, node), node->shape);
-    return node;
+        call = shape_matmul(graph, node);
+    else if (node->primitive == NB_CONV && node->shape.rank == 3)
+        call = shape_convolution(graph, node);
+    graph->origin = NULL; /* or the call's readers would count as holding its layers */
+    return nb_reshape(graph, call, node->shape);
 }
 
 nb_status nb_shape_library_calls(nb_graph *graph) {

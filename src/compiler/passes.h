@@ -11,10 +11,12 @@
 nb_status nb_fold_constants(nb_graph *graph);
 nb_status nb_match_activations(nb_graph *graph);
 nb_status nb_fold_scales(nb_graph *graph);
+nb_status nb_merge_projections(nb_graph *graph);
 nb_status nb_narrow_weights(nb_graph *graph);
 
 /* ---- On a plan's graph ---- */
 
+nb_status nb_match_attention(nb_graph *graph);
 nb_status nb_shape_library_calls(nb_graph *graph);
 nb_status nb_fold_channels(nb_graph *graph);
 nb_status nb_fuse_epilogues(nb_graph *graph);

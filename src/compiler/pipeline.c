@@ -4,24 +4,30 @@
 typedef nb_status (*pass)(nb_graph *graph);
 
 static const pass portable_passes[] = {
-    nb_fold_constants, nb_match_activations, nb_fold_scales, nb_fold_constants, nb_narrow_weights,
-};
-
-/* A profile can make more things constant, and patterns easier to see. */
-static const pass plan_passes[] = {
-    nb_fold_constants,
-    nb_shape_library_calls,
-    nb_fuse_epilogues,
+    nb_fold_constants,    nb_match_activations, nb_fold_scales,    nb_fold_constants,
+    nb_merge_projections, nb_fold_constants,    nb_narrow_weights,
 };
 
 static nb_status run_passes(nb_graph *graph, const pass *passes, size_t count) {
     for (size_t i = 0; i < count; i++)
-        NB_TRY(passes[i](graph));
+        NB_TRY(passes[i] ? passes[i](graph) : NB_OK);
     return NB_OK;
 }
 
 nb_status nb_simplify(nb_graph *graph) {
     return run_passes(graph, portable_passes, NB_COUNT(portable_passes));
+}
+
+/* A profile can make more things constant, and patterns easier to see. */
+static nb_status run_plan_passes(nb_graph *graph, const nb_preferences *preferences) {
+    const pass passes[] = {
+        nb_fold_constants,
+        preferences->fuses_attention ? nb_match_attention : NULL,
+        nb_shape_library_calls,
+        nb_fuse_epilogues,
+        preferences->folds_channels ? nb_fold_channels : NULL,
+    };
+    return run_passes(graph, passes, NB_COUNT(passes));
 }
 
 static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_range *range,
@@ -34,9 +40,7 @@ static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_range *r
     NB_TRY(status);
 
     NB_TRY(nb_graph_clone(graph, range->min, range->max, &plan->graph));
-    NB_TRY(run_passes(plan->graph, plan_passes, NB_COUNT(plan_passes)));
-    if (preferences->folds_channels)
-        NB_TRY(nb_fold_channels(plan->graph));
+    NB_TRY(run_plan_passes(plan->graph, preferences));
     NB_TRY(nb_place_values(plan->graph, preferences));
     NB_TRY(nb_schedule(plan, true));
     NB_TRY(nb_plan_memory(plan));

@@ -5,13 +5,15 @@
  * Type: under FP16 or BF16, what a library call reads or writes is narrow, and so is what only
  * moves, picks or adds narrow values. The rest, such as a norm's squares and sums, stays float32 if
  * it is stored at all. So does a value that may be as large as a constant which the narrow type
- * cannot hold, such as a mask of -3.4e38, and any library call that reads one. */
+ * cannot hold, such as a mask of -3.4e38, and any library call that reads one. So do a softmax's
+ * scores, whose rounding error would become the relative error of its weights. */
 #include "compiler/passes.h"
 
 typedef struct {
     nb_graph *graph;
     const nb_preferences *preferences;
     double *magnitudes; /* of the constants that may show in each of the graph's original values */
+    bool *are_scores;   /* likewise: whether it is a term of what a softmax reads */
 } placer;
 
 /* ---- Order ---- */
@@ -66,6 +68,8 @@ static double magnitude_of(const placer *p, nb_value node) {
         return 0;
     double largest = node->primitive == NB_REINDEX ? __builtin_fabs(node->is.fill.real) : 0, bound;
     largest = __builtin_isfinite(largest) ? largest : 0;
+    if (node->primitive == NB_ATTENTION)
+        return p->magnitudes[node->inputs[2]->id];
     for (int i = 0; i < node->input_count; i++) {
         bool only_limits = (code == NB_MIN || code == NB_MAX) &&
                            nb_uniform(p->graph, node->inputs[i], &bound) &&
@@ -77,9 +81,28 @@ static double magnitude_of(const placer *p, nb_value node) {
     return largest;
 }
 
+static bool is_below_peak(nb_value value) {
+    if (!nb_node_is_map(value, NB_SUB))
+        return false;
+    nb_value peak = value->inputs[1];
+    peak = peak->primitive == NB_REINDEX ? peak->inputs[0] : peak;
+    return peak->primitive == NB_REDUCE && peak->is.code == NB_MAX;
+}
+
+static void find_scores(placer *p) {
+    for (size_t i = p->graph->nodes.count; i-- > 0;) {
+        nb_value node = p->graph->nodes.items[i];
+        bool passes_on = node->primitive == NB_MAP || node->primitive == NB_REINDEX;
+        bool reads_scores = nb_node_is_map(node, NB_EXP) ? is_below_peak(node->inputs[0])
+                                                         : passes_on && p->are_scores[i];
+        for (int k = 0; reads_scores && k < node->input_count; k++)
+            p->are_scores[node->inputs[k]->id] = true;
+    }
+}
+
 static bool may_narrow(const placer *p, nb_value node, nb_type type) {
-    return node->type == NB_FLOAT32 && nb_narrow_type(p->graph, node) == type &&
-           p->magnitudes[node->id] <= nb_type_limit(type);
+    return node->type == NB_FLOAT32 && !p->are_scores[node->id] &&
+           nb_narrow_type(p->graph, node) == type && p->magnitudes[node->id] <= nb_type_limit(type);
 }
 
 static bool keeps_range(nb_value node) {
@@ -103,7 +126,8 @@ static nb_type natural_type(const placer *p, nb_value node) {
 
 static nb_type operand_type(const placer *p, nb_value call) {
     nb_type type = call->inputs[0]->type, narrow = nb_narrow_type(p->graph, call);
-    for (int i = 0; type == NB_FLOAT32 && narrow != NB_FLOAT32 && i < 2; i++) {
+    int count = call->primitive == NB_ATTENTION ? 3 : 2;
+    for (int i = 0; type == NB_FLOAT32 && narrow != NB_FLOAT32 && i < count; i++) {
         nb_value weights = nb_underlying_constant(call->inputs[i]);
         if (p->magnitudes[call->inputs[i]->id] > nb_type_limit(narrow) ||
             (weights && !nb_weights_fit(weights, narrow)))
@@ -134,8 +158,21 @@ static bool is_matrix(nb_pool *pool, const nb_view *view, int unit, int other) {
                                   nb_expr_sub(pool, view->strides[other], view->shape.d[unit]));
 }
 
+static bool is_mask(nb_value call, int index) {
+    return call->primitive == NB_ATTENTION && index == 3;
+}
+
+/* The axes along which a library can read an operand with a stride of 0. */
+static uint32_t repeatable_axes(nb_value call, int index) {
+    if (call->primitive == NB_ATTENTION)
+        return is_mask(call, index) ? UINT8_MAX : 3;
+    return call->primitive == NB_MATMUL && index < 2;
+}
+
 static bool library_reads(const placer *p, nb_value call, int index, const nb_view *view) {
     nb_pool *pool = &p->graph->pool;
+    if (call->primitive == NB_ATTENTION)
+        return is_mask(call, index) || view->strides[3] == NB_ONE;
     bool is_dense =
         view->offset == NB_ZERO && nb_view_is_dense(pool, view, nb_operand_order(call, index));
     if (index > 1 || is_dense)
@@ -163,7 +200,8 @@ static nb_value readable(placer *p, nb_value call, int index, nb_type type, nb_t
     nb_order order = nb_operand_order(call, index);
     if (!type)
         preferred = may_narrow(p, operand, preferred) ? preferred : operand->type;
-    if (!base->place.stored && !base->constant && is_worth_storing(operand, base)) {
+    if (!base->place.stored && !base->constant && !is_mask(call, index) &&
+        is_worth_storing(operand, base)) {
         base->place.stored = true;
         base->place.type = may_narrow(p, base, preferred) ? preferred : base->type;
         if (base == operand)
@@ -176,8 +214,7 @@ static nb_value readable(placer *p, nb_value call, int index, nb_type type, nb_t
         nb_find_view(graph, operand, base, order, &view) && library_reads(p, call, index, &view))
         return operand;
     graph->origin = operand->origin;
-    nb_value distinct =
-        call->primitive == NB_MATMUL && index < 2 ? nb_shrink(graph, operand, 1) : operand;
+    nb_value distinct = nb_shrink(graph, operand, repeatable_axes(call, index));
     nb_value copy = copy_of(graph, distinct, (nb_place){true, preferred, order, 0});
     return nb_broadcast(graph, copy, operand->shape);
 }
@@ -189,7 +226,8 @@ static void place_call(placer *p, nb_value call) {
     call->place.stored = true;
     for (int i = 0; i < call->input_count; i++) {
         bool is_residual = call->is.epilogue.has_residual && i == call->input_count - 1;
-        nb_value operand = readable(p, call, i, is_residual ? NB_TYPE_NONE : type, type);
+        nb_type wanted = is_mask(call, i) ? NB_FLOAT32 : type;
+        nb_value operand = readable(p, call, i, is_residual ? NB_TYPE_NONE : wanted, wanted);
         call->inputs[i] = operand ? operand : call->inputs[i];
     }
 }
@@ -206,7 +244,7 @@ static void bind_output(nb_graph *graph, size_t index) {
     nb_place place = {true, value->type, nb_layout_order(port->layout, value->shape.rank),
                       (int)index + 1};
     bool is_fixed = value->primitive == NB_INPUT || value->primitive == NB_CONSTANT ||
-                    (value->primitive == NB_MATMUL && !is_linear);
+                    (nb_node_is_library(value) && value->primitive != NB_CONV && !is_linear);
     if (!is_fixed && !value->place.stored) {
         value->place = place;
         return;
@@ -218,9 +256,9 @@ static void bind_output(nb_graph *graph, size_t index) {
 
 nb_status nb_place_values(nb_graph *graph, const nb_preferences *preferences) {
     size_t count = graph->nodes.count;
-    placer p = {graph, preferences, NB_NEW(double, count)};
-    if (!p.magnitudes)
-        return NB_ERROR_OUT_OF_MEMORY;
+    placer p = {graph, preferences, NB_NEW(double, count), NB_NEW(bool, count)};
+    if (nb_graph_allocated(graph, p.magnitudes && p.are_scores))
+        find_scores(&p);
     for (size_t i = 0; i < graph->outputs.count; i++)
         bind_output(graph, i);
     for (size_t i = 0; i < count && nb_graph_status(graph) == NB_OK; i++) {
@@ -240,5 +278,6 @@ nb_status nb_place_values(nb_graph *graph, const nb_preferences *preferences) {
             added->place = (nb_place){false, added->type, natural_order(graph, added), 0};
     }
     nb_free(p.magnitudes);
+    nb_free(p.are_scores);
     return nb_graph_sweep(graph);
 }

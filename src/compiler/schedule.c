@@ -114,6 +114,11 @@ static nb_status describe_call(nb_graph *graph, nb_value call, nb_step *step,
     nb_view *views[] = {&step->x, &step->w, epilogue->has_bias ? &step->bias : &step->residual,
                         &step->residual};
     step->kind = call->primitive == NB_CONV ? NB_STEP_CONV : NB_STEP_MATMUL;
+    if (call->primitive == NB_ATTENTION) {
+        step->kind = NB_STEP_ATTENTION;
+        views[2] = &step->v;
+        views[3] = &step->mask;
+    }
     step->is = call->is;
     step->allows_tf32 = nb_node_precision(graph, call) == NB_PRECISION_TF32;
     step->result = nb_dense_view(step->pool, 0, call->place.type, call->shape, call->place.order);
@@ -126,7 +131,7 @@ static nb_status describe_call(nb_graph *graph, nb_value call, nb_step *step,
         for (; operand != base; operand = operand->inputs[0])
             step->origin = nb_origin_union(graph, step->origin, operand->origin);
     }
-    return nb_step_generate(step);
+    return step->kind == NB_STEP_ATTENTION ? NB_OK : nb_step_generate(step);
 }
 
 static nb_status fill_step(scheduler *s, nb_value node, nb_step *step, bool *changed) {

@@ -44,6 +44,8 @@ static nb_label key_of(const nb_plan *plan, const nb_choice *choice) {
     uint64_t hash = nb_hash_mix(choice->hash, plan->is_static);
     for (int axis = 0; axis < step->region.axis_count; axis++)
         hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(&plan->opt, step->region.extents[axis]));
+    for (int axis = 0; axis < step->result.shape.rank; axis++)
+        hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(&plan->opt, step->result.shape.d[axis]));
     for (int slot = 0; slot < step->slot_count; slot++) {
         hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(&plan->opt, step->slots[slot].elements));
         hash = nb_hash_mix(hash, (uint64_t)nb_expr_high(step->pool, step->slots[slot].elements));

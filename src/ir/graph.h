@@ -28,7 +28,14 @@ typedef enum nb_primitive {
      * adds to the output there instead. */
     NB_CONV = 10,
     /* The compiler makes the rest, and no file holds them. */
-    NB_COPY = 100 /* the input, stored as `place` says */
+    NB_COPY = 100, /* the input, stored as `place` says */
+    /* softmax(scores) v, as [batch, rows, heads, width], for q [batch, heads, rows, depth],
+     * k [batch, groups, keys, depth], v [batch, groups, keys, width] and perhaps a float32 mask
+     * [batch, heads, rows, keys]. Each group serves heads / groups heads in a row. A score is
+     * `scale` * q k + mask, but `fill` where the mask is -inf or, if `causal`, where
+     * key > row + `value`. A row whose weights are NaN, as they are if all its scores are -inf,
+     * gives zeros if `zeroes_nan`. */
+    NB_ATTENTION = 101
 } nb_primitive;
 
 enum { NB_MAX_SPATIAL = 3, NB_MAX_CONCAT = 16 };
@@ -47,6 +54,8 @@ typedef struct nb_attributes {
     nb_scalar fill;
     int64_t groups, transposed, stride[NB_MAX_SPATIAL], dilation[NB_MAX_SPATIAL];
     nb_epilogue epilogue;
+    double scale;
+    int64_t causal, zeroes_nan;
     int64_t variant; /* tells apart copies of one value that are stored differently */
     nb_expr coordinates[NB_MAX_RANK], mask, value, padding[NB_MAX_SPATIAL], unused;
 } nb_attributes;
@@ -205,7 +214,8 @@ nb_status nb_node_verify(const nb_graph *graph, const nb_node *draft);
 const char *nb_node_name(const nb_node *node);
 
 static inline bool nb_node_is_library(const nb_node *node) {
-    return node->primitive == NB_CONV || node->primitive == NB_MATMUL;
+    return node->primitive == NB_CONV || node->primitive == NB_MATMUL ||
+           node->primitive == NB_ATTENTION;
 }
 
 static inline bool nb_node_is_map(const nb_node *node, nb_opcode code) {

@@ -10,7 +10,7 @@ void nb_step_release(nb_step *step) {
 }
 
 const char *nb_step_kind_name(nb_step_kind kind) {
-    static const char *const names[] = {"region", "matmul", "conv"};
+    static const char *const names[] = {"region", "matmul", "conv", "attention"};
     return names[kind];
 }
 
@@ -80,8 +80,26 @@ bool nb_step_as_matmul(const nb_step *step, nb_step *matmul) {
     return true;
 }
 
+static uint64_t attention_hash(const nb_step *step) {
+    const nb_pool *pool = step->pool;
+    double settings[] = {step->is.scale, step->is.fill.real, (double)step->is.causal,
+                         (double)step->is.zeroes_nan};
+    uint64_t hash = nb_hash_mix(nb_hash_bytes(settings, sizeof settings),
+                                nb_expr_at(pool, step->is.value)->hash);
+    const nb_view *views[] = {&step->x, &step->w, &step->v, &step->mask};
+    for (size_t i = 0; i < NB_COUNT(views); i++) {
+        hash = nb_hash_mix(hash, (uint64_t)views[i]->slot);
+        hash = nb_hash_mix(hash, nb_expr_at(pool, views[i]->offset)->hash);
+        for (int axis = 0; axis < views[i]->shape.rank; axis++)
+            hash = nb_hash_mix(hash, nb_expr_at(pool, views[i]->strides[axis])->hash);
+    }
+    return hash;
+}
+
 uint64_t nb_step_hash(const nb_step *step) {
-    uint64_t hash = nb_hash_mix(nb_region_hash(&step->region), step->kind * 2U + step->allows_tf32);
+    uint64_t hash =
+        step->kind == NB_STEP_ATTENTION ? attention_hash(step) : nb_region_hash(&step->region);
+    hash = nb_hash_mix(hash, step->kind * 2U + step->allows_tf32);
     for (int i = 0; i < step->slot_count; i++)
         hash = nb_hash_mix(hash, step->slots[i].type * 2U + step->slots[i].constant);
     /* A generated form merges axes and drops those of extent 1, but a tactic sees them. */
@@ -131,5 +149,12 @@ nb_label nb_step_label(const nb_step *step) {
     if (step->is.groups > 1)
         nb_label_append(&label, " in %" PRId64 " groups", step->is.groups);
     append_epilogue(&label, &step->is.epilogue);
+    if (step->mask.slot)
+        nb_label_append(&label, ", %s",
+                        step->mask.strides[2] == NB_ZERO || step->mask.shape.d[2] == NB_ONE
+                            ? "key mask"
+                            : "mask");
+    if (step->is.causal)
+        nb_label_append(&label, ", causal");
     return label;
 }

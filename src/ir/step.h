@@ -27,7 +27,11 @@ typedef enum nb_step_kind {
     NB_STEP_MATMUL,
     /* See NB_CONV; there are 2 or 3 spatial axes. x is dense and channels-last. The result is
      * dense, and channels-last unless it is an output of the network. */
-    NB_STEP_CONV
+    NB_STEP_CONV,
+    /* See NB_ATTENTION; x and w are q and k. Those and v have one type and a stride of 1 along
+     * their last axis, and the result is row-major. Heads and their sizes are numbers. No region
+     * can express it, so a target that asks for it supplies the generated form itself. */
+    NB_STEP_ATTENTION
 } nb_step_kind;
 
 typedef struct nb_step {
@@ -43,6 +47,7 @@ typedef struct nb_step {
     /* The rest is for library steps. x, w and the dense bias have one type; the result and the
      * residual, which is dense in the order that the library prefers, may have others. */
     nb_view result, x, w, bias, residual;
+    nb_view v, mask; /* of an attention; slot 0 is no mask */
     nb_attributes is;
     bool allows_tf32;
 } nb_step;

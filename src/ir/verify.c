@@ -14,6 +14,7 @@ const char *nb_node_name(const nb_node *node) {
     case NB_MATMUL: return "matmul";
     case NB_CONV: return "conv";
     case NB_COPY: return "copy";
+    case NB_ATTENTION: return "attention";
     default: return "node of an unknown kind";
     }
 }
@@ -120,6 +121,17 @@ static bool conv_is_sound(nb_pool *pool, const nb_node *node) {
     return ok;
 }
 
+static bool attention_is_sound(const nb_pool *pool, const nb_node *node) {
+    bool ok = (node->input_count == 3 || node->input_count == 4) && node->shape.rank == 4;
+    for (int i = 0; ok && i < node->input_count; i++)
+        ok = node->inputs[i]->type == (i == 3 ? NB_FLOAT32 : node->type) &&
+             node->inputs[i]->shape.rank == 4;
+    return ok && nb_compute_type(node->type) == NB_FLOAT32 &&
+           extents_may_equal(pool, &node->inputs[0]->shape, &node->inputs[1]->shape,
+                             1U | 1U << 3) &&
+           extents_may_equal(pool, &node->inputs[1]->shape, &node->inputs[2]->shape, ~(1U << 3));
+}
+
 static bool is_sound(const nb_graph *graph, const nb_node *node) {
     nb_pool *pool = (nb_pool *)&graph->pool;
     bool keeps_type = node->input_count > 0 && node->inputs[0]->type == node->type;
@@ -143,6 +155,7 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
     case NB_MATMUL: return matmul_is_sound(pool, node);
     case NB_CONV: return conv_is_sound(pool, node);
     case NB_COPY: return node->input_count == 1 && keeps_type;
+    case NB_ATTENTION: return attention_is_sound(pool, node);
     default: return false;
     }
 }

@@ -83,8 +83,9 @@ typedef nb_status (*nb_enqueuer)(void *state, nb_stream stream);
 
 /* What the compiler should do for a target. */
 typedef struct nb_preferences {
-    bool packs_weights;  /* give libraries dense weights, with the summed axis innermost */
-    bool folds_channels; /* make the channels of a convolution a multiple of 16 bytes */
+    bool packs_weights;   /* give libraries dense weights, with the summed axis innermost */
+    bool folds_channels;  /* make the channels of a convolution a multiple of 16 bytes */
+    bool fuses_attention; /* make steps of kind NB_STEP_ATTENTION */
 } nb_preferences;
 
 struct nb_backend {

@@ -1,0 +1,151 @@
+/* Makes one matmul of several that multiply one input by constant weights, as an attention's q, k
+ * and v do. Each of them becomes some columns of its result, which libraries read in place.
+ *
+ * One that is followed by more than a bias stays apart, since that may become its epilogue. */
+#include "compiler/passes.h"
+
+typedef struct {
+    nb_value matmul, bias; /* the bias may be NULL */
+    nb_value input;        /* what replaces the matmul's first input */
+    size_t last;           /* the id of the addition of the bias, or else of the matmul */
+    size_t first;          /* the index of the first projection that it merges with */
+} projection;
+
+typedef struct {
+    NB_VECTOR(projection) all;
+    size_t visited; /* the id that the node in hand had before the rewriting */
+} merger;
+
+typedef struct {
+    nb_value reader;  /* any one */
+    bool is_computed; /* an output, or read by something other than a reindexing or a matmul */
+} readers;
+
+static uint32_t column_axis(nb_value matmul) {
+    return 1U << (matmul->shape.rank - 1);
+}
+
+/* Weights that the narrow type cannot hold would keep the others wide, or be lost among them. */
+static bool is_narrowable(const nb_graph *graph, nb_value matmul, nb_value operand) {
+    nb_value source = nb_underlying_constant(operand);
+    return source && operand->constant && nb_weights_fit(source, nb_narrow_type(graph, matmul));
+}
+
+static bool as_projection(const nb_graph *graph, nb_value node, const readers *read,
+                          projection *found) {
+    if (node->primitive != NB_MATMUL || nb_compute_type(node->type) != NB_FLOAT32 ||
+        node->inputs[0]->constant || node->inputs[1]->varying & (column_axis(node) / 2 - 1) ||
+        !nb_expr_is_number(&graph->pool, node->shape.d[node->shape.rank - 1]) ||
+        !is_narrowable(graph, node, node->inputs[1]))
+        return false;
+    *found = (projection){.matmul = node, .last = node->id};
+    nb_value sum = read[node->id].reader;
+    if (node->uses == 1 && sum && nb_node_is_map(sum, NB_ADD)) {
+        found->bias = sum->inputs[sum->inputs[0] == node];
+        found->last = sum->id;
+        if (found->bias->varying & ~column_axis(node) || !is_narrowable(graph, node, found->bias))
+            return false;
+    }
+    return !read[found->last].is_computed;
+}
+
+static bool can_merge(const nb_graph *graph, nb_value a, nb_value b) {
+    int depth_axis = a->shape.rank - 2;
+    return a->inputs[0] == b->inputs[0] &&
+           a->inputs[1]->shape.d[depth_axis] == b->inputs[1]->shape.d[depth_axis] &&
+           nb_node_precision(graph, a) == nb_node_precision(graph, b);
+}
+
+static bool find_projections(merger *m, const nb_graph *graph, readers *read) {
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        read[graph->outputs.items[i].value->id].is_computed = true;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        nb_value node = graph->nodes.items[i];
+        for (int k = 0; k < node->input_count; k++) {
+            read[node->inputs[k]->id].reader = node;
+            read[node->inputs[k]->id].is_computed |=
+                node->primitive != NB_REINDEX && node->primitive != NB_MATMUL;
+        }
+    }
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        nb_value node = graph->nodes.items[i];
+        projection found;
+        if (!node->input_count || node->inputs[0]->uses < 2 ||
+            !as_projection(graph, node, read, &found))
+            continue;
+        while (found.first < m->all.count &&
+               !can_merge(graph, m->all.items[found.first].matmul, node))
+            found.first++;
+        if (!NB_APPEND(&m->all, found))
+            return false;
+    }
+    return true;
+}
+
+/* The last `kept` axes of a constant that varies along no other. */
+static nb_value last_axes(nb_graph *graph, nb_value x, int kept) {
+    nb_shape shape = {.rank = kept};
+    nb_expr at[NB_MAX_RANK] = {0};
+    for (int axis = 0, from = x->shape.rank - kept; axis < kept; axis++, from++) {
+        shape.d[axis] = x->shape.d[from];
+        at[from] = nb_expr_variable(&graph->pool, axis, shape.d[axis]);
+    }
+    return nb_reindex(graph, x, shape, at);
+}
+
+/* Each of a group builds the same merged matmul, which the graph then holds once. */
+static nb_value columns_of(nb_graph *graph, const merger *m, const projection *own) {
+    nb_pool *pool = &graph->pool;
+    int axis = own->matmul->shape.rank - 1, count = 0;
+    nb_value weights[NB_MAX_CONCAT], biases[NB_MAX_CONCAT];
+    nb_expr start = NB_ZERO;
+    bool has_bias = false, is_member = false;
+    const nb_origin *origin = NULL;
+    for (const projection *p = &m->all.items[own->first];
+         p < m->all.items + m->all.count && count < NB_MAX_CONCAT; p++) {
+        if (p->first != own->first)
+            continue;
+        is_member |= p == own;
+        start = is_member ? start : nb_expr_add(pool, start, p->matmul->shape.d[axis]);
+        has_bias |= p->bias != NULL;
+        origin = nb_origin_union(graph, origin, p->matmul->origin);
+        weights[count] = last_axes(graph, p->matmul->inputs[1], 2);
+        nb_value bias = p->bias ? p->bias : nb_full_like(graph, p->matmul, 0);
+        biases[count++] = bias ? last_axes(graph, bias, 1) : NULL;
+    }
+    if (count < 2 || !is_member)
+        return NULL;
+    const nb_origin *own_origin = graph->origin;
+    graph->origin = origin;
+    nb_value all = nb_matmul(graph, own->input, nb_concat(graph, weights, count, 1));
+    graph->origin = own_origin;
+    if (has_bias)
+        all = nb_add(graph, all, nb_concat(graph, biases, count, 0));
+    graph->origin = NULL;
+    return nb_narrow(graph, all, axis, start, own->matmul->shape.d[axis]);
+}
+
+static nb_value merge(nb_graph *graph, nb_value node, void *state) {
+    merger *m = state;
+    size_t id = m->visited++;
+    for (size_t i = 0; i < m->all.count; i++) {
+        projection *p = &m->all.items[i];
+        if (p->matmul->id == id && node->primitive == NB_MATMUL)
+            p->input = node->inputs[0];
+        nb_value columns = p->last == id && p->input ? columns_of(graph, m, p) : NULL;
+        if (columns && nb_shape_identical(&columns->shape, &node->shape))
+            return columns;
+    }
+    return node;
+}
+
+nb_status nb_merge_projections(nb_graph *graph) {
+    merger m = {0};
+    readers *read = NB_NEW(readers, graph->nodes.count);
+    nb_status status = read && find_projections(&m, graph, read)
+                           ? nb_graph_rewrite(graph, merge, &m)
+                           : NB_ERROR_OUT_OF_MEMORY;
+    nb_free(read);
+    nb_free(m.all.items);
+    return status;
+}
