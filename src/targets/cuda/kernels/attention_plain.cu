@@ -1,0 +1,119 @@
+// Attention in float32 arithmetic, for any strides, head size and GPU. It follows
+// attention_common.cuh, and WARPS, WARP_ROWS and SLICE are defined too.
+//
+// A warp takes WARP_ROWS rows through the keys, 32 at a time, with a running softmax. Each lane
+// has one key while scores are made, and every 32nd column of the result while values are added.
+
+constexpr int THREADS = 32 * WARPS, ROWS = WARPS * WARP_ROWS, COLUMNS = (VALUE_DEPTH + 31) / 32;
+
+// q and k pass through here in slices of their depth.
+struct Tiles {
+    float q[SLICE][ROWS + 4], weights[32][ROWS + 4], k[32][SLICE + 1];
+};
+
+struct Row {
+    float peak, total, sums[COLUMNS]; // `total` is of this lane's keys only
+};
+
+INLINE float as_float(float value) {
+    return value;
+}
+INLINE float as_float(Half value) {
+    return widen(value);
+}
+INLINE float as_float(BFloat value) {
+    return __uint_as_float((unsigned)value.bits << 16);
+}
+
+INLINE void load_slice(const Arguments &a, const Share &share, Tiles &tiles, int first_key,
+                       int start) {
+    for (int i = threadIdx.x; i < (ROWS + 32) * SLICE; i += THREADS) {
+        int line = i / SLICE, d = i % SLICE;
+        int row = share.first_row + line, key = first_key + line - ROWS;
+        bool inside = start + d < DEPTH;
+        if (line < ROWS)
+            tiles.q[d][line] = inside && row < a.rows
+                                   ? as_float(share.q[row * a.q_strides.row + start + d])
+                                   : 0.0F;
+        else
+            tiles.k[line - ROWS][d] = inside && key < a.keys
+                                          ? as_float(share.k[key * a.k_strides.row + start + d])
+                                          : 0.0F;
+    }
+}
+
+// Takes each lane's score into the row, and gives that lane's weight.
+INLINE float weigh(Row &row, float score) {
+    float peak = fmaxf(row.peak, score);
+    for (int distance = 16; distance > 0; distance /= 2)
+        peak = fmaxf(peak, __shfl_xor_sync(~0U, peak, distance));
+    float shrink = expf(row.peak - finite_peak(peak)), weight = expf(score - finite_peak(peak));
+    row.peak = peak;
+    row.total = row.total * shrink + weight;
+#pragma unroll
+    for (int c = 0; c < COLUMNS; c++)
+        row.sums[c] *= shrink;
+    return weight;
+}
+
+INLINE void attend(const Arguments &a, const Share &share, Row (&rows)[WARP_ROWS], int first_key) {
+    Tiles &tiles = *(Tiles *)shared_memory();
+    int lane = threadIdx.x % 32, first = threadIdx.x / 32 * WARP_ROWS, key = first_key + lane;
+    float products[WARP_ROWS] = {};
+    for (int start = 0; start < DEPTH; start += SLICE) {
+        __syncthreads();
+        load_slice(a, share, tiles, first_key, start);
+        __syncthreads();
+#pragma unroll 8
+        for (int d = 0; d < SLICE; d++)
+#pragma unroll
+            for (int r = 0; r < WARP_ROWS; r++)
+                products[r] = fmaf(tiles.q[d][first + r], tiles.k[lane][d], products[r]);
+    }
+#pragma unroll
+    for (int r = 0; r < WARP_ROWS; r++) {
+        int row = share.first_row + first + r;
+        float score = masked_score(products[r], HAS_MASK ? load_mask(a, share, row, key) : 0.0F);
+        score = key >= a.keys ? MINUS_INFINITY : key >= keys_seen_by(a, row) ? FILL : score;
+        tiles.weights[lane][first + r] = weigh(rows[r], score);
+    }
+    __syncthreads();
+    int count = a.keys - first_key < 32 ? (int)a.keys - first_key : 32;
+#pragma unroll 4
+    for (int i = 0; i < count; i++)
+#pragma unroll
+        for (int c = 0; c < COLUMNS; c++) {
+            const Element *values = share.v + (first_key + i) * a.v_strides.row;
+            float value = 32 * c + lane < VALUE_DEPTH ? as_float(values[32 * c + lane]) : 0.0F;
+#pragma unroll
+            for (int r = 0; r < WARP_ROWS; r++)
+                rows[r].sums[c] = fmaf(tiles.weights[i][first + r], value, rows[r].sums[c]);
+        }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) attention_plain(Arguments a) {
+    let_next_start();
+    Share share = find_share<ROWS>(a);
+    Row rows[WARP_ROWS] = {};
+#pragma unroll
+    for (int r = 0; r < WARP_ROWS; r++)
+        rows[r].peak = MINUS_INFINITY;
+    wait_for_inputs();
+    for (int key = 0, end = keys_to_visit(a, share.first_row + ROWS); key < end; key += 32)
+        attend(a, share, rows, key);
+
+#pragma unroll
+    for (int r = 0; r < WARP_ROWS; r++) {
+        long long row = share.first_row + threadIdx.x / 32 * WARP_ROWS + r;
+        float total = rows[r].total;
+        for (int distance = 16; distance > 0; distance /= 2)
+            total += __shfl_xor_sync(~0U, total, distance);
+#pragma unroll
+        for (int c = 0; c < COLUMNS; c++) {
+            int column = 32 * c + threadIdx.x % 32;
+            if (row < a.rows && column < VALUE_DEPTH)
+                assign(share.result[row * HEADS * VALUE_DEPTH + column],
+                       gives_zeros(a, total) ? 0.0F : rows[r].sums[c] / total);
+        }
+    }
+}
