@@ -1,4 +1,5 @@
 /* Rebuilding a graph from protobuf through the same constructors, and checks, as any other. */
+#include "base/message.h"
 #include "engine.pb-c.h"
 #include "engine/format.h"
 #include "ir/ops.h"
@@ -210,57 +211,36 @@ static nb_status decode_engine(decoder *d, nb_engine *engine) {
     return NB_OK;
 }
 
-/* protobuf-c gives no reason for a failure, so its allocator notes whether it was the cause. */
-typedef struct {
-    nb_heap heap;
-    bool exhausted;
-} unpacking;
-
-static void *unpacking_allocate(void *state, size_t size) {
-    unpacking *u = state;
-    void *memory = nb_heap_allocate(&u->heap, size);
-    u->exhausted |= !memory;
-    return memory;
-}
-
-static void unpacking_free(void *state, void *memory) {
-    (void)state, (void)memory;
-}
-
-static nb_status unpack(unpacking *u, const ProtobufCMessageDescriptor *kind, const nb_blob *bytes,
+static nb_status unpack(nb_heap *heap, const ProtobufCMessageDescriptor *kind, const nb_blob *bytes,
                         void **message) {
-    ProtobufCAllocator allocator = {unpacking_allocate, unpacking_free, u};
-    *message = protobuf_c_message_unpack(kind, &allocator, bytes->size, bytes->data);
-    if (*message)
-        return NB_OK;
-    return u->exhausted ? NB_NO_MEMORY
-                        : NB_FAIL(NB_ERROR_INVALID_FILE, "a section cannot be parsed");
+    return nb_message_unpack(kind, (nb_bytes){bytes->data, bytes->size}, "a section", heap,
+                             message);
 }
 
 nb_status nb_decode_graph(nb_engine *engine, const nb_blob *graph, nb_blob *weights) {
-    unpacking u = {0};
+    nb_heap heap = {0};
     void *message;
-    nb_status status = unpack(&u, &nbfile__engine__descriptor, graph, &message);
+    nb_status status = unpack(&heap, &nbfile__engine__descriptor, graph, &message);
     if (status == NB_OK) {
         decoder d = {.file = message, .weights = weights};
-        d.exprs = nb_heap_allocate(&u.heap, (d.file->n_expressions + 1) * sizeof(nb_expr));
-        d.nodes = nb_heap_allocate(&u.heap, (d.file->n_nodes + 1) * sizeof(nb_value));
+        d.exprs = nb_heap_allocate(&heap, (d.file->n_expressions + 1) * sizeof(nb_expr));
+        d.nodes = nb_heap_allocate(&heap, (d.file->n_nodes + 1) * sizeof(nb_value));
         status = d.exprs && d.nodes ? decode_engine(&d, engine) : NB_ERROR_OUT_OF_MEMORY;
     }
-    nb_heap_release(&u.heap);
+    nb_heap_release(&heap);
     return status == NB_ERROR_INVALID_ARGUMENT ? NB_ERROR_INVALID_FILE : status;
 }
 
 nb_status nb_decode_cache(nb_engine *engine, const nb_blob *cache) {
-    unpacking u = {0};
+    nb_heap heap = {0};
     void *message;
-    nb_status status = unpack(&u, &nbfile__cache__descriptor, cache, &message);
+    nb_status status = unpack(&heap, &nbfile__cache__descriptor, cache, &message);
     const Nbfile__Cache *file = message;
     if (status == NB_OK)
         nb_label_append(&engine->cache_identity, "%s", file->identity);
     for (size_t i = 0; status == NB_OK && i < file->n_entries; i++)
         status = nb_cache_put_copy(&engine->cache, file->entries[i]->key,
                                    file->entries[i]->value.data, file->entries[i]->value.len);
-    nb_heap_release(&u.heap);
+    nb_heap_release(&heap);
     return status;
 }

@@ -17,6 +17,9 @@ void nb_describe_ports(nb_json *json, const nb_graph *graph) {
         nb_json_string(json, item, "shape", nb_shape_label(&graph->pool, nb_port_shape(port)).text);
         nb_json_string(json, item, "layout",
                        port->layout == NB_LAYOUT_LINEAR ? "linear" : "channels_last");
+        cJSON *names = port->value ? NULL : nb_json_array(json, item, "axis_names");
+        for (int axis = 0; names && axis < port->shape.rank; axis++)
+            nb_json_string(json, names, NULL, port->axis_names[axis] ? port->axis_names[axis] : "");
         if (port->decides_shape)
             nb_json_bool(json, item, "decides_shape", true);
     }
