@@ -1,0 +1,164 @@
+/* Telling array files apart, and the two kinds that need little code: ONNX tensors and raw bytes.
+ */
+#include "arrays/array.h"
+#include "arrays/onnx_tensor.h"
+#include "base/file.h"
+#include "base/message.h"
+#include <strings.h>
+
+#define DAMAGED(...) NB_FAIL(NB_ERROR_INVALID_FILE, __VA_ARGS__)
+
+static bool is_named(const char *path, const char *extension) {
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, extension) == 0;
+}
+
+static nb_bytes bytes_of(const nb_blob *file) {
+    return (nb_bytes){file->data, file->size};
+}
+
+static nb_status classify(const char *path, const nb_blob *file, nb_array_format *format) {
+    bool has_magic = nb_npy_has_magic(bytes_of(file));
+    *format = has_magic || is_named(path, ".npy") ? NB_ARRAY_NPY
+              : is_named(path, ".pb")             ? NB_ARRAY_ONNX
+                                                  : NB_ARRAY_RAW;
+    if (!has_magic && is_named(path, ".npz"))
+        return NB_FAIL(NB_ERROR_UNSUPPORTED,
+                       "it is an archive of arrays; unzip it to get an .npy file for each");
+    return NB_OK;
+}
+
+/* Ends the reading of a file. After a failure the array is empty, and the message has the path. */
+static nb_status finish(nb_status status, const char *path, nb_blob *file, nb_array *array) {
+    nb_blob_release(file);
+    if (status != NB_OK) {
+        nb_prefix_error("%s", path);
+        nb_array_release(array);
+    }
+    return status;
+}
+
+nb_status nb_array_file_format(const char *path, nb_array_format *format) {
+    NB_REQUIRE(path);
+    NB_REQUIRE(format);
+    nb_blob *file;
+    NB_TRY(nb_file_map(path, &file));
+    return finish(classify(path, file, format), path, file, NULL);
+}
+
+/* ---- Reading ---- */
+
+static nb_status read_onnx(const nb_blob *file, nb_heap *heap, nb_array *array) {
+    void *tensor;
+    nb_type type;
+    nb_dims shape;
+    size_t size;
+    NB_TRY(nb_message_unpack(&nbonnx__tensor__descriptor, bytes_of(file),
+                             "it is truncated or no ONNX tensor, and", heap, &tensor));
+    if (nb_onnx_tensor_is_external(tensor))
+        return NB_FAIL(NB_ERROR_UNSUPPORTED, "its values are stored in another file");
+    NB_TRY(nb_onnx_tensor_measure(tensor, &type, &shape, &size));
+    NB_TRY(nb_array_create(type, shape, NB_LAYOUT_LINEAR, array));
+    return nb_onnx_tensor_decode(tensor, array->data);
+}
+
+static nb_status read_described(const char *path, const nb_blob *file, nb_array *array) {
+    nb_array_format format;
+    NB_TRY(classify(path, file, &format));
+    if (file->size == 0)
+        return DAMAGED("it is empty");
+    if (format == NB_ARRAY_NPY)
+        return nb_npy_read(bytes_of(file), array);
+    nb_heap heap = {0};
+    nb_status status = read_onnx(file, &heap, array);
+    nb_heap_release(&heap);
+    return status;
+}
+
+nb_status nb_array_load(const char *path, nb_array *array) {
+    NB_REQUIRE(array);
+    *array = (nb_array){0};
+    NB_REQUIRE(path);
+    nb_blob *file;
+    NB_TRY(nb_file_map(path, &file));
+    return finish(read_described(path, file, array), path, file, array);
+}
+
+static nb_status read_raw(const nb_blob *file, nb_array wanted, nb_array *array) {
+    NB_TRY(nb_dims_check(wanted.shape, "the shape", -1));
+    nb_label shape = nb_dims_label(wanted.shape);
+    int64_t *open = NULL;
+    for (int axis = 0; axis < wanted.shape.rank; axis++) {
+        if (wanted.shape.d[axis] >= 0)
+            continue;
+        if (open)
+            return NB_INVALID("a raw file cannot settle more than one extent of %s", shape.text);
+        open = &wanted.shape.d[axis];
+        *open = 1;
+    }
+    size_t size = 0;
+    NB_TRY(nb_array_measure(&wanted, &size));
+    if (open && size ? file->size % size != 0 : file->size != size)
+        return DAMAGED("it has %zu bytes, but %s %s needs %s%zu", file->size,
+                       nb_type_name(wanted.type), shape.text, open ? "a multiple of " : "", size);
+    if (open)
+        *open = size ? (int64_t)(file->size / size) : 0;
+    NB_TRY(nb_array_create(wanted.type, wanted.shape, wanted.layout, array));
+    memcpy(array->data, file->data, file->size);
+    nb_array_normalize(array);
+    return NB_OK;
+}
+
+nb_status nb_array_load_raw(const char *path, nb_type type, nb_dims shape, nb_layout layout,
+                            nb_array *array) {
+    NB_REQUIRE(array);
+    *array = (nb_array){0};
+    NB_REQUIRE(path);
+    nb_blob *file;
+    NB_TRY(nb_file_map(path, &file));
+    nb_array wanted = {.type = type, .layout = layout, .shape = shape};
+    return finish(read_raw(file, wanted, array), path, file, array);
+}
+
+/* ---- Writing ---- */
+
+static nb_status write_onnx(const nb_array *array, const char *path) {
+    nb_dims shape = array->shape;
+    nb_onnx_tensor tensor = NBONNX__TENSOR__INIT;
+    tensor.n_dims = (size_t)shape.rank;
+    tensor.dims = shape.d;
+    tensor.has_data_type = tensor.has_raw_data = true;
+    tensor.data_type = (int32_t)array->type;
+    tensor.raw_data = (ProtobufCBinaryData){nb_array_size(array), array->data};
+    size_t size =
+        nb_array_size(array) < INT32_MAX ? nbonnx__tensor__get_packed_size(&tensor) : SIZE_MAX;
+    if (size > INT32_MAX)
+        return NB_FAIL(NB_ERROR_UNSUPPORTED, "%s: an ONNX tensor holds less than 2 GiB; use .npy",
+                       path);
+    uint8_t *packed = nb_allocate_aligned(size);
+    if (!packed)
+        return NB_ERROR_OUT_OF_MEMORY;
+    nb_status status =
+        nb_file_write(path, &(nb_bytes){packed, nbonnx__tensor__pack(&tensor, packed)}, 1);
+    nb_free(packed);
+    return status;
+}
+
+nb_status nb_array_save(const nb_array *array, const char *path, nb_array_format format) {
+    NB_REQUIRE(array);
+    NB_REQUIRE(path);
+    NB_TRY(nb_array_check(array));
+    if (format == NB_ARRAY_RAW)
+        return nb_file_write(path, &(nb_bytes){array->data, nb_array_size(array)}, 1);
+    if (format != NB_ARRAY_NPY && format != NB_ARRAY_ONNX)
+        return NB_INVALID("%d is not a format of array files", (int)format);
+    nb_type type = format == NB_ARRAY_NPY && array->type == NB_BFLOAT16 ? NB_FLOAT32 : array->type;
+    nb_array copy = {0};
+    if (type != array->type || array->layout != NB_LAYOUT_LINEAR) {
+        NB_TRY(nb_array_convert(array, type, NB_LAYOUT_LINEAR, &copy));
+        array = &copy;
+    }
+    nb_status status = format == NB_ARRAY_NPY ? nb_npy_write(array, path) : write_onnx(array, path);
+    nb_array_release(&copy);
+    return status;
+}
