@@ -1,0 +1,55 @@
+#include "description.h"
+#include <stdio.h>
+
+cli_status cli_describe(const nb_engine *engine, const nb_network *network, cJSON **description) {
+    char *text;
+    CLI_CALL(engine ? nb_engine_describe(engine, &text) : nb_network_describe(network, &text));
+    *description = cJSON_Parse(text);
+    nb_free(text);
+    return *description ? CLI_OK : CLI_FAIL("the library's description is not valid JSON");
+}
+
+const cJSON *cli_member(const cJSON *object, const char *key) {
+    return cJSON_GetObjectItemCaseSensitive(object, key);
+}
+
+const char *cli_text_of(const cJSON *object, const char *key) {
+    const char *text = cJSON_GetStringValue(cli_member(object, key));
+    return text ? cli_printable(text) : "";
+}
+
+double cli_number_of(const cJSON *object, const char *key) {
+    const cJSON *number = cli_member(object, key);
+    return number ? number->valuedouble : 0;
+}
+
+const char *cli_list_of(const cJSON *object, const char *key, const char *separator, int most) {
+    const char *list = "";
+    int count = 0;
+    CLI_EACH (item, object, key) {
+        if (++count <= most)
+            list = cli_join(list, separator,
+                            item->valuestring ? cli_printable(item->valuestring)
+                                              : cli_format("%.0f", item->valuedouble));
+    }
+    return count > most ? cli_join(list, separator, cli_format("and %d more", count - most)) : list;
+}
+
+const char *cli_tensor_text(const cJSON *tensor) {
+    return cli_join(cli_text_of(tensor, "type"), " ", cli_text_of(tensor, "shape"));
+}
+
+const cJSON **cli_index(const cJSON *object, const char *key) {
+    const cJSON **items =
+        CLI_NEW(const cJSON *, (size_t)cJSON_GetArraySize(cli_member(object, key)));
+    size_t count = 0;
+    CLI_EACH (item, object, key)
+        items[count++] = item;
+    return items;
+}
+
+void cli_print_json(const cJSON *document) {
+    char *text = cJSON_Print(document);
+    puts(cli_valid_utf8(text));
+    cJSON_free(text);
+}

@@ -1,0 +1,268 @@
+/* The inputs' shapes and values: from files, from flags, or made up. */
+#include "job.h"
+#include <string.h>
+#include <unistd.h>
+
+/* ---- Shapes ---- */
+
+const cli_spec *cli_spec_at(const cli_spec *const *given, cli_point point) {
+    static const cli_point stand_ins[] = {CLI_EXACT, CLI_OPT, CLI_MAX, CLI_MIN};
+    if (point == CLI_EXACT || given[point])
+        return given[point];
+    if (given[CLI_OPT])
+        return given[CLI_OPT];
+    for (size_t i = 0; i < CLI_COUNT(stand_ins); i++)
+        if (given[stand_ins[i]])
+            return given[stand_ins[i]];
+    return NULL;
+}
+
+/* The shape that a file or a flag gives this very input, or else the declared one. */
+static nb_dims own_shape(const cli_job *job, const cli_input *input, int32_t profile,
+                         cli_point point, bool *is_ranged) {
+    const cli_spec *given[CLI_POINTS], file = {.shape = input->values.shape};
+    for (int k = 0; k < CLI_POINTS; k++)
+        given[k] = cli_find_spec(job->options->shapes[k], profile, input->name);
+    if (input->is_given && (point == CLI_EXACT || !given[CLI_EXACT]))
+        given[CLI_EXACT] = &file;
+    *is_ranged = given[CLI_MIN] || given[CLI_OPT] || given[CLI_MAX];
+    const cli_spec *spec = cli_spec_at(given, point);
+    return spec ? spec->shape : input->declared;
+}
+
+/* The extent that some input gives the axes of a name, or -1. A range counts before a file. */
+static int64_t named_extent(const cli_job *job, const char *name, int32_t profile, cli_point point,
+                            bool needs_range) {
+    for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
+        bool is_ranged;
+        nb_dims shape = own_shape(job, input, profile, point, &is_ranged);
+        for (int axis = 0; axis < shape.rank && (is_ranged || !needs_range); axis++)
+            if (input->axis_names[axis] && !strcmp(input->axis_names[axis], name) &&
+                shape.d[axis] >= 0)
+                return shape.d[axis];
+    }
+    return -1;
+}
+
+nb_dims cli_input_shape(const cli_job *job, const cli_input *input, int32_t profile,
+                        cli_point point) {
+    bool is_ranged;
+    nb_dims shape = own_shape(job, input, profile, point, &is_ranged);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        const char *name = input->axis_names[axis];
+        int64_t ranged = name && !is_ranged && point != CLI_EXACT
+                             ? named_extent(job, name, profile, point, true)
+                             : -1;
+        if (ranged >= 0)
+            shape.d[axis] = ranged;
+        else if (name && shape.d[axis] < 0)
+            shape.d[axis] = named_extent(job, name, profile, point, false);
+    }
+    return shape;
+}
+
+static bool fits(nb_dims shape, nb_dims declared) {
+    bool ok = declared.rank < 0 || shape.rank == declared.rank;
+    for (int axis = 0; ok && axis < declared.rank; axis++)
+        ok = declared.d[axis] < 0 || declared.d[axis] == shape.d[axis];
+    return ok;
+}
+
+static cli_status check_shape(const cli_input *input, nb_dims shape, const char *giver) {
+    if (fits(shape, input->declared))
+        return CLI_OK;
+    return CLI_FAIL("input \"%s\" has the shape %s, but %s gives %s", input->name,
+                    cli_dims_text(input->declared, input->axis_names), giver,
+                    cli_dims_text(shape, NULL));
+}
+
+static const char **input_names(const cli_job *job) {
+    const char **names = CLI_NEW(const char *, job->input_count);
+    for (size_t i = 0; i < job->input_count; i++)
+        names[i] = job->inputs[i].name;
+    return names;
+}
+
+static cli_status check_flags(const cli_job *job, cli_point point) {
+    static const char *const flags[] = {"--min-shapes", "--opt-shapes", "--max-shapes", "--shapes"};
+    const cli_options *options = job->options;
+    const char **names = input_names(job);
+    CLI_TRY(cli_check_names(options->shapes[point], names, job->input_count, "input"));
+    CLI_TRY(cli_check_names(options->values[point], names, job->input_count, "input"));
+    for (int32_t profile = 0; profile < options->profile_count; profile++)
+        for (size_t i = 0; i < job->input_count; i++) {
+            const cli_spec *spec = cli_find_spec(options->shapes[point], profile, names[i]);
+            if (spec)
+                CLI_TRY(check_shape(&job->inputs[i], spec->shape, flags[point]));
+        }
+    return CLI_OK;
+}
+
+/* ---- Files ---- */
+
+/* The input that NAME=FILE names, or NULL. Either part may hold an = too. */
+static cli_input *named_in(const cli_job *job, const char *argument) {
+    cli_input *found = NULL;
+    for (cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
+        size_t length = strlen(input->name);
+        if (!strncmp(argument, input->name, length) && argument[length] == '=' &&
+            (!found || length > strlen(found->name)))
+            found = input;
+    }
+    return found;
+}
+
+static cli_status place_by_order(const cli_job *job, const char *argument, const char **paths) {
+    const char *equals = strchr(argument, '=');
+    if (equals && access(argument, F_OK) != 0) {
+        const char *name = cli_format("%.*s", (int)(equals - argument), argument);
+        return CLI_FAIL("--input %s: there is no such file, and no input is named \"%s\"%s",
+                        argument, name,
+                        cli_hint(name, input_names(job), job->input_count, "the inputs are"));
+    }
+    for (size_t i = 0; i < job->input_count; i++)
+        if (!paths[i]) {
+            paths[i] = argument;
+            return CLI_OK;
+        }
+    return CLI_FAIL("%s has %s, but %s were given", job->path,
+                    cli_counted((int64_t)job->input_count, "input"),
+                    cli_counted((int64_t)job->options->input_count, "file"));
+}
+
+/* Fills `paths` with each input's file, or NULL. */
+static cli_status place_files(const cli_job *job, const char **paths) {
+    const cli_options *options = job->options;
+    for (size_t i = 0; i < options->input_count; i++) {
+        const cli_input *input = named_in(job, options->inputs[i]);
+        if (input && paths[input - job->inputs])
+            return CLI_MISUSE("--input names \"%s\" twice", input->name);
+        if (input)
+            paths[input - job->inputs] = options->inputs[i] + strlen(input->name) + 1;
+    }
+    for (size_t i = 0; i < options->input_count; i++)
+        if (!named_in(job, options->inputs[i]))
+            CLI_TRY(place_by_order(job, options->inputs[i], paths));
+    return CLI_OK;
+}
+
+/* Gives an input `array`, in the input's own type. */
+static cli_status give(cli_input *input, const nb_array *array, const char *giver) {
+    CLI_TRY(check_shape(input, array->shape, giver));
+    if (nb_array_convert(array, input->type, NB_LAYOUT_LINEAR, &input->values) != NB_OK)
+        return CLI_FAIL("%s does not suit input \"%s\": %s", giver, input->name, nb_last_error());
+    input->is_given = true;
+    return CLI_OK;
+}
+
+/* The profile whose --shapes and --values are those to run. */
+static int32_t running_profile(const cli_job *job) {
+    return job->is_model && job->options->used_profile > 0 ? job->options->used_profile : 0;
+}
+
+static cli_status load_raw(const cli_job *job, const cli_input *input, const char *path,
+                           const nb_array *buffer, nb_array *array) {
+    nb_dims shape = cli_input_shape(job, input, running_profile(job), CLI_EXACT);
+    int open = 0;
+    for (int axis = 0; axis < shape.rank; axis++)
+        open += shape.d[axis] < 0;
+    if (shape.rank < 0 || open > 1)
+        return CLI_FAIL("%s is neither .npy nor .pb, so it has no shape; give that of input \"%s\" "
+                        "with --shapes",
+                        path, input->name);
+    if (nb_array_load_raw(path, buffer->type, shape, buffer->layout, array) != NB_OK)
+        return CLI_FAIL(
+            "input \"%s\": %s (a file that is neither .npy nor .pb is read as raw values)",
+            input->name, nb_last_error());
+    return CLI_OK;
+}
+
+static cli_status read_file(const cli_job *job, cli_input *input, const char *path) {
+    nb_array buffer = {.type = input->type}, array = {0};
+    if (job->is_model)
+        cli_apply_format(job->options->input_formats, input->name, input->declared.rank,
+                         &buffer.type, &buffer.layout);
+    else
+        buffer.layout = job->io[input - job->inputs].layout;
+    nb_array_format format;
+    CLI_CALL(nb_array_file_format(path, &format));
+    CLI_TRY(format == NB_ARRAY_RAW ? load_raw(job, input, path, &buffer, &array)
+                                   : cli_check(nb_array_load(path, &array)));
+
+    /* NumPy has no bfloat16, and uint16 is its usual carrier. */
+    bool are_bits = array.type == NB_UINT16 && buffer.type == NB_BFLOAT16;
+    nb_type found = array.type;
+    array.type = are_bits ? NB_BFLOAT16 : found;
+    cli_status status = give(input, &array, path);
+    nb_array_release(&array);
+    if (status == CLI_OK && found != buffer.type)
+        cli_say("note: %s holds %s, which is %s %s for input \"%s\"", path, nb_type_name(found),
+                are_bits ? "taken as the bits of" : "converted to", nb_type_name(buffer.type),
+                input->name);
+    CLI_TRY(status);
+
+    const cli_spec *spec =
+        cli_find_spec(job->options->shapes[CLI_EXACT], running_profile(job), input->name);
+    if (spec && !fits(input->values.shape, spec->shape))
+        return CLI_FAIL("input \"%s\": %s has the shape %s, but --shapes gives %s", input->name,
+                        path, cli_dims_text(input->values.shape, NULL),
+                        cli_dims_text(spec->shape, NULL));
+    return CLI_OK;
+}
+
+static cli_status read_values(const cli_job *job, cli_input *input) {
+    const cli_spec *spec =
+        cli_find_spec(job->options->values[CLI_EXACT], running_profile(job), input->name);
+    if (!spec)
+        return CLI_OK;
+    if (input->is_given)
+        return CLI_MISUSE("input \"%s\" has both a file and --values", input->name);
+    nb_dims shape = cli_input_shape(job, input, running_profile(job), CLI_EXACT);
+    int64_t count = (int64_t)spec->value_count;
+    nb_array array = {.type = NB_INT64,
+                      .shape = nb_dims_volume(shape) == count ? shape : NB_DIMS(count),
+                      .data = (void *)spec->values};
+    return give(input, &array, "--values");
+}
+
+cli_status cli_read_inputs(cli_job *job) {
+    for (int point = job->is_model ? CLI_MIN : CLI_EXACT; point < CLI_POINTS; point++)
+        CLI_TRY(check_flags(job, (cli_point)point));
+    const char **paths = CLI_NEW(const char *, job->input_count);
+    CLI_TRY(place_files(job, paths));
+    for (size_t i = 0; i < job->input_count; i++) {
+        if (paths[i])
+            CLI_TRY(read_file(job, &job->inputs[i], paths[i]));
+        CLI_TRY(read_values(job, &job->inputs[i]));
+    }
+    return CLI_OK;
+}
+
+/* ---- Made-up values ---- */
+
+/* Pixels and floats vary, since a GPU runs faster on constant data. Other integers are 1, which
+ * suits an index, a mask and a divisor. */
+static float made_up(nb_type type, uint32_t random) {
+    switch (type) {
+    case NB_FLOAT16:
+    case NB_BFLOAT16:
+    case NB_FLOAT32:
+    case NB_FLOAT64: return (float)(random >> 8) * 0x1p-23F - 1;
+    case NB_UINT8: return (float)(random >> 24);
+    case NB_INT8: return (float)(random >> 24) - 128;
+    default: return 1;
+    }
+}
+
+cli_status cli_generate(nb_type type, nb_dims shape, nb_layout layout, nb_array *array) {
+    static uint64_t state;
+    nb_array floats;
+    CLI_CALL(nb_array_create(NB_FLOAT32, shape, NB_LAYOUT_LINEAR, &floats));
+    for (int64_t i = 0, count = nb_dims_volume(shape); i < count; i++) {
+        state = state * 6364136223846793005U + 1442695040888963407U;
+        ((float *)floats.data)[i] = made_up(type, (uint32_t)(state >> 32));
+    }
+    cli_status status = cli_check(nb_array_convert(&floats, type, layout, array));
+    nb_array_release(&floats);
+    return status;
+}

@@ -1,0 +1,67 @@
+/* A model or an engine on its way to being run. */
+#ifndef CLI_JOB_H
+#define CLI_JOB_H
+
+#include "options.h"
+
+typedef struct cli_input {
+    const char *name;
+    nb_type type;     /* the model's, or that of the engine's buffer */
+    nb_dims declared; /* of rank -1 if the model states none */
+    const char *axis_names[NB_MAX_RANK];
+    bool is_given; /* by a file or --values, into `values` */
+    nb_array values;
+} cli_input;
+
+typedef struct cli_job {
+    const cli_options *options;
+    const char *path;
+    bool is_model;
+    nb_onnx_input *listed;
+    cli_input *inputs; /* a model's, frozen ones included, or an engine's */
+    size_t input_count;
+    nb_network *network;
+    nb_engine *engine;
+    nb_context *context;
+    int32_t profile, io_count;
+    nb_io_info *io;
+    nb_array *buffers; /* in host memory, for each of `io` */
+} cli_job;
+
+/* ---- job.c ---- */
+
+/* Calls `work` with a job that is not open yet, and releases all that it has afterwards. */
+cli_status cli_with_job(const cli_options *options, const char *path,
+                        cli_status (*work)(cli_job *));
+
+/* Lists a model's inputs, or loads an engine and lists its inputs. */
+cli_status cli_job_open(cli_job *job, bool inspect_only);
+
+/* Goes all the way to a context with its shapes set and its host buffers filled and bound. */
+cli_status cli_job_prepare(cli_job *job);
+
+/* ---- inputs.c ---- */
+
+/* Reads the files and --values, and checks the names and shapes that the flags give. */
+cli_status cli_read_inputs(cli_job *job);
+
+/* An input's shape at a point of a profile, as far as the file and the flags settle it. */
+nb_dims cli_input_shape(const cli_job *job, const cli_input *input, int32_t profile,
+                        cli_point point);
+
+/* Of the items given for each point, the one that stands for `point`; NULL if there is none. */
+const cli_spec *cli_spec_at(const cli_spec *const *given, cli_point point);
+
+/* Makes up values: the same ones every time. */
+cli_status cli_generate(nb_type type, nb_dims shape, nb_layout layout, nb_array *array);
+
+/* ---- model.c ---- */
+
+cli_status cli_job_import(cli_job *job);
+cli_status cli_job_build(cli_job *job); /* imports first */
+
+/* Changes a type and layout as --input-formats or --output-formats, in `formats`, say. */
+void cli_apply_format(const cli_spec *formats, const char *name, int32_t rank, nb_type *type,
+                      nb_layout *layout);
+
+#endif

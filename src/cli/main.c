@@ -1,0 +1,104 @@
+/* The netbuild command. docs/command.md describes it. */
+#include "commands.h"
+#include <cjson/cJSON.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    FROM_MODEL = CLI_SHAPING | CLI_RANGING | CLI_BUILDING | CLI_GENERAL,
+    RUNNING = FROM_MODEL | CLI_FEEDING | CLI_LOADING
+};
+
+static const cli_command commands[] = {
+    {"build", "MODEL.onnx -o FILE", "Build an engine from an ONNX model",
+     "A dynamic input needs --shapes, or --min-shapes, --opt-shapes and --max-shapes.\n", 1, 1,
+     FROM_MODEL | CLI_SAVING, cli_build},
+    {"run", "MODEL|ENGINE", "Run one inference, and print or write its outputs",
+     "Files go to the inputs in order unless named; other inputs are generated.\n"
+     "A model is built for these very inputs.\n",
+     1, 1, RUNNING | CLI_WRITING, cli_run},
+    {"bench", "MODEL|ENGINE", "Measure latency and throughput",
+     "Times single inferences, with inputs and outputs in the target's memory.\n", 1, 1,
+     RUNNING | CLI_TIMING | CLI_JSON, cli_bench},
+    {"verify", "CASE_DIR ...", "Check models against their expected outputs",
+     "A case holds model.onnx and test_data_set_N/{input,output}_K.pb.\n"
+     "Any other folder is searched for cases.\n",
+     1, SIZE_MAX, CLI_BUILDING | CLI_GENERAL | CLI_COMPARING, cli_verify},
+    {"inspect", "MODEL|ENGINE", "Show a model's layers, or an engine's steps and memory",
+     "An engine is read without a GPU.\n", 1, 1, FROM_MODEL | CLI_SHOWING | CLI_JSON, cli_inspect},
+    {"devices", "", "List the targets, their devices and libraries",
+     "With --target, fails if that one is unavailable.\n", 0, 0, CLI_GENERAL | CLI_JSON,
+     cli_devices},
+};
+
+static void print_help(FILE *stream) {
+    fputs("Usage: netbuild COMMAND [flags]\n\n"
+          "Turns ONNX models into inference engines for CUDA or the CPU, and runs them.\n\n"
+          "Commands:\n",
+          stream);
+    for (size_t i = 0; i < CLI_COUNT(commands); i++)
+        fprintf(stream, "  %-9s%s\n", commands[i].name, commands[i].summary);
+    fputs("\nExample:\n"
+          "  netbuild build model.onnx -o model.engine --fp16 --shapes input:1x3x224x224\n"
+          "  netbuild run model.engine --input image.npy --output-dir results\n"
+          "  netbuild bench model.engine\n\n"
+          "`netbuild COMMAND --help` lists a command's flags; --version gives the version.\n"
+          "The exit status is 1 for a refusal or a failed comparison, 2 for wrong usage.\n",
+          stream);
+}
+
+static cli_status find_command(const char *name, const cli_command **command) {
+    const char *names[CLI_COUNT(commands)];
+    for (size_t i = 0; i < CLI_COUNT(commands); i++) {
+        names[i] = commands[i].name;
+        if (strcmp(name, names[i]) == 0) {
+            *command = &commands[i];
+            return CLI_OK;
+        }
+    }
+    return CLI_MISUSE("\"%s\" is not a command%s", name,
+                      cli_hint(name, names, CLI_COUNT(names), "the commands are"));
+}
+
+static cli_status dispatch(char *const *words, size_t count, const cli_command **command) {
+    bool wants_help =
+        !strcmp(words[0], "--help") || !strcmp(words[0], "-h") || !strcmp(words[0], "help");
+    if (strcmp(words[0], "--version") == 0) {
+        printf("netbuild %s\n", nb_version());
+        return CLI_OK;
+    }
+    if (wants_help && count == 1) {
+        print_help(stdout);
+        return CLI_OK;
+    }
+    cli_options options = {.wants_help = true};
+    CLI_TRY(find_command(words[wants_help], command));
+    if (!wants_help)
+        CLI_TRY(cli_parse_options(*command, words + 1, count - 1, &options));
+    if (options.wants_help) {
+        cli_print_command_help(*command);
+        return CLI_OK;
+    }
+    cli_start_logging(options.is_verbose);
+    return (*command)->run(&options);
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_help(stderr);
+        return CLI_USAGE;
+    }
+    cJSON_InitHooks(&(cJSON_Hooks){cli_malloc, free}); /* so no use of cJSON needs a check */
+    const cli_command *command = NULL;
+    cli_status status = dispatch(argv + 1, (size_t)argc - 1, &command);
+    if (status == CLI_OK && (fflush(stdout) != 0 || ferror(stdout)))
+        status = CLI_FAIL("cannot write to standard output: %s", strerror(errno));
+    if (status != CLI_OK)
+        cli_say("%s", cli_error());
+    if (status == CLI_USAGE)
+        fprintf(stderr, "See `netbuild %s`.\n",
+                cli_join(command ? command->name : "", " ", "--help"));
+    return (int)status;
+}

@@ -1,0 +1,209 @@
+/* From an ONNX file and the flags to a network, and on to an engine. */
+#include "job.h"
+#include <inttypes.h>
+#include <string.h>
+
+static bool is_float(nb_type type) {
+    return type == NB_FLOAT32 || type == NB_FLOAT16 || type == NB_BFLOAT16 || type == NB_FLOAT64;
+}
+
+/* A pattern leaves alone what it cannot mean: token ids stay integers, and logits linear. */
+void cli_apply_format(const cli_spec *formats, const char *name, int32_t rank, nb_type *type,
+                      nb_layout *layout) {
+    const cli_spec *spec = cli_find_spec(formats, 0, name);
+    if (!spec)
+        return;
+    bool is_exact = strcmp(spec->name, name) == 0;
+    if (spec->type && (is_exact || (is_float(spec->type) == is_float(*type) && *type != NB_BOOL)))
+        *type = spec->type;
+    if (is_exact || rank >= 3)
+        *layout = spec->layout;
+}
+
+static cli_status set_formats(nb_network *network, const cli_spec *formats, bool of_inputs) {
+    int32_t count = of_inputs ? nb_network_input_count(network) : nb_network_output_count(network);
+    const char **names = CLI_NEW(const char *, (size_t)count);
+    for (int32_t i = 0; i < count; i++) {
+        const nb_tensor *tensor =
+            of_inputs ? nb_network_input(network, i) : nb_network_output(network, i);
+        nb_type type = nb_tensor_type(tensor);
+        nb_layout layout = NB_LAYOUT_LINEAR;
+        names[i] =
+            of_inputs ? nb_network_input_name(network, i) : nb_network_output_name(network, i);
+        cli_apply_format(formats, names[i], nb_tensor_shape(tensor).rank, &type, &layout);
+        CLI_CALL(nb_network_set_io_format(network, names[i], type, layout));
+    }
+    return cli_check_names(formats, names, (size_t)count, of_inputs ? "input" : "output");
+}
+
+static bool has_range(cli_spec *const *lists) {
+    return lists[CLI_MIN] || lists[CLI_OPT] || lists[CLI_MAX];
+}
+
+/* Whether the engine has to take other values of an input than the given ones. */
+static bool values_vary(const cli_options *options, const char *name) {
+    bool vary = options->profile_count > 1 && cli_find_spec(options->values[CLI_EXACT], 0, name);
+    for (int32_t profile = 0; profile < options->profile_count; profile++)
+        for (int point = CLI_MIN; point <= CLI_MAX; point++)
+            vary |= cli_find_spec(options->values[point], profile, name) != NULL;
+    return vary;
+}
+
+cli_status cli_job_import(cli_job *job) {
+    const cli_options *options = job->options;
+    nb_onnx_sample *samples = CLI_NEW(nb_onnx_sample, job->input_count);
+    nb_onnx_options importing = {.samples = samples,
+                                 .use_sample_shapes =
+                                     options->profile_count == 1 && !has_range(options->shapes)};
+    for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
+        nb_dims shape = cli_input_shape(job, input, 0, CLI_OPT);
+        bool has_values = input->is_given && !values_vary(options, input->name);
+        if (has_values || (input->declared.rank < 0 && shape.rank >= 0))
+            samples[importing.sample_count++] =
+                (nb_onnx_sample){.name = input->name,
+                                 .type = input->type,
+                                 .shape = has_values ? input->values.shape : shape,
+                                 .values = has_values ? input->values.data : NULL,
+                                 .freezing = NB_FREEZE_IF_NEEDED};
+    }
+    CLI_CALL(nb_network_create(&job->network));
+    CLI_CALL(nb_network_import_onnx(job->network, job->path, &importing));
+    CLI_TRY(set_formats(job->network, options->input_formats, true));
+    CLI_TRY(set_formats(job->network, options->output_formats, false));
+    for (const cli_spec *pin = options->layer_precisions; pin; pin = pin->next)
+        CLI_CALL(nb_network_set_layer_precision(job->network, pin->name, pin->precision));
+    return CLI_OK;
+}
+
+/* ---- Profiles ---- */
+
+/* The input's place in the network, or -1 if it was frozen. */
+static int32_t network_index(const cli_job *job, const cli_input *input) {
+    int32_t index = nb_network_input_count(job->network) - 1;
+    while (index >= 0 && strcmp(nb_network_input_name(job->network, index), input->name) != 0)
+        index--;
+    return index;
+}
+
+static bool is_open(nb_dims shape) {
+    bool open = shape.rank < 0;
+    for (int axis = 0; axis < shape.rank; axis++)
+        open |= shape.d[axis] < 0;
+    return open;
+}
+
+/* An item of --shapes with a guess at each open extent: a batch of one, of a modest size. */
+static const char *example_shape(const cli_input *input, nb_dims shape) {
+    const char *extents = shape.rank < 0 ? "1x3x224x224" : "";
+    for (int axis = 0; axis < shape.rank; axis++) {
+        int64_t guess = axis == 0 ? 1 : shape.rank == 4 && axis > 1 ? 224 : 128;
+        extents = cli_join(extents, "x",
+                           cli_format("%" PRId64, shape.d[axis] < 0 ? guess : shape.d[axis]));
+    }
+    return cli_join(cli_spec_name(input->name), ":", extents);
+}
+
+static cli_status check_shapes_are_given(const cli_job *job, int32_t profile) {
+    const char *open = "", *example = "";
+    for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
+        nb_dims shape = cli_input_shape(job, input, profile, CLI_OPT);
+        if (!is_open(shape))
+            continue;
+        open = cli_join(open, ", and ",
+                        cli_format("input \"%s\" has the dynamic shape %s", input->name,
+                                   cli_dims_text(input->declared, input->axis_names)));
+        example = cli_join(example, ",", example_shape(input, shape));
+    }
+    if (!open[0])
+        return CLI_OK;
+    const char *quote = strchr(example, '\'') ? "\"" : "";
+    return CLI_FAIL("%s%s\nGive the shapes, as in --shapes %s%s%s\n"
+                    "or their range, with --min-shapes, --opt-shapes and --max-shapes.",
+                    job->options->profile_count > 1 ? cli_format("profile %d: ", profile) : "",
+                    open, quote, example, quote);
+}
+
+static cli_status set_value_range(const cli_job *job, const cli_input *input, int32_t index,
+                                  nb_profile *profile) {
+    const cli_spec *given[CLI_POINTS];
+    for (int point = 0; point < CLI_POINTS; point++)
+        given[point] = cli_find_spec(job->options->values[point], index, input->name);
+    const cli_spec *min = cli_spec_at(given, CLI_MIN), *opt = cli_spec_at(given, CLI_OPT),
+                   *max = cli_spec_at(given, CLI_MAX);
+    if (!opt)
+        return CLI_FAIL(
+            "the values of input \"%s\" decide a shape\nGive them, as in --values %s:2x3\n"
+            "or their range, with --min-values, --opt-values and --max-values.",
+            input->name, cli_spec_name(input->name));
+    if (min->value_count != opt->value_count || max->value_count != opt->value_count)
+        return CLI_FAIL("input \"%s\": min, opt and max differ in their number of values",
+                        input->name);
+    return cli_check(nb_profile_set_values(profile, input->name, min->values, opt->values,
+                                           max->values, opt->value_count));
+}
+
+static cli_status add_profile(const cli_job *job, nb_builder *builder, int32_t index) {
+    nb_profile *profile;
+    CLI_CALL(nb_builder_add_profile(builder, &profile));
+    for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
+        int32_t place = network_index(job, input);
+        if (place < 0)
+            continue;
+        CLI_CALL(nb_profile_set_shape(profile, input->name,
+                                      cli_input_shape(job, input, index, CLI_MIN),
+                                      cli_input_shape(job, input, index, CLI_OPT),
+                                      cli_input_shape(job, input, index, CLI_MAX)));
+        if (nb_network_input_decides_shape(job->network, place))
+            CLI_TRY(set_value_range(job, input, index, profile));
+        else if (values_vary(job->options, input->name) ||
+                 (input->is_given && job->options->engine_path))
+            cli_say("warning: input \"%s\" decides no shape, so the engine takes any values",
+                    input->name);
+    }
+    return CLI_OK;
+}
+
+/* ---- Building ---- */
+
+static cli_status configure(nb_builder *builder, const cli_options *options) {
+    nb_precision precision = options->fp16      ? NB_PRECISION_FP16
+                             : options->bf16    ? NB_PRECISION_BF16
+                             : options->no_tf32 ? NB_PRECISION_FP32
+                                                : NB_PRECISION_DEFAULT;
+    CLI_CALL(nb_builder_set_target(builder, options->target));
+    CLI_CALL(nb_builder_set_device(builder, options->device));
+    CLI_CALL(nb_builder_set_threads(builder, options->threads));
+    CLI_CALL(nb_builder_set_precision(builder, precision));
+    if (options->level >= 0)
+        CLI_CALL(nb_builder_set_optimization_level(builder, options->level));
+    if (options->workspace_limit != SIZE_MAX)
+        CLI_CALL(nb_builder_set_workspace_limit(builder, options->workspace_limit));
+    return cli_check(nb_builder_set_progress_callback(builder, cli_show_progress, NULL));
+}
+
+static cli_status build_with(nb_builder *builder, cli_job *job) {
+    CLI_TRY(configure(builder, job->options));
+    for (int32_t profile = 0; profile < job->options->profile_count; profile++)
+        CLI_TRY(add_profile(job, builder, profile));
+    return cli_check(nb_builder_build(builder, job->network, &job->engine));
+}
+
+cli_status cli_job_build(cli_job *job) {
+    /* A fault in the model comes before a missing flag, unless the import needs that flag. */
+    bool has_ranks = true;
+    for (size_t i = 0; i < job->input_count; i++)
+        has_ranks &= cli_input_shape(job, &job->inputs[i], 0, CLI_OPT).rank >= 0;
+    if (has_ranks)
+        CLI_TRY(cli_job_import(job));
+    for (int32_t profile = 0; profile < job->options->profile_count; profile++)
+        CLI_TRY(check_shapes_are_given(job, profile));
+
+    nb_builder *builder;
+    CLI_CALL(nb_builder_create(&builder));
+    cli_status status = build_with(builder, job);
+    cli_clear_progress();
+    nb_builder_destroy(builder);
+    nb_network_destroy(job->network);
+    job->network = NULL;
+    return status;
+}

@@ -1,0 +1,243 @@
+#include "options.h"
+#include <stdio.h>
+#include <string.h>
+
+typedef enum {
+    SWITCH,
+    PATH,
+    INPUT,
+    COUNT,
+    LEVEL,
+    PROFILE,
+    NUMBER,
+    SIZE,
+    TARGET,
+    FILE_FORMAT,
+    SHAPES,
+    VALUES,
+    FORMATS,
+    PRECISIONS
+} flag_kind;
+
+typedef struct {
+    const char *name, *value; /* the value's placeholder in the help; NULL for a switch */
+    cli_group group;
+    flag_kind kind;
+    size_t field;
+    const char *help;
+} flag;
+
+#define AT(field) offsetof(cli_options, field)
+
+static const flag flags[] = {
+    {"--output", "FILE", CLI_SAVING, PATH, AT(engine_path), "the engine file to write; also -o"},
+    {"--output-dir", "DIR", CLI_WRITING, PATH, AT(output_folder),
+     "write output_K.npy there, creating it"},
+    {"--output-format", "FORMAT", CLI_WRITING, FILE_FORMAT, AT(output_format),
+     "npy (default), pb or raw"},
+    {"--top", "K", CLI_WRITING, COUNT, AT(top), "print the K largest values of each row"},
+    {"--duration", "SECONDS", CLI_TIMING, NUMBER, AT(duration),
+     "time for at least this long (default 1)"},
+    {"--warm-up", "SECONDS", CLI_TIMING, NUMBER, AT(warm_up),
+     "run this long before timing (default 0.2)"},
+    {"--iterations", "N", CLI_TIMING, COUNT, AT(iterations),
+     "time at least this many runs (default 10)"},
+    {"--tolerance", "T", CLI_COMPARING, NUMBER, AT(tolerance),
+     "relative error allowed (default: by precision)"},
+    {"--plan", NULL, CLI_SHOWING, SWITCH, AT(plan), "build the model, and show its steps"},
+    {"--dot", NULL, CLI_SHOWING, SWITCH, AT(dot), "print a graph for Graphviz"},
+    {"--json", NULL, CLI_JSON, SWITCH, AT(json), "print JSON"},
+    {"--input", "[NAME=]FILE", CLI_FEEDING, INPUT, AT(inputs),
+     "an .npy, .pb or raw file; give one for each input"},
+    {"--use-profile", "N", CLI_FEEDING, COUNT, AT(used_profile),
+     "the profile to run (default: the first that fits)"},
+    {"--shapes", "LIST", CLI_SHAPING, SHAPES, AT(shapes[CLI_EXACT]),
+     "input shapes: a:1x3x224x224,'b:0':1x128,c:scalar"},
+    {"--values", "LIST", CLI_SHAPING, VALUES, AT(values[CLI_EXACT]),
+     "values of inputs that decide a shape: size:2x-1"},
+    {"--min-shapes", "LIST", CLI_RANGING, SHAPES, AT(shapes[CLI_MIN]),
+     "the smallest shapes that the engine takes"},
+    {"--opt-shapes", "LIST", CLI_RANGING, SHAPES, AT(shapes[CLI_OPT]), "the shapes to tune for"},
+    {"--max-shapes", "LIST", CLI_RANGING, SHAPES, AT(shapes[CLI_MAX]), "the largest shapes"},
+    {"--min-values", "LIST", CLI_RANGING, VALUES, AT(values[CLI_MIN]),
+     "the smallest values that the engine takes"},
+    {"--opt-values", "LIST", CLI_RANGING, VALUES, AT(values[CLI_OPT]), "the values to tune for"},
+    {"--max-values", "LIST", CLI_RANGING, VALUES, AT(values[CLI_MAX]), "the largest values"},
+    {"--profile", "N", CLI_RANGING, PROFILE, AT(profile),
+     "the shapes and values that follow are profile N's"},
+    {"--fp16", NULL, CLI_BUILDING, SWITCH, AT(fp16), "store tensors as float16"},
+    {"--bf16", NULL, CLI_BUILDING, SWITCH, AT(bf16), "store tensors as bfloat16"},
+    {"--no-tf32", NULL, CLI_BUILDING, SWITCH, AT(no_tf32), "strict float32 on a GPU"},
+    {"--layer-precisions", "LIST", CLI_BUILDING, PRECISIONS, AT(layer_precisions),
+     "pin layers: 'head*':fp32,conv1:fp16"},
+    {"--input-formats", "LIST", CLI_BUILDING, FORMATS, AT(input_formats),
+     "buffer types and layouts: input:fp16:nhwc"},
+    {"--output-formats", "LIST", CLI_BUILDING, FORMATS, AT(output_formats),
+     "likewise; a name may be *"},
+    {"--workspace", "SIZE", CLI_BUILDING, SIZE, AT(workspace_limit),
+     "a step's most scratch memory (default 1G)"},
+    {"--optimization-level", "N", CLI_BUILDING, LEVEL, AT(level),
+     "0 times no tactics, 5 the most (default 3)"},
+    {"--strict", NULL, CLI_LOADING, SWITCH, AT(strict),
+     "refuse an engine that was tuned elsewhere"},
+    {"--ignore-code", NULL, CLI_LOADING, SWITCH, AT(ignore_code),
+     "compile anew rather than trust an engine's code"},
+    {"--target", "cuda|cpu", CLI_GENERAL, TARGET, AT(target),
+     "default: an engine's own, or a GPU if there is one"},
+    {"--device", "N", CLI_GENERAL, COUNT, AT(device), "the GPU to use (default 0)"},
+    {"--threads", "N", CLI_GENERAL, COUNT, AT(threads),
+     "the CPU's threads (default: one for each core)"},
+    {"--verbose", NULL, CLI_GENERAL, SWITCH, AT(is_verbose), "show all of the library's messages"},
+    {"--help", NULL, CLI_GENERAL, SWITCH, AT(wants_help), "show this text; also -h"},
+};
+
+static cli_status parse_choice(flag_kind kind, const char *text, cli_options *options) {
+    static const char *const targets[] = {"cpu", "cuda"}, *const formats[] = {"npy", "pb", "raw"};
+    size_t index;
+    if (kind == TARGET) {
+        CLI_TRY(cli_parse_word(text, targets, CLI_COUNT(targets), &index));
+        options->target = (nb_target)(NB_TARGET_CPU + index);
+    } else {
+        CLI_TRY(cli_parse_word(text, formats, CLI_COUNT(formats), &index));
+        options->output_format = (nb_array_format)index;
+    }
+    return CLI_OK;
+}
+
+/* A profile is an earlier one or the next, so that none is left out. */
+static cli_status parse_profile(const char *text, cli_options *options) {
+    CLI_TRY(cli_parse_integer(text, 0, options->profile_count, &options->profile));
+    options->profile_count += options->profile == options->profile_count;
+    return CLI_OK;
+}
+
+static cli_status apply(const flag *given, const char *text, cli_options *options) {
+    void *field = (char *)options + given->field;
+    switch (given->kind) {
+    case SWITCH: *(bool *)field = true; return CLI_OK;
+    case PATH: *(const char **)field = text; return CLI_OK;
+    case INPUT: options->inputs[options->input_count++] = text; return CLI_OK;
+    case COUNT: return cli_parse_integer(text, 0, INT32_MAX, field);
+    case LEVEL: return cli_parse_integer(text, 0, 5, field);
+    case PROFILE: return parse_profile(text, options);
+    case NUMBER: return cli_parse_number(text, field);
+    case SIZE: return cli_parse_size(text, field);
+    case SHAPES: return cli_parse_shapes(text, options->profile, (cli_spec **)field);
+    case VALUES: return cli_parse_values(text, options->profile, (cli_spec **)field);
+    case FORMATS: return cli_parse_formats(text, (cli_spec **)field);
+    case PRECISIONS: return cli_parse_precisions(text, (cli_spec **)field);
+    default: return parse_choice(given->kind, text, options);
+    }
+}
+
+static cli_status find_flag(const cli_command *command, const char *name, const flag **found) {
+    const char *taken[CLI_COUNT(flags)];
+    size_t count = 0;
+    name = strcmp(name, "-o") == 0 ? "--output" : strcmp(name, "-h") == 0 ? "--help" : name;
+    bool exists = false;
+    for (size_t i = 0; i < CLI_COUNT(flags); i++) {
+        bool is_named = strcmp(flags[i].name, name) == 0;
+        exists |= is_named;
+        if (!(flags[i].group & command->groups))
+            continue;
+        taken[count++] = flags[i].name;
+        *found = &flags[i];
+        if (is_named)
+            return CLI_OK;
+    }
+    const char *nearest = cli_nearest(name, taken, count);
+    return CLI_MISUSE("%s is not a flag%s%s%s", name, exists ? " of " : "",
+                      exists ? command->name : "",
+                      nearest ? cli_format("; did you mean %s?", nearest) : "");
+}
+
+/* Takes a flag, and its value from behind an = or from the next word. */
+static cli_status parse_flag(const cli_command *command, char *const *words, size_t count,
+                             size_t *at, const flag **found, cli_options *options) {
+    const char *word = words[*at], *equals = strchrnul(word, '=');
+    const char *value = *equals ? equals + 1 : NULL;
+    CLI_TRY(find_flag(command, cli_format("%.*s", (int)(equals - word), word), found));
+    const flag *given = *found;
+    if (!given->value && value)
+        return CLI_MISUSE("%s takes no value", given->name);
+    if (given->value && !value && *at + 1 < count && strncmp(words[*at + 1], "--", 2) != 0)
+        value = words[++*at];
+    if (given->value && (!value || !value[0]))
+        return CLI_MISUSE("%s needs a value: %s %s", given->name, given->name, given->value);
+    if (apply(given, value, options) != CLI_OK)
+        return CLI_MISUSE("%s: %s", given->name, cli_error());
+    if (given->group & (CLI_RANGING | CLI_BUILDING))
+        options->model_flag = given->name;
+    if (given->group & CLI_LOADING)
+        options->engine_flag = given->name;
+    return CLI_OK;
+}
+
+static cli_status check_whole(const cli_command *command, const cli_options *options) {
+    if (options->operand_count < command->least_operands)
+        return CLI_MISUSE("%s needs %s", command->name, command->operands);
+    if (options->operand_count > command->most_operands)
+        return CLI_MISUSE("%s does not expect \"%s\"", command->name,
+                          options->operands[command->most_operands]);
+    if (options->fp16 && options->bf16)
+        return CLI_MISUSE("give --fp16 or --bf16, not both; --layer-precisions can mix them");
+    if (options->json && options->dot)
+        return CLI_MISUSE("give --json or --dot, not both");
+    return CLI_OK;
+}
+
+cli_status cli_parse_options(const cli_command *command, char *const *words, size_t count,
+                             cli_options *options) {
+    *options = (cli_options){.operands = CLI_NEW(const char *, count),
+                             .inputs = CLI_NEW(const char *, count),
+                             .device = NB_CURRENT_DEVICE,
+                             .level = -1,
+                             .workspace_limit = SIZE_MAX,
+                             .profile_count = 1,
+                             .used_profile = -1,
+                             .iterations = 10,
+                             .duration = 1,
+                             .warm_up = 0.2,
+                             .tolerance = -1};
+    const flag *last = NULL;
+    bool has_flags = true;
+    for (size_t at = 0; at < count && !options->wants_help; at++) {
+        if (has_flags && strcmp(words[at], "--") == 0)
+            has_flags = false;
+        else if (has_flags && words[at][0] == '-' && words[at][1])
+            CLI_TRY(parse_flag(command, words, count, &at, &last, options));
+        else if (last && last->kind == INPUT && options->operand_count > 0)
+            CLI_TRY(apply(last, words[at], options));
+        else
+            options->operands[options->operand_count++] = words[at];
+    }
+    return options->wants_help ? CLI_OK : check_whole(command, options);
+}
+
+static const char *heading(cli_group group) {
+    switch (group) {
+    case CLI_SHAPING:
+    case CLI_RANGING: return "Shapes";
+    case CLI_BUILDING: return "Building a model";
+    case CLI_LOADING: return "Loading an engine";
+    case CLI_GENERAL: return "General";
+    default: return "Flags";
+    }
+}
+
+void cli_print_command_help(const cli_command *command) {
+    printf("Usage: netbuild %s\n\n%s.\n%s",
+           cli_join(cli_join(command->name, command->operands[0] ? " " : "", command->operands),
+                    " ", "[flags]"),
+           command->summary, command->details);
+    const char *shown = "";
+    for (const flag *item = flags; item < flags + CLI_COUNT(flags); item++) {
+        if (!(item->group & command->groups))
+            continue;
+        if (strcmp(shown, heading(item->group)) != 0)
+            printf("\n%s:\n", heading(item->group));
+        shown = heading(item->group);
+        printf("  %-26s%s\n", item->value ? cli_join(item->name, " ", item->value) : item->name,
+               item->help);
+    }
+}

@@ -1,0 +1,66 @@
+/* The command line. */
+#ifndef CLI_OPTIONS_H
+#define CLI_OPTIONS_H
+
+#include "specs.h"
+
+/* Flags come in groups, and a command takes some of the groups. */
+typedef enum cli_group {
+    CLI_SAVING = 1 << 0,
+    CLI_WRITING = 1 << 1,
+    CLI_TIMING = 1 << 2,
+    CLI_COMPARING = 1 << 3,
+    CLI_SHOWING = 1 << 4,
+    CLI_JSON = 1 << 5,
+    CLI_FEEDING = 1 << 6,
+    CLI_SHAPING = 1 << 7,
+    CLI_RANGING = 1 << 8,
+    CLI_BUILDING = 1 << 9,
+    CLI_LOADING = 1 << 10,
+    CLI_GENERAL = 1 << 11
+} cli_group;
+
+/* The points of a profile. CLI_EXACT is --shapes or --values. */
+typedef enum cli_point { CLI_MIN, CLI_OPT, CLI_MAX, CLI_EXACT, CLI_POINTS } cli_point;
+
+typedef struct cli_options {
+    const char **operands, **inputs;
+    size_t operand_count, input_count;
+    bool wants_help, is_verbose;
+
+    nb_target target;
+    int32_t device, threads;
+
+    bool fp16, bf16, no_tf32;
+    int32_t level;          /* -1 unless given */
+    size_t workspace_limit; /* SIZE_MAX unless given */
+    cli_spec *input_formats, *output_formats, *layer_precisions;
+    cli_spec *shapes[CLI_POINTS], *values[CLI_POINTS];
+    int32_t profile, profile_count; /* the one that shape flags go to, and how many there are */
+    int32_t used_profile;           /* -1 unless given */
+    bool strict, ignore_code;
+
+    const char *engine_path, *output_folder;
+    nb_array_format output_format;
+    int32_t top, iterations;
+    double duration, warm_up; /* in seconds */
+    double tolerance;         /* negative unless given */
+    bool json, dot, plan;
+
+    const char *model_flag, *engine_flag; /* one that was given and suits only such a file */
+} cli_options;
+
+typedef struct cli_command {
+    const char *name, *operands, *summary, *details;
+    size_t least_operands, most_operands;
+    unsigned groups;
+    cli_status (*run)(const cli_options *options);
+} cli_command;
+
+/* `words` are those after the command's name. */
+cli_status cli_parse_options(const cli_command *command, char *const *words, size_t count,
+                             cli_options *options);
+
+void cli_print_command_help(const cli_command *command);
+
+#endif

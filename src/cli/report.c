@@ -1,0 +1,68 @@
+#include "report.h"
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static const char *error = "";
+static atomic_bool has_bar; /* the library may log from a thread of its own */
+
+void cli_set_error(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    error = cli_format_list(format, arguments);
+    va_end(arguments);
+}
+
+const char *cli_error(void) {
+    return error;
+}
+
+void cli_say(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = cli_format_list(format, arguments);
+    va_end(arguments);
+    cli_clear_progress();
+    fflush(stdout);
+    fputs("netbuild: ", stderr);
+    while (text) /* a compiler's log has several lines */
+        fprintf(stderr, "%s\n", cli_printable(strsep(&text, "\n")));
+}
+
+static void show_message(void *user, nb_severity severity, const char *message) {
+    (void)user;
+    cli_say("%s%s", severity == NB_LOG_WARNING ? "warning: " : "", message);
+}
+
+void cli_start_logging(bool is_verbose) {
+    nb_set_logger(show_message, NULL, is_verbose ? NB_LOG_VERBOSE : NB_LOG_WARNING);
+}
+
+bool cli_show_progress(void *user, const char *phase, int64_t done, int64_t total) {
+    static const char full[] = "##############################";
+    const int width = sizeof full - 1;
+    const char *terminal = getenv("TERM");
+    (void)user;
+    if (!isatty(STDERR_FILENO) || (terminal && strcmp(terminal, "dumb") == 0))
+        return true;
+    int filled = total > 0 ? (int)(done * width / total) : 0;
+    fprintf(stderr, "\r%-18s [%-*.*s] %" PRId64 "/%" PRId64 "\033[K", phase, width, filled, full,
+            done, total);
+    has_bar = true;
+    return true;
+}
+
+void cli_clear_progress(void) {
+    if (atomic_exchange(&has_bar, false))
+        fputs("\r\033[K", stderr);
+}
+
+double cli_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}

@@ -1,0 +1,241 @@
+#include "specs.h"
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+/* ---- Single values ---- */
+
+cli_status cli_parse_integer(const char *text, int32_t least, int32_t most, int32_t *value) {
+    char *end;
+    long long number = strtoll(text, &end, 10);
+    if (end == text || *end || number < least || number > most)
+        return CLI_MISUSE("\"%s\" is not a whole number from %d to %d", text, least, most);
+    *value = (int32_t)number;
+    return CLI_OK;
+}
+
+cli_status cli_parse_number(const char *text, double *value) {
+    char *end;
+    *value = strtod(text, &end);
+    if (end == text || *end || !isfinite(*value) || *value < 0)
+        return CLI_MISUSE("\"%s\" is not a number of 0 or more", text);
+    return CLI_OK;
+}
+
+cli_status cli_parse_size(const char *text, size_t *bytes) {
+    static const char *const units[][3] = {
+        {"B", "B", "B"}, {"K", "KB", "KiB"}, {"M", "MB", "MiB"}, {"G", "GB", "GiB"}};
+    char *end;
+    double number = strtod(text, &end), size = *end ? -1 : ldexp(number, 20);
+    for (int power = 0; power < (int)CLI_COUNT(units); power++)
+        for (size_t spelling = 0; spelling < CLI_COUNT(units[0]); spelling++)
+            if (strcasecmp(end, units[power][spelling]) == 0)
+                size = ldexp(number, 10 * power);
+    if (end == text || !(size >= 0 && size < 0x1p62))
+        return CLI_MISUSE("\"%s\" is not a size such as 512M or 1.5G", text);
+    *bytes = (size_t)size;
+    return CLI_OK;
+}
+
+cli_status cli_parse_word(const char *text, const char *const *words, size_t count, size_t *index) {
+    for (*index = 0; *index < count; ++*index)
+        if (strcasecmp(text, words[*index]) == 0)
+            return CLI_OK;
+    return CLI_MISUSE("\"%s\" is not known%s", text, cli_hint(text, words, count, "choose from"));
+}
+
+/* ---- Lists ---- */
+
+static char *trimmed(const char *start, const char *end) {
+    while (start < end && isspace((unsigned char)*start))
+        start++;
+    while (start < end && isspace((unsigned char)end[-1]))
+        end--;
+    return cli_format("%.*s", (int)(end - start), start);
+}
+
+/* Splits the next NAME:VALUE off `*text`, and leaves that at a comma or at its end. A name with no
+ * quotes ends at the last colon, or at the first if the value may have colons. */
+static cli_status split_item(const char **text, bool value_has_colons, cli_spec *spec,
+                             char **value) {
+    const char *start = *text + strspn(*text, " "), *colon = NULL;
+    if (*start == '\'' || *start == '"') {
+        const char *close = strstr(start + 1, (char[]){*start, ':', '\0'});
+        if (!close)
+            return CLI_MISUSE("in %s, the name needs a closing quote and then a colon", start);
+        spec->name = cli_format("%.*s", (int)(close - start - 1), start + 1);
+        colon = close + 1;
+        *text = strchrnul(colon, ',');
+    } else {
+        *text = strchrnul(start, ',');
+        size_t length = (size_t)(*text - start);
+        colon = value_has_colons ? memchr(start, ':', length) : memrchr(start, ':', length);
+        spec->name = colon ? trimmed(start, colon) : "*";
+    }
+    *value = trimmed(colon ? colon + 1 : start, *text);
+    return CLI_OK;
+}
+
+typedef cli_status (*value_parser)(char *value, cli_spec *spec);
+
+static cli_status parse_list(const char *text, value_parser parse, bool value_has_colons,
+                             int32_t profile, cli_spec **list) {
+    while (*list)
+        list = &(*list)->next;
+    do {
+        cli_spec *spec = CLI_NEW(cli_spec, 1);
+        char *value = NULL;
+        spec->profile = profile;
+        CLI_TRY(split_item(&text, value_has_colons, spec, &value));
+        CLI_TRY(parse(value, spec));
+        *list = spec;
+        list = &spec->next;
+    } while (*text++ == ',');
+    return CLI_OK;
+}
+
+/* Reads integers that are joined by x. */
+static bool read_integers(const char *text, cli_spec *spec) {
+    int64_t *values = CLI_NEW(int64_t, strlen(text) + 1);
+    spec->values = values;
+    do {
+        char *end;
+        errno = 0;
+        values[spec->value_count++] = strtoll(text, &end, 10);
+        if (end == text || errno)
+            return false;
+        text = end + strspn(end, " ");
+    } while (tolower((unsigned char)*text++) == 'x');
+    return text[-1] == '\0';
+}
+
+static cli_status parse_shape(char *value, cli_spec *spec) {
+    if (strcasecmp(value, "scalar") == 0)
+        return CLI_OK;
+    if (!read_integers(value, spec))
+        return CLI_MISUSE("\"%s\" is not a shape; write one as in input:1x3x224x224,b:scalar",
+                          value);
+    if (spec->value_count > NB_MAX_RANK)
+        return CLI_MISUSE("the shape %s has more than %d axes", value, NB_MAX_RANK);
+    for (size_t axis = 0; axis < spec->value_count; axis++) {
+        if (spec->values[axis] < 0)
+            return CLI_MISUSE("the shape %s has a negative extent; for a range, give --min-shapes "
+                              "and --max-shapes",
+                              value);
+        spec->shape.d[spec->shape.rank++] = spec->values[axis];
+    }
+    return CLI_OK;
+}
+
+static cli_status parse_values(char *value, cli_spec *spec) {
+    if (!read_integers(value, spec))
+        return CLI_MISUSE("\"%s\" is no list of integers; write one as in size:2x-1x64", value);
+    return CLI_OK;
+}
+
+static const struct format_word {
+    const char *word;
+    nb_type type; /* NB_TYPE_NONE for a layout */
+    nb_layout layout;
+} format_words[] = {{"fp32", .type = NB_FLOAT32},
+                    {"fp16", .type = NB_FLOAT16},
+                    {"bf16", .type = NB_BFLOAT16},
+                    {"fp64", .type = NB_FLOAT64},
+                    {"nchw", .layout = NB_LAYOUT_LINEAR},
+                    {"nhwc", .layout = NB_LAYOUT_CHANNELS_LAST},
+                    {"linear", .layout = NB_LAYOUT_LINEAR},
+                    {"channels_last", .layout = NB_LAYOUT_CHANNELS_LAST},
+                    {"float32", .type = NB_FLOAT32},
+                    {"float16", .type = NB_FLOAT16},
+                    {"bfloat16", .type = NB_BFLOAT16},
+                    {"float64", .type = NB_FLOAT64},
+                    {"int8", .type = NB_INT8},
+                    {"uint8", .type = NB_UINT8},
+                    {"int16", .type = NB_INT16},
+                    {"uint16", .type = NB_UINT16},
+                    {"int32", .type = NB_INT32},
+                    {"uint32", .type = NB_UINT32},
+                    {"int64", .type = NB_INT64},
+                    {"uint64", .type = NB_UINT64},
+                    {"bool", .type = NB_BOOL}};
+
+static cli_status parse_format(char *value, cli_spec *spec) {
+    const char *words[CLI_COUNT(format_words)];
+    for (size_t i = 0; i < CLI_COUNT(words); i++)
+        words[i] = format_words[i].word;
+    while (value) {
+        size_t index;
+        CLI_TRY(cli_parse_word(strsep(&value, ":"), words, CLI_COUNT(words), &index));
+        if (format_words[index].type)
+            spec->type = format_words[index].type;
+        else
+            spec->layout = format_words[index].layout;
+    }
+    return CLI_OK;
+}
+
+static cli_status parse_precision(char *value, cli_spec *spec) {
+    static const char *const words[] = {"fp32", "tf32", "fp16", "bf16"};
+    size_t index;
+    CLI_TRY(cli_parse_word(value, words, CLI_COUNT(words), &index));
+    spec->precision = (nb_precision)(NB_PRECISION_FP32 + index);
+    return CLI_OK;
+}
+
+cli_status cli_parse_shapes(const char *text, int32_t profile, cli_spec **list) {
+    return parse_list(text, parse_shape, false, profile, list);
+}
+
+cli_status cli_parse_values(const char *text, int32_t profile, cli_spec **list) {
+    return parse_list(text, parse_values, false, profile, list);
+}
+
+cli_status cli_parse_formats(const char *text, cli_spec **list) {
+    return parse_list(text, parse_format, true, 0, list);
+}
+
+cli_status cli_parse_precisions(const char *text, cli_spec **list) {
+    return parse_list(text, parse_precision, false, 0, list);
+}
+
+/* ---- Names ---- */
+
+static bool matches(const char *pattern, const char *name) {
+    const char *star = strchr(pattern, '*');
+    if (!star)
+        return strcmp(pattern, name) == 0;
+    size_t head = (size_t)(star - pattern), tail = strlen(star + 1), length = strlen(name);
+    return length >= head + tail && strncmp(pattern, name, head) == 0 &&
+           strcmp(star + 1, name + length - tail) == 0;
+}
+
+const cli_spec *cli_find_spec(const cli_spec *list, int32_t profile, const char *name) {
+    const cli_spec *exact = NULL, *matching = NULL;
+    for (; list; list = list->next) {
+        if (list->profile == profile && strcmp(list->name, name) == 0)
+            exact = list;
+        else if (list->profile == profile && matches(list->name, name))
+            matching = list;
+    }
+    return exact ? exact : matching;
+}
+
+cli_status cli_check_names(const cli_spec *list, const char *const *names, size_t count,
+                           const char *noun) {
+    for (; list; list = list->next) {
+        bool found = strcmp(list->name, "*") == 0;
+        for (size_t i = 0; i < count; i++)
+            found |= matches(list->name, names[i]);
+        if (!found)
+            return CLI_FAIL("no %s is named \"%s\"%s", noun, list->name,
+                            cli_hint(list->name, names, count, cli_format("the %ss are", noun)));
+    }
+    return CLI_OK;
+}
+
+const char *cli_spec_name(const char *name) {
+    return strpbrk(name, ":, ") ? cli_format("'%s'", name) : name;
+}

@@ -1,0 +1,167 @@
+#include "text.h"
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdalign.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The blocks stay linked, so that a leak checker reports only what the library loses. */
+static struct block {
+    struct block *next;
+    alignas(max_align_t) char bytes[];
+} * blocks;
+
+void *cli_malloc(size_t size) {
+    void *memory = size < PTRDIFF_MAX ? calloc(1, size) : NULL;
+    if (!memory) {
+        fputs("netbuild: out of host memory\n", stderr);
+        exit(EXIT_FAILURE);
+    }
+    return memory;
+}
+
+void *cli_allocate(size_t count, size_t size) {
+    struct block *block =
+        cli_malloc(count < PTRDIFF_MAX / size ? sizeof *block + count * size : SIZE_MAX);
+    block->next = blocks;
+    blocks = block;
+    return block->bytes;
+}
+
+char *cli_format_list(const char *format, va_list arguments) {
+    va_list copy;
+    va_copy(copy, arguments);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, copy) + 1;
+    va_end(copy);
+    char *text = CLI_NEW(char, size + 1);
+    vsnprintf(text, size, format, arguments);
+    return text;
+}
+
+char *cli_format(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = cli_format_list(format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+const char *cli_join(const char *list, const char *separator, const char *item) {
+    return cli_format("%s%s%s", list, list[0] ? separator : "", item);
+}
+
+/* The bytes of the UTF-8 character at `text`, or 0 if there is none. */
+static size_t decode(const unsigned char *text, uint32_t *code) {
+    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    *code = text[0];
+    if (*code < 0x80)
+        return 1;
+    size_t length = *code >= 0xF8   ? 0
+                    : *code >= 0xF0 ? 4
+                    : *code >= 0xE0 ? 3
+                    : *code >= 0xC0 ? 2
+                                    : 0;
+    *code &= 0x7FU >> length;
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xC0) != 0x80)
+            return 0;
+        *code = *code << 6 | (text[i] & 0x3FU);
+    }
+    bool is_surrogate = *code >= 0xD800 && *code < 0xE000;
+    return *code >= least[length] && *code <= 0x10FFFF && !is_surrogate ? length : 0;
+}
+
+static const char *repair(const char *text, bool for_terminal) {
+    char *result = CLI_NEW(char, 4 * strlen(text) + 1), *end = result;
+    while (*text) {
+        uint32_t code;
+        size_t length = decode((const unsigned char *)text, &code);
+        bool is_control = code < 0x20 || (code >= 0x7F && code < 0xA0);
+        if (length && !(for_terminal && is_control)) {
+            end = mempcpy(end, text, length);
+            text += length;
+            continue;
+        }
+        end +=
+            for_terminal ? sprintf(end, "\\x%02x", (unsigned char)*text) : sprintf(end, "\uFFFD");
+        text++;
+    }
+    return result;
+}
+
+const char *cli_printable(const char *text) {
+    return repair(text, true);
+}
+
+const char *cli_valid_utf8(const char *text) {
+    return repair(text, false);
+}
+
+const char *cli_dims_text(nb_dims dims, const char *const *axis_names) {
+    const char *list = "";
+    for (int axis = 0; axis < dims.rank; axis++) {
+        const char *name = axis_names && axis_names[axis] ? axis_names[axis] : "?";
+        list = cli_join(list, ",", dims.d[axis] < 0 ? name : cli_format("%" PRId64, dims.d[axis]));
+    }
+    return cli_format("[%s]", dims.rank < 0 ? "..." : list);
+}
+
+const char *cli_bytes_text(double bytes) {
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    size_t unit = 0;
+    for (; bytes >= 1024 && unit + 1 < CLI_COUNT(units); unit++)
+        bytes /= 1024;
+    return cli_format("%.*f %s", unit > 0, bytes, units[unit]);
+}
+
+const char *cli_counted(int64_t count, const char *noun) {
+    return cli_format("%" PRId64 " %s%s", count, noun, count == 1 ? "" : "s");
+}
+
+static size_t smaller(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+/* Levenshtein's distance, in which letter case is free. */
+static size_t edit_distance(const char *a, const char *b) {
+    size_t length = strlen(b), *row = CLI_NEW(size_t, length + 1);
+    for (size_t k = 0; k <= length; k++)
+        row[k] = k;
+    for (; *a; a++) {
+        size_t diagonal = row[0]++;
+        for (size_t k = 1; k <= length; k++) {
+            bool differ = tolower((unsigned char)*a) != tolower((unsigned char)b[k - 1]);
+            size_t cost = smaller(diagonal + differ, smaller(row[k], row[k - 1]) + 1);
+            diagonal = row[k];
+            row[k] = cost;
+        }
+    }
+    return row[length];
+}
+
+const char *cli_nearest(const char *word, const char *const *candidates, size_t count) {
+    const char *nearest = NULL;
+    size_t length = strlen(word), least = length < 4 ? 2 : length / 4 + 2;
+    for (size_t i = 0; i < count; i++) {
+        size_t distance = edit_distance(word, candidates[i]);
+        if (length > 3 && strncmp(word, candidates[i], length) == 0)
+            distance = smaller(distance, 1);
+        if (distance < least) {
+            least = distance;
+            nearest = candidates[i];
+        }
+    }
+    return nearest;
+}
+
+const char *cli_hint(const char *word, const char *const *candidates, size_t count,
+                     const char *lead) {
+    enum { MOST_LISTED = 16 };
+    const char *nearest = cli_nearest(word, candidates, count), *list = "";
+    if (nearest)
+        return cli_format("; did you mean \"%s\"?", nearest);
+    for (size_t i = 0; i < smaller(count, MOST_LISTED + 1); i++)
+        list = cli_join(list, ", ", i < MOST_LISTED ? cli_format("\"%s\"", candidates[i]) : "...");
+    return count ? cli_format("; %s %s", lead, list) : "";
+}
