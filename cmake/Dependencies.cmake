@@ -10,7 +10,7 @@ find_program(PROTOC_C protoc-c REQUIRED)
 
 set(NETBUILD_HAS_CUDA OFF)
 if(NETBUILD_CUDA)
-  find_package(CUDAToolkit 12.0 QUIET)
+  find_package(CUDAToolkit 12.8 QUIET)
   find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} $ENV{CUDNN_HOME}/include)
   if(CUDAToolkit_FOUND AND CUDNN_INCLUDE_DIR)
     set(NETBUILD_HAS_CUDA ON)

@@ -41,15 +41,7 @@ static nb_status group_steps(nb_plan *plan) {
 /* Names the problem, and the sizes that it is tuned for. */
 static nb_label key_of(const nb_plan *plan, const nb_choice *choice) {
     const nb_step *step = &plan->steps.items[choice->step];
-    uint64_t hash = nb_hash_mix(choice->hash, plan->is_static);
-    for (int axis = 0; axis < step->region.axis_count; axis++)
-        hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(&plan->opt, step->region.extents[axis]));
-    for (int axis = 0; axis < step->result.shape.rank; axis++)
-        hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(&plan->opt, step->result.shape.d[axis]));
-    for (int slot = 0; slot < step->slot_count; slot++) {
-        hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(&plan->opt, step->slots[slot].elements));
-        hash = nb_hash_mix(hash, (uint64_t)nb_expr_high(step->pool, step->slots[slot].elements));
-    }
+    uint64_t hash = nb_hash_mix(nb_step_hash_at(step, &plan->opt), plan->is_static);
     nb_label key = {""};
     nb_label_append(&key, "tactics %016" PRIx64 " %s", hash, nb_step_label(step).text);
     return key;

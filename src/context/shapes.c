@@ -108,8 +108,7 @@ static nb_status bind_choice(const nb_plan *plan, const nb_choice *choice, const
     const nb_step *step = &plan->steps.items[choice->step];
     if (nb_evaluate(sizes, step->slots[0].elements) == 0)
         return NB_OK;
-    bool is_opt = !memcmp(sizes->symbols, plan->opt.symbols,
-                          sizes->pool->symbols.count * sizeof *sizes->symbols);
+    bool is_opt = nb_sizes_equal(sizes, &plan->opt);
     nb_status status = NB_ERROR_UNSUPPORTED;
     for (int i = 0; status == NB_ERROR_UNSUPPORTED && i < choice->count; i++) {
         if (choice->tactics[i]->reach == NB_REACH_OPT && !is_opt)

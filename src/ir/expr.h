@@ -151,6 +151,7 @@ typedef struct nb_sizes {
 
 nb_status nb_sizes_init(nb_sizes *sizes, const nb_pool *pool, const int64_t *symbols);
 void nb_sizes_release(nb_sizes *sizes);
+bool nb_sizes_equal(const nb_sizes *a, const nb_sizes *b); /* of one pool */
 
 /* `variables` is indexed by variable, and may be NULL if `e` has none. */
 int64_t nb_evaluate_at(const nb_sizes *sizes, nb_expr e, const int64_t *variables);

@@ -264,6 +264,10 @@ void nb_sizes_release(nb_sizes *sizes) {
     *sizes = (nb_sizes){0};
 }
 
+bool nb_sizes_equal(const nb_sizes *a, const nb_sizes *b) {
+    return memcmp(a->symbols, b->symbols, a->pool->symbols.count * sizeof *a->symbols) == 0;
+}
+
 /* ---- Printing ---- */
 
 static void print(const nb_pool *pool, nb_expr e, bool nested, nb_label *label) {

@@ -110,6 +110,21 @@ uint64_t nb_step_hash(const nb_step *step) {
     return hash;
 }
 
+uint64_t nb_step_hash_at(const nb_step *step, const nb_sizes *opt) {
+    uint64_t hash = nb_step_hash(step);
+    for (int axis = 0; axis < step->region.axis_count; axis++)
+        hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(opt, step->region.extents[axis]));
+    for (int axis = 0; axis < step->result.shape.rank; axis++) {
+        hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(opt, step->result.shape.d[axis]));
+        hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(opt, step->x.shape.d[axis]));
+    }
+    for (int slot = 0; slot < step->slot_count; slot++) {
+        hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(opt, step->slots[slot].elements));
+        hash = nb_hash_mix(hash, (uint64_t)nb_expr_high(step->pool, step->slots[slot].elements));
+    }
+    return hash;
+}
+
 static void append_epilogue(nb_label *label, const nb_epilogue *epilogue) {
     nb_label_append(label, "%s%s", epilogue->has_bias ? " + bias" : "",
                     epilogue->has_residual ? " + residual" : "");

@@ -83,6 +83,9 @@ bool nb_step_as_matmul(const nb_step *step, nb_step *matmul);
 /* Equal for steps that pose the same problem, whichever buffers they use. */
 uint64_t nb_step_hash(const nb_step *step);
 
+/* Likewise, for steps whose sizes at `opt`, and whose largest sizes, are equal too. */
+uint64_t nb_step_hash_at(const nb_step *step, const nb_sizes *opt);
+
 /* "conv float16[batch,64,56,56] by [64,64,3,3] + bias, relu" */
 nb_label nb_step_label(const nb_step *step);
 

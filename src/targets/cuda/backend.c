@@ -1,0 +1,93 @@
+/* The CUDA target's entry points, and its families of tactics. */
+#include "targets/cuda/kernel.h"
+
+/* With nothing timed, a step takes the first that proposes something. */
+static const nb_cuda_family *const families[] = {
+    &nb_depthwise_family, &nb_cublaslt_family,  &nb_cudnn_conv_family,
+    &nb_gemm_family,      &nb_generated_family,
+};
+
+static const nb_cuda_family *family_of(const char *spec) {
+    for (size_t i = 0; i < NB_COUNT(families); i++)
+        if (nb_spec_is(spec, families[i]->name))
+            return families[i];
+    return NULL;
+}
+
+static nb_status propose(nb_device *device, const nb_problem *problem, nb_specs *specs) {
+    for (size_t i = 0; i < NB_COUNT(families); i++)
+        if (families[i]->propose)
+            NB_TRY(families[i]->propose((nb_cuda_device *)device, problem, specs));
+    return NB_OK;
+}
+
+static nb_status make_tactic(nb_device *device, const nb_problem *problem, const char *spec,
+                             nb_tactic **tactic) {
+    const nb_cuda_family *family = family_of(spec);
+    return family ? family->make((nb_cuda_device *)device, problem, spec, tactic)
+                  : NB_DECLINE(spec);
+}
+
+static nb_status ready_tactic(nb_tactic *tactic, const nb_cache *cache) {
+    const nb_cuda_family *family = family_of(tactic->spec.text);
+    nb_status status = family && family->ready ? family->ready(tactic, cache) : NB_OK;
+    if (status != NB_ERROR_UNSUPPORTED)
+        return status;
+    nb_log(NB_LOG_VERBOSE, "tactic \"%s\" is not usable: %s", tactic->spec.text, nb_last_error());
+    tactic->usable = false;
+    return NB_OK;
+}
+
+/* Job i is tactic i's own work; after those come the device's kernels. */
+static nb_status do_job(nb_cuda_device *device, nb_tactic *const *tactics, size_t count, size_t job,
+                        const nb_cache *cache) {
+    nb_kernel *kernel = job < count ? NULL : device->kernels.items[job - count];
+    if (kernel && (kernel->code || !kernel->users))
+        return NB_OK;
+    int previous;
+    NB_TRY(nb_cuda_enter(&device->base, &previous));
+    nb_status status =
+        kernel ? nb_kernel_ready(device, kernel, cache) : ready_tactic(tactics[job], cache);
+    nb_cuda_leave(&device->base, previous);
+    return status;
+}
+
+static nb_status ready_tactics(nb_device *base, nb_tactic *const *tactics, size_t count,
+                               const nb_cache *cache) {
+    nb_cuda_device *device = (nb_cuda_device *)base;
+    size_t jobs = count + device->kernels.count;
+    nb_sticky failure = {NB_OK, ""};
+    atomic_bool failed = false;
+#pragma omp parallel for schedule(dynamic)
+    for (size_t job = 0; job < jobs; job++) {
+        nb_status status = failed ? NB_OK : do_job(device, tactics, count, job, cache);
+        if (status != NB_OK && !atomic_exchange(&failed, true))
+            nb_sticky_keep(&failure, status);
+    }
+    return nb_sticky_status(&failure);
+}
+
+const nb_backend nb_cuda_backend = {
+    .target = NB_TARGET_CUDA,
+    .name = "cuda",
+    .prefers = {.packs_weights = true, .folds_channels = true},
+    .count_devices = nb_cuda_count_devices,
+    .open = nb_cuda_open,
+    .close = nb_cuda_close,
+    .propose = propose,
+    .make_tactic = make_tactic,
+    .ready_tactics = ready_tactics,
+    .allocate = nb_cuda_allocate,
+    .release = nb_cuda_release,
+    .copy = nb_cuda_copy,
+    .check_address = nb_cuda_check_address,
+    .enter = nb_cuda_enter,
+    .leave = nb_cuda_leave,
+    .create_queue = nb_cuda_create_queue,
+    .destroy_queue = nb_cuda_destroy_queue,
+    .submit = nb_cuda_submit,
+    .destroy_recording = nb_cuda_destroy_recording,
+    .own_stream = nb_cuda_own_stream,
+    .wait = nb_cuda_wait,
+    .time = nb_cuda_time,
+};

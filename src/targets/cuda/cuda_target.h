@@ -1,0 +1,78 @@
+/* What the files of the CUDA target share. */
+#ifndef NB_TARGETS_CUDA_TARGET_H
+#define NB_TARGETS_CUDA_TARGET_H
+
+#include "targets/cuda/libraries.h"
+#include "targets/target.h"
+#include <pthread.h>
+
+typedef struct nb_kernel nb_kernel;
+
+typedef struct nb_cuda_device {
+    nb_device base;
+    int ordinal;
+    int architecture;    /* 90 for 9.0 */
+    size_t shared_limit; /* the most shared memory that a block can have */
+    cudaStream_t copy_stream;
+
+    NB_VECTOR(nb_kernel *) kernels; /* each text once, until the device closes */
+    nb_table kernel_index;
+
+    bool has_cudnn, has_cublaslt; /* an offline device assumes both */
+    pthread_mutex_t vendor_lock;  /* guards the handles' creation, and cuDNN's stream */
+    cudnnHandle_t cudnn;
+    cublasLtHandle_t cublaslt;
+} nb_cuda_device;
+
+static inline nb_cuda_device *nb_cuda_device_of(const nb_tactic *tactic) {
+    return (nb_cuda_device *)tactic->device;
+}
+
+/* Turns the runtime's result into a status and a message. */
+nb_status nb_cuda_check(cudaError_t error, const char *call);
+#define NB_CUDA(function, ...) nb_cuda_check(function(__VA_ARGS__), #function)
+
+/* The vendors' handles, made on first use. */
+nb_status nb_cuda_cudnn(nb_cuda_device *device, cudnnHandle_t *handle);
+nb_status nb_cuda_cublaslt(nb_cuda_device *device, cublasLtHandle_t *handle);
+
+/* ---- Families of tactics. backend.c lists them. ---- */
+
+typedef struct nb_cuda_family {
+    const char *name; /* the first word of its specs */
+    nb_status (*propose)(nb_cuda_device *device, const nb_problem *problem, nb_specs *specs);
+    nb_status (*make)(nb_cuda_device *device, const nb_problem *problem, const char *spec,
+                      nb_tactic **tactic);
+    /* Slow work but for compiling kernels, or NULL. It runs on any thread, beside other tactics'.
+     * NB_ERROR_UNSUPPORTED makes the tactic unusable. */
+    nb_status (*ready)(nb_tactic *tactic, const nb_cache *cache);
+} nb_cuda_family;
+
+extern const nb_cuda_family nb_generated_family, nb_depthwise_family, nb_gemm_family,
+    nb_cublaslt_family, nb_cudnn_conv_family;
+
+#define NB_DECLINE(spec) NB_FAIL(NB_ERROR_UNSUPPORTED, "tactic \"%s\" does not apply", spec)
+
+/* ---- The backend's functions; see target.h ---- */
+
+nb_status nb_cuda_count_devices(int *count);
+nb_status nb_cuda_open(const nb_device_options *options, nb_device **device);
+void nb_cuda_close(nb_device *device);
+nb_status nb_cuda_allocate(nb_device *device, size_t size, void **memory);
+void nb_cuda_release(nb_device *device, void *memory);
+nb_status nb_cuda_copy(nb_device *device, void *to, const void *from, size_t size);
+nb_status nb_cuda_check_address(nb_device *device, const void *address);
+nb_status nb_cuda_enter(nb_device *device, int *previous);
+void nb_cuda_leave(nb_device *device, int previous);
+
+nb_status nb_cuda_create_queue(nb_device *device, nb_queue **queue);
+void nb_cuda_destroy_queue(nb_queue *queue);
+nb_status nb_cuda_submit(nb_queue *queue, nb_enqueuer enqueue, void *state,
+                         nb_recording **recording, bool *is_current, nb_stream stream);
+void nb_cuda_destroy_recording(nb_recording *recording);
+nb_stream nb_cuda_own_stream(nb_queue *queue);
+nb_status nb_cuda_wait(nb_queue *queue);
+nb_status nb_cuda_time(nb_queue *queue, nb_enqueuer enqueue, void *state, double to_beat,
+                       double *microseconds);
+
+#endif

@@ -1,0 +1,208 @@
+/* Opening a GPU, and its memory. */
+#include "targets/cuda/kernel.h"
+#include <stdio.h>
+
+/* What a plan made with no GPU assumes: an H100. */
+enum { OFFLINE_ARCHITECTURE = 90, OFFLINE_PROCESSORS = 132, OFFLINE_SHARED = 227 << 10 };
+enum { OLDEST_ARCHITECTURE = 75 };
+
+nb_status nb_cuda_check(cudaError_t error, const char *call) {
+    if (error == cudaSuccess)
+        return NB_OK;
+    cudaGetLastError(); /* so that the caller's next check does not find it */
+    return NB_FAIL(error == cudaErrorMemoryAllocation ? NB_ERROR_OUT_OF_MEMORY : NB_ERROR_DEVICE,
+                   "%s failed: %s (%s)", call, cudaGetErrorString(error), cudaGetErrorName(error));
+}
+
+nb_status nb_cuda_count_devices(int *count) {
+    int driver = 0;
+    cudaError_t error = cudaGetDeviceCount(count);
+    if (error == cudaSuccess && *count > 0)
+        return NB_OK;
+    *count = 0;
+    cudaGetLastError();
+    cudaDriverGetVersion(&driver);
+    if (driver == 0)
+        return NB_FAIL(NB_ERROR_UNAVAILABLE, "there is no GPU, or no NVIDIA driver is installed");
+    if (error == cudaErrorInsufficientDriver)
+        return NB_FAIL(
+            NB_ERROR_UNAVAILABLE,
+            "the NVIDIA driver supports CUDA %d.%d, and netbuild needs %d; upgrade the driver",
+            driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+    return NB_FAIL(NB_ERROR_UNAVAILABLE, "there is no usable GPU (%s)",
+                   cudaGetErrorString(error == cudaSuccess ? cudaErrorNoDevice : error));
+}
+
+static void find_libraries(nb_cuda_device *device) {
+    nb_label found = {""};
+    size_t version;
+    if ((device->has_cudnn = nb_open_cudnn() == NB_OK)) {
+        version = nb_cudnn.GetVersion();
+        nb_label_append(&found, "cuDNN %zu.%zu.%zu", version / 10000, version / 100 % 100,
+                        version % 100);
+    } else {
+        nb_log(NB_LOG_WARNING, "large convolutions will be slower, since %s", nb_last_error());
+        nb_label_append(&found, "no cuDNN");
+    }
+    if ((device->has_cublaslt = nb_open_cublaslt() == NB_OK)) {
+        version = nb_cublaslt.GetVersion();
+        nb_label_append(&found, ", cuBLASLt %zu.%zu.%zu", version / 10000, version / 100 % 100,
+                        version % 100);
+    } else {
+        nb_log(NB_LOG_WARNING, "large matmuls will be slower, since %s", nb_last_error());
+        nb_label_append(&found, ", no cuBLASLt");
+    }
+    nb_label_append(&device->base.identity, "%s (%s)", device->base.info.name, found.text);
+    int major = 0, minor = 0;
+    if (nb_open_nvrtc() == NB_OK && nb_nvrtc.Version(&major, &minor) == NVRTC_SUCCESS)
+        nb_label_append(&found, ", NVRTC %d.%d", major, minor);
+    else
+        nb_label_append(&found, ", no NVRTC");
+    memcpy(device->base.info.libraries, found.text, sizeof found.text);
+}
+
+static nb_status open_hardware(nb_cuda_device *device, int ordinal) {
+    int count, previous;
+    NB_TRY(nb_cuda_count_devices(&count));
+    if (ordinal == NB_CURRENT_DEVICE)
+        NB_TRY(NB_CUDA(cudaGetDevice, &ordinal));
+    if (ordinal < 0 || ordinal >= count)
+        return NB_INVALID("there is no GPU %d: this machine has %d, numbered from 0", ordinal,
+                          count);
+    struct cudaDeviceProp properties;
+    NB_TRY(NB_CUDA(cudaGetDeviceProperties, &properties, ordinal));
+    nb_device_info *info = &device->base.info;
+    snprintf(info->name, sizeof info->name, "%s", properties.name);
+    info->memory = properties.totalGlobalMem;
+    info->processors = properties.multiProcessorCount;
+    info->compute_capability = device->architecture = 10 * properties.major + properties.minor;
+    if (device->architecture < OLDEST_ARCHITECTURE)
+        return NB_FAIL(NB_ERROR_UNAVAILABLE,
+                       "%s has compute capability %d.%d, and netbuild needs 7.5", info->name,
+                       properties.major, properties.minor);
+    device->ordinal = ordinal;
+    device->shared_limit = properties.sharedMemPerBlockOptin;
+    find_libraries(device);
+    NB_TRY(nb_cuda_enter(&device->base, &previous));
+    nb_status status =
+        NB_CUDA(cudaStreamCreateWithFlags, &device->copy_stream, cudaStreamNonBlocking);
+    nb_cuda_leave(&device->base, previous);
+    return status;
+}
+
+nb_status nb_cuda_open(const nb_device_options *options, nb_device **device) {
+    nb_cuda_device *made = NB_NEW(nb_cuda_device, 1);
+    if (!made)
+        return NB_ERROR_OUT_OF_MEMORY;
+    *made = (nb_cuda_device){.base = {&nb_cuda_backend, .info.processors = OFFLINE_PROCESSORS,
+                                      .offline = options->offline},
+                             .architecture = OFFLINE_ARCHITECTURE,
+                             .shared_limit = OFFLINE_SHARED,
+                             .has_cudnn = true,
+                             .has_cublaslt = true};
+    pthread_mutex_init(&made->vendor_lock, NULL);
+    nb_status status = options->offline ? NB_OK : open_hardware(made, options->device);
+    if (status == NB_OK)
+        *device = &made->base;
+    else
+        nb_cuda_close(&made->base);
+    return status;
+}
+
+void nb_cuda_close(nb_device *base) {
+    nb_cuda_device *device = (nb_cuda_device *)base;
+    int previous = 0;
+    bool entered = device->copy_stream && nb_cuda_enter(base, &previous) == NB_OK;
+    nb_kernels_release(device);
+    if (device->cudnn)
+        nb_cudnn.Destroy(device->cudnn);
+    if (device->cublaslt)
+        nb_cublaslt.Destroy(device->cublaslt);
+    if (entered) {
+        cudaStreamDestroy(device->copy_stream);
+        nb_cuda_leave(base, previous);
+    }
+    pthread_mutex_destroy(&device->vendor_lock);
+    nb_free(device);
+}
+
+/* `previous` holds the caller's device and, in its low bits, the thread's capture mode. That is
+ * relaxed meanwhile, so that preparing a shape breaks no capture that is under way. */
+enum { MODE_BITS = 2 };
+
+nb_status nb_cuda_enter(nb_device *device, int *previous) {
+    int current, wanted = ((nb_cuda_device *)device)->ordinal;
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    NB_TRY(NB_CUDA(cudaGetDevice, &current));
+    NB_TRY(NB_CUDA(cudaSetDevice, wanted));
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    *previous = current << MODE_BITS | (int)mode;
+    return NB_OK;
+}
+
+void nb_cuda_leave(nb_device *device, int previous) {
+    enum cudaStreamCaptureMode mode =
+        (enum cudaStreamCaptureMode)(previous & ((1 << MODE_BITS) - 1));
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    if (previous >> MODE_BITS != ((nb_cuda_device *)device)->ordinal)
+        cudaSetDevice(previous >> MODE_BITS);
+}
+
+/* ---- Vendor handles ---- */
+
+nb_status nb_cuda_cudnn(nb_cuda_device *device, cudnnHandle_t *handle) {
+    pthread_mutex_lock(&device->vendor_lock);
+    cudnnStatus_t result = device->cudnn ? CUDNN_STATUS_SUCCESS : nb_cudnn.Create(&device->cudnn);
+    *handle = device->cudnn = result ? NULL : device->cudnn;
+    pthread_mutex_unlock(&device->vendor_lock);
+    return result ? NB_FAIL(NB_ERROR_UNSUPPORTED, "cudnnCreate failed: %s",
+                            nb_cudnn.GetErrorString(result))
+                  : NB_OK;
+}
+
+nb_status nb_cuda_cublaslt(nb_cuda_device *device, cublasLtHandle_t *handle) {
+    pthread_mutex_lock(&device->vendor_lock);
+    cublasStatus_t result =
+        device->cublaslt ? CUBLAS_STATUS_SUCCESS : nb_cublaslt.Create(&device->cublaslt);
+    *handle = device->cublaslt = result ? NULL : device->cublaslt;
+    pthread_mutex_unlock(&device->vendor_lock);
+    return result ? NB_FAIL(NB_ERROR_UNSUPPORTED, "cublasLtCreate failed: %s",
+                            nb_cublaslt.GetStatusName(result))
+                  : NB_OK;
+}
+
+/* ---- Memory ---- */
+
+nb_status nb_cuda_allocate(nb_device *device, size_t size, void **memory) {
+    nb_status status = NB_CUDA(cudaMalloc, memory, size);
+    if (status != NB_OK) {
+        *memory = NULL;
+        nb_prefix_error("cannot allocate %zu bytes on %s", size, device->info.name);
+    }
+    return status;
+}
+
+void nb_cuda_release(nb_device *device, void *memory) {
+    (void)device;
+    cudaFree(memory);
+}
+
+nb_status nb_cuda_copy(nb_device *device, void *to, const void *from, size_t size) {
+    cudaStream_t stream = ((nb_cuda_device *)device)->copy_stream;
+    NB_TRY(NB_CUDA(cudaMemcpyAsync, to, from, size, cudaMemcpyDefault, stream));
+    return NB_CUDA(cudaStreamSynchronize, stream);
+}
+
+nb_status nb_cuda_check_address(nb_device *device, const void *address) {
+    struct cudaPointerAttributes attributes;
+    NB_TRY(NB_CUDA(cudaPointerGetAttributes, &attributes, address));
+    if (attributes.type == cudaMemoryTypeUnregistered)
+        return NB_INVALID(
+            "the address %p is ordinary host memory; give memory from cudaMalloc, or call "
+            "nb_context_execute_host",
+            address);
+    if (!attributes.devicePointer)
+        return NB_INVALID("the address %p belongs to GPU %d, but the engine runs on GPU %d",
+                          address, attributes.device, ((nb_cuda_device *)device)->ordinal);
+    return NB_OK;
+}

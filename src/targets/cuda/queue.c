@@ -1,0 +1,145 @@
+/* Runs as CUDA graphs, in order, on whichever stream the caller gives. */
+#include "targets/cuda/cuda_target.h"
+#include <math.h>
+
+struct nb_queue {
+    cudaStream_t stream; /* for recording, timing, and runs with host buffers */
+    /* Recorded after every run, since the caller may destroy a stream before the next one. */
+    cudaEvent_t last_run;
+    unsigned long long last_stream; /* its identifier: a handle can be used again */
+    bool has_run;
+    cudaEvent_t start, stop;
+};
+
+nb_status nb_cuda_create_queue(nb_device *device, nb_queue **queue) {
+    (void)device;
+    nb_queue *made = *queue = NB_NEW(nb_queue, 1);
+    if (!made)
+        return NB_ERROR_OUT_OF_MEMORY;
+    NB_TRY(NB_CUDA(cudaStreamCreateWithFlags, &made->stream, cudaStreamNonBlocking));
+    return NB_CUDA(cudaEventCreateWithFlags, &made->last_run, cudaEventDisableTiming);
+}
+
+nb_status nb_cuda_wait(nb_queue *queue) {
+    if (queue->has_run)
+        NB_TRY(NB_CUDA(cudaEventSynchronize, queue->last_run));
+    return NB_CUDA(cudaStreamSynchronize, queue->stream);
+}
+
+void nb_cuda_destroy_queue(nb_queue *queue) {
+    if (queue->has_run)
+        cudaEventSynchronize(queue->last_run);
+    if (queue->stream) {
+        cudaStreamSynchronize(queue->stream);
+        cudaStreamDestroy(queue->stream);
+    }
+    cudaEvent_t events[] = {queue->last_run, queue->start, queue->stop};
+    for (size_t i = 0; i < NB_COUNT(events); i++)
+        if (events[i])
+            cudaEventDestroy(events[i]);
+    nb_free(queue);
+}
+
+nb_stream nb_cuda_own_stream(nb_queue *queue) {
+    return queue->stream;
+}
+
+void nb_cuda_destroy_recording(nb_recording *recording) {
+    cudaGraphExecDestroy((cudaGraphExec_t)recording); /* launches in flight still finish */
+}
+
+/* Captures `repeats` calls into `*graph`, which is updated if it exists and the launches allow. */
+static nb_status record(nb_queue *queue, nb_enqueuer enqueue, void *state, int repeats,
+                        cudaGraphExec_t *graph) {
+    NB_TRY(NB_CUDA(cudaStreamBeginCapture, queue->stream, cudaStreamCaptureModeRelaxed));
+    nb_status status = NB_OK;
+    for (int i = 0; status == NB_OK && i < repeats; i++)
+        status = enqueue(state, queue->stream);
+    cudaGraph_t captured = NULL;
+    cudaError_t ended = cudaStreamEndCapture(queue->stream, &captured);
+    if (status == NB_OK)
+        status = nb_cuda_check(ended, "cudaStreamEndCapture");
+    cudaGraphExecUpdateResultInfo outcome;
+    if (status == NB_OK && *graph &&
+        cudaGraphExecUpdate(*graph, captured, &outcome) != cudaSuccess) {
+        cudaGetLastError();
+        cudaGraphExecDestroy(*graph);
+        *graph = NULL;
+    }
+    if (status == NB_OK && !*graph)
+        status = NB_CUDA(cudaGraphInstantiate, graph, captured, 0);
+    if (captured)
+        cudaGraphDestroy(captured);
+    return status;
+}
+
+nb_status nb_cuda_submit(nb_queue *queue, nb_enqueuer enqueue, void *state,
+                         nb_recording **recording, bool *is_current, nb_stream stream) {
+    enum cudaStreamCaptureStatus capture;
+    NB_TRY(NB_CUDA(cudaStreamIsCapturing, stream, &capture));
+    if (capture != cudaStreamCaptureStatusNone) /* launching a graph would invalidate the capture */
+        return enqueue(state, stream);
+    cudaGraphExec_t graph = (cudaGraphExec_t)*recording;
+    if (!*is_current) {
+        nb_status status = record(queue, enqueue, state, 1, &graph);
+        *recording = (nb_recording *)graph;
+        NB_TRY(status);
+        *is_current = true;
+    }
+    unsigned long long identifier;
+    NB_TRY(NB_CUDA(cudaStreamGetId, stream, &identifier));
+    if (queue->has_run && identifier != queue->last_stream)
+        NB_TRY(NB_CUDA(cudaStreamWaitEvent, stream, queue->last_run, 0));
+    NB_TRY(NB_CUDA(cudaGraphLaunch, graph, stream));
+    NB_TRY(NB_CUDA(cudaEventRecord, queue->last_run, stream));
+    queue->has_run = true;
+    queue->last_stream = identifier;
+    return NB_OK;
+}
+
+/* ---- Timing ---- */
+
+static nb_status launch_graph(void *graph, nb_stream stream) {
+    return NB_CUDA(cudaGraphLaunch, (cudaGraphExec_t)graph, stream);
+}
+
+static nb_status time_once(nb_queue *queue, nb_enqueuer enqueue, void *state,
+                           double *microseconds) {
+    float milliseconds;
+    NB_TRY(NB_CUDA(cudaEventRecord, queue->start, queue->stream));
+    NB_TRY(enqueue(state, queue->stream));
+    NB_TRY(NB_CUDA(cudaEventRecord, queue->stop, queue->stream));
+    NB_TRY(NB_CUDA(cudaEventSynchronize, queue->stop));
+    NB_TRY(NB_CUDA(cudaEventElapsedTime, &milliseconds, queue->start, queue->stop));
+    *microseconds = fmax(1e3 * milliseconds, 1e-3);
+    return NB_OK;
+}
+
+nb_status nb_cuda_time(nb_queue *queue, nb_enqueuer enqueue, void *state, double to_beat,
+                       double *microseconds) {
+    /* One call on a stream takes up to this much longer than one among many in a graph. */
+    const double overhead = 60, sample = 600, too_long = 2000;
+    enum { MOST_REPEATS = 20, ROUNDS = 3 };
+    if (!queue->start)
+        NB_TRY(NB_CUDA(cudaEventCreateWithFlags, &queue->start, cudaEventDefault));
+    if (!queue->stop)
+        NB_TRY(NB_CUDA(cudaEventCreateWithFlags, &queue->stop, cudaEventDefault));
+    NB_TRY(time_once(queue, enqueue, state, microseconds));
+    if (*microseconds > 2 * to_beat + overhead || *microseconds > too_long)
+        return NB_OK;
+    int repeats = (int)fmin(MOST_REPEATS, ceil(sample / fmin(*microseconds, to_beat)));
+    cudaGraphExec_t graph = NULL;
+    NB_TRY(record(queue, enqueue, state, repeats, &graph));
+    nb_status status = NB_OK;
+    *microseconds = INFINITY;
+    for (int round = 0; status == NB_OK && round < ROUNDS; round++) {
+        double total = INFINITY;
+        status =
+            launch_graph(graph, queue->stream); /* keeps the GPU busy while the host enqueues */
+        if (status == NB_OK)
+            status = time_once(queue, launch_graph, graph, &total);
+        *microseconds = fmin(*microseconds, total / repeats);
+    }
+    cudaGraphExecDestroy(graph);
+    return status;
+}

@@ -1,0 +1,34 @@
+/* What tactics that call cuDNN or cuBLASLt share: a kernel for what the library leaves undone. */
+#ifndef NB_TARGETS_CUDA_VENDOR_H
+#define NB_TARGETS_CUDA_VENDOR_H
+
+#include "targets/cuda/kernel.h"
+
+typedef struct nb_vendor_tactic {
+    nb_tactic base;
+    nb_epilogue fused;     /* the part of the step's epilogue that the library does */
+    nb_view sums;          /* what the library writes: the result, or the start of the workspace */
+    size_t sums_size;      /* the bytes of workspace that those take; the library's own follow */
+    nb_kernel_call finish; /* does the rest, if there is any */
+} nb_vendor_tactic;
+
+/* For a library that writes `type`, dense in its own order, having done `fused`. Sets the
+ * workspace to what that needs. */
+nb_status nb_vendor_tactic_init(nb_vendor_tactic *tactic, nb_type type, const nb_epilogue *fused);
+
+/* The workspace to set aside for a library that may meet other sizes than `opt`. */
+size_t nb_vendor_spare_workspace(const nb_vendor_tactic *tactic);
+
+/* The first element of a view of the step, or of `sums`. */
+void *nb_vendor_address(const nb_vendor_tactic *tactic, const nb_view *view,
+                        const nb_launch *launch);
+
+/* Whether all of a step's extents are numbers. */
+bool nb_step_is_fixed(const nb_step *step);
+
+static inline bool nb_epilogue_is_relu(const nb_epilogue *epilogue) {
+    return !epilogue->activation && epilogue->clamps && epilogue->low == 0 &&
+           epilogue->high == __builtin_inf();
+}
+
+#endif
