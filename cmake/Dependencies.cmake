@@ -10,6 +10,9 @@ find_program(PROTOC_C protoc-c REQUIRED)
 
 set(NETBUILD_HAS_CUDA OFF)
 if(NETBUILD_CUDA)
+  if(NOT CUDAToolkit_ROOT AND NOT DEFINED ENV{CUDAToolkit_ROOT} AND EXISTS ${PROJECT_SOURCE_DIR}/.tools/cuda)
+    set(CUDAToolkit_ROOT ${PROJECT_SOURCE_DIR}/.tools/cuda) # where scripts/setup puts it
+  endif()
   find_package(CUDAToolkit 12.8 QUIET)
   find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} $ENV{CUDNN_HOME}/include)
   if(CUDAToolkit_FOUND AND CUDNN_INCLUDE_DIR)
