@@ -257,8 +257,12 @@ static void bind_output(nb_graph *graph, size_t index) {
 nb_status nb_place_values(nb_graph *graph, const nb_preferences *preferences) {
     size_t count = graph->nodes.count;
     placer p = {graph, preferences, NB_NEW(double, count), NB_NEW(bool, count)};
-    if (nb_graph_allocated(graph, p.magnitudes && p.are_scores))
-        find_scores(&p);
+    if (!p.magnitudes || !p.are_scores) {
+        nb_free(p.magnitudes);
+        nb_free(p.are_scores);
+        return NB_ERROR_OUT_OF_MEMORY;
+    }
+    find_scores(&p);
     for (size_t i = 0; i < graph->outputs.count; i++)
         bind_output(graph, i);
     for (size_t i = 0; i < count && nb_graph_status(graph) == NB_OK; i++) {

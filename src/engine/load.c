@@ -38,7 +38,7 @@ static nb_status read_header(const nb_blob *file, nb_file_header *header) {
 }
 
 static nb_status read_sections(nb_blob *file, nb_blob **sections) {
-    nb_file_header header;
+    nb_file_header header = {0};
     NB_TRY(read_header(file, &header));
     for (size_t i = 0; i < header.section_count; i++) {
         nb_section section;

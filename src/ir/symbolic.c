@@ -168,7 +168,7 @@ static nb_value from_expression(nb_graph *graph, const nb_node *draft, nb_expr v
         return nb_expr_at(pool, value)->size <= MAX_EXPRESSION_SIZE
                    ? nb_iota(graph, draft->type, draft->shape, value)
                    : NULL;
-    nb_expr elements[NB_MAX_ELEMENTS];
+    nb_expr elements[NB_MAX_ELEMENTS] = {0};
     for (int i = 0; i < count; i++)
         elements[i] = element_of(pool, &draft->shape, value, i);
     return nb_from_elements(graph, draft->type, draft->shape, elements);
