@@ -1,314 +1,336 @@
-/* Runs a region a tile at a time: each instruction is one vector loop along one axis.
- *
- * That axis is the last outer one, or the last inner one where rows are long and contiguous. */
-#include "targets/cpu/cpu.h"
+/* Runs a prepared region. Each instruction has a tile for its lanes, but leaves them where they are
+ * if it can: in the buffer that it loads, in the operand that it selects, or in the result. */
 #include "targets/cpu/loops.h"
+#include "targets/cpu/program.h"
 #include <omp.h>
 
 /* Below this many scalar operations, waking other threads costs more than it saves. */
 enum { PARALLEL_WORK = 1 << 15 };
 
+enum { CACHE_LINE = 64 };
+
+/* The gap keeps the tiles from all falling into the same sets of the cache. */
 typedef struct {
-    bool is_affine; /* its index steps by `stride` along the tile's axis, and its guard does not */
-    nb_expr stride;
-} access;
-
-/* A reduction, or the store: the instructions to run once, then those to run for each inner point.
- */
-typedef struct {
-    int reduction; /* -1 for the store */
-    size_t first, first_inner, end;
-} phase;
-
-struct nb_interpreter {
-    const nb_region *region;
-    int threads, tile_axis;
-    access *accesses; /* for each instruction, then for the store */
-    NB_VECTOR(phase) phases;
-    NB_VECTOR(int) schedule;
-};
-
-/* ---- Preparing ---- */
-
-static access access_along(const nb_region *region, int axis, nb_expr index, nb_expr guard) {
-    nb_pool *pool = region->pool;
-    access found = {false, NB_ZERO};
-    uint32_t data =
-        (nb_expr_variables(pool, index) | nb_expr_variables(pool, guard)) & NB_DATA_VARIABLES;
-    found.is_affine = !data && !(nb_expr_variables(pool, guard) >> axis & 1) &&
-                      nb_expr_stride(pool, index, axis, region->extents[axis], &found.stride);
-    return found;
-}
-
-static int choose_tile_axis(const nb_region *region) {
-    int outer = region->outer_count - 1, inner = region->axis_count - 1;
-    int64_t columns = nb_expr_high(region->pool, region->extents[outer]);
-    int64_t row = nb_expr_high(region->pool, region->extents[inner]);
-    bool contiguous = columns < 8 && row > columns;
-    for (size_t i = 0; row >= 16 && i < region->instructions.count; i++) {
-        const nb_instruction *at = &region->instructions.items[i];
-        access along = access_along(region, inner, at->index, NB_ONE);
-        contiguous |= at->kind == NB_LOAD && along.is_affine && along.stride == NB_ONE;
-    }
-    return contiguous ? inner : outer;
-}
-
-static bool add_phase(nb_interpreter *self, int reduction, int value, bool *needed, bool *done) {
-    const nb_region *region = self->region;
-    size_t count = region->instructions.count;
-    memset(needed, 0, count);
-    nb_region_mark_needed(region, value, needed);
-    phase next = {.reduction = reduction, .first = self->schedule.count};
-    for (int inner = 0; inner < 2; inner++) {
-        next.first_inner = self->schedule.count;
-        for (size_t i = 0; i < count; i++) {
-            const nb_instruction *at = &region->instructions.items[i];
-            if (!needed[i] || done[i] || at->kind == NB_ACCUMULATE || at->kind == NB_LITERAL ||
-                inner != ((at->axes & nb_region_inner_axes(region)) != 0))
-                continue;
-            done[i] = !inner;
-            if (!NB_APPEND(&self->schedule, (int)i))
-                return false;
-        }
-    }
-    next.end = self->schedule.count;
-    return NB_APPEND(&self->phases, next);
-}
-
-static bool prepare(nb_interpreter *self) {
-    const nb_region *region = self->region;
-    size_t count = region->instructions.count;
-    self->tile_axis = choose_tile_axis(region);
-    self->accesses = NB_NEW(access, count + 1);
-    bool *flags = NB_NEW(bool, 2 * count), ok = self->accesses && flags;
-    for (size_t i = 0; ok && i < count; i++) {
-        const nb_instruction *at = &region->instructions.items[i];
-        self->accesses[i] = access_along(region, self->tile_axis, at->index, at->guard);
-        if (at->kind == NB_ACCUMULATE)
-            ok = add_phase(self, (int)i, at->operands[0], flags, flags + count);
-    }
-    if (ok)
-        self->accesses[count] = access_along(region, self->tile_axis, region->store.index, NB_ONE);
-    ok = ok && add_phase(self, -1, region->store.value, flags, flags + count);
-    nb_free(flags);
-    return ok && !region->pool->failed;
-}
-
-nb_status nb_interpreter_create(const nb_region *region, int threads,
-                                nb_interpreter **interpreter) {
-    *interpreter = NB_NEW(nb_interpreter, 1);
-    if (!*interpreter)
-        return NB_ERROR_OUT_OF_MEMORY;
-    **interpreter = (nb_interpreter){.region = region, .threads = threads};
-    if (prepare(*interpreter))
-        return NB_OK;
-    nb_interpreter_destroy(*interpreter);
-    *interpreter = NULL;
-    return NB_NO_MEMORY;
-}
-
-void nb_interpreter_destroy(nb_interpreter *interpreter) {
-    if (!interpreter)
-        return;
-    nb_free(interpreter->accesses);
-    nb_free(interpreter->phases.items);
-    nb_free(interpreter->schedule.items);
-    nb_free(interpreter);
-}
-
-size_t nb_interpreter_workspace(const nb_interpreter *interpreter) {
-    return (size_t)interpreter->threads * interpreter->region->instructions.count * sizeof(nb_tile);
-}
-
-/* ---- Running ---- */
+    nb_tile tile;
+    char gap[CACHE_LINE];
+} spaced_tile;
 
 /* One thread's state. */
 typedef struct {
     const nb_interpreter *self;
-    const nb_sizes *sizes;
+    const nb_instruction *instructions;
     void *const *slots;
-    nb_tile *tiles;
-    int64_t extents[NB_MAX_AXES], at[NB_MAX_AXES];
-    int width; /* the most lanes that a tile has in this run */
+    nb_cursor cursor;
+    spaced_tile *tiles; /* for each instruction, and a spare */
+    int64_t extents[NB_MAX_AXES];
+    int width;         /* the most lanes that a tile has in this run */
+    int64_t row_tiles; /* for each outer point */
 } machine;
 
-static void evaluate_lanes(const machine *m, nb_expr e, int count, int64_t *lanes) {
-    const nb_expr_node *node = nb_expr_at(m->sizes->pool, e);
-    if (!(node->variables & (NB_DATA_VARIABLES | 1U << m->self->tile_axis))) {
-        int64_t value = nb_evaluate_at(m->sizes, e, m->at);
-        for (int i = 0; i < count; i++)
-            lanes[i] = value;
-        return;
+static const union {
+    int64_t i64;
+    double f64;
+    float f32;
+} zero = {0};
+
+static size_t workspace_of_thread(const nb_interpreter *self) {
+    size_t count = self->region->instructions.count;
+    return nb_round_up((count + 1) * sizeof(spaced_tile) + count * sizeof(nb_lanes) +
+                           self->indices.formulas.count * sizeof(nb_index),
+                       CACHE_LINE);
+}
+
+size_t nb_interpreter_workspace(const nb_interpreter *interpreter) {
+    return (size_t)interpreter->threads * workspace_of_thread(interpreter);
+}
+
+/* ---- Instructions ---- */
+
+static nb_tile *tile_of(const machine *m, int instruction) {
+    return &m->tiles[instruction].tile;
+}
+
+static nb_course course_of(const machine *m, int formula) {
+    return m->self->indices.formulas.items[formula].course;
+}
+
+/* All of an instruction's lanes. */
+static const void *spread(const machine *m, int instruction) {
+    nb_lanes *lanes = &m->cursor.lanes[instruction];
+    if (lanes->alike && !lanes->is_spread) {
+        nb_lanes_fill(tile_of(m, instruction), m->instructions[instruction].type, lanes->data,
+                      m->width);
+        *lanes = (nb_lanes){tile_of(m, instruction), true, true};
     }
-    if (node->kind == NB_EXPR_VARIABLE) {
-        for (int i = 0; i < count; i++)
-            lanes[i] = node->number < NB_MAX_AXES ? m->at[node->number] + i
-                                                  : m->tiles[node->number - NB_MAX_AXES].i64[i];
-        return;
+    return lanes->data;
+}
+
+static nb_lanes constant(const machine *m, int instruction, nb_scalar value) {
+    nb_tile *tile = tile_of(m, instruction);
+    if (nb_lane_size(m->instructions[instruction].type) == sizeof(float))
+        tile->f32[0] = (float)value.real;
+    else
+        memcpy(tile, &value, sizeof value);
+    return (nb_lanes){.data = tile, .alike = true};
+}
+
+static nb_lanes gather(const machine *m, int instruction, int count) {
+    const nb_instruction *at = &m->instructions[instruction];
+    nb_access access = m->self->accesses[instruction];
+    int64_t indices[NB_TILE], guards[NB_TILE];
+    nb_cursor_lanes(&m->cursor, access.index, count, indices);
+    nb_cursor_lanes(&m->cursor, access.guard, count, guards);
+    nb_lanes_gather(tile_of(m, instruction), at->type, m->slots[at->slot], indices, guards, count);
+    return (nb_lanes){.data = tile_of(m, instruction)};
+}
+
+static nb_lanes load(const machine *m, int instruction, int count) {
+    const nb_instruction *at = &m->instructions[instruction];
+    nb_access access = m->self->accesses[instruction];
+    nb_course guard = course_of(m, access.guard);
+    if (guard != NB_FLAT && guard != NB_SPAN)
+        return gather(m, instruction, count);
+    nb_index span = nb_cursor_span(&m->cursor, access.guard);
+    int64_t first = span.first, end = nb_smaller(span.end, count);
+    if (first >= end)
+        return (nb_lanes){.data = &zero, .alike = true};
+    if (course_of(m, access.index) > NB_SLOPED)
+        return gather(m, instruction, count);
+
+    nb_index index = m->cursor.values[access.index];
+    size_t size = nb_lane_size(at->type);
+    const char *buffer = m->slots[at->slot];
+    bool is_whole = end - first == count, alike = is_whole && (index.slope == 0 || count == 1);
+    if (is_whole && (alike || index.slope == 1) && nb_is_lane_type(at->type))
+        return (nb_lanes){.data = buffer + (size_t)index.start * size, .alike = alike};
+    char *lanes = (char *)tile_of(m, instruction);
+    if (!is_whole)
+        memset(lanes, 0, (size_t)count * size);
+    nb_lanes_load(lanes + (size_t)first * size, at->type, buffer, index.start + first * index.slope,
+                  index.slope, alike ? 1 : (int)(end - first));
+    return (nb_lanes){.data = lanes, .alike = alike};
+}
+
+static nb_lanes position(const machine *m, int instruction, int count) {
+    int formula = m->self->accesses[instruction].index;
+    const nb_index *value = &m->cursor.values[formula];
+    nb_type type = m->instructions[instruction].type;
+    nb_course course = course_of(m, formula);
+    if (course == NB_FLAT && type == NB_BOOL)
+        return constant(m, instruction, (nb_scalar){.integer = value->start != 0});
+    bool alike =
+        course == NB_FLAT || (course == NB_SPAN && (value->first >= nb_smaller(value->end, count) ||
+                                                    (value->first == 0 && value->end >= count)));
+    bool converts = type != NB_INT64 && !(type == NB_BOOL && course == NB_SPAN);
+    nb_tile *tile = tile_of(m, instruction);
+    int64_t *numbers =
+        converts ? tile_of(m, (int)m->self->region->instructions.count)->i64 : tile->i64;
+    nb_cursor_lanes(&m->cursor, formula, alike ? 1 : count, numbers);
+    if (converts)
+        nb_lanes_cast(tile, type, numbers, NB_INT64, alike ? 1 : count);
+    return (nb_lanes){.data = tile, .alike = alike};
+}
+
+/* `target` may take the lanes in place of the instruction's own tile. */
+static nb_lanes apply(const machine *m, const nb_task *task, int count, void *target) {
+    const nb_instruction *at = &m->instructions[task->instruction];
+    const nb_lanes *all = m->cursor.lanes;
+    if (at->code == NB_SELECT && all[at->operands[0]].alike)
+        return all[at->operands[*(const int64_t *)all[at->operands[0]].data ? 1 : 2]];
+    bool alike = true;
+    for (int k = 0; k < task->arity; k++)
+        alike &= all[at->operands[k]].alike;
+    const void *operands[3];
+    int last = at->operands[0];
+    for (int k = 0; k < 3; k++) {
+        last = k < task->arity ? at->operands[k] : last;
+        operands[k] = alike ? all[last].data : spread(m, last);
     }
-    int64_t operand[NB_TILE], condition[NB_TILE];
-    evaluate_lanes(m, node->terms[0].expr, count, node->kind == NB_EXPR_SELECT ? condition : lanes);
-    for (int i = 0; node->kind == NB_EXPR_SUM && i < count; i++)
-        lanes[i] = (int64_t)((uint64_t)lanes[i] * (uint64_t)node->terms[0].factor +
-                             (uint64_t)node->number);
-    for (int k = 1; k < node->count; k++) {
-        uint64_t factor = (uint64_t)node->terms[k].factor;
-        evaluate_lanes(m, node->terms[k].expr, count, operand);
-        for (int i = 0; i < count; i++) {
-            if (node->kind == NB_EXPR_SUM)
-                lanes[i] = (int64_t)((uint64_t)lanes[i] + (uint64_t)operand[i] * factor);
-            else if (node->kind != NB_EXPR_SELECT)
-                lanes[i] = nb_expr_apply(node->kind, lanes[i], operand[i]);
-            else if (k == 1 || !condition[i])
-                lanes[i] = operand[i];
+    void *result = target && !alike ? target : tile_of(m, task->instruction);
+    nb_type type = m->instructions[last].type;
+    if (at->code == NB_CAST)
+        nb_lanes_cast(result, at->type, operands[0], type, alike ? 1 : count);
+    else
+        nb_lanes_apply(result, at->code, type, operands, alike ? 1 : count);
+    return (nb_lanes){.data = result, .alike = alike};
+}
+
+/* Runs some tasks. The value to be stored may be written to `target`, unless that is NULL. */
+static void execute(machine *m, size_t first, size_t end, int count, void *target) {
+    const nb_interpreter *self = m->self;
+    for (size_t i = first; i < end; i++) {
+        const nb_task *task = &self->tasks.items[i];
+        int number = task->instruction;
+        nb_instruction_kind kind = m->instructions[number].kind;
+        nb_lanes *result = &m->cursor.lanes[number];
+        if (task->repeats && m->row_tiles == 1)
+            continue;
+        if (kind == NB_APPLY) {
+            *result = apply(m, task, count, number == self->region->store.value ? target : NULL);
+            continue;
         }
+        const nb_formula *formulas = self->indices.formulas.items;
+        nb_access access = self->accesses[number];
+        if ((formulas[access.index].variables | formulas[access.guard].variables) &
+            NB_DATA_VARIABLES)
+            nb_cursor_update(&m->cursor, NB_DATA_VARIABLES);
+        *result = kind == NB_LOAD ? load(m, number, count) : position(m, number, count);
     }
 }
 
-static void load(const machine *m, int index, int count) {
-    const nb_instruction *at = &m->self->region->instructions.items[index];
-    const access *how = &m->self->accesses[index];
-    if (!how->is_affine) {
-        int64_t indices[NB_TILE], guards[NB_TILE];
-        evaluate_lanes(m, at->index, count, indices);
-        evaluate_lanes(m, at->guard, count, guards);
-        nb_tile_gather(&m->tiles[index], at->type, m->slots[at->slot], indices, guards, count);
-    } else if (nb_evaluate_at(m->sizes, at->guard, m->at)) {
-        nb_tile_load(&m->tiles[index], at->type, m->slots[at->slot],
-                     nb_evaluate_at(m->sizes, at->index, m->at),
-                     nb_evaluate_at(m->sizes, how->stride, m->at), count);
-    } else {
-        nb_tile_fill(&m->tiles[index], at->type, (nb_scalar){0}, count);
-    }
-}
-
-static void spread(const machine *m, nb_tile *tile, nb_type type) {
-    nb_tile_fill(tile, type, nb_tile_lane(tile, type, 0), m->width);
-}
-
-static void execute(const machine *m, size_t first, size_t end, int lanes) {
-    const nb_instruction *all = m->self->region->instructions.items;
-    for (size_t step = first; step < end; step++) {
-        int index = m->self->schedule.items[step];
-        const nb_instruction *at = &all[index];
-        bool varies = at->axes >> m->self->tile_axis & 1;
-        int count = varies ? lanes : 1;
-        nb_tile *result = &m->tiles[index], *a = &m->tiles[at->operands[0]];
-        if (at->kind == NB_LOAD) {
-            load(m, index, count);
-        } else if (at->kind == NB_POSITION) {
-            evaluate_lanes(m, at->index, count, result->i64);
-            if (at->type != NB_INT64)
-                nb_tile_cast(result, at->type, result, NB_INT64, count);
-        } else if (at->code == NB_CAST) {
-            nb_tile_cast(result, at->type, a, all[at->operands[0]].type, count);
-        } else {
-            int last = at->operands[nb_opcode_arity(at->code) - 1];
-            nb_tile_apply(result, at->code, all[last].type, a,
-                          &m->tiles[at->code == NB_SELECT ? at->operands[1] : last],
-                          &m->tiles[last], count);
-        }
-        if (!varies)
-            spread(m, result, at->type);
-    }
-}
-
-static void store(const machine *m, int count) {
+/* Runs some tasks, and stores what they give. */
+static void execute_and_store(machine *m, size_t first, size_t end, int count) {
     const nb_region *region = m->self->region;
-    const access *how = &m->self->accesses[region->instructions.count];
-    nb_tile_store(&m->tiles[region->store.value], region->store.type, m->slots[region->store.slot],
-                  nb_evaluate_at(m->sizes, region->store.index, m->at),
-                  nb_evaluate_at(m->sizes, how->stride, m->at), count);
+    int spare = (int)region->instructions.count, formula = m->self->accesses[spare].index;
+    const nb_index *index = &m->cursor.values[formula];
+    nb_type type = region->store.type, computed = m->instructions[region->store.value].type;
+    char *buffer = m->slots[region->store.slot], *target = NULL;
+    bool is_line = course_of(m, formula) <= NB_SLOPED;
+    bool converts = nb_compute_type(type) != nb_compute_type(computed);
+    if (is_line && index->slope == 1 && nb_is_lane_type(type) && !converts)
+        target = buffer + (size_t)index->start * nb_lane_size(type);
+    execute(m, first, end, count, target);
+
+    const char *lanes =
+        count == 1 ? m->cursor.lanes[region->store.value].data : spread(m, region->store.value);
+    if (lanes == target)
+        return;
+    if (converts) {
+        nb_lanes_cast(tile_of(m, spare), type, lanes, computed, count);
+        lanes = (const char *)tile_of(m, spare);
+    }
+    if (is_line) {
+        nb_lanes_store(lanes, type, buffer, index->start, index->slope, count);
+        return;
+    }
+    int64_t indices[NB_TILE];
+    nb_cursor_lanes(&m->cursor, formula, count, indices);
+    for (int i = 0; i < count; i++)
+        nb_lanes_store(lanes + (size_t)i * nb_lane_size(type), type, buffer, indices[i], 1, 1);
+}
+
+/* ---- Loops ---- */
+
+static int step_along(const machine *m, int axis) {
+    return axis == m->self->indices.tile_axis ? m->self->width : 1;
 }
 
 static int lanes_here(const machine *m) {
-    int axis = m->self->tile_axis;
-    return (int)nb_smaller(NB_TILE, m->extents[axis] - m->at[axis]);
+    int axis = m->self->indices.tile_axis;
+    return (int)nb_smaller(m->self->width, m->extents[axis] - m->cursor.at[axis]);
 }
 
-/* Steps the axes from `first` to below `end` to their next point; false after the last. */
+/* Moves the axes in these places of the order to their next point; after the last, back to their
+ * first, and gives false. */
 static bool advance(machine *m, int first, int end) {
-    for (int axis = end - 1; axis >= first; axis--) {
-        m->at[axis] += axis == m->self->tile_axis ? NB_TILE : 1;
-        if (m->at[axis] < m->extents[axis])
-            return true;
-        m->at[axis] = 0;
+    uint32_t moved = 0;
+    bool wrapped = true;
+    for (int place = end - 1; wrapped && place >= first; place--) {
+        int axis = m->self->order[place];
+        int64_t before = m->cursor.at[axis], next = before + step_along(m, axis);
+        wrapped = next >= m->extents[axis];
+        m->cursor.at[axis] = wrapped ? 0 : next;
+        moved |= (uint32_t)(!wrapped || before) << axis;
     }
-    return false;
+    if (moved)
+        nb_cursor_update(&m->cursor, moved);
+    return !wrapped;
 }
 
-static void run_phase(machine *m, const phase *now, bool has_inner_points) {
-    const nb_region *region = m->self->region;
-    bool along_rows = m->self->tile_axis >= region->outer_count;
-    execute(m, now->first, now->first_inner, lanes_here(m));
-    if (now->reduction < 0 && !nb_region_stores_inner(region)) {
-        store(m, along_rows ? 1 : lanes_here(m));
+static bool next_inner_point(machine *m) {
+    return advance(m, m->self->region->outer_count, m->self->region->axis_count);
+}
+
+static bool tiles_lie_along_rows(const machine *m) {
+    return m->self->indices.tile_axis >= m->self->region->outer_count;
+}
+
+static void reduce(machine *m, const nb_phase *phase) {
+    const nb_instruction *at = &m->instructions[phase->reduction];
+    nb_lanes *total = &m->cursor.lanes[phase->reduction];
+    nb_tile *sums = tile_of(m, phase->reduction);
+    execute(m, phase->first, phase->first_inner, tiles_lie_along_rows(m) ? 1 : lanes_here(m), NULL);
+    *total = constant(m, phase->reduction, nb_opcode_identity(at->code, at->type));
+    spread(m, phase->reduction);
+    for (bool more = m->row_tiles > 0; more; more = next_inner_point(m)) {
+        int count = lanes_here(m);
+        execute(m, phase->first_inner, phase->end, count, NULL);
+        const void *terms = spread(m, at->operands[0]);
+        nb_lanes_apply(sums, at->code, at->type, (const void *[]){sums, terms, terms}, count);
+    }
+    *total = (nb_lanes){.data = sums, .alike = tiles_lie_along_rows(m)};
+    if (total->alike)
+        nb_lanes_total(sums, at->code, at->type, m->width);
+}
+
+static void store(machine *m, const nb_phase *phase) {
+    int count = tiles_lie_along_rows(m) ? 1 : lanes_here(m);
+    if (!m->self->stores_inner) {
+        execute_and_store(m, phase->first, phase->first_inner, count);
         return;
     }
-    const nb_instruction *sum =
-        now->reduction < 0 ? NULL : &region->instructions.items[now->reduction];
-    nb_tile *total = sum ? &m->tiles[now->reduction] : NULL;
-    if (sum)
-        nb_tile_fill(total, sum->type, nb_opcode_identity(sum->code, sum->type), m->width);
-    for (bool more = has_inner_points; more;
-         more = advance(m, region->outer_count, region->axis_count)) {
-        int lanes = lanes_here(m);
-        execute(m, now->first_inner, now->end, lanes);
-        if (sum)
-            nb_tile_apply(total, sum->code, sum->type, total, &m->tiles[sum->operands[0]], total,
-                          lanes);
-        else
-            store(m, lanes);
-    }
-    if (sum && along_rows)
-        nb_tile_total(total, sum->code, sum->type, m->width);
-    if (sum && !(sum->axes >> m->self->tile_axis & 1))
-        spread(m, total, sum->type);
+    execute(m, phase->first, phase->first_inner, count, NULL);
+    for (bool more = m->row_tiles > 0; more; more = next_inner_point(m))
+        execute_and_store(m, phase->first_inner, phase->end, lanes_here(m));
 }
 
 static int64_t steps_along(const machine *m, int axis) {
-    return axis == m->self->tile_axis ? nb_divide_up(m->extents[axis], NB_TILE) : m->extents[axis];
+    return nb_divide_up(m->extents[axis], step_along(m, axis));
 }
 
-static void run_items(machine *m, int64_t first, int64_t end, bool has_inner_points) {
-    const nb_region *region = m->self->region;
-    for (size_t i = 0; i < region->instructions.count; i++) {
-        const nb_instruction *at = &region->instructions.items[i];
-        if (at->kind == NB_LITERAL)
-            nb_tile_fill(&m->tiles[i], at->type, at->literal, m->width);
-    }
+/* An item is a point of the outer axes, or a tile of such points. */
+static void run_items(machine *m, const nb_sizes *sizes, int64_t first, int64_t end) {
+    const nb_interpreter *self = m->self;
+    const nb_region *region = self->region;
+    for (int i = 0; i < (int)region->instructions.count; i++)
+        m->cursor.lanes[i] = constant(m, i, m->instructions[i].literal);
     int64_t rest = first;
-    for (int axis = region->outer_count - 1; axis >= 0; axis--) {
-        m->at[axis] = rest % steps_along(m, axis) * (axis == m->self->tile_axis ? NB_TILE : 1);
+    for (int place = region->outer_count - 1; place >= 0; place--) {
+        int axis = self->order[place];
+        m->cursor.at[axis] = rest % steps_along(m, axis) * step_along(m, axis);
         rest /= steps_along(m, axis);
     }
+    nb_cursor_start(&m->cursor, sizes);
     for (int64_t item = first; item < end; item++) {
-        for (size_t i = 0; i < m->self->phases.count; i++)
-            run_phase(m, &m->self->phases.items[i], has_inner_points);
+        for (size_t i = 0; i + 1 < self->phases.count; i++)
+            reduce(m, &self->phases.items[i]);
+        store(m, &self->phases.items[self->phases.count - 1]);
         advance(m, 0, region->outer_count);
     }
+}
+
+static void run_share(machine m, const nb_sizes *sizes, char *workspace, int64_t items, int thread,
+                      int threads) {
+    size_t count = m.self->region->instructions.count;
+    m.tiles = (spaced_tile *)(workspace + (size_t)thread * workspace_of_thread(m.self));
+    m.cursor.lanes = (nb_lanes *)(m.tiles + count + 1);
+    m.cursor.values = (nb_index *)(m.cursor.lanes + count);
+    run_items(&m, sizes, items * thread / threads, items * (thread + 1) / threads);
 }
 
 void nb_interpreter_run(const nb_interpreter *interpreter, const nb_sizes *sizes,
                         void *const *slots, void *workspace) {
     const nb_region *region = interpreter->region;
-    machine start = {.self = interpreter, .sizes = sizes, .slots = slots};
+    machine m = {interpreter, region->instructions.items, slots,
+                 .cursor.indices = &interpreter->indices, .row_tiles = 1};
     int64_t items = 1;
     double work = (double)region->instructions.count;
     for (int axis = 0; axis < region->axis_count; axis++) {
-        start.extents[axis] = nb_evaluate(sizes, region->extents[axis]);
-        items *= axis < region->outer_count ? steps_along(&start, axis) : 1;
-        work *= (double)start.extents[axis];
+        m.extents[axis] = nb_larger(0, nb_evaluate(sizes, region->extents[axis]));
+        *(axis < region->outer_count ? &items : &m.row_tiles) *= steps_along(&m, axis);
+        work *= (double)m.extents[axis];
     }
-    start.width = (int)nb_larger(1, lanes_here(&start));
-    int threads = work < PARALLEL_WORK ? 1 : (int)nb_smaller(interpreter->threads, items);
-    if (items == 0)
+    m.width = (int)nb_larger(1, lanes_here(&m));
+    int threads = (int)nb_smaller(work < PARALLEL_WORK ? 1 : interpreter->threads, items);
+    if (threads == 1)
+        run_share(m, sizes, workspace, items, 0, 1);
+    if (threads <= 1)
         return;
-#pragma omp parallel num_threads(threads) if (threads > 1)
+        /* A smaller team would end OpenMP's spare threads, and the next step start them again. */
+#pragma omp parallel num_threads(interpreter->threads)
     {
-        int64_t thread = omp_get_thread_num(), share = nb_divide_up(items, omp_get_num_threads());
-        machine own = start;
-        own.tiles = (nb_tile *)workspace + (size_t)thread * region->instructions.count;
-        run_items(&own, thread * share, nb_smaller(items, (thread + 1) * share), work > 0);
+        int busy = (int)nb_smaller(threads, omp_get_num_threads());
+        if (omp_get_thread_num() < busy)
+            run_share(m, sizes, workspace, items, omp_get_thread_num(), busy);
     }
 }

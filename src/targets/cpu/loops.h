@@ -1,4 +1,4 @@
-/* The interpreter's vector loops, each over the first `count` lanes of a tile.
+/* The interpreter's vector loops, each over `count` lanes, which are at most a tile's.
  *
  * A lane is a float for types that compute in float32, a double for float64, and otherwise an
  * int64 that holds the value (or a uint64's bits). */
@@ -15,25 +15,44 @@ typedef union nb_tile {
     int64_t i64[NB_TILE];
 } nb_tile;
 
-void nb_tile_fill(nb_tile *tile, nb_type type, nb_scalar value, int count);
-nb_scalar nb_tile_lane(const nb_tile *tile, nb_type type, int lane);
+static inline size_t nb_lane_size(nb_type type) {
+    return nb_compute_type(type) == NB_FLOAT32 ? sizeof(float) : sizeof(int64_t);
+}
+
+/* Whether a buffer's elements are lanes as they stand. */
+static inline bool nb_is_lane_type(nb_type type) {
+    return type == NB_FLOAT32 || type == NB_FLOAT64 || type == NB_INT64 || type == NB_UINT64;
+}
+
+/* ---- Moving ---- */
+
+/* Copies `*lane`, which may be the first of them, to all lanes. */
+void nb_lanes_fill(void *lanes, nb_type type, const void *lane, int count);
 
 /* Element `start + lane * stride` of a buffer of `type`. */
-void nb_tile_load(nb_tile *tile, nb_type type, const void *buffer, int64_t start, int64_t stride,
-                  int count);
-void nb_tile_store(const nb_tile *tile, nb_type type, void *buffer, int64_t start, int64_t stride,
+void nb_lanes_load(void *lanes, nb_type type, const void *buffer, int64_t start, int64_t stride,
                    int count);
+void nb_lanes_store(const void *lanes, nb_type type, void *buffer, int64_t start, int64_t stride,
+                    int count);
 
 /* Element indices[lane] where guards[lane] holds, else 0. */
-void nb_tile_gather(nb_tile *tile, nb_type type, const void *buffer, const int64_t *indices,
-                    const int64_t *guards, int count);
+void nb_lanes_gather(void *lanes, nb_type type, const void *buffer, const int64_t *indices,
+                     const int64_t *guards, int count);
 
-/* `type` is that of the last operand. The result may be the first operand. Not for NB_CAST. */
-void nb_tile_apply(nb_tile *result, nb_opcode code, nb_type type, const nb_tile *a,
-                   const nb_tile *b, const nb_tile *c, int count);
-void nb_tile_cast(nb_tile *result, nb_type to, const nb_tile *a, nb_type from, int count);
+/* The result is apart from the operand. */
+void nb_lanes_cast(void *result, nb_type to, const void *operand, nb_type from, int count);
 
-/* Combines all lanes into lane 0. */
-void nb_tile_total(nb_tile *tile, nb_opcode code, nb_type type, int count);
+/* Brings int64 lanes into the range of `type`. */
+void nb_lanes_wrap(int64_t *lanes, nb_type type, int count);
+
+/* ---- Arithmetic ---- */
+
+/* `type` is that of the last operand; operands past that repeat it. The result may be an operand of
+ * its own type. Not for NB_CAST. */
+void nb_lanes_apply(void *result, nb_opcode code, nb_type type, const void *const *operands,
+                    int count);
+
+/* Combines all lanes into the first. */
+void nb_lanes_total(void *lanes, nb_opcode code, nb_type type, int count);
 
 #endif

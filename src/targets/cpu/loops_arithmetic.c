@@ -1,0 +1,176 @@
+/* The opcodes, on lanes. */
+#include "targets/cpu/float_math.h"
+#include "targets/cpu/loops.h"
+#include <tgmath.h>
+
+/* ---- Floating point ---- */
+
+#define GIVES_AS(type, value)                                                                      \
+    NB_EACH(real x = a[i]; real y = b[i]; (void)y; ((type *)result)[i] = (value))
+#define GIVES(value) GIVES_AS(real, value)
+
+/* The opcodes that have vector code for a float, given the functions that do. */
+#define QUICK_CASES(exp, log, tanh, erf, sigmoid)                                                  \
+    case NB_NEG: GIVES(-x);                                                                        \
+    case NB_ABS: GIVES(fabs(x));                                                                   \
+    case NB_FLOOR: GIVES(floor(x));                                                                \
+    case NB_CEIL: GIVES(ceil(x));                                                                  \
+    case NB_ROUND: GIVES(nearbyint(x));                                                            \
+    case NB_SQRT: GIVES(sqrt(x));                                                                  \
+    case NB_EXP: GIVES(exp(x));                                                                    \
+    case NB_LOG: GIVES(log(x));                                                                    \
+    case NB_TANH: GIVES(tanh(x));                                                                  \
+    case NB_ERF: GIVES(erf(x));                                                                    \
+    case NB_SIGMOID: GIVES(sigmoid(x));                                                            \
+    case NB_SILU: GIVES(sigmoid(x) * x);                                                           \
+    case NB_GELU: GIVES(x / 2 * (1 + erf(x * (real)0.7071067811865476)));                          \
+    case NB_GELU_TANH:                                                                             \
+        GIVES(sigmoid((real)1.5957691216057308 * x * (1 + (real)0.044715 * x * x)) * x);           \
+    case NB_HARD_SWISH: GIVES((x < -3 ? 0 : x > 3 ? 1 : x / 6 + (real)0.5) * x);                   \
+    case NB_ADD: GIVES(x + y);                                                                     \
+    case NB_SUB: GIVES(x - y);                                                                     \
+    case NB_MUL: GIVES((x * y));                                                                   \
+    case NB_DIV: GIVES(x / y);                                                                     \
+    case NB_MIN: GIVES((x < y) | (x != x) ? x : y);                                                \
+    case NB_MAX: GIVES((x > y) | (x != x) ? x : y);                                                \
+    case NB_EQUAL: GIVES_AS(int64_t, x == y);                                                      \
+    case NB_LESS: GIVES_AS(int64_t, x < y);                                                        \
+    case NB_LESS_EQUAL: GIVES_AS(int64_t, x <= y);                                                 \
+    case NB_SELECT:                                                                                \
+        NB_EACH(real yes = b[i]; real no = c[i];                                                   \
+                ((real *)result)[i] = ((const int64_t *)a)[i] ? yes : no)
+
+/* The rest call the C library. */
+#define SLOW_CASES                                                                                 \
+    case NB_EXPM1: GIVES(expm1(x));                                                                \
+    case NB_LOG1P: GIVES(log1p(x));                                                                \
+    case NB_SIN: GIVES(sin(x));                                                                    \
+    case NB_COS: GIVES(cos(x));                                                                    \
+    case NB_TAN: GIVES(tan(x));                                                                    \
+    case NB_ASIN: GIVES(asin(x));                                                                  \
+    case NB_ACOS: GIVES(acos(x));                                                                  \
+    case NB_ATAN: GIVES(atan(x));                                                                  \
+    case NB_SINH: GIVES(sinh(x));                                                                  \
+    case NB_COSH: GIVES(cosh(x));                                                                  \
+    case NB_ASINH: GIVES(asinh(x));                                                                \
+    case NB_ACOSH: GIVES(acosh(x));                                                                \
+    case NB_ATANH: GIVES(atanh(x));                                                                \
+    case NB_REM: GIVES(fmod(x, y));                                                                \
+    default:                                                                                       \
+        GIVES(pow(x, y))
+
+#define PARAMETERS (void *result, nb_opcode code, const void *const *operands, int count)
+
+static void apply_slowly_to_floats PARAMETERS {
+    typedef float real;
+    const real *a = operands[0], *b = operands[1];
+    switch (code) { SLOW_CASES; }
+}
+
+NB_INLINE void apply_to_floats_body PARAMETERS {
+    typedef float real;
+    const real *a = operands[0], *b = operands[1], *c = operands[2];
+    switch (code) {
+        QUICK_CASES(nb_exp_float, nb_log_float, nb_tanh_float, nb_erf_float, nb_sigmoid_float);
+    default: apply_slowly_to_floats(result, code, operands, count);
+    }
+}
+
+static void apply_to_floats PARAMETERS;
+NB_CLONE(apply_to_floats, PARAMETERS, (result, code, operands, count))
+
+static double sigmoid(double x) {
+    double small = exp(-fabs(x));
+    return (x < 0 ? small : 1) / (1 + small);
+}
+
+static void apply_to_doubles PARAMETERS {
+    typedef double real;
+    const real *a = operands[0], *b = operands[1], *c = operands[2];
+    switch (code) {
+        QUICK_CASES(exp, log, tanh, erf, sigmoid);
+        SLOW_CASES;
+    }
+}
+
+/* ---- Integers ---- */
+
+static uint64_t power(uint64_t base, uint64_t exponent, bool is_signed) {
+    if (is_signed && (int64_t)exponent < 0 && base != 1 && base != UINT64_MAX)
+        return 0;
+    uint64_t result = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        result *= exponent & 1 ? base : 1;
+    return result;
+}
+
+static uint64_t quotient(uint64_t x, uint64_t y, bool is_signed) {
+    if (y == 0 || (is_signed && y == UINT64_MAX))
+        return x * y;
+    return is_signed ? (uint64_t)((int64_t)x / (int64_t)y) : x / y;
+}
+
+NB_INLINE uint64_t shift_right(uint64_t x, uint64_t y, bool is_signed) {
+    if (is_signed)
+        return (uint64_t)((int64_t)x >> (y < 64 ? y : 63));
+    return y < 64 ? x >> y : 0;
+}
+
+#define GIVES_BITS(value)                                                                          \
+    NB_EACH(uint64_t x = a[i]; uint64_t y = b[i]; (void)y; result[i] = (value))
+
+NB_INLINE void apply_to_integers_body(uint64_t *result, nb_opcode code, bool is_signed,
+                                      const void *const *operands, int count) {
+    const uint64_t *a = operands[0], *b = operands[1], *c = operands[2];
+    uint64_t flip = (uint64_t)is_signed << 63; /* makes an unsigned comparison a signed one */
+    switch (code) {
+    case NB_NEG: GIVES_BITS(-x);
+    case NB_ABS: GIVES_BITS(x & flip ? -x : x);
+    case NB_NOT: GIVES_BITS(~x);
+    case NB_ADD: GIVES_BITS(x + y);
+    case NB_SUB: GIVES_BITS(x - y);
+    case NB_MUL: GIVES_BITS(x * y);
+    case NB_DIV: GIVES_BITS(quotient(x, y, is_signed));
+    case NB_REM: GIVES_BITS(y ? x - quotient(x, y, is_signed) * y : 0);
+    case NB_POW: GIVES_BITS(power(x, y, is_signed));
+    case NB_MIN: GIVES_BITS((x ^ flip) < (y ^ flip) ? x : y);
+    case NB_MAX: GIVES_BITS((x ^ flip) > (y ^ flip) ? x : y);
+    case NB_AND: GIVES_BITS(x & y);
+    case NB_OR: GIVES_BITS(x | y);
+    case NB_XOR: GIVES_BITS(x ^ y);
+    case NB_SHIFT_LEFT: GIVES_BITS(y < 64 ? x << y : 0);
+    case NB_SHIFT_RIGHT: GIVES_BITS(shift_right(x, y, is_signed));
+    case NB_EQUAL: GIVES_BITS(x == y);
+    case NB_LESS: GIVES_BITS((x ^ flip) < (y ^ flip));
+    case NB_LESS_EQUAL: GIVES_BITS((x ^ flip) <= (y ^ flip));
+    default: NB_EACH(uint64_t yes = b[i]; uint64_t no = c[i]; result[i] = a[i] ? yes : no);
+    }
+}
+
+static void apply_to_integers(uint64_t *result, nb_opcode code, bool is_signed,
+                              const void *const *operands, int count);
+NB_CLONE(apply_to_integers,
+         (uint64_t * result, nb_opcode code, bool is_signed, const void *const *operands,
+          int count),
+         (result, code, is_signed, operands, count))
+
+/* ---- Any type ---- */
+
+void nb_lanes_apply(void *result, nb_opcode code, nb_type type, const void *const *operands,
+                    int count) {
+    if (nb_compute_type(type) == NB_FLOAT32) {
+        apply_to_floats(result, code, operands, count);
+    } else if (type == NB_FLOAT64) {
+        apply_to_doubles(result, code, operands, count);
+    } else {
+        apply_to_integers(result, code, nb_type_is_signed(type), operands, count);
+        nb_lanes_wrap(result, type, count);
+    }
+}
+
+void nb_lanes_total(void *lanes, nb_opcode code, nb_type type, int count) {
+    for (; count > 1; count -= count / 2) {
+        const void *upper = (char *)lanes + (size_t)(count - count / 2) * nb_lane_size(type);
+        nb_lanes_apply(lanes, code, type, (const void *[]){lanes, upper, upper}, count / 2);
+    }
+}
