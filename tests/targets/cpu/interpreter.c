@@ -1,0 +1,277 @@
+/* Seeded random regions, against a plain walk over their points. All values are small whole
+ * numbers, so the order of a sum makes no difference. */
+#include "random.h"
+#include "regions.h"
+#include <math.h>
+
+enum { RESULT, FLOATS, HALVES, INDICES, SLOTS };
+enum { ELEMENTS = 1 << 14, MOST_INSTRUCTIONS = 64, INDEX_RANGE = 5 };
+
+static const nb_type slot_types[SLOTS] = {NB_FLOAT32, NB_FLOAT32, NB_FLOAT16, NB_INT64};
+
+typedef struct {
+    uint64_t seed;
+    nb_pool pool;
+    nb_region region;
+    nb_shape shape; /* of all the axes */
+    nb_expr at[NB_MAX_RANK];
+    nb_sizes sizes;
+    void *slots[SLOTS];
+} sample;
+
+/* ---- Making regions ---- */
+
+static nb_expr any_number(sample *s, int64_t low, int64_t high) {
+    return nb_expr_number(&s->pool, between(&s->seed, low, high));
+}
+
+/* Some of the first `axes` axes in any order, perhaps reversed, divided or wrapped. */
+static nb_expr any_index(sample *s, int axes) {
+    nb_pool *pool = &s->pool;
+    nb_expr index = NB_ZERO;
+    int64_t first = between(&s->seed, 0, axes - 1);
+    for (int i = 0; i < axes; i++) {
+        int64_t axis = (first + i) % axes, kind = between(&s->seed, 0, 11);
+        nb_expr at = s->at[axis], extent = s->shape.d[axis];
+        if (kind == 0)
+            at = nb_expr_sub(pool, nb_expr_plus(pool, extent, -1), at);
+        else if (kind == 1)
+            at = nb_expr_div(pool, at, any_number(s, 2, 3));
+        else if (kind == 2)
+            at = nb_expr_mod(pool, nb_expr_sub(pool, any_number(s, 0, 9), at), extent);
+        if (kind < 10)
+            index = nb_expr_add(pool, nb_expr_mul(pool, index, extent), at);
+    }
+    return index;
+}
+
+static nb_expr any_condition(sample *s, int axes) {
+    nb_pool *pool = &s->pool;
+    nb_expr a = s->at[between(&s->seed, 0, axes - 1)], b = s->at[between(&s->seed, 0, axes - 1)];
+    nb_expr line = nb_expr_add(pool, nb_expr_mul(pool, a, any_number(s, -2, 2)), b);
+    switch (between(&s->seed, 0, 4)) {
+    case 0: return nb_expr_less_equal(pool, a, nb_expr_plus(pool, b, 1));
+    case 1: return nb_expr_equal(pool, nb_expr_mod(pool, line, any_number(s, 2, 3)), NB_ZERO);
+    case 2: return nb_expr_min(pool, nb_expr_less(pool, NB_ZERO, a), any_condition(s, axes));
+    default: return nb_expr_within(pool, nb_expr_plus(pool, line, -2), any_number(s, 1, 280));
+    }
+}
+
+static int any_load(sample *s, int axes) {
+    nb_pool *pool = &s->pool;
+    nb_expr index = any_index(s, axes);
+    if (one_in(&s->seed, 5)) {
+        int row = nb_region_load(&s->region, NB_INT64, INDICES, any_index(s, axes), NB_ONE);
+        nb_expr value =
+            nb_expr_variable(pool, NB_MAX_AXES + row, nb_expr_number(pool, INDEX_RANGE));
+        index = nb_expr_add(pool, index, nb_expr_times(pool, value, 7));
+    } else if (one_in(&s->seed, 8)) {
+        index = nb_expr_select(pool, any_condition(s, axes), index, any_index(s, axes));
+    }
+    int slot = one_in(&s->seed, 4) ? HALVES : FLOATS;
+    return nb_region_load(&s->region, slot_types[slot], slot, index,
+                          one_in(&s->seed, 3) ? any_condition(s, axes) : NB_ONE);
+}
+
+static int combined(sample *s, int a, int b, int axes) {
+    static const nb_opcode codes[] = {NB_ADD, NB_SUB, NB_MAX};
+    if (!one_in(&s->seed, 3))
+        return nb_region_apply(&s->region, ANY_OF(&s->seed, codes), NB_FLOAT32, a, b, 0);
+    int condition = nb_region_position(&s->region, NB_BOOL, any_condition(s, axes));
+    return nb_region_apply(&s->region, NB_SELECT, NB_FLOAT32, condition, a, b);
+}
+
+static int any_value(sample *s, int axes) {
+    int value = any_load(s, axes);
+    if (one_in(&s->seed, 2))
+        return value;
+    int other = one_in(&s->seed, 3)
+                    ? nb_region_literal(&s->region, NB_FLOAT32, (nb_scalar){.real = 2})
+                    : any_load(s, axes);
+    return combined(s, value, other, axes);
+}
+
+static void add_axes(sample *s, int outer, int inner) {
+    static const int64_t extents[] = {1, 2, 3, 7, 20, 70, 256, 300};
+    int64_t room = ELEMENTS - 7 * INDEX_RANGE;
+    for (int axis = 0; axis < outer + inner; axis++) {
+        int64_t extent = nb_smaller(room, ANY_OF(&s->seed, extents));
+        room /= extent;
+        s->shape.d[s->shape.rank++] = nb_expr_number(&s->pool, extent);
+        s->at[axis] = nb_region_add_axis(&s->region, s->shape.d[axis], axis >= outer);
+    }
+}
+
+static void make_region(sample *s) {
+    nb_region *region = &s->region;
+    int outer = (int)between(&s->seed, 1, 3), all = outer + (int)between(&s->seed, 0, 2);
+    *region = (nb_region){.pool = &s->pool, .store.type = NB_FLOAT32};
+    add_axes(s, outer, all - outer);
+    int value = any_value(s, all);
+    nb_shape stored = s->shape;
+    if (all > outer) { /* as in a softmax, the second reduction and the store use the first */
+        int peak = nb_region_accumulate(region, NB_MAX, NB_FLOAT32, value);
+        int lowered = combined(s, value, peak, all);
+        int sum = nb_region_accumulate(region, NB_ADD, NB_FLOAT32, lowered);
+        stored.rank = one_in(&s->seed, 2) ? outer : all;
+        value = combined(s, sum, stored.rank == all ? lowered : any_value(s, outer), stored.rank);
+    }
+    nb_layout layout =
+        stored.rank > 2 && one_in(&s->seed, 3) ? NB_LAYOUT_CHANNELS_LAST : NB_LAYOUT_LINEAR;
+    region->store.value = value;
+    region->store.index =
+        nb_dense_address(&s->pool, &stored, nb_layout_order(layout, stored.rank), s->at);
+    assert_ok(nb_region_finish(region));
+}
+
+/* ---- The plain walk ---- */
+
+typedef struct {
+    const sample *sample;
+    int64_t variables[NB_MAX_AXES + MOST_INSTRUCTIONS];
+    double values[MOST_INSTRUCTIONS];
+} walker;
+
+static double applied(nb_opcode code, double a, double b, double c) {
+    return code == NB_ADD   ? a + b
+           : code == NB_SUB ? a - b
+           : code == NB_MAX ? fmax(a, b)
+           : a != 0         ? b
+                            : c;
+}
+
+static int64_t here(const walker *w, nb_expr e) {
+    return nb_evaluate_at(&w->sample->sizes, e, w->variables);
+}
+
+static double value_of(walker *w, int last) {
+    for (int i = 0; i <= last; i++) {
+        const nb_instruction *at = &w->sample->region.instructions.items[i];
+        double *value = &w->values[i];
+        if (at->kind == NB_LOAD && here(w, at->guard))
+            *value =
+                nb_scalar_to_double(at->type, nb_scalar_load(at->type, w->sample->slots[at->slot],
+                                                             (size_t)here(w, at->index)));
+        else if (at->kind == NB_LOAD || at->kind == NB_LITERAL)
+            *value = at->literal.real;
+        else if (at->kind == NB_POSITION)
+            *value = (double)here(w, at->index);
+        else if (at->kind == NB_APPLY)
+            *value = applied(at->code, w->values[at->operands[0]], w->values[at->operands[1]],
+                             w->values[at->operands[2]]);
+        w->variables[NB_MAX_AXES + i] = at->type == NB_INT64 ? (int64_t)*value : 0;
+    }
+    return w->values[last];
+}
+
+static bool next_point(walker *w, int first, int end) {
+    for (int axis = end - 1; axis >= first; axis--) {
+        if (++w->variables[axis] < here(w, w->sample->region.extents[axis]))
+            return true;
+        w->variables[axis] = 0;
+    }
+    return false;
+}
+
+static void walk(const sample *s, float *result) {
+    const nb_region *region = &s->region;
+    walker w = {.sample = s};
+    assert_in_range(region->instructions.count, 1, MOST_INSTRUCTIONS);
+    do {
+        for (size_t i = 0; i < region->instructions.count; i++) {
+            const nb_instruction *at = &region->instructions.items[i];
+            if (at->kind != NB_ACCUMULATE)
+                continue;
+            w.values[i] = at->code == NB_MAX ? -INFINITY : 0;
+            do
+                w.values[i] = applied(at->code, w.values[i], value_of(&w, at->operands[0]), 0);
+            while (next_point(&w, region->outer_count, region->axis_count));
+        }
+        do
+            result[here(&w, region->store.index)] = (float)value_of(&w, region->store.value);
+        while (nb_region_stores_inner(region) &&
+               next_point(&w, region->outer_count, region->axis_count));
+    } while (next_point(&w, 0, region->outer_count));
+}
+
+/* ---- Tests ---- */
+
+static void random_regions_match_a_plain_walk(void **state) {
+    (void)state;
+    static int64_t buffers[SLOTS][ELEMENTS];
+    static float wanted[ELEMENTS];
+    uint64_t data_seed = 0;
+    for (int slot = FLOATS; slot < SLOTS; slot++)
+        for (size_t i = 0; i < ELEMENTS; i++) {
+            int64_t value = between(&data_seed, slot == INDICES ? 0 : -9, INDEX_RANGE - 1);
+            nb_scalar_store(slot_types[slot], buffers[slot], i,
+                            nb_scalar_of(slot_types[slot], (double)value));
+        }
+    for (int seed = 0; seed < 1000; seed++) {
+        sample s = {(uint64_t)seed, .slots = {buffers[0], buffers[1], buffers[2], buffers[3]}};
+        assert_ok(nb_pool_init(&s.pool));
+        make_region(&s);
+        assert_ok(nb_sizes_init(&s.sizes, &s.pool, (int64_t[]){0}));
+        memset(wanted, 0xFF, sizeof wanted);
+        memset(buffers[RESULT], 0xFF, sizeof wanted);
+        walk(&s, wanted);
+        interpret(&s.region, 1 + seed % 3, s.slots);
+        if (memcmp(buffers[RESULT], (const void *)wanted, sizeof wanted) != 0) {
+            nb_text text = {0};
+            nb_region_print(&s.region, &text);
+            fail_msg("seed %d gives a wrong result:\n%s", seed, nb_text_string(&text));
+        }
+        nb_sizes_release(&s.sizes);
+        nb_region_release(&s.region);
+        nb_pool_release(&s.pool);
+    }
+}
+
+static void an_empty_reduction_gives_its_identity(void **state) {
+    (void)state;
+    nb_pool pool;
+    assert_ok(nb_pool_init(&pool));
+    nb_region region = {.pool = &pool, .store.type = NB_FLOAT32};
+    region.store.index = nb_region_add_axis(&region, nb_expr_number(&pool, 2), false);
+    int value =
+        nb_region_load(&region, NB_FLOAT32, 1, nb_region_add_axis(&region, NB_ZERO, true), NB_ONE);
+    region.store.value = nb_region_accumulate(&region, NB_MUL, NB_FLOAT32, value);
+    assert_ok(nb_region_finish(&region));
+    float result[2] = {0};
+    interpret(&region, 1, (void *[]){result, NULL});
+    assert_true(result[0] == 1 && result[1] == 1);
+    nb_region_release(&region);
+    nb_pool_release(&pool);
+}
+
+/* A float may be stored as any floating-point type. */
+static void a_copy_converts_between_float_types(void **state) {
+    (void)state;
+    static const nb_type floats[] = {NB_FLOAT16, NB_BFLOAT16, NB_FLOAT32, NB_FLOAT64};
+    for (size_t pair = 0; pair < 16; pair++) {
+        nb_pool pool;
+        assert_ok(nb_pool_init(&pool));
+        double source[20], result[20];
+        nb_shape shape = {1, {nb_expr_number(&pool, COUNT_OF(source))}};
+        nb_view from = nb_dense_view(&pool, 1, floats[pair / 4], shape, (nb_order){{0}});
+        nb_view to = nb_dense_view(&pool, 0, floats[pair % 4], shape, (nb_order){{0}});
+        for (size_t i = 0; i < COUNT_OF(source); i++)
+            nb_scalar_store(from.type, source, i, (nb_scalar){.real = (double)i / 4});
+        nb_region region;
+        assert_ok(nb_copying_region(&pool, &from, &to, &region));
+        interpret(&region, 1, (void *[]){result, source});
+        for (size_t i = 0; i < COUNT_OF(source); i++)
+            assert_true(nb_scalar_load(to.type, result, i).real == (double)i / 4);
+        nb_region_release(&region);
+        nb_pool_release(&pool);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_regions_match_a_plain_walk),
+        cmocka_unit_test(an_empty_reduction_gives_its_identity),
+        cmocka_unit_test(a_copy_converts_between_float_types),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

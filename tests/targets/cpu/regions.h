@@ -1,0 +1,23 @@
+/* Running a region that a test has put together. */
+#ifndef NB_TESTS_TARGETS_CPU_REGIONS_H
+#define NB_TESTS_TARGETS_CPU_REGIONS_H
+
+#include "support/test.h"
+#include "targets/cpu/cpu.h"
+
+/* The region is finished, and has no symbols. */
+static inline void interpret(const nb_region *region, int threads, void *const *slots) {
+    nb_interpreter *interpreter;
+    nb_sizes sizes;
+    assert_ok(nb_interpreter_create(region, threads, &interpreter));
+    assert_ok(nb_sizes_init(&sizes, region->pool, (int64_t[]){0}));
+    void *workspace = nb_allocate_aligned(nb_interpreter_workspace(interpreter));
+    assert_non_null(workspace);
+    memset(workspace, 0xFF, nb_interpreter_workspace(interpreter));
+    nb_interpreter_run(interpreter, &sizes, slots, workspace);
+    nb_free(workspace);
+    nb_sizes_release(&sizes);
+    nb_interpreter_destroy(interpreter);
+}
+
+#endif
