@@ -17,6 +17,10 @@ NB_API void nb_network_destroy(nb_network *network);
 NB_API nb_status nb_network_status(const nb_network *network);
 NB_API void nb_network_clear_error(nb_network *network);
 
+/* Sticks the caller's own failure to the network, as an importer or a composite layer needs to.
+ * It replaces one that has stuck. `message` may be nb_last_error(). */
+NB_API void nb_network_set_error(nb_network *network, nb_status status, const char *message);
+
 /* ---- Inputs, constants and outputs ---- */
 
 /* An extent of -1 is dynamic: a profile gives its range. */
@@ -72,6 +76,11 @@ NB_API bool nb_tensor_is_constant(const nb_tensor *tensor);
 
 /* Computes a constant tensor into `values`, row-major. `size` has to be its size in bytes. */
 NB_API nb_status nb_tensor_get_values(const nb_tensor *tensor, void *values, size_t size);
+
+/* A tensor can have several names; of the tensors of one name, the latest is found. An unknown name
+ * gives NULL and a message, but no error that sticks. */
+NB_API nb_status nb_tensor_add_name(nb_tensor *tensor, const char *name);
+NB_API nb_tensor *nb_network_find_tensor(const nb_network *network, const char *name);
 
 /* ---- Layers ---- */
 

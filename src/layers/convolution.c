@@ -37,8 +37,8 @@ static bool check_operands(nb_graph *graph, nb_value x, nb_value w, nb_value bia
 static nb_value lower_convolution(nb_graph *graph, nb_value x, nb_value w, nb_value bias,
                                   const nb_convolution_options *options) {
     int64_t groups = options->groups ? options->groups : 1;
-    nb_window_options window = {options->stride, options->padding, options->post_padding,
-                                options->dilation, options->padding_mode};
+    nb_window_options window = {options->stride,   options->padding,      options->post_padding,
+                                options->dilation, options->padding_mode, false};
     nb_window_axis axes[NB_MAX_SPATIAL];
     if (!nb_layer_check(graph, NB_CHECK_RESERVED(options)) ||
         !check_operands(graph, x, w, bias, groups) ||

@@ -26,6 +26,7 @@ void nb_network_destroy(nb_network *network) {
     nb_free((void *)network->layers.items);
     nb_free((void *)network->inputs.items);
     nb_free((void *)network->outputs.items);
+    nb_free(network->names.items);
     nb_graph_destroy(network->graph);
     nb_free(network);
 }
@@ -40,6 +41,14 @@ void nb_network_clear_error(nb_network *network) {
         return;
     network->graph->error.status = NB_OK;
     network->graph->pool.failed = false;
+}
+
+void nb_network_set_error(nb_network *network, nb_status status, const char *message) {
+    if (!network || status == NB_OK)
+        return;
+    nb_set_error("%s", message ? message : nb_status_name(status));
+    network->graph->error.status = NB_OK;
+    nb_sticky_keep(&network->graph->error, status);
 }
 
 /* ---- Adding a layer ---- */
@@ -224,4 +233,20 @@ nb_status nb_tensor_get_values(const nb_tensor *tensor, void *values, size_t siz
         memcpy(values, blob->data, size);
     nb_blob_release(blob);
     return NB_OK;
+}
+
+nb_status nb_tensor_add_name(nb_tensor *tensor, const char *name) {
+    NB_REQUIRE(tensor);
+    NB_REQUIRE(name);
+    nb_named_tensor entry = {NULL, tensor};
+    NB_TRY(keep_name(tensor->network, name, &entry.name));
+    return NB_APPEND(&tensor->network->names, entry) ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
+}
+
+nb_tensor *nb_network_find_tensor(const nb_network *network, const char *name) {
+    for (size_t i = network && name ? network->names.count : 0; i-- > 0;)
+        if (strcmp(network->names.items[i].name, name) == 0)
+            return network->names.items[i].tensor;
+    nb_set_error("the network has no tensor named \"%s\"", name ? name : "(NULL)");
+    return NULL;
 }

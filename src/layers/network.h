@@ -25,10 +25,16 @@ struct nb_layer {
     NB_VECTOR(nb_tensor *) inputs, outputs;
 };
 
+typedef struct nb_named_tensor {
+    const char *name;
+    nb_tensor *tensor;
+} nb_named_tensor;
+
 struct nb_network {
     nb_graph *graph;
     NB_VECTOR(nb_layer *) layers;
     NB_VECTOR(nb_tensor *) inputs, outputs;
+    NB_VECTOR(nb_named_tensor) names;
     const char *next_name;
 
     /* The layer being added, and what to go back to if it fails. */

@@ -54,10 +54,15 @@ bool nb_slide_window(nb_graph *graph, const nb_shape *input, const nb_expr *taps
         along->before = nb_expr_number(pool, before);
         along->after = nb_expr_number(pool, entry(options->post_padding, axis, before));
         nb_expr padded = nb_expr_add(pool, extent, nb_expr_add(pool, along->before, along->after));
-        ok = nb_graph_require(graph, nb_expr_less_equal(pool, span, padded), span, padded,
+        nb_expr room = nb_expr_plus(pool, nb_expr_sub(pool, padded, span),
+                                    options->round_up ? along->stride - 1 : 0);
+        ok = nb_graph_require(graph, nb_expr_less_equal(pool, NB_ZERO, room), span, padded,
                               "the window is larger than the padded input; their extents are");
-        along->output =
-            nb_expr_plus(pool, nb_expr_div(pool, nb_expr_sub(pool, padded, span), stride), 1);
+        along->output = nb_expr_plus(pool, nb_expr_div(pool, room, stride), 1);
+        if (options->round_up) /* no window starts in the padding at the end */
+            along->output =
+                nb_expr_min(pool, along->output,
+                            nb_expr_div_up(pool, nb_expr_add(pool, extent, along->before), stride));
     }
     return ok;
 }

@@ -8,6 +8,7 @@
 typedef struct nb_window_options {
     nb_dims stride, padding, post_padding, dilation;
     nb_padding_mode padding_mode;
+    bool round_up;
 } nb_window_options;
 
 typedef struct nb_window_axis {

@@ -20,6 +20,11 @@ NB_API nb_tensor *nb_network_add_fill(nb_network *network, nb_tensor *shape, nb_
 NB_API nb_tensor *nb_network_add_range(nb_network *network, nb_tensor *start, nb_tensor *limit,
                                        nb_tensor *step);
 
+/* Requires two shape tensors to have equal elements, and gives the first. What cannot be decided
+ * now is checked when a context's shapes are set. A failure reads "<message>: <a> and <b>". */
+NB_API nb_tensor *nb_network_add_assertion(nb_network *network, nb_tensor *a, nb_tensor *b,
+                                           const char *message);
+
 /* ---- Moving ---- */
 
 /* In a transpose, axis k of the result is the axis that entry k names. In a new shape, one entry

@@ -1,0 +1,208 @@
+/* Attention and rotary embedding, spelled out. The compiler recognises attention in this form. */
+#include "layers/checks.h"
+#include <math.h>
+
+enum { BATCH, HEADS, LENGTH, DEPTH, RANK };
+
+typedef struct {
+    nb_value query, key, value, mask;
+    nb_expr past;
+    nb_value scores[NB_SCORES_SOFTMAX + 1];
+} attention;
+
+static nb_value heads_operand(nb_network *network, nb_tensor *tensor, const char *what) {
+    nb_value x = nb_layer_operand(network, tensor, what);
+    bool ok = x && nb_check_floats(network->graph, x, what) &&
+              nb_check_rank(network->graph, x, what, RANK, RANK);
+    return ok ? x : NULL;
+}
+
+static bool check_operands(nb_graph *graph, const attention *a) {
+    nb_pool *pool = &graph->pool;
+    const nb_expr *q = a->query->shape.d, *k = a->key->shape.d, *v = a->value->shape.d;
+    nb_expr left_over = nb_expr_mod(pool, q[HEADS], k[HEADS]);
+    return nb_check_same_type(graph, a->query, a->key) &&
+           nb_check_equal(graph, q[BATCH], k[BATCH], "the query and the key differ in batch") &&
+           nb_check_equal(graph, k[BATCH], v[BATCH], "the key and the value differ in batch") &&
+           nb_check_equal(graph, k[HEADS], v[HEADS], "the key and the value differ in heads") &&
+           nb_check_equal(graph, k[LENGTH], v[LENGTH], "the key and the value differ in length") &&
+           nb_check_equal(graph, q[DEPTH], k[DEPTH], "the query and the key differ in depth") &&
+           nb_check_at_most(graph, NB_ONE, k[HEADS], "the key has too few heads") &&
+           nb_graph_require(graph, nb_expr_equal(pool, left_over, NB_ZERO), q[HEADS], k[HEADS],
+                            "the query's heads are not a multiple of the key's");
+}
+
+/* A key or value with each of its heads repeated for the query's heads that share it. */
+static nb_value for_each_head(nb_graph *graph, nb_value x, nb_value query) {
+    nb_pool *pool = &graph->pool;
+    nb_shape shape = x->shape;
+    nb_expr at[NB_MAX_RANK] = {0};
+    shape.d[BATCH] = query->shape.d[BATCH];
+    shape.d[HEADS] = query->shape.d[HEADS];
+    nb_shape_variables(pool, &shape, at);
+    at[HEADS] = nb_expr_div(pool, at[HEADS], nb_expr_div(pool, shape.d[HEADS], x->shape.d[HEADS]));
+    return nb_reindex(graph, x, shape, at);
+}
+
+static nb_value scaled(nb_graph *graph, nb_value x, nb_expr depth, double scale) {
+    if (scale == 0 && nb_expr_is_number(&graph->pool, depth))
+        scale = 1 / sqrt((double)nb_larger(nb_expr_low(&graph->pool, depth), 1));
+    if (scale != 0 || !x)
+        return nb_with_number(graph, NB_MUL, x, scale);
+    nb_value count = nb_from_expression(graph, x->type, (nb_shape){0}, depth);
+    return nb_div(graph, x, nb_unary(graph, NB_SQRT, count));
+}
+
+static nb_value scaled_scores(nb_graph *graph, const attention *a, double scale) {
+    nb_value keys = nb_transpose_matrices(graph, for_each_head(graph, a->key, a->query));
+    nb_expr depth = a->query->shape.d[DEPTH];
+    if (nb_type_is_half(a->query->type)) /* the product could overflow before it is scaled */
+        return nb_widened(graph, nb_matmul(graph, scaled(graph, a->query, depth, scale), keys));
+    return scaled(graph, nb_matmul(graph, a->query, keys), depth, scale);
+}
+
+static nb_value where_allowed(nb_graph *graph, nb_value allowed, nb_value scores) {
+    return nb_select(graph, allowed, scores, nb_full_like(graph, scores, -INFINITY));
+}
+
+static nb_value masked(nb_graph *graph, const attention *a, nb_value scores, bool causal) {
+    nb_pool *pool = &graph->pool;
+    nb_shape shape = scores->shape;
+    if (a->mask && a->mask->type == NB_BOOL) {
+        scores = where_allowed(graph, nb_broadcast_to(graph, a->mask, "the mask", shape), scores);
+    } else if (a->mask && nb_check_floats(graph, a->mask, "a mask that is not bool")) {
+        nb_value bias = nb_cast(graph, a->mask, scores->type);
+        scores = nb_add(graph, scores, nb_broadcast_to(graph, bias, "the mask", shape));
+    }
+    if (!causal)
+        return scores;
+    nb_expr at[NB_MAX_RANK] = {0};
+    nb_shape_variables(pool, &shape, at);
+    nb_expr seen = nb_expr_less_equal(pool, at[3], nb_expr_add(pool, at[2], a->past));
+    return where_allowed(graph, nb_iota(graph, NB_BOOL, shape, seen), scores);
+}
+
+static nb_value lower_attention(nb_graph *graph, attention *a,
+                                const nb_attention_options *options) {
+    nb_value scores = a->scores[NB_SCORES_SCALED] = scaled_scores(graph, a, options->scale);
+    if (options->cap != 0) {
+        scores = nb_unary(graph, NB_TANH, nb_with_number(graph, NB_DIV, scores, options->cap));
+        scores = nb_with_number(graph, NB_MUL, scores, options->cap);
+    }
+    if (!scores)
+        return NULL;
+    a->scores[NB_SCORES_CAPPED] = scores;
+    a->scores[NB_SCORES_MASKED] = masked(graph, a, scores, options->causal);
+    a->scores[NB_SCORES_SOFTMAX] = nb_softmax(graph, a->scores[NB_SCORES_MASKED], 3);
+    nb_value weights = nb_cast(graph, a->scores[NB_SCORES_SOFTMAX], a->value->type);
+    nb_value y = nb_matmul(graph, weights, for_each_head(graph, a->value, a->query));
+    return nb_cast(graph, y, a->query->type);
+}
+
+static bool read_operands(nb_network *network, const nb_attention_options *options, attention *a) {
+    nb_graph *graph = network->graph;
+    if (!nb_layer_check(graph, NB_CHECK_RESERVED(options)))
+        return false;
+    if ((unsigned)options->scores_at > NB_SCORES_SOFTMAX)
+        return NB_REFUSE(graph, "%d is not a point to give scores at", (int)options->scores_at);
+    a->mask = nb_layer_optional(network, options->mask, "the mask");
+    if (options->past_key || options->past_value) {
+        nb_value keys = heads_operand(network, options->past_key, "the past key");
+        nb_value values = heads_operand(network, options->past_value, "the past value");
+        a->past = keys ? keys->shape.d[LENGTH] : NB_ZERO;
+        a->key = nb_join(graph, (nb_value[]){keys, a->key}, 2, LENGTH);
+        a->value = nb_join(graph, (nb_value[]){values, a->value}, 2, LENGTH);
+    }
+    return a->key && a->value && check_operands(graph, a);
+}
+
+nb_tensor *nb_network_add_attention(nb_network *network, nb_tensor *query, nb_tensor *key,
+                                    nb_tensor *value, const nb_attention_options *options) {
+    static const nb_attention_options usual;
+    options = options ? options : &usual;
+    nb_graph *graph = nb_layer_begin(network, "attention");
+    attention a = {.query = heads_operand(network, query, "the query")};
+    a.key = heads_operand(network, key, "the key");
+    a.value = heads_operand(network, value, "the value");
+    bool ok = a.query && a.key && a.value && read_operands(network, options, &a);
+    nb_value y = ok ? lower_attention(graph, &a, options) : NULL;
+
+    nb_tensor **wanted[] = {options->present_key, options->present_value, options->scores};
+    nb_value further[] = {a.key, a.value, NULL};
+    nb_tensor *made[NB_COUNT(wanted)] = {0};
+    if (y && options->scores)
+        further[2] = nb_cast(graph, a.scores[options->scores_at], y->type);
+    for (size_t i = 0; y && i < NB_COUNT(wanted); i++)
+        made[i] = wanted[i] ? nb_layer_output(network, further[i]) : NULL;
+    nb_tensor *output = nb_layer_end(network, y);
+    for (size_t i = 0; i < NB_COUNT(wanted); i++)
+        if (wanted[i])
+            *wanted[i] = output ? made[i] : NULL;
+    return output;
+}
+
+/* ---- Rotary embedding ---- */
+
+/* The table's entry for each element of `shape`, which has two elements a pair. */
+static nb_value angles(nb_graph *graph, nb_value table, nb_value positions, nb_shape shape,
+                       nb_expr pair) {
+    nb_pool *pool = &graph->pool;
+    nb_shape rows = {3, {shape.d[BATCH], shape.d[LENGTH], table->shape.d[table->shape.rank - 1]}};
+    nb_expr at[NB_MAX_RANK] = {0};
+    nb_shape_variables(pool, &shape, at);
+    if (!positions) {
+        table = nb_broadcast_to(graph, table, "a table", rows);
+        return nb_reindex(graph, table, shape, (nb_expr[]){at[BATCH], at[LENGTH], pair});
+    }
+    positions = nb_broadcast_to(graph, nb_wrapped_indices(graph, positions, table->shape.d[0]),
+                                "the tensor of positions", (nb_shape){2, {rows.d[0], rows.d[1]}});
+    positions = nb_reindex(graph, positions, shape, (nb_expr[]){at[BATCH], at[LENGTH]});
+    return nb_gather(graph, table, shape, (nb_expr[]){NB_ZERO, pair}, 1U << 0, &positions);
+}
+
+static nb_value lower_rotary(nb_graph *graph, nb_value x, nb_value cosines, nb_value sines,
+                             nb_value positions, bool interleaved) {
+    nb_pool *pool = &graph->pool;
+    int rank = positions ? 2 : 3;
+    if (!nb_check_same_type(graph, x, cosines) || !nb_check_same_type(graph, x, sines) ||
+        !nb_check_rank(graph, cosines, "the table of cosines", rank, rank) ||
+        !nb_check_rank(graph, sines, "the table of sines", rank, rank))
+        return NULL;
+    nb_shape shape = x->shape;
+    nb_expr pairs = cosines->shape.d[rank - 1], at[NB_MAX_RANK] = {0};
+    shape.d[DEPTH] = nb_expr_times(pool, pairs, 2);
+    if (!nb_check_equal(graph, pairs, sines->shape.d[rank - 1], "the tables differ in pairs") ||
+        !nb_check_at_most(graph, shape.d[DEPTH], x->shape.d[DEPTH],
+                          "the tables rotate more elements than a head has"))
+        return NULL;
+    nb_shape_variables(pool, &shape, at);
+    nb_expr distance = interleaved ? NB_ONE : pairs, two = nb_expr_number(pool, 2);
+    nb_expr second = nb_expr_mod(pool, nb_expr_div(pool, at[DEPTH], distance), two);
+    nb_expr pair =
+        interleaved ? nb_expr_div(pool, at[DEPTH], two) : nb_expr_mod(pool, at[DEPTH], pairs);
+    nb_expr sign = nb_expr_plus(pool, nb_expr_times(pool, second, 2), -1);
+    nb_value own = nb_reindex(graph, x, shape, at);
+    at[DEPTH] = nb_expr_sub(pool, at[DEPTH], nb_expr_mul(pool, sign, distance));
+    nb_value partner = nb_mul(graph, nb_reindex(graph, x, shape, at),
+                              nb_from_expression(graph, x->type, shape, sign));
+    nb_value along = nb_mul(graph, own, angles(graph, cosines, positions, shape, pair));
+    nb_value across = nb_mul(graph, partner, angles(graph, sines, positions, shape, pair));
+    nb_value rest = nb_narrow(graph, x, DEPTH, shape.d[DEPTH],
+                              nb_expr_sub(pool, x->shape.d[DEPTH], shape.d[DEPTH]));
+    return nb_concat(graph, (nb_value[]){nb_add(graph, along, across), rest}, 2, DEPTH);
+}
+
+nb_tensor *nb_network_add_rotary_embedding(nb_network *network, nb_tensor *input,
+                                           nb_tensor *cosines, nb_tensor *sines,
+                                           const nb_rotary_options *options) {
+    static const nb_rotary_options usual;
+    options = options ? options : &usual;
+    nb_graph *graph = nb_layer_begin(network, "rotary_embedding");
+    nb_value x = heads_operand(network, input, "the input");
+    nb_value c = nb_layer_operand(network, cosines, "the table of cosines");
+    nb_value s = nb_layer_operand(network, sines, "the table of sines");
+    nb_value positions = nb_layer_optional(network, options->positions, "the tensor of positions");
+    bool ok = x && c && s && nb_layer_check(graph, NB_CHECK_RESERVED(options));
+    return nb_layer_end(network,
+                        ok ? lower_rotary(graph, x, c, s, positions, options->interleaved) : NULL);
+}

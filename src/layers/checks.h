@@ -1,0 +1,72 @@
+/* Checks of arguments, and small pieces of arithmetic, that many layers share. A check that fails
+ * sticks to the graph. `what` names an argument: "the kernel". */
+#ifndef NB_LAYERS_CHECKS_H
+#define NB_LAYERS_CHECKS_H
+
+#include "layers/network.h"
+
+/* Like nb_layer_operand, but NULL is allowed, and gives NULL. */
+nb_value nb_layer_optional(nb_network *network, nb_tensor *tensor, const char *what);
+
+/* The axis counted from the start, or -1. */
+int nb_check_axis(nb_graph *graph, int64_t axis, int rank);
+
+/* Gives a bit for each axis of the list, in which none may repeat. */
+bool nb_check_axes(nb_graph *graph, nb_dims list, int rank, uint32_t *axes);
+
+bool nb_check_rank(nb_graph *graph, nb_value x, const char *what, int least, int most);
+bool nb_check_floats(nb_graph *graph, nb_value x, const char *what);
+bool nb_check_numbers(nb_graph *graph, nb_value x, const char *what); /* anything but bool */
+bool nb_check_same_type(nb_graph *graph, nb_value a, nb_value b);
+
+/* These leave a guard where they cannot tell. The message is "<text>: <a> and <b>". */
+bool nb_check_equal(nb_graph *graph, nb_expr a, nb_expr b, const char *text);
+bool nb_check_at_most(nb_graph *graph, nb_expr a, nb_expr b, const char *text);
+
+/* The elements of a shape tensor that has to have `count` of them. */
+bool nb_check_elements(nb_graph *graph, nb_value x, const char *what, int count, nb_expr *elements);
+
+/* The entries of a shape tensor, which may be negative. */
+bool nb_check_list(nb_graph *graph, nb_value x, const char *what, nb_shape *list);
+
+/* Whether a tensor of this shape can exist: no extent is negative, and it is not absurdly large. */
+bool nb_check_shape(nb_graph *graph, const nb_shape *shape);
+
+/* A tensor of one element, with rank 0. */
+nb_value nb_check_scalar(nb_graph *graph, nb_value x, const char *what);
+
+/* nb_concat, after checking that the parts fit each other. */
+nb_value nb_join(nb_graph *graph, const nb_value *parts, int count, int axis);
+
+/* x repeated to `shape`, which it must not enlarge. */
+nb_value nb_broadcast_to(nb_graph *graph, nb_value x, const char *what, nb_shape shape);
+
+/* A vector with one value for each position along `axis`, repeated to `shape`. */
+nb_value nb_along_axis(nb_graph *graph, nb_value vector, const char *what, nb_shape shape,
+                       int axis);
+
+/* x in the type that arithmetic on it is done in. */
+static inline nb_value nb_widened(nb_graph *graph, nb_value x) {
+    return x ? nb_cast(graph, x, nb_compute_type(x->type)) : NULL;
+}
+
+/* A tensor of any type whose elements are `value` over nb_shape_variables(shape). */
+nb_value nb_from_expression(nb_graph *graph, nb_type type, nb_shape shape, nb_expr value);
+
+nb_value nb_is_nan(nb_graph *graph, nb_value x);
+
+/* Over `axes`, whose extents become 1. */
+nb_value nb_mean(nb_graph *graph, nb_value x, uint32_t axes);
+nb_value nb_softmax(nb_graph *graph, nb_value x, int axis);
+
+/* The first or last of `positions`, which lie in 0 to below `end`, at which x equals `peak`. */
+nb_value nb_position_of(nb_graph *graph, nb_value x, nb_value peak, nb_expr positions, nb_expr end,
+                        uint32_t axes, bool last);
+
+/* int64 indices along an axis of this extent, with the negative ones counted from its end. */
+nb_value nb_wrapped_indices(nb_graph *graph, nb_value indices, nb_expr extent);
+
+/* x with its last two axes swapped. */
+nb_value nb_transpose_matrices(nb_graph *graph, nb_value x);
+
+#endif
