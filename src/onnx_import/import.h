@@ -1,0 +1,73 @@
+/* The state of one import: scopes of names, and the walk over nodes. */
+#ifndef NB_ONNX_IMPORT_IMPORT_H
+#define NB_ONNX_IMPORT_IMPORT_H
+
+#include "onnx_import/model.h"
+
+enum { NB_ONNX_LATEST_OPSET = 26 };
+
+typedef struct nb_onnx_node nb_onnx_node;
+
+/* What a name stands for: a tensor, a sequence of tensors, or neither, for an absent optional. */
+typedef struct nb_onnx_value {
+    nb_tensor *tensor;
+    bool is_sequence;
+    size_t length;
+    nb_tensor **items;
+} nb_onnx_value;
+
+typedef struct nb_onnx_import {
+    nb_network *network;
+    nb_onnx_model model;
+    nb_table weights; /* the constants made of initializers, by their messages' addresses */
+    int depth;        /* of subgraphs and calls */
+    size_t node_count;
+} nb_onnx_import;
+
+/* The names of a graph, or of one call of a function. Release it with nb_onnx_scope_release. */
+typedef struct nb_onnx_scope {
+    nb_onnx_import *import;
+    const struct nb_onnx_scope *outer; /* whose names are visible too */
+    const Nbonnx__Function *function;  /* that the nodes are part of, if any */
+    const nb_onnx_node *call;          /* of that function */
+    const char *prefix;                /* of its layers' names; may be NULL */
+    nb_table names;
+} nb_onnx_scope;
+
+void nb_onnx_scope_release(nb_onnx_scope *scope);
+
+/* Zeroed memory that lasts as long as the import. */
+void *nb_onnx_allocate(nb_onnx_import *import, size_t count, size_t size);
+
+/* A name can be defined once in a scope. An initializer gives way to an earlier definition. */
+nb_status nb_onnx_define(nb_onnx_scope *scope, const char *name, nb_onnx_value value);
+nb_status nb_onnx_define_weights(nb_onnx_scope *scope, const Nbonnx__Graph *graph);
+bool nb_onnx_is_defined(const nb_onnx_scope *scope, const char *name); /* in this very scope */
+
+/* An initializer becomes a constant when it is first looked up. */
+nb_status nb_onnx_look_up(const nb_onnx_scope *scope, const char *name, nb_onnx_value *value);
+
+/* The positions of `nodes` in an order in which each follows those that it reads. */
+nb_status nb_onnx_sort(nb_onnx_import *import, Nbonnx__Node *const *nodes, size_t count,
+                       size_t **order);
+
+nb_status nb_onnx_import_nodes(nb_onnx_scope *scope, Nbonnx__Node *const *nodes, size_t count);
+
+/* Imports a subgraph of `node` once, for these values of its inputs. */
+nb_status nb_onnx_import_subgraph(const nb_onnx_node *node, const Nbonnx__Graph *graph,
+                                  const nb_onnx_value *inputs, size_t input_count,
+                                  nb_onnx_value *outputs, size_t output_count);
+
+/* The node's name, or else its first output's. */
+const char *nb_onnx_node_name(const Nbonnx__Node *node);
+
+/* Adds the model's inputs to the network and to `scope`, which has the weights already. */
+nb_status nb_onnx_define_inputs(nb_onnx_scope *scope, const nb_onnx_options *options);
+nb_status nb_onnx_describe_inputs(const nb_onnx_scope *scope, nb_onnx_input **inputs,
+                                  size_t *count);
+
+/* The names in the main graph whose values an operator needs while it is imported. */
+nb_status nb_onnx_find_needed(nb_onnx_import *import, nb_table *needed);
+bool nb_onnx_is_needed(const nb_table *needed, const char *name);
+
+#endif

@@ -1,0 +1,174 @@
+/* The model's inputs, and the caller's samples and extents for them. */
+#include "base/text.h"
+#include "base/types.h"
+#include "onnx_import/import.h"
+#include <inttypes.h>
+
+/* ---- As the model states them ---- */
+
+/* Some converters write these for every unknown extent, so they do not tie extents together. */
+static bool is_a_name(const char *name) {
+    return name && name[0] && strcmp(name, "?") != 0 && strcmp(name, "None") != 0 &&
+           strcmp(name, "-1") != 0;
+}
+
+static nb_status describe(const Nbonnx__Port *port, nb_onnx_input *input) {
+    const Nbonnx__TensorType *type = port->type ? port->type->tensor : NULL;
+    *input = (nb_onnx_input){.name = nb_onnx_text(port->name), .shape.rank = -1};
+    if (!type)
+        return NB_FAIL(NB_ERROR_UNSUPPORTED,
+                       "it is not a tensor; sequences, maps and optionals are not supported here");
+    NB_TRY(nb_onnx_type(type->element, &input->type));
+    if (!type->shape)
+        return NB_OK;
+    if (type->shape->n_dimensions > NB_MAX_RANK)
+        return NB_FAIL(NB_ERROR_UNSUPPORTED, "it has rank %zu, but ranks go up to %d",
+                       type->shape->n_dimensions, NB_MAX_RANK);
+    input->shape.rank = (int32_t)type->shape->n_dimensions;
+    for (int axis = 0; axis < input->shape.rank; axis++) {
+        const Nbonnx__Dimension *dimension = type->shape->dimensions[axis];
+        input->shape.d[axis] = dimension->has_extent ? nb_larger(dimension->extent, -1) : -1;
+        if (input->shape.d[axis] < 0 && is_a_name(dimension->name))
+            input->axis_names[axis] = dimension->name;
+    }
+    return NB_OK;
+}
+
+nb_status nb_onnx_describe_inputs(const nb_onnx_scope *scope, nb_onnx_input **inputs,
+                                  size_t *count) {
+    const Nbonnx__Graph *graph = scope->import->model.proto->graph;
+    *count = 0;
+    *inputs = nb_onnx_allocate(scope->import, graph->n_inputs, sizeof **inputs);
+    if (!*inputs)
+        return NB_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < graph->n_inputs; i++) {
+        const char *name = nb_onnx_text(graph->inputs[i]->name);
+        if (nb_onnx_is_defined(scope, name))
+            continue;
+        nb_status status = describe(graph->inputs[i], &(*inputs)[(*count)++]);
+        if (status != NB_OK)
+            return NB_FAIL(status, "input \"%s\": %s", name, nb_last_error());
+    }
+    return NB_OK;
+}
+
+/* ---- As the caller settles them ---- */
+
+static bool fix_extent(nb_onnx_input *inputs, size_t count, const char *name, int64_t extent) {
+    bool found = false;
+    for (size_t i = 0; i < count; i++)
+        for (int axis = 0; axis < inputs[i].shape.rank; axis++)
+            if (inputs[i].axis_names[axis] && strcmp(inputs[i].axis_names[axis], name) == 0) {
+                inputs[i].shape.d[axis] = extent;
+                found = true;
+            }
+    return found;
+}
+
+static nb_status fix_dimensions(nb_onnx_input *inputs, size_t count,
+                                const nb_onnx_options *options) {
+    for (size_t i = 0; i < options->dimension_count; i++) {
+        nb_onnx_dimension given = options->dimensions[i];
+        const char *name = nb_onnx_text(given.name);
+        if (given.extent < 0)
+            return NB_INVALID("the dimension \"%s\" cannot be %" PRId64, name, given.extent);
+        if (!fix_extent(inputs, count, name, given.extent))
+            return NB_INVALID("no input has a dimension named \"%s\"", name);
+    }
+    return NB_OK;
+}
+
+static nb_status check_sample(const nb_onnx_input *input, const nb_onnx_sample *sample) {
+    NB_TRY(NB_CHECK_RESERVED(sample));
+    NB_TRY(nb_dims_check(sample->shape, "the shape of a sample", 0));
+    if ((unsigned)sample->freezing > NB_FREEZE_IF_NEEDED)
+        return NB_INVALID("%d is not a kind of freezing", (int)sample->freezing);
+    bool fits = input->shape.rank < 0 || input->shape.rank == sample->shape.rank;
+    for (int axis = 0; fits && axis < input->shape.rank; axis++)
+        fits = input->shape.d[axis] < 0 || input->shape.d[axis] == sample->shape.d[axis];
+    if (!fits || sample->type != input->type)
+        return NB_INVALID("input \"%s\" is %s%s, but was given %s%s", input->name,
+                          nb_type_name(input->type),
+                          input->shape.rank < 0 ? "" : nb_dims_label(input->shape).text,
+                          nb_type_name(sample->type), nb_dims_label(sample->shape).text);
+    return NB_OK;
+}
+
+/* samples[i] becomes the sample for inputs[i], if there is one. */
+static nb_status match_samples(const nb_onnx_input *inputs, size_t count,
+                               const nb_onnx_options *options, const nb_onnx_sample **samples) {
+    for (size_t k = 0; k < options->sample_count; k++) {
+        const nb_onnx_sample *sample = &options->samples[k];
+        size_t i = sample->name ? 0 : (size_t)sample->position;
+        while (sample->name && i < count && strcmp(inputs[i].name, sample->name) != 0)
+            i++;
+        if (i >= count && sample->name)
+            return NB_INVALID("the model has no input named \"%s\"", sample->name);
+        if (i >= count)
+            return NB_INVALID("the model has %zu inputs, so none at position %d", count,
+                              sample->position);
+        if (samples[i])
+            return NB_INVALID("input \"%s\" was given twice", inputs[i].name);
+        NB_TRY(check_sample(&inputs[i], sample));
+        samples[i] = sample;
+    }
+    return NB_OK;
+}
+
+/* Once extents are numbers, nothing else would notice that those of one name differ. */
+static nb_status check_shared(const nb_onnx_input *a, nb_dims a_shape, const nb_onnx_input *b,
+                              nb_dims b_shape) {
+    for (int i = 0; i < a->shape.rank; i++)
+        for (int k = 0; a->axis_names[i] && k < b->shape.rank; k++)
+            if (b->axis_names[k] && strcmp(a->axis_names[i], b->axis_names[k]) == 0 &&
+                a_shape.d[i] != b_shape.d[k])
+                return NB_INVALID("the dimension \"%s\" is %" PRId64
+                                  " in input \"%s\", but %" PRId64 " in input \"%s\"",
+                                  a->axis_names[i], a_shape.d[i], a->name, b_shape.d[k], b->name);
+    return NB_OK;
+}
+
+static nb_status add_input(nb_onnx_scope *scope, nb_onnx_input input, const nb_onnx_sample *sample,
+                           bool takes_shape, const nb_table *needed) {
+    nb_network *network = scope->import->network;
+    bool frozen =
+        sample && (sample->freezing == NB_FREEZE_ALWAYS || nb_onnx_is_needed(needed, input.name));
+    if (input.shape.rank < 0 && !sample)
+        return NB_FAIL(
+            NB_ERROR_UNSUPPORTED,
+            "input \"%s\" has no stated rank; give a sample of it, or a shape in the model",
+            input.name);
+    if (sample && (frozen || takes_shape))
+        input.shape = sample->shape;
+    if (sample && input.shape.rank < 0)
+        for (input.shape.rank = 0; input.shape.rank < sample->shape.rank;)
+            input.shape.d[input.shape.rank++] = -1;
+    NB_TRY(nb_network_name_next_layers(network, input.name));
+    nb_tensor *tensor =
+        frozen ? nb_network_add_constant(network, input.type, input.shape, sample->values)
+               : nb_network_add_input_with_names(network, input.name, input.type, input.shape,
+                                                 input.axis_names);
+    NB_TRY(nb_network_status(network));
+    return nb_onnx_define(scope, input.name, (nb_onnx_value){.tensor = tensor});
+}
+
+nb_status nb_onnx_define_inputs(nb_onnx_scope *scope, const nb_onnx_options *options) {
+    nb_onnx_input *inputs = NULL;
+    size_t count = 0;
+    NB_TRY(nb_onnx_describe_inputs(scope, &inputs, &count));
+    NB_TRY(fix_dimensions(inputs, count, options));
+    const nb_onnx_sample **samples = nb_onnx_allocate(scope->import, count, sizeof(void *));
+    if (!samples)
+        return NB_ERROR_OUT_OF_MEMORY;
+    NB_TRY(match_samples(inputs, count, options, samples));
+    for (size_t i = 0; i < count; i++)
+        for (size_t k = i; samples[i] && k < count; k++)
+            if (samples[k])
+                NB_TRY(check_shared(&inputs[i], samples[i]->shape, &inputs[k], samples[k]->shape));
+    nb_table needed = {0};
+    nb_status status = options->sample_count ? nb_onnx_find_needed(scope->import, &needed) : NB_OK;
+    for (size_t i = 0; status == NB_OK && i < count; i++)
+        status = add_input(scope, inputs[i], samples[i], options->use_sample_shapes, &needed);
+    nb_table_release(&needed);
+    return status;
+}

@@ -1,0 +1,104 @@
+/* Finds the tensors whose values decide a rank, an axis, a shape or a branch, by walking back from
+ * the operators' inputs that need them. It may find more than an import would use. */
+#include "onnx_import/operators.h"
+#include <string.h>
+
+/* A subgraph's names count as those of the graph or function that holds it. */
+typedef struct {
+    const Nbonnx__Function *owner;
+    const char *name;
+} key;
+
+typedef struct {
+    nb_onnx_import *import;
+    nb_table *needed;
+    bool failed;
+} walker;
+
+static uint64_t hash_key(key of) {
+    return nb_hash_mix(nb_hash_string(of.name), (uintptr_t)of.owner);
+}
+
+static bool same_key(const void *item, const void *wanted) {
+    const key *a = item, *b = wanted;
+    return a->owner == b->owner && strcmp(a->name, b->name) == 0;
+}
+
+static bool has(const nb_table *needed, const Nbonnx__Function *owner, const char *name) {
+    key wanted = {owner, nb_onnx_text(name)};
+    return nb_table_find(needed, hash_key(wanted), same_key, &wanted) != NULL;
+}
+
+bool nb_onnx_is_needed(const nb_table *needed, const char *name) {
+    return has(needed, NULL, name);
+}
+
+static void mark(walker *w, const Nbonnx__Function *owner, const char *name) {
+    if (!name || !name[0] || has(w->needed, owner, name))
+        return;
+    key *kept = nb_onnx_allocate(w->import, 1, sizeof *kept);
+    if (kept)
+        *kept = (key){owner, name};
+    w->failed |= !kept || !nb_table_insert(w->needed, hash_key(*kept), kept);
+}
+
+static void walk_call(walker *w, const Nbonnx__Function *owner, const Nbonnx__Node *call,
+                      const Nbonnx__Function *function) {
+    for (size_t i = 0; i < call->n_outputs && i < function->n_outputs; i++)
+        if (has(w->needed, owner, call->outputs[i]))
+            mark(w, function, function->outputs[i]);
+    for (size_t i = 0; i < call->n_inputs && i < function->n_inputs; i++)
+        if (has(w->needed, function, function->inputs[i]))
+            mark(w, owner, call->inputs[i]);
+}
+
+static void walk(walker *w, const Nbonnx__Function *owner, Nbonnx__Node *const *nodes,
+                 size_t count);
+
+/* The last inputs of a loop's body are the last inputs of the loop. */
+static void walk_subgraph(walker *w, const Nbonnx__Function *owner, const Nbonnx__Node *node,
+                          const Nbonnx__Graph *graph, bool is_needed) {
+    for (size_t i = 0; is_needed && i < graph->n_outputs; i++)
+        mark(w, owner, graph->outputs[i]->name);
+    walk(w, owner, graph->nodes, graph->n_nodes);
+    for (size_t back = 1; back <= graph->n_inputs && back <= node->n_inputs; back++)
+        if (has(w->needed, owner, graph->inputs[graph->n_inputs - back]->name))
+            mark(w, owner, node->inputs[node->n_inputs - back]);
+}
+
+static void walk_operator(walker *w, const Nbonnx__Function *owner, const Nbonnx__Node *node,
+                          const nb_onnx_operator *row) {
+    bool is_needed = false;
+    for (size_t i = 0; i < node->n_outputs && !(row->traits & NB_ONNX_READS_NO_VALUES); i++)
+        is_needed |= has(w->needed, owner, node->outputs[i]);
+    for (size_t i = 0; i < node->n_inputs; i++)
+        if (is_needed || (i < 32 && row->needs & NB_NEEDS(i)))
+            mark(w, owner, node->inputs[i]);
+    for (size_t i = 0; i < node->n_attributes; i++)
+        if (node->attributes[i]->graph)
+            walk_subgraph(w, owner, node, node->attributes[i]->graph, is_needed);
+}
+
+static void walk(walker *w, const Nbonnx__Function *owner, Nbonnx__Node *const *nodes,
+                 size_t count) {
+    for (size_t i = count; i-- > 0;) {
+        const Nbonnx__Function *function = nb_onnx_find_function(&w->import->model, nodes[i]);
+        const nb_onnx_operator *row = nb_onnx_find_operator(nodes[i]);
+        if (function)
+            walk_call(w, owner, nodes[i], function);
+        else if (row)
+            walk_operator(w, owner, nodes[i], row);
+    }
+}
+
+nb_status nb_onnx_find_needed(nb_onnx_import *import, nb_table *needed) {
+    const Nbonnx__Model *model = import->model.proto;
+    walker w = {import, needed, false};
+    for (size_t before = SIZE_MAX; needed->count != before && !w.failed;) {
+        before = needed->count;
+        walk(&w, NULL, model->graph->nodes, model->graph->n_nodes);
+        for (size_t i = 0; i < model->n_functions; i++)
+            walk(&w, model->functions[i], model->functions[i]->nodes, model->functions[i]->n_nodes);
+    }
+    return w.failed ? NB_NO_MEMORY : NB_OK;
+}

@@ -1,0 +1,156 @@
+/* What an operator's parser works with: the node, its attributes, and shorthand for layers.
+ *
+ * Failures stick to the network, and every function here and in the layer API then takes and gives
+ * NULL. So a parser needs no checks but those that guard its own reads. */
+#ifndef NB_ONNX_IMPORT_NODE_H
+#define NB_ONNX_IMPORT_NODE_H
+
+#include "base/text.h"
+#include "base/types.h"
+#include "onnx_import/operators.h"
+
+/* `in`, `values` and `out` have this many entries at least, which are empty past the counts. */
+enum { NB_ONNX_SLOTS = 16 };
+
+struct nb_onnx_node {
+    nb_network *network;
+    const nb_onnx_scope *scope;
+    const Nbonnx__Node *proto;
+    const char *name;
+    int opset, variant;
+    int input_count, output_count;
+    nb_tensor **in; /* NULL for an input that is absent */
+    nb_onnx_value *values, *out;
+};
+
+/* Whether the model uses this output. */
+static inline bool nb_onnx_wants(const nb_onnx_node *node, int output) {
+    return output < node->output_count && node->proto->outputs[output][0];
+}
+
+/* ---- Failing. Only the first failure sticks. ---- */
+
+nb_tensor *nb_onnx_fail(nb_onnx_node *node, nb_status status, const char *format, ...) NB_PRINTF(3);
+#define NB_ONNX_INVALID(node, ...) nb_onnx_fail(node, NB_ERROR_INVALID_FILE, __VA_ARGS__)
+#define NB_ONNX_UNSUPPORTED(node, ...) nb_onnx_fail(node, NB_ERROR_UNSUPPORTED, __VA_ARGS__)
+
+/* Sticks a failed call's status and message. Returns whether there has been no failure. */
+bool nb_onnx_check(nb_onnx_node *node, nb_status status);
+
+static inline bool nb_onnx_ok(const nb_onnx_node *node) {
+    return nb_network_status(node->network) == NB_OK;
+}
+
+/* Zeroed memory that lasts as long as the import, or NULL. */
+void *nb_onnx_scratch(nb_onnx_node *node, size_t count, size_t size);
+
+/* ---- Attributes ---- */
+
+const Nbonnx__Attribute *nb_onnx_attribute(const nb_onnx_node *node, const char *name);
+
+/* Fails, and returns false, if the attribute is absent. */
+bool nb_onnx_require(nb_onnx_node *node, const char *name);
+
+int64_t nb_onnx_int(nb_onnx_node *node, const char *name, int64_t otherwise);
+double nb_onnx_float(nb_onnx_node *node, const char *name, double otherwise);
+nb_label nb_onnx_string(nb_onnx_node *node, const char *name, const char *otherwise);
+nb_type nb_onnx_type_attribute(nb_onnx_node *node, const char *name, nb_type otherwise);
+const Nbonnx__Graph *nb_onnx_graph(nb_onnx_node *node, const char *name); /* it is required */
+
+/* Which of `choices`, as in "none|sum|mean", a string is; 0 if it is absent or after a failure. */
+int nb_onnx_choice(nb_onnx_node *node, const char *name, const char *choices);
+
+/* An absent list is empty. */
+const int64_t *nb_onnx_ints(nb_onnx_node *node, const char *name, size_t *count);
+nb_dims nb_onnx_dims(nb_onnx_node *node, const char *name);
+
+/* An axis of a tensor of this rank, counted from the start; 0 after a failure. */
+int32_t nb_onnx_axis(nb_onnx_node *node, const char *name, int64_t otherwise, int rank);
+int32_t nb_onnx_wrap_axis(nb_onnx_node *node, int64_t axis, int rank);
+
+/* ---- Inputs ---- */
+
+/* A list of integers that older opsets give as an attribute, and newer ones as an input. */
+nb_tensor *nb_onnx_list_argument(nb_onnx_node *node, const char *attribute, int input);
+
+/* The values of a tensor that has to be known already, cast to `type`. They last as long as the
+ * import. NULL, with a count of 0, on failure. */
+const void *nb_onnx_constant(nb_onnx_node *node, nb_tensor *tensor, const char *what, nb_type type,
+                             size_t *count);
+nb_dims nb_onnx_constant_dims(nb_onnx_node *node, nb_tensor *tensor,
+                              const char *what); /* or NULL */
+double nb_onnx_constant_number(nb_onnx_node *node, nb_tensor *tensor, const char *what);
+
+/* Fails, and returns false, unless the rank lies in least..most. */
+bool nb_onnx_check_rank(nb_onnx_node *node, nb_tensor *tensor, const char *what, int least,
+                        int most);
+
+/* ---- Shorthand for layers ---- */
+
+static inline int nb_onnx_rank(const nb_tensor *tensor) {
+    return nb_tensor_shape(tensor).rank;
+}
+
+/* first, first + 1, ... up to but without `end`. */
+nb_dims nb_onnx_axes_between(int first, int end);
+
+static inline nb_tensor *nb_onnx_list(nb_onnx_node *node, nb_dims list) {
+    return nb_network_add_list(node->network, list);
+}
+
+static inline nb_tensor *nb_onnx_cast(nb_onnx_node *node, nb_tensor *x, nb_type type) {
+    return nb_network_add_cast(node->network, x, type);
+}
+
+/* A scalar with the type of `like`. */
+static inline nb_tensor *nb_onnx_number(nb_onnx_node *node, const nb_tensor *like, double value) {
+    return nb_network_add_scalar(node->network, nb_tensor_type(like), value);
+}
+
+/* NB_ONNX_APPLY(node, ADD, a, b), and the same with a number for b. */
+#define NB_ONNX_APPLY(node, operation, a, b)                                                       \
+    nb_network_add_elementwise((node)->network, a, b, NB_ELEMENTWISE_##operation)
+#define NB_ONNX_WITH(node, operation, a, number)                                                   \
+    nb_onnx_with_number(node, NB_ELEMENTWISE_##operation, a, number)
+#define NB_ONNX_UNARY(node, operation, x)                                                          \
+    nb_network_add_unary((node)->network, x, NB_UNARY_##operation)
+nb_tensor *nb_onnx_with_number(nb_onnx_node *node, nb_elementwise_operation operation, nb_tensor *a,
+                               double number);
+
+/* x in the type that arithmetic on it is done in. */
+nb_tensor *nb_onnx_widen(nb_onnx_node *node, nb_tensor *x);
+
+/* x + bias, or x if there is no bias. */
+nb_tensor *nb_onnx_add_bias(nb_onnx_node *node, nb_tensor *x, nb_tensor *bias);
+
+/* Shape tensors of rank 1: some of x's extents, one of them, and a product of them. */
+nb_tensor *nb_onnx_extents(nb_onnx_node *node, nb_tensor *x, int first, int end);
+nb_tensor *nb_onnx_extent(nb_onnx_node *node, nb_tensor *x, int axis);
+nb_tensor *nb_onnx_volume(nb_onnx_node *node, nb_tensor *x, int first, int end);
+
+/* NB_ONNX_JOIN(node, a, b, ...) concatenates along axis 0. */
+#define NB_ONNX_JOIN(node, ...)                                                                    \
+    nb_network_add_concatenation((node)->network, (nb_tensor *[]){__VA_ARGS__},                    \
+                                 (int32_t)NB_COUNT(((nb_tensor *[]){__VA_ARGS__})), 0)
+
+/* In `shape`, 0 is an extent. */
+nb_tensor *nb_onnx_reshape(nb_onnx_node *node, nb_tensor *x, nb_tensor *shape);
+nb_tensor *nb_onnx_reshape_like(nb_onnx_node *node, nb_tensor *x, nb_tensor *like);
+nb_tensor *nb_onnx_transpose(nb_onnx_node *node, nb_tensor *x, nb_dims order);
+
+/* x as a matrix whose rows are its axes before `axis`. */
+nb_tensor *nb_onnx_flatten(nb_onnx_node *node, nb_tensor *x, int axis);
+
+/* x[start:end] along one axis. */
+nb_tensor *nb_onnx_slice(nb_onnx_node *node, nb_tensor *x, int axis, int64_t start, int64_t end);
+
+/* x with axes of extent 1 after its own, so that its first lines up with `axis` of that rank. */
+nb_tensor *nb_onnx_align(nb_onnx_node *node, nb_tensor *x, int axis, int rank);
+
+/* The int64 coordinates along one axis of x, in a shape that broadcasts against x. */
+nb_tensor *nb_onnx_coordinates(nb_onnx_node *node, nb_tensor *x, int axis);
+
+/* 0, 1, ... below `count`, as an int64 vector. */
+nb_tensor *nb_onnx_count_to(nb_onnx_node *node, nb_tensor *count);
+
+#endif

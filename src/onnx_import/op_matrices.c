@@ -1,0 +1,47 @@
+/* Products of matrices. */
+#include "onnx_import/node.h"
+
+static nb_tensor *matmul(nb_onnx_node *node) {
+    return nb_network_add_matrix_multiply(node->network, node->in[0], node->in[1], NULL);
+}
+
+static nb_tensor *times(nb_onnx_node *node, nb_tensor *x, double factor) {
+    nb_type type = nb_tensor_type(x);
+    if (factor == 1)
+        return x;
+    if (nb_type_is_float(type))
+        return NB_ONNX_WITH(node, MUL, x, factor);
+    return nb_onnx_cast(node, NB_ONNX_WITH(node, MUL, nb_onnx_cast(node, x, NB_FLOAT64), factor),
+                        type);
+}
+
+static nb_tensor *scaled_product(nb_onnx_node *node) {
+    nb_matrix_multiply_options options = {.transpose_a = nb_onnx_int(node, "transA", 0) != 0,
+                                          .transpose_b = nb_onnx_int(node, "transB", 0) != 0};
+    nb_tensor *y =
+        nb_network_add_matrix_multiply(node->network, node->in[0], node->in[1], &options);
+    return times(node, y, nb_onnx_float(node, "alpha", 1));
+}
+
+static nb_tensor *gemm(nb_onnx_node *node) {
+    nb_onnx_check_rank(node, node->in[0], "A", 2, 2);
+    nb_onnx_check_rank(node, node->in[1], "B", 2, 2);
+    nb_tensor *y = scaled_product(node), *bias = node->in[2];
+    double beta = nb_onnx_float(node, "beta", 1);
+    if (!bias || beta == 0 || !nb_onnx_check_rank(node, bias, "C", 0, 2))
+        return y;
+    return NB_ONNX_APPLY(node, ADD, y, times(node, bias, beta));
+}
+
+static nb_tensor *fused_matmul(nb_onnx_node *node) {
+    if (nb_onnx_int(node, "transBatchA", 0) || nb_onnx_int(node, "transBatchB", 0))
+        return NB_ONNX_UNSUPPORTED(node, "transBatchA and transBatchB are not supported");
+    return scaled_product(node);
+}
+
+static const nb_onnx_operator rows[] = {
+    {"Gemm", 1, 2, 3, .parse = gemm},
+    {"MatMul", 1, 2, 2, .parse = matmul},
+    {"com.microsoft.FusedMatMul", 1, 2, 2, .parse = fused_matmul},
+};
+NB_ONNX_FAMILY(matrices, rows);

@@ -1,0 +1,131 @@
+#include "onnx_import/operators.h"
+#include "base/text.h"
+#include <inttypes.h>
+#include <string.h>
+
+#define FAMILIES(X)                                                                                \
+    X(elementwise)                                                                                 \
+    X(reductions)                                                                                  \
+    X(matrices)                                                                                    \
+    X(windows)                                                                                     \
+    X(normalizations)                                                                              \
+    X(sources)                                                                                     \
+    X(shapes)                                                                                      \
+    X(indexing)
+
+#define DECLARE(name) extern const nb_onnx_family nb_onnx_##name;
+#define LIST(name) &nb_onnx_##name,
+FAMILIES(DECLARE)
+static const nb_onnx_family *const families[] = {FAMILIES(LIST)};
+
+const nb_onnx_operator *nb_onnx_operator_at(size_t index) {
+    for (size_t i = 0; i < NB_COUNT(families); index -= families[i++]->count)
+        if (index < families[i]->count)
+            return &families[i]->rows[index];
+    return NULL;
+}
+
+/* ONNX's own domain has two names. */
+static const char *canonical(const char *domain) {
+    return !domain || strcmp(domain, "ai.onnx") == 0 ? "" : domain;
+}
+
+static bool same_text(const char *a, const char *b) {
+    return strcmp(nb_onnx_text(a), nb_onnx_text(b)) == 0;
+}
+
+static nb_label full_name(const Nbonnx__Node *node) {
+    const char *domain = canonical(node->domain);
+    nb_label name = {""};
+    nb_label_append(&name, "%s%s%s", domain, domain[0] ? "." : "", nb_onnx_text(node->op_type));
+    return name;
+}
+
+const nb_onnx_operator *nb_onnx_find_operator(const Nbonnx__Node *node) {
+    nb_label name = full_name(node);
+    for (size_t i = 0; i < NB_COUNT(families); i++)
+        for (size_t k = 0; k < families[i]->count; k++)
+            if (strcmp(families[i]->rows[k].name, name.text) == 0)
+                return &families[i]->rows[k];
+    return NULL;
+}
+
+const Nbonnx__Function *nb_onnx_find_function(const nb_onnx_model *model,
+                                              const Nbonnx__Node *node) {
+    for (size_t i = 0; i < model->proto->n_functions; i++) {
+        const Nbonnx__Function *function = model->proto->functions[i];
+        if (same_text(function->name, node->op_type) &&
+            same_text(canonical(function->domain), canonical(node->domain)) &&
+            same_text(function->overload, node->overload))
+            return function;
+    }
+    return NULL;
+}
+
+static int64_t version_in(Nbonnx__Opset *const *opsets, size_t count, const char *domain) {
+    int64_t version = 0;
+    for (size_t i = 0; i < count; i++)
+        if (same_text(canonical(opsets[i]->domain), domain))
+            version = nb_larger(version, opsets[i]->version);
+    return version;
+}
+
+nb_status nb_onnx_find_opset(const nb_onnx_scope *scope, const Nbonnx__Node *node, int *opset) {
+    const Nbonnx__Model *model = scope->import->model.proto;
+    const Nbonnx__Function *function = scope->function;
+    const char *domain = canonical(node->domain);
+    int64_t version = function ? version_in(function->opsets, function->n_opsets, domain) : 0;
+    if (!version)
+        version = version_in(model->opsets, model->n_opsets, domain);
+    if (!version && !domain[0])
+        return NB_DAMAGED("the model names no opset; the file may be truncated");
+    if (version > NB_ONNX_LATEST_OPSET && !domain[0])
+        return NB_FAIL(NB_ERROR_UNSUPPORTED,
+                       "the model has opset %" PRId64 ", and the latest that is supported is %d; "
+                       "export it with that or an earlier one",
+                       version, NB_ONNX_LATEST_OPSET);
+    *opset = (int)nb_smaller(nb_larger(version, 1), INT32_MAX);
+    return NB_OK;
+}
+
+/* ---- Listing what is unsupported ---- */
+
+static bool is_supported(const nb_onnx_model *model, const Nbonnx__Node *node) {
+    return nb_onnx_find_function(model, node) || nb_onnx_find_operator(node);
+}
+
+static void list_unsupported(const nb_onnx_model *model, Nbonnx__Node *const *nodes, size_t count,
+                             nb_text *list) {
+    for (size_t i = 0; i < count && list->length < NB_MESSAGE_SIZE; i++) {
+        const Nbonnx__Node *node = nodes[i];
+        nb_label entry = {""};
+        nb_label_append(&entry, " %.200s (node", full_name(node).text);
+        if (!is_supported(model, node) && !strstr(nb_text_string(list), entry.text))
+            nb_text_append(list, "%s%s \"%.120s\")", list->length ? "," : "", entry.text,
+                           nb_onnx_node_name(node));
+        for (size_t k = 0; k < node->n_attributes; k++) {
+            const Nbonnx__Graph *graph = node->attributes[k]->graph;
+            if (graph)
+                list_unsupported(model, graph->nodes, graph->n_nodes, list);
+        }
+    }
+}
+
+nb_status nb_onnx_check_operators(const nb_onnx_model *model, Nbonnx__Node *const *nodes,
+                                  size_t count) {
+    size_t supported = 0;
+    while (supported < count && is_supported(model, nodes[supported]))
+        supported++;
+    if (supported == count)
+        return NB_OK;
+    const Nbonnx__Model *proto = model->proto;
+    nb_text list = {0};
+    list_unsupported(model, proto->graph->nodes, proto->graph->n_nodes, &list);
+    for (size_t i = 0; i < proto->n_functions; i++)
+        list_unsupported(model, proto->functions[i]->nodes, proto->functions[i]->n_nodes, &list);
+    nb_status status = list.failed ? NB_ERROR_OUT_OF_MEMORY
+                                   : NB_FAIL(NB_ERROR_UNSUPPORTED, "unsupported operators:%s",
+                                             nb_text_string(&list));
+    nb_text_release(&list);
+    return status;
+}
