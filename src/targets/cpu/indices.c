@@ -1,4 +1,5 @@
 #include "targets/cpu/indices.h"
+#include "targets/cpu/clones.h"
 #include "targets/cpu/loops.h"
 
 /* ---- Compiling ---- */
@@ -16,7 +17,7 @@ int nb_indices_add(nb_indices *indices, const nb_pool *pool, nb_expr e) {
     if (found >= 0)
         return found;
     int count = node->variables && node->kind != NB_EXPR_VARIABLE ? node->count : 0;
-    nb_formula formula = {node, node->variables, NB_FLAT, (int)indices->terms.count, count};
+    nb_formula formula = {node, node->variables, NB_FLAT, (int)indices->terms.count, count, {0}};
     if (!NB_RESERVE(&indices->terms, indices->terms.count + (size_t)count))
         return -1;
     indices->terms.count += (size_t)count;
@@ -71,6 +72,15 @@ void nb_indices_orient(nb_indices *indices, const nb_region *region, int axis) {
                               ? course_of_variable(region, formula->node->number, axis)
                               : course_of_operation(indices, formula);
     }
+    memset(indices->first_moved, 0, sizeof indices->first_moved);
+    for (int i = (int)indices->formulas.count - 1; i > 0; i--) {
+        nb_formula *formula = &indices->formulas.items[i];
+        for (int moved = 0; formula->course != NB_IRREGULAR && moved < region->axis_count; moved++)
+            if (formula->variables >> moved & 1) {
+                formula->next_moved[moved] = indices->first_moved[moved];
+                indices->first_moved[moved] = i;
+            }
+    }
 }
 
 /* ---- A tile at a time ---- */
@@ -119,7 +129,7 @@ static nb_index variable_of(const nb_cursor *cursor, const nb_formula *formula) 
     return (nb_index){.start = data ? *data : 0};
 }
 
-static nb_index work_out(const nb_cursor *cursor, const nb_formula *formula) {
+NB_INLINE nb_index work_out(const nb_cursor *cursor, const nb_formula *formula) {
     nb_expr_kind kind = formula->node->kind;
     if (kind == NB_EXPR_VARIABLE)
         return variable_of(cursor, formula);
@@ -153,6 +163,12 @@ static nb_index work_out(const nb_cursor *cursor, const nb_formula *formula) {
 
 void nb_cursor_update(nb_cursor *cursor, uint32_t variables) {
     const nb_formula *formulas = cursor->indices->formulas.items;
+    if (variables < NB_DATA_VARIABLES && variables && !(variables & (variables - 1))) {
+        int axis = __builtin_ctz(variables);
+        for (int i = cursor->indices->first_moved[axis]; i; i = formulas[i].next_moved[axis])
+            cursor->values[i] = work_out(cursor, &formulas[i]);
+        return;
+    }
     for (size_t i = 0, count = cursor->indices->formulas.count; i < count; i++)
         if (formulas[i].variables & variables && formulas[i].course != NB_IRREGULAR)
             cursor->values[i] = work_out(cursor, &formulas[i]);

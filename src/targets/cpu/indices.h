@@ -19,6 +19,7 @@ typedef struct nb_formula {
     uint32_t variables;
     nb_course course;
     int first, count; /* its operands, among the terms; none if it has no variables */
+    int next_moved[NB_MAX_AXES];
 } nb_formula;
 
 /* Empty when zeroed. A formula comes after its operands. */
@@ -26,6 +27,10 @@ typedef struct nb_indices {
     NB_VECTOR(nb_formula) formulas;
     NB_VECTOR(nb_term) terms; /* whose `expr` is the number of a formula */
     int tile_axis;
+
+    /* Chains of the formulas to work out when one axis moves; each ends with 0, which has no
+     * variables. */
+    int first_moved[NB_MAX_AXES];
 } nb_indices;
 
 /* What a formula that is not irregular gives in the current tile. */
@@ -52,7 +57,7 @@ typedef struct nb_cursor {
     int64_t at[NB_MAX_AXES];
 } nb_cursor;
 
-/* The number of the formula for `e`; -1 if memory has run out. */
+/* The number of the formula for `e`; -1 if memory has run out. The first `e` is a number. */
 int nb_indices_add(nb_indices *indices, const nb_pool *pool, nb_expr e);
 void nb_indices_release(nb_indices *indices);
 

@@ -31,8 +31,8 @@
     case NB_SUB: GIVES(x - y);                                                                     \
     case NB_MUL: GIVES((x * y));                                                                   \
     case NB_DIV: GIVES(x / y);                                                                     \
-    case NB_MIN: GIVES((x < y) | (x != x) ? x : y);                                                \
-    case NB_MAX: GIVES((x > y) | (x != x) ? x : y);                                                \
+    case NB_MIN: GIVES(((x < y) | (x != x)) ? x : y);                                              \
+    case NB_MAX: GIVES(((x > y) | (x != x)) ? x : y);                                              \
     case NB_EQUAL: GIVES_AS(int64_t, x == y);                                                      \
     case NB_LESS: GIVES_AS(int64_t, x < y);                                                        \
     case NB_LESS_EQUAL: GIVES_AS(int64_t, x <= y);                                                 \

@@ -146,7 +146,8 @@ static bool prepare(nb_interpreter *self) {
     size_t count = region->instructions.count;
     self->stores_inner = nb_region_stores_inner(region);
     self->accesses = NB_NEW(nb_access, count + 1);
-    bool *flags = NB_NEW(bool, 2 * count), ok = self->accesses && flags;
+    bool *flags = NB_NEW(bool, 2 * count);
+    bool ok = self->accesses && flags && nb_indices_add(&self->indices, region->pool, NB_ONE) == 0;
     for (size_t i = 0; ok && i < count; i++) {
         const nb_instruction *at = &region->instructions.items[i];
         ok = add_access(self, i, at->index, at->guard) &&

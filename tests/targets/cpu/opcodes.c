@@ -102,7 +102,7 @@ static wide integer_result(nb_opcode code, nb_type type, wide x, wide y) {
     case NB_NOT: return type == NB_BOOL ? !x : ~x;
     case NB_ADD: return x + y;
     case NB_SUB: return x - y;
-    case NB_MUL: return (wide)((uint64_t)x * (uint64_t)y);
+    case NB_MUL: return (wide)(int64_t)x * (int64_t)y;
     case NB_DIV: return y ? x / y : 0;
     case NB_REM: return y ? x % y : 0;
     case NB_POW: return integer_power(x, y);
@@ -155,7 +155,7 @@ static void check_opcode(nb_opcode code, nb_type type) {
     nb_type result = nb_opcode_compares(code) ? NB_BOOL : type;
     fill(columns[1], type, 1);
     fill(columns[2], type, EDGES);
-    compute(code, result, (nb_type[]){type, type}, columns);
+    compute(code, result, (nb_type[]){type, type, type}, columns);
     for (int i = 0; i < PAIRS; i++) {
         double x = real_at(type, columns[1], i), y = real_at(type, columns[2], i);
         /* These add 1 to a negative number, so their error goes with the operand. */
@@ -205,7 +205,7 @@ static wide saturated(double x, nb_type to) {
 static void check_cast(nb_type from, nb_type to) {
     column columns[4];
     fill(columns[1], from, 1);
-    compute(NB_CAST, to, &from, columns);
+    compute(NB_CAST, to, (nb_type[3]){from}, columns);
     for (int i = 0; i < EDGES; i++) {
         double x = real_at(from, columns[1], i);
         wide whole = nb_type_is_float(from) ? saturated(x, to) : integer_at(from, columns[1], i);
@@ -229,7 +229,7 @@ static void float64_rounds_once_to_float16(void **state) {
     (void)state;
     column columns[4] = {{0}};
     nb_scalar_store(NB_FLOAT64, columns[1], 0, (nb_scalar){.real = 1 + 0x1p-11 + 0x1p-40});
-    compute(NB_CAST, NB_FLOAT16, (nb_type[]){NB_FLOAT64}, columns);
+    compute(NB_CAST, NB_FLOAT16, (nb_type[3]){NB_FLOAT64}, columns);
     assert_true(real_at(NB_FLOAT16, columns[0], 0) == 1 + 0x1p-10);
 }
 
