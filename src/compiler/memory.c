@@ -77,8 +77,9 @@ static bool settle_all(nb_plan *plan, tenant *all, tenants *live) {
     for (size_t step = 0; step < plan->steps.count; step++)
         for (int slot = 0; slot < plan->steps.items[step].slot_count; slot++) {
             int number = plan->steps.items[step].slots[slot].buffer;
-            all[number] =
-                (tenant){&plan->buffers.items[number], slot ? all[number].first : step, step};
+            size_t first =
+                nb_step_writes(&plan->steps.items[step], slot) ? step : all[number].first;
+            all[number] = (tenant){&plan->buffers.items[number], first, step};
         }
     qsort(all, plan->buffers.count, sizeof *all, larger_first);
     tenants neighbours = {0};

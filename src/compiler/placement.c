@@ -232,19 +232,48 @@ static void place_call(placer *p, nb_value call) {
     }
 }
 
+/* Whether it is stored whatever reads it, in an order that cannot be chosen. */
+static bool is_from_routine(nb_value node) {
+    return nb_node_is_routine(node) || node->primitive == NB_RESULT;
+}
+
+static bool is_row_major(nb_graph *graph, nb_value value) {
+    nb_view view = nb_dense_view(&graph->pool, 0, value->type, value->shape, value->place.order);
+    return value->place.stored && value->place.type == value->type &&
+           nb_view_is_dense(&graph->pool, &view,
+                            nb_layout_order(NB_LAYOUT_LINEAR, view.shape.rank));
+}
+
+static void place_routine(nb_graph *graph, nb_value node) {
+    node->place.stored = true;
+    node->place.type = node->type;
+    for (int i = 0; node->primitive != NB_RESULT && i < node->input_count; i++) {
+        nb_value operand = node->inputs[i];
+        bool only_reshapes = !operand->place.stored && nb_is_reshape(graph, operand);
+        if (is_row_major(graph, only_reshapes ? operand->inputs[0] : operand))
+            continue;
+        nb_order order = nb_layout_order(NB_LAYOUT_LINEAR, operand->shape.rank);
+        graph->origin = operand->origin;
+        nb_value copy = copy_of(graph, operand, (nb_place){true, operand->type, order, 0});
+        node->inputs[i] = copy ? copy : operand;
+    }
+}
+
 /* ---- Outputs ---- */
 
 static void bind_output(nb_graph *graph, size_t index) {
     nb_port *port = &graph->outputs.items[index];
     nb_value value = port->value;
     bool is_linear = port->layout == NB_LAYOUT_LINEAR;
-    if (is_linear && value->primitive == NB_REINDEX && nb_node_is_library(value->inputs[0]) &&
+    if (is_linear && value->primitive == NB_REINDEX &&
+        (nb_node_is_library(value->inputs[0]) || is_from_routine(value->inputs[0])) &&
         !value->inputs[0]->place.stored && nb_is_reshape(graph, value))
         value = value->inputs[0];
     nb_place place = {true, value->type, nb_layout_order(port->layout, value->shape.rank),
                       (int)index + 1};
     bool is_fixed = value->primitive == NB_INPUT || value->primitive == NB_CONSTANT ||
-                    (nb_node_is_library(value) && value->primitive != NB_CONV && !is_linear);
+                    ((nb_node_is_library(value) || is_from_routine(value)) &&
+                     value->primitive != NB_CONV && !is_linear);
     if (!is_fixed && !value->place.stored) {
         value->place = place;
         return;
@@ -275,6 +304,8 @@ nb_status nb_place_values(nb_graph *graph, const nb_preferences *preferences) {
                            natural_order(graph, node), 0};
         if (nb_node_is_library(node))
             place_call(&p, node);
+        else if (is_from_routine(node))
+            place_routine(graph, node);
     }
     for (size_t i = count; i < graph->nodes.count; i++) {
         nb_value added = graph->nodes.items[i];

@@ -38,7 +38,8 @@ typedef struct nb_choice {
 typedef struct nb_plan {
     nb_graph *graph; /* specialized to the profile */
     nb_sizes opt;
-    bool is_static; /* the profile has one point */
+    bool is_static;    /* the profile has one point */
+    bool synchronizes; /* one of its steps does */
     NB_VECTOR(nb_step) steps;
     NB_VECTOR(nb_buffer) buffers;
     size_t arena_size, peak_live_size, workspace_size;

@@ -51,7 +51,7 @@ static void need(scheduler *s, nb_value node, ptrdiff_t owner) {
     *so_far = *so_far == UNNEEDED || *so_far == owner ? owner : SHARED;
 }
 
-/* The stored value that a library call reads as an operand. */
+/* The stored value that a library call or routine reads as an operand. */
 static nb_value base_of(nb_value operand) {
     while (!operand->place.stored)
         operand = operand->inputs[0];
@@ -85,8 +85,9 @@ static void choose_stored(scheduler *s) {
         if (s->facts[i].owner == UNNEEDED || is_weights(s, node))
             continue;
         s->stored[i] = s->stored[i] || !joins_kernel(s, node);
+        bool reads_in_place = nb_node_is_library(node) || nb_node_is_routine(node);
         for (int k = 0; k < node->input_count; k++)
-            need(s, nb_node_is_library(node) ? base_of(node->inputs[k]) : node->inputs[k],
+            need(s, reads_in_place ? base_of(node->inputs[k]) : node->inputs[k],
                  s->stored[i] ? (ptrdiff_t)i + 1 : s->facts[i].owner);
     }
 }
@@ -103,8 +104,10 @@ static bool find_buffer(scheduler *s, nb_value node, nb_slot *slot) {
     }
     if (!*number && NB_APPEND(&s->plan->buffers, buffer))
         *number = (int)s->plan->buffers.count;
-    *slot = (nb_slot){*number - 1, node->place.type, nb_shape_volume(&s->graph->pool, &node->shape),
-                      buffer.kind == NB_BUFFER_WEIGHTS};
+    *slot = (nb_slot){.buffer = *number - 1,
+                      .type = node->place.type,
+                      .elements = nb_shape_volume(&s->graph->pool, &node->shape),
+                      .constant = buffer.kind == NB_BUFFER_WEIGHTS};
     return *number != 0;
 }
 
@@ -134,10 +137,29 @@ static nb_status describe_call(nb_graph *graph, nb_value call, nb_step *step,
     return step->kind == NB_STEP_ATTENTION ? NB_OK : nb_step_generate(step);
 }
 
+static nb_status describe_routine(const nb_graph *graph, nb_value routine, nb_step *step,
+                                  nb_operands *operands) {
+    step->kind = NB_STEP_ROUTINE;
+    step->node = routine;
+    step->synchronizes = nb_routine_synchronizes(routine);
+    bool fits = routine->input_count < NB_MAX_SLOTS;
+    for (int i = 0; fits && i < routine->input_count; i++)
+        operands->values[operands->count++] = base_of(routine->inputs[i]);
+    for (size_t i = routine->id + 1; fits && i < graph->nodes.count; i++) {
+        nb_value node = graph->nodes.items[i];
+        if (node->primitive == NB_RESULT && node->inputs[0] == routine)
+            fits = nb_operands_slot(operands, node) >= 0;
+    }
+    return fits ? NB_OK
+                : NB_FAIL(NB_ERROR_UNSUPPORTED, "a %s has more than %d inputs and results",
+                          nb_node_name(routine), NB_MAX_SLOTS);
+}
+
 static nb_status fill_step(scheduler *s, nb_value node, nb_step *step, bool *changed) {
     nb_operands operands = {1, {node}};
     *step = (nb_step){.pool = &s->graph->pool, .origin = node->origin};
-    NB_TRY(nb_node_is_library(node)
+    NB_TRY(nb_node_is_routine(node) ? describe_routine(s->graph, node, step, &operands)
+           : nb_node_is_library(node)
                ? describe_call(s->graph, node, step, &operands)
                : nb_fuse_region(s->graph, node, s->stored, changed, step, &operands));
     step->slot_count = operands.count;
@@ -145,6 +167,9 @@ static nb_status fill_step(scheduler *s, nb_value node, nb_step *step, bool *cha
     bool ok = step->slots;
     for (int slot = 0; ok && slot < operands.count; slot++)
         ok = find_buffer(s, operands.values[slot], &step->slots[slot]);
+    for (int slot = 1 + node->input_count; ok && step->node && slot < operands.count; slot++)
+        step->slots[slot].result = (int)operands.values[slot]->is.port;
+    s->plan->synchronizes |= step->synchronizes;
     return ok ? nb_graph_status(s->graph) : NB_ERROR_OUT_OF_MEMORY;
 }
 
@@ -153,8 +178,11 @@ static nb_status make_steps(scheduler *s, bool *changed) {
     nb_plan *plan = s->plan;
     for (size_t i = s->graph->nodes.count; i-- > 0;) {
         nb_value node = s->graph->nodes.items[i];
-        bool is_read = node->place.output || s->facts[i].buffer || (*changed && s->stored[i]);
-        if (!is_read || node->primitive == NB_INPUT || is_weights(s, node))
+        bool is_read = node->place.output || s->facts[i].buffer ||
+                       (nb_node_is_routine(node) && s->facts[i].owner != UNNEEDED) ||
+                       (*changed && s->stored[i]);
+        if (!is_read || node->primitive == NB_INPUT || node->primitive == NB_RESULT ||
+            is_weights(s, node))
             continue;
         if (!NB_APPEND(&plan->steps, (nb_step){0}))
             return NB_ERROR_OUT_OF_MEMORY;

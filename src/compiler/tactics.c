@@ -84,7 +84,7 @@ static nb_status propose(chooser *c, size_t index, int level) {
     nb_problem problem = problem_of(c, index, level);
     nb_specs specs = {0};
     nb_status status = NB_OK;
-    if (problem.step->kind != NB_STEP_REGION)
+    if (problem.step->kind != NB_STEP_REGION && problem.step->kind != NB_STEP_ROUTINE)
         status = c->device->backend->propose(c->device, &problem, &specs);
     c->measures[index] = level > 0 && specs.count > 0 &&
                          nb_evaluate(problem.opt, problem.step->slots[0].elements) > 0;

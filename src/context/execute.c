@@ -101,9 +101,12 @@ static nb_status submit(nb_context *context, void *const *addresses, nb_stream s
         replay->is_current = false;
     }
     replay->last_use = ++context->clock;
-    return context->engine->device->backend->submit(context->queue, enqueue_steps,
-                                                    &(run){context, addresses}, &replay->recording,
-                                                    &replay->is_current, stream);
+    const nb_backend *backend = context->engine->device->backend;
+    run r = {context, addresses};
+    if (context->engine->plans.items[context->profile]->synchronizes)
+        return backend->submit_stepwise(context->queue, enqueue_steps, &r, stream);
+    return backend->submit(context->queue, enqueue_steps, &r, &replay->recording,
+                           &replay->is_current, stream);
 }
 
 static nb_status execute_async(nb_context *context, nb_stream stream) {

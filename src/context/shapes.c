@@ -106,7 +106,7 @@ nb_status nb_context_resolve_shapes(nb_context *context) {
 static nb_status bind_choice(const nb_plan *plan, const nb_choice *choice, const nb_sizes *sizes,
                              nb_bound_tactic *bound) {
     const nb_step *step = &plan->steps.items[choice->step];
-    if (nb_evaluate(sizes, step->slots[0].elements) == 0)
+    if (nb_step_is_idle(step, sizes))
         return NB_OK;
     bool is_opt = nb_sizes_equal(sizes, &plan->opt);
     nb_status status = NB_ERROR_UNSUPPORTED;

@@ -147,7 +147,8 @@ static void depend_on_extents(const nb_pool *pool, nb_value node, const nb_shape
 static void find_dependence(const nb_pool *pool, nb_value node) {
     bool reads_elsewhere = node->primitive == NB_REINDEX || node->primitive == NB_GATHER;
     node->varying = 0;
-    node->constant = node->primitive != NB_INPUT;
+    node->constant =
+        nb_node_is_routine(node) ? nb_routine_folds(node) : node->primitive != NB_INPUT;
     for (int i = 0; i < node->input_count; i++) {
         node->constant &= node->inputs[i]->constant;
         if (i > 0 || !reads_elsewhere)

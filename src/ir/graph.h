@@ -27,6 +27,10 @@ typedef enum nb_primitive {
      * p * stride + tap * dilation - padding, or 0 outside it. If `transposed`, input position p
      * adds to the output there instead. */
     NB_CONV = 10,
+    NB_RESULT = 11, /* further result `port`, from 1 on, of its input, which is a routine */
+    /* From here to NB_COPY are routines: each target has code of its own for them, and nothing is
+     * fused into them. Their inputs and results are stored row-major, in their own types. */
+    NB_FIRST_ROUTINE = 20,
     /* The compiler makes the rest, and no file holds them. */
     NB_COPY = 100, /* the input, stored as `place` says */
     /* softmax(scores) v, as [batch, rows, heads, width], for q [batch, heads, rows, depth],
@@ -217,6 +221,16 @@ static inline bool nb_node_is_library(const nb_node *node) {
     return node->primitive == NB_CONV || node->primitive == NB_MATMUL ||
            node->primitive == NB_ATTENTION;
 }
+
+static inline bool nb_node_is_routine(const nb_node *node) {
+    return node->primitive >= NB_FIRST_ROUTINE && node->primitive < NB_COPY;
+}
+
+/* Whether the host has to wait for a routine's inputs to run it. */
+bool nb_routine_synchronizes(const nb_node *node);
+
+/* Whether a routine of constants is a constant. One that may have further results is not. */
+bool nb_routine_folds(const nb_node *node);
 
 static inline bool nb_node_is_map(const nb_node *node, nb_opcode code) {
     return node->primitive == NB_MAP && node->is.code == code;

@@ -10,8 +10,22 @@ void nb_step_release(nb_step *step) {
 }
 
 const char *nb_step_kind_name(nb_step_kind kind) {
-    static const char *const names[] = {"region", "matmul", "conv", "attention"};
+    static const char *const names[] = {"region", "matmul", "conv", "attention", "routine"};
     return names[kind];
+}
+
+bool nb_step_is_idle(const nb_step *step, const nb_sizes *sizes) {
+    for (int slot = 0; slot < step->slot_count; slot++)
+        if (nb_step_writes(step, slot) && nb_evaluate(sizes, step->slots[slot].elements) != 0)
+            return false;
+    return true;
+}
+
+int nb_step_result_slot(const nb_step *step, int result) {
+    for (int slot = 0; slot < step->slot_count; slot++)
+        if (step->slots[slot].result == result)
+            return slot;
+    return -1;
 }
 
 nb_view nb_dense_view(nb_pool *pool, int slot, nb_type type, nb_shape shape, nb_order order) {
@@ -96,9 +110,30 @@ static uint64_t attention_hash(const nb_step *step) {
     return hash;
 }
 
+static uint64_t routine_hash(const nb_step *step) {
+    nb_value node = step->node;
+    nb_attributes is = node->is;
+    uint64_t hash = nb_hash_bytes(&is, offsetof(nb_attributes, coordinates));
+    hash =
+        nb_hash_mix(nb_hash_mix(hash, node->primitive), node->blob ? nb_blob_hash(node->blob) : 0);
+    for (int i = 0; i < NB_ATTRIBUTE_EXPRS; i++)
+        hash = nb_hash_mix(hash, nb_expr_at(step->pool, nb_attribute_exprs(&is)[i])->hash);
+    for (int i = 0; i <= node->input_count; i++) {
+        const nb_shape *shape = i ? &node->inputs[i - 1]->shape : &node->shape;
+        hash = nb_hash_mix(hash, (uint64_t)shape->rank);
+        for (int axis = 0; axis < shape->rank; axis++)
+            hash = nb_hash_mix(hash, nb_expr_at(step->pool, shape->d[axis])->hash);
+    }
+    for (int slot = 0; slot < step->slot_count; slot++)
+        hash = nb_hash_mix(nb_hash_mix(hash, (uint64_t)step->slots[slot].result),
+                           nb_expr_at(step->pool, step->slots[slot].elements)->hash);
+    return hash;
+}
+
 uint64_t nb_step_hash(const nb_step *step) {
-    uint64_t hash =
-        step->kind == NB_STEP_ATTENTION ? attention_hash(step) : nb_region_hash(&step->region);
+    uint64_t hash = step->kind == NB_STEP_ATTENTION ? attention_hash(step)
+                    : step->kind == NB_STEP_ROUTINE ? routine_hash(step)
+                                                    : nb_region_hash(&step->region);
     hash = nb_hash_mix(hash, step->kind * 2U + step->allows_tf32);
     for (int i = 0; i < step->slot_count; i++)
         hash = nb_hash_mix(hash, step->slots[i].type * 2U + step->slots[i].constant);
@@ -154,6 +189,12 @@ nb_label nb_step_label(const nb_step *step) {
     if (step->kind == NB_STEP_REGION)
         return region_label(&step->region);
     nb_label label = {""};
+    if (step->kind == NB_STEP_ROUTINE) {
+        nb_label_append(&label, "%s to %s%s", nb_node_name(step->node),
+                        nb_type_name(step->node->type),
+                        nb_shape_label(step->pool, &step->node->shape).text);
+        return label;
+    }
     nb_label_append(&label, "%s%s %s%s by %s", step->is.transposed ? "transposed " : "",
                     nb_step_kind_name(step->kind), nb_type_name(step->x.type),
                     nb_shape_label(step->pool, &step->x.shape).text,

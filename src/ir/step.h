@@ -18,6 +18,7 @@ typedef struct nb_slot {
     nb_type type;
     nb_expr elements;
     bool constant; /* weights: the same address and contents in every run */
+    int result;    /* of a routine: the number of the further result that it writes here, or 0 */
 } nb_slot;
 
 typedef enum nb_step_kind {
@@ -31,7 +32,10 @@ typedef enum nb_step_kind {
     /* See NB_ATTENTION; x and w are q and k. Those and v have one type and a stride of 1 along
      * their last axis, and the result is row-major. Heads and their sizes are numbers. No region
      * can express it, so a target that asks for it supplies the generated form itself. */
-    NB_STEP_ATTENTION
+    NB_STEP_ATTENTION,
+    /* The routine `node`, which NB_GENERATED runs. Slot 1 + i is its input i. After those come the
+     * further results that something reads. */
+    NB_STEP_ROUTINE
 } nb_step_kind;
 
 typedef struct nb_step {
@@ -40,6 +44,9 @@ typedef struct nb_step {
     int slot_count;
     nb_slot *slots; /* slot 0 is written, and overlaps no other */
     const nb_origin *origin;
+    nb_value node; /* of a routine */
+    /* Its launch waits for the stream, so a run that has it cannot be recorded or captured. */
+    bool synchronizes;
 
     /* The whole of a region step. Of any other, the generated form: slow, but always possible. */
     nb_region region;
@@ -54,6 +61,16 @@ typedef struct nb_step {
 
 void nb_step_release(nb_step *step);
 const char *nb_step_kind_name(nb_step_kind kind);
+
+static inline bool nb_step_writes(const nb_step *step, int slot) {
+    return slot == 0 || step->slots[slot].result;
+}
+
+/* Whether all that it writes is empty at these sizes, so that it is left out of a run. */
+bool nb_step_is_idle(const nb_step *step, const nb_sizes *sizes);
+
+/* The slot of a routine's result, or -1 for a further one that nothing reads. */
+int nb_step_result_slot(const nb_step *step, int result);
 
 nb_view nb_dense_view(nb_pool *pool, int slot, nb_type type, nb_shape shape, nb_order order);
 nb_expr nb_view_address(nb_pool *pool, const nb_view *view, const nb_expr *coordinates);

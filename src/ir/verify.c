@@ -13,9 +13,22 @@ const char *nb_node_name(const nb_node *node) {
     case NB_REDUCE: return "reduce";
     case NB_MATMUL: return "matmul";
     case NB_CONV: return "conv";
+    case NB_RESULT: return "result";
     case NB_COPY: return "copy";
     case NB_ATTENTION: return "attention";
     default: return "node of an unknown kind";
+    }
+}
+
+bool nb_routine_synchronizes(const nb_node *node) {
+    switch (node->primitive) {
+    default: return false;
+    }
+}
+
+bool nb_routine_folds(const nb_node *node) {
+    switch (node->primitive) {
+    default: return false;
     }
 }
 
@@ -154,6 +167,9 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
     case NB_REDUCE: return keeps_type && reduce_is_sound(pool, node);
     case NB_MATMUL: return matmul_is_sound(pool, node);
     case NB_CONV: return conv_is_sound(pool, node);
+    case NB_RESULT:
+        return node->input_count == 1 && nb_node_is_routine(node->inputs[0]) &&
+               node->is.port >= 1 && node->is.port <= INT16_MAX;
     case NB_COPY: return node->input_count == 1 && keeps_type;
     case NB_ATTENTION: return attention_is_sound(pool, node);
     default: return false;

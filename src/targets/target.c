@@ -100,6 +100,14 @@ void nb_device_release(nb_device *device, void *memory) {
         device->backend->release(device, memory);
 }
 
+nb_status nb_device_read(nb_device *device, void *to, const void *from, size_t size,
+                         nb_stream stream) {
+    if (!device->backend->uses_host_memory)
+        return device->backend->read(to, from, size, stream);
+    memcpy(to, from, size);
+    return NB_OK;
+}
+
 nb_status nb_device_enter(nb_device *device, int *previous) {
     *previous = 0;
     return device->backend->enter && !device->offline ? device->backend->enter(device, previous)

@@ -111,6 +111,8 @@ struct nb_backend {
     void (*release)(nb_device *device, void *memory);
     /* Either way between host and device. It is done when the call returns. */
     nb_status (*copy)(nb_device *device, void *to, const void *from, size_t size);
+    /* To the host, once the work on `stream` is done. */
+    nb_status (*read)(void *to, const void *from, size_t size, nb_stream stream);
     /* Refuses an address that a kernel would fault on. */
     nb_status (*check_address)(nb_device *device, const void *address);
     /* Makes the device the thread's current one for tactics and the functions below. */
@@ -123,6 +125,9 @@ struct nb_backend {
      * unless `is_current` says that it was, and an outdated recording is reused if it can be. */
     nb_status (*submit)(nb_queue *queue, nb_enqueuer enqueue, void *state, nb_recording **recording,
                         bool *is_current, nb_stream stream);
+    /* Likewise, but records nothing, so `enqueue` may wait. Refuses a stream under capture. */
+    nb_status (*submit_stepwise)(nb_queue *queue, nb_enqueuer enqueue, void *state,
+                                 nb_stream stream);
     void (*destroy_recording)(nb_recording *recording);
     nb_stream (*own_stream)(nb_queue *queue);
     nb_status (*wait)(nb_queue *queue); /* for the queue's runs, and for its own stream */
@@ -153,6 +158,9 @@ bool nb_spec_is(const char *spec, const char *family);
 /* The target's memory, whichever kind that is. */
 nb_status nb_device_allocate(nb_device *device, size_t size, void **memory);
 void nb_device_release(nb_device *device, void *memory);
+/* Waits for `stream`, and copies to the host. Only for steps that synchronize. */
+nb_status nb_device_read(nb_device *device, void *to, const void *from, size_t size,
+                         nb_stream stream);
 nb_status nb_device_enter(nb_device *device, int *previous);
 void nb_device_leave(nb_device *device, int previous);
 

@@ -69,6 +69,9 @@ nb_status nb_cuda_create_queue(nb_device *device, nb_queue **queue);
 void nb_cuda_destroy_queue(nb_queue *queue);
 nb_status nb_cuda_submit(nb_queue *queue, nb_enqueuer enqueue, void *state,
                          nb_recording **recording, bool *is_current, nb_stream stream);
+nb_status nb_cuda_submit_stepwise(nb_queue *queue, nb_enqueuer enqueue, void *state,
+                                  nb_stream stream);
+nb_status nb_cuda_read(void *to, const void *from, size_t size, nb_stream stream);
 void nb_cuda_destroy_recording(nb_recording *recording);
 nb_stream nb_cuda_own_stream(nb_queue *queue);
 nb_status nb_cuda_wait(nb_queue *queue);

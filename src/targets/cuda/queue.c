@@ -73,6 +73,25 @@ static nb_status record(nb_queue *queue, nb_enqueuer enqueue, void *state, int r
     return status;
 }
 
+static nb_status launch_graph(void *graph, nb_stream stream) {
+    return NB_CUDA(cudaGraphLaunch, (cudaGraphExec_t)graph, stream);
+}
+
+/* A run that fails part of the way still comes before the next. */
+static nb_status run_in_order(nb_queue *queue, nb_enqueuer enqueue, void *state, nb_stream stream) {
+    unsigned long long identifier;
+    NB_TRY(NB_CUDA(cudaStreamGetId, stream, &identifier));
+    if (queue->has_run && identifier != queue->last_stream)
+        NB_TRY(NB_CUDA(cudaStreamWaitEvent, stream, queue->last_run, 0));
+    nb_status status = enqueue(state, stream);
+    cudaError_t recorded = cudaEventRecord(queue->last_run, stream);
+    if (recorded == cudaSuccess) {
+        queue->has_run = true;
+        queue->last_stream = identifier;
+    }
+    return status == NB_OK ? nb_cuda_check(recorded, "cudaEventRecord") : status;
+}
+
 nb_status nb_cuda_submit(nb_queue *queue, nb_enqueuer enqueue, void *state,
                          nb_recording **recording, bool *is_current, nb_stream stream) {
     enum cudaStreamCaptureStatus capture;
@@ -86,22 +105,27 @@ nb_status nb_cuda_submit(nb_queue *queue, nb_enqueuer enqueue, void *state,
         NB_TRY(status);
         *is_current = true;
     }
-    unsigned long long identifier;
-    NB_TRY(NB_CUDA(cudaStreamGetId, stream, &identifier));
-    if (queue->has_run && identifier != queue->last_stream)
-        NB_TRY(NB_CUDA(cudaStreamWaitEvent, stream, queue->last_run, 0));
-    NB_TRY(NB_CUDA(cudaGraphLaunch, graph, stream));
-    NB_TRY(NB_CUDA(cudaEventRecord, queue->last_run, stream));
-    queue->has_run = true;
-    queue->last_stream = identifier;
-    return NB_OK;
+    return run_in_order(queue, launch_graph, graph, stream);
+}
+
+nb_status nb_cuda_submit_stepwise(nb_queue *queue, nb_enqueuer enqueue, void *state,
+                                  nb_stream stream) {
+    enum cudaStreamCaptureStatus capture;
+    NB_TRY(NB_CUDA(cudaStreamIsCapturing, stream, &capture));
+    if (capture != cudaStreamCaptureStatusNone)
+        return NB_FAIL(NB_ERROR_UNSUPPORTED,
+                       "the stream is being captured, but this engine has to wait for the GPU "
+                       "during a run, since data decides a shape or what runs next; run it "
+                       "outside the capture");
+    return run_in_order(queue, enqueue, state, stream);
+}
+
+nb_status nb_cuda_read(void *to, const void *from, size_t size, nb_stream stream) {
+    NB_TRY(NB_CUDA(cudaMemcpyAsync, to, from, size, cudaMemcpyDeviceToHost, stream));
+    return NB_CUDA(cudaStreamSynchronize, stream);
 }
 
 /* ---- Timing ---- */
-
-static nb_status launch_graph(void *graph, nb_stream stream) {
-    return NB_CUDA(cudaGraphLaunch, (cudaGraphExec_t)graph, stream);
-}
 
 static nb_status time_once(nb_queue *queue, nb_enqueuer enqueue, void *state,
                            double *microseconds) {
