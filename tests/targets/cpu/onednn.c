@@ -116,6 +116,28 @@ static void add_spatial_axis(problem *p, nb_shape *x, nb_shape *w, nb_shape *res
                   pool, nb_expr_div(pool, nb_expr_add(pool, extent, margin), number(p, stride)), 1);
 }
 
+/* The shapes have their first two axes. */
+static void complete_convolution(problem *p, nb_shape x, nb_shape w, nb_shape result) {
+    nb_step *step = &p->step;
+    for (int axes = one_in(&p->seed, 6) ? 3 : 2; axes > 0; axes--)
+        add_spatial_axis(p, &x, &w, &result);
+    step->x = dense(p, X, x, NB_LAYOUT_CHANNELS_LAST);
+    step->w = dense(p, W, w, one_in(&p->seed, 2) ? NB_LAYOUT_LINEAR : NB_LAYOUT_CHANNELS_LAST);
+    step->result =
+        dense(p, RESULT, result, one_in(&p->seed, 5) ? NB_LAYOUT_LINEAR : NB_LAYOUT_CHANNELS_LAST);
+    complete(p);
+}
+
+/* Wide enough to be unfolded, where that pays. */
+static void make_wide_convolution(problem *p, uint64_t seed) {
+    begin(p, seed, NB_STEP_CONV);
+    nb_expr batch = perhaps_dynamic(p, 1), channels = number(p, 8), maps = number(p, 64);
+    p->slots[W].constant = true;
+    p->step.is = (nb_attributes){.groups = 1};
+    complete_convolution(p, (nb_shape){2, {batch, channels}}, (nb_shape){2, {maps, channels}},
+                         (nb_shape){2, {batch, maps}});
+}
+
 static void make_convolution(problem *p, uint64_t seed) {
     static const int64_t widths[] = {1, 3, 8, 16, 20, 32};
     begin(p, seed, NB_STEP_CONV);
@@ -128,13 +150,7 @@ static void make_convolution(problem *p, uint64_t seed) {
     nb_shape x = {2, {batch, number(p, groups * channels)}}, w = {2, {maps, number(p, channels)}},
              result = {2, {batch, maps}};
     step->is = (nb_attributes){.groups = groups, .transposed = one_in(&p->seed, 4)};
-    for (int axes = one_in(&p->seed, 6) ? 3 : 2; axes > 0; axes--)
-        add_spatial_axis(p, &x, &w, &result);
-    step->x = dense(p, X, x, NB_LAYOUT_CHANNELS_LAST);
-    step->w = dense(p, W, w, one_in(&p->seed, 2) ? NB_LAYOUT_LINEAR : NB_LAYOUT_CHANNELS_LAST);
-    step->result =
-        dense(p, RESULT, result, one_in(&p->seed, 5) ? NB_LAYOUT_LINEAR : NB_LAYOUT_CHANNELS_LAST);
-    complete(p);
+    complete_convolution(p, x, w, result);
 }
 
 /* Transposed or not, with gaps, an offset, and a batch that is outermost, interleaved or repeated.
@@ -264,7 +280,11 @@ static void check_random(nb_device *device, void (*make_problem)(problem *, uint
 /* ---- Tests ---- */
 
 static void convolutions_match_the_generated_form(void **device) {
-    check_random(*device, make_convolution, 300, 75);
+    check_random(*device, make_convolution, 200, 75);
+}
+
+static void wide_convolutions_match_the_generated_form(void **device) {
+    check_random(*device, make_wide_convolution, 40, 95);
 }
 
 static void matmuls_match_the_generated_form(void **device) {
@@ -372,6 +392,7 @@ int main(void) {
 #endif
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(convolutions_match_the_generated_form),
+        cmocka_unit_test(wide_convolutions_match_the_generated_form),
         cmocka_unit_test(matmuls_match_the_generated_form),
         cmocka_unit_test(fixed_weights_are_packed_once),
         cmocka_unit_test(sizes_past_the_workspace_limit_are_declined),
