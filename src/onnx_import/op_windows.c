@@ -1,5 +1,6 @@
 /* Convolution and pooling. */
 #include "onnx_import/op_windows.h"
+#include <inttypes.h>
 
 /* The layers take 0 for the default, which ONNX does not allow. */
 static nb_dims positive_list(nb_onnx_node *node, const char *name) {
@@ -44,8 +45,22 @@ nb_tensor *nb_onnx_convolve(nb_onnx_node *node, nb_tensor *x, nb_tensor *kernel,
     return nb_network_add_convolution_nd(node->network, x, kernel, bias, &options);
 }
 
+/* Some releases of onnxscript give two convolutions of one input the same bias. ONNX Runtime reads
+ * as much of it as it needs, so such files are in use. */
+static nb_tensor *bias_to_fit(nb_onnx_node *node, nb_tensor *bias, nb_tensor *kernel) {
+    nb_dims length = nb_tensor_shape(bias), maps = nb_tensor_shape(kernel);
+    if (length.rank != 1 || maps.rank < 1 || maps.d[0] < 0 || length.d[0] <= maps.d[0])
+        return bias;
+    nb_log(NB_LOG_WARNING,
+           "node \"%s\" (Conv) has a bias of %" PRId64 " values for %" PRId64
+           " maps, and uses the first of them as ONNX Runtime does; the export is probably faulty",
+           node->name, length.d[0], maps.d[0]);
+    return nb_onnx_slice(node, bias, 0, 0, maps.d[0]);
+}
+
 static nb_tensor *conv(nb_onnx_node *node) {
-    return nb_onnx_convolve(node, node->in[0], node->in[1], node->in[2]);
+    nb_tensor *kernel = node->in[1];
+    return nb_onnx_convolve(node, node->in[0], kernel, bias_to_fit(node, node->in[2], kernel));
 }
 
 /* ---- Pooling ---- */
