@@ -5,9 +5,6 @@
 
 enum { ROW_AXIS = 2, KEY_AXIS = 3, MAX_DEPTH = 8 };
 
-/* In float32, adding a score to a number below this changes nothing. */
-static const double absorbing = -1e30;
-
 typedef struct {
     nb_graph *graph;
     nb_shape shape;
@@ -193,7 +190,7 @@ static nb_value split_addend(splitter *s, nb_value addend, bool is_all, int dept
     choice chosen;
     if (as_choice(graph, map, 0, &chosen) && (chosen.yes == 0) != (chosen.no == 0)) {
         double fill = chosen.yes + chosen.no;
-        if (fill == -INFINITY || (is_all && fill < absorbing))
+        if (fill == -INFINITY || (is_all && fill < NB_ABSORBING))
             rest = nb_select(graph, split_choice(s, &chosen, chosen.yes == 0, 0), number(s, 0),
                              number(s, -INFINITY));
         if (s->causal_parts > known)
@@ -231,7 +228,7 @@ static nb_value combine(splitter *s, nb_value mask, const nb_masking *masking, b
         return nb_select(graph, split_condition(s, value, masking->keeps_when, 0), mask,
                          number(s, -INFINITY));
     }
-    if (!(fill < absorbing))
+    if (!(fill < NB_ABSORBING))
         return NULL;
     return masking->keeps_when ? nb_select(graph, value, mask, number(s, fill))
                                : nb_select(graph, value, number(s, fill), mask);

@@ -42,6 +42,9 @@ typedef enum nb_primitive {
     NB_ATTENTION = 101
 } nb_primitive;
 
+/* In float32, adding an attention's score to a number below this changes nothing. */
+#define NB_ABSORBING (-1e30)
+
 enum { NB_MAX_SPATIAL = 3, NB_MAX_CONCAT = 16 };
 
 /* What a convolution or matmul does to its sums before it stores them: adds the bias (an input

@@ -206,10 +206,7 @@ nb_label nb_step_label(const nb_step *step) {
         nb_label_append(&label, " in %" PRId64 " groups", step->is.groups);
     append_epilogue(&label, &step->is.epilogue);
     if (step->mask.slot)
-        nb_label_append(&label, ", %s",
-                        step->mask.strides[2] == NB_ZERO || step->mask.shape.d[2] == NB_ONE
-                            ? "key mask"
-                            : "mask");
+        nb_label_append(&label, ", %s", nb_step_mask_has_rows(step) ? "mask" : "key mask");
     if (step->is.causal)
         nb_label_append(&label, ", causal");
     return label;

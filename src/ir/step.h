@@ -97,6 +97,11 @@ nb_status nb_copying_region(nb_pool *pool, const nb_view *from, const nb_view *t
  * which borrows the step's slots and has no region. */
 bool nb_step_as_matmul(const nb_step *step, nb_step *matmul);
 
+/* Whether an attention has a mask that may differ from row to row. */
+static inline bool nb_step_mask_has_rows(const nb_step *step) {
+    return step->mask.strides[2] != NB_ZERO && step->mask.shape.d[2] != NB_ONE;
+}
+
 /* Equal for steps that pose the same problem, whichever buffers they use. */
 uint64_t nb_step_hash(const nb_step *step);
 

@@ -95,4 +95,8 @@ nb_status nb_cudnn_execute(nb_cuda_device *device, const nb_cudnn_plan *plan,
 nb_status nb_cudnn_conv_graph(const nb_tactic *tactic, const nb_sizes *sizes,
                               nb_cudnn_graph *graph);
 
+/* Likewise for an attention step that nb_cudnn_attention_family takes. */
+nb_status nb_cudnn_attention_graph(const nb_step *step, const nb_sizes *sizes,
+                                   nb_cudnn_graph *graph);
+
 #endif

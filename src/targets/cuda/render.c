@@ -1,5 +1,6 @@
 /* A region's instructions and loops as CUDA C++, and the tactic that runs a step's region. */
 #include "targets/cuda/render.h"
+#include "targets/cuda/attention.h"
 #include <inttypes.h>
 
 static const nb_instruction *instruction_at(const nb_renderer *r, int index) {
@@ -312,6 +313,8 @@ nb_status nb_region_call(nb_cuda_device *device, const nb_problem *problem, cons
 static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
                           nb_kernel_call *call) {
     (void)spec;
+    if (problem->step->kind == NB_STEP_ATTENTION)
+        return nb_plain_attention_call(device, problem->step, call);
     return nb_region_call(device, problem, &problem->step->region, call);
 }
 

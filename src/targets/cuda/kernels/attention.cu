@@ -36,14 +36,6 @@ struct Progress {
     float peak[2], total[2], sums[COLUMN_TILES][4];
 };
 
-struct alignas(16) Piece {
-    unsigned words[4];
-};
-
-struct alignas(2 * sizeof(Result)) ResultPair {
-    Result first, second;
-};
-
 // ---- Loading ----
 
 // Starts to copy COUNT rows of LENGTH elements, from row `first`; those from `end` on are zeros.
@@ -64,14 +56,14 @@ INLINE void copy_rows(char (&to)[COUNT][PITCH], const Element *from, long long s
 }
 
 // Closes one group of copies, even if the stage lies past `end`.
-INLINE void copy_stage(const Arguments &a, const Share &share, Stage &stage, int first, int end) {
+INLINE void copy_stage(const Problem &a, const Share &share, Stage &stage, int first, int end) {
     if (first < end) {
-        copy_rows<KEYS, DEPTH>(stage.k, share.k, a.k_strides.row, first, (int)a.keys);
-        copy_rows<KEYS, VALUE_DEPTH>(stage.v, share.v, a.v_strides.row, first, (int)a.keys);
+        copy_rows<KEYS, DEPTH>(stage.k, share.k, a.k_strides.row, first, a.keys);
+        copy_rows<KEYS, VALUE_DEPTH>(stage.v, share.v, a.v_strides.row, first, a.keys);
         for (int i = threadIdx.x; HAS_MASK && !MASK_ROWS && i < KEYS; i += THREADS) {
             bool valid = first + i < a.keys;
-            copy_async<4>(&stage.mask[i], share.mask + (valid ? first + i : 0) * a.mask_key_stride,
-                          valid);
+            copy_async<4>(&stage.mask[i],
+                          share.mask + (valid ? first + i : 0) * a.mask_strides.column, valid);
         }
     }
     commit_copies();
@@ -121,7 +113,7 @@ constexpr bool SCALES_LATE = !HAS_MASK && (!CAUSAL || SKIPS_FUTURE);
 
 // Turns products into scores. Only at an EDGE can keys lie in the future or past the end.
 template <int COUNT, bool EDGE>
-INLINE void apply_mask(float (&scores)[COUNT / 8][4], const Arguments &a, const Share &share,
+INLINE void apply_mask(float (&scores)[COUNT / 8][4], const Problem &a, const Share &share,
                        const float *key_mask, int first_row, int first_key) {
     int lane = threadIdx.x % 32;
 #pragma unroll
@@ -168,15 +160,16 @@ INLINE void weigh(float (&scores)[COUNT / 8][4], Progress &tile) {
 template <typename Narrow>
 INLINE unsigned pack_pair(Narrow low, float first, float second) {
     Narrow high;
-    assign(low, first);
-    assign(high, second);
+    narrow(low, first);
+    narrow(high, second);
     return low.bits | (unsigned)high.bits << 16;
 }
 
 // Weights are laid out as the first operand of a 16-bit multiplication already.
 template <int COUNT, typename Narrow>
-INLINE void add_values(Narrow type, Progress (&tiles)[TILES],
-                       const float (&weights)[TILES][COUNT / 8][4], const Stage &stage, int at) {
+INLINE void add_narrow_values(Narrow type, Progress (&tiles)[TILES],
+                              const float (&weights)[TILES][COUNT / 8][4], const Stage &stage,
+                              int at) {
     int lane = threadIdx.x % 32;
 #pragma unroll
     for (int j = 0; j < COUNT / 8; j += 2) {
@@ -201,8 +194,9 @@ INLINE void add_values(Narrow type, Progress (&tiles)[TILES],
 
 // In TF32 a lane supplies terms c and c + 4 of each 8. Keys 2c and 2c + 1 stand in for those.
 template <int COUNT>
-INLINE void add_values(float type, Progress (&tiles)[TILES],
-                       const float (&weights)[TILES][COUNT / 8][4], const Stage &stage, int at) {
+INLINE void add_wide_values(float type, Progress (&tiles)[TILES],
+                            const float (&weights)[TILES][COUNT / 8][4], const Stage &stage,
+                            int at) {
     int lane = threadIdx.x % 32;
 #pragma unroll
     for (int j = 0; j < COUNT / 8; j++) {
@@ -223,7 +217,7 @@ INLINE void add_values(float type, Progress (&tiles)[TILES],
 }
 
 template <int COUNT, bool EDGE>
-INLINE void attend(Progress (&tiles)[TILES], const Arguments &a, const Share &share,
+INLINE void attend(Progress (&tiles)[TILES], const Problem &a, const Share &share,
                    const char (*q)[Q_PITCH], const Stage &stage, int at, int first_row,
                    int first_key) {
     float scores[TILES][COUNT / 8][4] = {};
@@ -234,13 +228,16 @@ INLINE void attend(Progress (&tiles)[TILES], const Arguments &a, const Share &sh
                                 first_key + at);
         weigh<COUNT>(scores[t], tiles[t]);
     }
-    add_values<COUNT>(Element(), tiles, scores, stage, at);
+    if constexpr (IS_TF32)
+        add_wide_values<COUNT>(0.0F, tiles, scores, stage, at);
+    else
+        add_narrow_values<COUNT>(Element(), tiles, scores, stage, at);
 }
 
 // ---- The whole ----
 
 // Passes a warp's result through its own `rows` of shared memory, to store 16 bytes at a time.
-INLINE void store_rows(const Progress (&tiles)[TILES], const Arguments &a, const Share &share,
+INLINE void store_rows(const Progress (&tiles)[TILES], const Problem &a, const Share &share,
                        char (*rows)[Q_PITCH], int first_row) {
     constexpr int PIECES = VALUE_DEPTH * sizeof(Result) / 16;
     int lane = threadIdx.x % 32;
@@ -255,10 +252,10 @@ INLINE void store_rows(const Progress (&tiles)[TILES], const Arguments &a, const
 #pragma unroll
         for (int c = 0; c < COLUMN_TILES; c++) {
             const float *sums = &tiles[i / 2].sums[c][i % 2 * 2];
-            ResultPair pair;
-            assign(pair.first, is_zero ? 0.0F : sums[0] * inverse);
-            assign(pair.second, is_zero ? 0.0F : sums[1] * inverse);
-            ((ResultPair *)rows[8 * i + lane / 4])[4 * c + lane % 4] = pair;
+            Vector<Result, 2> pair;
+            narrow(pair.at[0], is_zero ? 0.0F : sums[0] * inverse);
+            narrow(pair.at[1], is_zero ? 0.0F : sums[1] * inverse);
+            store_vector((Result *)rows[8 * i + lane / 4] + 8 * c + lane % 4 * 2, pair);
         }
     }
     __syncwarp();
@@ -267,12 +264,13 @@ INLINE void store_rows(const Progress (&tiles)[TILES], const Arguments &a, const
         int row = (start + lane) / PIECES, piece = (start + lane) % PIECES;
         Result *to = share.result + (long long)(first_row + row) * HEADS * VALUE_DEPTH;
         if (row < WARP_ROWS && first_row + row < a.rows)
-            ((Piece *)to)[piece] = ((const Piece *)rows[row])[piece];
+            store_vector((unsigned *)to + 4 * piece,
+                         load_vector<4>((const unsigned *)rows[row] + 4 * piece));
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attention(Arguments a) {
-    let_next_start();
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attention(const Arguments arguments) {
+    const Problem a = read_problem(arguments);
     Tiles &shared = *(Tiles *)shared_memory();
     Share share = find_share<ROWS>(a);
     char(*q)[Q_PITCH] = shared.q + threadIdx.x / 32 * WARP_ROWS;
@@ -285,8 +283,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attention(Argument
         tiles[t].peak[0] = tiles[t].peak[1] = MINUS_INFINITY;
 
     wait_for_inputs();
+    let_next_start();
     if (end > 0)
-        copy_rows<ROWS, DEPTH>(shared.q, share.q, a.q_strides.row, share.first_row, (int)a.rows);
+        copy_rows<ROWS, DEPTH>(shared.q, share.q, a.q_strides.row, share.first_row, a.rows);
 #pragma unroll 1
     for (int i = 0; i < STAGES - 1; i++)
         copy_stage(a, share, shared.stages[i], i * KEYS, end);

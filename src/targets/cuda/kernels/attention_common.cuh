@@ -1,27 +1,38 @@
 // What both attention kernels share; NB_ATTENTION in ir/graph.h defines what they compute.
 //
-// The text ahead of this one defines the types Element and Result, and:
+// The text ahead of this one defines the views Q, K, V, MASK and Y, their _STRIDES, and:
+//   ROW_COUNT, KEY_COUNT, CAUSAL_OFFSET
 //   HEADS, GROUP          the heads of q, and how many of them share one head of k and v
 //   DEPTH, VALUE_DEPTH    the head size of q and k, and that of v
-//   SCALE, FILL           floats
+//   SCALE_BITS, FILL_BITS floats
 //   HAS_MASK, MASK_ROWS   whether there is a mask, and whether it differs from row to row
 //   CAUSAL, SKIPS_FUTURE  the second says that keys in a row's future are sure to weigh nothing
 //   ZEROES_NAN
 
+typedef Q_TYPE Element;
+typedef Y_TYPE Result;
+
+#define SCALE __uint_as_float(SCALE_BITS)
+#define FILL __uint_as_float(FILL_BITS)
+#define MINUS_INFINITY __uint_as_float(0xFF800000U)
+
 struct Strides {
-    long long batch, head, row;
+    long long batch, head, row, column;
 };
 
-struct Arguments {
+struct Problem {
     Result *result;
     const Element *q, *k, *v;
     const float *mask;
-    long long rows, keys, causal_offset;
+    int rows, keys;
+    long long causal_offset;
     Strides q_strides, k_strides, v_strides, mask_strides;
-    long long mask_key_stride;
 };
 
-#define MINUS_INFINITY __uint_as_float(0xFF800000U)
+INLINE Problem read_problem(const Arguments &arguments) {
+    return {Y_DATA,    Q_DATA,        K_DATA,      V_DATA,      MASK_DATA,   ROW_COUNT,
+            KEY_COUNT, CAUSAL_OFFSET, {Q_STRIDES}, {K_STRIDES}, {V_STRIDES}, {MASK_STRIDES}};
+}
 
 // One block's share: some rows of one head.
 struct Share {
@@ -33,7 +44,7 @@ struct Share {
 
 // Neighbouring blocks read the same keys. The last rows go first, since causal ones take longest.
 template <int ROWS>
-INLINE Share find_share(const Arguments &a) {
+INLINE Share find_share(const Problem &a) {
     unsigned blocks = ((unsigned)a.rows + ROWS - 1) / ROWS, matrix = blockIdx.x / blocks;
     long long batch = matrix / HEADS, head = matrix % HEADS;
     return {a.result + (batch * a.rows * HEADS + head) * VALUE_DEPTH,
@@ -45,20 +56,20 @@ INLINE Share find_share(const Arguments &a) {
 }
 
 // The number of keys that are not in the future of `row`.
-INLINE int keys_seen_by(const Arguments &a, int row) {
+INLINE int keys_seen_by(const Problem &a, int row) {
     long long count = CAUSAL ? row + a.causal_offset + 1 : a.keys;
     return (int)(count < 0 ? 0 : count < a.keys ? count : a.keys);
 }
 
 // The number of keys that the rows below `end` have to visit.
-INLINE int keys_to_visit(const Arguments &a, int end) {
-    return SKIPS_FUTURE ? keys_seen_by(a, end - 1) : (int)a.keys;
+INLINE int keys_to_visit(const Problem &a, int end) {
+    return SKIPS_FUTURE ? keys_seen_by(a, end - 1) : a.keys;
 }
 
 // Rows and keys past the end read the last one.
-INLINE float load_mask(const Arguments &a, const Share &share, int row, int key) {
+INLINE float load_mask(const Problem &a, const Share &share, int row, int key) {
     return share.mask[(row < a.rows ? row : a.rows - 1) * a.mask_strides.row +
-                      (key < a.keys ? key : a.keys - 1) * a.mask_key_stride];
+                      (key < a.keys ? key : a.keys - 1) * a.mask_strides.column];
 }
 
 // A mask of -3.4e38 absorbs the product, as it does in the model's own graph.
@@ -74,16 +85,6 @@ INLINE float finite_peak(float peak) {
 }
 
 // Whether a row whose weights add up to `total` gives zeros rather than its quotients.
-INLINE bool gives_zeros(const Arguments &a, float total) {
+INLINE bool gives_zeros(const Problem &a, float total) {
     return a.keys == 0 || (ZEROES_NAN && !(total > 0.0F));
-}
-
-INLINE void assign(float &to, float value) {
-    to = value;
-}
-INLINE void assign(Half &to, float value) {
-    to = to_half(value);
-}
-INLINE void assign(BFloat &to, float value) {
-    to = to_bfloat(value);
 }

@@ -15,30 +15,18 @@ struct Row {
     float peak, total, sums[COLUMNS]; // `total` is of this lane's keys only
 };
 
-INLINE float as_float(float value) {
-    return value;
-}
-INLINE float as_float(Half value) {
-    return widen(value);
-}
-INLINE float as_float(BFloat value) {
-    return __uint_as_float((unsigned)value.bits << 16);
-}
-
-INLINE void load_slice(const Arguments &a, const Share &share, Tiles &tiles, int first_key,
+INLINE void load_slice(const Problem &a, const Share &share, Tiles &tiles, int first_key,
                        int start) {
     for (int i = threadIdx.x; i < (ROWS + 32) * SLICE; i += THREADS) {
         int line = i / SLICE, d = i % SLICE;
         int row = share.first_row + line, key = first_key + line - ROWS;
         bool inside = start + d < DEPTH;
         if (line < ROWS)
-            tiles.q[d][line] = inside && row < a.rows
-                                   ? as_float(share.q[row * a.q_strides.row + start + d])
-                                   : 0.0F;
+            tiles.q[d][line] =
+                inside && row < a.rows ? widen(share.q[row * a.q_strides.row + start + d]) : 0.0F;
         else
-            tiles.k[line - ROWS][d] = inside && key < a.keys
-                                          ? as_float(share.k[key * a.k_strides.row + start + d])
-                                          : 0.0F;
+            tiles.k[line - ROWS][d] =
+                inside && key < a.keys ? widen(share.k[key * a.k_strides.row + start + d]) : 0.0F;
     }
 }
 
@@ -56,7 +44,7 @@ INLINE float weigh(Row &row, float score) {
     return weight;
 }
 
-INLINE void attend(const Arguments &a, const Share &share, Row (&rows)[WARP_ROWS], int first_key) {
+INLINE void attend(const Problem &a, const Share &share, Row (&rows)[WARP_ROWS], int first_key) {
     Tiles &tiles = *(Tiles *)shared_memory();
     int lane = threadIdx.x % 32, first = threadIdx.x / 32 * WARP_ROWS, key = first_key + lane;
     float products[WARP_ROWS] = {};
@@ -78,27 +66,28 @@ INLINE void attend(const Arguments &a, const Share &share, Row (&rows)[WARP_ROWS
         tiles.weights[lane][first + r] = weigh(rows[r], score);
     }
     __syncthreads();
-    int count = a.keys - first_key < 32 ? (int)a.keys - first_key : 32;
+    int count = a.keys - first_key < 32 ? a.keys - first_key : 32;
 #pragma unroll 4
     for (int i = 0; i < count; i++)
 #pragma unroll
         for (int c = 0; c < COLUMNS; c++) {
             const Element *values = share.v + (first_key + i) * a.v_strides.row;
-            float value = 32 * c + lane < VALUE_DEPTH ? as_float(values[32 * c + lane]) : 0.0F;
+            float value = 32 * c + lane < VALUE_DEPTH ? widen(values[32 * c + lane]) : 0.0F;
 #pragma unroll
             for (int r = 0; r < WARP_ROWS; r++)
                 rows[r].sums[c] = fmaf(tiles.weights[i][first + r], value, rows[r].sums[c]);
         }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) attention_plain(Arguments a) {
-    let_next_start();
+extern "C" __global__ void __launch_bounds__(THREADS) attention_plain(const Arguments arguments) {
+    const Problem a = read_problem(arguments);
     Share share = find_share<ROWS>(a);
     Row rows[WARP_ROWS] = {};
 #pragma unroll
     for (int r = 0; r < WARP_ROWS; r++)
         rows[r].peak = MINUS_INFINITY;
     wait_for_inputs();
+    let_next_start();
     for (int key = 0, end = keys_to_visit(a, share.first_row + ROWS); key < end; key += 32)
         attend(a, share, rows, key);
 
@@ -112,7 +101,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_plain(Arguments 
         for (int c = 0; c < COLUMNS; c++) {
             int column = 32 * c + threadIdx.x % 32;
             if (row < a.rows && column < VALUE_DEPTH)
-                assign(share.result[row * HEADS * VALUE_DEPTH + column],
+                narrow(share.result[row * HEADS * VALUE_DEPTH + column],
                        gives_zeros(a, total) ? 0.0F : rows[r].sums[c] / total);
         }
     }
