@@ -169,6 +169,17 @@ static uint32_t repeatable_axes(nb_value call, int index) {
     return call->primitive == NB_MATMUL && index < 2;
 }
 
+/* Such a convolution takes less time than copying its input would. */
+static bool has_few_maps(const nb_pool *pool, nb_value conv) {
+    enum { MOST_PRODUCTS = 50 }; /* for each element of the input */
+    nb_dims kernel = nb_shape_to_dims(pool, &conv->inputs[1]->shape);
+    bool is_plain = kernel.rank == 4 && nb_dims_volume(kernel) > 0 && conv->is.groups == 1 &&
+                    !conv->is.transposed;
+    for (int axis = 0; axis < 2; axis++)
+        is_plain = is_plain && conv->is.stride[axis] <= 2 && conv->is.dilation[axis] == 1;
+    return is_plain && kernel.d[0] <= 4 && nb_dims_volume(kernel) / kernel.d[1] <= MOST_PRODUCTS;
+}
+
 static bool library_reads(const placer *p, nb_value call, int index, const nb_view *view) {
     nb_pool *pool = &p->graph->pool;
     if (call->primitive == NB_ATTENTION)
@@ -178,7 +189,9 @@ static bool library_reads(const placer *p, nb_value call, int index, const nb_vi
     if (index > 1 || is_dense)
         return is_dense;
     if (call->primitive == NB_CONV)
-        return index == 1 && !p->preferences->packs_weights && view->offset == NB_ZERO &&
+        return (index == 0 ? p->preferences->reads_planar && has_few_maps(pool, call)
+                           : !p->preferences->packs_weights) &&
+               view->offset == NB_ZERO &&
                nb_view_is_dense(pool, view, nb_layout_order(NB_LAYOUT_LINEAR, view->shape.rank));
     if (call->inputs[index]->constant && p->preferences->packs_weights && index == 1)
         return false;

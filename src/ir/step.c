@@ -57,6 +57,11 @@ nb_order nb_step_library_order(const nb_step *step) {
                            step->result.shape.rank);
 }
 
+bool nb_step_reads_planar(const nb_step *step) {
+    return step->kind == NB_STEP_CONV &&
+           !nb_view_is_dense(step->pool, &step->x, nb_step_library_order(step));
+}
+
 /* A dense view with its channels innermost, as [1, everything else, channels]. */
 static nb_view as_rows(nb_pool *pool, const nb_view *view) {
     nb_shape others = view->shape;
@@ -75,7 +80,8 @@ bool nb_step_as_matmul(const nb_step *step, nb_step *matmul) {
     if (step->kind != NB_STEP_CONV)
         return step->kind == NB_STEP_MATMUL;
     nb_order order = nb_step_library_order(step);
-    bool pointwise = step->is.groups == 1 && nb_view_is_dense(pool, &step->result, order) &&
+    bool pointwise = step->is.groups == 1 && !nb_step_reads_planar(step) &&
+                     nb_view_is_dense(pool, &step->result, order) &&
                      nb_view_is_dense(pool, &step->w, order);
     for (int axis = 2; axis < step->x.shape.rank; axis++)
         pointwise = pointwise && step->w.shape.d[axis] == NB_ONE &&

@@ -26,8 +26,9 @@ typedef enum nb_step_kind {
     /* x [batch, M, K] by w [batch, K, N]. The result is row-major, and each operand has a stride of
      * 1 along one of its last two axes and no overlap along the other. */
     NB_STEP_MATMUL,
-    /* See NB_CONV; there are 2 or 3 spatial axes. x is dense and channels-last. The result is
-     * dense, and channels-last unless it is an output of the network. */
+    /* See NB_CONV; there are 2 or 3 spatial axes. x is dense, and channels-last unless the target
+     * reads planar input. The result is dense, and channels-last unless it is an output of the
+     * network. */
     NB_STEP_CONV,
     /* See NB_ATTENTION; x and w are q and k. Those and v have one type and a stride of 1 along
      * their last axis, and the result is row-major. Heads and their sizes are numbers. No region
@@ -80,6 +81,9 @@ bool nb_view_is_dense(nb_pool *pool, const nb_view *view, nb_order order);
 
 /* The order in which a library computes a step's result. */
 nb_order nb_step_library_order(const nb_step *step);
+
+/* Whether it is a convolution whose input is not channels-last. */
+bool nb_step_reads_planar(const nb_step *step);
 
 /* Fills in the region of a library step. */
 nb_status nb_step_generate(nb_step *step);

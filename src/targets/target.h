@@ -86,6 +86,7 @@ typedef struct nb_preferences {
     bool packs_weights;   /* give libraries dense weights, with the summed axis innermost */
     bool folds_channels;  /* make the channels of a convolution a multiple of 16 bytes */
     bool fuses_attention; /* make steps of kind NB_STEP_ATTENTION */
+    bool reads_planar;    /* leave NCHW input as it is for a convolution to very few maps */
 } nb_preferences;
 
 struct nb_backend {

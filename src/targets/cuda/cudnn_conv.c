@@ -259,7 +259,7 @@ static nb_status make(nb_cuda_device *device, const nb_problem *problem, const c
     static const nb_tactic_methods methods = {bind, unbind, launch, save, destroy};
     const nb_step *step = problem->step;
     if (!device->has_cudnn || step->kind != NB_STEP_CONV || step->is.transposed ||
-        nb_compute_type(step->x.type) != NB_FLOAT32)
+        nb_step_reads_planar(step) || nb_compute_type(step->x.type) != NB_FLOAT32)
         return NB_DECLINE(spec);
     conv_tactic *made = nb_tactic_create(sizeof *made, &methods, &device->base, problem, spec);
     if (!made)

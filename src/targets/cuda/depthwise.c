@@ -7,19 +7,15 @@ typedef struct {
     int64_t lanes, rows, columns;
 } patch;
 
-static int64_t fixed(const nb_step *step, nb_expr extent) {
-    return nb_expr_is_number(step->pool, extent) ? nb_expr_low(step->pool, extent) : 0;
-}
-
 static int64_t taps_of(const nb_step *step) {
-    return fixed(step, step->w.shape.d[2]) * fixed(step, step->w.shape.d[3]);
+    return nb_fixed_extent(step, step->w.shape.d[2]) * nb_fixed_extent(step, step->w.shape.d[3]);
 }
 
 static bool applies(const nb_step *step, patch p) {
     if (step->kind != NB_STEP_CONV || step->x.shape.rank != 4 || step->is.transposed ||
         nb_compute_type(step->x.type) != NB_FLOAT32 || !nb_step_is_small(step) ||
-        step->is.groups == 1 || fixed(step, step->x.shape.d[1]) != step->is.groups ||
-        fixed(step, step->w.shape.d[0]) != step->is.groups)
+        step->is.groups == 1 || nb_fixed_extent(step, step->x.shape.d[1]) != step->is.groups ||
+        nb_fixed_extent(step, step->w.shape.d[0]) != step->is.groups)
         return false;
     int64_t size = (int64_t)nb_type_size(step->x.type), taps = taps_of(step);
     if (p.lanes < 1 || p.lanes * size > 16 || p.lanes & (p.lanes - 1) || p.rows < 1 ||
@@ -27,7 +23,8 @@ static bool applies(const nb_step *step, patch p) {
         return false;
     for (int axis = 0; axis < 2; axis++)
         if (step->is.stride[axis] > 4 ||
-            fixed(step, step->w.shape.d[2 + axis]) * step->is.dilation[axis] > MOST_SPAN ||
+            nb_fixed_extent(step, step->w.shape.d[2 + axis]) * step->is.dilation[axis] >
+                MOST_SPAN ||
             nb_expr_high(step->pool, step->is.padding[axis]) > MOST_SPAN)
             return false;
     int64_t registers =
@@ -37,12 +34,8 @@ static bool applies(const nb_step *step, patch p) {
 }
 
 static nb_expr thread_count(const nb_step *step, patch p) {
-    nb_pool *pool = step->pool;
-    const nb_expr *extents = step->result.shape.d;
-    nb_expr patches =
-        nb_expr_mul(pool, nb_expr_div_up(pool, extents[2], nb_expr_number(pool, p.rows)),
-                    nb_expr_div_up(pool, extents[3], nb_expr_number(pool, p.columns)));
-    return nb_expr_times(pool, nb_expr_mul(pool, extents[0], patches), step->is.groups / p.lanes);
+    return nb_expr_times(step->pool, nb_patch_count(step, p.rows, p.columns),
+                         step->is.groups / p.lanes);
 }
 
 /* From the most work for a thread to the least. Those that leave the GPU mostly idle come last. */
@@ -78,8 +71,7 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_source_define_operands(&source, step);
     nb_source_define_window(&source, step);
     nb_source_define(&source, "CHANNELS", step->is.groups);
-    nb_source_define(&source, "PLANAR",
-                     !nb_view_is_dense(step->pool, &step->result, nb_step_library_order(step)));
+
     nb_source_define(&source, "THREADS", THREADS);
     nb_source_define(&source, "LANES", p.lanes);
     nb_source_define(&source, "PATCH_ROWS", p.rows);

@@ -3,10 +3,6 @@
 
 enum { MOST_BATCH = 65535, MOST_PADDING = 1024 };
 
-static int64_t fixed(const nb_pool *pool, nb_expr extent) {
-    return nb_expr_is_number(pool, extent) ? nb_expr_low(pool, extent) : 0;
-}
-
 /* The largest power of two, up to `most`, that divides all of these. */
 static int common_alignment(nb_pool *pool, const nb_expr *exprs, size_t count, int most) {
     for (size_t i = 0; i < count; i++)
@@ -20,8 +16,8 @@ static bool from_matmul(const nb_step *step, nb_gemm *gemm) {
     bool is_batched = y->shape.d[0] != NB_ONE;
     *gemm = (nb_gemm){.batch = y->shape.d[0],
                       .rows = y->shape.d[1],
-                      .columns = fixed(step->pool, y->shape.d[2]),
-                      .depth = fixed(step->pool, x->shape.d[2]),
+                      .columns = nb_fixed_extent(step, y->shape.d[2]),
+                      .depth = nb_fixed_extent(step, x->shape.d[2]),
                       .x_row = x->strides[1],
                       .x_batch = is_batched ? x->strides[0] : NB_ZERO,
                       .w_row = w->strides[2],
@@ -35,9 +31,9 @@ static bool from_matmul(const nb_step *step, nb_gemm *gemm) {
 static bool from_convolution(const nb_step *step, nb_gemm *gemm) {
     nb_pool *pool = step->pool;
     const nb_expr *y = step->result.shape.d, *w = step->w.shape.d;
-    int64_t groups = step->is.groups, channels = fixed(pool, w[1]),
-            columns = fixed(pool, w[0]) / groups;
-    int64_t depth = channels * fixed(pool, w[2]) * fixed(pool, w[3]);
+    int64_t groups = step->is.groups, channels = nb_fixed_extent(step, w[1]),
+            columns = nb_fixed_extent(step, w[0]) / groups;
+    int64_t depth = channels * nb_fixed_extent(step, w[2]) * nb_fixed_extent(step, w[3]);
     *gemm = (nb_gemm){.windowed = true,
                       .batch = nb_expr_number(pool, groups),
                       .rows = nb_expr_mul(pool, y[0], nb_expr_mul(pool, y[2], y[3])),
@@ -50,7 +46,8 @@ static bool from_convolution(const nb_step *step, nb_gemm *gemm) {
                       .w_batch = nb_expr_number(pool, groups > 1 ? depth * columns : 0),
                       .y_row = y[1],
                       .y_batch = nb_expr_number(pool, groups > 1 ? columns : 0)};
-    bool is_modest = step->x.shape.rank == 4 && (groups == 1 || channels > 1);
+    bool is_modest =
+        step->x.shape.rank == 4 && !nb_step_reads_planar(step) && (groups == 1 || channels > 1);
     for (int axis = 0; axis < 2; axis++)
         is_modest = is_modest && nb_expr_high(pool, step->is.padding[axis]) <= MOST_PADDING &&
                     step->is.stride[axis] <= MOST_PADDING &&
@@ -114,9 +111,7 @@ static void define_problem(nb_kernel_source *source, const nb_step *step, const 
         nb_source_define_window(source, step);
     nb_source_define(source, "WINDOWED", gemm->windowed);
     nb_source_define(source, "TRANSPOSED", step->is.transposed);
-    nb_source_define(source, "PLANAR",
-                     gemm->windowed &&
-                         !nb_view_is_dense(pool, &step->result, nb_step_library_order(step)));
+
     nb_source_define_size(source, "ROWS", gemm->rows);
     nb_source_define(source, "COLUMNS", gemm->columns);
     nb_source_define(source, "DEPTH", gemm->depth);

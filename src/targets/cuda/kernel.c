@@ -159,3 +159,11 @@ bool nb_step_is_small(const nb_step *step) {
             return false;
     return true;
 }
+
+nb_expr nb_patch_count(const nb_step *step, int64_t rows, int64_t columns) {
+    nb_pool *pool = step->pool;
+    const nb_expr *extents = step->result.shape.d;
+    nb_expr down = nb_expr_div_up(pool, extents[2], nb_expr_number(pool, rows));
+    nb_expr across = nb_expr_div_up(pool, extents[3], nb_expr_number(pool, columns));
+    return nb_expr_mul(pool, extents[0], nb_expr_mul(pool, down, across));
+}

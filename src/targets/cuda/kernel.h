@@ -6,7 +6,7 @@
 
 /* The files of kernels/, embedded by the build. */
 extern const char nb_source_intrinsics[], nb_source_scalars[], nb_source_epilogue[],
-    nb_source_depthwise[], nb_source_gemm[], nb_source_hopper[];
+    nb_source_depthwise[], nb_source_planar[], nb_source_gemm[], nb_source_hopper[];
 
 struct nb_kernel {
     char *text; /* until it is compiled */
@@ -60,7 +60,7 @@ void nb_source_define_view(nb_kernel_source *source, const char *name, const nb_
 void nb_source_define_operands(nb_kernel_source *source, const nb_step *step);
 
 /* Defines IMAGES, IN_, OUT_ and TAP_ROWS and _COLUMNS, and ROW_ and COLUMN_STRIDE, _DILATION and
- * _PADDING, for a convolution with two spatial axes. */
+ * _PADDING, for a convolution with two spatial axes; and PLANAR, if its result is NCHW. */
 void nb_source_define_window(nb_kernel_source *source, const nb_step *step);
 
 /* Sets the call's kernel: the function `name` in the text. Its grid and threads are the caller's to
@@ -95,5 +95,13 @@ nb_status nb_kernel_tactic_make(nb_cuda_device *device, const nb_problem *proble
 
 /* Whether every buffer of the step can be indexed with an int. */
 bool nb_step_is_small(const nb_step *step);
+
+/* An extent of the step, or 0 if it is not a number. */
+static inline int64_t nb_fixed_extent(const nb_step *step, nb_expr extent) {
+    return nb_expr_is_number(step->pool, extent) ? nb_expr_low(step->pool, extent) : 0;
+}
+
+/* The patches of this size that cover the images which a convolution gives. */
+nb_expr nb_patch_count(const nb_step *step, int64_t rows, int64_t columns);
 
 #endif

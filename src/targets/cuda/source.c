@@ -88,6 +88,8 @@ void nb_source_define_window(nb_kernel_source *source, const nb_step *step) {
         {"IN_ROWS", "OUT_ROWS", "TAP_ROWS", "ROW_PADDING", "ROW_STRIDE", "ROW_DILATION"},
         {"IN_COLUMNS", "OUT_COLUMNS", "TAP_COLUMNS", "COLUMN_PADDING", "COLUMN_STRIDE",
          "COLUMN_DILATION"}};
+    nb_source_define(source, "PLANAR",
+                     !nb_view_is_dense(step->pool, &step->result, nb_step_library_order(step)));
     nb_source_define_size(source, "IMAGES", step->x.shape.d[0]);
     for (int axis = 0; axis < 2; axis++) {
         nb_source_define_size(source, names[axis][0], step->x.shape.d[2 + axis]);
