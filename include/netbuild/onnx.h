@@ -20,7 +20,7 @@ typedef struct nb_onnx_sample {
     int32_t position;
     nb_type type;
     nb_dims shape;
-    const void *values; /* row-major, and copied if they are used */
+    const void *values; /* row-major, copied if used; with IF_NEEDED, NULL gives only the shape */
     nb_freezing freezing;
     uint64_t reserved[4];
 } nb_onnx_sample;

@@ -131,8 +131,9 @@ static nb_status check_shared(const nb_onnx_input *a, nb_dims a_shape, const nb_
 static nb_status add_input(nb_onnx_scope *scope, nb_onnx_input input, const nb_onnx_sample *sample,
                            bool takes_shape, const nb_table *needed) {
     nb_network *network = scope->import->network;
-    bool frozen =
-        sample && (sample->freezing == NB_FREEZE_ALWAYS || nb_onnx_is_needed(needed, input.name));
+    bool has_values = sample && (sample->values || nb_dims_volume(sample->shape) == 0);
+    bool frozen = sample && (sample->freezing == NB_FREEZE_ALWAYS ||
+                             (has_values && nb_onnx_is_needed(needed, input.name)));
     if (input.shape.rank < 0 && !sample)
         return NB_FAIL(
             NB_ERROR_UNSUPPORTED,
