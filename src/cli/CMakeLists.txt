@@ -1,9 +1,5 @@
 # The netbuild command. It is linked statically, so it runs from wherever it is copied.
 
-file(GLOB importer CONFIGURE_DEPENDS ${NETBUILD_SOURCE}/onnx_import/*.c)
-if(NOT importer)
-  return()
-endif()
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(netbuild_command ${sources})
 set_target_properties(netbuild_command PROPERTIES

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+/* ---- Formats ---- */
+
 static bool is_float(nb_type type) {
     return type == NB_FLOAT32 || type == NB_FLOAT16 || type == NB_BFLOAT16 || type == NB_FLOAT64;
 }
@@ -36,54 +38,7 @@ static cli_status set_formats(nb_network *network, const cli_spec *formats, bool
     return cli_check_names(formats, names, (size_t)count, of_inputs ? "input" : "output");
 }
 
-static bool has_range(cli_spec *const *lists) {
-    return lists[CLI_MIN] || lists[CLI_OPT] || lists[CLI_MAX];
-}
-
-/* Whether the engine has to take other values of an input than the given ones. */
-static bool values_vary(const cli_options *options, const char *name) {
-    bool vary = options->profile_count > 1 && cli_find_spec(options->values[CLI_EXACT], 0, name);
-    for (int32_t profile = 0; profile < options->profile_count; profile++)
-        for (int point = CLI_MIN; point <= CLI_MAX; point++)
-            vary |= cli_find_spec(options->values[point], profile, name) != NULL;
-    return vary;
-}
-
-cli_status cli_job_import(cli_job *job) {
-    const cli_options *options = job->options;
-    nb_onnx_sample *samples = CLI_NEW(nb_onnx_sample, job->input_count);
-    nb_onnx_options importing = {.samples = samples,
-                                 .use_sample_shapes =
-                                     options->profile_count == 1 && !has_range(options->shapes)};
-    for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
-        nb_dims shape = cli_input_shape(job, input, 0, CLI_OPT);
-        bool has_values = input->is_given && !values_vary(options, input->name);
-        if (has_values || (input->declared.rank < 0 && shape.rank >= 0))
-            samples[importing.sample_count++] =
-                (nb_onnx_sample){.name = input->name,
-                                 .type = input->type,
-                                 .shape = has_values ? input->values.shape : shape,
-                                 .values = has_values ? input->values.data : NULL,
-                                 .freezing = NB_FREEZE_IF_NEEDED};
-    }
-    CLI_CALL(nb_network_create(&job->network));
-    CLI_CALL(nb_network_import_onnx(job->network, job->path, &importing));
-    CLI_TRY(set_formats(job->network, options->input_formats, true));
-    CLI_TRY(set_formats(job->network, options->output_formats, false));
-    for (const cli_spec *pin = options->layer_precisions; pin; pin = pin->next)
-        CLI_CALL(nb_network_set_layer_precision(job->network, pin->name, pin->precision));
-    return CLI_OK;
-}
-
-/* ---- Profiles ---- */
-
-/* The input's place in the network, or -1 if it was frozen. */
-static int32_t network_index(const cli_job *job, const cli_input *input) {
-    int32_t index = nb_network_input_count(job->network) - 1;
-    while (index >= 0 && strcmp(nb_network_input_name(job->network, index), input->name) != 0)
-        index--;
-    return index;
-}
+/* ---- Importing ---- */
 
 static bool is_open(nb_dims shape) {
     bool open = shape.rank < 0;
@@ -121,6 +76,76 @@ static cli_status check_shapes_are_given(const cli_job *job, int32_t profile) {
                     "or their range, with --min-shapes, --opt-shapes and --max-shapes.",
                     job->options->profile_count > 1 ? cli_format("profile %d: ", profile) : "",
                     open, quote, example, quote);
+}
+
+/* Whether the engine has to take other values of an input than the given ones. */
+static bool values_vary(const cli_options *options, const char *name) {
+    bool vary = options->profile_count > 1 && cli_find_spec(options->values[CLI_EXACT], 0, name);
+    for (int32_t profile = 0; profile < options->profile_count; profile++)
+        for (int point = CLI_MIN; point <= CLI_MAX; point++)
+            vary |= cli_find_spec(options->values[point], profile, name) != NULL;
+    return vary;
+}
+
+static bool has_fixed_shape(const cli_job *job, const cli_input *input) {
+    nb_dims min = cli_input_shape(job, input, 0, CLI_MIN),
+            max = cli_input_shape(job, input, 0, CLI_MAX);
+    return job->options->profile_count == 1 && !is_open(min) && min.rank == max.rank &&
+           memcmp(min.d, max.d, (size_t)min.rank * sizeof *min.d) == 0;
+}
+
+/* Tells the importer all that is settled, since some models import only with fixed shapes. */
+static cli_status make_samples(const cli_job *job, nb_onnx_options *importing) {
+    const cli_input *end = job->inputs + job->input_count;
+    nb_onnx_sample *samples = CLI_NEW(nb_onnx_sample, job->input_count);
+    *importing = (nb_onnx_options){.samples = samples,
+                                   .use_sample_shapes = job->options->profile_count == 1};
+    for (const cli_input *input = job->inputs; input < end; input++)
+        if (input->declared.rank < 0 && !has_fixed_shape(job, input))
+            importing->use_sample_shapes = false; /* this sample is to give only a rank */
+    for (const cli_input *input = job->inputs; input < end; input++) {
+        nb_dims shape = cli_input_shape(job, input, 0, CLI_OPT);
+        if (shape.rank < 0)
+            return check_shapes_are_given(job, 0);
+        if (is_open(shape) || (importing->use_sample_shapes && !has_fixed_shape(job, input)))
+            continue;
+        bool has_values = input->is_given && !values_vary(job->options, input->name);
+        samples[importing->sample_count++] =
+            (nb_onnx_sample){.name = input->name,
+                             .type = input->type,
+                             .shape = has_values ? input->values.shape : shape,
+                             .values = has_values ? input->values.data : NULL,
+                             .freezing = NB_FREEZE_IF_NEEDED};
+    }
+    return CLI_OK;
+}
+
+cli_status cli_job_import(cli_job *job) {
+    const cli_options *options = job->options;
+    nb_onnx_options importing;
+    CLI_TRY(make_samples(job, &importing));
+    CLI_CALL(nb_network_create(&job->network));
+    if (nb_network_import_onnx(job->network, job->path, &importing) != NB_OK)
+        return CLI_FAIL("%s%s", nb_last_error(),
+                        strstr(nb_last_error(), "freeze")
+                            ? "\n--values NAME:VALUES freezes an input, and --shapes NAME:SHAPE "
+                              "fixes its shape."
+                            : "");
+    CLI_TRY(set_formats(job->network, options->input_formats, true));
+    CLI_TRY(set_formats(job->network, options->output_formats, false));
+    for (const cli_spec *pin = options->layer_precisions; pin; pin = pin->next)
+        CLI_CALL(nb_network_set_layer_precision(job->network, pin->name, pin->precision));
+    return CLI_OK;
+}
+
+/* ---- Profiles ---- */
+
+/* The input's place in the network, or -1 if it was frozen. */
+static int32_t network_index(const cli_job *job, const cli_input *input) {
+    int32_t index = nb_network_input_count(job->network) - 1;
+    while (index >= 0 && strcmp(nb_network_input_name(job->network, index), input->name) != 0)
+        index--;
+    return index;
 }
 
 static cli_status set_value_range(const cli_job *job, const cli_input *input, int32_t index,
@@ -189,12 +214,7 @@ static cli_status build_with(nb_builder *builder, cli_job *job) {
 }
 
 cli_status cli_job_build(cli_job *job) {
-    /* A fault in the model comes before a missing flag, unless the import needs that flag. */
-    bool has_ranks = true;
-    for (size_t i = 0; i < job->input_count; i++)
-        has_ranks &= cli_input_shape(job, &job->inputs[i], 0, CLI_OPT).rank >= 0;
-    if (has_ranks)
-        CLI_TRY(cli_job_import(job));
+    CLI_TRY(cli_job_import(job)); /* a fault in the model comes before a missing flag */
     for (int32_t profile = 0; profile < job->options->profile_count; profile++)
         CLI_TRY(check_shapes_are_given(job, profile));
 

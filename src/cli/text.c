@@ -123,21 +123,27 @@ static size_t smaller(size_t a, size_t b) {
     return a < b ? a : b;
 }
 
-/* Levenshtein's distance, in which letter case is free. */
+static bool same_letter(char a, char b) {
+    return tolower((unsigned char)a) == tolower((unsigned char)b);
+}
+
+/* The letters to insert, delete, replace or swap with a neighbour. Letter case is free. */
 static size_t edit_distance(const char *a, const char *b) {
-    size_t length = strlen(b), *row = CLI_NEW(size_t, length + 1);
-    for (size_t k = 0; k <= length; k++)
-        row[k] = k;
-    for (; *a; a++) {
-        size_t diagonal = row[0]++;
-        for (size_t k = 1; k <= length; k++) {
-            bool differ = tolower((unsigned char)*a) != tolower((unsigned char)b[k - 1]);
-            size_t cost = smaller(diagonal + differ, smaller(row[k], row[k - 1]) + 1);
-            diagonal = row[k];
-            row[k] = cost;
+    size_t height = strlen(a) + 1, width = strlen(b) + 1, *rows = CLI_NEW(size_t, 3 * width);
+    for (size_t i = 0; i < height; i++) {
+        size_t *row = rows + i % 3 * width;
+        const size_t *last = rows + (i + 2) % 3 * width, *older = rows + (i + 1) % 3 * width;
+        for (size_t k = 0; k < width; k++) {
+            row[k] = i + k;
+            if (i > 0 && k > 0)
+                row[k] = smaller(last[k - 1] + !same_letter(a[i - 1], b[k - 1]),
+                                 smaller(last[k], row[k - 1]) + 1);
+            if (i > 1 && k > 1 && same_letter(a[i - 1], b[k - 2]) &&
+                same_letter(a[i - 2], b[k - 1]))
+                row[k] = smaller(row[k], older[k - 2] + 1);
         }
     }
-    return row[length];
+    return rows[(height - 1) % 3 * width + width - 1];
 }
 
 const char *cli_nearest(const char *word, const char *const *candidates, size_t count) {
