@@ -1,0 +1,2 @@
+netbuild_add_test(array_values EMULATED SOURCES test_values.c)
+netbuild_add_test(array_files EMULATED SOURCES test_files.c)

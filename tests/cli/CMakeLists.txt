@@ -1,0 +1,15 @@
+# The command's tests drive a copy of it that has the sanitizers, and the emulator for a GPU.
+
+get_target_property(sources netbuild_command SOURCES)
+get_target_property(definitions netbuild_command COMPILE_DEFINITIONS)
+add_executable(netbuild_command_emulated ${sources})
+set_target_properties(netbuild_command_emulated PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_compile_definitions(netbuild_command_emulated PRIVATE ${definitions})
+target_compile_options(netbuild_command_emulated PRIVATE -O0)
+target_link_libraries(netbuild_command_emulated PRIVATE netbuild_emulated)
+
+foreach(name usage running reporting)
+  netbuild_add_test(cli_${name} SOURCES test_${name}.c command.c
+    ARGUMENTS $<TARGET_FILE:netbuild_command_emulated> ${PROJECT_SOURCE_DIR})
+  add_dependencies(test_cli_${name} netbuild_command_emulated)
+endforeach()

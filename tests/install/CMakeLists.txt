@@ -1,0 +1,24 @@
+# The installed package, as a user's build sees it. check.sh has a function for each test.
+
+set(prefix "${CMAKE_CURRENT_BINARY_DIR}/prefix")
+set(checks shared static headers symbols command)
+set(environment CC=${CMAKE_C_COMPILER} CMAKE=${CMAKE_COMMAND} BUILD=${PROJECT_BINARY_DIR}
+  PREFIX=${prefix} LIBDIR=${CMAKE_INSTALL_LIBDIR} OMP_WAIT_POLICY=passive)
+if(NETBUILD_HAS_CUDA)
+  list(GET CUDAToolkit_INCLUDE_DIRS 0 cuda_include)
+  list(APPEND checks on_stream)
+  list(APPEND environment CUDA_INCLUDE=${cuda_include} CUDA_LIB=${CUDAToolkit_LIBRARY_DIR})
+
+  add_executable(conv_relu_emulated conv_relu.c)
+  target_compile_definitions(conv_relu_emulated PRIVATE ON_STREAM)
+  target_link_libraries(conv_relu_emulated PRIVATE netbuild_emulated)
+  add_test(NAME conv_relu_emulated COMMAND conv_relu_emulated)
+endif()
+
+foreach(check package ${checks})
+  add_test(NAME install_${check} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/check.sh ${check})
+  set_tests_properties(install_${check} PROPERTIES ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77)
+endforeach()
+list(TRANSFORM checks PREPEND install_)
+set_tests_properties(install_package PROPERTIES FIXTURES_SETUP installed)
+set_tests_properties(${checks} PROPERTIES FIXTURES_REQUIRED installed)
