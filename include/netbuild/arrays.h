@@ -30,8 +30,9 @@ NB_API size_t nb_array_size(const nb_array *array);
 NB_API double nb_array_get(const nb_array *array, int64_t index);
 
 /* Copies an array into another type and layout. Floating-point values are rounded to nearest. A
- * value that would change by more than that is refused: a finite one that would become infinite,
- * or one that an integer type or bool cannot hold exactly. `result` is another struct. */
+ * value that would change by more than that is refused: a finite one that would become infinite
+ * or saturate, or one that an integer type or bool cannot hold exactly. `result` is another struct.
+ */
 NB_API nb_status nb_array_convert(const nb_array *array, nb_type type, nb_layout layout,
                                   nb_array *result);
 
@@ -56,7 +57,8 @@ NB_API nb_status nb_array_load_raw(const char *path, nb_type type, nb_dims shape
                                    nb_array *array);
 
 /* Replaces the file in one step. A raw file keeps the array's layout; the others are row-major.
- * NumPy has no bfloat16, so an .npy file holds such values as float32. */
+ * NumPy has no bfloat16, nor any compact type, so an .npy file holds such values as float32, int8
+ * or uint8. */
 NB_API nb_status nb_array_save(const nb_array *array, const char *path, nb_array_format format);
 
 /* ---- Comparison ---- */

@@ -66,7 +66,11 @@ NB_API void nb_set_logger(nb_logger logger, void *user, nb_severity level);
 
 /* ---- Types and dimensions ---- */
 
-/* The numbers are those of ONNX. A bool takes one byte, which holds 0 or 1. */
+/* The numbers are those of ONNX. A bool takes one byte, which holds 0 or 1.
+ *
+ * Those from NB_FLOAT8_E4M3FN on are the compact types, which are for storage: layers can cast,
+ * quantize, move and pick them, but not compute with them. Elements of 4 and 2 bits are packed in
+ * row-major order, from the low bits of each byte up. */
 typedef enum nb_type {
     NB_TYPE_NONE = 0,
     NB_FLOAT32 = 1,
@@ -81,14 +85,27 @@ typedef enum nb_type {
     NB_FLOAT64 = 11,
     NB_UINT32 = 12,
     NB_UINT64 = 13,
-    NB_BFLOAT16 = 16
+    NB_BFLOAT16 = 16,
+    NB_FLOAT8_E4M3FN = 17,
+    NB_FLOAT8_E4M3FNUZ = 18,
+    NB_FLOAT8_E5M2 = 19,
+    NB_FLOAT8_E5M2FNUZ = 20,
+    NB_UINT4 = 21,
+    NB_INT4 = 22,
+    NB_FLOAT4_E2M1 = 23,
+    NB_FLOAT8_E8M0 = 24,
+    NB_UINT2 = 25,
+    NB_INT2 = 26
 } nb_type;
 
 /* "float32", "int64" and so on; "unknown" for a number that is no type. */
 NB_API const char *nb_type_name(nb_type type);
 
-/* The bytes of one element, or 0 for a number that is no type. */
+/* The bytes of one element, rounded up; its bits; and the bytes of `count` elements. Each is 0 for
+ * a number that is no type. */
 NB_API size_t nb_type_size(nb_type type);
+NB_API int32_t nb_type_bits(nb_type type);
+NB_API size_t nb_type_bytes(nb_type type, size_t count);
 
 /* How an input or output lies in memory. Its shape is stated in the network's order either way. */
 typedef enum nb_layout {

@@ -14,7 +14,9 @@ nb_status nb_array_measure(const nb_array *array, size_t *size) {
     int64_t count = nb_dims_volume(array->shape), bytes = 0;
     if (count < 0 || __builtin_mul_overflow(count, nb_type_size(array->type), &bytes))
         return NB_INVALID("the shape %s is too large", nb_dims_label(array->shape).text);
-    *size = (size_t)bytes;
+    if (array->layout == NB_LAYOUT_CHANNELS_LAST && nb_type_is_packed(array->type))
+        return NB_INVALID("elements of under 8 bits cannot be channels-last");
+    *size = nb_type_bytes(array->type, (size_t)count);
     return NB_OK;
 }
 
@@ -67,14 +69,20 @@ size_t nb_array_position(const nb_array *array, size_t index) {
 }
 
 nb_scalar nb_array_element(const nb_array *array, size_t index) {
-    return nb_scalar_load(array->type, array->data, nb_array_position(array, index));
+    size_t position = nb_array_position(array, index);
+    const nb_compact_format *format = nb_compact_format_of(array->type);
+    if (!format)
+        return nb_scalar_load(array->type, array->data, position);
+    return nb_scalar_of(nb_expanded_type(array->type),
+                        nb_compact_decode(format, nb_compact_load(format, array->data, position)));
 }
 
 double nb_array_get(const nb_array *array, int64_t index) {
     if (!array || nb_array_check(array) != NB_OK || index < 0 ||
         index >= nb_dims_volume(array->shape))
         return NAN;
-    return nb_scalar_to_double(array->type, nb_array_element(array, (size_t)index));
+    return nb_scalar_to_double(nb_expanded_type(array->type),
+                               nb_array_element(array, (size_t)index));
 }
 
 void nb_array_normalize(nb_array *array) {
@@ -84,10 +92,24 @@ void nb_array_normalize(nb_array *array) {
         flags[i] = flags[i] != 0;
 }
 
+static bool store_compact(const nb_compact_format *format, double real, void *data,
+                          size_t position) {
+    int code = nb_compact_encode(format, real);
+    nb_compact_store(format, data, position, code);
+    double stored = nb_compact_decode(format, code);
+    if (!format->is_float || !isfinite(real))
+        return stored == real || (isnan(stored) && isnan(real));
+    double largest = nb_compact_decode(format, format->largest);
+    double half_step = (largest - nb_compact_decode(format, format->largest - 1)) / 2;
+    return fabs(real) < largest + half_step && (format->is_signed || real > 0);
+}
+
 /* Stores a value of the type `from`, and says whether it came through as the header promises. */
 static bool store_converted(nb_type from, nb_scalar value, nb_array *result, size_t position) {
     nb_type to = result->type;
     double real = nb_scalar_to_double(from, value);
+    if (nb_type_is_compact(to))
+        return store_compact(nb_compact_format_of(to), real, result->data, position);
     bool are_exact = !nb_type_is_float(from) && !nb_type_is_float(to);
     nb_scalar_store(to, result->data, position, are_exact ? value : nb_scalar_of(to, real));
     nb_scalar stored = nb_scalar_load(to, result->data, position);
@@ -107,11 +129,12 @@ static nb_status convert(const nb_array *array, nb_array *result) {
             memcpy(result->data, array->data, nb_array_size(array));
         return NB_OK;
     }
+    nb_type from = nb_expanded_type(array->type);
     for (size_t i = 0; i < count; i++) {
         nb_scalar value = nb_array_element(array, i);
-        if (!store_converted(array->type, value, result, nb_array_position(result, i)))
+        if (!store_converted(from, value, result, nb_array_position(result, i)))
             return NB_INVALID("element %zu is %.17g, which %s cannot hold", i,
-                              nb_scalar_to_double(array->type, value), nb_type_name(result->type));
+                              nb_scalar_to_double(from, value), nb_type_name(result->type));
     }
     return NB_OK;
 }

@@ -14,7 +14,7 @@ nb_status nb_array_check(const nb_array *array);
 /* Where in the data the element with a row-major index lies, counted in elements. */
 size_t nb_array_position(const nb_array *array, size_t index);
 
-/* The element at a row-major index. */
+/* The element at a row-major index, as a value of nb_expanded_type. */
 nb_scalar nb_array_element(const nb_array *array, size_t index);
 
 /* Makes every bool 0 or 1, as the targets assume. */

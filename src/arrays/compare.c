@@ -3,7 +3,7 @@
 #include <math.h>
 
 static double value_at(const nb_array *array, size_t index) {
-    return nb_scalar_to_double(array->type, nb_array_element(array, index));
+    return nb_scalar_to_double(nb_expanded_type(array->type), nb_array_element(array, index));
 }
 
 static double typical_size(const nb_array *array, size_t count) {
@@ -57,7 +57,8 @@ nb_status nb_array_compare(const nb_array *actual, const nb_array *expected,
     NB_TRY(check_arguments(actual, expected, tolerance));
 
     size_t count = (size_t)nb_dims_volume(expected->shape);
-    bool is_real = nb_type_is_float(actual->type) || nb_type_is_float(expected->type);
+    bool is_real = nb_type_is_float(nb_expanded_type(actual->type)) ||
+                   nb_type_is_float(nb_expanded_type(expected->type));
     double slack = tolerance->absolute + tolerance->scaled * typical_size(expected, count);
     *comparison = (nb_comparison){.first_mismatch = -1};
     for (size_t i = 0; i < count; i++) {

@@ -98,6 +98,10 @@ static nb_status read_raw(const nb_blob *file, nb_array wanted, nb_array *array)
     }
     size_t size = 0;
     NB_TRY(nb_array_measure(&wanted, &size));
+    if (open && nb_type_is_packed(wanted.type))
+        return NB_INVALID("a raw file of %s cannot settle an extent of %s, since its last byte may "
+                          "be partly unused",
+                          nb_type_name(wanted.type), shape.text);
     if (open && size ? file->size % size != 0 : file->size != size)
         return DAMAGED("it has %zu bytes, but %s %s needs %s%zu", file->size,
                        nb_type_name(wanted.type), shape.text, open ? "a multiple of " : "", size);
@@ -152,7 +156,9 @@ nb_status nb_array_save(const nb_array *array, const char *path, nb_array_format
         return nb_file_write(path, &(nb_bytes){array->data, nb_array_size(array)}, 1);
     if (format != NB_ARRAY_NPY && format != NB_ARRAY_ONNX)
         return NB_INVALID("%d is not a format of array files", (int)format);
-    nb_type type = format == NB_ARRAY_NPY && array->type == NB_BFLOAT16 ? NB_FLOAT32 : array->type;
+    nb_type type = array->type;
+    if (format == NB_ARRAY_NPY)
+        type = type == NB_BFLOAT16 ? NB_FLOAT32 : nb_expanded_type(type);
     nb_array copy = {0};
     if (type != array->type || array->layout != NB_LAYOUT_LINEAR) {
         NB_TRY(nb_array_convert(array, type, NB_LAYOUT_LINEAR, &copy));

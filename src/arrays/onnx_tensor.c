@@ -6,26 +6,14 @@
 #define DAMAGED(...) NB_FAIL(NB_ERROR_INVALID_FILE, __VA_ARGS__)
 
 nb_status nb_onnx_type(int64_t code, nb_type *type) {
-    static const char *const lacking[] = {[8] = "string",
-                                          [14] = "complex64",
-                                          [15] = "complex128",
-                                          [17] = "float8e4m3fn",
-                                          [18] = "float8e4m3fnuz",
-                                          [19] = "float8e5m2",
-                                          [20] = "float8e5m2fnuz",
-                                          [21] = "uint4",
-                                          [22] = "int4",
-                                          [23] = "float4e2m1",
-                                          [24] = "float8e8m0",
-                                          [25] = "uint2",
-                                          [26] = "int2"};
+    static const char *const lacking[] = {[8] = "string", [14] = "complex64", [15] = "complex128"};
     if (code <= 0)
         return DAMAGED("it has no element type");
-    if (code >= (int64_t)NB_COUNT(lacking))
+    if (code < (int64_t)NB_COUNT(lacking) && lacking[code])
+        return NB_FAIL(NB_ERROR_UNSUPPORTED, "the element type %s is not supported", lacking[code]);
+    if (code > INT32_MAX || !nb_type_size((nb_type)code))
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "the element type number %" PRId64 " is not supported",
                        code);
-    if (lacking[code])
-        return NB_FAIL(NB_ERROR_UNSUPPORTED, "the element type %s is not supported", lacking[code]);
     *type = (nb_type)code;
     return NB_OK;
 }
@@ -76,7 +64,8 @@ nb_status nb_onnx_tensor_measure(const nb_onnx_tensor *tensor, nb_type *type, nb
     int64_t count = nb_dims_volume(*shape), bytes = 0;
     if (count < 0 || __builtin_mul_overflow(count, nb_type_size(*type), &bytes))
         return DAMAGED("its shape %s is too large", nb_dims_label(*shape).text);
-    *size = (size_t)bytes;
+    *size = nb_type_bytes(*type, (size_t)count);
+    count = nb_type_is_packed(*type) ? (int64_t)*size : count; /* each value is a packed byte */
     if (nb_onnx_tensor_is_external(tensor))
         return NB_OK;
     if (is_raw(tensor) && tensor->raw_data.len != *size)

@@ -23,6 +23,16 @@ static const struct type_facts {
     [NB_UINT32] = {"uint32", 4, UNSIGNED},
     [NB_UINT64] = {"uint64", 8, UNSIGNED},
     [NB_BOOL] = {"bool", 1, OTHER},
+    [NB_FLOAT8_E4M3FN] = {"float8e4m3fn", 1, OTHER},
+    [NB_FLOAT8_E4M3FNUZ] = {"float8e4m3fnuz", 1, OTHER},
+    [NB_FLOAT8_E5M2] = {"float8e5m2", 1, OTHER},
+    [NB_FLOAT8_E5M2FNUZ] = {"float8e5m2fnuz", 1, OTHER},
+    [NB_FLOAT8_E8M0] = {"float8e8m0", 1, OTHER},
+    [NB_FLOAT4_E2M1] = {"float4e2m1", 1, OTHER},
+    [NB_UINT4] = {"uint4", 1, OTHER},
+    [NB_INT4] = {"int4", 1, OTHER},
+    [NB_UINT2] = {"uint2", 1, OTHER},
+    [NB_INT2] = {"int2", 1, OTHER},
 };
 
 static const struct type_facts *facts(nb_type type) {
@@ -52,6 +62,8 @@ bool nb_type_is_integer(nb_type type) {
 nb_scalar nb_scalar_of(nb_type type, double value) {
     if (nb_type_is_float(type))
         return (nb_scalar){.real = value};
+    if (nb_type_is_compact(type))
+        return (nb_scalar){.integer = nb_compact_encode(nb_compact_format_of(type), value)};
     if (!nb_type_is_integer(type) || isnan(value))
         return (nb_scalar){.integer = type == NB_BOOL && value != 0};
     int bits = 8 * (int)nb_type_size(type) - nb_type_is_signed(type);
@@ -67,12 +79,14 @@ nb_scalar nb_scalar_of(nb_type type, double value) {
 double nb_scalar_to_double(nb_type type, nb_scalar value) {
     if (nb_type_is_float(type))
         return value.real;
+    if (nb_type_is_compact(type))
+        return nb_compact_decode(nb_compact_format_of(type), (int)value.integer);
     return type == NB_UINT64 ? (double)(uint64_t)value.integer : (double)value.integer;
 }
 
 nb_scalar nb_scalar_load(nb_type type, const void *values, size_t index) {
 #define AT(element) ((const element *)values)[index]
-    switch (type) {
+    switch (nb_storage_type(type)) {
     case NB_FLOAT32: return (nb_scalar){.real = AT(float)};
     case NB_FLOAT64: return (nb_scalar){.real = AT(double)};
     case NB_FLOAT16: return (nb_scalar){.real = nb_float_from_half(AT(uint16_t))};

@@ -2,7 +2,7 @@
 #ifndef NB_BASE_TYPES_H
 #define NB_BASE_TYPES_H
 
-#include "base/status.h"
+#include "base/compact.h"
 #include <string.h>
 
 bool nb_type_is_float(nb_type type);
@@ -18,7 +18,8 @@ static inline nb_type nb_compute_type(nb_type type) {
     return nb_type_is_half(type) ? NB_FLOAT32 : type;
 }
 
-/* One value: `real` for a floating-point type, else `integer`. A uint64 keeps its bits. */
+/* One value: `real` for a floating-point type, else `integer`. A uint64 keeps its bits.
+ * A value of a compact type is its code, which has a byte of its own when it is stored. */
 typedef union nb_scalar {
     double real;
     int64_t integer;

@@ -1,5 +1,6 @@
 /* Network in, engine out. */
 #include "builder/builder.h"
+#include "ir/compact.h"
 #include "layers/network.h"
 
 static nb_status open_device(const nb_builder *builder, nb_engine *engine) {
@@ -23,16 +24,19 @@ static nb_status open_device(const nb_builder *builder, nb_engine *engine) {
 }
 
 /* An input takes the type of the caller's buffer, or becomes symbols if it decides a shape. */
-static nb_value adapt_input(nb_graph *graph, nb_value node, void *state) {
-    (void)state;
+static nb_value adapt_input(nb_graph *graph, nb_value node, void *network) {
     if (node->primitive != NB_INPUT)
         return node;
     const nb_port *port = &graph->inputs.items[node->is.port];
     if (port->decides_shape)
         return nb_input_as_symbols(graph, node);
     nb_node draft = *node;
-    draft.type = port->type;
-    return nb_cast(graph, nb_graph_add(graph, &draft), node->type);
+    draft.type = nb_storage_type(port->type);
+    draft.shape = nb_packed_shape(&graph->pool, port->type, node->shape);
+    nb_value given = nb_unpack(graph, nb_graph_add(graph, &draft), port->type, node->shape);
+    return nb_convert_codes(graph, given, port->type,
+                            nb_tensor_type(nb_network_input(network, (int32_t)node->is.port)),
+                            NULL);
 }
 
 static nb_status make_portable_graph(const nb_builder *builder, const nb_network *network,
@@ -49,11 +53,13 @@ static nb_status make_portable_graph(const nb_builder *builder, const nb_network
             nb_prefix_error("profile %zu", i);
         NB_TRY(status);
     }
-    NB_TRY(nb_graph_rewrite(graph, adapt_input, NULL));
+    NB_TRY(nb_graph_rewrite(graph, adapt_input, (void *)network));
     for (size_t i = 0; i < graph->outputs.count; i++) {
         nb_port *port = &graph->outputs.items[i];
         graph->origin = port->value->origin;
-        port->value = nb_cast(graph, port->value, port->type);
+        nb_type own = nb_tensor_type(nb_network_output(network, (int32_t)i));
+        port->value =
+            nb_pack(graph, nb_convert_codes(graph, port->value, own, port->type, NULL), port->type);
     }
     NB_TRY(nb_graph_sweep(graph));
     NB_TRY(nb_progress_report(&builder->progress, "simplifying", 0, 1));

@@ -160,6 +160,16 @@ static const struct format_word {
                     {"uint32", .type = NB_UINT32},
                     {"int64", .type = NB_INT64},
                     {"uint64", .type = NB_UINT64},
+                    {"float8e4m3fn", .type = NB_FLOAT8_E4M3FN},
+                    {"float8e4m3fnuz", .type = NB_FLOAT8_E4M3FNUZ},
+                    {"float8e5m2", .type = NB_FLOAT8_E5M2},
+                    {"float8e5m2fnuz", .type = NB_FLOAT8_E5M2FNUZ},
+                    {"float8e8m0", .type = NB_FLOAT8_E8M0},
+                    {"float4e2m1", .type = NB_FLOAT4_E2M1},
+                    {"uint4", .type = NB_UINT4},
+                    {"int4", .type = NB_INT4},
+                    {"uint2", .type = NB_UINT2},
+                    {"int2", .type = NB_INT2},
                     {"bool", .type = NB_BOOL}};
 
 static cli_status parse_format(char *value, cli_spec *spec) {

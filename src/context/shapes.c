@@ -73,7 +73,7 @@ static nb_status measure(const nb_context *context, nb_prepared *prepared) {
         int64_t volume = nb_dims_volume(nb_shape_evaluate(&prepared->sizes, nb_port_shape(port)));
         if (volume < 0)
             return NB_INVALID("these inputs leave \"%s\" with no valid shape", port->name);
-        prepared->bytes[i] = port->decides_shape ? 0 : (size_t)volume * nb_type_size(port->type);
+        prepared->bytes[i] = port->decides_shape ? 0 : nb_type_bytes(port->type, (size_t)volume);
     }
     return prepared->bytes ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
 }

@@ -90,7 +90,10 @@ static nb_value decode_node(decoder *d, const Nbfile__Node *message) {
                      .inputs = inputs};
     draft.shape.rank =
         decode_exprs(d, message->shape, message->n_shape, NB_MAX_RANK, draft.shape.d);
-    check(d, message->primitive < NB_COPY && message->n_inputs <= NB_COUNT(inputs), "a node");
+    check(d,
+          message->primitive < NB_COPY && !nb_type_is_compact(draft.type) &&
+              message->n_inputs <= NB_COUNT(inputs),
+          "a node");
     for (; (size_t)draft.input_count < message->n_inputs && is_sound(d); draft.input_count++)
         inputs[draft.input_count] = decode_reference(d, message->inputs[draft.input_count]);
     for (size_t i = 0; i < message->n_layers; i++)
@@ -113,7 +116,7 @@ static nb_value decode_node(decoder *d, const Nbfile__Node *message) {
     nb_blob_release(draft.blob);
     if (node && node->primitive == NB_INPUT) {
         const nb_port *port = &graph->inputs.items[node->is.port];
-        check(d, node->type == port->type && !port->decides_shape, "an input");
+        check(d, node->type == nb_storage_type(port->type) && !port->decides_shape, "an input");
     }
     return node;
 }
@@ -128,10 +131,10 @@ static nb_port decode_port(decoder *d, const Nbfile__Port *message, bool is_inpu
                     .first_symbol = message->first_symbol};
     port.shape.rank = decode_exprs(d, message->shape, message->n_shape, NB_MAX_RANK, port.shape.d);
     bool ok = nb_type_size(port.type) && message->layout <= NB_LAYOUT_CHANNELS_LAST &&
-              (!port.value || port.value->type == port.type);
+              (!port.value || port.value->type == nb_storage_type(port.type));
     for (size_t axis = 0; axis < (size_t)port.shape.rank; axis++) {
         const nb_expr_node *extent = nb_expr_at(pool, port.shape.d[axis]);
-        ok = ok && extent->count == 0 && extent->low >= 0;
+        ok = ok && (is_input ? extent->count == 0 && extent->low >= 0 : !extent->variables);
         if (axis < message->n_axis_names && message->axis_names[axis][0])
             port.axis_names[axis] = nb_graph_keep_string(d->graph, message->axis_names[axis]);
     }

@@ -114,11 +114,12 @@ static void encode_port(encoder *e, const nb_port *port, Nbfile__Port *message) 
     message->name = (char *)port->name;
     message->type = port->type;
     message->layout = port->layout;
+    if (nb_port_shape(port) == &port->shape)
+        message->n_shape = encode_exprs(e, port->shape.d, port->shape.rank, &message->shape);
     if (port->value) {
         message->node = (uint32_t)port->value->id;
         return;
     }
-    message->n_shape = encode_exprs(e, port->shape.d, port->shape.rank, &message->shape);
     NUMBERS(e, message, axis_names, port->shape.rank);
     for (size_t axis = 0; axis < message->n_axis_names; axis++)
         message->axis_names[axis] = (char *)(port->axis_names[axis] ? port->axis_names[axis] : "");

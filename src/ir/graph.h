@@ -114,7 +114,7 @@ typedef struct nb_port {
     nb_value value; /* of an output; NULL for an input, whose node may be gone */
     nb_type type;
     nb_layout layout;
-    nb_shape shape;                      /* an input's extents are numbers or symbols */
+    nb_shape shape;                      /* an input's are numbers or symbols; see nb_port_shape */
     const char *axis_names[NB_MAX_RANK]; /* the ones that the user gave */
     bool decides_shape;                  /* its values are the symbols from `first_symbol` on */
     size_t first_symbol;

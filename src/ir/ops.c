@@ -1,4 +1,5 @@
 #include "ir/ops.h"
+#include "ir/compact.h"
 
 nb_value nb_constant(nb_graph *graph, nb_type type, nb_shape shape, nb_blob *blob) {
     if (!nb_graph_allocated(graph, blob))
@@ -64,6 +65,8 @@ nb_value nb_select(nb_graph *graph, nb_value condition, nb_value yes, nb_value n
 }
 
 nb_value nb_cast(nb_graph *graph, nb_value x, nb_type type) {
+    if (x && (nb_type_is_compact(type) || nb_type_is_compact(x->type)))
+        return nb_cast_with_options(graph, x, type, NULL);
     return map(graph, NB_CAST, type, &x, 1);
 }
 

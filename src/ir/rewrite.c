@@ -136,6 +136,7 @@ static nb_port copy_port(copier *copy, nb_port port) {
 static nb_status copy_nodes(copier *copy, const nb_values *order) {
     for (size_t i = 0; i < order->count; i++) {
         nb_node draft = *order->items[i];
+        draft.type = nb_storage_type(draft.type);
         copy_exprs(copy, draft.shape.d, draft.shape.rank);
         copy_exprs(copy, nb_attribute_exprs(&draft.is), NB_ATTRIBUTE_EXPRS);
         copy->to->origin = copy_origin(copy, draft.origin);

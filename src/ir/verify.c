@@ -1,5 +1,5 @@
 /* What makes a node well formed. Extents that are not numbers are the business of guards. */
-#include "ir/graph.h"
+#include "ir/compact.h"
 
 const char *nb_node_name(const nb_node *node) {
     switch (node->primitive) {
@@ -145,6 +145,13 @@ static bool attention_is_sound(const nb_pool *pool, const nb_node *node) {
            extents_may_equal(pool, &node->inputs[1]->shape, &node->inputs[2]->shape, ~(1U << 3));
 }
 
+static bool input_is_sound(nb_pool *pool, const nb_node *node, const nb_port *port) {
+    nb_shape packed = nb_packed_shape(pool, port->type, port->shape);
+    return nb_shape_identical(&node->shape, &port->shape) ||
+           (nb_type_is_packed(port->type) &&
+            extents_may_equal(pool, &node->shape, &packed, UINT32_MAX));
+}
+
 static bool is_sound(const nb_graph *graph, const nb_node *node) {
     nb_pool *pool = (nb_pool *)&graph->pool;
     bool keeps_type = node->input_count > 0 && node->inputs[0]->type == node->type;
@@ -153,7 +160,7 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
     switch (node->primitive) {
     case NB_INPUT:
         return node->input_count == 0 && (uint64_t)node->is.port < graph->inputs.count &&
-               nb_shape_identical(&node->shape, &graph->inputs.items[node->is.port].shape);
+               input_is_sound(pool, node, &graph->inputs.items[node->is.port]);
     case NB_CONSTANT:
         return node->input_count == 0 && node->blob && volume >= 0 &&
                node->blob->size % size == 0 && node->blob->size / size == (size_t)volume &&
@@ -181,6 +188,9 @@ nb_status nb_node_verify(const nb_graph *graph, const nb_node *draft) {
     if (draft->shape.rank < 0 || draft->shape.rank > NB_MAX_RANK)
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "a tensor of rank %d is needed, and the limit is %d",
                        draft->shape.rank, NB_MAX_RANK);
+    if (nb_misused_compact_type(draft))
+        return NB_INVALID("%s is for storage only, and %s does not take it; cast it first",
+                          nb_type_name(nb_misused_compact_type(draft)), nb_node_name(draft));
     bool ok = nb_type_size(draft->type) != 0 && (!draft->blob || draft->primitive == NB_CONSTANT);
     for (int axis = 0; axis < draft->shape.rank; axis++)
         ok = ok && !nb_expr_variables(pool, draft->shape.d[axis]) &&

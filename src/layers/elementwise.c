@@ -1,4 +1,5 @@
 /* Unary and binary operations, select and cast. */
+#include "ir/compact.h"
 #include "layers/checks.h"
 #include <math.h>
 
@@ -161,10 +162,19 @@ static bool check_is_type(nb_graph *graph, nb_type type) {
     return nb_type_size(type) || NB_REFUSE(graph, "%d is not a type", (int)type);
 }
 
-nb_tensor *nb_network_add_cast(nb_network *network, nb_tensor *input, nb_type type) {
+nb_tensor *nb_network_add_cast_with_options(nb_network *network, nb_tensor *input, nb_type type,
+                                            const nb_cast_options *options) {
     nb_graph *graph = nb_layer_begin(network, "cast");
     nb_value x = nb_layer_operand(network, input, "the input");
-    return nb_layer_end(network, x && check_is_type(graph, type) ? nb_cast(graph, x, type) : NULL);
+    if (x && options && nb_layer_check(graph, NB_CHECK_RESERVED(options)) &&
+        (unsigned)options->rounding > NB_ROUNDING_NEAREST)
+        NB_REFUSE(graph, "%d is not a way of rounding", (int)options->rounding);
+    bool ok = x && check_is_type(graph, type);
+    return nb_layer_end(network, ok ? nb_cast_with_options(graph, x, type, options) : NULL);
+}
+
+nb_tensor *nb_network_add_cast(nb_network *network, nb_tensor *input, nb_type type) {
+    return nb_network_add_cast_with_options(network, input, type, NULL);
 }
 
 nb_tensor *nb_network_add_scalar(nb_network *network, nb_type type, double value) {

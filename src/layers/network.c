@@ -1,6 +1,7 @@
 /* A network's life, its layers and its tensors. */
 #include "layers/network.h"
 #include "engine/engine.h"
+#include "ir/compact.h"
 #include <fnmatch.h>
 
 nb_status nb_network_create(nb_network **network) {
@@ -219,15 +220,20 @@ nb_status nb_tensor_get_values(const nb_tensor *tensor, void *values, size_t siz
     if (!nb_tensor_is_constant(tensor))
         return NB_INVALID("the output of layer \"%s\" is not a constant: it depends on an input",
                           name);
-    size_t count = (size_t)nb_dims_volume(nb_tensor_shape(tensor)),
-           each = nb_type_size(value->type);
-    if (size % each != 0 || size / each != count)
+    size_t count = (size_t)nb_dims_volume(nb_tensor_shape(tensor));
+    if (count > SIZE_MAX / 8 || size != nb_type_bytes(value->type, count))
         return NB_INVALID(
             "the output of layer \"%s\" has %zu elements of %s, which are not %zu bytes", name,
             count, nb_type_name(value->type), size);
+    nb_graph *graph = tensor->network->graph;
+    if (nb_type_is_packed(value->type)) {
+        value = nb_pack(graph, nb_relabel(graph, value, NB_UINT8), value->type);
+        if (!value)
+            return nb_graph_status(graph);
+    }
     nb_blob *blob = nb_blob_retain(value->blob);
     if (!blob)
-        NB_TRY(nb_compute_constant(tensor->network->graph, value, value->type,
+        NB_TRY(nb_compute_constant(graph, value, nb_storage_type(value->type),
                                    nb_layout_order(NB_LAYOUT_LINEAR, value->shape.rank), &blob));
     if (size)
         memcpy(values, blob->data, size);

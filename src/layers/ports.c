@@ -1,5 +1,6 @@
 /* Inputs, constants and outputs. */
 #include "engine/engine.h"
+#include "ir/compact.h"
 #include "layers/network.h"
 
 static nb_status check_new_name(const nb_graph *graph, const char *name) {
@@ -92,14 +93,16 @@ nb_tensor *nb_network_add_input(nb_network *network, const char *name, nb_type t
 
 static nb_status check_constant(nb_type type, nb_dims shape, const void *values, size_t *size) {
     NB_TRY(check_tensor(type, shape, 0));
-    *size = (size_t)nb_dims_volume(shape) * nb_type_size(type);
+    *size = nb_type_bytes(type, (size_t)nb_dims_volume(shape));
     return values || !*size ? NB_OK : NB_INVALID("the values are NULL");
 }
 
 static nb_value constant_of(nb_graph *graph, nb_type type, nb_dims shape, nb_blob *blob) {
-    nb_value value = nb_constant(graph, type, nb_shape_from_dims(&graph->pool, shape), blob);
+    nb_shape extents = nb_shape_from_dims(&graph->pool, shape);
+    nb_value value = nb_constant(graph, nb_type_is_packed(type) ? NB_UINT8 : type,
+                                 nb_packed_shape(&graph->pool, type, extents), blob);
     nb_blob_release(blob);
-    return value;
+    return nb_relabel(graph, nb_unpack(graph, value, type, extents), type);
 }
 
 nb_tensor *nb_network_add_constant(nb_network *network, nb_type type, nb_dims shape,
@@ -137,7 +140,8 @@ nb_status nb_network_mark_output(nb_network *network, nb_tensor *tensor, const c
         return NB_INVALID("output \"%s\": the tensor belongs to another network", name);
     nb_port port = {.name = nb_heap_copy_string(&graph->heap, name),
                     .value = tensor->value,
-                    .type = tensor->value->type};
+                    .type = tensor->value->type,
+                    .shape = tensor->value->shape};
     if (!port.name || !NB_RESERVE(&network->outputs, network->outputs.count + 1) ||
         !NB_APPEND(&graph->outputs, port))
         return NB_ERROR_OUT_OF_MEMORY;
@@ -159,6 +163,8 @@ nb_status nb_network_set_io_format(nb_network *network, const char *name, nb_typ
     if (layout == NB_LAYOUT_CHANNELS_LAST && nb_port_shape(port)->rank < 3)
         return NB_INVALID("\"%s\" has the shape %s, but channels-last needs a rank of 3 or more",
                           name, nb_shape_label(&network->graph->pool, nb_port_shape(port)).text);
+    if (layout == NB_LAYOUT_CHANNELS_LAST && nb_type_is_packed(type ? type : port->type))
+        return NB_INVALID("\"%s\": elements of under 8 bits cannot be channels-last", name);
     port->type = type ? type : port->type;
     port->layout = layout;
     return NB_OK;

@@ -171,7 +171,7 @@ const void *nb_onnx_constant(nb_onnx_node *node, nb_tensor *tensor, const char *
     tensor = nb_tensor_type(tensor) == type ? tensor : nb_onnx_cast(node, tensor, type);
     void *values = tensor ? nb_onnx_scratch(node, (size_t)volume, nb_type_size(type)) : NULL;
     if (!values || !nb_onnx_check(node, nb_tensor_get_values(tensor, values,
-                                                             (size_t)volume * nb_type_size(type))))
+                                                             nb_type_bytes(type, (size_t)volume))))
         return NULL;
     *count = (size_t)volume;
     return values;

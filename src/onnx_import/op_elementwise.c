@@ -149,13 +149,20 @@ static nb_tensor *dropout(nb_onnx_node *node) {
     return x;
 }
 
+static nb_tensor *cast_to(nb_onnx_node *node, nb_type type) {
+    nb_cast_options options = {
+        .overflows = !nb_onnx_int(node, "saturate", 1),
+        .rounding = (nb_rounding)nb_onnx_choice(node, "round_mode", "up|down|nearest")};
+    return nb_network_add_cast_with_options(node->network, node->in[0], type, &options);
+}
+
 static nb_tensor *cast(nb_onnx_node *node) {
     nb_onnx_require(node, "to");
-    return nb_onnx_cast(node, node->in[0], nb_onnx_type_attribute(node, "to", NB_TYPE_NONE));
+    return cast_to(node, nb_onnx_type_attribute(node, "to", NB_TYPE_NONE));
 }
 
 static nb_tensor *cast_like(nb_onnx_node *node) {
-    return nb_onnx_cast(node, node->in[0], nb_tensor_type(node->in[1]));
+    return cast_to(node, nb_tensor_type(node->in[1]));
 }
 
 #define UNARY(name, since, operation)                                                              \

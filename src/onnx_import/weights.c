@@ -88,6 +88,9 @@ static nb_status densify(const weights *values, const weights *indices, weights 
     if (indices->type != NB_INT64 || rows.rank < 1 || rows.rank > 2 || rows.d[0] != count ||
         (rows.rank == 2 && rows.d[1] != dense->shape.rank))
         return NB_DAMAGED("its indices %s do not suit its values", nb_dims_label(rows).text);
+    if (nb_type_is_packed(values->type))
+        return NB_FAIL(NB_ERROR_UNSUPPORTED, "a sparse tensor of %s is not supported",
+                       nb_type_name(values->type));
     size_t each = nb_type_size(values->type);
     dense->type = values->type;
     dense->blob = nb_blob_create((size_t)volume * each);

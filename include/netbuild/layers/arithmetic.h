@@ -108,6 +108,22 @@ NB_API nb_tensor *nb_network_add_select(nb_network *network, nb_tensor *conditio
 /* A float becomes an integer by truncation, and anything but 0 becomes true. */
 NB_API nb_tensor *nb_network_add_cast(nb_network *network, nb_tensor *input, nb_type type);
 
+typedef enum nb_rounding {
+    NB_ROUNDING_UP = 0,
+    NB_ROUNDING_DOWN = 1,
+    NB_ROUNDING_NEAREST = 2 /* a tie goes up */
+} nb_rounding;
+
+/* How a value becomes a float8. By default one that is out of range saturates. */
+typedef struct nb_cast_options {
+    bool overflows;       /* such a value becomes an infinity if the type has one, else a NaN */
+    nb_rounding rounding; /* to NB_FLOAT8_E8M0; the others take the nearest, ties to even */
+    uint64_t reserved[4];
+} nb_cast_options;
+
+NB_API nb_tensor *nb_network_add_cast_with_options(nb_network *network, nb_tensor *input,
+                                                   nb_type type, const nb_cast_options *options);
+
 /* A constant of rank 0: `value`, cast to `type`. */
 NB_API nb_tensor *nb_network_add_scalar(nb_network *network, nb_type type, double value);
 
