@@ -29,6 +29,7 @@ typedef enum nb_expr_kind {
     NB_EXPR_LESS = 9,
     NB_EXPR_EQUAL = 10,
     NB_EXPR_SELECT = 11,
+    NB_EXPR_SCALE = 12, /* see nb_expr_scale; the second operand is the float's bits */
     NB_EXPR_KIND_COUNT
 } nb_expr_kind;
 
@@ -114,6 +115,10 @@ nb_expr nb_expr_equal(nb_pool *pool, nb_expr a, nb_expr b);
 nb_expr nb_expr_not(nb_pool *pool, nb_expr condition);
 nb_expr nb_expr_within(nb_pool *pool, nb_expr index, nb_expr extent); /* 0 <= index < extent */
 nb_expr nb_expr_select(nb_pool *pool, nb_expr condition, nb_expr yes, nb_expr no);
+
+/* floor((float)a * factor), rounded as float32 arithmetic rounds. `a` has no variables, so only the
+ * host computes this. */
+nb_expr nb_expr_scale(nb_pool *pool, nb_expr a, float factor);
 
 /* The expression of this kind, with the operands that nb_expr_arity allows (-1: any number). */
 nb_expr nb_expr_make(nb_pool *pool, nb_expr_kind kind, int64_t number, const nb_term *terms,

@@ -181,6 +181,10 @@ nb_expr nb_expr_make(nb_pool *pool, nb_expr_kind kind, int64_t number, const nb_
         return total;
     case NB_EXPR_DIVIDE: return nb_expr_div(pool, terms[0].expr, terms[1].expr);
     case NB_EXPR_MODULO: return nb_expr_mod(pool, terms[0].expr, terms[1].expr);
+    case NB_EXPR_SCALE: /* any other form is only found in a damaged file */
+        return nb_expr_variables(pool, terms[0].expr) || !nb_expr_is_number(pool, terms[1].expr)
+                   ? NB_ZERO
+                   : nb_expr_intern_pair(pool, kind, terms[0].expr, terms[1].expr);
     case NB_EXPR_LESS: return nb_expr_less(pool, terms[0].expr, terms[1].expr);
     case NB_EXPR_EQUAL: return nb_expr_equal(pool, terms[0].expr, terms[1].expr);
     case NB_EXPR_SELECT: return nb_expr_select(pool, terms[0].expr, terms[1].expr, terms[2].expr);

@@ -1,6 +1,8 @@
 /* Storing expressions, their intervals, and evaluation. */
+#include "base/types.h"
 #include "ir/expr_internal.h"
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 __extension__ typedef __int128 wide;
@@ -30,6 +32,11 @@ static int64_t bound_product(int64_t a, int64_t b) {
 
 static int64_t bound_quotient(int64_t a, int64_t b) {
     return a == INT64_MAX || a == INT64_MIN ? a : nb_expr_apply(NB_EXPR_DIVIDE, a, b);
+}
+
+static int64_t scaled(int64_t a, int64_t bits) {
+    float product = (float)a * nb_float_from_bits((uint32_t)bits);
+    return nb_scalar_of(NB_INT64, floorf(product)).integer;
 }
 
 static interval corners(int64_t (*apply)(int64_t, int64_t), interval a, interval b) {
@@ -63,6 +70,7 @@ static interval interval_of(const nb_pool *pool, const nb_expr_node *node) {
         return (interval){0, of[0].high == INT64_MAX ? INT64_MAX : nb_larger(of[0].high, 1) - 1};
     case NB_EXPR_DIVIDE: return of[1].low < 0 ? unbounded : corners(bound_quotient, of[0], divisor);
     case NB_EXPR_MODULO: return of[1].low < 0 ? unbounded : (interval){0, divisor.high - 1};
+    case NB_EXPR_SCALE: return corners(scaled, of[0], of[1]);
     case NB_EXPR_MIN: return corners(nb_smaller, of[0], of[1]);
     case NB_EXPR_MAX: return corners(nb_larger, of[0], of[1]);
     case NB_EXPR_LESS:
@@ -163,6 +171,10 @@ nb_expr nb_expr_variable(nb_pool *pool, int index, nb_expr extent) {
     return nb_expr_intern(pool, NB_EXPR_VARIABLE, index, &(nb_term){1, extent}, 1);
 }
 
+nb_expr nb_expr_scale(nb_pool *pool, nb_expr a, float factor) {
+    return nb_expr_intern_pair(pool, NB_EXPR_SCALE, a, nb_expr_number(pool, nb_float_bits(factor)));
+}
+
 int nb_expr_arity(nb_expr_kind kind) {
     switch (kind) {
     case NB_EXPR_NUMBER:
@@ -211,6 +223,7 @@ int64_t nb_expr_apply(nb_expr_kind kind, int64_t a, int64_t b) {
         return a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);
     case NB_EXPR_MIN: return nb_smaller(a, b);
     case NB_EXPR_MAX: return nb_larger(a, b);
+    case NB_EXPR_SCALE: return scaled(a, b);
     case NB_EXPR_LESS: return a < b;
     default: return a == b;
     }
@@ -276,8 +289,10 @@ static void print(const nb_pool *pool, nb_expr e, bool nested, nb_label *label) 
                                                                [NB_EXPR_MODULO] = "%",
                                                                [NB_EXPR_LESS] = "<",
                                                                [NB_EXPR_EQUAL] = "=="};
-    static const char *const functions[NB_EXPR_KIND_COUNT] = {
-        [NB_EXPR_MIN] = "min", [NB_EXPR_MAX] = "max", [NB_EXPR_SELECT] = "select"};
+    static const char *const functions[NB_EXPR_KIND_COUNT] = {[NB_EXPR_MIN] = "min",
+                                                              [NB_EXPR_MAX] = "max",
+                                                              [NB_EXPR_SCALE] = "scale",
+                                                              [NB_EXPR_SELECT] = "select"};
     const nb_expr_node *node = nb_expr_at(pool, e);
     if (strlen(label->text) + 1 == sizeof label->text)
         return;
