@@ -11,6 +11,7 @@
     X(normalizations)                                                                              \
     X(sources)                                                                                     \
     X(shapes)                                                                                      \
+    X(control)                                                                                     \
     X(indexing)
 
 #define DECLARE(name) extern const nb_onnx_family nb_onnx_##name;
