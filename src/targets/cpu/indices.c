@@ -36,6 +36,30 @@ void nb_indices_release(nb_indices *indices) {
     *indices = (nb_indices){0};
 }
 
+/* The positive number that a formula divides `axis` itself by, or 0. */
+static int64_t divisor_of(const nb_indices *indices, const nb_formula *formula, int axis) {
+    nb_expr_kind kind = formula->node->kind;
+    if (!formula->count || (kind != NB_EXPR_DIVIDE && kind != NB_EXPR_MODULO))
+        return 0;
+    const nb_term *terms = &indices->terms.items[formula->first];
+    const nb_expr_node *dividend = indices->formulas.items[terms[0].expr].node;
+    const nb_expr_node *divisor = indices->formulas.items[terms[1].expr].node;
+    bool fits = dividend->kind == NB_EXPR_VARIABLE && dividend->number == axis &&
+                divisor->kind == NB_EXPR_NUMBER;
+    return fits ? nb_larger(divisor->number, 0) : 0;
+}
+
+static int64_t common_divisor(int64_t a, int64_t b) {
+    return b ? common_divisor(b, a % b) : a;
+}
+
+int64_t nb_indices_period(const nb_indices *indices, int axis) {
+    int64_t period = 0;
+    for (size_t i = 0; i < indices->formulas.count; i++)
+        period = common_divisor(period, divisor_of(indices, &indices->formulas.items[i], axis));
+    return period;
+}
+
 static nb_course course_of_variable(const nb_region *region, int64_t variable, int axis) {
     if (variable < NB_MAX_AXES)
         return variable == axis ? NB_SLOPED : NB_FLAT;
@@ -55,6 +79,9 @@ static nb_course course_of_operation(const nb_indices *indices, const nb_formula
     nb_expr_kind kind = formula->node->kind;
     if (counts[NB_FLAT] == formula->count)
         return NB_FLAT;
+    int64_t divisor = divisor_of(indices, formula, indices->tile_axis);
+    if (divisor && divisor % indices->width == 0)
+        return kind == NB_EXPR_DIVIDE ? NB_FLAT : NB_SLOPED;
     if (counts[NB_IRREGULAR])
         return NB_IRREGULAR;
     if (counts[NB_SPAN])
@@ -64,8 +91,9 @@ static nb_course course_of_operation(const nb_indices *indices, const nb_formula
     return kind == NB_EXPR_LESS ? NB_SPAN : NB_IRREGULAR;
 }
 
-void nb_indices_orient(nb_indices *indices, const nb_region *region, int axis) {
+void nb_indices_orient(nb_indices *indices, const nb_region *region, int axis, int width) {
     indices->tile_axis = axis;
+    indices->width = width;
     for (size_t i = 0; i < indices->formulas.count; i++) {
         nb_formula *formula = &indices->formulas.items[i];
         formula->course = formula->node->kind == NB_EXPR_VARIABLE
@@ -157,7 +185,9 @@ NB_INLINE nb_index work_out(const nb_cursor *cursor, const nb_formula *formula) 
     case NB_EXPR_SELECT: return values[terms[first ? 1 : 2].expr];
     case NB_EXPR_LESS: return (nb_index){.start = first < values[terms[1].expr].start};
     case NB_EXPR_MIN: return (nb_index){.start = nb_smaller(first, values[terms[1].expr].start)};
-    default: return (nb_index){.start = nb_expr_apply(kind, first, values[terms[1].expr].start)};
+    default: /* of these, only a remainder of the tile's axis can be sloped */
+        return (nb_index){.start = nb_expr_apply(kind, first, values[terms[1].expr].start),
+                          .slope = formula->course == NB_SLOPED};
     }
 }
 

@@ -26,7 +26,7 @@ typedef struct nb_formula {
 typedef struct nb_indices {
     NB_VECTOR(nb_formula) formulas;
     NB_VECTOR(nb_term) terms; /* whose `expr` is the number of a formula */
-    int tile_axis;
+    int tile_axis, width;     /* tiles start at the multiples of the width */
 
     /* Chains of the formulas to work out when one axis moves; each ends with 0, which has no
      * variables. */
@@ -61,8 +61,12 @@ typedef struct nb_cursor {
 int nb_indices_add(nb_indices *indices, const nb_pool *pool, nb_expr e);
 void nb_indices_release(nb_indices *indices);
 
+/* The greatest common divisor of the numbers that `axis` itself is divided by; 0 if there are none.
+ * In tiles whose width divides that, the quotients are flat and the remainders sloped. */
+int64_t nb_indices_period(const nb_indices *indices, int axis);
+
 /* Lays the lanes along `axis`, and finds each formula's course. */
-void nb_indices_orient(nb_indices *indices, const nb_region *region, int axis);
+void nb_indices_orient(nb_indices *indices, const nb_region *region, int axis, int width);
 
 /* Works out every formula. Without `sizes`, whatever has no variables is at its upper bound. */
 void nb_cursor_start(nb_cursor *cursor, const nb_sizes *sizes);

@@ -212,12 +212,12 @@ static void execute_and_store(machine *m, size_t first, size_t end, int count) {
 /* ---- Loops ---- */
 
 static int step_along(const machine *m, int axis) {
-    return axis == m->self->indices.tile_axis ? m->self->width : 1;
+    return axis == m->self->indices.tile_axis ? m->self->indices.width : 1;
 }
 
 static int lanes_here(const machine *m) {
     int axis = m->self->indices.tile_axis;
-    return (int)nb_smaller(m->self->width, m->extents[axis] - m->cursor.at[axis]);
+    return (int)nb_smaller(m->self->indices.width, m->extents[axis] - m->cursor.at[axis]);
 }
 
 /* Moves the axes in these places of the order to their next point; after the last, back to their

@@ -8,6 +8,7 @@
 #define GIVES_AS(type, value)                                                                      \
     NB_EACH(real x = a[i]; real y = b[i]; (void)y; ((type *)result)[i] = (value))
 #define GIVES(value) GIVES_AS(real, value)
+#define GREATER(x, y) ((((x) > (y)) | ((x) != (x))) ? (x) : (y))
 
 /* The opcodes that have vector code for a float, given the functions that do. */
 #define QUICK_CASES(exp, log, tanh, erf, sigmoid)                                                  \
@@ -32,7 +33,7 @@
     case NB_MUL: GIVES((x * y));                                                                   \
     case NB_DIV: GIVES(x / y);                                                                     \
     case NB_MIN: GIVES(((x < y) | (x != x)) ? x : y);                                              \
-    case NB_MAX: GIVES(((x > y) | (x != x)) ? x : y);                                              \
+    case NB_MAX: GIVES(GREATER(x, y));                                                             \
     case NB_EQUAL: GIVES_AS(int64_t, x == y);                                                      \
     case NB_LESS: GIVES_AS(int64_t, x < y);                                                        \
     case NB_LESS_EQUAL: GIVES_AS(int64_t, x <= y);                                                 \
@@ -168,7 +169,35 @@ void nb_lanes_apply(void *result, nb_opcode code, nb_type type, const void *cons
     }
 }
 
+/* Halves the lanes until one is left. A loop over the last few would cost more than its work. */
+#define TOTAL(combined)                                                                            \
+    for (; count > 8; count -= count / 2) {                                                        \
+        const float *upper = lanes + (count - count / 2);                                          \
+        NB_INDEPENDENT for (int i = 0; i < count / 2; i++) lanes[i] =                              \
+            combined(lanes[i], upper[i]);                                                          \
+    }                                                                                              \
+    float total = lanes[0];                                                                        \
+    for (int i = 1; i < count; i++)                                                                \
+        total = combined(total, lanes[i]);                                                         \
+    lanes[0] = total
+#define SUM(x, y) ((x) + (y))
+
+NB_INLINE void total_floats_body(float *lanes, bool adds, int count) {
+    if (adds) {
+        TOTAL(SUM);
+    } else {
+        TOTAL(GREATER);
+    }
+}
+
+static void total_floats(float *lanes, bool adds, int count);
+NB_CLONE(total_floats, (float *lanes, bool adds, int count), (lanes, adds, count))
+
 void nb_lanes_total(void *lanes, nb_opcode code, nb_type type, int count) {
+    if (nb_compute_type(type) == NB_FLOAT32 && (code == NB_ADD || code == NB_MAX)) {
+        total_floats(lanes, code == NB_ADD, count);
+        return;
+    }
     for (; count > 1; count -= count / 2) {
         const void *upper = (char *)lanes + (size_t)(count - count / 2) * nb_lane_size(type);
         nb_lanes_apply(lanes, code, type, (const void *[]){lanes, upper, upper}, count / 2);

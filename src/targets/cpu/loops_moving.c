@@ -171,13 +171,13 @@ NB_INLINE void nb_lanes_wrap_body(int64_t *lanes, nb_type type, int count) {
 
 NB_CLONE(nb_lanes_wrap, (int64_t * lanes, nb_type type, int count), (lanes, type, count))
 
-static int64_t truncated(double x) {
+NB_INLINE int64_t truncated(double x) {
     if (fabs(x) < 0x1p63)
         return (int64_t)x;
     return x > 0 ? INT64_MAX : x < 0 ? INT64_MIN : 0;
 }
 
-static int64_t truncated_unsigned(double x) {
+NB_INLINE int64_t truncated_unsigned(double x) {
     return x >= 0x1p64 ? -1 : x > 0 ? (int64_t)(uint64_t)x : 0;
 }
 
@@ -203,7 +203,7 @@ static float rounded_to_odd(double x) {
     }
 #define AS_BITS(x) (int64_t)(x)
 
-static void convert(void *lanes, nb_type to, const void *operand, nb_type from, int count) {
+NB_INLINE void convert_body(void *lanes, nb_type to, const void *operand, nb_type from, int count) {
     if (nb_compute_type(from) == NB_FLOAT32) {
         CAST_FROM(float, truncated, truncated_unsigned)
     } else if (from == NB_FLOAT64) {
@@ -214,6 +214,10 @@ static void convert(void *lanes, nb_type to, const void *operand, nb_type from, 
         CAST_FROM(int64_t, AS_BITS, AS_BITS)
     }
 }
+
+static void convert(void *lanes, nb_type to, const void *operand, nb_type from, int count);
+NB_CLONE(convert, (void *lanes, nb_type to, const void *operand, nb_type from, int count),
+         (lanes, to, operand, from, count))
 
 void nb_lanes_cast(void *result, nb_type to, const void *operand, nb_type from, int count) {
     if (!nb_type_is_half(to) || nb_compute_type(from) != NB_FLOAT32) {

@@ -17,6 +17,7 @@ static const double dense_cost = 0.1, near_cost = 0.5, far_cost = 1, irregular_c
 typedef struct {
     double cost; /* for each point of the region */
     uint64_t dense, strided;
+    int width;
 } trial;
 
 static double access_cost(const nb_cursor *cursor, nb_access access, size_t number, trial *found) {
@@ -36,23 +37,23 @@ static double most_of(const nb_region *region, int axis) {
 }
 
 /* An axis that is not the last of its kind is often a batch, and far below its bound. */
-static double lanes_along(const nb_region *region, int axis) {
+static double lanes_along(const nb_region *region, int axis, int width) {
     bool is_last = axis == region->outer_count - 1 || axis == region->axis_count - 1;
     double least = fmax(1, (double)nb_expr_low(region->pool, region->extents[axis]));
     double extent = is_last ? most_of(region, axis) : least;
-    return extent / ceil(extent / NB_TILE);
+    return extent / ceil(extent / width);
 }
 
-static trial try_axis(nb_interpreter *self, nb_cursor *cursor, int axis) {
+static trial try_tiles(nb_interpreter *self, nb_cursor *cursor, int axis, int width) {
     const nb_region *region = self->region;
-    nb_indices_orient(&self->indices, region, axis);
+    nb_indices_orient(&self->indices, region, axis, width);
     nb_cursor_start(cursor, NULL);
-    double row = 1, lanes = lanes_along(region, axis);
+    double row = 1, lanes = lanes_along(region, axis, width);
     for (int inner = region->outer_count; inner < region->axis_count; inner++)
         row *= most_of(region, inner);
     bool along_rows = axis >= region->outer_count;
     size_t count = region->instructions.count;
-    trial found = {0};
+    trial found = {.width = width};
     for (size_t i = 0; i <= count; i++) {
         const nb_instruction *at = i < count ? &region->instructions.items[i] : NULL;
         bool reduces = at && at->kind == NB_ACCUMULATE;
@@ -67,6 +68,16 @@ static trial try_axis(nb_interpreter *self, nb_cursor *cursor, int axis) {
     return found;
 }
 
+static trial try_axis(nb_interpreter *self, nb_cursor *cursor, int axis) {
+    trial widest = try_tiles(self, cursor, axis, NB_TILE);
+    int64_t period = nb_indices_period(&self->indices, axis);
+    int width = NB_TILE;
+    while (period % width)
+        width--;
+    trial aligned = width < NB_TILE ? try_tiles(self, cursor, axis, width) : widest;
+    return aligned.cost < widest.cost ? aligned : widest;
+}
+
 static void move_last(nb_interpreter *self, int axis) {
     int place = 0;
     while (self->order[place] != axis)
@@ -77,9 +88,8 @@ static void move_last(nb_interpreter *self, int axis) {
 }
 
 /* Where tiles cut across memory, the axis that runs along it moves fastest. */
-static void order_axes(nb_interpreter *self, const trial *trials, int tile_axis) {
+static void order_axes(nb_interpreter *self, trial *trials, int tile_axis) {
     const nb_region *region = self->region;
-    self->width = NB_TILE;
     for (int axis = 0; axis < region->axis_count; axis++)
         self->order[axis] = axis;
     for (int axis = region->outer_count - 1; tile_axis < region->outer_count && axis >= 0; axis--) {
@@ -87,8 +97,8 @@ static void order_axes(nb_interpreter *self, const trial *trials, int tile_axis)
             continue;
         move_last(self, tile_axis);
         move_last(self, axis);
-        if (most_of(region, axis) >= TRANSPOSING_WIDTH)
-            self->width = TRANSPOSING_WIDTH;
+        if (most_of(region, axis) >= TRANSPOSING_WIDTH && trials[tile_axis].width == NB_TILE)
+            trials[tile_axis].width = TRANSPOSING_WIDTH;
         return;
     }
 }
@@ -105,8 +115,8 @@ static bool lay_tiles(nb_interpreter *self) {
         best = trials[axis].cost <= trials[best].cost ? axis : best;
     }
     nb_free(cursor.values);
-    nb_indices_orient(&self->indices, self->region, best);
     order_axes(self, trials, best);
+    nb_indices_orient(&self->indices, self->region, best, trials[best].width);
     return true;
 }
 

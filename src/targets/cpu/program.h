@@ -25,7 +25,6 @@ typedef struct nb_phase {
 struct nb_interpreter {
     const nb_region *region;
     int threads;
-    int width;              /* the lanes of a tile, which lie along the indices' tile axis */
     int order[NB_MAX_AXES]; /* the axes, from the one that moves slowest; outer ones first */
     bool stores_inner;
     nb_indices indices;

@@ -33,10 +33,15 @@ static nb_expr any_index(sample *s, int axes) {
     for (int i = 0; i < axes; i++) {
         int64_t axis = (first + i) % axes, kind = between(&s->seed, 0, 11);
         nb_expr at = s->at[axis], extent = s->shape.d[axis];
+        nb_expr tenth = nb_expr_div(pool, extent, nb_expr_number(pool, 10));
         if (kind == 0)
             at = nb_expr_sub(pool, nb_expr_plus(pool, extent, -1), at);
         else if (kind == 1)
             at = nb_expr_div(pool, at, any_number(s, 2, 3));
+        else if (kind == 3 &&
+                 nb_expr_high(pool, extent) % 10 == 0) /* as a reshape of a transpose */
+            at = nb_expr_add(pool, nb_expr_mod(pool, at, tenth),
+                             nb_expr_times(pool, nb_expr_div(pool, at, tenth), 2));
         else if (kind == 2)
             at = nb_expr_mod(pool, nb_expr_sub(pool, any_number(s, 0, 9), at), extent);
         if (kind < 10)
