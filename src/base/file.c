@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,9 +15,52 @@ static nb_status failure(const char *path, const char *action) {
     return NB_FAIL(NB_ERROR_IO, "%s: cannot %s: %s", path, action, strerror(errno));
 }
 
+typedef struct mapping {
+    void *data;
+    size_t size;
+    struct mapping *next;
+} mapping;
+
+/* Those of all files that are mapped now. */
+static mapping *mappings;
+static pthread_mutex_t mappings_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static void unmap(void *user) {
-    nb_blob *blob = user;
-    munmap(blob->data, blob->size);
+    mapping *ended = user, **link = &mappings;
+    pthread_mutex_lock(&mappings_lock);
+    while (*link != ended)
+        link = &(*link)->next;
+    *link = ended->next;
+    pthread_mutex_unlock(&mappings_lock);
+    munmap(ended->data, ended->size);
+    nb_free(ended);
+}
+
+static nb_blob *adopt_mapping(void *data, size_t size) {
+    mapping *added = NB_NEW(mapping, 1);
+    if (!added) {
+        munmap(data, size);
+        return NULL;
+    }
+    pthread_mutex_lock(&mappings_lock);
+    *added = (mapping){data, size, mappings};
+    mappings = added;
+    pthread_mutex_unlock(&mappings_lock);
+    return nb_blob_borrow(data, size, unmap, added);
+}
+
+void nb_file_evict(const void *data, size_t size) {
+    size_t page = (size_t)getpagesize();
+    pthread_mutex_lock(&mappings_lock);
+    for (const mapping *m = mappings; m; m = m->next) {
+        size_t offset = (uintptr_t)data - (uintptr_t)m->data;
+        if (offset >= m->size || size > m->size - offset)
+            continue;
+        size_t first = nb_round_up(offset, page), end = (offset + size) / page * page;
+        if (first < end)
+            madvise((char *)m->data + first, end - first, MADV_DONTNEED);
+    }
+    pthread_mutex_unlock(&mappings_lock);
 }
 
 static nb_status map_open_file(const char *path, int file, nb_blob **blob) {
@@ -30,13 +74,7 @@ static nb_status map_open_file(const char *path, int file, nb_blob **blob) {
     void *data = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0) : "";
     if (data == MAP_FAILED)
         return failure(path, "map");
-    *blob = nb_blob_borrow(data, size, NULL, NULL);
-    if (size && *blob) {
-        (*blob)->release = unmap;
-        (*blob)->user = *blob;
-    } else if (size) {
-        munmap(data, size);
-    }
+    *blob = size ? adopt_mapping(data, size) : nb_blob_borrow(data, 0, NULL, NULL);
     return *blob ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
 }
 

@@ -7,6 +7,10 @@
 /* Maps a regular file for reading. An empty file gives an empty blob. */
 nb_status nb_file_map(const char *path, nb_blob **blob);
 
+/* Says that these bytes will not be read soon. If they lie in a mapped file they stop taking the
+ * process's memory, but stay readable; any others are left alone. */
+void nb_file_evict(const void *data, size_t size);
+
 /* Writes the pieces, in order, beside `path` and renames the result over it, so that a failure
  * leaves an earlier file whole. A link is followed; a device or a pipe is written to directly. */
 nb_status nb_file_write(const char *path, const nb_bytes *pieces, size_t count);

@@ -2,8 +2,9 @@
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { CACHE_LINE = 64, HEAP_BLOCK = 32 << 10 };
+enum { CACHE_LINE = 64, HEAP_BLOCK = 32 << 10, HUGE_PAGE = 2 << 20 };
 
 struct nb_heap_block {
     struct nb_heap_block *next;
@@ -22,11 +23,23 @@ void *nb_allocate(size_t count, size_t size) {
     return checked(count && size ? calloc(count, size) : calloc(1, 1), count, size);
 }
 
+/* Faulting a large tensor in by small pages takes longer than filling it. */
+static void prefer_huge_pages(char *memory, size_t size) {
+#ifdef MADV_HUGEPAGE
+    size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
+    if (memory && size >= skipped + HUGE_PAGE)
+        madvise(memory + skipped, (size - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#else
+    (void)memory, (void)size;
+#endif
+}
+
 void *nb_allocate_aligned(size_t size) {
     bool possible = size < PTRDIFF_MAX - CACHE_LINE;
-    return checked(possible ? aligned_alloc(CACHE_LINE, nb_round_up(size + !size, CACHE_LINE))
-                            : NULL,
-                   1, size);
+    void *memory =
+        possible ? aligned_alloc(CACHE_LINE, nb_round_up(size + !size, CACHE_LINE)) : NULL;
+    prefer_huge_pages(memory, size);
+    return checked(memory, 1, size);
 }
 
 void nb_free(void *memory) {

@@ -102,15 +102,16 @@ double nb_constant_magnitude(nb_value constant, bool *finite) {
     double largest = 0;
     *finite = true;
     if (constant->type == NB_FLOAT32) { /* on the bits, so that it vectorizes */
-        uint32_t most = 0, most_finite = 0;
+        int32_t most = 0, most_finite = 0;
         for (size_t i = 0; i < count; i++) {
-            uint32_t bits = nb_float_bits(((const float *)constant->blob->data)[i]) & 0x7FFFFFFF;
-            uint32_t finite_bits = bits < 0x7F800000 ? bits : 0;
+            int32_t bits =
+                (int32_t)(nb_float_bits(((const float *)constant->blob->data)[i]) & 0x7FFFFFFF);
+            int32_t finite_bits = bits < 0x7F800000 ? bits : 0;
             most = bits > most ? bits : most;
             most_finite = finite_bits > most_finite ? finite_bits : most_finite;
         }
         *finite = most == most_finite;
-        return nb_float_from_bits(most_finite);
+        return nb_float_from_bits((uint32_t)most_finite);
     }
     for (size_t i = 0; i < count; i++) {
         double value = fabs(nb_scalar_load(constant->type, constant->blob->data, i).real);

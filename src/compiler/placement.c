@@ -59,6 +59,18 @@ static nb_order natural_order(const nb_graph *graph, nb_value node) {
 
 /* ---- Type ---- */
 
+static bool is_narrow(nb_precision precision) {
+    return precision == NB_PRECISION_FP16 || precision == NB_PRECISION_BF16;
+}
+
+/* If not, magnitudes decide nothing, and the weights need not be read to find them. */
+static bool narrows_anything(const nb_graph *graph) {
+    bool narrows = is_narrow(graph->precision);
+    for (size_t i = 0; i < graph->layers.count; i++)
+        narrows |= is_narrow(graph->layers.items[i].pin);
+    return narrows;
+}
+
 static double magnitude_of(const placer *p, nb_value node) {
     bool finite;
     if (node->primitive == NB_CONSTANT)
@@ -307,10 +319,11 @@ nb_status nb_place_values(nb_graph *graph, const nb_preferences *preferences) {
     find_scores(&p);
     for (size_t i = 0; i < graph->outputs.count; i++)
         bind_output(graph, i);
+    bool narrows = narrows_anything(graph);
     for (size_t i = 0; i < count && nb_graph_status(graph) == NB_OK; i++) {
         nb_value node = graph->nodes.items[i];
         bool is_given = node->primitive == NB_INPUT || node->primitive == NB_CONSTANT;
-        p.magnitudes[i] = magnitude_of(&p, node);
+        p.magnitudes[i] = narrows ? magnitude_of(&p, node) : 0;
         if (!node->place.stored)
             node->place =
                 (nb_place){is_given, nb_node_is_library(node) ? node->type : natural_type(&p, node),

@@ -1,5 +1,6 @@
 /* Binding and running the oneDNN tactic. */
 #include "targets/cpu/onednn_tactic.h"
+#include "base/file.h"
 
 enum { ALIGNMENT = 64 };
 
@@ -160,6 +161,10 @@ static nb_status pack_once(const void *state, void *packed) {
     r.slots[NB_BRIDGE_SLOT + NB_COPY_W] = copy;
     nb_status status = copy ? pack(&r, packed) : NB_ERROR_OUT_OF_MEMORY;
     nb_free(copy);
+    const nb_step *step = r.self->base.problem.step;
+    const nb_slot *original = &step->slots[step->w.slot];
+    nb_file_evict(r.slots[step->w.slot],
+                  (size_t)nb_evaluate(r.sizes, original->elements) * nb_type_size(original->type));
     return status;
 }
 
