@@ -54,7 +54,8 @@ static int placeholder(fuser *f, nb_value node) {
 static int refuse(fuser *f, nb_value node, const point *where) {
     nb_value chosen = where->repeated ? where->repeated : node;
     f->overflowed |= chosen == f->root;
-    f->stored[chosen->id] = f->changed = true;
+    f->changed |= !f->stored[chosen->id];
+    f->stored[chosen->id] = true;
     return placeholder(f, node);
 }
 
@@ -175,7 +176,11 @@ static int lower_concat(fuser *f, nb_value node, const point *where) {
 /* The first reduction decides the inner axes: those of the root that its result is broadcast along,
  * or new ones if there are none. */
 static void choose_inner_axes(fuser *f, nb_value source, uint32_t reduced, uint32_t used) {
-    uint32_t free_axes = nb_shape_long_axes(&f->root->shape) & ~used;
+    uint32_t free_axes = 0;
+    /* An axis of at most one element has no variable, so it would always look unused. */
+    for (int axis = 0; axis < f->root->shape.rank; axis++)
+        if (nb_expr_high(f->pool, f->root->shape.d[axis]) > 1 && !(used >> axis & 1))
+            free_axes |= 1U << axis;
     int number[NB_MAX_RANK] = {0};
     if (free_axes && __builtin_popcount(free_axes) != __builtin_popcount(reduced))
         return;
