@@ -2,17 +2,22 @@
 
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+# Registers the test NAME, which runs the command that follows. Exiting with 77 counts as skipped.
+function(netbuild_add_run name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  # Idle OpenMP threads would otherwise spin on the cores that other tests need.
+  set_tests_properties(${name} PROPERTIES
+    TIMEOUT 600 SKIP_RETURN_CODE 77 ENVIRONMENT OMP_WAIT_POLICY=passive)
+endfunction()
+
 # netbuild_add_test(NAME SOURCES file... [EMULATED] [LIBRARIES lib...] [ARGUMENTS arg...]
 #                   [TIMEOUT seconds])
 #
 # Builds the cmocka program test_NAME and registers it as NAME. It may include the library's
 # internal headers, and "support/...". With EMULATED it runs under the sanitizers, and its CUDA
-# target on the emulator. A program that exits with 77 counts as skipped.
+# target on the emulator.
 function(netbuild_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg EMULATED TIMEOUT "SOURCES;LIBRARIES;ARGUMENTS")
-  if(NOT arg_TIMEOUT)
-    set(arg_TIMEOUT 600)
-  endif()
   set(library netbuild_static)
   if(arg_EMULATED)
     set(library netbuild_emulated)
@@ -22,10 +27,10 @@ function(netbuild_add_test name)
   target_compile_options(test_${name} PRIVATE -O1)
   target_link_libraries(test_${name} PRIVATE
     ${arg_LIBRARIES} ${library} netbuild_internal PkgConfig::CMOCKA)
-  add_test(NAME ${name} COMMAND test_${name} ${arg_ARGUMENTS})
-  # Idle OpenMP threads would otherwise spin on the cores that other tests need.
-  set_tests_properties(${name} PROPERTIES
-    TIMEOUT ${arg_TIMEOUT} SKIP_RETURN_CODE 77 ENVIRONMENT OMP_WAIT_POLICY=passive)
+  netbuild_add_run(${name} test_${name} ${arg_ARGUMENTS})
+  if(arg_TIMEOUT)
+    set_tests_properties(${name} PROPERTIES TIMEOUT ${arg_TIMEOUT})
+  endif()
 endfunction()
 
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt targets/*/CMakeLists.txt)

@@ -17,6 +17,16 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+/* assert_true, for where what follows relies on it: an analyzer sees that a failure ends the test.
+ */
+#define require(condition) ((condition) ? (void)0 : stop_test(#condition, __FILE__, __LINE__))
+
+_Noreturn static inline void stop_test(const char *condition, const char *file, int line) {
+    print_error("%s does not hold\n", condition);
+    _fail(file, line);
+    __builtin_unreachable();
+}
+
 static inline void check_status(nb_status status, nb_status expected, const char *words,
                                 const char *file, int line) {
     if (status == expected && (!words || strstr(nb_last_error(), words)))

@@ -1,0 +1,43 @@
+/* The parts of the conformance suite. Every test runs on whichever target the program was given. */
+#ifndef NB_TESTS_CONFORMANCE_SUITE_H
+#define NB_TESTS_CONFORMANCE_SUITE_H
+
+#include "support/networks.h"
+
+typedef struct group {
+    const char *name;
+    const struct CMUnitTest *tests;
+    size_t count;
+} group;
+
+#define GROUP(name, ...)                                                                           \
+    static const struct CMUnitTest tests[] = {__VA_ARGS__};                                        \
+    const group name##_group = {#name, tests, COUNT_OF(tests)}
+
+extern const group elements_group, reductions_group, shapes_group, convolution_group,
+    matrices_group, attention_group, networks_group, precision_group, contexts_group, streams_group,
+    refusals_group, tactics_group;
+
+/* Defines the test `name`, whose subject has the members that follow. */
+#define CONFORMS(name, ...)                                                                        \
+    static void name(void **state) {                                                               \
+        (void)state;                                                                               \
+        conform((subject){__VA_ARGS__});                                                           \
+    }
+
+/* A range for N0 alone, and one for N0 and N1. */
+#define RANGE(low, usual, high) .min = {{low}}, .opt = {{usual}}, .max = {{high}}
+#define RANGES(low0, usual0, high0, low1, usual1, high1)                                           \
+    .min = {{low0, low1}}, .opt = {{usual0, usual1}}, .max = {{high0, high1}}
+
+/* A model's parameter, where that is the type of its tensors. */
+#define OF_TYPE(type)                                                                              \
+    .parameter = (const nb_type[]) {                                                               \
+        type                                                                                       \
+    }
+
+static inline nb_type type_in(const void *parameter) {
+    return parameter ? *(const nb_type *)parameter : NB_FLOAT32;
+}
+
+#endif
