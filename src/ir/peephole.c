@@ -96,11 +96,24 @@ static nb_value simplify_concat(nb_graph *graph, const nb_node *draft) {
     return rest.input_count < draft->input_count ? nb_graph_add(graph, &rest) : NULL;
 }
 
+/* A sum of one product needs no matrix unit, and so escapes its rounding. That is how positions are
+ * multiplied into the angles of a rotary embedding, which 10 bits of fraction cannot hold. */
+static nb_value simplify_matmul(nb_graph *graph, const nb_node *draft) {
+    nb_value a = draft->inputs[0], b = draft->inputs[1];
+    int last = draft->shape.rank - 1;
+    if (a->shape.d[last] != NB_ONE || b->shape.d[last - 1] != NB_ONE || draft->input_count != 2 ||
+        draft->type != a->type || draft->is.epilogue.activation || draft->is.epilogue.clamps)
+        return NULL;
+    return nb_mul(graph, nb_broadcast(graph, a, draft->shape),
+                  nb_broadcast(graph, b, draft->shape));
+}
+
 nb_value nb_simplify_draft(nb_graph *graph, const nb_node *draft) {
     switch (draft->primitive) {
     case NB_REINDEX: return simplify_reindex(graph, draft);
     case NB_MAP: return simplify_map(graph, draft);
     case NB_CONCAT: return simplify_concat(graph, draft);
+    case NB_MATMUL: return simplify_matmul(graph, draft);
     case NB_REDUCE:
         return nb_shape_long_axes(&draft->inputs[0]->shape) & draft->is.axes
                    ? NULL
