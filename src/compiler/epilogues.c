@@ -90,12 +90,14 @@ static nb_value fuse(nb_graph *graph, nb_value node, void *state) {
             continue;
         nb_node draft = *call;
         draft.inputs = memcpy(inputs, call->inputs, (size_t)call->input_count * sizeof(nb_value));
+        graph->origin = NULL; /* other calls may share the reshapes that are made here */
         if (!take(graph, &draft, call, node, i))
             continue;
+        nb_graph_absorb(graph, node);
         nb_graph_absorb(graph, call);
         nb_graph_absorb(graph, node->inputs[i]);
         nb_value fused = nb_graph_add(graph, &draft);
-        graph->origin = NULL; /* or the call's readers would count as holding its layers */
+        graph->origin = NULL;
         nb_value result = nb_reshape(graph, fused, node->shape);
         /* Later reindexings will read the call itself, past this reshape. */
         if (result && result != fused)

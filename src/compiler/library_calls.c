@@ -1,5 +1,6 @@
 /* Gives library calls the shapes that targets take: matmuls of rank 3, and convolutions with two
- * or three spatial axes. */
+ * or three spatial axes. The reshapes around a call come from no layer, since other calls may
+ * share them. */
 #include "compiler/passes.h"
 
 static nb_value shape_matmul(nb_graph *graph, nb_value node) {
@@ -23,6 +24,7 @@ static nb_value shape_matmul(nb_graph *graph, nb_value node) {
         nb_reshape(graph, b, (nb_shape){3, {count, b->shape.d[batch.rank], columns}})};
     nb_node draft = *node;
     draft.shape = (nb_shape){3, {count, rows, columns}};
+    graph->origin = node->origin;
     return nb_with_inputs(graph, &draft, inputs);
 }
 
@@ -36,17 +38,19 @@ static nb_value shape_convolution(nb_graph *graph, nb_value node) {
                                .stride = {1, node->is.stride[0]},
                                .dilation = {1, node->is.dilation[0]},
                                .padding = {NB_ZERO, node->is.padding[0]}};
+    graph->origin = node->origin;
     return nb_with_inputs(graph, &draft, inputs);
 }
 
 static nb_value shape_call(nb_graph *graph, nb_value node, void *state) {
     (void)state;
     nb_value call = node;
+    graph->origin = NULL;
     if (node->primitive == NB_MATMUL)
         call = shape_matmul(graph, node);
     else if (node->primitive == NB_CONV && node->shape.rank == 3)
         call = shape_convolution(graph, node);
-    graph->origin = NULL; /* or the call's readers would count as holding its layers */
+    graph->origin = NULL;
     return nb_reshape(graph, call, node->shape);
 }
 

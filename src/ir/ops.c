@@ -31,13 +31,22 @@ nb_value nb_iota(nb_graph *graph, nb_type type, nb_shape shape, nb_expr value) {
 
 /* ---- Element by element ---- */
 
+/* Readers share a broadcast that they did not ask for, so it comes from none of their layers. */
+static nb_value broadcast_operand(nb_graph *graph, nb_value x, nb_shape shape) {
+    const nb_origin *origin = graph->origin;
+    graph->origin = NULL;
+    x = nb_broadcast(graph, x, shape);
+    graph->origin = origin;
+    return x;
+}
+
 static nb_value map(nb_graph *graph, nb_opcode code, nb_type type, nb_value *operands, int count) {
     nb_shape shape = {0};
     for (int i = 0; i < count; i++)
         if (!operands[i] || !nb_broadcast_shapes(graph, &shape, &operands[i]->shape, &shape))
             return NULL;
     for (int i = 0; i < count; i++)
-        operands[i] = nb_broadcast(graph, operands[i], shape);
+        operands[i] = broadcast_operand(graph, operands[i], shape);
     return nb_graph_add(graph, &(nb_node){.primitive = NB_MAP,
                                           .type = type,
                                           .shape = shape,
@@ -297,7 +306,7 @@ nb_value nb_reduce(nb_graph *graph, nb_opcode code, nb_value x, uint32_t axes) {
 static nb_value with_batch(nb_graph *graph, nb_value x, nb_shape batch) {
     batch.d[batch.rank++] = x->shape.d[x->shape.rank - 2];
     batch.d[batch.rank++] = x->shape.d[x->shape.rank - 1];
-    return nb_broadcast(graph, x, batch);
+    return broadcast_operand(graph, x, batch);
 }
 
 nb_value nb_matmul(nb_graph *graph, nb_value a, nb_value b) {
