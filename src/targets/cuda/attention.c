@@ -165,7 +165,8 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
 
 /* As many as shared memory allows and leave each thread the registers that it needs. */
 static int64_t resident_blocks(const nb_cuda_device *device, const nb_step *step, tiling t) {
-    int64_t others = 40 + 24 * t.tiles + (nb_step_mask_has_rows(step) ? 32 : 0);
+    int64_t others =
+        56 + 8 * t.tiles + (t.keys > 64 ? 16 : 0) + (nb_step_mask_has_rows(step) ? 32 : 0);
     int64_t warps = 4 * (REGISTER_FILE / 4 / 32 / (sums_of(step, t) + others));
     return nb_larger(
         nb_smaller(warps / t.warps, (int64_t)device->shared_limit / shared_bytes(step, t)), 1);
