@@ -13,6 +13,8 @@ if(NETBUILD_HAS_CUDA)
   target_compile_definitions(conv_relu_emulated PRIVATE ON_STREAM)
   target_link_libraries(conv_relu_emulated PRIVATE netbuild_emulated)
   add_test(NAME conv_relu_emulated COMMAND conv_relu_emulated)
+
+  netbuild_add_test(cuda_off_the_path SOURCES test_off_the_path.c)
 endif()
 
 foreach(check package ${checks})
