@@ -28,9 +28,8 @@ static cli_status print_summary(const nb_engine *engine, const char *path, doubl
     cJSON *description;
     CLI_TRY(cli_describe(engine, NULL, &description));
     const cJSON *profile = cJSON_GetArrayItem(cli_member(description, "profiles"), 0);
-    printf("Built %s in %.1f s: %s, %s, %s, %s of weights, %s for each context\n",
-           cli_printable(path), seconds, cli_text_of(description, "target"),
-           cli_text_of(description, "precision"),
+    printf("Built %s in %.1f s: %s, %s, %s of weights, %s for each context\n", cli_printable(path),
+           seconds, cli_mode_text(description),
            cli_counted(cJSON_GetArraySize(cli_member(profile, "steps")), "step"),
            cli_bytes_text(cli_number_of(description, "weight_bytes")),
            cli_bytes_text((double)nb_engine_context_memory_size(engine)));

@@ -1,5 +1,6 @@
 #include "description.h"
 #include <stdio.h>
+#include <string.h>
 
 cli_status cli_describe(const nb_engine *engine, const nb_network *network, cJSON **description) {
     char *text;
@@ -37,6 +38,12 @@ const char *cli_list_of(const cJSON *object, const char *key, const char *separa
 
 const char *cli_tensor_text(const cJSON *tensor) {
     return cli_join(cli_text_of(tensor, "type"), " ", cli_text_of(tensor, "shape"));
+}
+
+const char *cli_mode_text(const cJSON *engine) {
+    const char *mode =
+        cli_join(cli_text_of(engine, "target"), ", ", cli_text_of(engine, "precision"));
+    return strcmp(mode, "cpu, tf32") == 0 ? "cpu, fp32" : mode; /* only a GPU has TF32 */
 }
 
 const cJSON **cli_index(const cJSON *object, const char *key) {

@@ -23,6 +23,9 @@ const char *cli_list_of(const cJSON *object, const char *key, const char *separa
 /* "float32 [1,3,224,224]", from an object with a type and a shape. */
 const char *cli_tensor_text(const cJSON *tensor);
 
+/* "cuda, fp16", from an engine's description. */
+const char *cli_mode_text(const cJSON *engine);
+
 /* The items of an array, which cJSON only links, for access by index. */
 const cJSON **cli_index(const cJSON *object, const char *key);
 

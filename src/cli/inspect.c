@@ -84,8 +84,8 @@ static void print_profile(const cJSON *profile, int number) {
 
 static void print_engine(const cJSON *engine) {
     const char *tuned_for = cli_text_of(engine, "tuned_for");
-    printf("Engine for %s, %s, with %s of weights\n", cli_text_of(engine, "target"),
-           cli_text_of(engine, "precision"), cli_bytes_text(cli_number_of(engine, "weight_bytes")));
+    printf("Engine for %s, with %s of weights\n", cli_mode_text(engine),
+           cli_bytes_text(cli_number_of(engine, "weight_bytes")));
     if (tuned_for[0])
         printf("Tuned for %s\n", tuned_for);
     print_ports(engine, "inputs", "Inputs");

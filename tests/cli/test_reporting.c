@@ -90,8 +90,8 @@ static void inspect_shows_layers_or_steps(void **state) {
     assert_runs("inspect e --json", "arena_bytes");
     cJSON_Delete(output_as_json());
     assert_runs("inspect e --dot", "profile0_step0 -> profile0_step1");
-    assert_runs("inspect digits/model.onnx --plan --no-tf32 --shapes 1x1x8x8",
-                "Engine for cpu, fp32");
+    assert_runs("inspect models/image.onnx --plan --no-tf32 --json", "\"fp32\"");
+    assert_runs("inspect digits/model.onnx --plan --shapes 1x1x8x8", "Engine for cpu, fp32");
 }
 
 static void names_cannot_break_the_output(void **state) {
