@@ -2,7 +2,7 @@
 
 set(recipes define_network mlp_fp16)
 if(NETBUILD_HAS_CUDA)
-  list(APPEND recipes import_onnx)
+  list(APPEND recipes import_onnx plugin)
 endif()
 
 foreach(recipe ${recipes})
@@ -11,4 +11,5 @@ foreach(recipe ${recipes})
 endforeach()
 if(NETBUILD_HAS_CUDA)
   target_link_libraries(import_onnx PRIVATE CUDA::cudart_static)
+  target_link_libraries(plugin PRIVATE CUDA::cudart_static)
 endif()

@@ -18,6 +18,8 @@
 
 #include "netbuild/context.h"
 
+#include "netbuild/plugin.h"
+
 #include "netbuild/arrays.h"
 
 #endif

@@ -82,6 +82,8 @@ static cli_status dispatch(char *const *words, size_t count, const cli_command *
         return CLI_OK;
     }
     cli_start_logging(options.is_verbose);
+    for (size_t i = 0; i < options.plugin_count; i++)
+        CLI_CALL(nb_load_plugins(options.plugins[i]));
     return (*command)->run(&options);
 }
 

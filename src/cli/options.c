@@ -6,6 +6,7 @@ typedef enum {
     SWITCH,
     PATH,
     INPUT,
+    PLUGIN,
     COUNT,
     LEVEL,
     PROFILE,
@@ -87,6 +88,8 @@ static const flag flags[] = {
     {"--device", "N", CLI_GENERAL, COUNT, AT(device), "the GPU to use (default 0)"},
     {"--threads", "N", CLI_GENERAL, COUNT, AT(threads),
      "the CPU's threads (default: one for each core)"},
+    {"--plugin", "LIBRARY", CLI_GENERAL, PLUGIN, AT(plugins),
+     "load a shared library of plugins; may be repeated"},
     {"--verbose", NULL, CLI_GENERAL, SWITCH, AT(is_verbose), "show all of the library's messages"},
     {"--help", NULL, CLI_GENERAL, SWITCH, AT(wants_help), "show this text; also -h"},
 };
@@ -117,6 +120,7 @@ static cli_status apply(const flag *given, const char *text, cli_options *option
     case SWITCH: *(bool *)field = true; return CLI_OK;
     case PATH: *(const char **)field = text; return CLI_OK;
     case INPUT: options->inputs[options->input_count++] = text; return CLI_OK;
+    case PLUGIN: options->plugins[options->plugin_count++] = text; return CLI_OK;
     case COUNT: return cli_parse_integer(text, 0, INT32_MAX, field);
     case LEVEL: return cli_parse_integer(text, 0, 5, field);
     case PROFILE: return parse_profile(text, options);
@@ -190,6 +194,7 @@ cli_status cli_parse_options(const cli_command *command, char *const *words, siz
                              cli_options *options) {
     *options = (cli_options){.operands = CLI_NEW(const char *, count),
                              .inputs = CLI_NEW(const char *, count),
+                             .plugins = CLI_NEW(const char *, count),
                              .device = NB_CURRENT_DEVICE,
                              .level = -1,
                              .workspace_limit = SIZE_MAX,

@@ -24,8 +24,8 @@ typedef enum cli_group {
 typedef enum cli_point { CLI_MIN, CLI_OPT, CLI_MAX, CLI_EXACT, CLI_POINTS } cli_point;
 
 typedef struct cli_options {
-    const char **operands, **inputs;
-    size_t operand_count, input_count;
+    const char **operands, **inputs, **plugins;
+    size_t operand_count, input_count, plugin_count;
     bool wants_help, is_verbose;
 
     nb_target target;

@@ -64,8 +64,10 @@ static nb_status make_candidates(chooser *c, size_t index, const nb_specs *specs
     nb_problem problem = problem_of(c, index, 0);
     for (size_t i = 0; i < specs->count; i++) {
         nb_tactic *tactic;
-        nb_status status =
-            c->device->backend->make_tactic(c->device, &problem, specs->items[i].text, &tactic);
+        nb_status status = problem.step->node && problem.step->node->primitive == NB_PLUGIN
+                               ? nb_plugin_make_tactic(c->device, &problem, &tactic)
+                               : c->device->backend->make_tactic(c->device, &problem,
+                                                                 specs->items[i].text, &tactic);
         if (status == NB_ERROR_UNSUPPORTED && !nb_spec_is(specs->items[i].text, NB_GENERATED))
             continue;
         NB_TRY(status);

@@ -108,7 +108,7 @@ static nb_value decode_node(decoder *d, const Nbfile__Node *message) {
           message->weights_offset <= available &&
               message->weights_size <= available - message->weights_offset,
           "the place of a constant");
-    if (draft.primitive == NB_CONSTANT && is_sound(d)) {
+    if ((draft.primitive == NB_CONSTANT || draft.primitive == NB_PLUGIN) && is_sound(d)) {
         draft.blob = nb_blob_slice(d->weights, message->weights_offset, message->weights_size);
         nb_graph_allocated(graph, draft.blob);
     }

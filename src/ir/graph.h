@@ -31,6 +31,7 @@ typedef enum nb_primitive {
     /* From here to NB_COPY are routines: each target has code of its own for them, and nothing is
      * fused into them. Their inputs and results are stored row-major, in their own types. */
     NB_FIRST_ROUTINE = 20,
+    NB_PLUGIN = 40, /* the caller's code: `blob` is its record, and `code` whether it waits */
     /* The compiler makes the rest, and no file holds them. */
     NB_COPY = 100, /* the input, stored as `place` says */
     /* softmax(scores) v, as [batch, rows, heads, width], for q [batch, heads, rows, depth],

@@ -14,6 +14,7 @@ const char *nb_node_name(const nb_node *node) {
     case NB_MATMUL: return "matmul";
     case NB_CONV: return "conv";
     case NB_RESULT: return "result";
+    case NB_PLUGIN: return "plugin";
     case NB_COPY: return "copy";
     case NB_ATTENTION: return "attention";
     default: return "node of an unknown kind";
@@ -22,6 +23,7 @@ const char *nb_node_name(const nb_node *node) {
 
 bool nb_routine_synchronizes(const nb_node *node) {
     switch (node->primitive) {
+    case NB_PLUGIN: return node->is.code != 0;
     default: return false;
     }
 }
@@ -177,6 +179,7 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
     case NB_RESULT:
         return node->input_count == 1 && nb_node_is_routine(node->inputs[0]) &&
                node->is.port >= 1 && node->is.port <= INT16_MAX;
+    case NB_PLUGIN: return node->blob && node->input_count <= NB_MAX_PLUGIN_TENSORS;
     case NB_COPY: return node->input_count == 1 && keeps_type;
     case NB_ATTENTION: return attention_is_sound(pool, node);
     default: return false;
@@ -191,7 +194,8 @@ nb_status nb_node_verify(const nb_graph *graph, const nb_node *draft) {
     if (nb_misused_compact_type(draft))
         return NB_INVALID("%s is for storage only, and %s does not take it; cast it first",
                           nb_type_name(nb_misused_compact_type(draft)), nb_node_name(draft));
-    bool ok = nb_type_size(draft->type) != 0 && (!draft->blob || draft->primitive == NB_CONSTANT);
+    bool ok = nb_type_size(draft->type) != 0 &&
+              (!draft->blob || draft->primitive == NB_CONSTANT || draft->primitive == NB_PLUGIN);
     for (int axis = 0; axis < draft->shape.rank; axis++)
         ok = ok && !nb_expr_variables(pool, draft->shape.d[axis]) &&
              nb_expr_high(pool, draft->shape.d[axis]) >= 0;

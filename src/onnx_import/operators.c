@@ -1,5 +1,5 @@
 #include "onnx_import/operators.h"
-#include "base/text.h"
+#include "base/plugins.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -35,7 +35,7 @@ static bool same_text(const char *a, const char *b) {
     return strcmp(nb_onnx_text(a), nb_onnx_text(b)) == 0;
 }
 
-static nb_label full_name(const Nbonnx__Node *node) {
+nb_label nb_onnx_operator_name(const Nbonnx__Node *node) {
     const char *domain = canonical(node->domain);
     nb_label name = {""};
     nb_label_append(&name, "%s%s%s", domain, domain[0] ? "." : "", nb_onnx_text(node->op_type));
@@ -43,12 +43,13 @@ static nb_label full_name(const Nbonnx__Node *node) {
 }
 
 const nb_onnx_operator *nb_onnx_find_operator(const Nbonnx__Node *node) {
-    nb_label name = full_name(node);
+    nb_label name = nb_onnx_operator_name(node);
     for (size_t i = 0; i < NB_COUNT(families); i++)
         for (size_t k = 0; k < families[i]->count; k++)
             if (strcmp(families[i]->rows[k].name, name.text) == 0)
                 return &families[i]->rows[k];
-    return NULL;
+    return canonical(node->domain)[0] && nb_find_plugin(name.text, INT32_MAX) ? &nb_onnx_plugin
+                                                                              : NULL;
 }
 
 const Nbonnx__Function *nb_onnx_find_function(const nb_onnx_model *model,
@@ -100,7 +101,7 @@ static void list_unsupported(const nb_onnx_model *model, Nbonnx__Node *const *no
     for (size_t i = 0; i < count && list->length < NB_MESSAGE_SIZE; i++) {
         const Nbonnx__Node *node = nodes[i];
         nb_label entry = {""};
-        nb_label_append(&entry, " %.200s (node", full_name(node).text);
+        nb_label_append(&entry, " %.200s (node", nb_onnx_operator_name(node).text);
         if (!is_supported(model, node) && !strstr(nb_text_string(list), entry.text))
             nb_text_append(list, "%s%s \"%.120s\")", list->length ? "," : "", entry.text,
                            nb_onnx_node_name(node));

@@ -2,6 +2,7 @@
 #ifndef NB_ONNX_IMPORT_OPERATORS_H
 #define NB_ONNX_IMPORT_OPERATORS_H
 
+#include "base/text.h"
 #include "onnx_import/import.h"
 
 enum { NB_ONNX_ANY_NUMBER = INT32_MAX };
@@ -34,6 +35,12 @@ typedef struct nb_onnx_family {
 
 /* The rows of all families, from 0 on; NULL past the last. */
 const nb_onnx_operator *nb_onnx_operator_at(size_t index);
+
+/* Stands for any operator of a custom domain that has no row, but a registered plugin. */
+extern const nb_onnx_operator nb_onnx_plugin;
+
+/* As a row has it. */
+nb_label nb_onnx_operator_name(const Nbonnx__Node *node);
 
 /* What a node calls: a function of the model, else an operator. Each gives NULL for none. */
 const Nbonnx__Function *nb_onnx_find_function(const nb_onnx_model *model, const Nbonnx__Node *node);

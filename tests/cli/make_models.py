@@ -9,10 +9,11 @@ FLOAT, INT32, INT64 = TensorProto.FLOAT, TensorProto.INT32, TensorProto.INT64
 node = helper.make_node
 
 
-def save(name, nodes, inputs, outputs):
+def save(name, nodes, inputs, outputs, domains=()):
     ports = [[helper.make_tensor_value_info(*port) for port in side] for side in (inputs, outputs)]
     graph = helper.make_graph(nodes, name, *ports)
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    opsets = [helper.make_opsetid(*domain) for domain in [("", 17), *domains]]
+    model = helper.make_model(graph, ir_version=8, opset_imports=opsets)
     onnx.save(model, Path(__file__).parent / "models" / f"{name}.onnx")
 
 
@@ -46,4 +47,20 @@ save(
     [node("Neg", ['é "a",b=c'], ["back\\slash"], "line\nbreak\x1b[2J")],
     [('é "a",b=c', FLOAT, [None])],
     [("back\\slash", FLOAT, [None])],
+)
+attributes = {
+    "scale": 0.5,
+    "count": 7,
+    "mode": "plain",
+    "gains": [2.0, 0.25],
+    "sizes": [8, 9],
+    "words": ["a", "bc"],
+    "offsets": helper.make_tensor("offsets", INT32, [2], [10, 20]),
+}
+save(
+    "custom",
+    [node("Affine", ["x", ""], ["y", "told"], domain="test", **attributes)],
+    [("x", FLOAT, ["batch", 2])],
+    [("y", FLOAT, ["batch", 2]), ("told", FLOAT, [4])],
+    [("test", 3)],
 )

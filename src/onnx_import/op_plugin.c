@@ -1,0 +1,78 @@
+/* Operators of a custom domain that a registered plugin serves. Attributes become parameters. */
+#include "arrays/onnx_tensor.h"
+#include "onnx_import/node.h"
+
+/* ONNX's numbers for the kinds of attribute. */
+enum { FLOAT = 1, INT = 2, STRING = 3, TENSOR = 4, FLOATS = 6, INTS = 7, STRINGS = 8 };
+
+static nb_parameter vector_of(nb_type type, const void *values, size_t count) {
+    return (nb_parameter){.type = type, .shape = NB_DIMS((int64_t)count), .values = values};
+}
+
+/* Each string is followed by a zero byte. */
+static nb_parameter from_strings(nb_onnx_node *node, const Nbonnx__Attribute *attribute) {
+    size_t size = 0;
+    for (size_t i = 0; i < attribute->n_texts; i++)
+        size += attribute->texts[i].len + 1;
+    char *all = nb_onnx_scratch(node, size + 1, 1), *next = all;
+    for (size_t i = 0; all && i < attribute->n_texts; next += attribute->texts[i++].len + 1)
+        if (attribute->texts[i].len)
+            memcpy(next, attribute->texts[i].data, attribute->texts[i].len);
+    return vector_of(NB_UINT8, all, size);
+}
+
+static nb_parameter from_tensor(nb_onnx_node *node, const nb_onnx_tensor *message) {
+    nb_tensor *tensor = nb_onnx_add_tensor(node->network, &node->scope->import->model, message);
+    nb_parameter parameter = {.type = nb_tensor_type(tensor), .shape = nb_tensor_shape(tensor)};
+    size_t count = 0;
+    parameter.values = nb_onnx_constant(node, tensor, "an attribute", parameter.type, &count);
+    return parameter;
+}
+
+static nb_parameter from_attribute(nb_onnx_node *node, const Nbonnx__Attribute *attribute) {
+    switch (attribute->kind) {
+    case FLOAT: return (nb_parameter){.type = NB_FLOAT32, .values = &attribute->real};
+    case INT: return (nb_parameter){.type = NB_INT64, .values = &attribute->integer};
+    case STRING: return vector_of(NB_UINT8, attribute->text.data, attribute->text.len);
+    case FLOATS: return vector_of(NB_FLOAT32, attribute->reals, attribute->n_reals);
+    case INTS: return vector_of(NB_INT64, attribute->integers, attribute->n_integers);
+    case STRINGS: return from_strings(node, attribute);
+    default:
+        if (attribute->kind == TENSOR && attribute->tensor)
+            return from_tensor(node, attribute->tensor);
+        NB_ONNX_UNSUPPORTED(node, "a plugin cannot take the kind of attribute that \"%s\" is",
+                            nb_onnx_text(attribute->name));
+        return (nb_parameter){0};
+    }
+}
+
+static nb_tensor *call_plugin(nb_onnx_node *node) {
+    nb_tensor *outputs[NB_MAX_PLUGIN_TENSORS] = {0};
+    nb_parameter *parameters =
+        nb_onnx_scratch(node, node->proto->n_attributes + 1, sizeof *parameters);
+    nb_plugin_options options = {.version = node->opset,
+                                 .parameters.items = parameters,
+                                 .output_count = node->output_count,
+                                 .outputs = outputs};
+    for (size_t i = 0; parameters && i < node->proto->n_attributes; i++) {
+        const char *name = nb_onnx_text(node->proto->attributes[i]->name);
+        const Nbonnx__Attribute *attribute = nb_onnx_attribute(node, name);
+        if (!attribute) /* a function's, which its caller left out */
+            continue;
+        parameters[options.parameters.count] = from_attribute(node, attribute);
+        parameters[options.parameters.count++].name = name;
+    }
+    int count = node->input_count;
+    while (count > 0 && !node->in[count - 1])
+        count--;
+    for (int i = 0; i < count; i++)
+        if (!node->in[i])
+            return NB_ONNX_UNSUPPORTED(node, "only the last inputs of a plugin may be absent");
+    nb_network_add_plugin(node->network, nb_onnx_operator_name(node->proto).text, node->in, count,
+                          &options);
+    for (int i = 1; outputs[0] && i < node->output_count; i++)
+        node->out[i].tensor = outputs[i];
+    return outputs[0];
+}
+
+const nb_onnx_operator nb_onnx_plugin = {"plugin", 1, 0, NB_ONNX_ANY_NUMBER, .parse = call_plugin};
