@@ -82,18 +82,24 @@ static nb_value masked(nb_graph *graph, const attention *a, nb_value scores, boo
     return where_allowed(graph, nb_iota(graph, NB_BOOL, shape, seen), scores);
 }
 
+static nb_value capped(nb_graph *graph, nb_value scores, double cap) {
+    if (cap == 0)
+        return scores;
+    scores = nb_unary(graph, NB_TANH, nb_with_number(graph, NB_DIV, scores, cap));
+    return nb_with_number(graph, NB_MUL, scores, cap);
+}
+
 static nb_value lower_attention(nb_graph *graph, attention *a,
                                 const nb_attention_options *options) {
     nb_value scores = a->scores[NB_SCORES_SCALED] = scaled_scores(graph, a, options->scale);
-    if (options->cap != 0) {
-        scores = nb_unary(graph, NB_TANH, nb_with_number(graph, NB_DIV, scores, options->cap));
-        scores = nb_with_number(graph, NB_MUL, scores, options->cap);
-    }
+    if (!options->cap_after_mask)
+        scores = a->scores[NB_SCORES_CAPPED] = capped(graph, scores, options->cap);
     if (!scores)
         return NULL;
-    a->scores[NB_SCORES_CAPPED] = scores;
-    a->scores[NB_SCORES_MASKED] = masked(graph, a, scores, options->causal);
-    a->scores[NB_SCORES_SOFTMAX] = nb_softmax(graph, a->scores[NB_SCORES_MASKED], 3);
+    scores = a->scores[NB_SCORES_MASKED] = masked(graph, a, scores, options->causal);
+    if (options->cap_after_mask)
+        scores = a->scores[NB_SCORES_CAPPED] = capped(graph, scores, options->cap);
+    a->scores[NB_SCORES_SOFTMAX] = nb_softmax(graph, scores, 3);
     nb_value weights = nb_cast(graph, a->scores[NB_SCORES_SOFTMAX], a->value->type);
     nb_value y = nb_matmul(graph, weights, for_each_head(graph, a->value, a->query));
     return nb_cast(graph, y, a->query->type);

@@ -1,5 +1,6 @@
 #include "layers/checks.h"
 #include <inttypes.h>
+#include <math.h>
 
 nb_value nb_layer_optional(nb_network *network, nb_tensor *tensor, const char *what) {
     return tensor ? nb_layer_operand(network, tensor, what) : NULL;
@@ -137,4 +138,11 @@ nb_value nb_from_expression(nb_graph *graph, nb_type type, nb_shape shape, nb_ex
     if (type == NB_BOOL)
         return nb_iota(graph, type, shape, value);
     return nb_cast(graph, nb_iota(graph, NB_INT64, shape, value), type);
+}
+
+nb_value nb_saturated(nb_graph *graph, nb_value x, nb_type type) {
+    bool is_signed = nb_type_is_signed(type) || type == NB_INT4 || type == NB_INT2;
+    double end = ldexp(1, nb_type_bits(type) - is_signed);
+    x = nb_with_number(graph, NB_MAX, x, is_signed ? -end : 0);
+    return nb_cast(graph, nb_with_number(graph, NB_MIN, x, end - 1), type);
 }

@@ -1,6 +1,6 @@
 /* The values of tensors that decide shapes, as expressions. */
 #include "compiler/plan.h"
-#include "layers/network.h"
+#include "layers/checks.h"
 
 static bool is_small_integer(const nb_graph *graph, nb_value value) {
     int64_t volume = nb_shape_fixed_volume(&graph->pool, &value->shape);
@@ -24,7 +24,9 @@ nb_value nb_input_as_symbols(nb_graph *graph, nb_value input) {
     return nb_from_elements(graph, input->type, input->shape, elements);
 }
 
-static nb_value computed(nb_graph *graph, nb_value value) {
+nb_value nb_computed(nb_graph *graph, nb_value value) {
+    if (value->primitive == NB_CONSTANT)
+        return value;
     nb_blob *blob = NULL;
     nb_order order = nb_layout_order(NB_LAYOUT_LINEAR, value->shape.rank);
     bool ok = nb_layer_check(graph, nb_compute_constant(graph, value, value->type, order, &blob));
@@ -38,7 +40,13 @@ static nb_value restated(nb_graph *graph, nb_value node, const nb_value *images)
     if (is_small_integer(graph, node) && node->primitive == NB_INPUT)
         return nb_input_as_symbols(graph, node);
     if (is_small_integer(graph, node) && node->constant && !nb_as_expression(graph, node, &known))
-        return computed(graph, node);
+        return nb_computed(graph, node);
+    if (is_small_integer(graph, node) && nb_node_is_map(node, NB_CAST) &&
+        nb_type_is_float(node->inputs[0]->type)) {
+        nb_value followed = nb_follow_reals(graph, node, images);
+        if (followed)
+            return followed;
+    }
     nb_value inputs[NB_MAX_CONCAT];
     bool changed = false;
     for (int i = 0; i < node->input_count; i++) {

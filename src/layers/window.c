@@ -66,3 +66,43 @@ bool nb_slide_window(nb_graph *graph, const nb_shape *input, const nb_expr *taps
     }
     return ok;
 }
+
+static nb_status check_spreading(const nb_deconvolution_options *options, int spatial) {
+    nb_window_options window = {options->stride,   options->padding,      options->post_padding,
+                                options->dilation, options->padding_mode, false};
+    NB_TRY(check_options(&window, spatial));
+    NB_TRY(check_list(options->output_padding, "the output padding", spatial, 0));
+    return check_list(options->output_extents, "the list of output extents", spatial, 1);
+}
+
+bool nb_spread_window(nb_graph *graph, const nb_shape *input, const nb_expr *taps,
+                      const nb_deconvolution_options *options, nb_window_axis *axes) {
+    nb_pool *pool = &graph->pool;
+    bool ok = nb_layer_check(graph, check_spreading(options, input->rank - 2));
+    for (int axis = 0; ok && axis < input->rank - 2; axis++) {
+        nb_window_axis *along = &axes[axis];
+        along->stride = nb_larger(entry(options->stride, axis, 1), 1);
+        along->dilation = nb_larger(entry(options->dilation, axis, 1), 1);
+        nb_expr strided = nb_expr_times(pool, input->d[2 + axis], along->stride);
+        nb_expr full = nb_expr_plus(
+            pool, nb_expr_add(pool, strided, nb_expr_times(pool, taps[axis], along->dilation)),
+            1 + entry(options->output_padding, axis, 0) - along->stride - along->dilation);
+        int64_t before = entry(options->padding, axis, 0);
+        along->before = nb_expr_number(pool, before);
+        along->output =
+            nb_expr_plus(pool, full, -before - entry(options->post_padding, axis, before));
+        if (options->output_extents.rank || options->padding_mode) {
+            along->output = options->output_extents.rank
+                                ? nb_expr_number(pool, options->output_extents.d[axis])
+                                : strided;
+            nb_expr total = nb_expr_max(pool, nb_expr_sub(pool, full, along->output), NB_ZERO);
+            along->before = nb_expr_div(
+                pool, nb_expr_plus(pool, total, options->padding_mode != NB_PADDING_SAME_UPPER),
+                nb_expr_number(pool, 2));
+        }
+        ok = nb_graph_require(
+            graph, nb_expr_less_equal(pool, NB_ZERO, along->output), full, along->output,
+            "the padding passes the output, whose extents before and after it are");
+    }
+    return ok;
+}

@@ -20,4 +20,8 @@ typedef struct nb_window_axis {
 bool nb_slide_window(nb_graph *graph, const nb_shape *input, const nb_expr *taps,
                      const nb_window_options *options, nb_window_axis *axes);
 
+/* The same for a transposed convolution, whose window slides over the output. */
+bool nb_spread_window(nb_graph *graph, const nb_shape *input, const nb_expr *taps,
+                      const nb_deconvolution_options *options, nb_window_axis *axes);
+
 #endif

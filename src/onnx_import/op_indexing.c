@@ -42,7 +42,26 @@ static nb_tensor *trilu(nb_onnx_node *node) {
     return nb_network_add_select(node->network, kept, x, nb_onnx_number(node, x, 0));
 }
 
+static nb_tensor *one_hot(nb_onnx_node *node) {
+    nb_tensor *indices = nb_onnx_cast(node, node->in[0], NB_INT64);
+    nb_tensor *depth = nb_onnx_cast(node, node->in[1], NB_INT64);
+    if (node->opset < 11) /* a negative index was out of range */
+        indices = nb_network_add_select(node->network, NB_ONNX_WITH(node, LESS, indices, 0),
+                                        nb_onnx_number(node, indices, INT32_MAX), indices);
+    return nb_network_add_one_hot(node->network, indices, depth, node->in[2],
+                                  nb_onnx_axis(node, "axis", -1, nb_onnx_rank(indices) + 1));
+}
+
+static nb_tensor *reverse_sequence(nb_onnx_node *node) {
+    int rank = nb_onnx_rank(node->in[0]);
+    int32_t batch = nb_onnx_axis(node, "batch_axis", 1, rank);
+    return nb_network_add_reverse_sequence(node->network, node->in[0], node->in[1], batch,
+                                           nb_onnx_axis(node, "time_axis", 0, rank));
+}
+
 static const nb_onnx_operator rows[] = {
+    {"OneHot", 9, 3, 3, one_hot, .needs = NB_NEEDS(1)},
+    {"ReverseSequence", 10, 2, 2, .parse = reverse_sequence},
     {"Gather", 1, 2, 2, .parse = gather},
     {"GatherElements", 11, 2, 2, .parse = gather_elements},
     {"GatherND", 11, 2, 2, .parse = gather_nd},

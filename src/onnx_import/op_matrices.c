@@ -39,7 +39,14 @@ static nb_tensor *fused_matmul(nb_onnx_node *node) {
     return scaled_product(node);
 }
 
+static nb_tensor *einsum(nb_onnx_node *node) {
+    nb_onnx_require(node, "equation");
+    return nb_network_add_einsum(node->network, node->in, node->input_count,
+                                 nb_onnx_string(node, "equation", "").text);
+}
+
 static const nb_onnx_operator rows[] = {
+    {"Einsum", 12, 1, NB_ONNX_ANY_NUMBER, .parse = einsum},
     {"Gemm", 1, 2, 3, .parse = gemm},
     {"MatMul", 1, 2, 2, .parse = matmul},
     {"com.microsoft.FusedMatMul", 1, 2, 2, .parse = fused_matmul},

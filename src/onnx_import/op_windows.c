@@ -63,6 +63,26 @@ static nb_tensor *conv(nb_onnx_node *node) {
     return nb_onnx_convolve(node, node->in[0], kernel, bias_to_fit(node, node->in[2], kernel));
 }
 
+static nb_tensor *conv_transpose(nb_onnx_node *node) {
+    nb_convolution_options window = nb_onnx_window_options(node);
+    nb_deconvolution_options options = {.stride = window.stride,
+                                        .padding = window.padding,
+                                        .post_padding = window.post_padding,
+                                        .dilation = window.dilation,
+                                        .output_padding = nb_onnx_dims(node, "output_padding"),
+                                        .output_extents = nb_onnx_dims(node, "output_shape"),
+                                        .groups = window.groups,
+                                        .padding_mode = window.padding_mode};
+    nb_dims *extents = &options.output_extents;
+    if (extents->rank > 2 && extents->rank == nb_onnx_rank(node->in[0])) { /* with N and C */
+        extents->rank -= 2;
+        memmove(extents->d, extents->d + 2, (size_t)extents->rank * sizeof *extents->d);
+    }
+    check_kernel_shape(node, node->in[1]);
+    return nb_network_add_deconvolution_nd(node->network, node->in[0], node->in[1], node->in[2],
+                                           &options);
+}
+
 /* ---- Pooling ---- */
 
 static nb_tensor *pool(nb_onnx_node *node, nb_tensor *x, nb_pooling pooling) {
@@ -137,6 +157,7 @@ static nb_tensor *lp_pool(nb_onnx_node *node) {
 
 static const nb_onnx_operator rows[] = {
     {"Conv", 1, 2, 3, .parse = conv},
+    {"ConvTranspose", 1, 2, 3, .parse = conv_transpose},
     {"AveragePool", 1, 1, 1, .parse = average_pool},
     {"MaxPool", 1, 1, 1, .parse = max_pool},
     {"LpPool", 2, 1, 1, lp_pool, .variant = WINDOWED},

@@ -12,6 +12,11 @@
     X(sources)                                                                                     \
     X(shapes)                                                                                      \
     X(control)                                                                                     \
+    X(images)                                                                                      \
+    X(quantization)                                                                                \
+    X(losses)                                                                                      \
+    X(attention)                                                                                   \
+    X(fused)                                                                                       \
     X(indexing)
 
 #define DECLARE(name) extern const nb_onnx_family nb_onnx_##name;

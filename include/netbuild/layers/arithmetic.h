@@ -153,6 +153,11 @@ NB_API nb_tensor *nb_network_add_reduce(nb_network *network, nb_tensor *input,
 NB_API nb_tensor *nb_network_add_softmax(nb_network *network, nb_tensor *input, int32_t axis);
 NB_API nb_tensor *nb_network_add_log_softmax(nb_network *network, nb_tensor *input, int32_t axis);
 
+/* A softmax over the first `lengths` elements of each row along the last axis; the rest are 0.
+ * `lengths` are integers, and have an extent of 1 along that axis. */
+NB_API nb_tensor *nb_network_add_ragged_softmax(nb_network *network, nb_tensor *input,
+                                                nb_tensor *lengths);
+
 /* ---- Matrices ---- */
 
 typedef struct nb_matrix_multiply_options {
@@ -164,5 +169,31 @@ typedef struct nb_matrix_multiply_options {
 /* NumPy's matmul: leading axes broadcast, and an operand of rank 1 is a vector. */
 NB_API nb_tensor *nb_network_add_matrix_multiply(nb_network *network, nb_tensor *a, nb_tensor *b,
                                                  const nb_matrix_multiply_options *options);
+
+/* NumPy's einsum, as in "bij,bjk->bik", of up to 16 inputs, multiplied from left to right. */
+NB_API nb_tensor *nb_network_add_einsum(nb_network *network, nb_tensor *const *inputs,
+                                        int32_t count, const char *equation);
+
+/* ---- Quantization ---- */
+
+/* A scale or zero point has one element, or is a vector along `axis`. Given a block size, it has
+ * the input's shape, with one entry along `axis` for each block. */
+typedef struct nb_quantization_options {
+    int32_t axis;
+    int64_t block_size;
+    nb_type type;   /* of the result; default: the zero point's or int8, or else the scale's */
+    bool overflows; /* a float8 does not saturate: see nb_cast_options */
+    uint64_t reserved[8];
+} nb_quantization_options;
+
+/* input / scale, rounded to even, + zero_point, saturated. `zero_point` may be NULL for 0. */
+NB_API nb_tensor *nb_network_add_quantize(nb_network *network, nb_tensor *input, nb_tensor *scale,
+                                          nb_tensor *zero_point,
+                                          const nb_quantization_options *options);
+
+/* (input - zero_point) * scale */
+NB_API nb_tensor *nb_network_add_dequantize(nb_network *network, nb_tensor *input, nb_tensor *scale,
+                                            nb_tensor *zero_point,
+                                            const nb_quantization_options *options);
 
 #endif

@@ -19,6 +19,7 @@ typedef struct nb_attention_options {
     bool causal;  /* query i attends to the past and to keys 0 to i only */
     double scale; /* of the scores; default 1 / sqrt(depth) */
     double cap;   /* scores become cap * tanh(score / cap) before the mask; default: no cap */
+    bool cap_after_mask; /* as in ONNX, where a key that is masked out then still counts a little */
     nb_tensor *past_key, *past_value; /* go before `key` and `value` along axis 2 */
 
     /* Further outputs, each made only if it is not NULL. */

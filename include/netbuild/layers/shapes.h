@@ -16,9 +16,14 @@ NB_API nb_tensor *nb_network_add_list(nb_network *network, nb_dims list);
 NB_API nb_tensor *nb_network_add_fill(nb_network *network, nb_tensor *shape, nb_tensor *value);
 
 /* start, start + step, ... up to but without `limit`. The three are shape tensors of one element,
- * or floating-point constants. */
+ * or floats that follow from such and from constants. */
 NB_API nb_tensor *nb_network_add_range(nb_network *network, nb_tensor *start, nb_tensor *limit,
                                        nb_tensor *step);
+
+/* Inserts `axis`, of the extent that the shape tensor `depth` gives, into the shape of `indices`.
+ * Along it is values[1] at the index, which counts from the end if negative, and else values[0]. */
+NB_API nb_tensor *nb_network_add_one_hot(nb_network *network, nb_tensor *indices, nb_tensor *depth,
+                                         nb_tensor *values, int32_t axis);
 
 /* Requires two shape tensors to have equal elements, and gives the first. What cannot be decided
  * now is checked when a context's shapes are set. A failure reads "<message>: <a> and <b>". */
@@ -51,6 +56,12 @@ NB_API nb_tensor *nb_network_add_expand(nb_network *network, nb_tensor *input, n
 
 NB_API nb_tensor *nb_network_add_concatenation(nb_network *network, nb_tensor *const *inputs,
                                                int32_t count, int32_t axis);
+
+/* Reverses the first lengths[i] elements along `sequence_axis` of each item i along `batch_axis`.
+ */
+NB_API nb_tensor *nb_network_add_reverse_sequence(nb_network *network, nb_tensor *input,
+                                                  nb_tensor *lengths, int32_t batch_axis,
+                                                  int32_t sequence_axis);
 
 /* ---- Picking ---- */
 

@@ -1,0 +1,98 @@
+#include "ir/compact.h"
+#include "layers/checks.h"
+#include <inttypes.h>
+
+static nb_value by_block(nb_graph *graph, nb_value values, const char *what, nb_shape shape,
+                         int axis, int64_t block_size) {
+    nb_pool *pool = &graph->pool;
+    nb_expr block = nb_expr_number(pool, block_size), at[NB_MAX_RANK] = {0};
+    nb_shape blocks = shape;
+    blocks.d[axis] = nb_expr_div_up(pool, shape.d[axis], block);
+    nb_shape_variables(pool, &shape, at);
+    at[axis] = nb_expr_div(pool, at[axis], block);
+    return nb_check_rank(graph, values, what, shape.rank, shape.rank)
+               ? nb_reindex(graph, nb_broadcast_to(graph, values, what, blocks), shape, at)
+               : NULL;
+}
+
+/* The scale or zero point of each element of a tensor of `shape`, as `type`. */
+static nb_value spread(nb_graph *graph, nb_value values, const char *what, nb_type type,
+                       nb_shape shape, const nb_quantization_options *options) {
+    values = nb_cast(graph, values, type);
+    if (!values || nb_shape_fixed_volume(&graph->pool, &values->shape) == 1)
+        return nb_reshape(graph, values, (nb_shape){0});
+    int axis = nb_check_axis(graph, options->axis, shape.rank);
+    if (axis < 0)
+        return NULL;
+    return options->block_size ? by_block(graph, values, what, shape, axis, options->block_size)
+                               : nb_along_axis(graph, values, what, shape, axis);
+}
+
+static bool counts_in_whole_steps(nb_type type) {
+    return nb_type_is_integer(type) || (nb_type_is_packed(type) && type != NB_FLOAT4_E2M1);
+}
+
+static nb_value lower_quantize(nb_graph *graph, nb_value x, nb_value scale, nb_value zero_point,
+                               const nb_quantization_options *options) {
+    nb_type type = options->type ? options->type : zero_point ? zero_point->type : NB_INT8;
+    if ((!nb_type_is_integer(type) && !nb_type_is_compact(type)) ||
+        (zero_point && zero_point->type != type))
+        return NB_REFUSE(graph, "the result and the zero point need one integer or compact type");
+    nb_type wide = nb_type_size(type) > 2 || x->type == NB_FLOAT64 ? NB_FLOAT64 : NB_FLOAT32;
+    nb_value steps = nb_div(graph, nb_cast(graph, x, wide),
+                            spread(graph, scale, "the scale", wide, x->shape, options));
+    if (counts_in_whole_steps(type))
+        steps = nb_unary(graph, NB_ROUND, steps);
+    if (zero_point)
+        steps = nb_add(graph, steps,
+                       spread(graph, zero_point, "the zero point", wide, x->shape, options));
+    if (counts_in_whole_steps(type) || !steps)
+        return nb_saturated(graph, steps, type);
+    return nb_cast_with_options(graph, steps, type,
+                                &(nb_cast_options){.overflows = options->overflows});
+}
+
+static nb_value lower_dequantize(nb_graph *graph, nb_value x, nb_value scale, nb_value zero_point,
+                                 const nb_quantization_options *options) {
+    nb_type usual = nb_type_is_compact(scale->type) ? NB_FLOAT32 : scale->type;
+    nb_type type = options->type ? options->type : usual, wide = nb_compute_type(type);
+    if (!nb_type_is_float(type))
+        return NB_REFUSE(graph, "the result needs a floating-point type");
+    nb_value steps = nb_cast(graph, x, wide);
+    if (zero_point && nb_check_same_type(graph, x, zero_point))
+        steps = nb_sub(graph, steps,
+                       spread(graph, zero_point, "the zero point", wide, x->shape, options));
+    nb_value y = nb_mul(graph, steps, spread(graph, scale, "the scale", wide, x->shape, options));
+    return nb_cast(graph, y, type);
+}
+
+typedef nb_value (*lowering)(nb_graph *, nb_value, nb_value, nb_value,
+                             const nb_quantization_options *);
+
+static nb_tensor *add(nb_network *network, const char *kind, lowering lower, nb_tensor *input,
+                      nb_tensor *scale, nb_tensor *zero_point,
+                      const nb_quantization_options *options) {
+    static const nb_quantization_options usual;
+    options = options ? options : &usual;
+    nb_graph *graph = nb_layer_begin(network, kind);
+    nb_value x = nb_layer_operand(network, input, "the input");
+    nb_value step = nb_layer_operand(network, scale, "the scale");
+    nb_value zero = nb_layer_optional(network, zero_point, "the zero point");
+    if (x && (options->block_size < 0 || options->block_size > INT32_MAX))
+        NB_REFUSE(graph, "a block cannot have %" PRId64 " elements", options->block_size);
+    bool ok = x && step && nb_layer_check(graph, NB_CHECK_RESERVED(options)) &&
+              nb_check_numbers(graph, x, "the input") &&
+              (nb_type_is_compact(step->type) || nb_check_floats(graph, step, "the scale"));
+    return nb_layer_end(network, ok ? lower(graph, x, step, zero, options) : NULL);
+}
+
+nb_tensor *nb_network_add_quantize(nb_network *network, nb_tensor *input, nb_tensor *scale,
+                                   nb_tensor *zero_point, const nb_quantization_options *options) {
+    return add(network, "quantize", lower_quantize, input, scale, zero_point, options);
+}
+
+nb_tensor *nb_network_add_dequantize(nb_network *network, nb_tensor *input, nb_tensor *scale,
+                                     nb_tensor *zero_point,
+                                     const nb_quantization_options *options) {
+    return add(network, "dequantize", lower_dequantize, input, scale, zero_point, options);
+}

@@ -1,0 +1,206 @@
+/* Attention and rotary embedding: ONNX's own, and the fused forms of ONNX Runtime. */
+#include "onnx_import/node.h"
+#include <math.h>
+
+/* [batch, length, heads * depth] as [batch, heads, length, depth]. Rank 4 is that already. */
+static nb_tensor *split_heads(nb_onnx_node *node, nb_tensor *x, const char *attribute) {
+    if (!nb_onnx_check_rank(node, x, "an operand", 3, 4) || nb_onnx_rank(x) == 4)
+        return x;
+    int64_t heads = nb_onnx_int(node, attribute, 0);
+    if (heads < 1)
+        return NB_ONNX_INVALID(node, "an operand of rank 3 needs the attribute \"%s\"", attribute);
+    nb_tensor *count = nb_onnx_list(node, NB_DIMS(heads));
+    nb_tensor *depth = NB_ONNX_APPLY(node, DIV, nb_onnx_extent(node, x, 2), count);
+    x = nb_onnx_reshape(node, x, NB_ONNX_JOIN(node, nb_onnx_extents(node, x, 0, 2), count, depth));
+    return nb_onnx_transpose(node, x, NB_DIMS(0, 2, 1, 3));
+}
+
+static nb_tensor *merge_heads(nb_onnx_node *node, nb_tensor *x) {
+    x = nb_onnx_transpose(node, x, NB_DIMS(0, 2, 1, 3));
+    nb_tensor *width = nb_onnx_volume(node, x, 2, 4);
+    return nb_onnx_reshape(node, x, NB_ONNX_JOIN(node, nb_onnx_extents(node, x, 0, 2), width));
+}
+
+static nb_tensor *key_count(nb_onnx_node *node, nb_tensor *key, nb_tensor *past_key) {
+    nb_tensor *past = past_key ? nb_onnx_extent(node, past_key, 2) : NULL;
+    return nb_onnx_add_bias(node, nb_onnx_extent(node, key, 2), past);
+}
+
+/* [batch, 1, 1, keys]: whether a key lies before its item's entry in `ends`. */
+static nb_tensor *keys_before(nb_onnx_node *node, nb_tensor *ends, nb_tensor *keys) {
+    ends = nb_onnx_align(node, nb_onnx_cast(node, ends, NB_INT64), 0, 4);
+    return NB_ONNX_APPLY(node, LESS, nb_onnx_count_to(node, keys), ends);
+}
+
+static nb_tensor *excluded_value(nb_onnx_node *node, nb_tensor *mask) {
+    return nb_onnx_number(node, mask, nb_tensor_type(mask) == NB_BOOL ? 0 : -INFINITY);
+}
+
+/* From opset 24 on, a mask may stop short of the last keys, and each item may have a length. */
+static nb_tensor *standard_mask(nb_onnx_node *node, nb_tensor *keys) {
+    nb_tensor *mask = node->in[3];
+    if (mask && nb_type_is_integer(nb_tensor_type(mask)))
+        mask = nb_onnx_cast(node, mask, nb_tensor_type(node->in[0]));
+    int last = nb_onnx_rank(mask) - 1;
+    if (node->opset >= 24 && last >= 0 && nb_tensor_shape(mask).d[last] != 1) {
+        nb_tensor *missing = NB_ONNX_APPLY(node, SUB, keys, nb_onnx_extent(node, mask, last));
+        nb_padding_options options = {.value = excluded_value(node, mask), .axes = NB_DIMS(last)};
+        missing = NB_ONNX_WITH(node, MAX, missing, 0);
+        mask = nb_network_add_padding(node->network, mask, nb_onnx_list(node, NB_DIMS(0)), missing,
+                                      &options);
+    }
+    if (!node->in[6])
+        return mask;
+    nb_tensor *present = keys_before(node, node->in[6], keys);
+    return mask ? nb_network_add_select(node->network, present, mask, excluded_value(node, mask))
+                : present;
+}
+
+static nb_tensor **if_wanted(nb_onnx_node *node, int output) {
+    return nb_onnx_wants(node, output) ? &node->out[output].tensor : NULL;
+}
+
+static nb_tensor *attention(nb_onnx_node *node) {
+    static const nb_scores points[] = {NB_SCORES_SCALED, NB_SCORES_MASKED, NB_SCORES_CAPPED,
+                                       NB_SCORES_SOFTMAX};
+    int64_t point = nb_onnx_int(node, "qk_matmul_output_mode", 0);
+    if (point < 0 || point >= (int64_t)NB_COUNT(points))
+        return NB_ONNX_INVALID(node, "qk_matmul_output_mode has to be from 0 to 3");
+    nb_tensor *query = split_heads(node, node->in[0], "q_num_heads");
+    nb_tensor *key = split_heads(node, node->in[1], "kv_num_heads");
+    nb_tensor *value = split_heads(node, node->in[2], "kv_num_heads");
+    nb_attention_options options = {.mask = standard_mask(node, key_count(node, key, node->in[4])),
+                                    .causal = nb_onnx_int(node, "is_causal", 0) != 0,
+                                    .scale = nb_onnx_float(node, "scale", 0),
+                                    .cap = fmax(nb_onnx_float(node, "softcap", 0), 0),
+                                    .cap_after_mask = true,
+                                    .past_key = node->in[4],
+                                    .past_value = node->in[5],
+                                    .present_key = if_wanted(node, 1),
+                                    .present_value = if_wanted(node, 2),
+                                    .scores = if_wanted(node, 3),
+                                    .scores_at = points[point]};
+    nb_tensor *y = nb_network_add_attention(node->network, query, key, value, &options);
+    return nb_onnx_rank(node->in[0]) == 3 ? merge_heads(node, y) : y;
+}
+
+static nb_tensor *rotary_embedding(nb_onnx_node *node) {
+    nb_tensor *x = split_heads(node, node->in[0], "num_heads"), *tables[2];
+    int64_t rotated = nb_onnx_int(node, "rotary_embedding_dim", 0);
+    nb_tensor *pairs = NB_ONNX_WITH(
+        node, DIV, rotated ? nb_onnx_list(node, NB_DIMS(rotated)) : nb_onnx_extent(node, x, 3), 2);
+    for (int i = 0; i < 2; i++)
+        tables[i] = nb_network_add_slice(node->network, node->in[1 + i],
+                                         nb_onnx_list(node, NB_DIMS(0)), pairs, NULL, NB_DIMS(-1));
+    nb_network_add_assertion(node->network,
+                             nb_onnx_extent(node, tables[0], nb_onnx_rank(tables[0]) - 1), pairs,
+                             "the tables have fewer pairs than are rotated");
+    nb_rotary_options options = {.positions = node->in[3],
+                                 .interleaved = nb_onnx_int(node, "interleaved", 0) != 0};
+    nb_tensor *y =
+        nb_network_add_rotary_embedding(node->network, x, tables[0], tables[1], &options);
+    return nb_onnx_rank(node->in[0]) == 3 ? merge_heads(node, y) : y;
+}
+
+/* ---- ONNX Runtime's ---- */
+
+/* A mask holds each item's length, or is 0 where a key is left out. */
+static nb_tensor *padding_bias(nb_onnx_node *node, nb_tensor *mask, nb_tensor *query,
+                               nb_tensor *keys) {
+    int rank = nb_onnx_rank(mask);
+    nb_tensor *present = NULL;
+    if (rank == 1) {
+        nb_network_add_assertion(node->network, nb_onnx_extent(node, mask, 0),
+                                 nb_onnx_extent(node, query, 0),
+                                 "a mask of rank 1 is supported with one length an item only");
+        present = keys_before(node, mask, keys);
+    } else if (nb_onnx_check_rank(node, mask, "the mask", 2, 3)) {
+        present = nb_network_add_unsqueeze(node->network, NB_ONNX_WITH(node, GREATER, mask, 0),
+                                           nb_onnx_axes_between(1, 5 - rank));
+    }
+    nb_tensor *zero = nb_network_add_scalar(node->network, NB_FLOAT32, 0);
+    return nb_network_add_select(
+        node->network, present, zero,
+        nb_onnx_number(node, zero, nb_onnx_float(node, "mask_filter_value", -10000)));
+}
+
+/* `options` has the past, and the model's own bias as its mask. */
+static nb_tensor *fused_attention(nb_onnx_node *node, nb_tensor **operands, nb_tensor *mask,
+                                  nb_attention_options *options) {
+    if (nb_onnx_int(node, "do_rotary", 0) || nb_onnx_int(node, "past_present_share_buffer", 0))
+        return NB_ONNX_UNSUPPORTED(node, "do_rotary and shared buffers are not supported");
+    for (int i = 0; i < 3; i++)
+        operands[i] = split_heads(node, operands[i], "num_heads");
+    if (mask) {
+        nb_tensor *keys = key_count(node, operands[1], options->past_key);
+        options->mask = nb_onnx_add_bias(node, padding_bias(node, mask, operands[0], keys),
+                                         nb_onnx_widen(node, options->mask));
+    }
+    options->causal = nb_onnx_int(node, "unidirectional", 0) != 0;
+    options->scale = nb_onnx_float(node, "scale", 0);
+    return merge_heads(node, nb_network_add_attention(node->network, operands[0], operands[1],
+                                                      operands[2], options));
+}
+
+static nb_tensor *packed_attention(nb_onnx_node *node) {
+    enum { INPUT, WEIGHTS, BIAS, MASK, PAST, ATTENTION_BIAS };
+    nb_network *network = node->network;
+    nb_tensor **in = node->in, *operands[3], *pair[2] = {0};
+    nb_tensor *all = nb_network_add_matrix_multiply(network, in[INPUT], in[WEIGHTS], NULL);
+    all = nb_onnx_add_bias(node, all, in[BIAS]);
+    nb_dims widths = nb_onnx_dims(node, "qkv_hidden_sizes");
+    if (widths.rank == 0 && nb_onnx_check_rank(node, all, "the projection", 3, 3)) {
+        int64_t third = nb_tensor_shape(all).d[2] / 3;
+        widths = NB_DIMS(third, third, third);
+    }
+    if (widths.rank != 3 || (uint64_t)nb_dims_volume(widths) - 1 >= INT64_MAX / 4)
+        return NB_ONNX_INVALID(node, "the query, the key and the value need fixed widths");
+    for (int64_t i = 0, start = 0; i < 3; start += widths.d[i++])
+        operands[i] = nb_onnx_slice(node, all, 2, start, start + widths.d[i]);
+    for (int i = 0; in[PAST] && i < 2; i++)
+        pair[i] =
+            nb_network_add_squeeze(network, nb_onnx_slice(node, in[PAST], 0, i, i + 1), NB_DIMS(0));
+    bool gives_present = nb_onnx_wants(node, 1);
+    nb_attention_options options = {.mask = in[ATTENTION_BIAS],
+                                    .past_key = pair[0],
+                                    .past_value = pair[1],
+                                    .present_key = gives_present ? &pair[0] : NULL,
+                                    .present_value = gives_present ? &pair[1] : NULL};
+    nb_tensor *y = fused_attention(node, operands, in[MASK], &options);
+    for (int i = 0; gives_present && i < 2; i++)
+        pair[i] = nb_network_add_unsqueeze(network, pair[i], NB_DIMS(0));
+    if (gives_present)
+        node->out[1].tensor = NB_ONNX_JOIN(node, pair[0], pair[1]);
+    return y;
+}
+
+static nb_tensor *multi_head_attention(nb_onnx_node *node) {
+    enum { BIAS = 3, MASK, ATTENTION_BIAS, PAST_KEY, PAST_VALUE, FIRST_UNSUPPORTED };
+    nb_tensor **in = node->in, *operands[3] = {in[0], in[1], in[2]};
+    if (nb_onnx_rank(in[0]) != 3 || !in[1] || !in[2] || in[FIRST_UNSUPPORTED] ||
+        in[FIRST_UNSUPPORTED + 1])
+        return NB_ONNX_UNSUPPORTED(node, "packed operands and shared buffers are not supported");
+    nb_tensor *start = nb_onnx_list(node, NB_DIMS(0));
+    /* Keys and values that come in heads have had their bias. */
+    for (int i = 0; in[BIAS] && i < 3 && nb_onnx_rank(in[i]) == 3; i++) {
+        nb_tensor *end = NB_ONNX_APPLY(node, ADD, start, nb_onnx_extent(node, in[i], 2));
+        operands[i] = nb_onnx_add_bias(
+            node, in[i],
+            nb_network_add_slice(node->network, in[BIAS], start, end, NULL, NB_SCALAR));
+        start = end;
+    }
+    nb_attention_options options = {.mask = in[ATTENTION_BIAS],
+                                    .past_key = in[PAST_KEY],
+                                    .past_value = in[PAST_VALUE],
+                                    .present_key = if_wanted(node, 1),
+                                    .present_value = if_wanted(node, 2)};
+    return fused_attention(node, operands, in[MASK], &options);
+}
+
+static const nb_onnx_operator rows[] = {
+    {"Attention", 23, 3, 7, .parse = attention},
+    {"RotaryEmbedding", 23, 3, 4, .parse = rotary_embedding},
+    {"com.microsoft.Attention", 1, 2, 7, .parse = packed_attention},
+    {"com.microsoft.MultiHeadAttention", 1, 1, 10, .parse = multi_head_attention},
+};
+NB_ONNX_FAMILY(attention, rows);

@@ -1,0 +1,83 @@
+/* The operators other than attention that ONNX Runtime's optimizer leaves in a model. */
+#include "onnx_import/op_windows.h"
+
+static nb_tensor *bias_gelu(nb_onnx_node *node) {
+    return nb_network_add_activation(node->network,
+                                     nb_onnx_add_bias(node, node->in[0], node->in[1]),
+                                     (nb_activation)node->variant, NULL);
+}
+
+static nb_tensor *normalize(nb_onnx_node *node, nb_tensor *x, nb_tensor *scale, nb_tensor *bias) {
+    return nb_network_add_layer_normalization(node->network, x, scale, bias, NB_DIMS(-1),
+                                              nb_onnx_float(node, "epsilon", 1e-12F));
+}
+
+/* The input, its bias and the skip, which is also the fourth output. */
+static nb_tensor *skip_sum(nb_onnx_node *node, nb_tensor *bias) {
+    nb_tensor *biased = nb_onnx_add_bias(node, node->in[0], bias);
+    return node->out[3].tensor = NB_ONNX_APPLY(node, ADD, biased, node->in[1]);
+}
+
+static nb_tensor *skip_layer_normalization(nb_onnx_node *node) {
+    return normalize(node, skip_sum(node, node->in[4]), node->in[2], node->in[3]);
+}
+
+static nb_tensor *skip_rms_normalization(nb_onnx_node *node) {
+    return nb_network_add_rms_normalization(node->network, skip_sum(node, node->in[3]), node->in[2],
+                                            NB_DIMS(-1), nb_onnx_float(node, "epsilon", 1e-12F));
+}
+
+static nb_tensor *embed_layer_normalization(nb_onnx_node *node) {
+    enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, SCALE, BIAS, MASK, POSITION_IDS };
+    nb_network *network = node->network;
+    nb_tensor **in = node->in, *positions = in[POSITION_IDS];
+    nb_onnx_check_rank(node, in[IDS], "input_ids", 2, 2);
+    if (!positions) {
+        nb_tensor *length = nb_onnx_extent(node, in[IDS], 1);
+        nb_network_add_assertion(
+            network, length,
+            NB_ONNX_APPLY(node, MIN, length, nb_onnx_extent(node, in[POSITIONS], 0)),
+            "the sequence is longer than the table of positions");
+        positions = nb_onnx_count_to(node, length);
+    }
+    nb_tensor *sum = nb_network_add_gather(network, in[WORDS], in[IDS], 0);
+    sum =
+        NB_ONNX_APPLY(node, ADD, sum, nb_network_add_gather(network, in[POSITIONS], positions, 0));
+    if (in[SEGMENT_IDS])
+        sum = NB_ONNX_APPLY(node, ADD, sum,
+                            nb_network_add_gather(network, in[SEGMENTS], in[SEGMENT_IDS], 0));
+    nb_tensor *present = in[MASK]
+                             ? nb_onnx_cast(node, NB_ONNX_WITH(node, EQUAL, in[MASK], 1), NB_INT32)
+                             : NB_ONNX_WITH(node, MUL, in[IDS], 0);
+    node->out[1].tensor =
+        nb_network_add_reduce(network, present, NB_REDUCTION_SUM, NB_DIMS(1), false);
+    node->out[2].tensor = sum;
+    return normalize(node, sum, in[SCALE], in[BIAS]);
+}
+
+static nb_tensor *fused_conv(nb_onnx_node *node) {
+    static const nb_activation kinds[] = {NB_ACTIVATION_RELU, NB_ACTIVATION_SIGMOID,
+                                          NB_ACTIVATION_TANH, NB_ACTIVATION_LEAKY_RELU,
+                                          NB_ACTIVATION_CLIP, NB_ACTIVATION_HARD_SIGMOID};
+    nb_tensor *y = nb_onnx_convolve(node, node->in[0], node->in[1], node->in[2]);
+    y = nb_onnx_add_bias(node, y, node->in[3]);
+    if (!nb_onnx_attribute(node, "activation"))
+        return y;
+    nb_activation kind =
+        kinds[nb_onnx_choice(node, "activation", "Relu|Sigmoid|Tanh|LeakyRelu|Clip|HardSigmoid")];
+    const Nbonnx__Attribute *given = nb_onnx_attribute(node, "activation_params");
+    size_t count = given ? given->n_reals : 0;
+    nb_activation_options options = {.alpha = count > 0 ? given->reals[0] : 0,
+                                     .beta = count > 1 ? given->reals[1] : 0};
+    return nb_network_add_activation(node->network, y, kind, count ? &options : NULL);
+}
+
+static const nb_onnx_operator rows[] = {
+    {"com.microsoft.BiasGelu", 1, 2, 2, bias_gelu, .variant = NB_ACTIVATION_GELU},
+    {"com.microsoft.EmbedLayerNormalization", 1, 1, 9, .parse = embed_layer_normalization},
+    {"com.microsoft.FastGelu", 1, 1, 2, bias_gelu, .variant = NB_ACTIVATION_GELU_TANH},
+    {"com.microsoft.FusedConv", 1, 2, 4, .parse = fused_conv},
+    {"com.microsoft.SkipLayerNormalization", 1, 3, 5, .parse = skip_layer_normalization},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", 1, 3, 4, .parse = skip_rms_normalization},
+};
+NB_ONNX_FAMILY(fused, rows);
