@@ -46,7 +46,7 @@ typedef union nb_index {
 /* The lanes that an instruction gave. If they are all alike, only the first need be there. */
 typedef struct nb_lanes {
     const void *data;
-    bool alike, is_spread;
+    int alike, is_spread; /* padding after bools would stall each copy of this */
 } nb_lanes;
 
 /* One thread's place in a region. */

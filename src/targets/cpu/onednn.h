@@ -28,6 +28,14 @@ nb_onednn_tensor nb_onednn_tensor_of(const nb_view *view, const nb_sizes *sizes)
 nb_status nb_onednn_describe(const nb_step *step, const nb_sizes *sizes, bool as_convolution,
                              nb_onednn_call *call);
 
+/* ---- Images. Each region copies a convolution's to a dense, channels-last view. ---- */
+
+/* As much of the padded image as the windows reach. */
+nb_status nb_padding_region(const nb_step *step, const nb_view *padded, nb_region *region);
+
+/* Each window as the channels of one point, tap after tap. There is no dilation. */
+nb_status nb_unfolding_region(const nb_step *step, const nb_view *rows, nb_region *region);
+
 /* ---- Packed weights ---- */
 
 /* Finds or adds the packing from `source` to the layout that `reader` wants. Only while the engine

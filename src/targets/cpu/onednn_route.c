@@ -13,6 +13,12 @@ static nb_status ready_bridge(nb_onednn_tactic *self, int index) {
                                  &self->bridges[index].interpreter);
 }
 
+static nb_status bridge_copy(nb_onednn_tactic *self, int index, const nb_view *from,
+                             const nb_view *to) {
+    NB_TRY(nb_copying_region(self->core.pool, from, to, &self->bridges[index].region));
+    return ready_bridge(self, index);
+}
+
 /* The copy keeps the operand's contiguous axis. */
 static nb_status bridge_operand(nb_onednn_tactic *self, int index, nb_view *operand) {
     if (operand->type == NB_FLOAT32 && !self->route.copies)
@@ -27,38 +33,7 @@ static nb_status bridge_operand(nb_onednn_tactic *self, int index, nb_view *oper
     *operand = buffer_of(
         self, index, from.shape,
         nb_layout_order(is_linear ? NB_LAYOUT_LINEAR : NB_LAYOUT_CHANNELS_LAST, from.shape.rank));
-    NB_TRY(nb_copying_region(self->core.pool, &from, operand, &self->bridges[index].region));
-    return ready_bridge(self, index);
-}
-
-/* Along the last spatial axis, a window's taps and channels are one run of the image. */
-static nb_status unfolding_region(const nb_step *step, const nb_view *rows, nb_region *region) {
-    nb_pool *pool = step->pool;
-    int last = step->x.shape.rank - 1;
-    nb_expr at[NB_MAX_RANK] = {0}, x_at[NB_MAX_RANK] = {0}, inside = NB_ONE;
-    *region = (nb_region){.pool = pool};
-    for (int axis = 0; axis <= last; axis++)
-        if (axis != 1)
-            at[axis] = nb_region_add_axis(region, rows->shape.d[axis], false);
-    x_at[0] = at[0];
-    for (int axis = 2; axis <= last; axis++) {
-        nb_expr unit = axis == last ? step->x.shape.d[1] : NB_ONE;
-        nb_expr taps = nb_expr_mul(pool, step->w.shape.d[axis], unit);
-        nb_expr tap = nb_region_add_axis(region, taps, false);
-        nb_expr start = nb_expr_sub(pool, nb_expr_times(pool, at[axis], step->is.stride[axis - 2]),
-                                    step->is.padding[axis - 2]);
-        nb_expr position = nb_expr_add(pool, nb_expr_mul(pool, start, unit), tap);
-        nb_expr extent = nb_expr_mul(pool, step->x.shape.d[axis], unit);
-        inside = nb_expr_min(pool, inside, nb_expr_within(pool, position, extent));
-        x_at[axis == last ? 1 : axis] = position;
-        at[1] = nb_expr_add(pool, nb_expr_mul(pool, at[1], taps), tap);
-    }
-    region->store.value = nb_region_load(region, step->x.type, step->x.slot,
-                                         nb_view_address(pool, &step->x, x_at), inside);
-    region->store.slot = rows->slot;
-    region->store.type = rows->type;
-    region->store.index = nb_view_address(pool, rows, at);
-    return nb_region_finish(region);
+    return bridge_copy(self, index, &from, operand);
 }
 
 static nb_status bridge_windows(nb_onednn_tactic *self) {
@@ -75,41 +50,62 @@ static nb_status bridge_windows(nb_onednn_tactic *self) {
     }
     core->w = buffer_of(self, NB_COPY_W, matrix, order);
     core->x = buffer_of(self, NB_COPY_X, rows, order);
-    NB_TRY(nb_copying_region(step->pool, &step->w, &weights, &self->bridges[NB_COPY_W].region));
-    NB_TRY(unfolding_region(step, &core->x, &self->bridges[NB_COPY_X].region));
-    NB_TRY(ready_bridge(self, NB_COPY_W));
+    NB_TRY(bridge_copy(self, NB_COPY_W, &step->w, &weights));
+    NB_TRY(nb_unfolding_region(step, &core->x, &self->bridges[NB_COPY_X].region));
+    return ready_bridge(self, NB_COPY_X);
+}
+
+static nb_status bridge_padding(nb_onednn_tactic *self) {
+    const nb_step *step = self->base.problem.step;
+    nb_shape shape = step->x.shape;
+    for (int axis = 2; axis < shape.rank; axis++) {
+        nb_pool *pool = step->pool;
+        nb_expr last = nb_expr_times(pool, nb_expr_plus(pool, step->result.shape.d[axis], -1),
+                                     step->is.stride[axis - 2]);
+        nb_expr reach = nb_expr_times(pool, nb_expr_plus(pool, step->w.shape.d[axis], -1),
+                                      step->is.dilation[axis - 2]);
+        shape.d[axis] = nb_expr_plus(pool, nb_expr_add(pool, last, reach), 1);
+        self->core.is.padding[axis - 2] = NB_ZERO;
+    }
+    self->core.x = buffer_of(self, NB_COPY_X, shape, nb_step_library_order(step));
+    NB_TRY(nb_padding_region(step, &self->core.x, &self->bridges[NB_COPY_X].region));
     return ready_bridge(self, NB_COPY_X);
 }
 
 static nb_status bridge_operands(nb_onednn_tactic *self) {
     if (self->route.unfolds)
         return bridge_windows(self);
-    NB_TRY(bridge_operand(self, NB_COPY_X, &self->core.x));
+    NB_TRY(self->route.pads ? bridge_padding(self)
+                            : bridge_operand(self, NB_COPY_X, &self->core.x));
     return bridge_operand(self, NB_COPY_W, &self->core.w);
 }
 
+/* If the result needs a bridge anyway, oneDNN keeps only the bias, so that the bridge can run along
+ * the whole tensor rather than along each row of channels. */
 static nb_status bridge_result(nb_onednn_tactic *self) {
     const nb_step *step = self->base.problem.step;
-    const nb_epilogue *epilogue = &step->is.epilogue;
+    nb_step *core = &self->core;
     nb_order order = nb_step_library_order(step);
     bool in_place =
         step->result.type == NB_FLOAT32 && nb_view_is_dense(step->pool, &step->result, order);
     /* A deconvolution's post-ops are reference loops, whatever its kernel is called. */
-    bool fuses = !self->route.finishes && !step->is.transposed && step->x.type == NB_FLOAT32;
-    bool is_bare = !epilogue->has_bias && !epilogue->has_residual && !epilogue->activation &&
-                   !epilogue->clamps;
-    if (in_place && fuses && epilogue->has_residual) {
-        NB_TRY(nb_copying_region(step->pool, &step->residual, &step->result,
-                                 &self->bridges[NB_COPY_RESIDUAL].region));
-        return ready_bridge(self, NB_COPY_RESIDUAL);
+    bool fuses = !self->route.finishes && !step->is.transposed;
+    nb_epilogue rest = step->is.epilogue;
+    if (fuses && rest.has_bias && step->bias.type != NB_FLOAT32) {
+        core->bias = buffer_of(self, NB_COPY_BIAS, step->bias.shape, (nb_order){{0}});
+        NB_TRY(bridge_copy(self, NB_COPY_BIAS, &step->bias, &core->bias));
     }
-    if (in_place && (fuses || is_bare))
-        return NB_OK;
+    if (in_place && fuses)
+        return rest.has_residual
+                   ? bridge_copy(self, NB_COPY_RESIDUAL, &step->residual, &step->result)
+                   : NB_OK;
+    core->is.epilogue = (nb_epilogue){.has_bias = fuses && rest.has_bias};
+    rest.has_bias = !fuses && rest.has_bias;
     if (!in_place)
-        self->core.result = buffer_of(self, NB_FINISH, step->result.shape, order);
-    self->core.is.epilogue = (nb_epilogue){0};
-    NB_TRY(nb_step_finishing_region(step, &self->core.result, epilogue,
-                                    &self->bridges[NB_FINISH].region));
+        core->result = buffer_of(self, NB_FINISH, step->result.shape, order);
+    else if (!rest.has_bias && !rest.has_residual && !rest.activation && !rest.clamps)
+        return NB_OK;
+    NB_TRY(nb_step_finishing_region(step, &core->result, &rest, &self->bridges[NB_FINISH].region));
     return ready_bridge(self, NB_FINISH);
 }
 
@@ -157,6 +153,12 @@ static nb_status take_route(nb_onednn_tactic *self, nb_route way, const nb_sizes
     return NB_OK;
 }
 
+static bool suits(const nb_step *step, nb_route way) {
+    if (step->kind == NB_STEP_MATMUL)
+        return !way.pads && (!way.shuns_blas || has_fixed_weights(step));
+    return !way.as_convolution && !(way.pads && step->is.transposed);
+}
+
 static nb_status try_route(nb_onednn_tactic *self, nb_route way, const nb_sizes *sizes) {
     leave_route(self);
     NB_TRY(take_route(self, way, sizes));
@@ -189,14 +191,14 @@ static nb_status find_route(nb_onednn_tactic *self, const nb_sizes *sizes) {
      * convolution has. */
     static const nb_route routes[] = {{.shuns_blas = true},
                                       {.shuns_blas = true, .as_convolution = true},
+                                      {.shuns_blas = true, .pads = true},
                                       {0},
+                                      {.pads = true},
                                       {.finishes = true},
                                       {.finishes = true, .copies = true}};
-    const nb_step *step = self->base.problem.step;
-    bool may_shun = step->kind == NB_STEP_MATMUL && has_fixed_weights(step);
     nb_status status = NB_ERROR_UNSUPPORTED;
     for (size_t i = 0; status == NB_ERROR_UNSUPPORTED && i < NB_COUNT(routes); i++) {
-        if (may_shun || !routes[i].shuns_blas)
+        if (suits(self->base.problem.step, routes[i]))
             status = try_route(self, routes[i], sizes);
     }
     if (status != NB_OK || !gains_by_unfolding(self))
@@ -258,7 +260,9 @@ nb_status nb_onednn_make_tactic(nb_cpu_device *device, const nb_problem *problem
         return status;
     }
     nb_label_append(&made->base.spec, " %s%s", nb_onednn_method_name(made->typical),
-                    made->route.unfolds ? " unfolded" : "");
+                    made->route.unfolds ? " unfolded"
+                    : made->route.pads  ? " padded"
+                                        : "");
     *tactic = &made->base;
     return NB_OK;
 }

@@ -197,6 +197,7 @@ static nb_status launch(const nb_tactic *tactic, const nb_launch *given) {
                                      .scratch = r.scratch};
     NB_TRY(ready_weights(&r, memory, &addresses.w));
     cross(&r, NB_COPY_X);
+    cross(&r, NB_COPY_BIAS);
     cross(&r, NB_COPY_RESIDUAL);
     NB_TRY(nb_onednn_kernel_run(b->kernel, &addresses));
     cross(&r, NB_FINISH);

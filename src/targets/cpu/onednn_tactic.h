@@ -9,13 +9,14 @@
 #include "targets/cpu/onednn.h"
 
 /* The bridges, in the order in which they run. */
-enum { NB_COPY_W, NB_COPY_X, NB_COPY_RESIDUAL, NB_FINISH, NB_BRIDGE_COUNT };
+enum { NB_COPY_W, NB_COPY_X, NB_COPY_BIAS, NB_COPY_RESIDUAL, NB_FINISH, NB_BRIDGE_COUNT };
 
 /* The core step numbers a bridge's buffer with this and the bridge, past any real slot. */
 enum { NB_BRIDGE_SLOT = NB_MAX_SLOTS - NB_BRIDGE_COUNT };
 
 typedef struct {
     bool shuns_blas, as_convolution;
+    bool pads;     /* copy the image with its padding, since kernels take only so much of that */
     bool unfolds;  /* copy each window into a row, and multiply those by a 1x1 convolution */
     bool finishes; /* leave the epilogue to the interpreter even if oneDNN could take it */
     bool copies;   /* make the operands dense even if they are float32 */

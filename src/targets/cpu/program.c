@@ -3,7 +3,8 @@
 #include "targets/cpu/loops.h"
 #include <math.h>
 
-/* A transposing tile touches a cache line with each lane, and all have to stay for the next. */
+/* A transposing tile touches a cache line with each lane, and all have to stay for the next. Where
+ * they crowd into few sets of the cache, the tile is narrower. */
 enum { TRANSPOSING_WIDTH = 64, LINE_ELEMENTS = 16 };
 
 /* Rough nanoseconds: to start a loop, to total a row's lanes, and for each lane of an access. */
@@ -17,7 +18,7 @@ static const double dense_cost = 0.1, near_cost = 0.5, far_cost = 1, irregular_c
 typedef struct {
     double cost; /* for each point of the region */
     uint64_t dense, strided;
-    int width;
+    int width, crowding;
 } trial;
 
 static double access_cost(const nb_cursor *cursor, nb_access access, size_t number, trial *found) {
@@ -29,7 +30,12 @@ static double access_cost(const nb_cursor *cursor, nb_access access, size_t numb
     uint64_t bit = number < 64 ? (uint64_t)1 << number : 0;
     found->dense |= stride == 1 ? bit : 0;
     found->strided |= stride > 1 ? bit : 0;
-    return stride <= 1 ? dense_cost : stride < LINE_ELEMENTS ? near_cost : far_cost;
+    if (stride < LINE_ELEMENTS)
+        return stride <= 1 ? dense_cost : near_cost;
+    /* The higher the power of two in a stride, the fewer sets of the cache its lines share. */
+    int crowding = __builtin_ctzll((uint64_t)cursor->values[access.index].slope) - 6;
+    found->crowding = (int)nb_larger(found->crowding, crowding);
+    return far_cost * (1 + 0.25 * (double)nb_larger(crowding, 0));
 }
 
 static double most_of(const nb_region *region, int axis) {
@@ -97,7 +103,7 @@ static void order_axes(nb_interpreter *self, trial *trials, int tile_axis) {
             continue;
         move_last(self, tile_axis);
         move_last(self, axis);
-        if (most_of(region, axis) >= TRANSPOSING_WIDTH && trials[tile_axis].width == NB_TILE)
+        if (trials[tile_axis].crowding > 2 && trials[tile_axis].width == NB_TILE)
             trials[tile_axis].width = TRANSPOSING_WIDTH;
         return;
     }

@@ -138,6 +138,26 @@ static void make_wide_convolution(problem *p, uint64_t seed) {
                          (nb_shape){2, {batch, maps}});
 }
 
+/* Padding that oneDNN's kernels do not take: wider than their unrolling, or negative. */
+static void make_oddly_padded_convolution(problem *p, uint64_t seed) {
+    begin(p, seed, NB_STEP_CONV);
+    nb_step *step = &p->step;
+    nb_expr eight = number(p, 8), batch = perhaps_dynamic(p, 1);
+    nb_shape x = {4, {batch, eight}}, w = {4, {eight, eight}}, result = x;
+    step->is = (nb_attributes){.groups = 1, .stride = {1, 1}, .dilation = {1, 1}};
+    for (int axis = 2; axis < 4; axis++) {
+        int64_t taps = between(&p->seed, 1, 9);
+        step->is.padding[axis - 2] = number(p, between(&p->seed, -2, 9));
+        x.d[axis] = perhaps_dynamic(p, 10);
+        w.d[axis] = number(p, taps);
+        result.d[axis] = nb_expr_plus(&p->pool, x.d[axis], between(&p->seed, -8, 4));
+    }
+    step->x = dense(p, X, x, NB_LAYOUT_CHANNELS_LAST);
+    step->w = dense(p, W, w, NB_LAYOUT_LINEAR);
+    step->result = dense(p, RESULT, result, NB_LAYOUT_CHANNELS_LAST);
+    complete(p);
+}
+
 static void make_convolution(problem *p, uint64_t seed) {
     static const int64_t widths[] = {1, 3, 8, 16, 20, 32};
     begin(p, seed, NB_STEP_CONV);
@@ -287,6 +307,10 @@ static void wide_convolutions_match_the_generated_form(void **device) {
     check_random(*device, make_wide_convolution, 40, 95);
 }
 
+static void any_padding_reaches_a_quick_kernel(void **device) {
+    check_random(*device, make_oddly_padded_convolution, 30, 95);
+}
+
 static void matmuls_match_the_generated_form(void **device) {
     check_random(*device, make_matmul, 400, 95);
 }
@@ -393,6 +417,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(convolutions_match_the_generated_form),
         cmocka_unit_test(wide_convolutions_match_the_generated_form),
+        cmocka_unit_test(any_padding_reaches_a_quick_kernel),
         cmocka_unit_test(matmuls_match_the_generated_form),
         cmocka_unit_test(fixed_weights_are_packed_once),
         cmocka_unit_test(sizes_past_the_workspace_limit_are_declined),
