@@ -172,9 +172,9 @@ void nb_lanes_apply(void *result, nb_opcode code, nb_type type, const void *cons
 /* Halves the lanes until one is left. A loop over the last few would cost more than its work. */
 #define TOTAL(combined)                                                                            \
     for (; count > 8; count -= count / 2) {                                                        \
-        const float *upper = lanes + (count - count / 2);                                          \
-        NB_INDEPENDENT for (int i = 0; i < count / 2; i++) lanes[i] =                              \
-            combined(lanes[i], upper[i]);                                                          \
+        int half = count / 2;                                                                      \
+        const float *upper = lanes + (count - half);                                               \
+        NB_INDEPENDENT for (int i = 0; i < half; i++) lanes[i] = combined(lanes[i], upper[i]);     \
     }                                                                                              \
     float total = lanes[0];                                                                        \
     for (int i = 1; i < count; i++)                                                                \
