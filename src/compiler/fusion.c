@@ -82,11 +82,25 @@ static double repeats(const fuser *f, nb_value node, const point *where) {
            most_elements(f->pool, node->shape.d, node->varying);
 }
 
+static bool row_may_be_empty(const fuser *f) {
+    for (int i = 0; i < f->inner_count; i++)
+        if (nb_expr_low(f->pool, f->region->extents[f->inner[i]]) <= 0)
+            return true;
+    return false;
+}
+
 static int lower_stored(fuser *f, nb_value node, const point *where) {
     int slot = nb_operands_slot(f->operands, node);
     f->overflowed |= slot < 0;
     nb_expr address = nb_dense_address(f->pool, &node->shape, node->place.order, where->at);
-    return nb_region_load(f->region, node->place.type, slot, address, where->guard);
+    nb_expr guard = where->guard;
+    /* An address that has simplified to one without the row's axes is read even for an empty row.
+     */
+    if (row_may_be_empty(f) && !(nb_expr_variables(f->pool, address) & f->inner_axes))
+        guard =
+            nb_expr_min(f->pool, guard,
+                        nb_expr_within(f->pool, address, nb_shape_volume(f->pool, &node->shape)));
+    return nb_region_load(f->region, node->place.type, slot, address, guard);
 }
 
 static int lower_map(fuser *f, nb_value node, const point *where) {
