@@ -33,7 +33,7 @@ nb_status nb_onednn_describe(const nb_step *step, const nb_sizes *sizes, bool as
 /* As much of the padded image as the windows reach. */
 nb_status nb_padding_region(const nb_step *step, const nb_view *padded, nb_region *region);
 
-/* Each window as the channels of one point, tap after tap. There is no dilation. */
+/* Each window as the channels of one point, tap after tap. */
 nb_status nb_unfolding_region(const nb_step *step, const nb_view *rows, nb_region *region);
 
 /* ---- Packed weights ---- */

@@ -26,7 +26,7 @@ typedef enum nb_onednn_operation {
 } nb_onednn_operation;
 
 /* One operation at fixed sizes. The residual is what the result holds beforehand: oneDNN 2's
- * convolutions misread one that lies elsewhere. */
+ * convolutions misread one that lies elsewhere. A clamp may turn a NaN into its bound. */
 typedef struct nb_onednn_call {
     nb_onednn_operation operation;
     nb_onednn_tensor x, w, bias, result;

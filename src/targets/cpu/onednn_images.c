@@ -28,7 +28,8 @@ nb_status nb_padding_region(const nb_step *step, const nb_view *padded, nb_regio
     return copy_image(step, x_at, inside, padded, at, region);
 }
 
-/* Along the last spatial axis, a window's taps and channels are one run of the image. */
+/* Along the last spatial axis, a window's taps and channels are one run of the image, unless they
+ * are dilated. */
 nb_status nb_unfolding_region(const nb_step *step, const nb_view *rows, nb_region *region) {
     nb_pool *pool = step->pool;
     int last = step->x.shape.rank - 1;
@@ -39,16 +40,22 @@ nb_status nb_unfolding_region(const nb_step *step, const nb_view *rows, nb_regio
             at[axis] = nb_region_add_axis(region, rows->shape.d[axis], false);
     x_at[0] = at[0];
     for (int axis = 2; axis <= last; axis++) {
-        nb_expr unit = axis == last ? step->x.shape.d[1] : NB_ONE;
+        bool is_run = axis == last && step->is.dilation[axis - 2] == 1;
+        nb_expr unit = is_run ? step->x.shape.d[1] : NB_ONE;
         nb_expr taps = nb_expr_mul(pool, step->w.shape.d[axis], unit);
         nb_expr tap = nb_region_add_axis(region, taps, false);
         nb_expr start = nb_expr_sub(pool, nb_expr_times(pool, at[axis], step->is.stride[axis - 2]),
                                     step->is.padding[axis - 2]);
-        nb_expr position = nb_expr_add(pool, nb_expr_mul(pool, start, unit), tap);
+        nb_expr position = nb_expr_add(pool, nb_expr_mul(pool, start, unit),
+                                       nb_expr_times(pool, tap, step->is.dilation[axis - 2]));
         nb_expr extent = nb_expr_mul(pool, step->x.shape.d[axis], unit);
         inside = nb_expr_min(pool, inside, nb_expr_within(pool, position, extent));
-        x_at[axis == last ? 1 : axis] = position;
+        x_at[is_run ? 1 : axis] = position;
         at[1] = nb_expr_add(pool, nb_expr_mul(pool, at[1], taps), tap);
+    }
+    if (step->is.dilation[last - 2] != 1) {
+        x_at[1] = nb_region_add_axis(region, step->x.shape.d[1], false);
+        at[1] = nb_expr_add(pool, nb_expr_mul(pool, at[1], step->x.shape.d[1]), x_at[1]);
     }
     return copy_image(step, x_at, inside, rows, at, region);
 }

@@ -168,15 +168,13 @@ static nb_status try_route(nb_onednn_tactic *self, nb_route way, const nb_sizes 
 /* oneDNN 2's direct kernel for AVX2 is far slower on channels-last images than its 1x1 kernel, by
  * more than the copy costs where many maps read it. */
 static bool gains_by_unfolding(const nb_onednn_tactic *self) {
-    enum { LEAST_MAPS = 64, LEAST_CHANNELS = 8, MOST_ELEMENTS = 16 << 20 };
+    enum { LEAST_MAPS = 128, LEAST_CHANNELS = 8, MOST_ELEMENTS = 16 << 20 };
     const nb_step *step = self->base.problem.step;
     if (step->kind != NB_STEP_CONV || step->is.transposed || step->is.groups > 1 ||
         !has_fixed_weights(step) || strcmp(nb_onednn_method_name(self->typical), "jit:avx2") != 0)
         return false;
     double elements = 1;
     for (int axis = 0; axis < step->w.shape.rank; axis++) {
-        if (axis >= 2 && step->is.dilation[axis - 2] > 1)
-            return false;
         elements *= axis == 0 ? 1 : (double)nb_expr_high(step->pool, step->w.shape.d[axis]);
         elements *= axis == 1 ? 1 : (double)nb_expr_high(step->pool, step->result.shape.d[axis]);
     }

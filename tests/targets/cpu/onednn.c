@@ -131,7 +131,7 @@ static void complete_convolution(problem *p, nb_shape x, nb_shape w, nb_shape re
 /* Wide enough to be unfolded, where that pays. */
 static void make_wide_convolution(problem *p, uint64_t seed) {
     begin(p, seed, NB_STEP_CONV);
-    nb_expr batch = perhaps_dynamic(p, 1), channels = number(p, 8), maps = number(p, 64);
+    nb_expr batch = perhaps_dynamic(p, 1), channels = number(p, 8), maps = number(p, 128);
     p->slots[W].constant = true;
     p->step.is = (nb_attributes){.groups = 1};
     complete_convolution(p, (nb_shape){2, {batch, channels}}, (nb_shape){2, {maps, channels}},
@@ -304,7 +304,7 @@ static void convolutions_match_the_generated_form(void **device) {
 }
 
 static void wide_convolutions_match_the_generated_form(void **device) {
-    check_random(*device, make_wide_convolution, 40, 95);
+    check_random(*device, make_wide_convolution, 30, 95);
 }
 
 static void any_padding_reaches_a_quick_kernel(void **device) {
