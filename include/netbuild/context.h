@@ -35,13 +35,28 @@ NB_API nb_status nb_context_set_input_shape(nb_context *context, const char *nam
 NB_API nb_status nb_context_set_input_values(nb_context *context, const char *name,
                                              const int64_t *values, size_t count);
 
-/* The shape of an input or output. For an output, all input shapes have to be set. */
+/* The shape of an input or output. For an output, all input shapes have to be set. An extent that
+ * data decides is that of the latest run, or -1 if there was none since a shape changed. */
 NB_API nb_status nb_context_get_tensor_shape(nb_context *context, const char *name, nb_dims *shape);
+
+/* Likewise, with each extent that data decides at its upper bound for the current input shapes.
+ * The address of such an output needs room for this shape. A run fills it from the start, with no
+ * gaps. */
+NB_API nb_status nb_context_get_max_shape(nb_context *context, const char *name, nb_dims *shape);
 
 /* Needed for each input and output that has elements. An output must not overlap another tensor.
  * The engine never writes to an input. */
 NB_API nb_status nb_context_set_tensor_address(nb_context *context, const char *name,
                                                const void *address);
+
+/* Returns room for `size` bytes of an output, where the run's other addresses lie, or NULL to fail
+ * the run. The memory stays the caller's. It must not call the context. */
+typedef void *(*nb_output_allocator)(void *user, const char *name, size_t size);
+
+/* Takes the place of an output's address, until another is set or `allocator` is NULL. Each run
+ * calls it once, on the caller's thread, when the size is known; not at all if that is 0. */
+NB_API nb_status nb_context_set_output_allocator(nb_context *context, const char *name,
+                                                 nb_output_allocator allocator, void *user);
 
 /* Does the host's work for the current shapes ahead of their first run. */
 NB_API nb_status nb_context_prepare(nb_context *context);
@@ -50,6 +65,8 @@ NB_API nb_status nb_context_prepare(nb_context *context);
  * Shapes, addresses and the stream may change at once for the next call: a run on another stream
  * waits for the one before it. While the caller is capturing `stream`, the steps go into that
  * capture; the caller then keeps the graph's launches apart from the context's other runs.
+ *
+ * Where data decides an extent, the call waits for the GPU to find it, and so refuses a capture.
  *
  * On the CPU target `stream` has to be NULL, and the call returns when the outputs are written. */
 NB_API nb_status nb_context_execute_async(nb_context *context, nb_stream stream);

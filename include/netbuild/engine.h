@@ -43,7 +43,8 @@ NB_API nb_status nb_engine_deserialize(const void *data, size_t size,
 typedef struct nb_io_info {
     const char *name; /* lives as long as the engine */
     bool is_input;
-    bool decides_shape; /* it has no address; nb_context_set_input_values gives its values */
+    bool decides_shape;   /* it has no address; nb_context_set_input_values gives its values */
+    bool depends_on_data; /* an output whose shape is known only after a run */
     nb_type type;
     nb_layout layout;
     nb_dims shape;                       /* -1 where the extent varies in or between profiles */

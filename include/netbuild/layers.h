@@ -13,6 +13,7 @@
 #include "layers/arithmetic.h"
 #include "layers/attention.h"
 #include "layers/normalization.h"
+#include "layers/selection.h"
 #include "layers/shapes.h"
 #include "layers/spatial.h"
 

@@ -1,5 +1,6 @@
 /* Optimization profiles. */
 #include "builder/builder.h"
+#include "ir/routines.h"
 #include <inttypes.h>
 
 static void release(nb_input_range *input) {
@@ -120,6 +121,21 @@ static nb_status check_covered(const nb_graph *graph, const nb_port *port,
     return NB_OK;
 }
 
+/* Sets each measured symbol in `point` to the most that it can be between `low` and `high`. */
+static nb_status bound_measures(const nb_graph *graph, const int64_t *low, const int64_t *high,
+                                int64_t *point) {
+    if (graph->measures.count == 0)
+        return NB_OK;
+    nb_bounds bounds;
+    NB_TRY(nb_bounds_init(&bounds, graph, low, high));
+    for (size_t i = 0; i < graph->measures.count; i++) {
+        int64_t symbol = graph->measures.items[i]->is.port;
+        point[symbol] = bounds.symbols[symbol].high;
+    }
+    nb_bounds_release(&bounds);
+    return NB_OK;
+}
+
 nb_status nb_profile_resolve(const nb_profile *profile, const nb_graph *graph, nb_range *range) {
     const char **givers = NB_NEW(const char *, graph->pool.symbols.count);
     nb_status status = givers ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
@@ -128,5 +144,7 @@ nb_status nb_profile_resolve(const nb_profile *profile, const nb_graph *graph, n
     for (size_t i = 0; status == NB_OK && i < graph->inputs.count; i++)
         status = check_covered(graph, &graph->inputs.items[i], givers);
     nb_free((void *)givers);
-    return status;
+    NB_TRY(status);
+    NB_TRY(bound_measures(graph, range->opt, range->opt, range->opt));
+    return bound_measures(graph, range->min, range->max, range->max);
 }

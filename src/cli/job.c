@@ -144,7 +144,7 @@ static cli_status choose_profile(cli_job *job) {
 
 static cli_status make_buffer(const cli_job *job, const nb_io_info *io, nb_array *buffer) {
     nb_dims shape;
-    CLI_CALL(nb_context_get_tensor_shape(job->context, io->name, &shape));
+    CLI_CALL(nb_context_get_max_shape(job->context, io->name, &shape));
     if (!io->is_input)
         return cli_check(nb_array_create(io->type, shape, io->layout, buffer));
     const cli_input *input = input_named(job, io->name);
@@ -171,6 +171,15 @@ cli_status cli_job_prepare(cli_job *job) {
         CLI_CALL(
             nb_context_set_tensor_address(job->context, job->io[i].name, job->buffers[i].data));
     }
+    return CLI_OK;
+}
+
+cli_status cli_job_execute(cli_job *job) {
+    CLI_CALL(nb_context_execute_host(job->context));
+    for (int32_t i = 0; i < job->io_count; i++)
+        if (job->io[i].depends_on_data)
+            CLI_CALL(
+                nb_context_get_tensor_shape(job->context, job->io[i].name, &job->buffers[i].shape));
     return CLI_OK;
 }
 

@@ -40,6 +40,9 @@ cli_status cli_job_open(cli_job *job, bool inspect_only);
 /* Goes all the way to a context with its shapes set and its host buffers filled and bound. */
 cli_status cli_job_prepare(cli_job *job);
 
+/* Runs once, and gives each output's buffer the shape that it then has. */
+cli_status cli_job_execute(cli_job *job);
+
 /* ---- inputs.c ---- */
 
 /* Reads the files and --values, and checks the names and shapes that the flags give. */

@@ -107,7 +107,7 @@ static cli_status run(cli_job *job) {
             cli_say("note: input \"%s\" has no file, so its values are generated", input->name);
     if (job->options->output_folder)
         CLI_TRY(make_folders(job->options->output_folder));
-    CLI_CALL(nb_context_execute_host(job->context));
+    CLI_TRY(cli_job_execute(job));
     for (int32_t i = 0, number = 0; i < job->io_count; i++)
         if (!job->io[i].is_input)
             CLI_TRY(deliver(job->options, job->io[i].name, &job->buffers[i], number++));

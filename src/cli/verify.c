@@ -65,7 +65,7 @@ static cli_status run_data_set(cli_job *job) {
     if (set->expected_count != (size_t)(job->io_count - first))
         return CLI_FAIL("it has %s, but the model gives %d",
                         cli_counted((int64_t)set->expected_count, "output"), job->io_count - first);
-    CLI_CALL(nb_context_execute_host(job->context));
+    CLI_TRY(cli_job_execute(job));
     for (int32_t i = first; i < job->io_count; i++) {
         nb_array expected;
         CLI_CALL(nb_array_load(set->expected[i - first], &expected));

@@ -8,6 +8,7 @@
 
 /* ---- On the portable graph ---- */
 
+nb_status nb_drop_unused_measures(nb_graph *graph);
 nb_status nb_fold_constants(nb_graph *graph);
 nb_status nb_match_activations(nb_graph *graph);
 nb_status nb_fold_scales(nb_graph *graph);

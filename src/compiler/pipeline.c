@@ -4,8 +4,8 @@
 typedef nb_status (*pass)(nb_graph *graph);
 
 static const pass portable_passes[] = {
-    nb_fold_constants,    nb_match_activations, nb_fold_scales,    nb_fold_constants,
-    nb_merge_projections, nb_fold_constants,    nb_narrow_weights,
+    nb_drop_unused_measures, nb_fold_constants,    nb_match_activations, nb_fold_scales,
+    nb_fold_constants,       nb_merge_projections, nb_fold_constants,    nb_narrow_weights,
 };
 
 static nb_status run_passes(nb_graph *graph, const pass *passes, size_t count) {
@@ -21,6 +21,7 @@ nb_status nb_simplify(nb_graph *graph) {
 /* A profile can make more things constant, and patterns easier to see. */
 static nb_status run_plan_passes(nb_graph *graph, const nb_preferences *preferences) {
     const pass passes[] = {
+        nb_drop_unused_measures,
         nb_fold_constants,
         preferences->fuses_attention ? nb_match_attention : NULL,
         nb_shape_library_calls,
@@ -35,7 +36,7 @@ static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_range *r
     /* A broken guard explains itself better than the node that it would break. */
     nb_sizes sizes;
     NB_TRY(nb_sizes_init(&sizes, &graph->pool, range->opt));
-    nb_status status = nb_graph_check_guards(graph, &sizes);
+    nb_status status = nb_graph_check_guards(graph, &sizes, 0);
     nb_sizes_release(&sizes);
     NB_TRY(status);
 

@@ -77,8 +77,9 @@ static void choose_stored(scheduler *s) {
     nb_graph *graph = s->graph;
     for (size_t i = 0; i < graph->nodes.count; i++) {
         nb_value node = graph->nodes.items[i];
-        s->facts[i] =
-            (facts){.owner = node->place.output ? SHARED : UNNEEDED, .depth = depth_of(s, node)};
+        s->facts[i] = (facts){
+            .owner = node->place.output || node->primitive == NB_MEASURE ? SHARED : UNNEEDED,
+            .depth = depth_of(s, node)};
     }
     for (size_t i = graph->nodes.count; i-- > 0;) {
         nb_value node = graph->nodes.items[i];

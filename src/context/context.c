@@ -8,9 +8,10 @@ static nb_status allocate_state(nb_context *context) {
     context->inputs = NB_NEW(nb_input_state, graph->inputs.count);
     context->symbols = NB_NEW(int64_t, graph->pool.symbols.count);
     context->addresses = NB_NEW(void *, nb_port_count(graph));
+    context->sources = NB_NEW(nb_output_source, nb_port_count(graph));
     context->staging.addresses = NB_NEW(void *, nb_port_count(graph));
     context->staging.sizes = NB_NEW(size_t, nb_port_count(graph));
-    if (!context->inputs || !context->symbols || !context->addresses ||
+    if (!context->inputs || !context->symbols || !context->addresses || !context->sources ||
         !context->staging.addresses || !context->staging.sizes)
         return NB_ERROR_OUT_OF_MEMORY;
     int previous;
@@ -66,6 +67,7 @@ void nb_context_destroy(nb_context *context) {
         nb_device_leave(device, previous);
     nb_free(context->inputs);
     nb_free(context->symbols);
+    nb_free(context->sources);
     nb_free((void *)context->addresses);
     nb_free((void *)context->staging.addresses);
     nb_free(context->staging.sizes);
@@ -176,7 +178,16 @@ nb_status nb_context_get_tensor_shape(nb_context *context, const char *name, nb_
         return NB_OK;
     }
     NB_TRY(nb_context_resolve_shapes(context));
-    *shape = nb_shape_evaluate(&context->current->sizes, nb_port_shape(nb_port_at(graph, index)));
+    *shape = nb_context_known_shape(context, index);
+    return NB_OK;
+}
+
+nb_status nb_context_check_alignment(const nb_context *context, size_t index, const void *address) {
+    const nb_port *port = nb_port_at(context->engine->graph, index);
+    if ((uintptr_t)address % nb_type_size(port->type) != 0)
+        return NB_INVALID(
+            "\"%s\": the address %p is misaligned for %s, which needs a multiple of %zu",
+            port->name, address, nb_type_name(port->type), nb_type_size(port->type));
     return NB_OK;
 }
 
@@ -192,10 +203,8 @@ nb_status nb_context_set_tensor_address(nb_context *context, const char *name,
             "input \"%s\" decides a shape, so it has no address; give its values with "
             "nb_context_set_input_values",
             name);
-    if ((uintptr_t)address % nb_type_size(port->type) != 0)
-        return NB_INVALID(
-            "\"%s\": the address %p is misaligned for %s, which needs a multiple of %zu", name,
-            address, nb_type_name(port->type), nb_type_size(port->type));
+    NB_TRY(nb_context_check_alignment(context, index, address));
+    context->sources[index] = (nb_output_source){0};
     context->addresses[index] = (void *)address;
     return NB_OK;
 }

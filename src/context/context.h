@@ -18,14 +18,17 @@ typedef struct nb_replay {
 typedef struct nb_bound_tactic {
     const nb_tactic *tactic;
     void *binding;
+    bool is_settled; /* `tactic` is then NULL if the step has nothing to write */
 } nb_bound_tactic;
 
-/* What is known about one profile at one set of input shapes. */
+/* What is known about one profile at one set of input shapes and measured extents. */
 typedef struct nb_prepared {
     size_t profile;
+    int32_t stage; /* the measured symbols from here on are not known yet, and hold their `opt` */
     nb_sizes sizes;
-    size_t *bytes;            /* of each input and output */
+    size_t *bytes;            /* at stage 0: the most that each input and output needs */
     nb_bound_tactic *tactics; /* for each of the plan's choices; NULL until a run needs them */
+    bool is_bound;            /* all of them are, up to the first measure */
     nb_replay replays[NB_CACHED_RECORDINGS];
     uint64_t last_use;
 } nb_prepared;
@@ -41,18 +44,25 @@ typedef struct nb_staging {
     size_t *sizes;
 } nb_staging;
 
+typedef struct nb_output_source {
+    nb_output_allocator allocate; /* NULL where the caller gives an address */
+    void *user;
+} nb_output_source;
+
 struct nb_context {
     nb_engine *engine;
     size_t profile;
     nb_input_state *inputs;
     int64_t *symbols;
-    void **addresses; /* of the inputs, then the outputs */
+    void **addresses;          /* of the inputs, then the outputs */
+    nb_output_source *sources; /* likewise */
     nb_staging staging;
 
     char *memory; /* the arena, then the workspace */
     nb_queue *queue;
     nb_prepared *cache[NB_CACHED_SHAPES];
     nb_prepared *current; /* NULL when a shape has changed */
+    nb_prepared *latest;  /* `current`, or the stage of it that the latest run has reached */
     uint64_t clock;
 };
 
@@ -62,6 +72,31 @@ nb_status nb_context_resolve_shapes(nb_context *context);
 /* Likewise, and gives it its tactics. The device has to be entered. */
 nb_status nb_context_bind_tactics(nb_context *context);
 
+/* The tactic of a step at the `latest` sizes. */
+nb_status nb_context_bind_step(nb_context *context, size_t step, const nb_bound_tactic **bound);
+
+/* Moves `latest` on, once a run has found the value of a measure. */
+nb_status nb_context_advance(nb_context *context, nb_value measure, int64_t count);
+
 void nb_prepared_destroy(const nb_engine *engine, nb_prepared *prepared);
+
+nb_status nb_context_check_alignment(const nb_context *context, size_t index, const void *address);
+
+/* ---- outputs.c. `index` counts the inputs, then the outputs. ---- */
+
+/* The largest shape that a run with these input shapes can give. */
+nb_status nb_context_bound_shape(const nb_context *context, size_t index, const nb_sizes *sizes,
+                                 nb_dims *shape);
+
+/* As far as `latest` knows them; else -1 for an extent, and the bound for the bytes. */
+nb_dims nb_context_known_shape(const nb_context *context, size_t index);
+size_t nb_context_known_bytes(const nb_context *context, size_t index);
+
+/* Goes back to stage 0, and calls the allocators of the outputs whose sizes are known. */
+nb_status nb_context_begin_run(nb_context *context);
+
+/* Whether it is an output whose allocator has to wait for a measure. */
+bool nb_context_allocates_late(const nb_context *context, size_t index);
+nb_status nb_context_allocate_output(nb_context *context, size_t index, size_t size);
 
 #endif

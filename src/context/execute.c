@@ -2,7 +2,7 @@
 #include "context/context.h"
 
 typedef struct {
-    const nb_context *context;
+    nb_context *context;
     void *const *addresses;
 } run;
 
@@ -15,23 +15,64 @@ static void *address_of(const run *r, const nb_plan *plan, const nb_buffer *buff
     }
 }
 
+static nb_status check_device_address(const nb_context *context, size_t index) {
+    const nb_graph *graph = context->engine->graph;
+    const char *name = nb_port_at(graph, index)->name,
+               *kind = index < graph->inputs.count ? "input" : "output";
+    if ((uintptr_t)context->addresses[index] % NB_DEVICE_ALIGNMENT != 0)
+        return NB_INVALID(
+            "%s \"%s\": the address %p is misaligned; on the GPU it has to be a multiple of %d",
+            kind, name, context->addresses[index], NB_DEVICE_ALIGNMENT);
+    nb_device *device = context->engine->device;
+    nb_status status = device->backend->check_address(device, context->addresses[index]);
+    if (status != NB_OK)
+        nb_prefix_error("%s \"%s\"", kind, name);
+    return status;
+}
+
+/* Calls the allocator of an output that a step is about to write, unless it has an address. */
+static nb_status provide_output(const run *r, const nb_plan *plan, const nb_slot *slot) {
+    const nb_buffer *buffer = &plan->buffers.items[slot->buffer];
+    size_t index = plan->graph->inputs.count + buffer->port;
+    if (buffer->kind != NB_BUFFER_OUTPUT || r->addresses[index] ||
+        r->addresses != r->context->addresses || !nb_context_allocates_late(r->context, index))
+        return NB_OK;
+    size_t size = nb_context_known_bytes(r->context, index);
+    if (size == 0)
+        return NB_OK;
+    NB_TRY(nb_context_allocate_output(r->context, index, size));
+    return r->context->queue ? check_device_address(r->context, index) : NB_OK;
+}
+
+static nb_status enqueue_step(const run *r, const nb_plan *plan, size_t index, nb_stream stream) {
+    nb_context *context = r->context;
+    const nb_step *step = &plan->steps.items[index];
+    if (nb_step_measures(step)) {
+        const void *found = address_of(r, plan, &plan->buffers.items[step->slots[1].buffer]);
+        int64_t count;
+        NB_TRY(nb_device_read(context->engine->device, &count, found, sizeof count, stream));
+        return nb_context_advance(context, step->node, count);
+    }
+    void *slots[NB_MAX_SLOTS];
+    for (int slot = 0; slot < step->slot_count; slot++) {
+        if (nb_step_writes(step, slot))
+            NB_TRY(provide_output(r, plan, &step->slots[slot]));
+        slots[slot] = address_of(r, plan, &plan->buffers.items[step->slots[slot].buffer]);
+    }
+    const nb_bound_tactic *bound;
+    NB_TRY(nb_context_bind_step(context, index, &bound));
+    nb_launch launch = {&context->latest->sizes, bound->binding, slots,
+                        context->memory + plan->arena_size, stream};
+    return bound->tactic ? bound->tactic->methods->launch(bound->tactic, &launch) : NB_OK;
+}
+
 static nb_status enqueue_steps(void *state, nb_stream stream) {
     const run *r = state;
-    const nb_prepared *prepared = r->context->current;
-    const nb_plan *plan = r->context->engine->plans.items[prepared->profile];
+    const nb_plan *plan = r->context->engine->plans.items[r->context->profile];
     for (size_t i = 0; i < plan->steps.count; i++) {
-        const nb_step *step = &plan->steps.items[i];
-        const nb_bound_tactic *bound = &prepared->tactics[plan->choice_of_step[i]];
-        if (!bound->tactic) /* its result is empty */
-            continue;
-        void *slots[NB_MAX_SLOTS];
-        for (int slot = 0; slot < step->slot_count; slot++)
-            slots[slot] = address_of(r, plan, &plan->buffers.items[step->slots[slot].buffer]);
-        nb_launch launch = {&prepared->sizes, bound->binding, slots,
-                            r->context->memory + plan->arena_size, stream};
-        nb_status status = bound->tactic->methods->launch(bound->tactic, &launch);
+        nb_status status = enqueue_step(r, plan, i, stream);
         if (status != NB_OK) {
-            nb_prefix_error("step %zu (%s)", i, nb_step_label(step).text);
+            nb_prefix_error("step %zu (%s)", i, nb_step_label(&plan->steps.items[i]).text);
             return status;
         }
     }
@@ -49,27 +90,17 @@ static nb_status check_address(const nb_context *context, size_t index, bool on_
                           name);
     for (size_t other = 0; index >= graph->inputs.count && other < index; other++) {
         uintptr_t other_start = (uintptr_t)context->addresses[other];
-        if (bytes[other] && start < other_start + bytes[other] &&
+        if (bytes[other] && other_start && start < other_start + bytes[other] &&
             other_start < start + bytes[index])
             return NB_INVALID("output \"%s\" overlaps \"%s\"; give it memory of its own", name,
                               nb_port_at(graph, other)->name);
     }
-    if (!on_device)
-        return NB_OK;
-    if (start % NB_DEVICE_ALIGNMENT != 0)
-        return NB_INVALID(
-            "%s \"%s\": the address %p is misaligned; on the GPU it has to be a multiple of %d",
-            kind, name, context->addresses[index], NB_DEVICE_ALIGNMENT);
-    nb_device *device = context->engine->device;
-    nb_status status = device->backend->check_address(device, context->addresses[index]);
-    if (status != NB_OK)
-        nb_prefix_error("%s \"%s\"", kind, name);
-    return status;
+    return on_device ? check_device_address(context, index) : NB_OK;
 }
 
 static nb_status check_addresses(const nb_context *context, bool on_device) {
     for (size_t i = 0; i < nb_port_count(context->engine->graph); i++)
-        if (context->current->bytes[i])
+        if (context->current->bytes[i] && !nb_context_allocates_late(context, i))
             NB_TRY(check_address(context, i, on_device));
     return NB_OK;
 }
@@ -89,6 +120,13 @@ static nb_replay *find_replay(nb_context *context, void *const *addresses, bool 
 }
 
 static nb_status submit(nb_context *context, void *const *addresses, nb_stream stream) {
+    const nb_backend *backend = context->engine->device->backend;
+    run r = {context, addresses};
+    if (context->engine->plans.items[context->profile]->synchronizes) {
+        if (addresses == context->addresses)
+            NB_TRY(check_addresses(context, true));
+        return backend->submit_stepwise(context->queue, enqueue_steps, &r, stream);
+    }
     size_t count = nb_port_count(context->engine->graph);
     bool found;
     nb_replay *replay = find_replay(context, addresses, &found);
@@ -101,10 +139,6 @@ static nb_status submit(nb_context *context, void *const *addresses, nb_stream s
         replay->is_current = false;
     }
     replay->last_use = ++context->clock;
-    const nb_backend *backend = context->engine->device->backend;
-    run r = {context, addresses};
-    if (context->engine->plans.items[context->profile]->synchronizes)
-        return backend->submit_stepwise(context->queue, enqueue_steps, &r, stream);
     return backend->submit(context->queue, enqueue_steps, &r, &replay->recording,
                            &replay->is_current, stream);
 }
@@ -135,6 +169,17 @@ static nb_status stage(nb_context *context, size_t index) {
     return NB_OK;
 }
 
+static nb_status fetch_output(nb_context *context, size_t index) {
+    nb_device *device = context->engine->device;
+    size_t size = nb_context_known_bytes(context, index);
+    if (size == 0)
+        return NB_OK;
+    if (nb_context_allocates_late(context, index))
+        NB_TRY(nb_context_allocate_output(context, index, size));
+    return device->backend->copy(device, context->addresses[index],
+                                 context->staging.addresses[index], size);
+}
+
 static nb_status execute_host(nb_context *context, nb_stream stream) {
     if (!context->queue)
         return execute_async(context, stream);
@@ -147,10 +192,7 @@ static nb_status execute_host(nb_context *context, nb_stream stream) {
         submit(context, context->staging.addresses, device->backend->own_stream(context->queue)));
     NB_TRY(device->backend->wait(context->queue));
     for (size_t i = graph->inputs.count; i < nb_port_count(graph); i++)
-        if (context->current->bytes[i])
-            NB_TRY(device->backend->copy(device, context->addresses[i],
-                                         context->staging.addresses[i],
-                                         context->current->bytes[i]));
+        NB_TRY(fetch_output(context, i));
     return NB_OK;
 }
 
@@ -161,6 +203,8 @@ static nb_status prepared_then(nb_context *context, nb_status (*action)(nb_conte
     int previous;
     NB_TRY(nb_device_enter(context->engine->device, &previous));
     nb_status status = nb_context_bind_tactics(context);
+    if (status == NB_OK && action)
+        status = nb_context_begin_run(context);
     if (status == NB_OK && action)
         status = action(context, stream);
     nb_device_leave(context->engine->device, previous);

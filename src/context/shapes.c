@@ -6,7 +6,6 @@ static void unbind_tactics(const nb_plan *plan, nb_prepared *prepared) {
     for (size_t i = 0; prepared->tactics && i < plan->choices.count; i++)
         nb_tactic_unbind(prepared->tactics[i].tactic, prepared->tactics[i].binding);
     nb_free(prepared->tactics);
-    prepared->tactics = NULL;
 }
 
 void nb_prepared_destroy(const nb_engine *engine, nb_prepared *prepared) {
@@ -62,15 +61,14 @@ static nb_status gather_symbols(nb_context *context) {
     return NB_OK;
 }
 
-static nb_status measure(const nb_context *context, nb_prepared *prepared) {
+static nb_status find_bytes(const nb_context *context, nb_prepared *prepared) {
     const nb_graph *graph = context->engine->plans.items[context->profile]->graph;
-    prepared->profile = context->profile;
-    NB_TRY(nb_sizes_init(&prepared->sizes, &graph->pool, context->symbols));
-    NB_TRY(nb_graph_check_guards(graph, &prepared->sizes));
     prepared->bytes = NB_NEW(size_t, nb_port_count(graph));
     for (size_t i = 0; prepared->bytes && i < nb_port_count(graph); i++) {
         const nb_port *port = nb_port_at(graph, i);
-        int64_t volume = nb_dims_volume(nb_shape_evaluate(&prepared->sizes, nb_port_shape(port)));
+        nb_dims shape;
+        NB_TRY(nb_context_bound_shape(context, i, &prepared->sizes, &shape));
+        int64_t volume = nb_dims_volume(shape);
         if (volume < 0)
             return NB_INVALID("these inputs leave \"%s\" with no valid shape", port->name);
         prepared->bytes[i] = port->decides_shape ? 0 : nb_type_bytes(port->type, (size_t)volume);
@@ -78,29 +76,63 @@ static nb_status measure(const nb_context *context, nb_prepared *prepared) {
     return prepared->bytes ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
 }
 
+static nb_status evaluate(const nb_context *context, int32_t stage, nb_prepared *prepared) {
+    const nb_graph *graph = context->engine->plans.items[context->profile]->graph;
+    prepared->profile = context->profile;
+    prepared->stage = stage;
+    NB_TRY(nb_sizes_init(&prepared->sizes, &graph->pool, context->symbols));
+    NB_TRY(nb_graph_check_guards(graph, &prepared->sizes, stage));
+    return stage == 0 ? find_bytes(context, prepared) : NB_OK;
+}
+
+/* Sets `latest` to the entry for the context's symbols, with those from `stage` on not known. */
+static nb_status look_up(nb_context *context, int32_t stage) {
+    const nb_pool *pool = &context->engine->graph->pool;
+    for (size_t i = (size_t)stage; i < pool->symbols.count; i++)
+        if (pool->symbols.items[i].is_measured)
+            context->symbols[i] = context->engine->profiles.items[context->profile].opt[i];
+    size_t symbol_bytes = pool->symbols.count * sizeof *context->symbols;
+    nb_prepared **oldest = &context->cache[0], *found = NULL;
+    for (size_t i = 0; i < NB_CACHED_SHAPES && !found; i++) {
+        nb_prepared *entry = context->cache[i];
+        if (entry && entry->profile == context->profile && entry->stage == stage &&
+            !memcmp(entry->sizes.symbols, context->symbols, symbol_bytes))
+            found = entry;
+        else if (*oldest && (!entry || entry->last_use < (*oldest)->last_use))
+            oldest = &context->cache[i];
+    }
+    if (!found) {
+        found = NB_NEW(nb_prepared, 1);
+        nb_status status = found ? evaluate(context, stage, found) : NB_ERROR_OUT_OF_MEMORY;
+        nb_prepared_destroy(context->engine, status == NB_OK ? *oldest : found);
+        NB_TRY(status);
+        *oldest = found;
+    }
+    found->last_use = ++context->clock;
+    context->latest = found;
+    return NB_OK;
+}
+
 nb_status nb_context_resolve_shapes(nb_context *context) {
     if (context->current)
         return NB_OK;
     NB_TRY(gather_symbols(context));
-    size_t symbol_bytes = context->engine->graph->pool.symbols.count * sizeof *context->symbols;
-    nb_prepared **oldest = &context->cache[0];
-    for (size_t i = 0; i < NB_CACHED_SHAPES && !context->current; i++) {
-        nb_prepared *entry = context->cache[i];
-        if (entry && entry->profile == context->profile &&
-            !memcmp(entry->sizes.symbols, context->symbols, symbol_bytes))
-            context->current = entry;
-        else if (*oldest && (!entry || entry->last_use < (*oldest)->last_use))
-            oldest = &context->cache[i];
-    }
-    if (!context->current) {
-        nb_prepared *made = NB_NEW(nb_prepared, 1);
-        nb_status status = made ? measure(context, made) : NB_ERROR_OUT_OF_MEMORY;
-        nb_prepared_destroy(context->engine, status == NB_OK ? *oldest : made);
-        NB_TRY(status);
-        context->current = *oldest = made;
-    }
-    context->current->last_use = ++context->clock;
+    NB_TRY(look_up(context, 0));
+    context->current = context->latest;
     return NB_OK;
+}
+
+nb_status nb_context_advance(nb_context *context, nb_value measure, int64_t count) {
+    size_t symbol = (size_t)measure->is.port;
+    int64_t most = nb_smaller(nb_evaluate(&context->latest->sizes, measure->is.value),
+                              context->engine->profiles.items[context->profile].max[symbol]);
+    if (count < 0 || count > nb_larger(most, 0))
+        return NB_FAIL(NB_ERROR_UNSUPPORTED,
+                       "the data gives an extent of %" PRId64 ", and there is room for %" PRId64,
+                       count, most);
+    context->symbols[symbol] = count;
+    context->current->last_use = ++context->clock; /* it has to stay in the cache */
+    return look_up(context, (int32_t)symbol + 1);
 }
 
 static nb_status bind_choice(const nb_plan *plan, const nb_choice *choice, const nb_sizes *sizes,
@@ -121,18 +153,29 @@ static nb_status bind_choice(const nb_plan *plan, const nb_choice *choice, const
     return status;
 }
 
+nb_status nb_context_bind_step(nb_context *context, size_t step, const nb_bound_tactic **bound) {
+    const nb_plan *plan = context->engine->plans.items[context->profile];
+    nb_prepared *prepared = context->latest;
+    if (!prepared->tactics && !(prepared->tactics = NB_NEW(nb_bound_tactic, plan->choices.count)))
+        return NB_ERROR_OUT_OF_MEMORY;
+    size_t choice = plan->choice_of_step[step];
+    nb_bound_tactic *entry = &prepared->tactics[choice];
+    if (!entry->is_settled)
+        NB_TRY(bind_choice(plan, &plan->choices.items[choice], &prepared->sizes, entry));
+    entry->is_settled = true;
+    *bound = entry;
+    return NB_OK;
+}
+
 nb_status nb_context_bind_tactics(nb_context *context) {
     NB_TRY(nb_context_resolve_shapes(context));
-    nb_prepared *prepared = context->current;
-    if (prepared->tactics)
+    if (context->current->is_bound)
         return NB_OK;
     const nb_plan *plan = context->engine->plans.items[context->profile];
-    prepared->tactics = NB_NEW(nb_bound_tactic, plan->choices.count);
-    nb_status status = prepared->tactics ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
-    for (size_t i = 0; status == NB_OK && i < plan->choices.count; i++)
-        status =
-            bind_choice(plan, &plan->choices.items[i], &prepared->sizes, &prepared->tactics[i]);
-    if (status != NB_OK)
-        unbind_tactics(plan, prepared);
-    return status;
+    for (size_t i = 0; i < plan->steps.count && !nb_step_measures(&plan->steps.items[i]); i++) {
+        const nb_bound_tactic *bound;
+        NB_TRY(nb_context_bind_step(context, i, &bound));
+    }
+    context->current->is_bound = true;
+    return NB_OK;
 }

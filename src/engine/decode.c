@@ -3,6 +3,7 @@
 #include "engine.pb-c.h"
 #include "engine/format.h"
 #include "ir/ops.h"
+#include "ir/routines.h"
 
 enum { MAX_OPERANDS = 64 };
 
@@ -81,6 +82,18 @@ static nb_attributes decode_attributes(decoder *d, const Nbfile__Node *message) 
     return is;
 }
 
+/* A node mentions only symbols that were measured before it, and measures come in order. */
+static void check_stage(decoder *d, nb_node *draft) {
+    const nb_graph *graph = d->graph;
+    size_t count = graph->measures.count;
+    int64_t stage = count ? graph->measures.items[count - 1]->is.port + 1 : 0;
+    bool ok = nb_shape_stage(&graph->pool, &draft->shape) <= stage &&
+              (draft->primitive != NB_MEASURE || draft->is.port >= stage);
+    for (int i = 0; i < NB_ATTRIBUTE_EXPRS; i++)
+        ok = ok && nb_expr_at(&graph->pool, nb_attribute_exprs(&draft->is)[i])->stage <= stage;
+    check(d, ok, "the order of the nodes");
+}
+
 static nb_value decode_node(decoder *d, const Nbfile__Node *message) {
     nb_graph *graph = d->graph;
     nb_value inputs[NB_MAX_CONCAT];
@@ -114,6 +127,9 @@ static nb_value decode_node(decoder *d, const Nbfile__Node *message) {
     }
     nb_value node = nb_graph_add(graph, &draft);
     nb_blob_release(draft.blob);
+    check_stage(d, &draft);
+    if (node && node->primitive == NB_MEASURE)
+        nb_graph_allocated(graph, NB_APPEND(&graph->measures, node));
     if (node && node->primitive == NB_INPUT) {
         const nb_port *port = &graph->inputs.items[node->is.port];
         check(d, node->type == nb_storage_type(port->type) && !port->decides_shape, "an input");
@@ -152,7 +168,8 @@ static void decode_lists(decoder *d) {
         check(d,
               symbol->low >= INT32_MIN && symbol->low < symbol->high && symbol->high <= INT32_MAX,
               "a symbol");
-        nb_pool_add_symbol(&graph->pool, symbol->name, symbol->low, symbol->high);
+        nb_pool_add(&graph->pool,
+                    (nb_symbol){symbol->name, symbol->low, symbol->high, symbol->is_measured});
     }
     for (; d->expr_count < file->n_expressions && is_sound(d); d->expr_count++)
         d->exprs[d->expr_count] = decode_expression(d, file->expressions[d->expr_count]);

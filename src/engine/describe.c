@@ -1,5 +1,6 @@
 /* An engine as JSON. */
 #include "engine/engine.h"
+#include "ir/routines.h"
 
 const char *nb_precision_name(nb_precision precision) {
     static const char *const names[] = {"default", "fp32", "tf32", "fp16", "bf16"};
@@ -22,6 +23,8 @@ void nb_describe_ports(nb_json *json, const nb_graph *graph) {
             nb_json_string(json, names, NULL, port->axis_names[axis] ? port->axis_names[axis] : "");
         if (port->decides_shape)
             nb_json_bool(json, item, "decides_shape", true);
+        if (nb_shape_stage(&graph->pool, nb_port_shape(port)) > 0)
+            nb_json_bool(json, item, "depends_on_data", true);
     }
 }
 

@@ -134,6 +134,7 @@ static void encode_lists(encoder *e, Nbfile__Engine *file) {
         file->symbols[i]->name = (char *)graph->pool.symbols.items[i].name;
         file->symbols[i]->low = graph->pool.symbols.items[i].low;
         file->symbols[i]->high = graph->pool.symbols.items[i].high;
+        file->symbols[i]->is_measured = graph->pool.symbols.items[i].is_measured;
     }
     for (size_t i = 0, n = MESSAGES(e, file, layers, graph->layers.count, layer); i < n; i++) {
         file->layers[i]->name = (char *)graph->layers.items[i].name;

@@ -1,5 +1,6 @@
 /* An engine's life, and what it says about its inputs and outputs. */
 #include "engine/engine.h"
+#include "ir/routines.h"
 
 nb_engine *nb_engine_create(void) {
     nb_engine *engine = NB_NEW(nb_engine, 1);
@@ -137,6 +138,8 @@ nb_status nb_engine_get_io_info(const nb_engine *engine, int32_t index, nb_io_in
     *info = (nb_io_info){.name = port->name,
                          .is_input = !port->value,
                          .decides_shape = port->decides_shape,
+                         .depends_on_data =
+                             nb_shape_stage(&engine->graph->pool, nb_port_shape(port)) > 0,
                          .type = port->type,
                          .layout = port->layout};
     memcpy((void *)info->axis_names, (const void *)port->axis_names, sizeof info->axis_names);

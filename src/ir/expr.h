@@ -49,6 +49,7 @@ typedef struct nb_expr_node {
     int64_t low, high;  /* inclusive; INT64_MIN and INT64_MAX stand for no bound */
     uint32_t variables; /* a bit for each that it depends on */
     bool symbolic;      /* it depends on a symbol, if only through a variable's extent */
+    int32_t stage;      /* 1 + the last measured symbol that it depends on, or 0 */
     uint32_t size;      /* as a tree whose leaves are the parts without variables; saturates */
     uint64_t hash;      /* of its structure, whatever the pool */
     int count;
@@ -58,7 +59,12 @@ typedef struct nb_expr_node {
 typedef struct nb_symbol {
     const char *name;
     int64_t low, high;
+    bool is_measured; /* data decides it during a run */
 } nb_symbol;
+
+typedef struct nb_interval {
+    int64_t low, high;
+} nb_interval;
 
 typedef struct nb_pool {
     NB_VECTOR(nb_expr_node *) nodes;
@@ -72,7 +78,12 @@ nb_status nb_pool_init(nb_pool *pool);
 void nb_pool_release(nb_pool *pool);
 
 /* Adds a symbol, copying its name. Gives a number if its range has one value. */
-nb_expr nb_pool_add_symbol(nb_pool *pool, const char *name, int64_t low, int64_t high);
+nb_expr nb_pool_add(nb_pool *pool, nb_symbol symbol);
+
+static inline nb_expr nb_pool_add_symbol(nb_pool *pool, const char *name, int64_t low,
+                                         int64_t high) {
+    return nb_pool_add(pool, (nb_symbol){name, low, high, false});
+}
 
 static inline const nb_expr_node *nb_expr_at(const nb_pool *pool, nb_expr e) {
     return pool->nodes.items[e];
@@ -130,6 +141,10 @@ int nb_expr_arity(nb_expr_kind kind);
 bool nb_expr_same(nb_pool *pool, nb_expr a, nb_expr b);
 bool nb_expr_never_negative(nb_pool *pool, nb_expr e);
 bool nb_expr_is_multiple(nb_pool *pool, nb_expr e, int64_t divisor);
+
+/* A node's interval, given its operands' in `known`, by handle; their own if that is NULL. */
+nb_interval nb_expr_interval(const nb_pool *pool, const nb_expr_node *node,
+                             const nb_interval *known);
 
 /* Replaces each axis variable i that has its bit in `axes` with replacements[i]. */
 nb_expr nb_expr_substitute(nb_pool *pool, nb_expr e, uint32_t axes, const nb_expr *replacements);

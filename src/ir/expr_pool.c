@@ -7,9 +7,7 @@
 
 __extension__ typedef __int128 wide;
 
-typedef struct {
-    int64_t low, high;
-} interval;
+typedef nb_interval interval;
 
 static const interval unbounded = {INT64_MIN, INT64_MAX};
 
@@ -46,13 +44,15 @@ static interval corners(int64_t (*apply)(int64_t, int64_t), interval a, interval
                       nb_larger(nb_larger(p, q), nb_larger(r, s))};
 }
 
-static interval interval_of(const nb_pool *pool, const nb_expr_node *node) {
+interval nb_expr_interval(const nb_pool *pool, const nb_expr_node *node, const interval *known) {
     interval of[3] = {{0, 0}, {0, 0}, {0, 0}};
     int64_t start = node->kind == NB_EXPR_PRODUCT ? 1 : node->number;
     interval total = {start, start};
     for (int i = 0; i < node->count; i++) {
         nb_term term = node->terms[i];
-        interval range = {nb_expr_low(pool, term.expr), nb_expr_high(pool, term.expr)};
+        interval range =
+            known ? known[term.expr]
+                  : (interval){nb_expr_low(pool, term.expr), nb_expr_high(pool, term.expr)};
         if (node->kind == NB_EXPR_SUM)
             total = interval_sum(
                 total, corners(bound_product, range, (interval){term.factor, term.factor}));
@@ -115,17 +115,20 @@ static uint64_t hash_of(const nb_pool *pool, const draft *wanted) {
 static void describe(const nb_pool *pool, nb_expr_node *node) {
     int64_t size = 1;
     node->symbolic = node->kind == NB_EXPR_SYMBOL;
+    if (node->symbolic && pool->symbols.items[node->number].is_measured)
+        node->stage = (int32_t)node->number + 1;
     for (int i = 0; i < node->count; i++) {
         const nb_expr_node *operand = nb_expr_at(pool, node->terms[i].expr);
         node->variables |= operand->variables;
         node->symbolic |= operand->symbolic;
+        node->stage = (int32_t)nb_larger(node->stage, operand->stage);
         size += operand->size;
     }
     if (node->kind == NB_EXPR_VARIABLE)
         node->variables = 1U << nb_smaller(node->number, NB_MAX_AXES);
     bool leaf = !node->variables || node->kind == NB_EXPR_VARIABLE;
     node->size = leaf ? 1 : (uint32_t)nb_smaller(size, INT32_MAX);
-    interval range = interval_of(pool, node);
+    interval range = nb_expr_interval(pool, node, NULL);
     node->low = range.low;
     node->high = range.high;
 }
@@ -201,8 +204,8 @@ void nb_pool_release(nb_pool *pool) {
     nb_heap_release(&pool->heap);
 }
 
-nb_expr nb_pool_add_symbol(nb_pool *pool, const char *name, int64_t low, int64_t high) {
-    nb_symbol symbol = {nb_heap_copy_string(&pool->heap, name), low, high};
+nb_expr nb_pool_add(nb_pool *pool, nb_symbol symbol) {
+    symbol.name = nb_heap_copy_string(&pool->heap, symbol.name);
     pool->failed = pool->failed || !symbol.name || !NB_APPEND(&pool->symbols, symbol);
     return pool->failed ? NB_ZERO : nb_expr_symbol(pool, pool->symbols.count - 1);
 }

@@ -30,6 +30,7 @@ void nb_graph_destroy(nb_graph *graph) {
     nb_free(graph->inputs.items);
     nb_free(graph->outputs.items);
     nb_free(graph->guards.items);
+    nb_free(graph->measures.items);
     nb_free(graph->layers.items);
     nb_table_release(&graph->index);
     nb_heap_release(&graph->heap);
@@ -248,10 +249,11 @@ bool nb_graph_require(nb_graph *graph, nb_expr condition, nb_expr left, nb_expr 
     return nb_graph_status(graph) == NB_OK;
 }
 
-nb_status nb_graph_check_guards(const nb_graph *graph, const nb_sizes *sizes) {
+nb_status nb_graph_check_guards(const nb_graph *graph, const nb_sizes *sizes, int32_t stage) {
     for (size_t i = 0; i < graph->guards.count; i++) {
         const nb_guard *guard = &graph->guards.items[i];
-        if (nb_evaluate(sizes, guard->condition))
+        if (nb_expr_at(&graph->pool, guard->condition)->stage != stage ||
+            nb_evaluate(sizes, guard->condition))
             continue;
         nb_set_error("%s: %" PRId64 " and %" PRId64, guard->text, nb_evaluate(sizes, guard->left),
                      nb_evaluate(sizes, guard->right));

@@ -31,7 +31,20 @@ typedef enum nb_primitive {
     /* From here to NB_COPY are routines: each target has code of its own for them, and nothing is
      * fused into them. Their inputs and results are stored row-major, in their own types. */
     NB_FIRST_ROUTINE = 20,
-    NB_PLUGIN = 40, /* the caller's code: `blob` is its record, and `code` whether it waits */
+    NB_SCAN = NB_FIRST_ROUTINE, /* running `code` along each row of a matrix */
+    /* For each row of a matrix, the positions of its least (`code` NB_MIN) or greatest elements, in
+     * that order. Equal ones keep theirs, and a NaN is the greatest. */
+    NB_SORT = 21,
+    /* Input 0 [rows, width], after each row of input 2 [n, width] in turn has replaced, or was
+     * combined by `code` with, the row that input 1 [n] names, if there is such a row. */
+    NB_SCATTER = 22,
+    NB_COMPACT = 23, /* the positions at which a running count rises */
+    /* Which candidates are kept, for boxes [batch, n, 4] as lower and upper corners, candidates
+     * [batch, classes, n] that name them (or none) in the order of choice, the most overlap that is
+     * allowed, and the most to keep for each class. */
+    NB_NMS = 24,
+    NB_MEASURE = 25, /* sets symbol `port` to its input, which is at most `value`; see routines.h */
+    NB_PLUGIN = 40,  /* the caller's code: `blob` is its record, and `code` whether it waits */
     /* The compiler makes the rest, and no file holds them. */
     NB_COPY = 100, /* the input, stored as `place` says */
     /* softmax(scores) v, as [batch, rows, heads, width], for q [batch, heads, rows, depth],
@@ -138,6 +151,7 @@ typedef struct nb_graph {
     NB_VECTOR(nb_value) nodes;
     NB_VECTOR(nb_port) inputs, outputs;
     NB_VECTOR(nb_guard) guards;
+    NB_VECTOR(nb_value) measures; /* in the order of their symbols */
     NB_VECTOR(nb_source) layers;
     nb_precision precision;
 
@@ -171,8 +185,8 @@ nb_value nb_graph_add(nb_graph *graph, const nb_node *draft);
 bool nb_graph_require(nb_graph *graph, nb_expr condition, nb_expr left, nb_expr right,
                       const char *text);
 
-/* Fails with the first guard that these sizes break. */
-nb_status nb_graph_check_guards(const nb_graph *graph, const nb_sizes *sizes);
+/* Fails with the first guard of this stage (see nb_expr_node) that these sizes break. */
+nb_status nb_graph_check_guards(const nb_graph *graph, const nb_sizes *sizes, int32_t stage);
 
 /* ---- Origins ---- */
 
@@ -194,7 +208,7 @@ typedef NB_VECTOR(nb_value) nb_values;
 nb_status nb_graph_walk(const nb_graph *graph, const nb_value *roots, size_t count,
                         nb_values *order);
 
-/* The same, from the graph's outputs. */
+/* The same, from the graph's measures and outputs. */
 nb_status nb_graph_walk_outputs(const nb_graph *graph, nb_values *order);
 
 /* Frees what no output needs, puts the rest in walking order, and counts uses. */

@@ -31,12 +31,14 @@ nb_status nb_graph_walk(const nb_graph *graph, const nb_value *roots, size_t cou
 }
 
 nb_status nb_graph_walk_outputs(const nb_graph *graph, nb_values *order) {
-    nb_value *roots = NB_NEW(nb_value, graph->outputs.count);
+    size_t measures = graph->measures.count, count = measures + graph->outputs.count;
+    nb_value *roots = NB_NEW(nb_value, count);
     if (!roots)
         return NB_ERROR_OUT_OF_MEMORY;
-    for (size_t i = 0; i < graph->outputs.count; i++)
-        roots[i] = graph->outputs.items[i].value;
-    nb_status status = nb_graph_walk(graph, roots, graph->outputs.count, order);
+    for (size_t i = 0; i < count; i++)
+        roots[i] =
+            i < measures ? graph->measures.items[i] : graph->outputs.items[i - measures].value;
+    nb_status status = nb_graph_walk(graph, roots, count, order);
     nb_free(roots);
     return status;
 }
@@ -82,6 +84,8 @@ nb_status nb_graph_rewrite(nb_graph *graph, nb_rewriter rewriter, void *state) {
         ok = (images[i] = rewrite_node(graph, graph->nodes.items[i], images, rewriter, state));
     for (size_t i = 0; ok && i < graph->outputs.count; i++)
         graph->outputs.items[i].value = images[graph->outputs.items[i].value->id];
+    for (size_t i = 0; ok && i < graph->measures.count; i++)
+        graph->measures.items[i] = images[graph->measures.items[i]->id];
     nb_free(images);
     graph->origin = NULL;
     return nb_graph_sweep(graph);
@@ -157,8 +161,9 @@ static nb_status begin_copy(copier *copy, const int64_t *low, const int64_t *hig
         return NB_ERROR_OUT_OF_MEMORY;
     for (size_t i = 0; i < pool->symbols.count; i++) {
         nb_symbol symbol = pool->symbols.items[i];
-        nb_pool_add_symbol(&copy->to->pool, symbol.name, low ? low[i] : symbol.low,
-                           high ? high[i] : symbol.high);
+        symbol.low = low ? low[i] : symbol.low;
+        symbol.high = high ? high[i] : symbol.high;
+        nb_pool_add(&copy->to->pool, symbol);
     }
     return nb_graph_status(copy->to);
 }
@@ -213,6 +218,9 @@ nb_status nb_graph_clone(const nb_graph *graph, const int64_t *low, const int64_
     for (size_t i = 0; status == NB_OK && i < graph->outputs.count; i++)
         nb_graph_allocated(copy.to,
                            NB_APPEND(&copy.to->outputs, copy_port(&copy, graph->outputs.items[i])));
+    for (size_t i = 0; status == NB_OK && i < graph->measures.count; i++)
+        nb_graph_allocated(
+            copy.to, NB_APPEND(&copy.to->measures, copy.images[graph->measures.items[i]->id]));
     nb_free(order.items);
     return end_copy(&copy, status, clone);
 }

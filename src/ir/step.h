@@ -67,6 +67,10 @@ static inline bool nb_step_writes(const nb_step *step, int slot) {
     return slot == 0 || step->slots[slot].result;
 }
 
+static inline bool nb_step_measures(const nb_step *step) {
+    return step->node && step->node->primitive == NB_MEASURE;
+}
+
 /* Whether all that it writes is empty at these sizes, so that it is left out of a run. */
 bool nb_step_is_idle(const nb_step *step, const nb_sizes *sizes);
 

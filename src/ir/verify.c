@@ -1,5 +1,6 @@
 /* What makes a node well formed. Extents that are not numbers are the business of guards. */
 #include "ir/compact.h"
+#include "ir/routines.h"
 
 const char *nb_node_name(const nb_node *node) {
     switch (node->primitive) {
@@ -17,21 +18,22 @@ const char *nb_node_name(const nb_node *node) {
     case NB_PLUGIN: return "plugin";
     case NB_COPY: return "copy";
     case NB_ATTENTION: return "attention";
-    default: return "node of an unknown kind";
+    default:
+        return nb_node_is_builtin_routine(node) ? nb_builtin_routine_name(node->primitive)
+                                                : "node of an unknown kind";
     }
 }
 
 bool nb_routine_synchronizes(const nb_node *node) {
     switch (node->primitive) {
+    case NB_MEASURE: return true;
     case NB_PLUGIN: return node->is.code != 0;
     default: return false;
     }
 }
 
 bool nb_routine_folds(const nb_node *node) {
-    switch (node->primitive) {
-    default: return false;
-    }
+    return nb_node_is_builtin_routine(node) && node->primitive != NB_MEASURE;
 }
 
 static bool may_equal(const nb_pool *pool, nb_expr a, nb_expr b) {
@@ -182,7 +184,7 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
     case NB_PLUGIN: return node->blob && node->input_count <= NB_MAX_PLUGIN_TENSORS;
     case NB_COPY: return node->input_count == 1 && keeps_type;
     case NB_ATTENTION: return attention_is_sound(pool, node);
-    default: return false;
+    default: return nb_node_is_builtin_routine(node) && nb_builtin_routine_is_sound(graph, node);
     }
 }
 

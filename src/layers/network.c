@@ -114,6 +114,10 @@ static void take_back(nb_network *network, nb_layer *layer) {
     graph->error.status = NB_OK;
     nb_sticky_keep(&graph->error, status);
     graph->guards.count = network->guard_count;
+    while (graph->measures.count &&
+           (size_t)graph->measures.items[graph->measures.count - 1]->is.port >=
+               network->symbol_count)
+        graph->measures.count--;
     for (size_t i = 0; i < graph->inputs.count; i++)
         graph->inputs.items[i].decides_shape &=
             graph->inputs.items[i].first_symbol < network->symbol_count;

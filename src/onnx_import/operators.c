@@ -9,6 +9,7 @@
     X(matrices)                                                                                    \
     X(windows)                                                                                     \
     X(normalizations)                                                                              \
+    X(selection)                                                                                   \
     X(sources)                                                                                     \
     X(shapes)                                                                                      \
     X(control)                                                                                     \

@@ -1,5 +1,6 @@
 /* The CPU target's entry points. */
 #include "targets/cpu/cpu.h"
+#include "targets/cpu/routines.h"
 #include <omp.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -105,6 +106,8 @@ static nb_status make_tactic(nb_device *device, const nb_problem *problem, const
 #endif
     if (!nb_spec_is(spec, NB_GENERATED))
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "the CPU target has no tactic \"%s\"", spec);
+    if (problem->step->node && nb_node_is_builtin_routine(problem->step->node))
+        return nb_cpu_make_routine(device, problem, tactic);
     generated_tactic *made = nb_tactic_create(sizeof *made, &methods, device, problem, spec);
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;

@@ -1,5 +1,6 @@
 /* The CUDA target's entry points, and its families of tactics. */
 #include "targets/cuda/kernel.h"
+#include "targets/cuda/routines.h"
 
 /* With nothing timed, a step takes the first that proposes something. */
 static const nb_cuda_family *const families[] = {
@@ -24,6 +25,10 @@ static nb_status propose(nb_device *device, const nb_problem *problem, nb_specs 
 static nb_status make_tactic(nb_device *device, const nb_problem *problem, const char *spec,
                              nb_tactic **tactic) {
     const nb_cuda_family *family = family_of(spec);
+    if (problem->step->node && nb_node_is_builtin_routine(problem->step->node))
+        return family == &nb_generated_family
+                   ? nb_cuda_make_routine((nb_cuda_device *)device, problem, tactic)
+                   : NB_DECLINE(spec);
     return family ? family->make((nb_cuda_device *)device, problem, spec, tactic)
                   : NB_DECLINE(spec);
 }

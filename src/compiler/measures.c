@@ -1,0 +1,68 @@
+/* Drops the measures whose symbols nothing needs, since each one makes a run wait. */
+#include "compiler/passes.h"
+
+typedef struct {
+    const nb_graph *graph;
+    bool *nodes, *exprs, *symbols; /* whether each is needed */
+} marks;
+
+static void mark_expr(marks *m, nb_expr e) {
+    const nb_expr_node *node = nb_expr_at(&m->graph->pool, e);
+    if (!node->stage || m->exprs[e])
+        return;
+    m->exprs[e] = true;
+    if (node->kind == NB_EXPR_SYMBOL)
+        m->symbols[node->number] = true;
+    for (int i = 0; i < node->count; i++)
+        mark_expr(m, node->terms[i].expr);
+}
+
+/* Those that are checked once this symbol is known. */
+static void mark_guards(marks *m, int64_t symbol) {
+    for (size_t i = 0; i < m->graph->guards.count; i++) {
+        nb_expr condition = m->graph->guards.items[i].condition;
+        if (nb_expr_at(&m->graph->pool, condition)->stage == symbol + 1)
+            mark_expr(m, condition);
+    }
+}
+
+/* Whatever mentions a symbol comes after its measure. */
+static void mark_all(marks *m) {
+    const nb_graph *graph = m->graph;
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        m->nodes[graph->outputs.items[i].value->id] = true;
+    for (size_t i = graph->nodes.count; i-- > 0;) {
+        nb_value node = graph->nodes.items[i];
+        if (node->primitive == NB_MEASURE && m->symbols[node->is.port]) {
+            m->nodes[i] = true;
+            mark_guards(m, node->is.port);
+        }
+        if (!m->nodes[i])
+            continue;
+        for (int k = 0; k < node->input_count; k++)
+            m->nodes[node->inputs[k]->id] = true;
+        for (int axis = 0; axis < node->shape.rank; axis++)
+            mark_expr(m, node->shape.d[axis]);
+        for (int k = 0; k < NB_ATTRIBUTE_EXPRS; k++)
+            mark_expr(m, nb_attribute_exprs(&node->is)[k]);
+    }
+}
+
+nb_status nb_drop_unused_measures(nb_graph *graph) {
+    if (graph->measures.count == 0)
+        return NB_OK;
+    marks m = {graph, NB_NEW(bool, graph->nodes.count), NB_NEW(bool, graph->pool.nodes.count),
+               NB_NEW(bool, graph->pool.symbols.count)};
+    if (nb_graph_allocated(graph, m.nodes && m.exprs && m.symbols)) {
+        mark_all(&m);
+        size_t kept = 0;
+        for (size_t i = 0; i < graph->measures.count; i++)
+            if (m.nodes[graph->measures.items[i]->id])
+                graph->measures.items[kept++] = graph->measures.items[i];
+        graph->measures.count = kept;
+    }
+    nb_free(m.nodes);
+    nb_free(m.exprs);
+    nb_free(m.symbols);
+    return nb_graph_sweep(graph);
+}

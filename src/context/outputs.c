@@ -1,0 +1,92 @@
+/* Outputs whose shapes depend on data: their bounds, their real shapes, and their allocators. */
+#include "context/context.h"
+#include "ir/routines.h"
+
+static const nb_graph *graph_of(const nb_context *context) {
+    return context->engine->plans.items[context->profile]->graph;
+}
+
+nb_status nb_context_bound_shape(const nb_context *context, size_t index, const nb_sizes *sizes,
+                                 nb_dims *shape) {
+    const nb_graph *graph = graph_of(context);
+    const nb_shape *extents = nb_port_shape(nb_port_at(graph, index));
+    *shape = nb_shape_evaluate(sizes, extents);
+    if (nb_shape_stage(&graph->pool, extents) == 0)
+        return NB_OK;
+    nb_bounds bounds;
+    NB_TRY(nb_bounds_init(&bounds, graph, sizes->symbols, sizes->symbols));
+    for (int axis = 0; axis < shape->rank; axis++)
+        shape->d[axis] = nb_larger(nb_bounds_high(&bounds, extents->d[axis]), 0);
+    nb_bounds_release(&bounds);
+    return NB_OK;
+}
+
+nb_dims nb_context_known_shape(const nb_context *context, size_t index) {
+    const nb_graph *graph = graph_of(context);
+    const nb_shape *extents = nb_port_shape(nb_port_at(graph, index));
+    nb_dims shape = nb_shape_evaluate(&context->latest->sizes, extents);
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (nb_expr_at(&graph->pool, extents->d[axis])->stage > context->latest->stage)
+            shape.d[axis] = -1;
+    return shape;
+}
+
+size_t nb_context_known_bytes(const nb_context *context, size_t index) {
+    const nb_port *port = nb_port_at(graph_of(context), index);
+    int64_t volume = nb_dims_volume(nb_context_known_shape(context, index));
+    return volume < 0 || port->decides_shape ? context->current->bytes[index]
+                                             : nb_type_bytes(port->type, (size_t)volume);
+}
+
+nb_status nb_context_allocate_output(nb_context *context, size_t index, size_t size) {
+    const nb_output_source *source = &context->sources[index];
+    const char *name = nb_port_at(context->engine->graph, index)->name;
+    void *address = source->allocate(source->user, name, size);
+    if (!address)
+        return NB_FAIL(NB_ERROR_OUT_OF_MEMORY, "the allocator of output \"%s\" has no %zu bytes",
+                       name, size);
+    NB_TRY(nb_context_check_alignment(context, index, address));
+    context->addresses[index] = address;
+    return NB_OK;
+}
+
+bool nb_context_allocates_late(const nb_context *context, size_t index) {
+    const nb_graph *graph = graph_of(context);
+    return context->sources[index].allocate &&
+           nb_shape_stage(&graph->pool, nb_port_shape(nb_port_at(graph, index))) > 0;
+}
+
+nb_status nb_context_begin_run(nb_context *context) {
+    context->latest = context->current;
+    for (size_t i = 0; i < nb_port_count(context->engine->graph); i++) {
+        if (!context->sources[i].allocate)
+            continue;
+        context->addresses[i] = NULL;
+        if (context->current->bytes[i] && !nb_context_allocates_late(context, i))
+            NB_TRY(nb_context_allocate_output(context, i, context->current->bytes[i]));
+    }
+    return NB_OK;
+}
+
+nb_status nb_context_get_max_shape(nb_context *context, const char *name, nb_dims *shape) {
+    NB_REQUIRE(context);
+    NB_REQUIRE(name);
+    NB_REQUIRE(shape);
+    size_t index;
+    NB_TRY(nb_port_find(context->engine->graph, name, &index));
+    NB_TRY(nb_context_resolve_shapes(context));
+    return nb_context_bound_shape(context, index, &context->current->sizes, shape);
+}
+
+nb_status nb_context_set_output_allocator(nb_context *context, const char *name,
+                                          nb_output_allocator allocator, void *user) {
+    NB_REQUIRE(context);
+    NB_REQUIRE(name);
+    size_t index;
+    NB_TRY(nb_port_find(context->engine->graph, name, &index));
+    if (index < context->engine->graph->inputs.count)
+        return NB_INVALID("\"%s\" is an input, and only outputs have allocators", name);
+    context->sources[index] = (nb_output_source){allocator, user};
+    context->addresses[index] = NULL;
+    return NB_OK;
+}

@@ -1,0 +1,161 @@
+/* Operators that accumulate, order, scatter and select elements. */
+#include "onnx_import/op_windows.h"
+
+static int32_t data_axis(nb_onnx_node *node, int64_t otherwise) {
+    return nb_onnx_axis(node, "axis", otherwise, nb_onnx_rank(node->in[0]));
+}
+
+static nb_tensor *as_vector(nb_onnx_node *node, nb_tensor *x) {
+    return nb_onnx_reshape(node, x, nb_onnx_volume(node, x, 0, nb_onnx_rank(x)));
+}
+
+static nb_tensor *cumulative(nb_onnx_node *node) {
+    nb_dims axis = nb_onnx_constant_dims(node, node->in[1], "the axis");
+    if (axis.rank != 1)
+        return NB_ONNX_INVALID(node, "the axis has %d elements, but needs 1", axis.rank);
+    nb_cumulative_options options = {.exclusive = nb_onnx_int(node, "exclusive", 0) != 0,
+                                     .reverse = nb_onnx_int(node, "reverse", 0) != 0};
+    return nb_network_add_cumulative(node->network, node->in[0], (nb_reduction)node->variant,
+                                     nb_onnx_wrap_axis(node, axis.d[0], nb_onnx_rank(node->in[0])),
+                                     &options);
+}
+
+/* With sorted=0 any order will do. */
+static nb_tensor *top_k(nb_onnx_node *node) {
+    nb_tensor *k = node->in[1];
+    if (node->opset < 10 && nb_onnx_require(node, "k"))
+        k = nb_onnx_list(node, NB_DIMS(nb_onnx_int(node, "k", 0)));
+    if (!k)
+        return NB_ONNX_INVALID(node, "K is missing");
+    nb_reduction which = nb_onnx_int(node, "largest", 1) ? NB_REDUCTION_MAX : NB_REDUCTION_MIN;
+    return nb_network_add_top_k(node->network, node->in[0], which, k, data_axis(node, -1),
+                                &node->out[1].tensor);
+}
+
+/* ---- Scattering ---- */
+
+static nb_scatter_mode scatter_mode(nb_onnx_node *node) {
+    return (nb_scatter_mode)nb_onnx_choice(node, "reduction", "none|add|mul|min|max");
+}
+
+static nb_tensor *scatter_elements(nb_onnx_node *node) {
+    return nb_network_add_scatter_elements(node->network, node->in[0], node->in[1], node->in[2],
+                                           data_axis(node, 0), scatter_mode(node));
+}
+
+static nb_tensor *scatter_nd(nb_onnx_node *node) {
+    return nb_network_add_scatter_nd(node->network, node->in[0], node->in[1], node->in[2],
+                                     scatter_mode(node));
+}
+
+static nb_tensor *tensor_scatter(nb_onnx_node *node) {
+    return nb_network_add_kv_cache_update(node->network, node->in[0], node->in[1], node->in[2],
+                                          data_axis(node, -2),
+                                          nb_onnx_choice(node, "mode", "linear|circular") == 1);
+}
+
+static nb_tensor *col2im(nb_onnx_node *node) {
+    nb_convolution_options options = nb_onnx_window_options(node);
+    return nb_network_add_col2im(node->network, node->in[0], node->in[1], node->in[2], &options);
+}
+
+/* The least input that pooling by the node's attributes turns into x. */
+static nb_tensor *unpooled_shape(nb_onnx_node *node, nb_tensor *x) {
+    nb_convolution_options options = nb_onnx_window_options(node);
+    nb_dims window = nb_onnx_dims(node, "kernel_shape");
+    int rank = nb_onnx_rank(x);
+    if (rank < 3 || window.rank != rank - 2 ||
+        (options.stride.rank && options.stride.rank != window.rank) ||
+        (options.padding.rank && options.padding.rank != window.rank))
+        return NB_ONNX_INVALID(
+            node, "kernel_shape, strides and pads do not fit an input of rank %d", rank);
+    nb_dims factors = {rank, {1, 1}}, terms = {rank, {0, 0}};
+    for (int axis = 0; axis < window.rank; axis++) {
+        int64_t parts[] = {window.d[axis], options.stride.rank ? options.stride.d[axis] : 1,
+                           options.padding.d[axis], options.post_padding.d[axis]};
+        for (size_t i = 0; i < NB_COUNT(parts); i++)
+            if (parts[i] < 0 || parts[i] > INT32_MAX)
+                return NB_ONNX_INVALID(node, "kernel_shape, strides or pads are out of range");
+        factors.d[2 + axis] = parts[1];
+        terms.d[2 + axis] = parts[0] - parts[1] - parts[2] - parts[3];
+    }
+    nb_tensor *shape = nb_network_add_shape(node->network, x);
+    return NB_ONNX_APPLY(node, ADD, NB_ONNX_APPLY(node, MUL, shape, nb_onnx_list(node, factors)),
+                         nb_onnx_list(node, terms));
+}
+
+/* The indices count in that least input, and an output_shape adds zeros after each axis. */
+static nb_tensor *max_unpool(nb_onnx_node *node) {
+    nb_network *network = node->network;
+    nb_tensor *x = node->in[0], *least = unpooled_shape(node, x);
+    nb_tensor *shape = node->in[2] ? node->in[2] : least;
+    nb_tensor *zeros = nb_network_add_fill(network, shape, nb_onnx_number(node, x, 0));
+    nb_tensor *rest = as_vector(node, node->in[1]), *coordinates[NB_MAX_RANK] = {0};
+    int rank = nb_onnx_rank(x);
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        nb_tensor *extent = nb_onnx_slice(node, least, 0, axis, axis + 1);
+        coordinates[axis] =
+            nb_onnx_align(node, axis ? NB_ONNX_APPLY(node, REM, rest, extent) : rest, 0, 2);
+        rest = NB_ONNX_APPLY(node, DIV, rest, extent);
+    }
+    return nb_network_add_scatter_nd(network, zeros,
+                                     nb_network_add_concatenation(network, coordinates, rank, 1),
+                                     as_vector(node, x), NB_SCATTER_REPLACE);
+}
+
+/* ---- Selecting ---- */
+
+static nb_tensor *non_zero(nb_onnx_node *node) {
+    return nb_network_add_non_zero(node->network, node->in[0]);
+}
+
+/* Without an axis, these two work on the flattened input. */
+static nb_tensor *along_axis(nb_onnx_node *node, int32_t *axis) {
+    bool has_axis = nb_onnx_attribute(node, "axis");
+    *axis = has_axis ? data_axis(node, 0) : 0;
+    return has_axis ? node->in[0] : as_vector(node, node->in[0]);
+}
+
+static nb_tensor *compress(nb_onnx_node *node) {
+    int32_t axis;
+    nb_tensor *x = along_axis(node, &axis), *condition = node->in[1];
+    nb_onnx_check_rank(node, condition, "the condition", 1, 1);
+    condition = nb_network_add_slice(node->network, condition, nb_onnx_list(node, NB_DIMS(0)),
+                                     nb_onnx_extent(node, x, axis), NULL, NB_DIMS(0));
+    nb_tensor *positions = as_vector(node, nb_network_add_non_zero(node->network, condition));
+    return nb_network_add_gather(node->network, x, positions, axis);
+}
+
+static nb_tensor *unique(nb_onnx_node *node) {
+    int32_t axis;
+    nb_tensor *x = along_axis(node, &axis);
+    return nb_network_add_unique(node->network, x, axis, nb_onnx_int(node, "sorted", 1) != 0,
+                                 &node->out[1].tensor, &node->out[2].tensor, &node->out[3].tensor);
+}
+
+static nb_tensor *non_max_suppression(nb_onnx_node *node) {
+    nb_nms_options options = {.max_per_class =
+                                  node->in[2] ? node->in[2]
+                                              : nb_network_add_scalar(node->network, NB_INT64, 0),
+                              .iou_threshold = node->in[3],
+                              .score_threshold = node->in[4],
+                              .centered = nb_onnx_int(node, "center_point_box", 0) != 0};
+    return nb_network_add_nms(node->network, node->in[0], node->in[1], &options);
+}
+
+static const nb_onnx_operator rows[] = {
+    {"Col2Im", 18, 3, 3, col2im, .needs = NB_NEEDS(1) | NB_NEEDS(2)},
+    {"Compress", 9, 2, 2, .parse = compress},
+    {"CumProd", 26, 2, 2, cumulative, NB_REDUCTION_PRODUCT, .needs = NB_NEEDS(1)},
+    {"CumSum", 11, 2, 2, cumulative, NB_REDUCTION_SUM, .needs = NB_NEEDS(1)},
+    {"MaxUnpool", 9, 2, 3, max_unpool, .needs = NB_NEEDS(2)},
+    {"NonMaxSuppression", 10, 2, 5, .parse = non_max_suppression},
+    {"NonZero", 9, 1, 1, .parse = non_zero},
+    {"Scatter", 9, 3, 3, .parse = scatter_elements},
+    {"ScatterElements", 11, 3, 3, .parse = scatter_elements},
+    {"ScatterND", 11, 3, 3, .parse = scatter_nd},
+    {"TensorScatter", 24, 2, 3, .parse = tensor_scatter},
+    {"TopK", 1, 1, 2, top_k, .needs = NB_NEEDS(1)},
+    {"Unique", 11, 1, 1, .parse = unique},
+};
+NB_ONNX_FAMILY(selection, rows);
