@@ -5,9 +5,12 @@
 #include <stdlib.h>
 
 static const group *const groups[] = {
-    &networks_group,  &tactics_group,  &convolution_group, &matrices_group, &attention_group,
-    &precision_group, &elements_group, &reductions_group,  &shapes_group,   &contexts_group,
-    &streams_group,   &refusals_group, &compact_group,     &plugins_group};
+    &networks_group,     &tactics_group,   &convolution_group,
+    &matrices_group,     &attention_group, &attention_spellings_group,
+    &transformers_group, &precision_group, &elements_group,
+    &reductions_group,   &shapes_group,    &contexts_group,
+    &streams_group,      &refusals_group,  &compact_group,
+    &plugins_group};
 
 enum { TEST_LIMIT = 512 };
 
