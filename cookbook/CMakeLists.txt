@@ -1,6 +1,6 @@
 # Each recipe is one program, which checks its own result.
 
-set(recipes define_network mlp_fp16)
+set(recipes define_network extend_model mlp_fp16)
 if(NETBUILD_HAS_CUDA)
   list(APPEND recipes import_onnx plugin)
 endif()

@@ -66,21 +66,76 @@ static nb_value lower_dequantize(nb_graph *graph, nb_value x, nb_value scale, nb
     return nb_cast(graph, y, type);
 }
 
+/* The largest magnitude in each block, or in all of x. */
+static nb_value peaks_of(nb_graph *graph, nb_value x, const nb_quantization_options *options) {
+    nb_pool *pool = &graph->pool;
+    int rank = x->shape.rank;
+    nb_value magnitudes = nb_unary(graph, NB_ABS, nb_widened(graph, x));
+    if (!options->block_size)
+        return nb_squeeze(graph, nb_reduce(graph, NB_MAX, magnitudes, (1U << rank) - 1),
+                          (1U << rank) - 1);
+    int axis = nb_check_axis(graph, options->axis, rank);
+    if (axis < 0 || !nb_check_rank(graph, x, "the input", 1, NB_MAX_RANK - 1))
+        return NULL;
+    nb_shape blocks = x->shape;
+    nb_expr at[NB_MAX_RANK] = {0}, size = nb_expr_number(pool, options->block_size);
+    blocks.d[axis] = nb_expr_div_up(pool, x->shape.d[axis], size);
+    blocks.d[blocks.rank++] = size;
+    nb_shape_variables(pool, &blocks, at);
+    at[axis] = nb_expr_add(pool, nb_expr_mul(pool, at[axis], size), at[rank]);
+    magnitudes = nb_reindex_masked(graph, magnitudes, blocks, at,
+                                   nb_expr_less(pool, at[axis], x->shape.d[axis]), (nb_scalar){0});
+    return nb_squeeze(graph, nb_reduce(graph, NB_MAX, magnitudes, 1U << rank), 1U << rank);
+}
+
+static nb_value find_scales(nb_graph *graph, nb_value x, nb_type scale_type,
+                            const nb_quantization_options *options) {
+    if (!nb_type_is_float(nb_expanded_type(scale_type)))
+        return NB_REFUSE(graph, "the scales need a floating-point type");
+    nb_type type = options->type ? options->type : NB_INT8;
+    double largest = nb_scalar_to_double(type, nb_scalar_of(type, 0x1p127));
+    nb_value scales = nb_cast(
+        graph, nb_with_number(graph, NB_DIV, peaks_of(graph, x, options), largest), scale_type);
+    nb_value is_zero = nb_with_number(graph, NB_EQUAL, nb_cast(graph, scales, NB_FLOAT32), 0);
+    return nb_select(graph, is_zero, nb_full_like(graph, scales, 1), scales);
+}
+
+static bool check_options(nb_graph *graph, const nb_quantization_options *options) {
+    if (options->block_size < 0 || options->block_size > INT32_MAX)
+        NB_REFUSE(graph, "a block cannot have %" PRId64 " elements", options->block_size);
+    return nb_layer_check(graph, NB_CHECK_RESERVED(options));
+}
+
+static const nb_quantization_options usual_options;
+
+nb_tensor *nb_network_add_dynamic_quantize(nb_network *network, nb_tensor *input,
+                                           nb_type scale_type, nb_tensor **scales,
+                                           const nb_quantization_options *options) {
+    options = options ? options : &usual_options;
+    nb_graph *graph = nb_layer_begin(network, "dynamic_quantize");
+    nb_value x = nb_layer_operand(network, input, "the input");
+    bool ok = x && check_options(graph, options) && nb_check_floats(graph, x, "the input");
+    nb_value found = ok ? find_scales(graph, x, scale_type, options) : NULL;
+    nb_tensor *further = nb_layer_output(network, found);
+    nb_tensor *result =
+        nb_layer_end(network, found ? lower_quantize(graph, x, found, NULL, options) : NULL);
+    if (scales)
+        *scales = result ? further : NULL;
+    return result;
+}
+
 typedef nb_value (*lowering)(nb_graph *, nb_value, nb_value, nb_value,
                              const nb_quantization_options *);
 
 static nb_tensor *add(nb_network *network, const char *kind, lowering lower, nb_tensor *input,
                       nb_tensor *scale, nb_tensor *zero_point,
                       const nb_quantization_options *options) {
-    static const nb_quantization_options usual;
-    options = options ? options : &usual;
+    options = options ? options : &usual_options;
     nb_graph *graph = nb_layer_begin(network, kind);
     nb_value x = nb_layer_operand(network, input, "the input");
     nb_value step = nb_layer_operand(network, scale, "the scale");
     nb_value zero = nb_layer_optional(network, zero_point, "the zero point");
-    if (x && (options->block_size < 0 || options->block_size > INT32_MAX))
-        NB_REFUSE(graph, "a block cannot have %" PRId64 " elements", options->block_size);
-    bool ok = x && step && nb_layer_check(graph, NB_CHECK_RESERVED(options)) &&
+    bool ok = x && step && check_options(graph, options) &&
               nb_check_numbers(graph, x, "the input") &&
               (nb_type_is_compact(step->type) || nb_check_floats(graph, step, "the scale"));
     return nb_layer_end(network, ok ? lower(graph, x, step, zero, options) : NULL);

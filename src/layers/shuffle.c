@@ -135,6 +135,11 @@ nb_tensor *nb_network_add_unsqueeze(nb_network *network, nb_tensor *input, nb_di
     return nb_layer_end(network, ok ? nb_unsqueeze(graph, x, bits) : NULL);
 }
 
+nb_tensor *nb_network_add_identity(nb_network *network, nb_tensor *input) {
+    nb_layer_begin(network, "identity");
+    return nb_layer_end(network, nb_layer_operand(network, input, "the input"));
+}
+
 nb_tensor *nb_network_add_expand(nb_network *network, nb_tensor *input, nb_tensor *shape) {
     nb_graph *graph = nb_layer_begin(network, "expand");
     nb_value x = nb_layer_operand(network, input, "the input");

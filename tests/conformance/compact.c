@@ -224,6 +224,30 @@ static void packed_tensors_move_at_dynamic_odd_sizes(void **state) {
     }
 }
 
+static void dynamic_quantization_finds_each_blocks_scale(void **state) {
+    (void)state;
+    const float x[] = {1, -12, 5.2F, 0, 0, 0, 4.5F, -1.2F};
+    nb_network *n = new_network();
+    nb_tensor *input = nb_network_add_input(n, "x", NB_FLOAT32, NB_DIMS(8)), *parts[5];
+    nb_quantization_options options = {.block_size = 3, .type = NB_FLOAT4_E2M1};
+    parts[0] = nb_network_add_dynamic_quantize(n, nb_network_add_identity(n, input),
+                                               NB_FLOAT8_E4M3FN, &parts[1], &options);
+    parts[2] = nb_network_add_dequantize(n, parts[0], parts[1], NULL,
+                                         &(nb_quantization_options){.block_size = 3});
+    parts[3] = nb_network_add_dynamic_quantize(n, input, NB_FLOAT8_E8M0, &parts[4],
+                                               &(nb_quantization_options){.type = NB_INT4});
+    parts[4] = nb_network_add_unsqueeze(n, parts[4], NB_DIMS(0));
+    const float *y = run_joined(n, parts, 5, x);
+    const float expected[][8] = {{0.5F, -6, 3, 0, 0, 0, 6, -1.5F},
+                                 {2, 1, 0.75F},
+                                 {1, -12, 6, 0, 0, 0, 4.5F, -1.125F},
+                                 {0, -6, 3, 0, 0, 0, 2, -1},
+                                 {2}};
+    for (int k = 0; k < 5; k++)
+        for (int i = 0; i < nb_tensor_shape(parts[k]).d[0]; i++)
+            assert_float_equal(*y++, expected[k][i], 0);
+}
+
 static void compact_types_are_not_computed_with(void **state) {
     (void)state;
     nb_network *n = new_network();
@@ -243,4 +267,6 @@ static void compact_types_are_not_computed_with(void **state) {
 
 GROUP(compact, TEST(every_code_has_its_value), TEST(casts_round_to_even_and_saturate_or_overflow),
       TEST(arrays_round_alike_and_refuse_to_saturate), TEST(powers_of_two_round_as_asked),
-      TEST(packed_tensors_move_at_dynamic_odd_sizes), TEST(compact_types_are_not_computed_with));
+      TEST(packed_tensors_move_at_dynamic_odd_sizes),
+      TEST(dynamic_quantization_finds_each_blocks_scale),
+      TEST(compact_types_are_not_computed_with));

@@ -20,3 +20,5 @@ add_recipe_test(define_network)
 add_recipe_test(mlp_fp16 8 32 3)
 add_recipe_test(import_onnx ${PROJECT_SOURCE_DIR}/cookbook/digits/model.onnx)
 add_recipe_test(plugin)
+add_recipe_test(extend_model ${PROJECT_SOURCE_DIR}/cookbook/digits/model.onnx
+  ${PROJECT_SOURCE_DIR}/cookbook/digits/sample.npy)

@@ -191,6 +191,13 @@ NB_API nb_tensor *nb_network_add_quantize(nb_network *network, nb_tensor *input,
                                           nb_tensor *zero_point,
                                           const nb_quantization_options *options);
 
+/* Quantizes with no zero point, and gives the `scales` that it works out: a block's largest
+ * magnitude over the result type's largest value, as the floating-point `scale_type`, or 1 where
+ * that would be 0. With no block size, the whole input has one scale. */
+NB_API nb_tensor *nb_network_add_dynamic_quantize(nb_network *network, nb_tensor *input,
+                                                  nb_type scale_type, nb_tensor **scales,
+                                                  const nb_quantization_options *options);
+
 /* (input - zero_point) * scale */
 NB_API nb_tensor *nb_network_add_dequantize(nb_network *network, nb_tensor *input, nb_tensor *scale,
                                             nb_tensor *zero_point,

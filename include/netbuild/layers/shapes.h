@@ -32,6 +32,9 @@ NB_API nb_tensor *nb_network_add_assertion(nb_network *network, nb_tensor *a, nb
 
 /* ---- Moving ---- */
 
+/* The same values, as a layer and a tensor that can be named apart. It costs nothing. */
+NB_API nb_tensor *nb_network_add_identity(nb_network *network, nb_tensor *input);
+
 /* In a transpose, axis k of the result is the axis that entry k names. In a new shape, one entry
  * may be -1 for what the others leave, and 0 keeps the extent of that axis. */
 typedef struct nb_shuffle_options {
