@@ -1,6 +1,6 @@
 /* Seeded random regions, against a plain walk over their points. All values are small whole
  * numbers, so the order of a sum makes no difference. */
-#include "random.h"
+#include "choices.h"
 #include "regions.h"
 #include <math.h>
 
@@ -212,7 +212,8 @@ static void random_regions_match_a_plain_walk(void **state) {
             nb_scalar_store(slot_types[slot], buffers[slot], i,
                             nb_scalar_of(slot_types[slot], (double)value));
         }
-    for (int seed = 0; seed < 1000; seed++) {
+    seeds range = random_seeds(1000);
+    for (int seed = (int)range.first; seed < (int)range.end; seed++) {
         sample s = {(uint64_t)seed, .slots = {buffers[0], buffers[1], buffers[2], buffers[3]}};
         assert_ok(nb_pool_init(&s.pool));
         make_region(&s);

@@ -1,5 +1,5 @@
 /* The oneDNN tactic against the generated form, on seeded random problems. */
-#include "random.h"
+#include "choices.h"
 #include "support/test.h"
 #include "targets/cpu/cpu.h"
 #include <math.h>
@@ -275,7 +275,8 @@ static nb_status compare(const nb_tactic *tactic, const nb_tactic *generated, co
 static void check_random(nb_device *device, void (*make_problem)(problem *, uint64_t), int count,
                          int least_percent) {
     int taken = 0, wrong = 0;
-    for (int seed = 0; seed < count; seed++) {
+    seeds range = random_seeds((uint64_t)count);
+    for (int seed = (int)range.first; seed < (int)range.end; seed++) {
         problem p;
         make_problem(&p, (uint64_t)seed);
         nb_tactic *tactic = make(device, &p, NB_ONEDNN, SIZE_MAX);
@@ -294,7 +295,7 @@ static void check_random(nb_device *device, void (*make_problem)(problem *, uint
         release(&p);
     }
     assert_int_equal(wrong, 0);
-    assert_in_range(100 * taken / (3 * count), least_percent, 100);
+    assert_in_range(100 * (uint64_t)taken / (3 * (range.end - range.first)), least_percent, 100);
 }
 
 /* ---- Tests ---- */

@@ -1,0 +1,1 @@
+netbuild_add_test(exporter_faults SOURCES faults.c)
