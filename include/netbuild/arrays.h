@@ -45,7 +45,7 @@ typedef enum nb_array_format {
 } nb_array_format;
 
 /* A file is NB_ARRAY_NPY if it starts like one or is named .npy, NB_ARRAY_ONNX if it is named .pb,
- * and else NB_ARRAY_RAW. An .npz archive is refused. */
+ * and else NB_ARRAY_RAW. One named as an archive, text or an image is refused. */
 NB_API nb_status nb_array_file_format(const char *path, nb_array_format *format);
 
 /* Reads an .npy file, or else an ONNX tensor, into an array with the linear layout. */

@@ -17,15 +17,29 @@ static nb_bytes bytes_of(const nb_blob *file) {
     return (nb_bytes){file->data, file->size};
 }
 
+/* Read as raw values, such a file would give nonsense whenever its size happened to fit. */
+static nb_status refuse_foreign(const char *path) {
+    static const struct {
+        const char *extensions[5], *reason;
+    } kinds[] = {
+        {{".npz"}, "it is an archive of arrays; unzip it to get an .npy file for each"},
+        {{".csv", ".tsv", ".txt", ".json"}, "it is text; save the values with numpy.save"},
+        {{".jpg", ".jpeg", ".png", ".bmp", ".wav"},
+         "it is encoded; decode it as the model expects, and save that with numpy.save"},
+        {{".pt", ".pth", ".safetensors"}, "it is PyTorch's; save a tensor with numpy.save"}};
+    for (size_t i = 0; i < NB_COUNT(kinds); i++)
+        for (size_t k = 0; k < NB_COUNT(kinds[i].extensions) && kinds[i].extensions[k]; k++)
+            if (is_named(path, kinds[i].extensions[k]))
+                return NB_FAIL(NB_ERROR_UNSUPPORTED, "%s", kinds[i].reason);
+    return NB_OK;
+}
+
 static nb_status classify(const char *path, const nb_blob *file, nb_array_format *format) {
     bool has_magic = nb_npy_has_magic(bytes_of(file));
     *format = has_magic || is_named(path, ".npy") ? NB_ARRAY_NPY
               : is_named(path, ".pb")             ? NB_ARRAY_ONNX
                                                   : NB_ARRAY_RAW;
-    if (!has_magic && is_named(path, ".npz"))
-        return NB_FAIL(NB_ERROR_UNSUPPORTED,
-                       "it is an archive of arrays; unzip it to get an .npy file for each");
-    return NB_OK;
+    return has_magic ? NB_OK : refuse_foreign(path);
 }
 
 /* Ends the reading of a file. After a failure the array is empty, and the message has the path. */

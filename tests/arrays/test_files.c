@@ -183,6 +183,8 @@ static void a_raw_file_settles_one_extent(void **state) {
     write_file("a.bin", (int16_t[]){1, 2, 3, 4, 5, 6}, 12);
     assert_ok(nb_array_file_format("a.bin", &format));
     assert_int_equal(format, NB_ARRAY_RAW);
+    write_file("a.CSV", BYTES("1,2\n"));
+    assert_fails(nb_array_file_format("a.CSV", &format), NB_ERROR_UNSUPPORTED, "it is text");
     assert_ok(nb_array_load_raw("a.bin", NB_INT16, NB_DIMS(-1, 2), NB_LAYOUT_LINEAR, &array));
     assert_true(array.shape.d[0] == 3 && nb_array_get(&array, 5) == 6);
     nb_array_release(&array);
