@@ -55,6 +55,9 @@ nb_status nb_plan_create(const nb_graph *graph, const nb_range *range,
                          const nb_preferences *preferences, nb_plan **plan) {
     *plan = NB_NEW(nb_plan, 1);
     nb_status status = *plan ? compile(*plan, graph, range, preferences) : NB_ERROR_OUT_OF_MEMORY;
+    /* A pool that has run out gives zeros, which a pass may have taken for some other fault. */
+    if (*plan && (*plan)->graph && (*plan)->graph->pool.failed)
+        status = NB_NO_MEMORY;
     if (status != NB_OK) {
         nb_plan_destroy(*plan);
         *plan = NULL;
