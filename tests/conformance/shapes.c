@@ -1,6 +1,5 @@
 /* Layers that make, move and pick elements. */
 #include "conformance/suite.h"
-#include "support/random.h"
 
 static void shuffles(const void *parameter) {
     tensor *x = input(type_in(parameter), NB_DIMS(N0, 6, N1, 8));
@@ -120,12 +119,13 @@ static void plain_outputs(const void *unused) {
 }
 CONFORMS(any_tensor_can_be_an_output, .model = plain_outputs, RANGE(0, 2, 5))
 
+static void check_random_graph(uint64_t seed) {
+    conform(random_network(seed, false));
+}
+
 static void random_graphs_are_right(void **state) {
-    seeds range = random_seeds(24);
-    for (uint64_t seed = range.first; seed < range.end; seed++) {
-        conform(random_network(seed, false));
-        test_clean_up(state);
-    }
+    (void)state;
+    for_each_seed(24, check_random_graph);
 }
 
 GROUP(shapes, TEST(transposes_and_reshapes), TEST(transposes_of_bytes),

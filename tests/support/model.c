@@ -40,6 +40,23 @@ int test_clean_up(void **state) {
     return 0;
 }
 
+static void report_seed(void *seed) {
+    if (*(const int64_t *)seed >= 0)
+        (void)fprintf(stderr, "repeat this with NETBUILD_SEEDS=%d\n", (int)*(const int64_t *)seed);
+}
+
+void for_each_seed(uint64_t count, void (*check)(uint64_t seed)) {
+    seeds range = random_seeds(count);
+    for (uint64_t seed = range.first; seed < range.end; seed++) {
+        int64_t *unfinished = test_memory(sizeof *unfinished);
+        *unfinished = (int64_t)seed;
+        test_defer(report_seed, unfinished);
+        check(seed);
+        *unfinished = -1;
+        test_clean_up(NULL);
+    }
+}
+
 static void release_network(void *object) {
     nb_network_destroy(object);
 }

@@ -50,6 +50,9 @@ void *test_memory(size_t size);
 void test_defer(void (*release)(void *object), void *object);
 int test_clean_up(void **state);
 
+/* Checks each of random_seeds(count), cleaning up between them, and names the one that fails. */
+void for_each_seed(uint64_t count, void (*check)(uint64_t seed));
+
 /* A cmocka test that cleans up that way. */
 #define TEST(function) cmocka_unit_test_teardown(function, test_clean_up)
 

@@ -1,6 +1,5 @@
 /* Each operation takes any tensor of any size, empty ones too. Its choices depend only on the seed,
  * the ranks and the fixed extents, so that every evaluation defines the same network. */
-#include "base/text.h"
 #include "support/networks.h"
 #include "support/random.h"
 
@@ -10,7 +9,6 @@ typedef struct recipe {
     uint64_t seed;
     bool unfused;
     bool settled, too_large[STEP_LIMIT]; /* the first evaluation, at the largest sizes, decides */
-    nb_label label;
 } recipe;
 
 static uint64_t state;
@@ -219,8 +217,7 @@ static void define(const void *parameter) {
 subject random_network(uint64_t seed, bool unfused) {
     recipe *r = test_memory(sizeof *r);
     *r = (recipe){.seed = seed, .unfused = unfused};
-    nb_label_append(&r->label, "seed %d%s", (int)seed, unfused ? ", unfused" : "");
-    subject s = {.model = define, .parameter = r, .label = r->label.text, .least_scale = 2};
+    subject s = {.model = define, .parameter = r, .least_scale = 2};
     state = ~seed;
     for (int i = 0; i < EXTENT_COUNT; i++) {
         s.min.n[i] = choose(0, 3);

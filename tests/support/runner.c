@@ -189,8 +189,7 @@ run *run_create(const subject *s, extents sizes, bool on_host) {
 static nb_label place_label(const run *r, const port *p) {
     nb_label label = {""};
     const int64_t *n = r->expected->extents.n;
-    nb_label_append(&label, "%s, precision %d, extents %s: %s %s%s (%s)",
-                    r->subject.label ? r->subject.label : "model", r->subject.precision,
+    nb_label_append(&label, "precision %d, extents %s: %s %s%s (%s)", r->subject.precision,
                     nb_dims_label(NB_DIMS(n[0], n[1], n[2])).text, p->name, nb_type_name(p->type),
                     nb_dims_label(p->value->dims).text,
                     nb_layer_name(nb_tensor_layer(p->value->handle)));

@@ -11,7 +11,6 @@ extern int test_level;
 typedef struct subject {
     model model;
     const void *parameter;
-    const char *label;      /* names it in a failure */
     nb_precision precision; /* default: strict FP32 */
     int level;              /* the least optimization level */
     extents min, opt, max;

@@ -1,0 +1,1 @@
+netbuild_add_test(base EMULATED SOURCES test_base.c)

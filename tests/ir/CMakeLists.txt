@@ -1,0 +1,1 @@
+netbuild_add_test(expressions SOURCES test_expressions.c)

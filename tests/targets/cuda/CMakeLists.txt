@@ -1,0 +1,14 @@
+# What can be proved of the CUDA target with no GPU, beyond the conformance suite.
+
+if(NOT NETBUILD_HAS_CUDA)
+  return()
+endif()
+
+netbuild_add_test(cuda_runtime EMULATED SOURCES test_runtime.c LIBRARIES test_support)
+
+netbuild_add_test(cuda_offline SOURCES test_offline.c LIBRARIES test_support
+  ARGUMENTS ${CMAKE_CURRENT_SOURCE_DIR}/h100.json ${CUDAToolkit_LIBRARY_DIR}/stubs/libcuda.so)
+
+netbuild_add_test(cuda_nvrtc SOURCES test_nvrtc.c LIBRARIES test_support
+  ARGUMENTS ${NETBUILD_KERNEL_TEXTS})
+set_tests_properties(cuda_nvrtc PROPERTIES FIXTURES_REQUIRED kernel_texts PROCESSORS 2)

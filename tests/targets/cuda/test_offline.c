@@ -1,0 +1,123 @@
+/* test_cuda_offline DEVICE.json DRIVER_STUB
+ *
+ * Plans that are made with no GPU, and whether cuDNN has an engine for their graphs on a device
+ * that is only described to it. */
+#include "engine/engine.h"
+#include "support/description.h"
+#include "support/networks.h"
+#include "support/scratch.h"
+#include "targets/cuda/cudnn_graph.h"
+#include <dlfcn.h>
+
+static char device_description[4096];
+static bool has_driver;
+
+static nb_engine *plan(model function, nb_precision precision) {
+    return build(&(subject){
+        .model = function, .precision = precision, .min = {{1}}, .opt = {{2}}, .max = {{2}}});
+}
+
+static void a_resnet_plan_uses_cudnn_and_cublaslt(void **state) {
+    (void)state;
+    nb_engine *engine = plan(reduced_resnet, NB_PRECISION_FP16);
+    assert_int_equal(nb_engine_target(engine), NB_TARGET_CUDA);
+    assert_true(count_steps(engine, "cudnn") >= 4);
+    assert_true(count_steps(engine, "cublaslt") >= 7);
+    /* Twelve convolutions, the input's layout, two poolings and the classifier. */
+    assert_true(count_steps(engine, "") <= 16);
+}
+
+static void skip_without_cudnn(bool compiled) {
+    bool has_cudnn = nb_open_cudnn() == NB_OK;
+    if (has_cudnn && (has_driver || !compiled))
+        return;
+    print_message("%s\n", has_cudnn ? "the toolkit has no stub of the driver" : nb_last_error());
+    skip();
+}
+
+static void assert_offered(nb_cudnn_graph *graph, nb_status described, const nb_step *step,
+                           nb_cudnn_wish wish) {
+    nb_specs specs = {0};
+    nb_status status = described == NB_OK ? nb_cudnn_propose(graph, wish, "", &specs) : described;
+    nb_free(specs.items);
+    nb_cudnn_graph_release(graph);
+    if (status != NB_OK || specs.count == 0)
+        fail_msg("cuDNN has no engine for %s: %s", nb_step_label(step).text,
+                 status == NB_OK ? "it offers none" : nb_last_error());
+}
+
+static void check_convolutions(model function, nb_precision precision, bool compiled) {
+    nb_engine *engine = plan(function, precision);
+    const nb_plan *first = engine->plans.items[0];
+    int checked = 0;
+    for (const nb_step *step = first->steps.items; step < first->steps.items + first->steps.count;
+         step++) {
+        if (step->kind != NB_STEP_CONV || (compiled && step->is.groups > 1))
+            continue;
+        nb_tactic *tactic = NULL;
+        nb_problem problem = {step, &first->opt, SIZE_MAX, 3};
+        assert_ok(nb_cuda_backend.make_tactic(
+            engine->device, &problem, compiled ? "cudnn compiled=1" : "cudnn compiled=0", &tactic));
+        nb_cudnn_graph graph = {.device_description = device_description};
+        nb_status described = nb_cudnn_conv_graph(tactic, &first->opt, &graph);
+        nb_tactic_destroy(tactic);
+        assert_offered(&graph, described, step,
+                       (nb_cudnn_wish){compiled, precision == NB_PRECISION_FP32, 1});
+        checked++;
+    }
+    assert_true(checked >= 5);
+}
+
+static void cudnn_has_a_precompiled_engine_for_each_convolution(void **state) {
+    (void)state;
+    skip_without_cudnn(false);
+    for (int precision = NB_PRECISION_FP32; precision <= NB_PRECISION_BF16; precision++) {
+        check_convolutions(reduced_resnet, (nb_precision)precision, false);
+        check_convolutions(reduced_mobilenet, (nb_precision)precision, false);
+    }
+}
+
+static void cudnn_can_compile_an_engine_for_each_convolution(void **state) {
+    (void)state;
+    skip_without_cudnn(true);
+    check_convolutions(reduced_resnet, NB_PRECISION_FP16, true);
+    check_convolutions(reduced_resnet, NB_PRECISION_TF32, true);
+}
+
+static void packed_attention(const void *unused) {
+    (void)unused;
+    tensor *packed = input(NB_FLOAT16, NB_DIMS(N0, 64, 6, 64)), *parts[3];
+    for (int64_t i = 0; i < 3; i++)
+        parts[i] = transpose(slice(packed, 2, 2 * i, 2 * i + 2, 1), NB_DIMS(0, 2, 1, 3));
+    expect(attention(parts[0], parts[1], parts[2], (attention_form){0}));
+}
+
+static void cudnn_has_an_engine_for_attention(void **state) {
+    (void)state;
+    skip_without_cudnn(true);
+    if (CUDNN_VERSION < 91400) {
+        print_message("cuDNN has an attention operation from version 9.14\n");
+        skip();
+    }
+    const nb_plan *first = plan(packed_attention, NB_PRECISION_FP16)->plans.items[0];
+    const nb_step *step = first->steps.items;
+    assert_int_equal(step->kind, NB_STEP_ATTENTION);
+    nb_cudnn_graph graph = {.device_description = device_description};
+    assert_offered(&graph, nb_cudnn_attention_graph(step, &first->opt, &graph), step,
+                   (nb_cudnn_wish){.compiled = true, .count = 1});
+}
+
+int main(int argc, char **argv) {
+    if (argc != 3)
+        return 2;
+    read_file(argv[1], device_description, sizeof device_description);
+    setenv("CUDA_VISIBLE_DEVICES", "", 1);
+    /* cuDNN lists the engines that it compiles only if a driver is loaded, and a stub will do. */
+    has_driver = dlopen(argv[2], RTLD_NOW | RTLD_GLOBAL) != NULL;
+    test_target = NB_TARGET_CUDA;
+    const struct CMUnitTest tests[] = {TEST(a_resnet_plan_uses_cudnn_and_cublaslt),
+                                       TEST(cudnn_has_a_precompiled_engine_for_each_convolution),
+                                       TEST(cudnn_can_compile_an_engine_for_each_convolution),
+                                       TEST(cudnn_has_an_engine_for_attention)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
