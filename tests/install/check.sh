@@ -64,11 +64,12 @@ EOF
 }
 
 # The shared library exports what the headers declare, and nothing else. The static one cannot
-# hide its insides, so they have to carry our prefix.
+# hide its insides, so they have to carry our prefix. nb_get_plugin is for plugins to define.
 check_symbols() {
   get_flags --cflags
   "$CC" -E -P "${flags[@]}" "$PREFIX/include/netbuild.h" | tr '\n;' ' \n' |
-    sed -nE 's/.*visibility\("default"\)\)\)[^(]*\b(nb_[a-z0-9_]+) *\(.*/\1/p' | sort >declared
+    sed -nE 's/.*visibility\("default"\)\)\)[^(]*\b(nb_[a-z0-9_]+) *\(.*/\1/p' |
+    grep -vx nb_get_plugin | sort >declared
   nm -D --defined-only "$library/libnetbuild.so" | awk '{print $3}' | sort >exported
   diff declared exported
   nm --defined-only --extern-only "$library/libnetbuild.a" |
