@@ -1,4 +1,4 @@
-/* Padding, resizing and sampling. */
+/* Padding and resizing. */
 #include "onnx_import/node.h"
 #include <math.h>
 
@@ -185,23 +185,8 @@ static nb_tensor *resize(nb_onnx_node *node) {
     return sizes ? resize_to(node, sizes, axes, &options) : resize_by(node, scales, axes, &options);
 }
 
-/* ---- Sampling ---- */
-
-static nb_tensor *grid_sample(nb_onnx_node *node) {
-    static const nb_interpolation kinds[] = {NB_INTERPOLATION_LINEAR, NB_INTERPOLATION_NEAREST,
-                                             NB_INTERPOLATION_CUBIC, NB_INTERPOLATION_LINEAR,
-                                             NB_INTERPOLATION_CUBIC};
-    nb_grid_sample_options options = {
-        .interpolation =
-            kinds[nb_onnx_choice(node, "mode", "linear|nearest|cubic|bilinear|bicubic")],
-        .border = (nb_border)nb_onnx_choice(node, "padding_mode", "zeros|border|reflection"),
-        .align_corners = nb_onnx_int(node, "align_corners", 0) != 0};
-    return nb_network_add_grid_sample(node->network, node->in[0], node->in[1], &options);
-}
-
 static const nb_onnx_operator rows[] = {
     {"CenterCropPad", 18, 2, 2, center_crop_pad, .needs = NB_NEEDS(1)},
-    {"GridSample", 16, 2, 2, .parse = grid_sample},
     {"Pad", 2, 1, 4, pad, .needs = NB_NEEDS(1) | NB_NEEDS(3)},
     {"Resize", 10, 1, 4, resize, .needs = NB_NEEDS(1) | NB_NEEDS(2) | NB_NEEDS(3)},
     {"Upsample", 7, 1, 2, upsample, .needs = NB_NEEDS(1)},

@@ -13,6 +13,8 @@
     X(sources)                                                                                     \
     X(shapes)                                                                                      \
     X(control)                                                                                     \
+    X(sampling)                                                                                    \
+    X(signals)                                                                                     \
     X(images)                                                                                      \
     X(quantization)                                                                                \
     X(losses)                                                                                      \

@@ -152,4 +152,20 @@ typedef struct nb_grid_sample_options {
 NB_API nb_tensor *nb_network_add_grid_sample(nb_network *network, nb_tensor *input, nb_tensor *grid,
                                              const nb_grid_sample_options *options);
 
+typedef struct nb_roi_align_options {
+    double scale; /* from the boxes' coordinates to the input's pixels; default 1 */
+    /* Along each side of a bin. The default is one for each pixel that it covers, which is slower,
+     * and gives NaN for a box whose bins are over a pixel larger than those of the whole input. */
+    int32_t samples;
+    bool takes_maximum; /* of the samples' weighted corners, rather than the samples' mean */
+    bool unaligned;     /* boxes are not moved back by half a pixel, and are 1 wide at least */
+    uint64_t reserved[8];
+} nb_roi_align_options;
+
+/* Pools each of `boxes` [regions, 4], which are x1, y1, x2, y2, into `size`, a height and a width.
+ * The integers `items` [regions] say which image of the batch each is in. */
+NB_API nb_tensor *nb_network_add_roi_align(nb_network *network, nb_tensor *input, nb_tensor *boxes,
+                                           nb_tensor *items, nb_dims size,
+                                           const nb_roi_align_options *options);
+
 #endif
