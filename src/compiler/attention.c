@@ -205,7 +205,7 @@ static bool repeats_heads(nb_pool *pool, nb_value x, int64_t group) {
 /* Leaves k and v with only their distinct heads. */
 static void share_heads(nb_graph *graph, nb_value *k_and_v, int64_t heads) {
     nb_pool *pool = &graph->pool;
-    int64_t group = heads;
+    int64_t group = nb_larger(heads, 1);
     while (group > 1 && (heads % group || !repeats_heads(pool, k_and_v[0], group) ||
                          !repeats_heads(pool, k_and_v[1], group)))
         group--;

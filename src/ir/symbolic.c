@@ -209,7 +209,7 @@ static nb_value fold_concat(nb_graph *graph, const nb_node *draft, const nb_expr
 }
 
 static nb_value fold_total(nb_graph *graph, const nb_node *draft) {
-    nb_expr elements[NB_MAX_ELEMENTS];
+    nb_expr elements[NB_MAX_ELEMENTS] = {0};
     int count = nb_as_elements(graph, draft->inputs[0], elements);
     if (count < 1 || few_elements(&graph->pool, &draft->shape) != 1)
         return NULL;
