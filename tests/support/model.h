@@ -17,7 +17,8 @@ typedef struct tensor {
     nb_type type;
     nb_dims dims;
     int64_t count;
-    double *values; /* row-major; only casts and integer arithmetic round them to `type` */
+    double *values;   /* row-major; only casts and integer arithmetic round them to `type` */
+    bool is_measured; /* data decides an extent, so as an output it gets an allocator */
 } tensor;
 
 typedef struct port {

@@ -196,6 +196,22 @@ static nb_label place_label(const run *r, const port *p) {
     return label;
 }
 
+static void *give_buffer(void *room, const char *name, size_t size) {
+    (void)name;
+    return size == ((const buffer *)room)->size ? ((const buffer *)room)->address : NULL;
+}
+
+static void check_shapes(const run *r, nb_context *context, bool has_run) {
+    const port *ports = r->expected->ports;
+    for (const port *p = ports; p < ports + r->expected->port_count; p++) {
+        nb_dims shape;
+        assert_ok(nb_context_get_tensor_shape(context, p->name, &shape));
+        if ((has_run || !p->value->is_measured) &&
+            strcmp(nb_dims_label(shape).text, nb_dims_label(p->value->dims).text) != 0)
+            fail_msg("%s has the shape %s", place_label(r, p).text, nb_dims_label(shape).text);
+    }
+}
+
 void run_bind(const run *r, nb_context *context) {
     const port *ports = r->expected->ports;
     for (int i = 0; i < r->expected->port_count; i++) {
@@ -209,13 +225,11 @@ void run_bind(const run *r, nb_context *context) {
             assert_ok(nb_context_set_input_shape(context, ports[i].name, given));
         assert_ok(nb_context_set_tensor_address(context, ports[i].name,
                                                 r->buffers[i].size ? r->buffers[i].address : NULL));
+        if (ports[i].value->is_measured)
+            assert_ok(nb_context_set_output_allocator(context, ports[i].name, give_buffer,
+                                                      (void *)&r->buffers[i]));
     }
-    for (const port *p = ports; p < ports + r->expected->port_count; p++) {
-        nb_dims shape;
-        assert_ok(nb_context_get_tensor_shape(context, p->name, &shape));
-        if (strcmp(nb_dims_label(shape).text, nb_dims_label(p->value->dims).text) != 0)
-            fail_msg("%s has the shape %s", place_label(r, p).text, nb_dims_label(shape).text);
-    }
+    check_shapes(r, context, false);
 }
 
 /* A few times the rounding error of the coarsest type that the values pass through. */
@@ -268,6 +282,7 @@ void run_once(const subject *s, nb_context *context, extents sizes) {
     nb_stream stream = make_stream();
     run_bind(r, context);
     assert_ok(nb_context_execute_async(context, stream));
+    check_shapes(r, context, true);
     wait_for(stream);
     run_check(r);
 }
