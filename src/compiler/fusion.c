@@ -218,6 +218,9 @@ static int lower_reduce(fuser *f, nb_value node, const point *where) {
     uint32_t reduced = (uint32_t)node->is.axes & nb_shape_long_axes(&source->shape), used = 0;
     for (int axis = 0; axis < node->shape.rank; axis++)
         used |= nb_expr_variables(f->pool, where->at[axis]);
+    if (most_elements(f->pool, source->shape.d, reduced) == 0)
+        return nb_region_literal(f->region, node->type,
+                                 nb_opcode_identity((nb_opcode)node->is.code, node->type));
     if (f->inner_count == 0)
         choose_inner_axes(f, source, reduced, used);
     bool fits = where->guard == NB_ONE && !(used & (f->inner_axes | NB_DATA_VARIABLES)) &&

@@ -235,11 +235,18 @@ nb_value nb_shrink(nb_graph *graph, nb_value x, uint32_t axes) {
         return NULL;
     nb_shape shape = x->shape;
     nb_expr at[NB_MAX_RANK] = {0};
-    for (int axis = 0; axis < shape.rank; axis++)
-        if ((axes & ~x->varying) >> axis & 1 && shape.d[axis] != NB_ZERO)
-            shape.d[axis] = NB_ONE;
+    nb_expr exists = NB_ONE;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (!((axes & ~x->varying) >> axis & 1) || shape.d[axis] == NB_ZERO)
+            continue;
+        /* Where the axis is empty, so may be the memory that its first element would come from. */
+        if (!x->constant)
+            exists = nb_expr_min(&graph->pool, exists,
+                                 nb_expr_less(&graph->pool, NB_ZERO, shape.d[axis]));
+        shape.d[axis] = NB_ONE;
+    }
     nb_shape_variables(&graph->pool, &shape, at);
-    return nb_reindex(graph, x, shape, at);
+    return nb_reindex_masked(graph, x, shape, at, exists, (nb_scalar){0});
 }
 
 nb_value nb_concat(nb_graph *graph, const nb_value *parts, int count, int axis) {

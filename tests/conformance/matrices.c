@@ -32,6 +32,13 @@ CONFORMS(batches_and_vectors, .model = batches, RANGE(0, 2, 3), .least_scale = 1
 CONFORMS(matrices_of_bfloat16, .model = batches, OF_TYPE(NB_BFLOAT16), RANGE(2, 2, 2),
          .least_scale = 1)
 
+static void at_most_one_matrix(const void *unused) {
+    (void)unused;
+    tensor *b = slice(input(NB_FLOAT32, NB_DIMS(N0, 4, 3)), 0, 0, 1, 1);
+    expect(product(transpose(b, NB_DIMS(0, 2, 1)), relu(b)));
+}
+CONFORMS(a_batch_of_at_most_one_may_be_empty, .model = at_most_one_matrix, RANGE(0, 1, 3))
+
 static void exact_types(const void *unused) {
     (void)unused;
     tensor *a = input(NB_INT32, NB_DIMS(5, 7));
@@ -67,6 +74,7 @@ static void views(const void *unused) {
 CONFORMS(operands_that_are_views, .model = views, .precision = NB_PRECISION_TF32, RANGE(1, 8, 11))
 
 GROUP(matrices, TEST(either_operand_transposed), TEST(either_operand_transposed_in_fp16),
-      TEST(batches_and_vectors), TEST(matrices_of_bfloat16), TEST(matrices_of_int32_and_float64),
-      TEST(dense_layers), TEST(dense_layers_in_tf32), TEST(dense_layers_in_fp16),
-      TEST(dense_layers_in_bf16), TEST(operands_that_are_views));
+      TEST(batches_and_vectors), TEST(a_batch_of_at_most_one_may_be_empty),
+      TEST(matrices_of_bfloat16), TEST(matrices_of_int32_and_float64), TEST(dense_layers),
+      TEST(dense_layers_in_tf32), TEST(dense_layers_in_fp16), TEST(dense_layers_in_bf16),
+      TEST(operands_that_are_views));

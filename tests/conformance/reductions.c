@@ -29,6 +29,7 @@ static void all_axes(const void *parameter) {
 }
 CONFORMS(reductions_along_any_axes, .model = all_axes, RANGES(0, 3, 5, 0, 32, 131))
 CONFORMS(reductions_beside_an_axis_of_at_most_1, .model = all_axes, RANGES(0, 1, 1, 3, 3, 3))
+CONFORMS(reductions_along_an_axis_that_is_always_empty, .model = all_axes, RANGES(0, 0, 0, 1, 2, 3))
 CONFORMS(reductions_of_float16, .model = all_axes, OF_TYPE(NB_FLOAT16), RANGES(4, 4, 4, 40, 40, 40))
 
 static void long_reductions(const void *unused) {
@@ -124,7 +125,8 @@ static void other_poolings(const void *unused) {
 CONFORMS(pooling_in_other_ranks_and_types, .model = other_poolings)
 
 GROUP(reductions, TEST(every_kind_of_reduction), TEST(reductions_along_any_axes),
-      TEST(reductions_beside_an_axis_of_at_most_1), TEST(reductions_of_float16),
+      TEST(reductions_beside_an_axis_of_at_most_1),
+      TEST(reductions_along_an_axis_that_is_always_empty), TEST(reductions_of_float16),
       TEST(long_sums_stay_accurate), TEST(extremes_pass_on_a_nan), TEST(softmax_of_large_values),
       TEST(softmax_in_float16), TEST(normalizations), TEST(normalizations_in_float16),
       TEST(scales_and_local_response), TEST(pooling_of_images),
