@@ -28,9 +28,16 @@ if(NOT NETBUILD_HAS_CUDA)
   return()
 endif()
 
+# A kernel's own arrays are covered by -fsanitize=bounds. Without redzones round them, optimizing a
+# little costs no more time than not optimizing.
+set(kernel_speed -O0)
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+  set(kernel_speed -Og --param=asan-stack=0 --param=asan-globals=0)
+endif()
+
 # The C compiler's driver compiles the kernels, so that they share its sanitizer runtime.
-set(command ${CMAKE_C_COMPILER} -x c++ -std=c++17 -O0 -g1 -w -pipe -shared -fPIC -nostdlib
-  -fvisibility=hidden -fno-exceptions -fno-rtti -fno-strict-aliasing -fno-threadsafe-statics
+set(command ${CMAKE_C_COMPILER} -x c++ -std=c++17 ${kernel_speed} -g1 -w -pipe -shared -fPIC
+  -nostdlib -fvisibility=hidden -fno-exceptions -fno-rtti -fno-strict-aliasing -fno-threadsafe-statics
   -ffp-contract=off ${kernel_sanitizers} -DNB_EMULATED ${CMAKE_CURRENT_SOURCE_DIR}/kernel.hpp)
 set(recipe "${command};${CMAKE_C_COMPILER_VERSION}")
 foreach(header kernel.hpp builtins.hpp calls.h)
