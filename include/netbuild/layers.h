@@ -12,6 +12,7 @@
 
 #include "layers/arithmetic.h"
 #include "layers/attention.h"
+#include "layers/control.h"
 #include "layers/normalization.h"
 #include "layers/selection.h"
 #include "layers/shapes.h"

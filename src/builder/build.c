@@ -104,6 +104,9 @@ nb_status nb_builder_build(nb_builder *builder, const nb_network *network, nb_en
     NB_REQUIRE(builder);
     NB_REQUIRE(network);
     NB_TRY(nb_network_status(network));
+    if (network->body)
+        return NB_INVALID(
+            "a loop or a conditional is still open; call nb_network_end_loop or nb_network_end_if");
     if (network->graph->outputs.count == 0)
         return NB_INVALID("the network has no output; call nb_network_mark_output");
     nb_engine *made = nb_engine_create();

@@ -40,6 +40,8 @@ static nb_status measure(nb_graph *graph, nb_buffer *buffer) {
                        node->origin ? graph->layers.items[node->origin->layers[0]].name : "",
                        nb_shape_label(&graph->pool, &node->shape).text);
     buffer->size = (size_t)(elements * size);
+    if (buffer->alternates)
+        buffer->size = 2 * nb_round_up(buffer->size, ALIGNMENT);
     return NB_OK;
 }
 
@@ -73,14 +75,31 @@ static bool settle(nb_plan *plan, const tenant *t, tenants *live, tenants *neigh
     return true;
 }
 
+/* What a loop reads from outside, or leaves behind, lives through all of its iterations. */
+static void span_loops(const nb_plan *plan, tenant *all) {
+    for (size_t i = 0; i < plan->spans.count; i++) {
+        const nb_span *span = &plan->spans.items[i];
+        if (span->first == span->end)
+            continue;
+        if (span->condition >= 0 && all[span->condition].last < span->end) /* the host reads it */
+            all[span->condition].last = span->end - 1;
+        for (tenant *t = all; t < all + plan->buffers.count; t++) {
+            if (t->first < span->first && t->last >= span->first && t->last < span->end)
+                t->last = span->end - 1;
+            if (t->first > span->first && t->first < span->end && t->last >= span->end)
+                t->first = span->first;
+        }
+    }
+}
+
 static bool settle_all(nb_plan *plan, tenant *all, tenants *live) {
     for (size_t step = 0; step < plan->steps.count; step++)
         for (int slot = 0; slot < plan->steps.items[step].slot_count; slot++) {
             int number = plan->steps.items[step].slots[slot].buffer;
-            size_t first =
-                nb_step_writes(&plan->steps.items[step], slot) ? step : all[number].first;
+            size_t first = all[number].buffer ? all[number].first : step;
             all[number] = (tenant){&plan->buffers.items[number], first, step};
         }
+    span_loops(plan, all);
     qsort(all, plan->buffers.count, sizeof *all, larger_first);
     tenants neighbours = {0};
     bool ok = true;

@@ -27,7 +27,7 @@ bool nb_weights_fit(nb_value constant, nb_type type) {
 
 /* The type that `node` would like its input in, given what its own readers would like. */
 static nb_type wanted_by(const nb_graph *graph, nb_value node, int input, nb_type own) {
-    if (node->primitive == NB_REINDEX)
+    if (node->primitive == NB_REINDEX || node->primitive == NB_ENTER)
         return own;
     bool reads_weights = nb_node_is_library(node) || (node->primitive == NB_GATHER && input == 0);
     return reads_weights ? nb_narrow_type(graph, node) : NB_FLOAT32;

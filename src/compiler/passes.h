@@ -4,6 +4,7 @@
 #define NB_COMPILER_PASSES_H
 
 #include "compiler/plan.h"
+#include "ir/control.h"
 #include "ir/ops.h"
 
 /* ---- On the portable graph ---- */
@@ -28,6 +29,9 @@ nb_status nb_place_values(nb_graph *graph, const nb_preferences *preferences);
 /* Decides which other values are stored, and makes the plan's steps and buffers. With
  * `precomputes`, copies of constants are weights rather than steps. */
 nb_status nb_schedule(nb_plan *plan, bool precomputes);
+
+/* Brings the steps of each body together, and makes the plan's spans. */
+nb_status nb_arrange_loops(nb_plan *plan);
 
 nb_status nb_plan_memory(nb_plan *plan);
 

@@ -44,6 +44,7 @@ static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_range *r
     NB_TRY(run_plan_passes(plan->graph, preferences));
     NB_TRY(nb_place_values(plan->graph, preferences));
     NB_TRY(nb_schedule(plan, true));
+    NB_TRY(nb_arrange_loops(plan));
     NB_TRY(nb_plan_memory(plan));
     plan->is_static = true;
     for (size_t i = 0; i < graph->pool.symbols.count; i++)
@@ -77,6 +78,7 @@ void nb_plan_destroy(nb_plan *plan) {
     nb_free(plan->choice_of_step);
     nb_free(plan->steps.items);
     nb_free(plan->buffers.items);
+    nb_free(plan->spans.items);
     nb_sizes_release(&plan->opt);
     nb_graph_destroy(plan->graph);
     nb_free(plan);

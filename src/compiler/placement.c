@@ -44,6 +44,8 @@ static nb_order natural_order(const nb_graph *graph, nb_value node) {
         return nb_layout_order(graph->inputs.items[node->is.port].layout, node->shape.rank);
     case NB_CONV: return nb_layout_order(NB_LAYOUT_CHANNELS_LAST, node->shape.rank);
     case NB_REINDEX: return node->constant ? linear : order_through(&graph->pool, node);
+    case NB_ENTER:
+    case NB_EXIT: return node->inputs[0]->place.order;
     case NB_MAP:
     case NB_CONCAT:
     case NB_REDUCE:
@@ -328,7 +330,9 @@ nb_status nb_place_values(nb_graph *graph, const nb_preferences *preferences) {
             node->place =
                 (nb_place){is_given, nb_node_is_library(node) ? node->type : natural_type(&p, node),
                            natural_order(graph, node), 0};
-        if (nb_node_is_library(node))
+        if (nb_node_is_control(node) && !nb_node_is_passage(node))
+            node->place = (nb_place){true, node->type, node->place.order, 0};
+        else if (nb_node_is_library(node))
             place_call(&p, node);
         else if (is_from_routine(node))
             place_routine(graph, node);

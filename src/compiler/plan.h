@@ -22,7 +22,18 @@ typedef struct nb_buffer {
     size_t port;         /* of an input or output */
     size_t size, offset; /* the most bytes that it needs, and where they lie in the arena */
     void *address;       /* of weights, once they are loaded */
+    size_t span;         /* of a carried or stacked value: its loop */
+    bool alternates;     /* each iteration reads one half, and writes the other for the next */
 } nb_buffer;
+
+/* The steps from `first` to below `end` are the body of a loop or a branch. */
+typedef struct nb_span {
+    size_t first, end;
+    size_t next;    /* the spans after this one, and below `next`, lie inside it */
+    nb_expr trips;  /* at most */
+    int condition;  /* the buffer of a bool that the host reads before each iteration, or -1 */
+    int32_t number; /* of its scope */
+} nb_span;
 
 enum { NB_MAX_FALLBACKS = 3 };
 
@@ -42,6 +53,7 @@ typedef struct nb_plan {
     bool synchronizes; /* one of its steps does */
     NB_VECTOR(nb_step) steps;
     NB_VECTOR(nb_buffer) buffers;
+    NB_VECTOR(nb_span) spans;
     size_t arena_size, peak_live_size, workspace_size;
     NB_VECTOR(nb_choice) choices;
     size_t *choice_of_step;
@@ -55,6 +67,10 @@ nb_status nb_simplify(nb_graph *graph);
 nb_status nb_plan_create(const nb_graph *graph, const nb_range *range,
                          const nb_preferences *preferences, nb_plan **plan);
 void nb_plan_destroy(nb_plan *plan);
+
+/* False if all steps of a choice lie in bodies that cannot run at these sizes. Their own sizes may
+ * then be meaningless. */
+bool nb_choice_may_run(const nb_plan *plan, size_t choice, const nb_sizes *sizes);
 
 /* Computes a constant value of a fixed shape on the host, as a dense tensor of `type`. */
 nb_status nb_compute_constant(const nb_graph *graph, nb_value value, nb_type type, nb_order order,

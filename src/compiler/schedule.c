@@ -31,6 +31,8 @@ static bool is_weights(const scheduler *s, nb_value node) {
 static int depth_of(const scheduler *s, nb_value node) {
     if (s->stored[node->id] || node->primitive == NB_IOTA)
         return 0;
+    if (nb_node_is_passage(node))
+        return s->facts[node->inputs[0]->id].depth;
     int depth = 0, full_inputs = 0;
     for (int i = 0; i < node->input_count; i++) {
         nb_value input = node->inputs[i];
@@ -77,9 +79,9 @@ static void choose_stored(scheduler *s) {
     nb_graph *graph = s->graph;
     for (size_t i = 0; i < graph->nodes.count; i++) {
         nb_value node = graph->nodes.items[i];
-        s->facts[i] = (facts){
-            .owner = node->place.output || node->primitive == NB_MEASURE ? SHARED : UNNEEDED,
-            .depth = depth_of(s, node)};
+        bool is_wanted =
+            node->place.output || node->primitive == NB_MEASURE || node->primitive == NB_LOOP;
+        s->facts[i] = (facts){.owner = is_wanted ? SHARED : UNNEEDED, .depth = depth_of(s, node)};
     }
     for (size_t i = graph->nodes.count; i-- > 0;) {
         nb_value node = graph->nodes.items[i];
@@ -96,6 +98,7 @@ static void choose_stored(scheduler *s) {
 /* ---- Steps ---- */
 
 static bool find_buffer(scheduler *s, nb_value node, nb_slot *slot) {
+    node = node->primitive == NB_NEXT ? node->inputs[1] : node;
     int *number = &s->facts[node->id].buffer;
     nb_buffer buffer = {.kind = is_weights(s, node) ? NB_BUFFER_WEIGHTS : NB_BUFFER_ARENA,
                         .node = node};
@@ -141,7 +144,6 @@ static nb_status describe_call(nb_graph *graph, nb_value call, nb_step *step,
 static nb_status describe_routine(const nb_graph *graph, nb_value routine, nb_step *step,
                                   nb_operands *operands) {
     step->kind = NB_STEP_ROUTINE;
-    step->node = routine;
     step->synchronizes = nb_routine_synchronizes(routine);
     bool fits = routine->input_count < NB_MAX_SLOTS;
     for (int i = 0; fits && i < routine->input_count; i++)
@@ -156,20 +158,32 @@ static nb_status describe_routine(const nb_graph *graph, nb_value routine, nb_st
                           nb_node_name(routine), NB_MAX_SLOTS);
 }
 
+/* A stack's step writes one row, and is given the address of that. */
+static nb_status describe_region(scheduler *s, nb_value node, nb_step *step, bool *changed,
+                                 nb_operands *operands) {
+    nb_node row = *node;
+    row.shape = node->primitive == NB_STACK ? node->inputs[0]->shape : node->shape;
+    row.place.order = nb_layout_order(NB_LAYOUT_LINEAR, row.shape.rank);
+    return nb_fuse_region(s->graph, node->primitive == NB_STACK ? &row : node, s->stored, changed,
+                          step, operands);
+}
+
 static nb_status fill_step(scheduler *s, nb_value node, nb_step *step, bool *changed) {
     nb_operands operands = {1, {node}};
-    *step = (nb_step){.pool = &s->graph->pool, .origin = node->origin};
-    NB_TRY(nb_node_is_routine(node) ? describe_routine(s->graph, node, step, &operands)
-           : nb_node_is_library(node)
-               ? describe_call(s->graph, node, step, &operands)
-               : nb_fuse_region(s->graph, node, s->stored, changed, step, &operands));
+    *step = (nb_step){.pool = &s->graph->pool, .origin = node->origin, .node = node};
+    NB_TRY(nb_node_is_routine(node)   ? describe_routine(s->graph, node, step, &operands)
+           : nb_node_is_library(node) ? describe_call(s->graph, node, step, &operands)
+                                      : describe_region(s, node, step, changed, &operands));
     step->slot_count = operands.count;
     step->slots = NB_NEW(nb_slot, (size_t)operands.count);
     bool ok = step->slots;
     for (int slot = 0; ok && slot < operands.count; slot++)
         ok = find_buffer(s, operands.values[slot], &step->slots[slot]);
-    for (int slot = 1 + node->input_count; ok && step->node && slot < operands.count; slot++)
+    for (int slot = 1 + node->input_count; ok && nb_node_is_routine(node) && slot < operands.count;
+         slot++)
         step->slots[slot].result = (int)operands.values[slot]->is.port;
+    if (ok && node->primitive == NB_STACK)
+        step->slots[0].elements = nb_shape_volume(step->pool, &node->inputs[0]->shape);
     s->plan->synchronizes |= step->synchronizes;
     return ok ? nb_graph_status(s->graph) : NB_ERROR_OUT_OF_MEMORY;
 }
@@ -181,9 +195,9 @@ static nb_status make_steps(scheduler *s, bool *changed) {
         nb_value node = s->graph->nodes.items[i];
         bool is_read = node->place.output || s->facts[i].buffer ||
                        (nb_node_is_routine(node) && s->facts[i].owner != UNNEEDED) ||
-                       (*changed && s->stored[i]);
+                       nb_node_is_loop_state(node) || (*changed && s->stored[i]);
         if (!is_read || node->primitive == NB_INPUT || node->primitive == NB_RESULT ||
-            is_weights(s, node))
+            node->primitive == NB_SCOPE || node->primitive == NB_LOOP || is_weights(s, node))
             continue;
         if (!NB_APPEND(&plan->steps, (nb_step){0}))
             return NB_ERROR_OUT_OF_MEMORY;

@@ -89,6 +89,7 @@ static nb_status propose(chooser *c, size_t index, int level) {
     if (problem.step->kind != NB_STEP_REGION && problem.step->kind != NB_STEP_ROUTINE)
         status = c->device->backend->propose(c->device, &problem, &specs);
     c->measures[index] = level > 0 && specs.count > 0 &&
+                         nb_choice_may_run(c->plan, index, problem.opt) &&
                          nb_evaluate(problem.opt, problem.step->slots[0].elements) > 0;
     if (status == NB_OK)
         status = nb_specs_add(&specs, NB_GENERATED);

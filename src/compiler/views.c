@@ -6,7 +6,7 @@ nb_value nb_view_base(nb_value operand, nb_type type) {
         bool changes_nothing =
             nb_node_is_map(operand, NB_CAST) && nb_type_is_float(operand->inputs[0]->type) &&
             (operand->type == type || (operand->type == NB_FLOAT32 && nb_type_is_half(type)));
-        if (!changes_nothing && !nb_is_plain_reindex(operand))
+        if (!changes_nothing && !nb_node_is_passage(operand) && !nb_is_plain_reindex(operand))
             break;
         operand = operand->inputs[0];
     }

@@ -11,8 +11,12 @@ static nb_status allocate_state(nb_context *context) {
     context->sources = NB_NEW(nb_output_source, nb_port_count(graph));
     context->staging.addresses = NB_NEW(void *, nb_port_count(graph));
     context->staging.sizes = NB_NEW(size_t, nb_port_count(graph));
-    if (!context->inputs || !context->symbols || !context->addresses || !context->sources ||
-        !context->staging.addresses || !context->staging.sizes)
+    size_t loops = 0;
+    for (size_t i = 0; i < context->engine->plans.count; i++)
+        loops += context->engine->plans.items[i]->spans.count;
+    context->iterations = NB_NEW(int64_t, loops);
+    if (!context->inputs || !context->iterations || !context->sources || !context->symbols ||
+        !context->addresses || !context->staging.addresses || !context->staging.sizes)
         return NB_ERROR_OUT_OF_MEMORY;
     int previous;
     void *memory = NULL;
@@ -68,6 +72,7 @@ void nb_context_destroy(nb_context *context) {
     nb_free(context->inputs);
     nb_free(context->symbols);
     nb_free(context->sources);
+    nb_free(context->iterations);
     nb_free((void *)context->addresses);
     nb_free((void *)context->staging.addresses);
     nb_free(context->staging.sizes);

@@ -58,7 +58,8 @@ struct nb_context {
     nb_output_source *sources; /* likewise */
     nb_staging staging;
 
-    char *memory; /* the arena, then the workspace */
+    char *memory;        /* the arena, then the workspace */
+    int64_t *iterations; /* that each of the plan's loops has finished, during a run */
     nb_queue *queue;
     nb_prepared *cache[NB_CACHED_SHAPES];
     nb_prepared *current; /* NULL when a shape has changed */
@@ -77,6 +78,16 @@ nb_status nb_context_bind_step(nb_context *context, size_t step, const nb_bound_
 
 /* Moves `latest` on, once a run has found the value of a measure. */
 nb_status nb_context_advance(nb_context *context, nb_value measure, int64_t count);
+
+/* Enqueues the steps from `first` to below `end`. */
+typedef nb_status (*nb_step_enqueuer)(void *state, size_t first, size_t end, nb_stream stream);
+
+/* Has the current plan's steps enqueued, each as often as the loops around it say. */
+nb_status nb_walk_steps(const nb_context *context, nb_step_enqueuer enqueue, void *state,
+                        nb_stream stream);
+
+/* Where in a buffer the current iteration reads, or where the step of `writer` writes. */
+size_t nb_loop_offset(const nb_context *context, const nb_buffer *buffer, nb_value writer);
 
 void nb_prepared_destroy(const nb_engine *engine, nb_prepared *prepared);
 

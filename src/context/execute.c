@@ -6,12 +6,14 @@ typedef struct {
     void *const *addresses;
 } run;
 
-static void *address_of(const run *r, const nb_plan *plan, const nb_buffer *buffer) {
+static void *address_of(const run *r, const nb_plan *plan, const nb_buffer *buffer,
+                        nb_value writer) {
     switch (buffer->kind) {
     case NB_BUFFER_INPUT: return r->addresses[buffer->port];
     case NB_BUFFER_OUTPUT: return r->addresses[plan->graph->inputs.count + buffer->port];
     case NB_BUFFER_WEIGHTS: return buffer->address;
-    default: return r->context->memory + buffer->offset;
+    default:
+        return r->context->memory + buffer->offset + nb_loop_offset(r->context, buffer, writer);
     }
 }
 
@@ -48,7 +50,7 @@ static nb_status enqueue_step(const run *r, const nb_plan *plan, size_t index, n
     nb_context *context = r->context;
     const nb_step *step = &plan->steps.items[index];
     if (nb_step_measures(step)) {
-        const void *found = address_of(r, plan, &plan->buffers.items[step->slots[1].buffer]);
+        const void *found = address_of(r, plan, &plan->buffers.items[step->slots[1].buffer], NULL);
         int64_t count;
         NB_TRY(nb_device_read(context->engine->device, &count, found, sizeof count, stream));
         return nb_context_advance(context, step->node, count);
@@ -57,7 +59,8 @@ static nb_status enqueue_step(const run *r, const nb_plan *plan, size_t index, n
     for (int slot = 0; slot < step->slot_count; slot++) {
         if (nb_step_writes(step, slot))
             NB_TRY(provide_output(r, plan, &step->slots[slot]));
-        slots[slot] = address_of(r, plan, &plan->buffers.items[step->slots[slot].buffer]);
+        slots[slot] = address_of(r, plan, &plan->buffers.items[step->slots[slot].buffer],
+                                 slot ? NULL : step->node);
     }
     const nb_bound_tactic *bound;
     NB_TRY(nb_context_bind_step(context, index, &bound));
@@ -66,10 +69,10 @@ static nb_status enqueue_step(const run *r, const nb_plan *plan, size_t index, n
     return bound->tactic ? bound->tactic->methods->launch(bound->tactic, &launch) : NB_OK;
 }
 
-static nb_status enqueue_steps(void *state, nb_stream stream) {
+static nb_status enqueue_range(void *state, size_t first, size_t end, nb_stream stream) {
     const run *r = state;
     const nb_plan *plan = r->context->engine->plans.items[r->context->profile];
-    for (size_t i = 0; i < plan->steps.count; i++) {
+    for (size_t i = first; i < end; i++) {
         nb_status status = enqueue_step(r, plan, i, stream);
         if (status != NB_OK) {
             nb_prefix_error("step %zu (%s)", i, nb_step_label(&plan->steps.items[i]).text);
@@ -77,6 +80,10 @@ static nb_status enqueue_steps(void *state, nb_stream stream) {
         }
     }
     return NB_OK;
+}
+
+static nb_status enqueue_steps(void *state, nb_stream stream) {
+    return nb_walk_steps(((const run *)state)->context, enqueue_range, state, stream);
 }
 
 static nb_status check_address(const nb_context *context, size_t index, bool on_device) {

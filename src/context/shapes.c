@@ -138,7 +138,8 @@ nb_status nb_context_advance(nb_context *context, nb_value measure, int64_t coun
 static nb_status bind_choice(const nb_plan *plan, const nb_choice *choice, const nb_sizes *sizes,
                              nb_bound_tactic *bound) {
     const nb_step *step = &plan->steps.items[choice->step];
-    if (nb_step_is_idle(step, sizes))
+    if (nb_step_is_idle(step, sizes) ||
+        !nb_choice_may_run(plan, (size_t)(choice - plan->choices.items), sizes))
         return NB_OK;
     bool is_opt = nb_sizes_equal(sizes, &plan->opt);
     nb_status status = NB_ERROR_UNSUPPORTED;

@@ -146,8 +146,9 @@ static nb_port decode_port(decoder *d, const Nbfile__Port *message, bool is_inpu
                     .decides_shape = is_input && message->decides_shape,
                     .first_symbol = message->first_symbol};
     port.shape.rank = decode_exprs(d, message->shape, message->n_shape, NB_MAX_RANK, port.shape.d);
-    bool ok = nb_type_size(port.type) && message->layout <= NB_LAYOUT_CHANNELS_LAST &&
-              (!port.value || port.value->type == nb_storage_type(port.type));
+    bool ok =
+        nb_type_size(port.type) && message->layout <= NB_LAYOUT_CHANNELS_LAST &&
+        (!port.value || (port.value->type == nb_storage_type(port.type) && !port.value->scope));
     for (size_t axis = 0; axis < (size_t)port.shape.rank; axis++) {
         const nb_expr_node *extent = nb_expr_at(pool, port.shape.d[axis]);
         ok = ok && (is_input ? extent->count == 0 && extent->low >= 0 : !extent->variables);
@@ -189,9 +190,12 @@ static void decode_lists(decoder *d) {
                            NB_APPEND(&graph->outputs, decode_port(d, file->outputs[i], false)));
     for (size_t i = 0; i < file->n_guards && is_sound(d); i++) {
         const Nbfile__Guard *message = file->guards[i];
-        nb_guard guard = {decode_expr(d, message->condition), decode_expr(d, message->left),
+        nb_guard guard = {decode_expr(d, message->condition),
+                          decode_expr(d, message->left),
                           decode_expr(d, message->right),
-                          nb_graph_keep_string(graph, message->text), message->layer};
+                          nb_graph_keep_string(graph, message->text),
+                          message->layer,
+                          message->scope};
         check(d, guard.layer < (int64_t)graph->layers.count, "a guard");
         nb_graph_allocated(graph, NB_APPEND(&graph->guards, guard));
     }

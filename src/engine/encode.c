@@ -154,6 +154,7 @@ static void encode_lists(encoder *e, Nbfile__Engine *file) {
         file->guards[i]->right = encode_expr(e, guard->right);
         file->guards[i]->text = (char *)guard->text;
         file->guards[i]->layer = guard->layer;
+        file->guards[i]->scope = guard->scope;
     }
 }
 

@@ -1,5 +1,6 @@
 /* Owning nodes: adding, merging and failing. */
 #include "ir/graph.h"
+#include "ir/control.h"
 #include "ir/peephole.h"
 #include <inttypes.h>
 
@@ -148,8 +149,10 @@ static void depend_on_extents(const nb_pool *pool, nb_value node, const nb_shape
 static void find_dependence(const nb_pool *pool, nb_value node) {
     bool reads_elsewhere = node->primitive == NB_REINDEX || node->primitive == NB_GATHER;
     node->varying = 0;
-    node->constant =
-        nb_node_is_routine(node) ? nb_routine_folds(node) : node->primitive != NB_INPUT;
+    node->constant = nb_node_is_routine(node)
+                         ? nb_routine_folds(node)
+                         : node->primitive != NB_INPUT && node->primitive != NB_SCOPE;
+    node->scope = nb_find_scope(node);
     for (int i = 0; i < node->input_count; i++) {
         node->constant &= node->inputs[i]->constant;
         if (i > 0 || !reads_elsewhere)
@@ -158,6 +161,7 @@ static void find_dependence(const nb_pool *pool, nb_value node) {
     nb_value first = node->input_count ? node->inputs[0] : node;
     switch (node->primitive) {
     case NB_MAP:
+    case NB_ENTER:
     case NB_COPY: break;
     case NB_IOTA: depend_on(pool, node, node->is.value); break;
     case NB_REINDEX:
@@ -242,24 +246,40 @@ bool nb_graph_require(nb_graph *graph, nb_expr condition, nb_expr left, nb_expr 
                       nb_expr_label(&graph->pool, left).text,
                       nb_expr_label(&graph->pool, right).text);
     else if (condition != NB_ONE) {
-        nb_guard guard = {condition, left, right, nb_graph_keep_string(graph, text),
-                          graph->origin ? graph->origin->layers[0] : -1};
+        nb_guard guard = {condition,
+                          left,
+                          right,
+                          nb_graph_keep_string(graph, text),
+                          graph->origin ? graph->origin->layers[0] : -1,
+                          0};
         nb_graph_allocated(graph, NB_APPEND(&graph->guards, guard));
     }
     return nb_graph_status(graph) == NB_OK;
 }
 
+const nb_guard *nb_graph_broken_guard(const nb_graph *graph, const nb_sizes *sizes, int32_t scope) {
+    for (size_t i = 0; i < graph->guards.count; i++) {
+        const nb_guard *guard = &graph->guards.items[i];
+        if (guard->scope == scope && !nb_evaluate(sizes, guard->condition))
+            return guard;
+    }
+    return NULL;
+}
+
+nb_status nb_guard_failure(const nb_graph *graph, const nb_guard *guard, const nb_sizes *sizes) {
+    nb_set_error("%s: %" PRId64 " and %" PRId64, guard->text, nb_evaluate(sizes, guard->left),
+                 nb_evaluate(sizes, guard->right));
+    if (guard->layer >= 0)
+        nb_prefix_error("layer \"%s\"", graph->layers.items[guard->layer].name);
+    return NB_ERROR_INVALID_ARGUMENT;
+}
+
 nb_status nb_graph_check_guards(const nb_graph *graph, const nb_sizes *sizes, int32_t stage) {
     for (size_t i = 0; i < graph->guards.count; i++) {
         const nb_guard *guard = &graph->guards.items[i];
-        if (nb_expr_at(&graph->pool, guard->condition)->stage != stage ||
-            nb_evaluate(sizes, guard->condition))
-            continue;
-        nb_set_error("%s: %" PRId64 " and %" PRId64, guard->text, nb_evaluate(sizes, guard->left),
-                     nb_evaluate(sizes, guard->right));
-        if (guard->layer >= 0)
-            nb_prefix_error("layer \"%s\"", graph->layers.items[guard->layer].name);
-        return NB_ERROR_INVALID_ARGUMENT;
+        if (!guard->scope && nb_expr_at(&graph->pool, guard->condition)->stage == stage &&
+            !nb_evaluate(sizes, guard->condition))
+            return nb_guard_failure(graph, guard, sizes);
     }
     return NB_OK;
 }

@@ -28,6 +28,14 @@ typedef enum nb_primitive {
      * adds to the output there instead. */
     NB_CONV = 10,
     NB_RESULT = 11, /* further result `port`, from 1 on, of its input, which is a routine */
+    /* Loops and branches, which control.h explains. A scope and a loop have no value. */
+    NB_SCOPE = 12, /* opens body `port`, inside its input if any, for at most `value` iterations */
+    NB_ENTER = 13, /* input 0, inside the scope that is input 1 */
+    NB_CARRIED = 14, /* in the scope that is input 1: input 0 at first, then its last NB_NEXT */
+    NB_NEXT = 15,    /* input 0 is the next value of input 1; input 2 is the link before it */
+    NB_STACK = 16,   /* [iterations, padded row]: each iteration's input 0; input 1 is the link */
+    NB_LOOP = 17, /* ends a body after link 0; it repeats while a carried input 1, if any, holds */
+    NB_EXIT = 18, /* input 0, carried or stacked, once the loop that is input 1 has ended */
     /* From here to NB_COPY are routines: each target has code of its own for them, and nothing is
      * fused into them. Their inputs and results are stored row-major, in their own types. */
     NB_FIRST_ROUTINE = 20,
@@ -118,6 +126,7 @@ typedef struct nb_node {
     uint32_t varying; /* a bit for each axis along which values may differ */
     bool constant;    /* its values depend on no input or symbol; only unvarying extents may */
     const nb_origin *origin;
+    nb_value scope; /* the NB_SCOPE of the innermost body that it belongs to, or NULL */
 
     int uses; /* by nodes and outputs, as of the last sweep */
     nb_place place;
@@ -139,6 +148,7 @@ typedef struct nb_guard {
     nb_expr condition, left, right; /* the last two are the numbers that the message shows */
     const char *text;
     int32_t layer;
+    int32_t scope; /* if not 0, it is checked only when data chooses the branch of this number */
 } nb_guard;
 
 typedef struct nb_source {
@@ -187,6 +197,10 @@ bool nb_graph_require(nb_graph *graph, nb_expr condition, nb_expr left, nb_expr 
 
 /* Fails with the first guard of this stage (see nb_expr_node) that these sizes break. */
 nb_status nb_graph_check_guards(const nb_graph *graph, const nb_sizes *sizes, int32_t stage);
+
+/* The first guard of one `scope` that these sizes break, or NULL; and the failure that it is. */
+const nb_guard *nb_graph_broken_guard(const nb_graph *graph, const nb_sizes *sizes, int32_t scope);
+nb_status nb_guard_failure(const nb_graph *graph, const nb_guard *guard, const nb_sizes *sizes);
 
 /* ---- Origins ---- */
 

@@ -1,4 +1,5 @@
 #include "ir/peephole.h"
+#include "ir/control.h"
 #include "ir/ops.h"
 
 /* Two reindexings stay apart if their composition would be a larger expression than this. */
@@ -111,6 +112,7 @@ static nb_value simplify_matmul(nb_graph *graph, const nb_node *draft) {
 nb_value nb_simplify_draft(nb_graph *graph, const nb_node *draft) {
     switch (draft->primitive) {
     case NB_REINDEX: return simplify_reindex(graph, draft);
+    case NB_ENTER: return nb_simplify_enter(graph, draft);
     case NB_MAP: return simplify_map(graph, draft);
     case NB_CONCAT: return simplify_concat(graph, draft);
     case NB_MATMUL: return simplify_matmul(graph, draft);

@@ -1,5 +1,5 @@
 /* Walking, rewriting and copying whole graphs. None of it recurses as deep as a graph. */
-#include "ir/graph.h"
+#include "ir/ops.h"
 
 typedef struct {
     nb_value node;
@@ -137,14 +137,35 @@ static nb_port copy_port(copier *copy, nb_port port) {
     return port;
 }
 
+/* Whether narrower ranges leave a node in a body that never runs, where it may make no sense. */
+static bool is_unreachable(copier *copy, nb_value node) {
+    if (node->primitive == NB_SCOPE)
+        return nb_expr_high(&copy->to->pool, copy_expr(copy, node->is.value)) <= 0 ||
+               (node->input_count && !copy->images[node->inputs[0]->id]);
+    nb_value scope = node->primitive == NB_LOOP ? node->inputs[0]->scope : node->scope;
+    return scope && !copy->images[scope->id];
+}
+
+static nb_value copy_node(copier *copy, const nb_node *draft) {
+    if (draft->primitive != NB_EXIT || copy->images[draft->inputs[1]->id])
+        return add_with_images(copy->to, *draft, copy->images);
+    nb_value held = draft->inputs[0]; /* of a loop that never runs */
+    if (held->primitive == NB_CARRIED)
+        return copy->images[held->inputs[0]->id];
+    nb_value zero = nb_scalar_constant(copy->to, draft->type, (nb_scalar){0});
+    return nb_broadcast(copy->to, zero, draft->shape);
+}
+
 static nb_status copy_nodes(copier *copy, const nb_values *order) {
     for (size_t i = 0; i < order->count; i++) {
+        if (is_unreachable(copy, order->items[i]))
+            continue;
         nb_node draft = *order->items[i];
         draft.type = nb_storage_type(draft.type);
         copy_exprs(copy, draft.shape.d, draft.shape.rank);
         copy_exprs(copy, nb_attribute_exprs(&draft.is), NB_ATTRIBUTE_EXPRS);
         copy->to->origin = copy_origin(copy, draft.origin);
-        copy->images[draft.id] = add_with_images(copy->to, draft, copy->images);
+        copy->images[draft.id] = copy_node(copy, &draft);
         NB_TRY(nb_graph_status(copy->to));
     }
     copy->to->origin = NULL;

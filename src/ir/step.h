@@ -45,7 +45,7 @@ typedef struct nb_step {
     int slot_count;
     nb_slot *slots; /* slot 0 is written, and overlaps no other */
     const nb_origin *origin;
-    nb_value node; /* of a routine */
+    nb_value node; /* whose value it computes */
     /* Its launch waits for the stream, so a run that has it cannot be recorded or captured. */
     bool synchronizes;
 

@@ -1,8 +1,11 @@
 /* What makes a node well formed. Extents that are not numbers are the business of guards. */
 #include "ir/compact.h"
+#include "ir/control.h"
 #include "ir/routines.h"
 
 const char *nb_node_name(const nb_node *node) {
+    if (nb_node_is_control(node))
+        return nb_control_name(node->primitive);
     switch (node->primitive) {
     case NB_INPUT: return "input";
     case NB_CONSTANT: return "constant";
@@ -184,7 +187,10 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
     case NB_PLUGIN: return node->blob && node->input_count <= NB_MAX_PLUGIN_TENSORS;
     case NB_COPY: return node->input_count == 1 && keeps_type;
     case NB_ATTENTION: return attention_is_sound(pool, node);
-    default: return nb_node_is_builtin_routine(node) && nb_builtin_routine_is_sound(graph, node);
+    default:
+        return nb_node_is_control(node)
+                   ? nb_control_is_sound(graph, node)
+                   : nb_node_is_builtin_routine(node) && nb_builtin_routine_is_sound(graph, node);
     }
 }
 
@@ -206,7 +212,7 @@ nb_status nb_node_verify(const nb_graph *graph, const nb_node *draft) {
         ok = ok &&
              nb_expr_variables(pool, nb_attribute_exprs(&attributes)[i]) >> draft->shape.rank == 0;
     if (ok && is_sound(graph, draft))
-        return NB_OK;
+        return nb_check_scopes(draft);
     nb_label inputs = {""};
     for (int i = 0; i < draft->input_count; i++)
         nb_label_append(&inputs, "%s %s%s", i ? "," : " of", nb_type_name(draft->inputs[i]->type),

@@ -33,6 +33,7 @@ static nb_value composite(nb_graph *graph, nb_value x, nb_activation activation,
     case NB_ACTIVATION_ELU: return elu(graph, x, alpha, 1);
     case NB_ACTIVATION_SELU: return scaled(graph, elu(graph, x, alpha, 1), beta);
     case NB_ACTIVATION_CELU: return elu(graph, x, alpha, 1 / alpha);
+    case NB_ACTIVATION_AFFINE: return nb_with_number(graph, NB_ADD, scaled(graph, x, alpha), beta);
     case NB_ACTIVATION_SOFTSIGN:
         return nb_div(graph, x, nb_with_number(graph, NB_ADD, nb_unary(graph, NB_ABS, x), 1));
     case NB_ACTIVATION_SOFTPLUS:
@@ -68,10 +69,11 @@ static const struct {
     [NB_ACTIVATION_SILU] = {.code = NB_SILU},
     [NB_ACTIVATION_HARD_SWISH] = {.code = NB_HARD_SWISH},
     [NB_ACTIVATION_CELU] = {.alpha = 1},
+    [NB_ACTIVATION_AFFINE] = {.alpha = 1},
 };
 
-static nb_value lower_activation(nb_graph *graph, nb_value x, nb_activation activation,
-                                 const nb_activation_options *options) {
+nb_value nb_activate(nb_graph *graph, nb_value x, nb_activation activation,
+                     const nb_activation_options *options) {
     if ((size_t)activation >= NB_COUNT(activations))
         return NB_REFUSE(graph, "%d is not an activation", (int)activation);
     if ((options && !nb_layer_check(graph, NB_CHECK_RESERVED(options))) ||
@@ -95,7 +97,7 @@ nb_tensor *nb_network_add_activation(nb_network *network, nb_tensor *input,
                                      const nb_activation_options *options) {
     nb_graph *graph = nb_layer_begin(network, "activation");
     nb_value x = nb_layer_operand(network, input, "the input");
-    return nb_layer_end(network, x ? lower_activation(graph, x, activation, options) : NULL);
+    return nb_layer_end(network, x ? nb_activate(graph, x, activation, options) : NULL);
 }
 
 nb_tensor *nb_network_add_parametric_relu(nb_network *network, nb_tensor *input, nb_tensor *slope) {

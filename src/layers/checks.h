@@ -53,6 +53,10 @@ static inline nb_value nb_widened(nb_graph *graph, nb_value x) {
 /* A tensor of any type whose elements are `value` over nb_shape_variables(shape). */
 nb_value nb_from_expression(nb_graph *graph, nb_type type, nb_shape shape, nb_expr value);
 
+/* `options` may be NULL. */
+nb_value nb_activate(nb_graph *graph, nb_value x, nb_activation activation,
+                     const nb_activation_options *options);
+
 nb_value nb_is_nan(nb_graph *graph, nb_value x);
 
 /* Over `axes`, whose extents become 1. */

@@ -88,7 +88,7 @@ nb_value nb_layer_operand(nb_network *network, nb_tensor *tensor, const char *wh
         return NB_REFUSE(network->graph, "%s %s", what,
                          tensor ? "belongs to another network" : "is NULL");
     return nb_graph_allocated(network->graph, NB_APPEND(&network->open->inputs, tensor))
-               ? tensor->value
+               ? nb_layer_admit(network, tensor->value, what)
                : NULL;
 }
 

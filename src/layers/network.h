@@ -36,6 +36,7 @@ struct nb_network {
     NB_VECTOR(nb_tensor *) inputs, outputs;
     NB_VECTOR(nb_named_tensor) names;
     const char *next_name;
+    struct nb_body *body; /* the innermost loop or branch that is open, or NULL */
 
     /* The layer being added, and what to go back to if it fails. */
     nb_layer *open;
@@ -47,6 +48,9 @@ nb_graph *nb_layer_begin(nb_network *network, const char *kind);
 
 /* The value of an argument that `what` names ("the kernel"). Fails if it is NULL or foreign. */
 nb_value nb_layer_operand(nb_network *network, nb_tensor *tensor, const char *what);
+
+/* A value as the open body has to read it. Fails if it belongs to a body that has ended. */
+nb_value nb_layer_admit(nb_network *network, nb_value value, const char *what);
 
 /* A further output of the open layer. It is of no use unless nb_layer_end succeeds. */
 nb_tensor *nb_layer_output(nb_network *network, nb_value value);

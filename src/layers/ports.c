@@ -138,6 +138,10 @@ nb_status nb_network_mark_output(nb_network *network, nb_tensor *tensor, const c
     NB_TRY(check_new_name(graph, name));
     if (tensor->network != network)
         return NB_INVALID("output \"%s\": the tensor belongs to another network", name);
+    if (tensor->value->scope)
+        return NB_INVALID(
+            "output \"%s\": the tensor belongs to a loop or a branch; mark one of its results",
+            name);
     nb_port port = {.name = nb_heap_copy_string(&graph->heap, name),
                     .value = tensor->value,
                     .type = tensor->value->type,

@@ -14,7 +14,15 @@ typedef struct nb_onnx_value {
     bool is_sequence;
     size_t length;
     nb_tensor **items;
+    /* Where the length is dynamic: before the items comes a sequence that a loop carries, as its
+     * body was given it, or after them come the slices of a tensor along its first axis. */
+    const struct nb_onnx_value *head;
+    nb_tensor *tail;
 } nb_onnx_value;
+
+static inline bool nb_onnx_has_known_length(const nb_onnx_value *value) {
+    return !value->head && !value->tail;
+}
 
 typedef struct nb_onnx_import {
     nb_network *network;

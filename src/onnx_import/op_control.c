@@ -1,16 +1,197 @@
-/* Control flow that is settled at import. */
+/* If and Scan. */
 #include "onnx_import/node.h"
 
+/* ---- If ---- */
+
+typedef struct {
+    nb_onnx_value *values;
+    nb_tensor **tensors; /* those of the values, with the items of sequences in their place */
+    int32_t count;
+} branch;
+
+static bool import_branch(nb_onnx_node *node, const char *name, nb_onnx_value *values) {
+    const Nbonnx__Graph *graph = nb_onnx_graph(node, name);
+    return graph && values &&
+           nb_onnx_check(node, nb_onnx_import_subgraph(node, graph, NULL, 0, values,
+                                                       (size_t)node->output_count));
+}
+
+static size_t tensor_count(const nb_onnx_value *value) {
+    return value->is_sequence ? value->length : value->tensor != NULL;
+}
+
+static branch import_flat(nb_onnx_node *node, const char *name) {
+    branch b = {.values = nb_onnx_scratch(node, (size_t)node->output_count, sizeof *b.values)};
+    size_t total = 0;
+    for (int i = import_branch(node, name, b.values) ? node->output_count : 0; i-- > 0;) {
+        if (!nb_onnx_has_known_length(&b.values[i]))
+            NB_ONNX_UNSUPPORTED(node, "its output %d is a sequence of unknown length", i);
+        total += tensor_count(&b.values[i]);
+    }
+    b.tensors = nb_onnx_scratch(node, total, sizeof(nb_tensor *));
+    for (int i = 0; nb_onnx_ok(node) && i < node->output_count; i++)
+        for (size_t k = 0; k < tensor_count(&b.values[i]); k++)
+            b.tensors[b.count++] = b.values[i].tensor ? b.values[i].tensor : b.values[i].items[k];
+    return b;
+}
+
+static void import_both(nb_onnx_node *node) {
+    nb_network_begin_if(node->network, node->in[0]);
+    branch yes = import_flat(node, "then_branch");
+    nb_network_begin_else(node->network, yes.tensors, yes.count);
+    branch no = import_flat(node, "else_branch");
+    for (int i = 0; nb_onnx_ok(node) && i < node->output_count; i++)
+        if (yes.values[i].is_sequence != no.values[i].is_sequence ||
+            tensor_count(&yes.values[i]) != tensor_count(&no.values[i]))
+            NB_ONNX_UNSUPPORTED(node,
+                                "the length or presence of its output %d depends on the condition, "
+                                "which is not a constant; freeze the input that decides it",
+                                i);
+    nb_tensor **results = nb_onnx_scratch(node, (size_t)no.count, sizeof(nb_tensor *));
+    nb_network_end_if(node->network, no.tensors, no.count, results);
+    for (int i = 0; nb_onnx_ok(node) && i < node->output_count; i++) {
+        node->out[i] = no.values[i];
+        node->out[i].tensor = no.values[i].tensor ? *results : NULL;
+        node->out[i].items = no.values[i].is_sequence ? results : NULL;
+        results += tensor_count(&no.values[i]);
+    }
+}
+
 static nb_tensor *conditional(nb_onnx_node *node) {
-    bool holds = nb_onnx_constant_number(node, node->in[0], "the condition") != 0;
-    const Nbonnx__Graph *branch = nb_onnx_graph(node, holds ? "then_branch" : "else_branch");
-    if (branch && nb_onnx_ok(node))
-        nb_onnx_check(node, nb_onnx_import_subgraph(node, branch, NULL, 0, node->out,
-                                                    (size_t)node->output_count));
+    if (!node->in[0])
+        return NB_ONNX_INVALID(node, "its condition is not a tensor");
+    if (!nb_tensor_is_constant(node->in[0]))
+        import_both(node);
+    else if (nb_onnx_constant_number(node, node->in[0], "the condition") != 0)
+        import_branch(node, "then_branch", node->out);
+    else
+        import_branch(node, "else_branch", node->out);
+    return NULL;
+}
+
+/* ---- Scan ---- */
+
+typedef struct {
+    nb_onnx_node *node;
+    const Nbonnx__Graph *body;
+    int state_count, input_count; /* the inputs are the states, then those that are scanned */
+    nb_tensor *steps;             /* how many slices count, if that is not all of them */
+} scan;
+
+/* Entry `index` of a list that has `count` entries or, for zeros, none. */
+static int64_t entry(nb_onnx_node *node, const char *name, int index, int count) {
+    size_t length;
+    const int64_t *list = nb_onnx_ints(node, name, &length);
+    if (length && length != (size_t)count)
+        NB_ONNX_INVALID(node, "its %s has %zu entries, but needs %d", name, length, count);
+    return length == (size_t)count ? list[index] : 0;
+}
+
+/* Makes the import or the run fail unless x has `length` slices along `axis`. */
+static nb_tensor *with_length(nb_onnx_node *node, nb_tensor *x, int axis, nb_tensor *length) {
+    return nb_onnx_reshape(node, x,
+                           NB_ONNX_JOIN(node, nb_onnx_extents(node, x, 0, axis), length,
+                                        nb_onnx_extents(node, x, axis + 1, nb_onnx_rank(x))));
+}
+
+static int scanned_axis(const scan *s, nb_tensor *const *inputs, int index) {
+    int64_t axis =
+        entry(s->node, "scan_input_axes", index - s->state_count, s->input_count - s->state_count);
+    return nb_onnx_wrap_axis(s->node, axis, nb_onnx_rank(inputs[index]));
+}
+
+static nb_tensor *slice_of(const scan *s, nb_tensor *const *inputs, int index, nb_tensor *length,
+                           nb_tensor *iteration) {
+    nb_onnx_node *node = s->node;
+    int axis = scanned_axis(s, inputs, index);
+    bool reverse = entry(node, node->opset < 9 ? "directions" : "scan_input_directions",
+                         index - s->state_count, s->input_count - s->state_count);
+    nb_tensor *x = nb_onnx_ok(node) ? with_length(node, inputs[index], axis, length) : NULL;
+    if (!s->steps || !reverse)
+        return nb_network_add_iterator(node->network, x, axis, reverse);
+    nb_tensor *position = NB_ONNX_APPLY(node, SUB, NB_ONNX_WITH(node, SUB, s->steps, 1), iteration);
+    return nb_network_add_gather(node->network, x, position, axis);
+}
+
+static void add_scan(const scan *s, nb_tensor *const *inputs, nb_tensor **results) {
+    nb_onnx_node *node = s->node;
+    int count = node->output_count, stacks = count - s->state_count;
+    nb_onnx_value *given = nb_onnx_scratch(node, (size_t)s->input_count, sizeof *given);
+    nb_onnx_value *made = nb_onnx_scratch(node, (size_t)count, sizeof *made);
+    nb_loop_output *outputs = nb_onnx_scratch(node, (size_t)count, sizeof *outputs);
+    int axis = scanned_axis(s, inputs, s->state_count);
+    if (!nb_onnx_ok(node))
+        return;
+    nb_tensor *length = nb_onnx_extent(node, inputs[s->state_count], axis);
+    nb_tensor *iteration = nb_network_begin_loop(
+        node->network, &(nb_loop_options){.trip_count = s->steps, .length = length});
+    for (int i = 0; i < s->input_count; i++)
+        given[i].tensor = i < s->state_count ? nb_network_add_carried(node->network, inputs[i])
+                                             : slice_of(s, inputs, i, length, iteration);
+    if (nb_onnx_ok(node))
+        nb_onnx_check(node, nb_onnx_import_subgraph(node, s->body, given, (size_t)s->input_count,
+                                                    made, (size_t)count));
+    for (int i = 0; i < count; i++) {
+        int stack = i - s->state_count;
+        outputs[i] =
+            (nb_loop_output){made[i].tensor, .carried = stack < 0 ? given[i].tensor : NULL};
+        if (stack < 0)
+            continue;
+        outputs[i].axis = nb_onnx_wrap_axis(node, entry(node, "scan_output_axes", stack, stacks),
+                                            nb_onnx_rank(made[i].tensor) + 1);
+        outputs[i].reverse = entry(node, "scan_output_directions", stack, stacks);
+    }
+    nb_network_end_loop(node->network, NULL, outputs, count, results);
+}
+
+/* In opset 8 everything has a batch axis in front, and each sequence may have its own length. */
+static void add_batched_scan(scan s, nb_tensor **results) {
+    nb_onnx_node *node = s.node;
+    nb_tensor **slices = nb_onnx_scratch(node, (size_t)s.input_count, sizeof(nb_tensor *));
+    nb_loop_output *outputs = nb_onnx_scratch(node, (size_t)node->output_count, sizeof *outputs);
+    for (int i = 0; i <= s.input_count; i++)
+        if (node->in[i])
+            nb_onnx_check_rank(node, node->in[i], "an input", 1, NB_MAX_RANK);
+    if (!nb_onnx_ok(node))
+        return;
+    nb_tensor *batch = nb_onnx_extent(node, node->in[1], 0);
+    nb_network_begin_loop(node->network, &(nb_loop_options){.length = batch});
+    for (int i = node->in[0] ? 0 : 1; i <= s.input_count; i++)
+        *(i ? &slices[i - 1] : &s.steps) = nb_network_add_iterator(
+            node->network, with_length(node, node->in[i], 0, batch), 0, false);
+    s.steps = s.steps ? nb_onnx_cast(node, s.steps, NB_INT64) : NULL;
+    add_scan(&s, slices, results);
+    for (int i = 0; i < node->output_count; i++)
+        outputs[i].value = results[i];
+    nb_network_end_loop(node->network, NULL, outputs, node->output_count, results);
+}
+
+static nb_tensor *import_scan(nb_onnx_node *node) {
+    int first = node->opset < 9;
+    scan s = {node, nb_onnx_graph(node, "body"), .input_count = node->input_count - first};
+    int64_t scanned = nb_onnx_int(node, "num_scan_inputs", 0);
+    if (scanned < 1 || scanned > s.input_count || s.input_count - scanned > node->output_count)
+        return NB_ONNX_INVALID(node, "num_scan_inputs does not fit its %d inputs and %d outputs",
+                               s.input_count, node->output_count);
+    s.state_count = s.input_count - (int)scanned;
+    for (int i = first; i < node->input_count; i++)
+        if (!node->in[i])
+            return NB_ONNX_INVALID(node, "its input %d is missing", i);
+    nb_tensor **results = nb_onnx_scratch(node, (size_t)node->output_count, sizeof(nb_tensor *));
+    if (!nb_onnx_ok(node))
+        return NULL;
+    if (first)
+        add_batched_scan(s, results);
+    else
+        add_scan(&s, node->in, results);
+    for (int i = 0; i < node->output_count; i++)
+        node->out[i].tensor = results[i];
     return NULL;
 }
 
 static const nb_onnx_operator rows[] = {
     {"If", 1, 1, 1, conditional, .needs = NB_NEEDS(0), .traits = NB_ONNX_TAKES_SEQUENCES},
+    {"Scan", 8, 0, NB_ONNX_ANY_NUMBER, import_scan, .needs = 0},
 };
+
 NB_ONNX_FAMILY(control, rows);

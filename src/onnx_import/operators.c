@@ -15,6 +15,9 @@
     X(control)                                                                                     \
     X(sampling)                                                                                    \
     X(signals)                                                                                     \
+    X(loop)                                                                                        \
+    X(lists)                                                                                       \
+    X(recurrent)                                                                                   \
     X(images)                                                                                      \
     X(quantization)                                                                                \
     X(losses)                                                                                      \

@@ -25,7 +25,8 @@ typedef enum nb_activation {
     NB_ACTIVATION_SILU = 14,       /* x sigmoid(x) */
     NB_ACTIVATION_HARD_SWISH = 15, /* x clip(x / 6 + 1 / 2, 0, 1) */
     NB_ACTIVATION_MISH = 16,       /* x tanh(softplus x) */
-    NB_ACTIVATION_CELU = 17        /* x < 0 ? alpha (exp(x / alpha) - 1) : x [1] */
+    NB_ACTIVATION_CELU = 17,       /* x < 0 ? alpha (exp(x / alpha) - 1) : x [1] */
+    NB_ACTIVATION_AFFINE = 18      /* alpha x + beta [1, 0] */
 } nb_activation;
 
 typedef struct nb_activation_options {

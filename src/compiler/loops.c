@@ -1,0 +1,131 @@
+/* Lays out loops: each body's steps come together, where the loop ends in the graph's order. */
+#include "compiler/passes.h"
+
+static nb_value scope_of_loop(nb_value loop) {
+    return loop->inputs[0]->scope;
+}
+
+/* A carried value is given its initial one ahead of its loop. */
+static nb_value scope_of_step(nb_value node) {
+    return node->primitive == NB_CARRIED ? nb_scope_parent(node->scope) : node->scope;
+}
+
+typedef struct {
+    nb_plan *plan;
+    nb_step *steps;  /* in the graph's order */
+    size_t *step_of; /* 1 + the step of each node, or 0 */
+    size_t *span_of; /* 1 + the span of each scope, or 0 */
+    size_t placed;
+} arranger;
+
+static int buffer_of(const arranger *a, nb_value node) {
+    return a->steps[a->step_of[node->id] - 1].slots[0].buffer;
+}
+
+static nb_status arrange_body(arranger *a, nb_value scope, size_t first, size_t end);
+
+static nb_status arrange_loop(arranger *a, nb_value loop) {
+    nb_value scope = scope_of_loop(loop);
+    nb_span span = {.first = a->placed,
+                    .trips = scope->is.value,
+                    .number = (int32_t)scope->is.port,
+                    .condition = loop->input_count > 1 ? buffer_of(a, loop->inputs[1]) : -1};
+    if (a->span_of[scope->id])
+        return NB_INVALID("a body ends twice");
+    if (!NB_APPEND(&a->plan->spans, span))
+        return NB_ERROR_OUT_OF_MEMORY;
+    a->plan->synchronizes |= span.condition >= 0;
+    size_t index = a->plan->spans.count - 1;
+    a->span_of[scope->id] = index + 1;
+    NB_TRY(arrange_body(a, scope, scope->id, loop->id));
+    a->plan->spans.items[index].end = a->placed;
+    a->plan->spans.items[index].next = a->plan->spans.count;
+    return NB_OK;
+}
+
+/* Recurses no deeper than NB_MAX_NESTING. */
+static nb_status arrange_body(arranger *a, nb_value scope, size_t first, size_t end) {
+    for (size_t id = first; id < end; id++) {
+        nb_value node = a->plan->graph->nodes.items[id];
+        if (scope_of_step(node) != scope)
+            continue;
+        if (node->primitive == NB_LOOP)
+            NB_TRY(arrange_loop(a, node));
+        else if (a->step_of[id])
+            a->plan->steps.items[a->placed++] = a->steps[a->step_of[id] - 1];
+    }
+    return NB_OK;
+}
+
+/* Whether all that a body computes is done by the time that it ends. */
+static bool bodies_are_closed(const arranger *a) {
+    const nb_graph *graph = a->plan->graph;
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        if (graph->outputs.items[i].value->scope)
+            return false;
+    for (size_t id = 0; id < graph->nodes.count; id++) {
+        nb_value node = graph->nodes.items[id];
+        if (node->primitive == NB_EXIT && node->inputs[0]->id > node->inputs[1]->id)
+            return false;
+    }
+    return true;
+}
+
+static nb_status arrange(arranger *a) {
+    nb_plan *plan = a->plan;
+    if (!bodies_are_closed(a))
+        return NB_INVALID("a value leaves a loop or a branch without being one of its results");
+    memcpy(a->steps, plan->steps.items, plan->steps.count * sizeof *a->steps);
+    for (size_t i = 0; i < plan->steps.count; i++)
+        a->step_of[a->steps[i].node->id] = i + 1;
+    nb_status status = arrange_body(a, NULL, 0, plan->graph->nodes.count);
+    if (status == NB_OK && a->placed != plan->steps.count)
+        status = NB_INVALID("a body does not end");
+    if (status != NB_OK) { /* so that each step is released once */
+        memcpy(plan->steps.items, a->steps, plan->steps.count * sizeof *a->steps);
+        return status;
+    }
+    for (size_t i = 0; i < plan->buffers.count; i++) {
+        nb_buffer *buffer = &plan->buffers.items[i];
+        if (nb_node_is_loop_state(buffer->node))
+            buffer->span = a->span_of[buffer->node->scope->id] - 1;
+    }
+    for (size_t i = 0; i < plan->steps.count; i++)
+        if (plan->steps.items[i].node->primitive == NB_NEXT)
+            plan->buffers.items[plan->steps.items[i].slots[0].buffer].alternates = true;
+    return NB_OK;
+}
+
+nb_status nb_arrange_loops(nb_plan *plan) {
+    size_t count = plan->graph->nodes.count;
+    bool has_loops = false;
+    for (size_t id = 0; id < count; id++)
+        has_loops |= plan->graph->nodes.items[id]->scope != NULL;
+    if (!has_loops)
+        return NB_OK;
+    arranger a = {plan, NB_NEW(nb_step, plan->steps.count), NB_NEW(size_t, count),
+                  NB_NEW(size_t, count), 0};
+    nb_status status = a.steps && a.step_of && a.span_of ? arrange(&a) : NB_ERROR_OUT_OF_MEMORY;
+    nb_free(a.steps);
+    nb_free(a.step_of);
+    nb_free(a.span_of);
+    return status;
+}
+
+static bool step_may_run(const nb_plan *plan, size_t step, const nb_sizes *sizes) {
+    for (size_t i = 0; i < plan->spans.count; i++) {
+        const nb_span *span = &plan->spans.items[i];
+        if (span->first <= step && step < span->end &&
+            (nb_evaluate(sizes, span->trips) <= 0 ||
+             (span->condition >= 0 && nb_graph_broken_guard(plan->graph, sizes, span->number))))
+            return false;
+    }
+    return true;
+}
+
+bool nb_choice_may_run(const nb_plan *plan, size_t choice, const nb_sizes *sizes) {
+    for (size_t step = plan->choices.items[choice].step; step < plan->steps.count; step++)
+        if (plan->choice_of_step[step] == choice && step_may_run(plan, step, sizes))
+            return true;
+    return false;
+}

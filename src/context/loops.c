@@ -1,0 +1,69 @@
+/* Running a plan's loops. The host writes out their iterations, so a recording holds them all. */
+#include "context/context.h"
+#include "ir/control.h"
+
+static size_t current_half(const nb_context *context, const nb_buffer *buffer, int ahead) {
+    bool is_second = buffer->alternates && (context->iterations[buffer->span] + ahead) % 2;
+    return is_second ? buffer->size / 2 : 0;
+}
+
+size_t nb_loop_offset(const nb_context *context, const nb_buffer *buffer, nb_value writer) {
+    if (!writer || !nb_node_is_loop_state(writer))
+        return current_half(context, buffer, 0);
+    if (writer->primitive != NB_STACK)
+        return writer->primitive == NB_NEXT ? current_half(context, buffer, 1) : 0;
+    int64_t row = nb_evaluate(&context->latest->sizes, writer->shape.d[1]);
+    return (size_t)(context->iterations[buffer->span] * row) * nb_type_size(writer->type);
+}
+
+typedef struct {
+    const nb_context *context;
+    const nb_plan *plan;
+    nb_step_enqueuer enqueue;
+    void *state;
+    nb_stream stream;
+} walker;
+
+static nb_status goes_on(const walker *w, size_t index, bool *yes) {
+    const nb_context *context = w->context;
+    const nb_span *span = &w->plan->spans.items[index];
+    const nb_sizes *sizes = &context->latest->sizes;
+    *yes = context->iterations[index] < nb_evaluate(sizes, span->trips);
+    if (!*yes || span->condition < 0)
+        return NB_OK;
+    const nb_buffer *buffer = &w->plan->buffers.items[span->condition];
+    uint8_t condition = 0;
+    NB_TRY(nb_device_read(context->engine->device, &condition,
+                          context->memory + buffer->offset + current_half(context, buffer, 0),
+                          sizeof condition, w->stream));
+    *yes = condition != 0;
+    const nb_guard *broken = *yes && context->iterations[index] == 0
+                                 ? nb_graph_broken_guard(w->plan->graph, sizes, span->number)
+                                 : NULL;
+    return broken ? nb_guard_failure(w->plan->graph, broken, sizes) : NB_OK;
+}
+
+/* Enqueues the steps of `body`, whose own loops are among the spans from `index` to its `next`. */
+static nb_status walk(const walker *w, const nb_span *body, size_t index) {
+    size_t step = body->first;
+    for (; index < body->next; index = w->plan->spans.items[index].next) {
+        const nb_span *span = &w->plan->spans.items[index];
+        NB_TRY(w->enqueue(w->state, step, span->first, w->stream));
+        for (w->context->iterations[index] = 0;; w->context->iterations[index]++) {
+            bool again;
+            NB_TRY(goes_on(w, index, &again));
+            if (!again)
+                break;
+            NB_TRY(walk(w, span, index + 1));
+        }
+        step = span->end;
+    }
+    return w->enqueue(w->state, step, body->end, w->stream);
+}
+
+nb_status nb_walk_steps(const nb_context *context, nb_step_enqueuer enqueue, void *state,
+                        nb_stream stream) {
+    const nb_plan *plan = context->engine->plans.items[context->profile];
+    return walk(&(walker){context, plan, enqueue, state, stream},
+                &(nb_span){.end = plan->steps.count, .next = plan->spans.count}, 0);
+}

@@ -1,0 +1,50 @@
+/* The bodies of loops and branches that are open in a network. */
+#ifndef NB_LAYERS_BODIES_H
+#define NB_LAYERS_BODIES_H
+
+#include "ir/control.h"
+#include "layers/checks.h"
+
+typedef enum nb_body_kind { NB_BODY_LOOP, NB_BODY_THEN, NB_BODY_ELSE } nb_body_kind;
+
+/* It lives in the graph's heap. */
+typedef struct nb_body {
+    nb_body_kind kind;
+    struct nb_body *outer;
+    nb_value scope;
+    nb_value condition; /* the bool that lets it start, if data decides that */
+
+    /* Of a loop. */
+    nb_value iteration, trip_count; /* the latter if data decides it */
+    bool has_length;
+
+    /* Of a branch. */
+    size_t first_guard;
+    const struct nb_body *then; /* for NB_BODY_ELSE */
+    int count;                  /* these three once it is closed */
+    nb_value *values, *stacks, loop;
+} nb_body;
+
+/* A body inside the innermost open one. It is open once it is the network's `body`. */
+nb_body *nb_body_create(nb_network *network, nb_body_kind kind, nb_body *outer, nb_expr trips);
+
+/* The innermost open body; it fails if that is of another kind. */
+nb_body *nb_body_expect(nb_network *network, nb_body_kind kind);
+
+/* A carried value that no other is merged with. */
+nb_value nb_body_carry(nb_graph *graph, nb_value initial, nb_value scope);
+
+/* One bool as a scalar. If shapes decide it, it is `*known` and the result is NULL. */
+nb_value nb_body_condition(nb_graph *graph, nb_value condition, nb_expr *known);
+
+/* x with `shape`, which has its rank; `text` says why the extents have to be equal. */
+nb_value nb_with_shape(nb_graph *graph, nb_value x, nb_shape shape, const char *text);
+
+/* Ends the open layer with these values as its outputs, and gives its status. */
+nb_status nb_body_end_layer(nb_network *network, const nb_value *values, int count,
+                            nb_tensor **results);
+
+/* x at `index`, an int64 scalar, along `axis`, which goes. */
+nb_value nb_slice_at(nb_graph *graph, nb_value x, int axis, nb_value index);
+
+#endif

@@ -1,0 +1,143 @@
+/* A conditional is two loops, of which one runs once, and a choice between what they left. */
+#include "layers/bodies.h"
+
+nb_status nb_network_begin_if(nb_network *network, nb_tensor *condition) {
+    nb_graph *graph = nb_layer_begin(network, "if");
+    if (!graph)
+        return nb_network_status(network);
+    nb_expr known;
+    nb_value data =
+        nb_body_condition(graph, nb_layer_operand(network, condition, "the condition"), &known);
+    nb_body *body = nb_body_create(network, NB_BODY_THEN, network->body, known);
+    if (nb_layer_end(network, body ? condition->value : NULL) && body) {
+        body->condition = data;
+        network->body = body;
+    }
+    return nb_network_status(network);
+}
+
+static void close_branch(nb_network *network, nb_body *body, nb_tensor *const *values, int count) {
+    nb_graph *graph = network->graph;
+    if (!values || count < 1) {
+        NB_REFUSE(graph, "a branch has to give a value");
+        return;
+    }
+    body->values = nb_heap_allocate(&graph->heap, 2 * (size_t)count * sizeof(nb_value));
+    if (!nb_graph_allocated(graph, body->values))
+        return;
+    body->stacks = body->values + count;
+    body->count = count;
+    nb_value link = body->scope;
+    for (int i = 0; i < count; i++) {
+        body->values[i] = nb_layer_operand(network, values[i], "a value of the branch");
+        link = body->stacks[i] = nb_stack(graph, body->values[i], link);
+    }
+    nb_value condition =
+        body->condition ? nb_body_carry(graph, body->condition, body->scope) : NULL;
+    body->loop = nb_close_scope(graph, link, condition);
+}
+
+/* Makes the guards of a branch, which end at `end`, apply only when it is taken. */
+static void confine_guards(nb_graph *graph, const nb_body *body, size_t end) {
+    nb_expr skipped = nb_expr_not(&graph->pool, body->scope->is.value);
+    for (size_t i = body->first_guard; i < end; i++) {
+        nb_guard *guard = &graph->guards.items[i];
+        guard->condition = nb_expr_max(&graph->pool, guard->condition, skipped);
+        if (body->condition && !guard->scope)
+            guard->scope = (int32_t)body->scope->is.port;
+    }
+}
+
+nb_status nb_network_begin_else(nb_network *network, nb_tensor *const *values, int32_t count) {
+    nb_graph *graph = nb_layer_begin(network, "else");
+    if (!graph)
+        return nb_network_status(network);
+    nb_body *then = nb_body_expect(network, NB_BODY_THEN), *body = NULL;
+    nb_value opposite = NULL;
+    if (then) {
+        close_branch(network, then, values, count);
+        opposite = nb_unary(graph, NB_NOT, then->condition);
+        body = nb_body_create(network, NB_BODY_ELSE, then->outer,
+                              opposite ? NB_ONE : nb_expr_not(&graph->pool, then->scope->is.value));
+    }
+    if (nb_layer_end(network, body ? then->values[0] : NULL) && body) {
+        confine_guards(graph, then, graph->guards.count);
+        body->condition = opposite;
+        body->then = then;
+        network->body = body;
+    }
+    return nb_network_status(network);
+}
+
+/* Shapes choose between the branches, and so between their extents too. */
+static nb_value choose_by_shapes(nb_graph *graph, const nb_body *body, int index) {
+    const nb_body *then = body->then;
+    nb_value yes = then->values[index], no = body->values[index];
+    nb_expr taken = then->scope->is.value;
+    nb_shape shape = yes->shape;
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.d[axis] = nb_expr_select(&graph->pool, taken, shape.d[axis], no->shape.d[axis]);
+    if (yes->scope == then->scope || no->scope == body->scope ||
+        !nb_shape_identical(&yes->shape, &no->shape)) {
+        yes = nb_first_row(graph, then->stacks[index], then->loop, shape, taken);
+        no = nb_first_row(graph, body->stacks[index], body->loop, shape, body->scope->is.value);
+    }
+    return nb_select(graph, nb_iota(graph, NB_BOOL, (nb_shape){0}, taken), yes, no);
+}
+
+static nb_value choose_by_data(nb_graph *graph, const nb_body *body, int index) {
+    const nb_body *then = body->then;
+    nb_shape shape = then->values[index]->shape;
+    if (!nb_with_shape(graph, body->values[index], shape,
+                       "data decides the condition, so both branches have to give one shape"))
+        return NULL;
+    return nb_select(graph, then->condition,
+                     nb_first_row(graph, then->stacks[index], then->loop, shape, NB_ONE),
+                     nb_first_row(graph, body->stacks[index], body->loop, shape, NB_ONE));
+}
+
+static nb_value choose(nb_graph *graph, const nb_body *body, int index) {
+    nb_value yes = body->then->values[index], no = body->values[index];
+    if (yes->type != no->type || yes->shape.rank != no->shape.rank)
+        return nb_graph_fail(
+            graph, yes->type == no->type ? NB_ERROR_UNSUPPORTED : NB_ERROR_INVALID_ARGUMENT,
+            "value %d is %s%s in one branch and %s%s in the other, but a type and a rank cannot "
+            "depend on a condition; fix the dimension or the input that decides it",
+            index, nb_type_name(yes->type), nb_shape_label(&graph->pool, &yes->shape).text,
+            nb_type_name(no->type), nb_shape_label(&graph->pool, &no->shape).text);
+    return body->condition ? choose_by_data(graph, body, index)
+                           : choose_by_shapes(graph, body, index);
+}
+
+static nb_value *join_branches(nb_network *network, nb_body *body, nb_tensor *const *values,
+                               int count) {
+    nb_graph *graph = network->graph;
+    if (count != body->then->count)
+        NB_REFUSE(graph, "the first branch gives %d values, and the second %d", body->then->count,
+                  count);
+    else
+        close_branch(network, body, values, count);
+    if (nb_graph_status(graph) != NB_OK)
+        return NULL;
+    nb_value *chosen = nb_heap_allocate(&graph->heap, (size_t)count * sizeof(nb_value));
+    for (int i = 0; nb_graph_allocated(graph, chosen) && i < count; i++)
+        chosen[i] = choose(graph, body, i);
+    return chosen;
+}
+
+nb_status nb_network_end_if(nb_network *network, nb_tensor *const *values, int32_t count,
+                            nb_tensor **results) {
+    nb_graph *graph = nb_layer_begin(network, "end_if");
+    if (!graph)
+        return nb_body_end_layer(network, NULL, count, results);
+    size_t guard_count = graph->guards.count;
+    nb_body *body = nb_body_expect(network, NB_BODY_ELSE);
+    if (!results)
+        NB_REFUSE(graph, "the results are NULL");
+    nb_value *chosen = body && results ? join_branches(network, body, values, count) : NULL;
+    if (nb_body_end_layer(network, chosen, count, results) == NB_OK && body) {
+        confine_guards(graph, body, guard_count);
+        network->body = body->outer;
+    }
+    return nb_network_status(network);
+}
