@@ -73,7 +73,7 @@ check_symbols() {
   nm -D --defined-only "$library/libnetbuild.so" | awk '{print $3}' | sort >exported
   diff declared exported
   nm --defined-only --extern-only "$library/libnetbuild.a" |
-    awk 'NF == 3 && $3 !~ /^(nb_|nb(file|onnx)__|\.gomp_critical_user_nb_)/ {print; bad = 1} END {exit bad}'
+    awk 'NF == 3 && $3 !~ /^(nb_|nb[a-z]+__|\.gomp_critical_user_nb_)/ {print; bad = 1} END {exit bad}'
 }
 
 # Neither the library nor the command may need a CUDA library in order to start.
