@@ -55,12 +55,6 @@ nb_value nb_graph_fail(nb_graph *graph, nb_status status, const char *format, ..
     return NULL;
 }
 
-bool nb_graph_allocated(nb_graph *graph, bool ok) {
-    if (!ok)
-        nb_sticky_keep(&graph->error, NB_NO_MEMORY);
-    return ok;
-}
-
 const char *nb_graph_keep_string(nb_graph *graph, const char *text) {
     const char *copy = nb_heap_copy_string(&graph->heap, text);
     return nb_graph_allocated(graph, copy) ? copy : "";

@@ -182,7 +182,11 @@ nb_status nb_graph_status(nb_graph *graph);
 nb_value nb_graph_fail(nb_graph *graph, nb_status status, const char *format, ...) NB_PRINTF(3);
 
 /* Returns `ok`. If that is false, the failure to allocate sticks to the graph. */
-bool nb_graph_allocated(nb_graph *graph, bool ok);
+static inline bool nb_graph_allocated(nb_graph *graph, bool ok) {
+    if (!ok)
+        nb_sticky_keep(&graph->error, NB_NO_MEMORY);
+    return ok;
+}
 
 /* A copy that lives as long as the graph; "" once a failure has stuck. */
 const char *nb_graph_keep_string(nb_graph *graph, const char *text);
