@@ -53,7 +53,8 @@ nb_status nb_drop_unused_measures(nb_graph *graph) {
         return NB_OK;
     marks m = {graph, NB_NEW(bool, graph->nodes.count), NB_NEW(bool, graph->pool.nodes.count),
                NB_NEW(bool, graph->pool.symbols.count)};
-    if (nb_graph_allocated(graph, m.nodes && m.exprs && m.symbols)) {
+    bool ok = m.nodes && m.exprs && m.symbols;
+    if (ok) {
         mark_all(&m);
         size_t kept = 0;
         for (size_t i = 0; i < graph->measures.count; i++)
@@ -64,5 +65,5 @@ nb_status nb_drop_unused_measures(nb_graph *graph) {
     nb_free(m.nodes);
     nb_free(m.exprs);
     nb_free(m.symbols);
-    return nb_graph_sweep(graph);
+    return ok ? nb_graph_sweep(graph) : NB_ERROR_OUT_OF_MEMORY;
 }

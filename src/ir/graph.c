@@ -118,14 +118,19 @@ static uint64_t hash_node(const nb_node *node) {
     return node->blob ? nb_hash_mix(hash, nb_blob_hash(node->blob)) : hash;
 }
 
+bool nb_node_is_like(const nb_node *a, const nb_node *b) {
+    return a->primitive == b->primitive && a->type == b->type &&
+           nb_shape_identical(&a->shape, &b->shape) && a->input_count == b->input_count &&
+           memcmp((const char *)&a->is, (const char *)&b->is, sizeof a->is) == 0 &&
+           nb_blob_equal(a->blob, b->blob);
+}
+
 static bool same_node(const void *item, const void *key) {
     const nb_node *a = item, *b = key;
-    bool same = a->primitive == b->primitive && a->type == b->type &&
-                nb_shape_identical(&a->shape, &b->shape) && a->input_count == b->input_count &&
-                memcmp((const char *)&a->is, (const char *)&b->is, sizeof a->is) == 0;
+    bool same = a->input_count == b->input_count;
     for (int i = 0; same && i < a->input_count; i++)
         same = a->inputs[i] == b->inputs[i];
-    return same && nb_blob_equal(a->blob, b->blob);
+    return same && nb_node_is_like(a, b);
 }
 
 static void depend_on(const nb_pool *pool, nb_value node, nb_expr e) {

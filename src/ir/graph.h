@@ -250,6 +250,9 @@ nb_status nb_graph_extract(const nb_graph *graph, nb_value value, nb_graph **par
 /* Checks that a draft is well formed. */
 nb_status nb_node_verify(const nb_graph *graph, const nb_node *draft);
 
+/* Whether two nodes differ at most in which inputs they have. */
+bool nb_node_is_like(const nb_node *a, const nb_node *b);
+
 /* "conv", "reduce", or a map's opcode. */
 const char *nb_node_name(const nb_node *node);
 

@@ -136,11 +136,37 @@ nb_value nb_scatter(nb_graph *graph, nb_opcode code, nb_value data, nb_value tar
     return nb_cast(graph, nb_reshape(graph, result, data->shape), data->type);
 }
 
+/* Whether two values are computed alike, as far as `*budget` nodes show. */
+static bool are_alike(const nb_node *a, const nb_node *b, int *budget) {
+    if (a == b)
+        return true;
+    bool alike = --*budget >= 0 && nb_node_is_like(a, b);
+    for (int i = 0; alike && i < a->input_count; i++)
+        alike = are_alike(a->inputs[i], b->inputs[i], budget);
+    return alike;
+}
+
+/* Exporters repeat a NonZero for each tensor that a mask selects from. With one symbol, those
+ * tensors have one shape, and a run waits once. */
+static nb_value earlier_measure(const nb_graph *graph, nb_value count, nb_expr most) {
+    enum { COMPARED_NODES = 64 };
+    for (size_t i = 0; i < graph->measures.count; i++) {
+        nb_value measure = graph->measures.items[i];
+        if (measure->is.value == most &&
+            are_alike(measure->inputs[0], count, &(int){COMPARED_NODES}))
+            return measure;
+    }
+    return NULL;
+}
+
 nb_expr nb_measure(nb_graph *graph, nb_value count, nb_expr most) {
     nb_pool *pool = &graph->pool;
     int64_t high = nb_smaller(nb_expr_high(pool, most), INT32_MAX);
     if (!count || high <= 0)
         return NB_ZERO;
+    nb_value earlier = earlier_measure(graph, count, most);
+    if (earlier)
+        return nb_expr_symbol(pool, (size_t)earlier->is.port);
     nb_label name = {""};
     nb_label_append(&name, "count%zu", graph->measures.count);
     nb_expr symbol = nb_pool_add(pool, (nb_symbol){name.text, 0, high, .is_measured = true});

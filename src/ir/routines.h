@@ -28,7 +28,7 @@ nb_value nb_sort(nb_graph *graph, nb_opcode code, nb_value x, int axis, nb_expr 
 nb_value nb_scatter(nb_graph *graph, nb_opcode code, nb_value data, nb_value targets,
                     nb_value updates, nb_expr rows, nb_expr width);
 
-/* A new symbol for the int64 scalar `count`, which lies in 0 to `most`. */
+/* A symbol for the int64 scalar `count`, which lies in 0 to `most`. */
 nb_expr nb_measure(nb_graph *graph, nb_value count, nb_expr most);
 
 /* ---- Bounds ---- */

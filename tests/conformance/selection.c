@@ -270,15 +270,36 @@ static void nothing_to_measure(const void *unused) {
     expect(rows);
 }
 
-static void unused_and_constant_extents_cost_no_wait(void **state) {
-    (void)state;
-    const subject s = {.model = nothing_to_measure};
+/* Also checks a run. */
+static int waits_of(model function) {
+    const subject s = {.model = function};
     nb_engine *engine = reload(build(&s));
     run_once(&s, make_context(engine), s.opt);
     char *text = NULL;
     assert_ok(nb_engine_describe(engine, &text));
     test_defer(nb_free, text);
-    assert_null(strstr(text, "measure"));
+    int count = 0;
+    for (const char *at = strstr(text, "\"measure"); at; at = strstr(at + 1, "\"measure"))
+        count++;
+    return count;
+}
+
+static void unused_and_constant_extents_cost_no_wait(void **state) {
+    (void)state;
+    assert_int_equal(waits_of(nothing_to_measure), 0);
+}
+
+static void one_mask_twice(const void *unused) {
+    (void)unused;
+    tensor *flags = input(NB_BOOL, NB_DIMS(9));
+    expect(rows_where(input(NB_FLOAT32, NB_DIMS(9, 2)), flags));
+    expect(rows_where(input(NB_FLOAT32, NB_DIMS(9, 2)), flags));
+    expect(rows_where(input(NB_FLOAT32, NB_DIMS(9, 2)), input(NB_BOOL, NB_DIMS(9))));
+}
+
+static void equal_masks_share_a_wait(void **state) {
+    (void)state;
+    assert_int_equal(waits_of(one_mask_twice), 2);
 }
 
 static void a_capture_is_refused(void **state) {
@@ -306,4 +327,4 @@ GROUP(selection, TEST(non_zero_gives_coordinates), TEST(later_steps_take_the_mea
       TEST(an_output_is_bounded_ahead_and_known_afterwards),
       TEST(runs_on_several_streams_stay_in_order), TEST(a_failed_allocator_fails_only_its_run),
       TEST(a_guard_waits_for_its_extent), TEST(unused_and_constant_extents_cost_no_wait),
-      TEST(a_capture_is_refused));
+      TEST(equal_masks_share_a_wait), TEST(a_capture_is_refused));
