@@ -20,5 +20,6 @@ add_recipe_test(define_network)
 add_recipe_test(mlp_fp16 8 32 3)
 add_recipe_test(import_onnx ${PROJECT_SOURCE_DIR}/cookbook/digits/model.onnx)
 add_recipe_test(plugin)
-add_recipe_test(extend_model ${PROJECT_SOURCE_DIR}/cookbook/digits/model.onnx
-  ${PROJECT_SOURCE_DIR}/cookbook/digits/sample.npy)
+# Emulating this one would only tune import_onnx's model a second time.
+add_test(NAME cookbook_extend_model COMMAND extend_model model.onnx sample.npy
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/cookbook/digits)
