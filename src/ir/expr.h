@@ -30,6 +30,12 @@ typedef enum nb_expr_kind {
     NB_EXPR_EQUAL = 10,
     NB_EXPR_SELECT = 11,
     NB_EXPR_SCALE = 12, /* see nb_expr_scale; the second operand is the float's bits */
+    /* float32 arithmetic: see nb_expr_real. The last two ignore their second operand. */
+    NB_EXPR_REAL_SUM = 13,
+    NB_EXPR_REAL_PRODUCT = 14,
+    NB_EXPR_REAL_QUOTIENT = 15,
+    NB_EXPR_TO_REAL = 16,
+    NB_EXPR_REAL_FLOOR = 17, /* an ordinary integer */
     NB_EXPR_KIND_COUNT
 } nb_expr_kind;
 
@@ -130,6 +136,12 @@ nb_expr nb_expr_select(nb_pool *pool, nb_expr condition, nb_expr yes, nb_expr no
 /* floor((float)a * factor), rounded as float32 arithmetic rounds. `a` has no variables, so only the
  * host computes this. */
 nb_expr nb_expr_scale(nb_pool *pool, nb_expr a, float factor);
+
+/* An operation on float32 values, each held as its bits without the sign, negated if it is
+ * negative. Those integers are in the values' order, so min, max and negation are the usual ones. A
+ * NaN becomes 0. The operands have no variables, so only the host computes this. */
+nb_expr nb_expr_real(nb_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b);
+nb_expr nb_expr_real_number(nb_pool *pool, float value);
 
 /* The expression of this kind, with the operands that nb_expr_arity allows (-1: any number). */
 nb_expr nb_expr_make(nb_pool *pool, nb_expr_kind kind, int64_t number, const nb_term *terms,

@@ -188,7 +188,9 @@ nb_expr nb_expr_make(nb_pool *pool, nb_expr_kind kind, int64_t number, const nb_
     case NB_EXPR_LESS: return nb_expr_less(pool, terms[0].expr, terms[1].expr);
     case NB_EXPR_EQUAL: return nb_expr_equal(pool, terms[0].expr, terms[1].expr);
     case NB_EXPR_SELECT: return nb_expr_select(pool, terms[0].expr, terms[1].expr, terms[2].expr);
-    default: return extreme(pool, kind, terms[0].expr, terms[1].expr);
+    case NB_EXPR_MIN:
+    case NB_EXPR_MAX: return extreme(pool, kind, terms[0].expr, terms[1].expr);
+    default: return nb_expr_real(pool, kind, terms[0].expr, terms[1].expr);
     }
 }
 

@@ -37,6 +37,38 @@ static int64_t scaled(int64_t a, int64_t bits) {
     return nb_scalar_of(NB_INT64, floorf(product)).integer;
 }
 
+static int64_t held(float value) {
+    int64_t magnitude = isnan(value) ? 0 : nb_float_bits(fabsf(value));
+    return value < 0 ? -magnitude : magnitude;
+}
+
+static float real(int64_t a) {
+    int64_t most = held(INFINITY), bounded = nb_smaller(nb_larger(a, -most), most);
+    return a < 0 ? -nb_float_from_bits((uint32_t)-bounded) : nb_float_from_bits((uint32_t)bounded);
+}
+
+static int64_t apply_real(nb_expr_kind kind, int64_t a, int64_t b) {
+    switch (kind) {
+    case NB_EXPR_REAL_SUM: return held(real(a) + real(b));
+    case NB_EXPR_REAL_PRODUCT: return held(real(a) * real(b));
+    case NB_EXPR_REAL_QUOTIENT: return held(real(a) / real(b));
+    case NB_EXPR_TO_REAL: return held((float)a);
+    default: return nb_scalar_of(NB_INT64, floorf(real(a))).integer;
+    }
+}
+
+/* Rounding keeps the order of values, so the corners bound each operation. */
+static interval real_interval(nb_expr_kind kind, interval a, interval b) {
+    if (kind == NB_EXPR_REAL_QUOTIENT && b.low < 0 && b.high >= 0)
+        return unbounded;
+    interval range = {INT64_MAX, INT64_MIN};
+    for (int corner = 0; corner < 4; corner++) {
+        int64_t value = apply_real(kind, corner & 1 ? a.low : a.high, corner & 2 ? b.low : b.high);
+        range = (interval){nb_smaller(range.low, value), nb_larger(range.high, value)};
+    }
+    return range;
+}
+
 static interval corners(int64_t (*apply)(int64_t, int64_t), interval a, interval b) {
     int64_t p = apply(a.low, b.low), q = apply(a.low, b.high);
     int64_t r = apply(a.high, b.low), s = apply(a.high, b.high);
@@ -61,6 +93,8 @@ interval nb_expr_interval(const nb_pool *pool, const nb_expr_node *node, const i
         else
             of[i] = range;
     }
+    if (node->kind >= NB_EXPR_REAL_SUM)
+        return real_interval(node->kind, of[0], of[1]);
     interval divisor = {nb_larger(of[1].low, 1), nb_larger(of[1].high, 1)};
     switch (node->kind) {
     case NB_EXPR_SYMBOL:
@@ -178,6 +212,16 @@ nb_expr nb_expr_scale(nb_pool *pool, nb_expr a, float factor) {
     return nb_expr_intern_pair(pool, NB_EXPR_SCALE, a, nb_expr_number(pool, nb_float_bits(factor)));
 }
 
+nb_expr nb_expr_real(nb_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b) {
+    if (nb_expr_variables(pool, a) || nb_expr_variables(pool, b)) /* only in a damaged file */
+        return NB_ZERO;
+    return nb_expr_intern_pair(pool, kind, a, b);
+}
+
+nb_expr nb_expr_real_number(nb_pool *pool, float value) {
+    return nb_expr_number(pool, held(value));
+}
+
 int nb_expr_arity(nb_expr_kind kind) {
     switch (kind) {
     case NB_EXPR_NUMBER:
@@ -228,7 +272,8 @@ int64_t nb_expr_apply(nb_expr_kind kind, int64_t a, int64_t b) {
     case NB_EXPR_MAX: return nb_larger(a, b);
     case NB_EXPR_SCALE: return scaled(a, b);
     case NB_EXPR_LESS: return a < b;
-    default: return a == b;
+    case NB_EXPR_EQUAL: return a == b;
+    default: return apply_real(kind, a, b);
     }
 }
 
@@ -292,10 +337,12 @@ static void print(const nb_pool *pool, nb_expr e, bool nested, nb_label *label) 
                                                                [NB_EXPR_MODULO] = "%",
                                                                [NB_EXPR_LESS] = "<",
                                                                [NB_EXPR_EQUAL] = "=="};
-    static const char *const functions[NB_EXPR_KIND_COUNT] = {[NB_EXPR_MIN] = "min",
-                                                              [NB_EXPR_MAX] = "max",
-                                                              [NB_EXPR_SCALE] = "scale",
-                                                              [NB_EXPR_SELECT] = "select"};
+    static const char *const functions[NB_EXPR_KIND_COUNT] = {
+        [NB_EXPR_MIN] = "min",           [NB_EXPR_MAX] = "max",
+        [NB_EXPR_SCALE] = "scale",       [NB_EXPR_REAL_SUM] = "fadd",
+        [NB_EXPR_REAL_PRODUCT] = "fmul", [NB_EXPR_REAL_QUOTIENT] = "fdiv",
+        [NB_EXPR_TO_REAL] = "float",     [NB_EXPR_REAL_FLOOR] = "floor",
+        [NB_EXPR_SELECT] = "select"};
     const nb_expr_node *node = nb_expr_at(pool, e);
     if (strlen(label->text) + 1 == sizeof label->text)
         return;

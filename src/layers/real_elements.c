@@ -1,5 +1,7 @@
 /* Follows the floating-point arithmetic that exporters do on extents, such as ceil(height / 2), as
- * ratios of integers. Only what floating point gets exactly is followed, for extents below 2^24. */
+ * ratios of integers. Only what floating point gets exactly is followed, for extents below 2^24.
+ * Where rounding shows, float32 arithmetic is instead repeated step by step, which gives right
+ * extents, but ones that the simplifier can tell little about. */
 #include "layers/checks.h"
 #include <math.h>
 
@@ -18,6 +20,7 @@ typedef struct {
     nb_pool *pool;
     const nb_value *images;
     int steps;
+    bool repeats; /* then each `top` is a float32, as nb_expr_real holds one */
 } follower;
 
 static ratio whole(nb_expr value) {
@@ -83,6 +86,36 @@ static bool combine(nb_pool *pool, nb_opcode code, ratio a, ratio b, ratio *resu
     return a.factor == 1 && b.factor == 1 && !(a.is_rounded && b.is_rounded);
 }
 
+static nb_expr rounded_real(nb_pool *pool, nb_expr x, int64_t direction) {
+    nb_expr down =
+        nb_expr_real(pool, NB_EXPR_REAL_FLOOR, nb_expr_times(pool, x, -direction), NB_ZERO);
+    return nb_expr_times(pool, down, -direction);
+}
+
+static nb_expr truncated_real(nb_pool *pool, nb_expr x) {
+    return nb_expr_select(pool, nb_expr_less(pool, x, NB_ZERO), rounded_real(pool, x, 1),
+                          rounded_real(pool, x, -1));
+}
+
+static bool repeat(nb_pool *pool, nb_opcode code, nb_expr a, nb_expr b, nb_expr *result) {
+    switch (code) {
+    case NB_CAST: *result = a; return true;
+    case NB_FLOOR:
+    case NB_CEIL:
+        *result = nb_expr_real(pool, NB_EXPR_TO_REAL,
+                               rounded_real(pool, a, code == NB_CEIL ? 1 : -1), NB_ZERO);
+        return true;
+    case NB_NEG: *result = nb_expr_times(pool, a, -1); return true;
+    case NB_ADD: *result = nb_expr_real(pool, NB_EXPR_REAL_SUM, a, b); return true;
+    case NB_SUB: return repeat(pool, NB_ADD, a, nb_expr_times(pool, b, -1), result);
+    case NB_MUL: *result = nb_expr_real(pool, NB_EXPR_REAL_PRODUCT, a, b); return true;
+    case NB_DIV: *result = nb_expr_real(pool, NB_EXPR_REAL_QUOTIENT, a, b); return true;
+    case NB_MIN: *result = nb_expr_min(pool, a, b); return true;
+    case NB_MAX: *result = nb_expr_max(pool, a, b); return true;
+    default: return false;
+    }
+}
+
 static bool follow(follower *f, nb_value x, const nb_expr *at, ratio *result);
 
 static bool follow_map(follower *f, nb_value x, const nb_expr *at, ratio *result) {
@@ -92,12 +125,16 @@ static bool follow_map(follower *f, nb_value x, const nb_expr *at, ratio *result
     if (code == NB_CAST && !nb_type_is_float(x->inputs[0]->type)) {
         bool known = nb_as_expression(f->graph, f->images[x->inputs[0]->id], &value);
         *result = whole(nb_expr_substitute(pool, value, UINT8_MAX, at));
+        if (f->repeats)
+            result->top = nb_expr_real(pool, NB_EXPR_TO_REAL, result->top, NB_ZERO);
         return known;
     }
     ratio of[2] = {whole(NB_ZERO), whole(NB_ZERO)};
     for (int i = 0; i < x->input_count; i++)
         if (i == 2 || !follow(f, x->inputs[i], at, &of[i]))
             return false;
+    if (f->repeats)
+        return repeat(pool, code, of[0].top, of[1].top, &result->top);
     switch (code) {
     case NB_CAST: *result = of[0]; return of[0].factor == 1 || of[0].is_rounded;
     case NB_FLOOR: *result = whole(floor_of(pool, of[0])); return true;
@@ -121,9 +158,12 @@ static bool follow_constant(follower *f, nb_value x, const nb_expr *at, ratio *r
         index >= nb_shape_fixed_volume(f->pool, &x->shape))
         return false;
     x = nb_computed(f->graph, x);
-    return x && x->blob &&
-           of_number(f->pool, x->type, nb_scalar_load(x->type, x->blob->data, (size_t)index).real,
-                     result);
+    if (!x || !x->blob)
+        return false;
+    double value = nb_scalar_load(x->type, x->blob->data, (size_t)index).real;
+    if (f->repeats)
+        *result = whole(nb_expr_real_number(f->pool, (float)value));
+    return f->repeats || of_number(f->pool, x->type, value, result);
 }
 
 static bool follow_concat(follower *f, nb_value x, const nb_expr *at, ratio *result) {
@@ -142,7 +182,7 @@ static bool follow_concat(follower *f, nb_value x, const nb_expr *at, ratio *res
 
 /* The element of x at `at`, which has NB_MAX_RANK entries and no variables. */
 static bool follow(follower *f, nb_value x, const nb_expr *at, ratio *result) {
-    if (++f->steps > MAX_STEPS || (x->type != NB_FLOAT32 && x->type != NB_FLOAT64))
+    if (++f->steps > MAX_STEPS || (x->type != NB_FLOAT32 && (x->type != NB_FLOAT64 || f->repeats)))
         return false;
     if (nb_is_plain_reindex(x)) {
         nb_expr inner[NB_MAX_RANK] = {0};
@@ -169,9 +209,12 @@ nb_value nb_follow_reals(nb_graph *graph, nb_value cast, const nb_value *images)
             rest /= extent;
         }
         ratio value = whole(NB_ZERO);
-        if (!follow(&(follower){graph, pool, images, 0}, cast->inputs[0], at, &value))
+        if (follow(&(follower){graph, pool, images, 0, false}, cast->inputs[0], at, &value))
+            elements[i] = truncated(pool, value);
+        else if (follow(&(follower){graph, pool, images, 0, true}, cast->inputs[0], at, &value))
+            elements[i] = truncated_real(pool, value.top);
+        else
             return NULL;
-        elements[i] = truncated(pool, value);
     }
     return nb_from_elements(graph, cast->type, cast->shape, elements);
 }

@@ -9,7 +9,8 @@ static const group *const groups[] = {
     &convolution_group,  &matrices_group,  &attention_group, &attention_spellings_group,
     &transformers_group, &precision_group, &elements_group,  &reductions_group,
     &shapes_group,       &contexts_group,  &streams_group,   &refusals_group,
-    &ordering_group,     &selection_group, &compact_group,   &plugins_group};
+    &ordering_group,     &selection_group, &compact_group,   &real_extents_group,
+    &plugins_group};
 
 enum { TEST_LIMIT = 512 };
 
