@@ -46,6 +46,9 @@ static nb_expr element_of(nb_pool *pool, const nb_shape *shape, nb_expr value, i
 nb_value nb_from_elements(nb_graph *graph, nb_type type, nb_shape shape, const nb_expr *elements) {
     nb_pool *pool = &graph->pool;
     int count = (int)nb_shape_fixed_volume(pool, &shape);
+    /* As a table, one value would seem to vary along every axis, and so would all that reads it. */
+    if (count > 1 && !memcmp(elements, elements + 1, (size_t)(count - 1) * sizeof *elements))
+        return nb_iota(graph, type, shape, elements[0]);
     for (int i = 0; i < count; i++)
         if (!nb_expr_is_number(pool, elements[i]))
             return nb_iota(graph, type, shape, table_of(pool, &shape, elements, count));
