@@ -205,10 +205,11 @@ static bool repeats_heads(nb_pool *pool, nb_value x, int64_t group) {
 /* Leaves k and v with only their distinct heads. */
 static void share_heads(nb_graph *graph, nb_value *k_and_v, int64_t heads) {
     nb_pool *pool = &graph->pool;
-    int64_t group = nb_larger(heads, 1);
-    while (group > 1 && (heads % group || !repeats_heads(pool, k_and_v[0], group) ||
-                         !repeats_heads(pool, k_and_v[1], group)))
-        group--;
+    int64_t group = 1;
+    for (int64_t size = heads; size > 1 && group == 1; size--)
+        if (heads % size == 0 && repeats_heads(pool, k_and_v[0], size) &&
+            repeats_heads(pool, k_and_v[1], size))
+            group = size;
     for (int i = 0; i < 2; i++) {
         nb_shape shape = k_and_v[i]->shape;
         nb_expr at[NB_MAX_RANK] = {0};

@@ -86,6 +86,7 @@ static nb_value lower_gather_nd(nb_graph *graph, nb_value data, nb_value indices
     nb_value coordinates[NB_MAX_RANK] = {0};
     for (int i = 0; i < depth; i++) {
         nb_value column = nb_narrow(graph, indices, outer, nb_expr_number(pool, i), NB_ONE);
+        /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): a rank is small */
         column = nb_squeeze(graph, column, 1U << outer);
         column = nb_wrapped_indices(graph, column, data->shape.d[batch + i]);
         coordinates[i] = nb_reindex(graph, column, shape, own);
