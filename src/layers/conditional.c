@@ -1,4 +1,5 @@
 /* A conditional is two loops, of which one runs once, and a choice between what they left. */
+#include "ir/routines.h"
 #include "layers/bodies.h"
 
 nb_status nb_network_begin_if(nb_network *network, nb_tensor *condition) {
@@ -69,34 +70,45 @@ nb_status nb_network_begin_else(nb_network *network, nb_tensor *const *values, i
     return nb_network_status(network);
 }
 
-/* Shapes choose between the branches, and so between their extents too. */
-static nb_value choose_by_shapes(nb_graph *graph, const nb_body *body, int index) {
+/* `taken` says whether the first branch was, and so chooses between their extents too. */
+static nb_value choose_by_shapes(nb_graph *graph, const nb_body *body, int index, nb_expr taken) {
     const nb_body *then = body->then;
     nb_value yes = then->values[index], no = body->values[index];
-    nb_expr taken = then->scope->is.value;
     nb_shape shape = yes->shape;
     for (int axis = 0; axis < shape.rank; axis++)
         shape.d[axis] = nb_expr_select(&graph->pool, taken, shape.d[axis], no->shape.d[axis]);
     if (yes->scope == then->scope || no->scope == body->scope ||
         !nb_shape_identical(&yes->shape, &no->shape)) {
         yes = nb_first_row(graph, then->stacks[index], then->loop, shape, taken);
-        no = nb_first_row(graph, body->stacks[index], body->loop, shape, body->scope->is.value);
+        no = nb_first_row(graph, body->stacks[index], body->loop, shape,
+                          nb_expr_not(&graph->pool, taken));
     }
     return nb_select(graph, nb_iota(graph, NB_BOOL, (nb_shape){0}, taken), yes, no);
 }
 
-static nb_value choose_by_data(nb_graph *graph, const nb_body *body, int index) {
+/* Where the shapes may differ, the condition becomes a symbol, which only one outside all bodies
+ * can. `*measured` is that symbol, or NB_ZERO until there is one. */
+static nb_value choose_by_data(nb_graph *graph, const nb_body *body, int index, nb_expr *measured) {
     const nb_body *then = body->then;
     nb_shape shape = then->values[index]->shape;
+    bool agree = true;
+    for (int axis = 0; axis < shape.rank; axis++)
+        agree &= nb_expr_same(&graph->pool, shape.d[axis], body->values[index]->shape.d[axis]);
+    if (!agree && !then->condition->scope) {
+        if (*measured == NB_ZERO)
+            *measured = nb_measure(graph, nb_cast(graph, then->condition, NB_INT64), NB_ONE);
+        return choose_by_shapes(graph, body, index, *measured);
+    }
     if (!nb_with_shape(graph, body->values[index], shape,
-                       "data decides the condition, so both branches have to give one shape"))
+                       "data decides the condition inside a loop or a branch, so both branches "
+                       "have to give one shape"))
         return NULL;
     return nb_select(graph, then->condition,
                      nb_first_row(graph, then->stacks[index], then->loop, shape, NB_ONE),
                      nb_first_row(graph, body->stacks[index], body->loop, shape, NB_ONE));
 }
 
-static nb_value choose(nb_graph *graph, const nb_body *body, int index) {
+static nb_value choose(nb_graph *graph, const nb_body *body, int index, nb_expr *measured) {
     nb_value yes = body->then->values[index], no = body->values[index];
     if (yes->type != no->type || yes->shape.rank != no->shape.rank)
         return nb_graph_fail(
@@ -105,8 +117,8 @@ static nb_value choose(nb_graph *graph, const nb_body *body, int index) {
             "depend on a condition; fix the dimension or the input that decides it",
             index, nb_type_name(yes->type), nb_shape_label(&graph->pool, &yes->shape).text,
             nb_type_name(no->type), nb_shape_label(&graph->pool, &no->shape).text);
-    return body->condition ? choose_by_data(graph, body, index)
-                           : choose_by_shapes(graph, body, index);
+    return body->condition ? choose_by_data(graph, body, index, measured)
+                           : choose_by_shapes(graph, body, index, body->then->scope->is.value);
 }
 
 static nb_value *join_branches(nb_network *network, nb_body *body, nb_tensor *const *values,
@@ -120,8 +132,9 @@ static nb_value *join_branches(nb_network *network, nb_body *body, nb_tensor *co
     if (nb_graph_status(graph) != NB_OK)
         return NULL;
     nb_value *chosen = nb_heap_allocate(&graph->heap, (size_t)count * sizeof(nb_value));
+    nb_expr measured = NB_ZERO;
     for (int i = 0; nb_graph_allocated(graph, chosen) && i < count; i++)
-        chosen[i] = choose(graph, body, i);
+        chosen[i] = choose(graph, body, i, &measured);
     return chosen;
 }
 

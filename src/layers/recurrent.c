@@ -145,17 +145,17 @@ static nb_value in_other_order(const layer *l, nb_value x) {
     return nb_reindex(l->graph, x, x->shape, at);
 }
 
-/* Whether a step lies within its sequence, as [steps, directions, batch, 1]; NULL if all do. */
-static nb_value find_valid(layer *l) {
+/* Whether each of the first steps lies within its sequence, as [steps, directions, batch, 1]; NULL
+ * if there are no lengths. */
+static nb_value find_valid(const layer *l, nb_value lengths, nb_expr steps) {
     nb_graph *graph = l->graph;
-    nb_value lengths = nb_layer_optional(l->network, l->is.lengths, "the lengths");
     if (lengths && (nb_type_is_float(lengths->type) || lengths->type == NB_BOOL))
         return NB_REFUSE(graph, "the lengths are %s, not integers", nb_type_name(lengths->type));
-    nb_shape shape = {4, {l->steps, l->directions, l->batch, NB_ONE}};
+    nb_shape shape = {4, {steps, l->directions, l->batch, NB_ONE}};
     if (!lengths)
         return NULL;
     lengths = nb_along_axis(graph, nb_cast(graph, lengths, NB_INT64), "the lengths", shape, 2);
-    nb_value time = nb_iota(graph, NB_INT64, shape, nb_expr_variable(l->pool, 0, l->steps));
+    nb_value time = nb_iota(graph, NB_INT64, shape, nb_expr_variable(l->pool, 0, steps));
     return nb_binary(graph, NB_LESS, time, lengths);
 }
 
@@ -191,10 +191,15 @@ static nb_value carry(layer *l, nb_tensor *initial, const char *what, nb_value s
         scope);
 }
 
+static nb_value zeros_unless(nb_graph *graph, nb_value optional, nb_value x) {
+    return optional ? nb_select(graph, optional, x, nb_full_like(graph, x, 0)) : x;
+}
+
 /* Gives the states of all steps, and leaves the last ones in `last`. */
 static nb_value run(layer *l, nb_value projected, memory *last) {
     nb_graph *graph = l->graph;
-    nb_value valid = find_valid(l);
+    nb_value lengths = nb_layer_optional(l->network, l->is.lengths, "the lengths");
+    nb_value valid = find_valid(l, lengths, l->steps);
     const nb_body *body = nb_body_create(l->network, NB_BODY_LOOP, l->network->body, l->steps);
     if (!body)
         return NULL;
@@ -214,9 +219,10 @@ static nb_value run(layer *l, nb_value projected, memory *last) {
     link = now.cell ? nb_next(graph, next.cell, now.cell, link) : link;
     link = nb_next(graph, nb_with_number(graph, NB_ADD, time, 1), time, link);
     nb_value loop = nb_close_scope(graph, link, NULL);
-    *last = (memory){nb_exit(graph, now.state, loop), nb_exit(graph, now.cell, loop)};
-    nb_value states = in_other_order(l, nb_stacked_result(graph, stack, loop));
-    return valid ? nb_select(graph, valid, states, nb_full_like(graph, states, 0)) : states;
+    nb_value started = nb_squeeze(graph, find_valid(l, lengths, NB_ONE), 1);
+    *last = (memory){zeros_unless(graph, started, nb_exit(graph, now.state, loop)),
+                     zeros_unless(graph, started, nb_exit(graph, now.cell, loop))};
+    return zeros_unless(graph, valid, in_other_order(l, nb_stacked_result(graph, stack, loop)));
 }
 
 /* ---- The layer ---- */

@@ -261,8 +261,8 @@ static void with_bad_conditionals(const void *unused) {
     assert_ok(nb_network_begin_else(n, &x->handle, 1));
     nb_network_end_if(n, &total(x)->handle, 1, &result);
     assert_refused(NB_ERROR_UNSUPPORTED, "rank");
-    nb_network_end_if(n, &join(x, x, 0)->handle, 1, &result);
-    assert_refused(NB_ERROR_UNSUPPORTED, "[3] and [6]");
+    assert_null(nb_network_add_non_zero(n, x->handle));
+    assert_refused(NB_ERROR_UNSUPPORTED, "inside a loop or a branch");
     assert_ok(nb_network_end_if(n, &grow(x)->handle, 1, &result));
     expect_like(result, x);
 }

@@ -98,6 +98,8 @@ static void run_sequence(const form *is, const tensors *t, int64_t way, int64_t 
     int64_t batch = t->x->dims.d[1], at = (way * batch + item) * HIDDEN, length = t->x->dims.d[0];
     length = t->lengths ? (int64_t)fmin(t->lengths->values[item], (double)length) : length;
     double *state = t->state->values + at, *cell = t->cell ? t->cell->values + at : NULL;
+    if (t->lengths && t->lengths->values[item] == 0)
+        return;
     if (t->initial_state)
         memcpy(state, t->initial_state->values + at, HIDDEN * sizeof *state);
     if (t->initial_cell && cell)

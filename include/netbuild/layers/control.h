@@ -2,8 +2,8 @@
  *
  * A conditional or a loop opens a scope, and the layers that are added until it is closed are its
  * body. A body reads outer tensors freely and may hold further scopes, but its own tensors leave it
- * only as results. Failures stick to the network as a layer's do; a call that fails opens or closes
- * nothing.
+ * only as results, and data decides none of their extents. Failures stick to the network as a
+ * layer's do; a call that fails opens or closes nothing.
  *
  * Where shape tensors decide what runs, a run is still one CUDA graph. Where other data does, the
  * host waits for it, so nb_context_execute_async blocks and cannot be captured. */
@@ -22,8 +22,8 @@ NB_API nb_status nb_network_begin_if(nb_network *network, nb_tensor *condition);
 NB_API nb_status nb_network_begin_else(nb_network *network, nb_tensor *const *values,
                                        int32_t count);
 
-/* Closes the other branch, which gives as many values, of the same types and ranks. Their extents
- * may differ only if the condition follows from shape tensors. Sets `count` results. */
+/* Closes the other branch, which gives as many values, of the same types and ranks. Sets `count`
+ * results. If data decides the condition and their extents differ, data decides those too. */
 NB_API nb_status nb_network_end_if(nb_network *network, nb_tensor *const *values, int32_t count,
                                    nb_tensor **results);
 
@@ -96,7 +96,7 @@ typedef struct nb_gate_activation {
 typedef struct nb_recurrent_options {
     nb_direction direction;
     nb_tensor *bias;    /* [directions, 2 * gates * hidden]: the input's, then the state's */
-    nb_tensor *lengths; /* integers [batch]; past its length, a sequence's output is zeros */
+    nb_tensor *lengths; /* integers [batch]; outputs past a length, and all for 0, are zeros */
     nb_tensor *initial_state, *initial_cell; /* [directions, batch, hidden] */
     nb_tensor *peepholes; /* of an LSTM: [directions, 3 * hidden], for input, output and forget */
     /* f, g and h, as many as the cell has, for each direction; NULL for those in brackets above */
