@@ -145,17 +145,17 @@ static nb_tensor *non_max_suppression(nb_onnx_node *node) {
 
 static const nb_onnx_operator rows[] = {
     {"Col2Im", 18, 3, 3, col2im, .needs = NB_NEEDS(1) | NB_NEEDS(2)},
-    {"Compress", 9, 2, 2, .parse = compress},
+    {"Compress", 9, 2, 2, compress, .traits = NB_ONNX_DATA_DECIDES_EXTENT},
     {"CumProd", 26, 2, 2, cumulative, NB_REDUCTION_PRODUCT, .needs = NB_NEEDS(1)},
     {"CumSum", 11, 2, 2, cumulative, NB_REDUCTION_SUM, .needs = NB_NEEDS(1)},
     {"MaxUnpool", 9, 2, 3, max_unpool, .needs = NB_NEEDS(2)},
-    {"NonMaxSuppression", 10, 2, 5, .parse = non_max_suppression},
-    {"NonZero", 9, 1, 1, .parse = non_zero},
+    {"NonMaxSuppression", 10, 2, 5, non_max_suppression, .traits = NB_ONNX_DATA_DECIDES_EXTENT},
+    {"NonZero", 9, 1, 1, non_zero, .traits = NB_ONNX_DATA_DECIDES_EXTENT},
     {"Scatter", 9, 3, 3, .parse = scatter_elements},
     {"ScatterElements", 11, 3, 3, .parse = scatter_elements},
     {"ScatterND", 11, 3, 3, .parse = scatter_nd},
     {"TensorScatter", 24, 2, 3, .parse = tensor_scatter},
     {"TopK", 1, 1, 2, top_k, .needs = NB_NEEDS(1)},
-    {"Unique", 11, 1, 1, .parse = unique},
+    {"Unique", 11, 1, 1, unique, .traits = NB_ONNX_DATA_DECIDES_EXTENT},
 };
 NB_ONNX_FAMILY(selection, rows);
