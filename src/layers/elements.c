@@ -84,10 +84,9 @@ int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_expr
     if (count < 0)
         count = nb_as_elements(graph, made_symbolic(graph, value), elements);
     if (count < 0)
-        nb_graph_fail(
-            graph, NB_ERROR_UNSUPPORTED,
-            "%s decides a shape, so it has to follow from constants, shapes and small integer "
-            "inputs by integer arithmetic, but it depends on other data",
-            what);
+        nb_graph_fail(graph, NB_ERROR_UNSUPPORTED,
+                      "%s has to follow from constants, extents and small integer inputs by exact "
+                      "arithmetic, but depends on other data or operations",
+                      what);
     return count;
 }

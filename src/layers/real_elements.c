@@ -55,6 +55,15 @@ static nb_expr truncated(nb_pool *pool, ratio x) {
     return nb_expr_select(pool, nb_expr_less(pool, down, NB_ZERO), ceiling_of(pool, x), down);
 }
 
+/* To the nearest, and from halfway to the even one. */
+static nb_expr nearest(nb_pool *pool, ratio x) {
+    nb_expr top = nb_expr_add(pool, nb_expr_times(pool, x.top, 2), x.bottom);
+    nb_expr bottom = nb_expr_times(pool, x.bottom, 2), up = nb_expr_div(pool, top, bottom);
+    nb_expr is_tie = nb_expr_equal(pool, nb_expr_mod(pool, top, bottom), NB_ZERO);
+    return nb_expr_sub(pool, up,
+                       nb_expr_min(pool, is_tie, nb_expr_mod(pool, up, nb_expr_number(pool, 2))));
+}
+
 static bool multiply(nb_pool *pool, ratio a, ratio b, ratio *result) {
     bool is_scaled = a.factor != 1 || b.factor != 1;
     *result = (ratio){nb_expr_mul(pool, a.top, b.top), nb_expr_mul(pool, a.bottom, b.bottom),
@@ -139,6 +148,7 @@ static bool follow_map(follower *f, nb_value x, const nb_expr *at, ratio *result
     case NB_CAST: *result = of[0]; return of[0].factor == 1 || of[0].is_rounded;
     case NB_FLOOR: *result = whole(floor_of(pool, of[0])); return true;
     case NB_CEIL: *result = whole(ceiling_of(pool, of[0])); return true;
+    case NB_ROUND: *result = whole(nearest(pool, of[0])); return of[0].factor == 1;
     case NB_NEG: return combine(pool, NB_SUB, whole(NB_ZERO), of[0], result);
     case NB_MUL: return multiply(pool, of[0], of[1], result);
     case NB_DIV: return divide(pool, of[0], of[1], result);
