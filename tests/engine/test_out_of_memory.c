@@ -72,6 +72,22 @@ static void defining_fails_cleanly(void **state) {
     fail_in_turn(define, NULL, 1000);
 }
 
+static nb_status import(void *path) {
+    nb_network *n = NULL;
+    NB_TRY(nb_network_create(&n));
+    nb_status status = nb_network_import_onnx(n, path, NULL);
+    nb_network_destroy(n);
+    return status;
+}
+
+static void importing_fails_cleanly(void **state) {
+    (void)state;
+    fail_in_turn(import, ONNX_CASES "/ordinary/external_data/model.onnx", 200);
+    fail_in_turn(import, ONNX_CASES "/ordinary/if_from_squeeze/model.onnx", 200);
+    fail_in_turn(import, ONNX_CASES "/variants/functions/model.onnx", 200);
+    fail_in_turn(import, ONNX_CASES "/variants/fused/model.onnx", 100);
+}
+
 typedef struct job {
     nb_builder *builder;
     const evaluation *definition;
@@ -143,7 +159,7 @@ static void the_cuda_target_fails_cleanly(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(defining_fails_cleanly),
+    const struct CMUnitTest tests[] = {TEST(defining_fails_cleanly), TEST(importing_fails_cleanly),
                                        TEST(the_cpu_target_fails_cleanly),
                                        TEST(the_cuda_target_fails_cleanly)};
     return cmocka_run_group_tests(tests, NULL, NULL);
