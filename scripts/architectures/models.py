@@ -24,7 +24,7 @@ class Architecture(nn.Module):
         self.model, self.inputs = model, inputs
         self.call = call or (lambda model, *tensors: model(*tensors))
 
-    def forward(self, *tensors: Tensor) -> Any:
+    def forward(self, *tensors: Tensor) -> object:
         return self.call(self.model, *tensors)
 
 
@@ -106,7 +106,9 @@ class Yolo(nn.Module):
         coarse = self.coarse(fine)
         pyramid = torch.cat([coarse, functional.max_pool2d(coarse, 5, 1, 2)], 1)
         maps = self.head(torch.cat([fine, functional.interpolate(pyramid, scale_factor=2.0)], 1))
-        y, x = torch.meshgrid(torch.arange(maps.shape[2]), torch.arange(maps.shape[3]), indexing="ij")
+        y, x = torch.meshgrid(
+            torch.arange(maps.shape[2]), torch.arange(maps.shape[3]), indexing="ij"
+        )
         centres = torch.stack([x, y], -1).reshape(-1, 2) + 0.5
         before, after, logits = maps[0].flatten(1).T.split([2, 2, 5], 1)
         boxes = 8 * torch.cat([centres - 2 * before.exp(), centres + 2 * after.exp()], 1)
@@ -205,9 +207,9 @@ def whisper() -> Architecture:
     return Architecture(
         hf.WhisperForConditionalGeneration(config),
         lambda index: (torch.randn(2 + index, 16, 40), *tokens(index)),
-        lambda model, mel, ids, mask: model(
-            mel, decoder_input_ids=ids, decoder_attention_mask=mask, use_cache=False
-        ).logits,
+        lambda model, mel, ids, mask: (
+            model(mel, decoder_input_ids=ids, decoder_attention_mask=mask, use_cache=False).logits
+        ),
     )
 
 
