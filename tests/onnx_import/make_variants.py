@@ -328,6 +328,27 @@ def functions(m):
     m.check("Leak", x, np.float32(-0.1), slope=2.0, domain="local")
 
 
+@case(18)
+def selection(m):
+    x = m.input("H", "W")
+    m.check("Compress", x, m.op("Greater", m.op("Gather", x, 0), np.float32(0)), axis=-1)
+    m.check("Unique", m.op("Round", x), outputs=4, sorted=0)
+    m.check("TopK", x, m.op("Sub", m.extent(x, 1), [1]), outputs=2, largest=0)
+    # As in a detector: a branch for no elements, which the first If never takes.
+    for threshold in [-0.9, 2.0]:
+        found = m.op("NonZero", m.op("Greater", x, np.float32(threshold)))
+        branches = {}
+        for name, kind in [("then_branch", "Shape"), ("else_branch", "NonZero")]:
+            inner, result = f"{name}_inner{threshold}", f"{name}{threshold}"
+            nodes = [
+                helper.make_node(kind, [found], [inner]),
+                helper.make_node("Flatten", [inner], [result], axis=1),
+            ]
+            output = helper.make_tensor_value_info(result, TensorProto.INT64, None)
+            branches[name] = helper.make_graph(nodes, name, [], [output])
+        m.check("If", m.op("Equal", m.op("Size", found), 0), **branches)
+
+
 def write(function, opset, folder, separate):
     m = Model(opset)
     function(m)
