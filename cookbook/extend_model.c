@@ -40,8 +40,8 @@ int main(int argc, char **argv) {
     nb_engine *engine = build(argv[1]);
 
     nb_context *context;
-    float probabilities[DIGITS], logits[DIGITS], total = 0;
-    int64_t digit;
+    float probabilities[DIGITS] = {0}, logits[DIGITS] = {0}, total = 0;
+    int64_t digit = 0;
     CHECK(nb_context_create(engine, NULL, &context));
     CHECK(nb_context_set_input_shape(context, "image", image.shape));
     CHECK(nb_context_set_tensor_address(context, "image", image.data));

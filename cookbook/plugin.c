@@ -76,7 +76,7 @@ int main(void) {
     CHECK(nb_register_plugin(nb_get_plugin(0)));
     nb_engine *engine = build();
     nb_context *context;
-    int32_t x[] = {1, 10, 2, 30, 4, 60}, expected[] = {-3, -50, 1, 20, 2, 30}, change[6];
+    int32_t x[] = {1, 10, 2, 30, 4, 60}, expected[] = {-3, -50, 1, 20, 2, 30}, change[6] = {0};
     CHECK(nb_context_create(engine, NULL, &context));
     CHECK(nb_context_set_tensor_address(context, "x", x));
     CHECK(nb_context_set_tensor_address(context, "change", change));
