@@ -47,6 +47,21 @@ NB_API nb_status nb_profile_set_shape(nb_profile *profile, const char *input, nb
 NB_API nb_status nb_profile_set_values(nb_profile *profile, const char *input, const int64_t *min,
                                        const int64_t *opt, const int64_t *max, size_t count);
 
+/* ---- The timing cache ---- */
+
+/* A builder keeps the tactics that it has chosen, for each GPU model with its library versions,
+ * optimization level and workspace limit. With them a build times nothing, and gives the same bytes
+ * as the one that chose them. They are saved as JSON; release the text with nb_free. */
+NB_API nb_status nb_builder_save_timing_cache(const nb_builder *builder, const char *path);
+NB_API nb_status nb_builder_serialize_timing_cache(const nb_builder *builder, char **text);
+
+/* Adds a saved cache's tactics to the builder's own, which take precedence. A damaged cache fails
+ * with NB_ERROR_INVALID_FILE, and adds nothing. */
+NB_API nb_status nb_builder_load_timing_cache(nb_builder *builder, const char *path);
+NB_API nb_status nb_builder_merge_timing_cache(nb_builder *builder, const char *text, size_t size);
+
+/* ---- Building ---- */
+
 /* The network is unchanged, and the engine needs neither it nor the builder afterwards. */
 NB_API nb_status nb_builder_build(nb_builder *builder, const nb_network *network,
                                   nb_engine **engine);

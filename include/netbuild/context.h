@@ -71,6 +71,11 @@ NB_API nb_status nb_context_prepare(nb_context *context);
  * On the CPU target `stream` has to be NULL, and the call returns when the outputs are written. */
 NB_API nb_status nb_context_execute_async(nb_context *context, nb_stream stream);
 
+/* Runs one inference, with the addresses of nb_context_execute_async, and waits for it. The inputs
+ * have to be there already. Each step is repeated and timed alone. The JSON gives its time, share,
+ * bandwidth, arithmetic rate, tactic and layers; release it with nb_free. */
+NB_API nb_status nb_context_time_steps(nb_context *context, char **json);
+
 /* Runs one inference with addresses in host memory, on any target, and waits for the outputs. */
 NB_API nb_status nb_context_execute_host(nb_context *context);
 

@@ -67,33 +67,25 @@ static nb_status make_portable_graph(const nb_builder *builder, const nb_network
     return nb_progress_report(&builder->progress, "simplifying", 1, 1);
 }
 
-static void forget_what_does_not_apply(nb_builder *builder, const nb_device *device) {
-    if (strcmp(builder->known_identity.text, device->identity.text) != 0 ||
-        builder->known_level != builder->level ||
-        builder->known_workspace_limit != builder->workspace_limit)
-        nb_cache_release(&builder->known);
-    builder->known_identity = device->identity;
-    builder->known_level = builder->level;
-    builder->known_workspace_limit = builder->workspace_limit;
-}
-
 static nb_status build(nb_builder *builder, const nb_network *network, nb_engine *engine) {
     NB_TRY(make_portable_graph(builder, network, engine));
     NB_TRY(open_device(builder, engine));
     const nb_device *device = engine->device;
     engine->built_for = device->backend->target;
     engine->workspace_limit = builder->workspace_limit;
-    forget_what_does_not_apply(builder, device);
+    nb_cache *known;
+    NB_TRY(nb_timings_find(&builder->timings, device->identity.text, builder->level,
+                           builder->workspace_limit, &known));
     NB_TRY(nb_engine_make_plans(engine, &(nb_tuning){.level = builder->level,
                                                      .workspace_limit = builder->workspace_limit,
-                                                     .known = &builder->known,
+                                                     .known = known,
                                                      .progress = builder->progress}));
     if (device->offline || !device->backend->time)
         return NB_OK;
     engine->cache_identity = device->identity;
     for (size_t i = 0; i < engine->plans.count; i++) {
         NB_TRY(nb_plan_save_tactics(engine->plans.items[i], &engine->cache));
-        NB_TRY(nb_plan_save_tactics(engine->plans.items[i], &builder->known));
+        NB_TRY(nb_plan_save_tactics(engine->plans.items[i], known));
     }
     return NB_OK;
 }

@@ -19,7 +19,7 @@ void nb_builder_destroy(nb_builder *builder) {
     for (size_t i = 0; i < builder->profiles.count; i++)
         nb_profile_destroy(builder->profiles.items[i]);
     nb_free((void *)builder->profiles.items);
-    nb_cache_release(&builder->known);
+    nb_timings_release(&builder->timings);
     nb_free(builder);
 }
 

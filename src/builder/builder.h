@@ -16,6 +16,21 @@ struct nb_profile {
     NB_VECTOR(nb_input_range) inputs;
 };
 
+/* Tactics, and code too while the builder lives, and the device and settings that they hold for. */
+typedef struct nb_timing_section {
+    nb_label identity;
+    int level;
+    size_t workspace_limit;
+    nb_cache cache;
+} nb_timing_section;
+
+typedef NB_VECTOR(nb_timing_section) nb_timings;
+
+/* The section's cache, which is added if need be. It moves when another is. */
+nb_status nb_timings_find(nb_timings *timings, const char *identity, int level,
+                          size_t workspace_limit, nb_cache **cache);
+void nb_timings_release(nb_timings *timings);
+
 struct nb_builder {
     nb_target target;
     nb_device_options device;
@@ -25,11 +40,7 @@ struct nb_builder {
     nb_progress progress;
     NB_VECTOR(nb_profile *) profiles;
 
-    /* Tactics and code from earlier builds, and the device and settings that they hold for. */
-    nb_cache known;
-    nb_label known_identity;
-    int known_level;
-    size_t known_workspace_limit;
+    nb_timings timings;
 };
 
 void nb_profile_destroy(nb_profile *profile);

@@ -1,6 +1,6 @@
 /* netbuild bench */
 #include "commands.h"
-#include "description.h"
+#include "profile.h"
 #include "timer.h"
 #include <math.h>
 #include <stdio.h>
@@ -123,6 +123,17 @@ static void print_report(const cJSON *report) {
     printf("Throughput  %.1f inferences a second (%.0f in %.2f s)\n",
            cli_number_of(report, "inferences_per_second"), cli_number_of(report, "iterations"),
            cli_number_of(report, "seconds"));
+    if (cli_member(report, "step_times"))
+        cli_print_profile(cli_member(report, "step_times"));
+}
+
+static cli_status add_step_times(const cli_job *job, cJSON *report) {
+    char *text;
+    CLI_CALL(nb_context_time_steps(job->context, &text));
+    cJSON *profile = cJSON_Parse(text);
+    nb_free(text);
+    cJSON_AddItemToObject(report, "step_times", profile);
+    return job->options->trace_path ? cli_write_trace(profile, job->options->trace_path) : CLI_OK;
 }
 
 static cli_status measure(measurement *m) {
@@ -137,6 +148,8 @@ static cli_status measure(measurement *m) {
     cJSON *report = cJSON_CreateObject();
     add_figures(m, report);
     cli_status status = add_setting(m->job, report);
+    if (status == CLI_OK && (options->times_steps || options->trace_path))
+        status = add_step_times(m->job, report);
     if (status == CLI_OK)
         (options->json ? cli_print_json : print_report)(report);
     cJSON_Delete(report);

@@ -2,6 +2,7 @@
 #include "job.h"
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 /* ---- Formats ---- */
 
@@ -210,7 +211,13 @@ static cli_status build_with(nb_builder *builder, cli_job *job) {
     CLI_TRY(configure(builder, job->options));
     for (int32_t profile = 0; profile < job->options->profile_count; profile++)
         CLI_TRY(add_profile(job, builder, profile));
-    return cli_check(nb_builder_build(builder, job->network, &job->engine));
+    const char *cache = job->options->timing_cache;
+    bool is_ignored =
+        cache && access(cache, F_OK) == 0 && nb_builder_load_timing_cache(builder, cache) != NB_OK;
+    if (is_ignored)
+        cli_say("warning: %s; it is ignored and left as it is", nb_last_error());
+    CLI_CALL(nb_builder_build(builder, job->network, &job->engine));
+    return cache && !is_ignored ? cli_check(nb_builder_save_timing_cache(builder, cache)) : CLI_OK;
 }
 
 cli_status cli_job_build(cli_job *job) {

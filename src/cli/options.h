@@ -40,12 +40,12 @@ typedef struct cli_options {
     int32_t used_profile;           /* -1 unless given */
     bool strict, ignore_code;
 
-    const char *engine_path, *output_folder;
+    const char *engine_path, *output_folder, *timing_cache, *trace_path;
     nb_array_format output_format;
     int32_t top, iterations;
     double duration, warm_up; /* in seconds */
     double tolerance;         /* negative unless given */
-    bool json, dot, plan;
+    bool json, dot, plan, times_steps;
 
     const char *model_flag, *engine_flag; /* one that was given and suits only such a file */
 } cli_options;

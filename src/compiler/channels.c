@@ -36,6 +36,19 @@ static nb_value folded(nb_graph *graph, nb_value source, const folding *fold,
     return nb_reindex_masked(graph, source, shape, at, mask, (nb_scalar){0});
 }
 
+bool nb_convolution_is_light(const nb_pool *pool, nb_value conv) {
+    enum { FEW = 4, MOST_PRODUCTS_AN_INPUT = 50, MOST_PRODUCTS_A_PIXEL = 1536 };
+    nb_dims kernel = nb_shape_to_dims(pool, &conv->inputs[1]->shape);
+    int64_t weights = nb_dims_volume(kernel);
+    bool is_plain = conv->primitive == NB_CONV && kernel.rank == 4 && weights > 0 &&
+                    conv->is.groups == 1 && !conv->is.transposed;
+    for (int axis = 0; axis < 2; axis++)
+        is_plain = is_plain && conv->is.stride[axis] <= 2 && conv->is.dilation[axis] == 1;
+    return is_plain &&
+           ((kernel.d[0] <= FEW && weights / kernel.d[1] <= MOST_PRODUCTS_AN_INPUT) ||
+            (kernel.d[1] <= FEW && kernel.d[0] % 8 == 0 && weights <= MOST_PRODUCTS_A_PIXEL));
+}
+
 static nb_value fold_channels(nb_graph *graph, nb_value node, void *state) {
     (void)state;
     nb_pool *pool = &graph->pool;
@@ -47,7 +60,8 @@ static nb_value fold_channels(nb_graph *graph, nb_value node, void *state) {
     bool is_half = nb_type_is_half(x->type) || nb_narrow_type(graph, node) != NB_FLOAT32;
     int64_t multiple = is_half ? 8 : 4;
     if (nb_dims_volume(kernel) <= 0 || kernel.d[1] % multiple == 0 ||
-        kernel.d[2] * kernel.d[3] == 1)
+        kernel.d[2] * kernel.d[3] == 1 ||
+        (kernel.d[0] % 8 == 0 && nb_convolution_is_light(pool, node)))
         return node;
 
     folding fold = {kernel.d[1], {1, 1}, 0};

@@ -92,11 +92,25 @@ static void span_loops(const nb_plan *plan, tenant *all) {
     }
 }
 
+/* Whether a step is worth running beside the one before it, as a small branch of a network is. */
+static bool can_overlap(const nb_plan *plan, size_t index) {
+    enum { MOST_BYTES = 2 << 20 };
+    const nb_step *step = &plan->steps.items[index], *previous = step - 1;
+    bool ok = (step->kind == NB_STEP_CONV || step->kind == NB_STEP_MATMUL) &&
+              !step->is.epilogue.has_residual && previous->region.instructions.count &&
+              !previous->beside_previous &&
+              plan->buffers.items[step->slots[0].buffer].size <= MOST_BYTES;
+    for (int slot = 1; ok && slot < step->slot_count; slot++)
+        ok = step->slots[slot].buffer != previous->slots[0].buffer;
+    return ok;
+}
+
 static bool settle_all(nb_plan *plan, tenant *all, tenants *live) {
     for (size_t step = 0; step < plan->steps.count; step++)
         for (int slot = 0; slot < plan->steps.items[step].slot_count; slot++) {
             int number = plan->steps.items[step].slots[slot].buffer;
-            size_t first = all[number].buffer ? all[number].first : step;
+            size_t first = all[number].buffer ? all[number].first
+                                              : step - plan->steps.items[step].beside_previous;
             all[number] = (tenant){&plan->buffers.items[number], first, step};
         }
     span_loops(plan, all);
@@ -112,6 +126,8 @@ static bool settle_all(nb_plan *plan, tenant *all, tenants *live) {
 nb_status nb_plan_memory(nb_plan *plan) {
     for (size_t i = 0; i < plan->buffers.count; i++)
         NB_TRY(measure(plan->graph, &plan->buffers.items[i]));
+    for (size_t i = 1; plan->overlaps_steps && i < plan->steps.count; i++)
+        plan->steps.items[i].beside_previous = can_overlap(plan, i);
     tenant *all = NB_NEW(tenant, plan->buffers.count);
     tenants *live = NB_NEW(tenants, plan->steps.count);
     bool ok = all && live && settle_all(plan, all, live);

@@ -44,6 +44,10 @@ nb_type nb_narrow_type(const nb_graph *graph, nb_value node);
  */
 double nb_constant_magnitude(nb_value constant, bool *finite);
 
+/* Whether a convolution is so light, for having few channels or few maps, that it takes less time
+ * than copying its input to the layout and type that matrix units need. */
+bool nb_convolution_is_light(const nb_pool *pool, nb_value conv);
+
 /* The largest finite value of a floating-point type. */
 double nb_type_limit(nb_type type);
 

@@ -45,6 +45,7 @@ static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_range *r
     NB_TRY(nb_place_values(plan->graph, preferences));
     NB_TRY(nb_schedule(plan, true));
     NB_TRY(nb_arrange_loops(plan));
+    plan->overlaps_steps = preferences->overlaps_steps && plan->spans.count == 0;
     NB_TRY(nb_plan_memory(plan));
     plan->is_static = true;
     for (size_t i = 0; i < graph->pool.symbols.count; i++)

@@ -183,17 +183,6 @@ static uint32_t repeatable_axes(nb_value call, int index) {
     return call->primitive == NB_MATMUL && index < 2;
 }
 
-/* Such a convolution takes less time than copying its input would. */
-static bool has_few_maps(const nb_pool *pool, nb_value conv) {
-    enum { MOST_PRODUCTS = 50 }; /* for each element of the input */
-    nb_dims kernel = nb_shape_to_dims(pool, &conv->inputs[1]->shape);
-    bool is_plain = kernel.rank == 4 && nb_dims_volume(kernel) > 0 && conv->is.groups == 1 &&
-                    !conv->is.transposed;
-    for (int axis = 0; axis < 2; axis++)
-        is_plain = is_plain && conv->is.stride[axis] <= 2 && conv->is.dilation[axis] == 1;
-    return is_plain && kernel.d[0] <= 4 && nb_dims_volume(kernel) / kernel.d[1] <= MOST_PRODUCTS;
-}
-
 static bool library_reads(const placer *p, nb_value call, int index, const nb_view *view) {
     nb_pool *pool = &p->graph->pool;
     if (call->primitive == NB_ATTENTION)
@@ -203,7 +192,7 @@ static bool library_reads(const placer *p, nb_value call, int index, const nb_vi
     if (index > 1 || is_dense)
         return is_dense;
     if (call->primitive == NB_CONV)
-        return (index == 0 ? p->preferences->reads_planar && has_few_maps(pool, call)
+        return (index == 0 ? p->preferences->reads_planar && nb_convolution_is_light(pool, call)
                            : !p->preferences->packs_weights) &&
                view->offset == NB_ZERO &&
                nb_view_is_dense(pool, view, nb_layout_order(NB_LAYOUT_LINEAR, view->shape.rank));
@@ -251,6 +240,13 @@ static void place_call(placer *p, nb_value call) {
     if (!call->place.stored && may_narrow(p, call, type))
         call->place.type = type;
     call->place.stored = true;
+
+    /* A light convolution reads a float32 image as it is, though its result is narrow. */
+    if (p->preferences->reads_planar && nb_convolution_is_light(&p->graph->pool, call)) {
+        nb_value image = nb_view_base(call->inputs[0], type);
+        type = image->primitive == NB_INPUT && image->type == NB_FLOAT32 ? call->inputs[0]->type
+                                                                         : type;
+    }
     for (int i = 0; i < call->input_count; i++) {
         bool is_residual = call->is.epilogue.has_residual && i == call->input_count - 1;
         nb_type wanted = is_mask(call, i) ? NB_FLOAT32 : type;

@@ -49,6 +49,7 @@ typedef struct nb_choice {
 typedef struct nb_plan {
     nb_graph *graph; /* specialized to the profile */
     nb_sizes opt;
+    bool overlaps_steps;
     bool is_static;    /* the profile has one point */
     bool synchronizes; /* one of its steps does */
     NB_VECTOR(nb_step) steps;

@@ -49,6 +49,13 @@ typedef struct nb_output_source {
     void *user;
 } nb_output_source;
 
+/* What the profiler has found of one step, over all its runs in an inference. */
+typedef struct nb_step_figures {
+    const nb_tactic *tactic;
+    size_t runs;
+    double microseconds, bytes, operations;
+} nb_step_figures;
+
 struct nb_context {
     nb_engine *engine;
     size_t profile;
@@ -65,6 +72,9 @@ struct nb_context {
     nb_prepared *current; /* NULL when a shape has changed */
     nb_prepared *latest;  /* `current`, or the stage of it that the latest run has reached */
     uint64_t clock;
+
+    const nb_tactic *launched; /* by the latest step of the run that is being enqueued */
+    nb_step_figures *figures;  /* for each step, while the profiler runs */
 };
 
 /* Sets `current` from the input shapes, if they are all set and agree. */
@@ -88,6 +98,10 @@ nb_status nb_walk_steps(const nb_context *context, nb_step_enqueuer enqueue, voi
 
 /* Where in a buffer the current iteration reads, or where the step of `writer` writes. */
 size_t nb_loop_offset(const nb_context *context, const nb_buffer *buffer, nb_value writer);
+
+/* Runs a step in place of a launch, and adds to its `figures`. */
+nb_status nb_context_time_step(nb_context *context, size_t index, const nb_tactic *tactic,
+                               const nb_launch *launch);
 
 void nb_prepared_destroy(const nb_engine *engine, nb_prepared *prepared);
 

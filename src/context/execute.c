@@ -1,5 +1,6 @@
 /* Running a plan's steps. */
 #include "context/context.h"
+#include "context/ranges.h"
 
 typedef struct {
     nb_context *context;
@@ -64,9 +65,24 @@ static nb_status enqueue_step(const run *r, const nb_plan *plan, size_t index, n
     }
     const nb_bound_tactic *bound;
     NB_TRY(nb_context_bind_step(context, index, &bound));
-    nb_launch launch = {&context->latest->sizes, bound->binding, slots,
-                        context->memory + plan->arena_size, stream};
-    return bound->tactic ? bound->tactic->methods->launch(bound->tactic, &launch) : NB_OK;
+    nb_launch launch = {&context->latest->sizes,
+                        bound->binding,
+                        slots,
+                        context->memory + plan->arena_size,
+                        stream,
+                        step->beside_previous && context->launched &&
+                            context->launched->hands_over_late};
+    context->launched = bound->tactic;
+    if (!bound->tactic)
+        return NB_OK;
+    const nb_origin *origin = step->origin;
+    NB_RANGE_BEGIN(origin ? plan->graph->layers.items[origin->layers[origin->count - 1]].name
+                          : "step");
+    nb_status status = context->figures
+                           ? nb_context_time_step(context, index, bound->tactic, &launch)
+                           : bound->tactic->methods->launch(bound->tactic, &launch);
+    NB_RANGE_END();
+    return status;
 }
 
 static nb_status enqueue_range(void *state, size_t first, size_t end, nb_stream stream) {
@@ -129,7 +145,7 @@ static nb_replay *find_replay(nb_context *context, void *const *addresses, bool 
 static nb_status submit(nb_context *context, void *const *addresses, nb_stream stream) {
     const nb_backend *backend = context->engine->device->backend;
     run r = {context, addresses};
-    if (context->engine->plans.items[context->profile]->synchronizes) {
+    if (context->engine->plans.items[context->profile]->synchronizes || context->figures) {
         if (addresses == context->addresses)
             NB_TRY(check_addresses(context, true));
         return backend->submit_stepwise(context->queue, enqueue_steps, &r, stream);
@@ -212,8 +228,10 @@ static nb_status prepared_then(nb_context *context, nb_status (*action)(nb_conte
     nb_status status = nb_context_bind_tactics(context);
     if (status == NB_OK && action)
         status = nb_context_begin_run(context);
+    NB_RANGE_BEGIN("netbuild");
     if (status == NB_OK && action)
         status = action(context, stream);
+    NB_RANGE_END();
     nb_device_leave(context->engine->device, previous);
     return status;
 }

@@ -72,6 +72,18 @@ static void describe_buffers(nb_json *json, cJSON *parent, const nb_plan *plan) 
     }
 }
 
+void nb_describe_layers(nb_json *json, cJSON *item, const nb_graph *graph,
+                        const nb_origin *origin) {
+    cJSON *layers = nb_json_array(json, item, "layers");
+    const char *last = "";
+    for (int i = 0; origin && i < origin->count; i++) {
+        const char *name = graph->layers.items[origin->layers[i]].name;
+        if (strcmp(name, last) != 0) /* one ONNX node is often several layers */
+            nb_json_string(json, layers, NULL, name);
+        last = name;
+    }
+}
+
 static void describe_step(nb_json *json, cJSON *item, const nb_plan *plan, size_t index) {
     const nb_step *step = &plan->steps.items[index];
     const nb_choice *choice = &plan->choices.items[plan->choice_of_step[index]];
@@ -83,17 +95,10 @@ static void describe_step(nb_json *json, cJSON *item, const nb_plan *plan, size_
     if (choice->microseconds > 0)
         nb_json_number(json, item, "microseconds", choice->microseconds);
     nb_json_number(json, item, "writes", step->slots[0].buffer);
-    cJSON *reads = nb_json_array(json, item, "reads"),
-          *layers = nb_json_array(json, item, "layers");
+    cJSON *reads = nb_json_array(json, item, "reads");
     for (int slot = 1; slot < step->slot_count; slot++)
         nb_json_number(json, reads, NULL, step->slots[slot].buffer);
-    const char *last = "";
-    for (int i = 0; step->origin && i < step->origin->count; i++) {
-        const char *name = plan->graph->layers.items[step->origin->layers[i]].name;
-        if (strcmp(name, last) != 0) /* one ONNX node is often several layers */
-            nb_json_string(json, layers, NULL, name);
-        last = name;
-    }
+    nb_describe_layers(json, item, plan->graph, step->origin);
 }
 
 nb_status nb_engine_describe(const nb_engine *engine, char **text) {

@@ -63,6 +63,9 @@ nb_status nb_engine_check_profile(const nb_engine *engine, int32_t profile);
 /* Adds "inputs" and "outputs" to a description. */
 void nb_describe_ports(nb_json *json, const nb_graph *graph);
 
+/* Adds "layers": the names of those in `origin`. */
+void nb_describe_layers(nb_json *json, cJSON *item, const nb_graph *graph, const nb_origin *origin);
+
 const char *nb_precision_name(nb_precision precision);
 
 #endif

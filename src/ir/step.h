@@ -48,6 +48,8 @@ typedef struct nb_step {
     nb_value node; /* whose value it computes */
     /* Its launch waits for the stream, so a run that has it cannot be recorded or captured. */
     bool synchronizes;
+    /* It shares no memory with the step before it but what both only read. */
+    bool beside_previous;
 
     /* The whole of a region step. Of any other, the generated form: slow, but always possible. */
     nb_region region;

@@ -53,6 +53,9 @@ typedef struct nb_launch {
     void *const *slots; /* the address of each of the step's buffers */
     void *workspace;
     nb_stream stream;
+    /* It has nothing to do with the launch before it, whose tactic hands over late, so it may run
+     * beside that one. It still must not end first. */
+    bool beside_previous;
 } nb_launch;
 
 /* Only `bind` and `launch` are called once an engine is ready, and from several threads at once.
@@ -74,8 +77,9 @@ struct nb_tactic {
     nb_problem problem;
     nb_label spec;
     nb_reach reach;
-    size_t workspace; /* the bytes that any launch may use; final once it is readied */
-    bool usable;      /* false once readying it has shown that the library declines it */
+    size_t workspace;     /* the bytes that any launch may use; final once it is readied */
+    bool usable;          /* false once readying it has shown that the library declines it */
+    bool hands_over_late; /* the next launch cannot start until all before this one has ended */
 };
 
 /* Enqueues work on a stream. */
@@ -86,7 +90,8 @@ typedef struct nb_preferences {
     bool packs_weights;   /* give libraries dense weights, with the summed axis innermost */
     bool folds_channels;  /* make the channels of a convolution a multiple of 16 bytes */
     bool fuses_attention; /* make steps of kind NB_STEP_ATTENTION */
-    bool reads_planar;    /* leave NCHW input as it is for a convolution to very few maps */
+    bool reads_planar;    /* leave NCHW input as it is for a light convolution */
+    bool overlaps_steps;  /* keep the memory of independent neighbours apart */
 } nb_preferences;
 
 struct nb_backend {

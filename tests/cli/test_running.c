@@ -99,7 +99,7 @@ static void an_engine_serves_its_profile_and_no_more(void **state) {
 
 static void the_first_profile_that_fits_is_used(void **state) {
     (void)state;
-    assert_runs("build models/pair.onnx -o e --shapes a:1x2 --profile 1 --min-shapes a:4x2 "
+    assert_runs("build models/pair.onnx -o e --shapes a:1x2 --for-profile 1 --min-shapes a:4x2 "
                 "--max-shapes a:8x2",
                 NULL);
     assert_runs("run e", "[1,2]");

@@ -41,7 +41,7 @@ static void wrong_usage_is_status_2(void **state) {
         {"inspect m --json --dot", "not both"},
         {"run m --threads 2.5", "whole number"},
         {"run m --optimization-level 6", "from 0 to 5"},
-        {"run m --profile 2", "from 0 to 1"},
+        {"run m --for-profile 2", "from 0 to 1"},
         {"bench m --duration nan", "not a number"},
         {"run m --workspace 12Q", "not a size"},
         {"run m --shapes a:1x", "not a shape"},
@@ -67,7 +67,7 @@ static void what_is_missing_comes_with_the_flag_to_type(void **state) {
     assert_refuses("inspect models/rankless.onnx", "--shapes x:");
     assert_refuses("build models/reshape.onnx -o e", "--values size:");
     assert_refuses("build models/sum.onnx -o e", "--values");
-    assert_refuses("build models/pair.onnx -o e --shapes a:1x2 --profile 1", "profile 1");
+    assert_refuses("build models/pair.onnx -o e --shapes a:1x2 --for-profile 1", "profile 1");
 }
 
 static void a_file_of_the_wrong_kind_is_named(void **state) {

@@ -37,11 +37,6 @@ inline void wait_for_inputs() {
     emulated_wait_for_inputs();
 }
 
-// The read shows the address to AddressSanitizer.
-inline void prefetch(const void *address) {
-    volatile char byte = *(const volatile char *)address;
-}
-
 template <int BYTES>
 void copy_async(void *to, const void *from, bool valid) {
     static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);

@@ -4,8 +4,9 @@
 
 /* With nothing timed, a step takes the first that proposes something. */
 static const nb_cuda_family *const families[] = {
-    &nb_depthwise_family, &nb_planar_family,    &nb_cublaslt_family,        &nb_cudnn_conv_family,
-    &nb_gemm_family,      &nb_attention_family, &nb_cudnn_attention_family, &nb_generated_family,
+    &nb_depthwise_family, &nb_planar_family,          &nb_stem_family,
+    &nb_cublaslt_family,  &nb_cudnn_conv_family,      &nb_gemm_family,
+    &nb_attention_family, &nb_cudnn_attention_family, &nb_generated_family,
 };
 
 static const nb_cuda_family *family_of(const char *spec) {
@@ -78,7 +79,8 @@ const nb_backend nb_cuda_backend = {
     .prefers = {.fuses_attention = true,
                 .packs_weights = true,
                 .folds_channels = true,
-                .reads_planar = true},
+                .reads_planar = true,
+                .overlaps_steps = true},
     .count_devices = nb_cuda_count_devices,
     .open = nb_cuda_open,
     .close = nb_cuda_close,

@@ -49,7 +49,7 @@ typedef struct nb_cuda_family {
 } nb_cuda_family;
 
 extern const nb_cuda_family nb_generated_family, nb_depthwise_family, nb_planar_family,
-    nb_gemm_family, nb_cublaslt_family, nb_cudnn_conv_family, nb_attention_family,
+    nb_stem_family, nb_gemm_family, nb_cublaslt_family, nb_cudnn_conv_family, nb_attention_family,
     nb_cudnn_attention_family;
 
 #define NB_DECLINE(spec) NB_FAIL(NB_ERROR_UNSUPPORTED, "tactic \"%s\" does not apply", spec)

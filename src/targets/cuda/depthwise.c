@@ -44,7 +44,7 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
                                     {2, 7, 2}, {8, 4, 1}, {4, 7, 1}, {2, 7, 7}, {2, 7, 1},
                                     {4, 2, 1}, {2, 2, 2}, {8, 1, 1}, {4, 1, 1}, {2, 1, 1},
                                     {1, 2, 2}, {1, 1, 1}};
-    int room = 1 + 3 * problem->level;
+    int room = 1 + 2 * problem->level;
     for (size_t i = 0; i < NB_COUNT(patches) && room; i++) {
         patch p = patches[i];
         if (!applies(problem->step, p))
@@ -76,7 +76,7 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_source_define(&source, "LANES", p.lanes);
     nb_source_define(&source, "PATCH_ROWS", p.rows);
     nb_source_define(&source, "PATCH_COLUMNS", p.columns);
-    nb_text_append(&source.text, "%s", nb_source_depthwise);
+    nb_text_append(&source.text, "%s%s", nb_source_pixel, nb_source_depthwise);
     call->threads = THREADS;
     call->grid[0] =
         nb_expr_div_up(step->pool, thread_count(step, p), nb_expr_number(step->pool, THREADS));

@@ -120,7 +120,7 @@ static estimate best_stages(const nb_cuda_device *device, const nb_problem *prob
 
 nb_status nb_gemm_propose(const nb_cuda_device *device, const nb_problem *problem,
                           const nb_gemm *gemm, nb_specs *specs) {
-    static const size_t counts[] = {1, 2, 5, 10, 20, 48};
+    static const size_t counts[] = {1, 2, 3, 6, 16, 48};
     estimate all[NB_COUNT(shapes) * 4];
     size_t count = 0;
     for (size_t i = 0; i < NB_COUNT(shapes); i++)

@@ -53,6 +53,12 @@ nb_status nb_kernel_ready(const nb_cuda_device *device, nb_kernel *kernel, const
     NB_TRY(NB_CUDA(cudaLibraryGetKernel, &kernel->function, kernel->library, kernel->name));
     nb_free(kernel->text);
     kernel->text = NULL;
+    /* Kernels that divide a multiprocessor's memory differently cannot share it, and one has to
+     * start while the one before it runs. */
+    if (device->architecture >= 90)
+        NB_TRY(NB_CUDA(cudaKernelSetAttributeForDevice, kernel->function,
+                       cudaFuncAttributePreferredSharedMemoryCarveout,
+                       cudaSharedmemCarveoutMaxShared, device->ordinal));
     /* This also loads the code now, rather than at its first launch. */
     return NB_CUDA(cudaKernelSetAttributeForDevice, kernel->function,
                    cudaFuncAttributeMaxDynamicSharedMemorySize, (int)kernel->shared,
@@ -91,11 +97,13 @@ nb_status nb_kernel_launch(const nb_cuda_device *device, const nb_kernel_call *c
     union {
         void *address;
         int64_t size;
-    } arguments[NB_MAX_SLOTS + 1 + NB_MAX_KERNEL_SIZES + 1], *next = arguments;
+    } arguments[NB_MAX_SLOTS + 1 + NB_MAX_KERNEL_SIZES + 2], *next = arguments;
     for (int slot = 0; slot <= call->slot_count; slot++)
         next++->address = slot < call->slot_count ? launch->slots[slot] : launch->workspace;
     for (size_t i = 0; i <= call->sizes.count; i++)
         next++->size = i < call->sizes.count ? nb_evaluate(launch->sizes, call->sizes.items[i]) : 0;
+
+    next->size = launch->beside_previous && device->architecture >= 90;
 
     int64_t grid[3];
     for (int axis = 0; axis < 3; axis++)
@@ -145,6 +153,7 @@ nb_status nb_kernel_tactic_make(nb_cuda_device *device, const nb_problem *proble
     nb_kernel_tactic *made = nb_tactic_create(sizeof *made, &methods, &device->base, problem, spec);
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;
+    made->base.hands_over_late = true;
     nb_status status = describe(device, problem, spec, &made->call);
     if (status == NB_OK)
         *tactic = &made->base;

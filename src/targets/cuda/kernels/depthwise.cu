@@ -75,22 +75,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(const Arguments 
 #pragma unroll
     for (int i = 0; i < PATCH_ROWS * PATCH_COLUMNS; i++) {
         const int row = first_row + i / PATCH_COLUMNS, column = first_column + i % PATCH_COLUMNS;
-        if (row >= OUT_ROWS || column >= OUT_COLUMNS)
-            continue;
-        const int at = ((image * OUT_ROWS + row) * OUT_COLUMNS + column) * CHANNELS + channel;
-        Vector<RESIDUAL_TYPE, LANES> residual = {};
-        Vector<Y_TYPE, LANES> result;
-        if (HAS_RESIDUAL)
-            residual = load_vector<LANES>(RESIDUAL_DATA + at);
-#pragma unroll
-        for (int lane = 0; lane < LANES; lane++) {
-            const float sum = sums[i / PATCH_COLUMNS][i % PATCH_COLUMNS][lane];
-            narrow(result.at[lane], activate(HAS_RESIDUAL ? sum + widen(residual.at[lane]) : sum));
-            if (PLANAR)
-                Y_DATA[((image * CHANNELS + channel + lane) * OUT_ROWS + row) * OUT_COLUMNS +
-                       column] = result.at[lane];
-        }
-        if (!PLANAR)
-            store_vector(Y_DATA + at, result);
+        if (row < OUT_ROWS && column < OUT_COLUMNS)
+            finish_pixel<CHANNELS>(arguments, sums[i / PATCH_COLUMNS][i % PATCH_COLUMNS], image,
+                                   row, column, channel);
     }
 }

@@ -121,17 +121,6 @@ INLINE void load_w(const Arguments &arguments, char *tile, int first_column, int
     }
 }
 
-// Weights past those that fit shared memory are at least brought into the L2 cache.
-INLINE void prefetch_w(const Arguments &arguments, int first_column, int first_slice) {
-    constexpr int REST = SLICES > AHEAD ? SLICES - AHEAD : 1;
-#pragma unroll 2
-    for (int i = threadIdx.x; !ALL_RESIDENT && i < TILE_COLUMNS * REST; i += THREADS) {
-        const int column = first_column + i / REST, k = (first_slice + AHEAD + i % REST) * SLICE;
-        if (column < COLUMNS && k < DEPTH)
-            prefetch(W_DATA + (int)blockIdx.z * W_BATCH + column * W_ROW + k);
-    }
-}
-
 // ---- Multiplying ----
 
 typedef float Sums[ROW_BLOCKS][COLUMN_BLOCKS][4];
@@ -393,15 +382,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     for (int slice = 0; slice < AHEAD; slice++)
         load_w(arguments, stages + slice * STAGE_BYTES + TILE_ROWS * 128, corner.column,
                first_slice + slice);
-    if (W_IS_CONSTANT && corner.row == 0)
-        prefetch_w(arguments, corner.column, first_slice);
+
     if (Addends::EARLY)
         load_bias(arguments, corner, addends);
 #pragma unroll
     for (int i = 0; i < X_COPIES; i++)
         sources[i] = locate_row(arguments, corner.row + threadIdx.x / 8 + i * ROWS_AT_ONCE);
 
-    wait_for_inputs();
+    // An independent kernel waits only at its end. It must not read through the L1 cache till then.
+    const bool waits_last = ACCESS == 16 && !HAS_RESIDUAL && arguments.beside_previous;
+    if (!waits_last)
+        wait_for_inputs();
     let_next_start();
 #pragma unroll
     for (int slice = 0; slice < AHEAD; slice++) {
@@ -438,4 +429,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     }
     exchange_sums(arguments, sums, corner);
     finish(arguments, sums, corner, addends);
+    if (waits_last)
+        wait_for_inputs();
 }

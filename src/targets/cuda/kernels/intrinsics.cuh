@@ -74,7 +74,8 @@ INLINE char *shared_memory() {
 }
 
 // A kernel may start before the one ahead of it has ended. Every thread calls wait_for_inputs()
-// before it touches anything but weights; let_next_start() allows the next kernel the same.
+// before it touches anything but weights; let_next_start(), after that, allows the next kernel the
+// same.
 INLINE void let_next_start() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
@@ -84,11 +85,6 @@ INLINE void wait_for_inputs() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-}
-
-// A hint only; `address` lies inside a buffer.
-INLINE void prefetch(const void *address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 #if __CUDA_ARCH__ >= 800
