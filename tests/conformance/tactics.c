@@ -70,8 +70,25 @@ TACTICS(depthwise_tactics_in_fp16, WINDOW(24, 24, 24, 3, 1), RANGE(1, 2, 3),
         .precision = NB_PRECISION_FP16)
 TACTICS(depthwise_tactics_in_fp32, WINDOW(12, 12, 12, 5, 2), RANGE(2, 2, 2))
 
-GROUP(tactics, TEST(matmul_tactics_in_fp32), TEST(matmul_tactics_in_tf32),
-      TEST(matmul_tactics_in_fp16), TEST(matmul_tactics_for_one_row),
+TACTICS(stem_tactics_in_fp16, WINDOW(3, 16, 1, 3, 2), RANGE(1, 2, 3),
+        .precision = NB_PRECISION_FP16)
+TACTICS(planar_tactics_in_fp32, WINDOW(12, 2, 1, 3, 1), RANGE(1, 2, 3))
+
+/* Neither product needs the other, so on a GPU they may run side by side. */
+static void branches(const void *parameter) {
+    (void)parameter;
+    tensor *x = relu(dense(input(NB_FLOAT32, NB_DIMS(N0, 64)), 64, true));
+    for (int block = 0; block < 3; block++)
+        x = add(relu(dense(x, 64, true)), relu(dense(x, 64, true)));
+    expect(x);
+}
+
+CONFORMS(branches_do_not_disturb_each_other, .model = branches, RANGE(1, 40, 70),
+         .precision = NB_PRECISION_FP16)
+
+GROUP(tactics, TEST(stem_tactics_in_fp16), TEST(planar_tactics_in_fp32),
+      TEST(branches_do_not_disturb_each_other), TEST(matmul_tactics_in_fp32),
+      TEST(matmul_tactics_in_tf32), TEST(matmul_tactics_in_fp16), TEST(matmul_tactics_for_one_row),
       TEST(convolution_tactics_in_fp32), TEST(convolution_tactics_in_tf32),
       TEST(convolution_tactics_in_fp16), TEST(depthwise_tactics_in_fp16),
       TEST(depthwise_tactics_in_fp32));
