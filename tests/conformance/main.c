@@ -5,11 +5,13 @@
 #include <stdlib.h>
 
 static const group *const groups[] = {
-    &networks_group,     &control_group,   &recurrent_group, &tactics_group,
-    &convolution_group,  &matrices_group,  &attention_group, &attention_spellings_group,
-    &transformers_group, &precision_group, &elements_group,  &reductions_group,
-    &shapes_group,       &contexts_group,  &streams_group,   &refusals_group,
-    &ordering_group,     &selection_group, &compact_group,   &real_extents_group,
+    &networks_group,     &control_group,   &recurrent_group,
+    &tactics_group,      &tuning_group,    &convolution_group,
+    &matrices_group,     &attention_group, &attention_spellings_group,
+    &transformers_group, &precision_group, &elements_group,
+    &reductions_group,   &shapes_group,    &contexts_group,
+    &streams_group,      &refusals_group,  &ordering_group,
+    &selection_group,    &compact_group,   &real_extents_group,
     &plugins_group};
 
 enum { TEST_LIMIT = 512 };
