@@ -16,6 +16,12 @@ static void check_fixed(uint64_t seed) {
     conform(s);
 }
 
+static void check_narrow(uint64_t seed) {
+    subject s = random_network(seed, false);
+    s.precision = seed % 3 ? NB_PRECISION_FP16 : NB_PRECISION_BF16;
+    conform(s);
+}
+
 enum { BUFFER_LIMIT = 512 };
 
 typedef struct tenant {
@@ -64,6 +70,11 @@ static void graphs_of_one_shape_are_right(void **state) {
     for_each_seed(300, check_fixed);
 }
 
+static void graphs_in_16_bits_are_right(void **state) {
+    (void)state;
+    for_each_seed(200, check_narrow);
+}
+
 static void tensors_that_are_live_together_never_overlap(void **state) {
     (void)state;
     for_each_seed(200, check_arena);
@@ -72,6 +83,7 @@ static void tensors_that_are_live_together_never_overlap(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(fused_graphs_are_right), TEST(unfused_graphs_are_right),
                                        TEST(graphs_of_one_shape_are_right),
+                                       TEST(graphs_in_16_bits_are_right),
                                        TEST(tensors_that_are_live_together_never_overlap)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -19,11 +19,12 @@ enum { TEST_LIMIT = 512 };
 static size_t choose_tests(char **names, int count, struct CMUnitTest *chosen) {
     size_t total = 0;
     for (size_t g = 0; g < COUNT_OF(groups); g++) {
-        for (size_t t = 0; t < groups[g]->count && total < TEST_LIMIT; t++) {
+        for (size_t t = 0; t < groups[g]->count; t++) {
             bool named = count == 0;
             for (int i = 0; i < count; i++)
                 named |= !strcmp(names[i], groups[g]->name) ||
                          !strcmp(names[i], groups[g]->tests[t].name);
+            require(total < TEST_LIMIT);
             if (named)
                 chosen[total++] = groups[g]->tests[t];
         }

@@ -54,7 +54,6 @@ static source read_source(const char *path) {
 }
 
 static bool needs_ampere(const char *text) {
-    extern const char nb_source_intrinsics[];
     const char *rest = strstr(text, nb_source_intrinsics);
     require(rest);
     return strstr(rest + strlen(nb_source_intrinsics), "multiply_tiles") != NULL;

@@ -27,6 +27,17 @@ static void a_resnet_plan_uses_cudnn_and_cublaslt(void **state) {
     assert_true(count_steps(engine, "") <= 16);
 }
 
+static void plan_random_graph(uint64_t seed) {
+    subject s = random_network(seed, false);
+    s.precision = seed % 2 ? NB_PRECISION_FP16 : NB_PRECISION_TF32;
+    assert_true(count_steps(build(&s), "") > 0);
+}
+
+static void random_graphs_get_a_plan(void **state) {
+    (void)state;
+    for_each_seed(300, plan_random_graph);
+}
+
 static void skip_without_cudnn(bool compiled) {
     bool has_cudnn = nb_open_cudnn() == NB_OK;
     if (has_cudnn && (has_driver || !compiled))
@@ -116,6 +127,7 @@ int main(int argc, char **argv) {
     has_driver = dlopen(argv[2], RTLD_NOW | RTLD_GLOBAL) != NULL;
     test_target = NB_TARGET_CUDA;
     const struct CMUnitTest tests[] = {TEST(a_resnet_plan_uses_cudnn_and_cublaslt),
+                                       TEST(random_graphs_get_a_plan),
                                        TEST(cudnn_has_a_precompiled_engine_for_each_convolution),
                                        TEST(cudnn_can_compile_an_engine_for_each_convolution),
                                        TEST(cudnn_has_an_engine_for_attention)};
