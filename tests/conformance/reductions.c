@@ -124,10 +124,29 @@ static void other_poolings(const void *unused) {
 }
 CONFORMS(pooling_in_other_ranks_and_types, .model = other_poolings)
 
+static void ragged_rows(const void *unused) {
+    (void)unused;
+    enum { ROWS = 4, LENGTH = 5 };
+    static const double lengths[ROWS] = {3, 0, LENGTH, 1};
+    tensor *x = input(NB_FLOAT32, NB_DIMS(ROWS, LENGTH));
+    tensor *counts = input_of(NB_INT32, NB_DIMS(ROWS, 1), lengths);
+    tensor *y = result_of(nb_network_add_ragged_softmax(network(), x->handle, counts->handle),
+                          x->type, x->dims);
+    for (int row = 0; row < ROWS; row++) {
+        double sum = 0;
+        for (int i = 0; i < lengths[row]; i++)
+            sum += exp(x->values[row * LENGTH + i]);
+        for (int i = 0; i < lengths[row]; i++)
+            y->values[row * LENGTH + i] = exp(x->values[row * LENGTH + i]) / sum;
+    }
+    expect(y);
+}
+CONFORMS(ragged_softmax_stops_at_each_length, .model = ragged_rows)
+
 GROUP(reductions, TEST(every_kind_of_reduction), TEST(reductions_along_any_axes),
       TEST(reductions_beside_an_axis_of_at_most_1),
       TEST(reductions_along_an_axis_that_is_always_empty), TEST(reductions_of_float16),
       TEST(long_sums_stay_accurate), TEST(extremes_pass_on_a_nan), TEST(softmax_of_large_values),
-      TEST(softmax_in_float16), TEST(normalizations), TEST(normalizations_in_float16),
-      TEST(scales_and_local_response), TEST(pooling_of_images),
+      TEST(softmax_in_float16), TEST(ragged_softmax_stops_at_each_length), TEST(normalizations),
+      TEST(normalizations_in_float16), TEST(scales_and_local_response), TEST(pooling_of_images),
       TEST(pooling_in_other_ranks_and_types));

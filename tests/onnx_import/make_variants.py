@@ -151,7 +151,9 @@ def resize_smooth(m):
         m.check("Resize", x, None, [1, 1, 0.7, 1.6], mode=kind)
     m.check("Resize", x, None, None, [1, 1, 6, 5], mode="cubic", exclude_outside=1)
     crop = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 2.0}
-    m.check("Resize", x, [0, 0, -0.25, 0.2, 1, 1, 0.9, 1.3], None, [1, 1, 9, 2], mode="linear", **crop)
+    m.check(
+        "Resize", x, [0, 0, -0.25, 0.2, 1, 1, 0.9, 1.3], None, [1, 1, 9, 2], mode="linear", **crop
+    )
 
 
 @case(13)

@@ -248,7 +248,7 @@ static void the_manual_lists_the_operators_of_the_table(void **state) {
     (void)state;
     read_file(HERE "/../../docs/operators.md", bytes, sizeof bytes);
     char *list = strstr(bytes, "\n## Operators\n"), *end = list ? strstr(list + 1, "\n## ") : NULL;
-    assert_non_null(end);
+    require(list && end);
     size_t quotes = 0, count = 0;
     for (const char *at = list; at < end; at++)
         quotes += *at == '`';
