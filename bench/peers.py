@@ -30,7 +30,7 @@ def time_onnxruntime(model: Path, feed: dict[str, Any], threads: int, seconds: f
     return 1e3 * statistics.median(spans[3:])
 
 
-def time_graph(graph: Any, seconds: float) -> float:
+def time_graph(graph: torch.cuda.CUDAGraph, seconds: float) -> float:
     """The median between CUDA events, ten launches at a time, as `netbuild bench` takes it."""
     spans = []
     end = time.perf_counter() + seconds
@@ -45,7 +45,7 @@ def time_graph(graph: Any, seconds: float) -> float:
     return statistics.median(start.elapsed_time(stop) for start, stop in spans)
 
 
-def capture(infer: Callable[..., object], inputs: list[Any]) -> Any:
+def capture(infer: Callable[..., object], inputs: list[Any]) -> torch.cuda.CUDAGraph:
     for _ in range(3):
         infer(*inputs)
     torch.cuda.synchronize()

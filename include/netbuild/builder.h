@@ -21,7 +21,7 @@ NB_API nb_status nb_builder_set_threads(nb_builder *builder, int32_t threads);
 
 NB_API nb_status nb_builder_set_precision(nb_builder *builder, nb_precision precision);
 
-/* The most scratch memory that one step may use. The default is 1 GiB. */
+/* The most scratch memory that a vendor library may use for one step. The default is 1 GiB. */
 NB_API nb_status nb_builder_set_workspace_limit(nb_builder *builder, size_t bytes);
 
 /* 0 times nothing and takes each step's likeliest tactic; 1 to 5 time ever more candidates. The

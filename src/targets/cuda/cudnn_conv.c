@@ -269,13 +269,7 @@ static nb_status make(nb_cuda_device *device, const nb_problem *problem, const c
     nb_epilogue fused = what_it_fuses(step, made->compiled);
     made->bounds[0] = (float)fused.low;
     made->bounds[1] = (float)fused.high;
-    bool is_direct = nb_spec_number(spec, "direct", 0) != 0;
-    nb_status status =
-        nb_vendor_tactic_init(&made->vendor, step->x.type, is_direct ? NULL : &fused);
-    if (is_direct &&
-        (!made->compiled ||
-         memcmp((const char *)&fused, (const char *)&step->is.epilogue, sizeof fused) != 0))
-        status = NB_DECLINE(spec);
+    nb_status status = nb_vendor_tactic_init(&made->vendor, step->x.type, &fused);
     if (status == NB_OK)
         *tactic = &made->vendor.base;
     else
@@ -314,10 +308,8 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
     if (problem->level < 3 || is_strict || step->is.groups > 1 || step->x.shape.rank != 4 ||
         work < worth_compiling)
         return NB_OK;
-    size_t count = 3 * ((size_t)problem->level - 2);
-    if (!nb_view_is_dense(step->pool, &step->result, nb_step_library_order(step)))
-        NB_TRY(propose_form(device, problem, "cudnn compiled=1 direct=1", count, specs));
-    return propose_form(device, problem, "cudnn compiled=1", count, specs);
+    return propose_form(device, problem, "cudnn compiled=1", 3 * ((size_t)problem->level - 2),
+                        specs);
 }
 
 const nb_cuda_family nb_cudnn_conv_family = {"cudnn", propose, make, ready};

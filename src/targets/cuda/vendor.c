@@ -4,11 +4,6 @@ enum { WORKSPACE_ALIGNMENT = 256, SPARE_WORKSPACE = 32 << 20 };
 
 nb_status nb_vendor_tactic_init(nb_vendor_tactic *tactic, nb_type type, const nb_epilogue *fused) {
     const nb_step *step = tactic->base.problem.step;
-    if (!fused) {
-        tactic->fused = step->is.epilogue;
-        tactic->sums = step->result;
-        return NB_OK;
-    }
     nb_order order = nb_step_library_order(step);
     bool is_direct =
         type == step->result.type && nb_view_is_dense(step->pool, &step->result, order);

@@ -12,8 +12,8 @@ typedef struct nb_vendor_tactic {
     nb_kernel_call finish; /* does the rest, if there is any */
 } nb_vendor_tactic;
 
-/* For a library that writes `type`, dense in its own order, having done `fused`; if that is NULL,
- * it does all and writes the result as it is. Sets the workspace to what that needs. */
+/* For a library that writes `type`, dense in its own order, having done `fused`. Sets the workspace
+ * to what that needs. */
 nb_status nb_vendor_tactic_init(nb_vendor_tactic *tactic, nb_type type, const nb_epilogue *fused);
 
 /* The workspace to set aside for a library that may meet other sizes than `opt`. */
