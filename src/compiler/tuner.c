@@ -158,17 +158,6 @@ static nb_status reserve(nb_tuner *tuner, scratch *memory, size_t size) {
 
 /* ---- Measuring ---- */
 
-typedef struct {
-    const nb_tactic *tactic;
-    nb_launch launch;
-} trial;
-
-static nb_status enqueue_trial(void *state, nb_stream stream) {
-    trial *now = state;
-    now->launch.stream = stream;
-    return now->tactic->methods->launch(now->tactic, &now->launch);
-}
-
 static nb_status prepare_operands(nb_tuner *tuner, const nb_plan *plan, const nb_step *step,
                                   void **slots) {
     for (int i = 0; i < step->slot_count; i++) {
@@ -213,19 +202,20 @@ static double tolerance(const nb_step *step) {
                : 1e-4;
 }
 
-static nb_status check_and_time(nb_tuner *tuner, trial *now, double to_beat, double *microseconds) {
+static nb_status check_and_time(nb_tuner *tuner, nb_trial *now, double to_beat,
+                                double *microseconds) {
     const nb_backend *backend = tuner->device->backend;
     const nb_step *step = now->tactic->problem.step;
     int64_t count = nb_evaluate(now->launch.sizes, step->slots[0].elements);
     double error;
     NB_TRY(do_chore(tuner, POISON, step->slots[0].type, count, 0, now->launch.slots));
-    nb_status status = enqueue_trial(now, backend->own_stream(tuner->queue));
+    nb_status status = nb_enqueue_trial(now, backend->own_stream(tuner->queue));
     if (status == NB_ERROR_UNSUPPORTED)
         return NB_OK;
     NB_TRY(status);
     NB_TRY(find_error(tuner, &step->slots[0], count, now->launch.slots[0], &error));
     if (error <= tolerance(step))
-        return backend->time(tuner->queue, enqueue_trial, now, to_beat, microseconds);
+        return backend->time(tuner->queue, nb_enqueue_trial, now, to_beat, microseconds);
     nb_log(NB_LOG_WARNING,
            "tactic \"%s\" gave a wrong result for %s (relative error %.2g) and is not used",
            now->tactic->spec.text, nb_step_label(step).text, error);
@@ -234,7 +224,7 @@ static nb_status check_and_time(nb_tuner *tuner, trial *now, double to_beat, dou
 
 static nb_status measure(nb_tuner *tuner, nb_candidate *candidate, nb_launch launch,
                          double to_beat) {
-    trial now = {candidate->tactic, launch};
+    nb_trial now = {candidate->tactic, launch};
     void *binding;
     candidate->microseconds = INFINITY;
     nb_status status = now.tactic->usable ? nb_tactic_bind(now.tactic, launch.sizes, &binding)
@@ -262,8 +252,8 @@ nb_status nb_tuner_measure(nb_tuner *tuner, const nb_plan *plan, nb_candidates *
     nb_launch launch = {.sizes = &plan->opt, .slots = slots, .workspace = tuner->workspace.address};
     void *result = slots[0];
     slots[0] = tuner->expected.address;
-    NB_TRY(enqueue_trial(&(trial){generated, launch},
-                         tuner->device->backend->own_stream(tuner->queue)));
+    NB_TRY(nb_enqueue_trial(&(nb_trial){generated, launch},
+                            tuner->device->backend->own_stream(tuner->queue)));
     slots[0] = result;
 
     double best = INFINITY;

@@ -5,29 +5,18 @@
 
 enum { HOST_ROUNDS = 3 };
 
-typedef struct {
-    const nb_tactic *tactic;
-    nb_launch launch;
-} trial;
-
-static nb_status enqueue_trial(void *state, nb_stream stream) {
-    trial *now = state;
-    now->launch.stream = stream;
-    return now->tactic->methods->launch(now->tactic, &now->launch);
-}
-
 static double clock_microseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return 1e6 * (double)now.tv_sec + 1e-3 * (double)now.tv_nsec;
 }
 
-static nb_status time_on_host(const nb_context *context, trial *now, double *microseconds) {
+static nb_status time_on_host(const nb_context *context, nb_trial *now, double *microseconds) {
     const nb_backend *backend = context->engine->device->backend;
     if (context->queue)
         NB_TRY(backend->wait(context->queue));
     double start = clock_microseconds();
-    NB_TRY(enqueue_trial(now, now->launch.stream));
+    NB_TRY(nb_enqueue_trial(now, now->launch.stream));
     if (context->queue)
         NB_TRY(backend->wait(context->queue));
     *microseconds = fmin(*microseconds, clock_microseconds() - start);
@@ -70,7 +59,7 @@ static double bytes_of(const nb_step *step, const nb_sizes *sizes) {
 nb_status nb_context_time_step(nb_context *context, size_t index, const nb_tactic *tactic,
                                const nb_launch *launch) {
     const nb_step *step = &context->engine->plans.items[context->profile]->steps.items[index];
-    trial now = {tactic, *launch};
+    nb_trial now = {tactic, *launch};
     double microseconds = INFINITY;
     now.launch.beside_previous = false;
     /* A routine may wait for the stream or be the caller's code, so it runs only once. */
@@ -78,8 +67,8 @@ nb_status nb_context_time_step(nb_context *context, size_t index, const nb_tacti
     for (int round = 0; round < (repeats && !context->queue ? HOST_ROUNDS : 1); round++)
         NB_TRY(time_on_host(context, &now, &microseconds));
     if (repeats && context->queue)
-        NB_TRY(context->engine->device->backend->time(context->queue, enqueue_trial, &now, INFINITY,
-                                                      &microseconds));
+        NB_TRY(context->engine->device->backend->time(context->queue, nb_enqueue_trial, &now,
+                                                      INFINITY, &microseconds));
     nb_step_figures *figures = &context->figures[index];
     figures->tactic = tactic;
     figures->runs++;

@@ -136,6 +136,10 @@ nb_tensor *nb_layer_end(nb_network *network, nb_value value) {
         take_back(network, layer);
         return NULL;
     }
+    nb_tensor **outputs = layer->outputs.items; /* the first output was added last */
+    memmove((void *)(outputs + 1), (const void *)outputs,
+            (layer->outputs.count - 1) * sizeof(nb_tensor *));
+    outputs[0] = tensor;
     network->layers.items[network->layers.count++] = layer;
     return tensor;
 }

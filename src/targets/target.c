@@ -62,6 +62,12 @@ void nb_tactic_unbind(const nb_tactic *tactic, void *binding) {
         tactic->methods->unbind(tactic, binding);
 }
 
+nb_status nb_enqueue_trial(void *trial, nb_stream stream) {
+    nb_trial *now = trial;
+    now->launch.stream = stream;
+    return now->tactic->methods->launch(now->tactic, &now->launch);
+}
+
 nb_status nb_specs_add(nb_specs *specs, const char *format, ...) {
     nb_label spec;
     va_list arguments;

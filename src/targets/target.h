@@ -85,6 +85,14 @@ struct nb_tactic {
 /* Enqueues work on a stream. */
 typedef nb_status (*nb_enqueuer)(void *state, nb_stream stream);
 
+/* One launch on its own, and the nb_enqueuer for it. */
+typedef struct nb_trial {
+    const nb_tactic *tactic;
+    nb_launch launch;
+} nb_trial;
+
+nb_status nb_enqueue_trial(void *trial, nb_stream stream);
+
 /* What the compiler should do for a target. */
 typedef struct nb_preferences {
     bool packs_weights;   /* give libraries dense weights, with the summed axis innermost */
