@@ -63,7 +63,9 @@ static void check_convolutions(model function, nb_precision precision, bool comp
     int checked = 0;
     for (const nb_step *step = first->steps.items; step < first->steps.items + first->steps.count;
          step++) {
-        if (step->kind != NB_STEP_CONV || (compiled && step->is.groups > 1))
+        /* A light stem that reads NCHW is for netbuild's own kernel. */
+        if (step->kind != NB_STEP_CONV || nb_step_reads_planar(step) ||
+            (compiled && step->is.groups > 1))
             continue;
         nb_tactic *tactic = NULL;
         nb_problem problem = {step, &first->opt, SIZE_MAX, 3};
