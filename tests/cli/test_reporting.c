@@ -42,6 +42,31 @@ static void bench_times_a_gpu_with_events(void **state) {
     assert_runs("devices --target cuda", "compute capability");
 }
 
+static void bench_profiles_the_steps(void **state) {
+    (void)state;
+    struct stat trace;
+    assert_runs("bench models/image.onnx --warm-up 0 --duration 0 --profile", "GFLOP/s");
+    assert_runs("bench models/image.onnx --warm-up 0 --duration 0 --trace t.json --json",
+                "step_times");
+    assert_true(stat("t.json", &trace) == 0 && trace.st_size > 100);
+    assert_refuses("bench models/image.onnx --warm-up 0 --duration 0 --trace none/t.json",
+                   "cannot write");
+}
+
+static void a_damaged_timing_cache_is_reported_and_left_alone(void **state) {
+    (void)state;
+    struct stat cache;
+    const char *build = "build models/image.onnx -o e.engine --target cpu --timing-cache c.json";
+    for (int round = 0; round < 2; round++) {
+        assert_runs(build, "Built");
+        assert_string_equal(errors, "");
+    }
+    assert_int_equal(truncate("c.json", 9), 0);
+    assert_runs(build, "Built");
+    assert_non_null(strstr(errors, "c.json: it is damaged"));
+    assert_true(stat("c.json", &cache) == 0 && cache.st_size == 9);
+}
+
 static void make_case(const char *folder, const nb_array *expected) {
     assert_int_equal(mkdir(folder, 0777) || chdir(folder) || mkdir("test_data_set_0", 0777) ||
                          symlink("../../models/rankless.onnx", "model.onnx"),
@@ -125,6 +150,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         COMMAND_TEST(bench_runs_as_long_and_as_often_as_asked),
         COMMAND_TEST(bench_times_a_gpu_with_events),
+        COMMAND_TEST(bench_profiles_the_steps),
+        COMMAND_TEST(a_damaged_timing_cache_is_reported_and_left_alone),
         COMMAND_TEST(verify_reports_every_case),
         COMMAND_TEST(inspect_shows_layers_or_steps),
         COMMAND_TEST(names_cannot_break_the_output),
