@@ -73,7 +73,7 @@ check_symbols() {
   nm -D --defined-only "$library/libnetbuild.so" | awk '{print $3}' | sort >exported
   diff declared exported
   # NVTX's header defines weak symbols on purpose, so that a program's copies of it become one.
-  nm --defined-only --extern-only "$library/libnetbuild.a" | grep -v ' [VW] nvtx' |
+  nm --defined-only --extern-only "$library/libnetbuild.a" | grep -iv ' [VW] .*nvtx' |
     awk 'NF == 3 && $3 !~ /^(nb_|nb[a-z]+__|\.gomp_critical_user_nb_)/ {print; bad = 1} END {exit bad}'
 }
 
