@@ -130,6 +130,16 @@ nb_value nb_transpose(nb_graph *graph, nb_value x, const int *permutation) {
     return nb_reindex(graph, x, shape, at);
 }
 
+nb_value nb_reverse(nb_graph *graph, nb_value x, int axis) {
+    if (!x)
+        return NULL;
+    nb_pool *pool = &graph->pool;
+    nb_expr at[NB_MAX_RANK] = {0};
+    nb_shape_variables(pool, &x->shape, at);
+    at[axis] = nb_expr_sub(pool, nb_expr_plus(pool, x->shape.d[axis], -1), at[axis]);
+    return nb_reindex(graph, x, x->shape, at);
+}
+
 nb_value nb_squeeze(nb_graph *graph, nb_value x, uint32_t axes) {
     if (!x)
         return NULL;

@@ -61,6 +61,9 @@ nb_value nb_reshape(nb_graph *graph, nb_value x, nb_shape shape);
 /* Axis k of the result is axis permutation[k] of x. */
 nb_value nb_transpose(nb_graph *graph, nb_value x, const int *permutation);
 
+/* x from last to first along one axis. */
+nb_value nb_reverse(nb_graph *graph, nb_value x, int axis);
+
 /* Removes axes of extent 1, or inserts them; the bits number the axes of the larger shape. */
 nb_value nb_squeeze(nb_graph *graph, nb_value x, uint32_t axes);
 nb_value nb_unsqueeze(nb_graph *graph, nb_value x, uint32_t axes);

@@ -68,16 +68,6 @@ nb_tensor *nb_network_add_carried(nb_network *network, nb_tensor *initial) {
     return nb_layer_end(network, x && body ? nb_body_carry(graph, x, body->scope) : NULL);
 }
 
-static nb_value reversed(nb_graph *graph, nb_value x, int axis) {
-    if (!x)
-        return NULL;
-    nb_pool *pool = &graph->pool;
-    nb_expr at[NB_MAX_RANK] = {0};
-    nb_shape_variables(pool, &x->shape, at);
-    at[axis] = nb_expr_sub(pool, nb_expr_plus(pool, x->shape.d[axis], -1), at[axis]);
-    return nb_reindex(graph, x, x->shape, at);
-}
-
 nb_tensor *nb_network_add_iterator(nb_network *network, nb_tensor *input, int32_t axis,
                                    bool reverse) {
     nb_graph *graph = nb_layer_begin(network, "iterator");
@@ -86,8 +76,8 @@ nb_tensor *nb_network_add_iterator(nb_network *network, nb_tensor *input, int32_
     int along = x && body ? nb_check_axis(graph, axis, x->shape.rank) : -1;
     if (along < 0)
         return nb_layer_end(network, NULL);
-    return nb_layer_end(network, nb_slice_at(graph, reverse ? reversed(graph, x, along) : x, along,
-                                             body->iteration));
+    return nb_layer_end(network, nb_slice_at(graph, reverse ? nb_reverse(graph, x, along) : x,
+                                             along, body->iteration));
 }
 
 /* ---- Closing ---- */
@@ -141,7 +131,7 @@ static nb_value arrange_stack(nb_graph *graph, nb_value rows, nb_value count,
     int order[NB_MAX_RANK];
     for (int place = 0; place < NB_MAX_RANK; place++)
         order[place] = place == axis ? 0 : place + (place < axis);
-    return nb_transpose(graph, output->reverse ? reversed(graph, rows, 0) : rows, order);
+    return nb_transpose(graph, output->reverse ? nb_reverse(graph, rows, 0) : rows, order);
 }
 
 /* Counts the iteration, and gives the carried condition if the host has to read one. */

@@ -32,16 +32,6 @@ nb_tensor *nb_layer_end_with(nb_network *network, nb_value first, const nb_value
     return result;
 }
 
-static nb_value reversed(nb_graph *graph, nb_value x, int axis) {
-    if (!x)
-        return NULL;
-    nb_pool *pool = &graph->pool;
-    nb_expr at[NB_MAX_RANK] = {0};
-    nb_shape_variables(pool, &x->shape, at);
-    at[axis] = nb_expr_sub(pool, nb_expr_plus(pool, x->shape.d[axis], -1), at[axis]);
-    return nb_reindex(graph, x, x->shape, at);
-}
-
 static nb_value lower_cumulative(nb_graph *graph, nb_value x, nb_reduction reduction, int32_t given,
                                  const nb_cumulative_options *options) {
     int axis = nb_check_axis(graph, given, x->shape.rank);
@@ -52,10 +42,10 @@ static nb_value lower_cumulative(nb_graph *graph, nb_value x, nb_reduction reduc
         return NB_REFUSE(graph, "the reduction has to be NB_REDUCTION_SUM or NB_REDUCTION_PRODUCT");
     bool adds = reduction == NB_REDUCTION_SUM;
     nb_scalar identity = nb_scalar_of(x->type, adds ? 0 : 1);
-    x = nb_scan(graph, adds ? NB_ADD : NB_MUL, options->reverse ? reversed(graph, x, axis) : x,
+    x = nb_scan(graph, adds ? NB_ADD : NB_MUL, options->reverse ? nb_reverse(graph, x, axis) : x,
                 axis);
     x = options->exclusive ? nb_shifted(graph, x, axis, -1, identity) : x;
-    return options->reverse ? reversed(graph, x, axis) : x;
+    return options->reverse ? nb_reverse(graph, x, axis) : x;
 }
 
 nb_tensor *nb_network_add_cumulative(nb_network *network, nb_tensor *input, nb_reduction reduction,

@@ -82,7 +82,7 @@ void nb_kernel_call_release(nb_kernel_call *call);
 nb_status nb_kernel_ready(const nb_cuda_device *device, nb_kernel *kernel, const nb_cache *cache);
 void nb_kernels_release(nb_cuda_device *device);
 
-/* A tactic that is one kernel call. NULL if memory has run out. */
+/* A tactic that is one kernel call. */
 typedef struct nb_kernel_tactic {
     nb_tactic base;
     nb_kernel_call call;
