@@ -50,7 +50,7 @@ endif()
 add_library(netbuild_objects OBJECT ${NETBUILD_SOURCES} $<$<BOOL:${NETBUILD_HAS_CUDA}>:${NETBUILD_CUDA_SOURCES}>)
 add_dependencies(netbuild_objects netbuild_generated)
 set_target_properties(netbuild_objects PROPERTIES C_VISIBILITY_PRESET hidden)
-target_compile_options(netbuild_objects PRIVATE -fno-math-errno -fno-trapping-math)
+target_compile_options(netbuild_objects PRIVATE -Wmissing-prototypes -fno-math-errno -fno-trapping-math)
 target_link_libraries(netbuild_objects PRIVATE netbuild_internal)
 
 add_library(netbuild SHARED $<TARGET_OBJECTS:netbuild_objects>)

@@ -154,6 +154,12 @@ typedef enum nb_target {
     NB_TARGET_CUDA = 2
 } nb_target;
 
+/* The same type as cudaStream_t. */
+typedef struct CUstream_st *nb_stream;
+
+/* On CUDA, the addresses given to nb_context_execute_async are multiples of this. */
+#define NB_DEVICE_ALIGNMENT 16
+
 /* Stands for the calling thread's current CUDA device. */
 #define NB_CURRENT_DEVICE (-1)
 

@@ -8,12 +8,6 @@
 
 #include "base.h"
 
-/* The same type as cudaStream_t. */
-typedef struct CUstream_st *nb_stream;
-
-/* On CUDA, the addresses given to nb_context_execute_async are multiples of this. */
-#define NB_DEVICE_ALIGNMENT 16
-
 typedef struct nb_context_options {
     int32_t profile; /* the one to start with */
     uint64_t reserved[16];

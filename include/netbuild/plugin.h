@@ -7,7 +7,7 @@
 #ifndef NETBUILD_PLUGIN_H
 #define NETBUILD_PLUGIN_H
 
-#include "context.h"
+#include "base.h"
 
 /* The most inputs of a plugin layer, and the most outputs. */
 #define NB_MAX_PLUGIN_TENSORS 16

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "base/types.h"
+#include "netbuild/arrays.h"
 
 /* Gives the size in bytes of an array with this type, shape and layout, or refuses them. */
 nb_status nb_array_measure(const nb_array *array, size_t *size);

@@ -3,6 +3,7 @@
 #define NB_BASE_PLUGINS_H
 
 #include "base/status.h"
+#include "netbuild/plugin.h"
 
 /* The latest version that is no later than `version`, or NULL. */
 const nb_plugin *nb_find_plugin(const char *name, int32_t version);

@@ -2,7 +2,7 @@
 #ifndef NB_BASE_STATUS_H
 #define NB_BASE_STATUS_H
 
-#include "netbuild.h"
+#include "netbuild/base.h"
 #include <stdarg.h>
 
 #define NB_PRINTF(at) __attribute__((format(printf, at, (at) + 1)))

@@ -3,6 +3,7 @@
 #define NB_BUILDER_BUILDER_H
 
 #include "engine/engine.h"
+#include "netbuild/builder.h"
 
 /* What the user said about one input: min, opt and max, each `count` extents or values. */
 typedef struct nb_input_range {

@@ -2,6 +2,7 @@
 #ifndef NB_COMPILER_PLAN_H
 #define NB_COMPILER_PLAN_H
 
+#include "netbuild/builder.h"
 #include "targets/target.h"
 
 /* A profile, as values for each of a graph's symbols. */

@@ -3,6 +3,7 @@
 #define NB_CONTEXT_CONTEXT_H
 
 #include "engine/engine.h"
+#include "netbuild/context.h"
 
 /* Both caches drop what was used longest ago. */
 enum { NB_CACHED_SHAPES = 32, NB_CACHED_RECORDINGS = 8 };

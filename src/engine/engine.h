@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "compiler/plan.h"
+#include "netbuild/engine.h"
 
 struct nb_engine {
     atomic_size_t references;

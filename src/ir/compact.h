@@ -8,6 +8,7 @@
 
 #include "base/compact.h"
 #include "ir/ops.h"
+#include "netbuild/layers.h"
 
 /* Converts x, a value of `from`, to `to`. Where either is compact, uint8 codes stand for it.
  * `options` may be NULL. */

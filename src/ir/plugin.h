@@ -4,6 +4,7 @@
 
 #include "base/plugins.h"
 #include "ir/graph.h"
+#include "netbuild/plugin.h"
 
 /* What an NB_PLUGIN node's blob says. */
 typedef struct nb_plugin_record {

@@ -2,6 +2,7 @@
 #include "ir/compact.h"
 #include "ir/control.h"
 #include "ir/routines.h"
+#include "netbuild/plugin.h"
 
 const char *nb_node_name(const nb_node *node) {
     if (nb_node_is_control(node))

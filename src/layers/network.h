@@ -11,6 +11,8 @@
 #define NB_LAYERS_NETWORK_H
 
 #include "ir/ops.h"
+#include "netbuild/layers.h"
+#include "netbuild/network.h"
 
 struct nb_tensor {
     nb_network *network;

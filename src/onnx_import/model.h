@@ -5,6 +5,10 @@
 #include "arrays/onnx_tensor.h"
 #include "base/blob.h"
 #include "base/table.h"
+#include "netbuild/layers.h"
+#include "netbuild/network.h"
+#include "netbuild/onnx.h"
+#include "netbuild/plugin.h"
 #include "onnx_model.pb-c.h"
 
 #define NB_DAMAGED(...) NB_FAIL(NB_ERROR_INVALID_FILE, __VA_ARGS__)
