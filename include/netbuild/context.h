@@ -10,6 +10,7 @@
 
 typedef struct nb_context_options {
     int32_t profile; /* the one to start with */
+    bool no_graphs; /* on CUDA, launch each step by itself, for tools that cannot see into graphs */
     uint64_t reserved[16];
 } nb_context_options;
 

@@ -1,6 +1,6 @@
 # The netbuild command. It is linked statically, so it runs from wherever it is copied.
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_executable(netbuild_command ${sources})
 set_target_properties(netbuild_command PROPERTIES
   OUTPUT_NAME netbuild RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

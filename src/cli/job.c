@@ -44,6 +44,25 @@ static cli_status list_io(cli_job *job) {
     return CLI_OK;
 }
 
+static cli_status list_engine_inputs(cli_job *job) {
+    CLI_TRY(list_io(job));
+    job->inputs = CLI_NEW(cli_input, (size_t)job->io_count);
+    for (const nb_io_info *io = job->io; io < job->io + job->io_count && io->is_input; io++)
+        add_input(job, io->name, io->type, io->shape, io->axis_names);
+    return CLI_OK;
+}
+
+static void release_inputs(cli_job *job) {
+    for (; job->input_count > 0; job->input_count--)
+        nb_array_release(&job->inputs[job->input_count - 1].values);
+}
+
+cli_status cli_job_turn_to_engine(cli_job *job) {
+    release_inputs(job);
+    job->is_model = false;
+    return list_engine_inputs(job);
+}
+
 static cli_status open_model(cli_job *job) {
     size_t count = 0;
     if (job->options->engine_flag)
@@ -72,11 +91,7 @@ static cli_status open_engine(cli_job *job, bool inspect_only) {
     if (options->model_flag && !options->engine_path)
         cli_say("warning: %s is ignored, since %s is built already", options->model_flag,
                 job->path);
-    CLI_TRY(list_io(job));
-    job->inputs = CLI_NEW(cli_input, (size_t)job->io_count);
-    for (const nb_io_info *io = job->io; io < job->io + job->io_count && io->is_input; io++)
-        add_input(job, io->name, io->type, io->shape, io->axis_names);
-    return CLI_OK;
+    return list_engine_inputs(job);
 }
 
 cli_status cli_job_open(cli_job *job, bool inspect_only) {
@@ -162,7 +177,23 @@ cli_status cli_job_prepare(cli_job *job) {
         CLI_TRY(cli_job_build(job));
         CLI_TRY(list_io(job));
     }
-    CLI_CALL(nb_context_create(job->engine, NULL, &job->context));
+    return cli_job_bind(job);
+}
+
+static cli_status create_context(const cli_job *job, nb_context **context) {
+    nb_context_options options = {.no_graphs = job->options->no_graphs};
+    return cli_check(nb_context_create(job->engine, &options, context));
+}
+
+cli_status cli_job_add_context(const cli_job *job, nb_context **context) {
+    CLI_TRY(create_context(job, context));
+    cli_job other = *job;
+    other.context = *context;
+    return try_profile(&other, job->profile);
+}
+
+cli_status cli_job_bind(cli_job *job) {
+    CLI_TRY(create_context(job, &job->context));
     CLI_TRY(choose_profile(job));
     for (int32_t i = 0; i < job->io_count; i++) {
         if (job->io[i].decides_shape)
@@ -187,8 +218,7 @@ static void close_job(cli_job *job) {
     nb_context_destroy(job->context);
     for (int32_t i = 0; i < job->io_count; i++)
         nb_array_release(&job->buffers[i]);
-    for (size_t i = 0; i < job->input_count; i++)
-        nb_array_release(&job->inputs[i].values);
+    release_inputs(job);
     nb_engine_destroy(job->engine);
     nb_network_destroy(job->network);
     nb_free(job->listed);

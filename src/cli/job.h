@@ -40,6 +40,15 @@ cli_status cli_job_open(cli_job *job, bool inspect_only);
 /* Goes all the way to a context with its shapes set and its host buffers filled and bound. */
 cli_status cli_job_prepare(cli_job *job);
 
+/* The last part of that, for a job that has its engine and has read its inputs. */
+cli_status cli_job_bind(cli_job *job);
+
+/* Goes on from a built model as if its engine had been loaded. */
+cli_status cli_job_turn_to_engine(cli_job *job);
+
+/* One more context with the same profile and shapes. Destroy it after a failure too. */
+cli_status cli_job_add_context(const cli_job *job, nb_context **context);
+
 /* Runs once, and gives each output's buffer the shape that it then has. */
 cli_status cli_job_execute(cli_job *job);
 
@@ -61,7 +70,7 @@ cli_status cli_generate(nb_type type, nb_dims shape, nb_layout layout, nb_array 
 /* ---- model.c ---- */
 
 cli_status cli_job_import(cli_job *job);
-cli_status cli_job_build(cli_job *job); /* imports first */
+cli_status cli_job_build(cli_job *job); /* imports first, unless that was done */
 
 /* Changes a type and layout as --input-formats or --output-formats, in `formats`, say. */
 void cli_apply_format(const cli_spec *formats, const char *name, int32_t rank, nb_type *type,

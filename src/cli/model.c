@@ -134,8 +134,10 @@ cli_status cli_job_import(cli_job *job) {
                             : "");
     CLI_TRY(set_formats(job->network, options->input_formats, true));
     CLI_TRY(set_formats(job->network, options->output_formats, false));
-    for (const cli_spec *pin = options->layer_precisions; pin; pin = pin->next)
-        CLI_CALL(nb_network_set_layer_precision(job->network, pin->name, pin->precision));
+    for (int is_exact = 0; is_exact < 2; is_exact++) /* a name counts before a pattern */
+        for (const cli_spec *pin = options->layer_precisions; pin; pin = pin->next)
+            if (is_exact == (strchr(pin->name, '*') == NULL))
+                CLI_CALL(nb_network_set_layer_precision(job->network, pin->name, pin->precision));
     return CLI_OK;
 }
 
@@ -221,7 +223,8 @@ static cli_status build_with(nb_builder *builder, cli_job *job) {
 }
 
 cli_status cli_job_build(cli_job *job) {
-    CLI_TRY(cli_job_import(job)); /* a fault in the model comes before a missing flag */
+    if (!job->network) /* a fault in the model comes before a missing flag */
+        CLI_TRY(cli_job_import(job));
     for (int32_t profile = 0; profile < job->options->profile_count; profile++)
         CLI_TRY(check_shapes_are_given(job, profile));
 

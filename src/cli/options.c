@@ -139,21 +139,27 @@ static cli_status apply(const flag *given, const char *text, cli_options *option
     }
 }
 
+const char **cli_flag_names(unsigned groups, size_t *count) {
+    const char **names = CLI_NEW(const char *, CLI_COUNT(flags));
+    *count = 0;
+    for (size_t i = 0; i < CLI_COUNT(flags); i++)
+        if (flags[i].group & groups)
+            names[(*count)++] = flags[i].name;
+    return names;
+}
+
 static cli_status find_flag(const cli_command *command, const char *name, const flag **found) {
-    const char *taken[CLI_COUNT(flags)];
-    size_t count = 0;
     name = strcmp(name, "-o") == 0 ? "--output" : strcmp(name, "-h") == 0 ? "--help" : name;
     bool exists = false;
     for (size_t i = 0; i < CLI_COUNT(flags); i++) {
         bool is_named = strcmp(flags[i].name, name) == 0;
         exists |= is_named;
-        if (!(flags[i].group & command->groups))
-            continue;
-        taken[count++] = flags[i].name;
         *found = &flags[i];
-        if (is_named)
+        if (is_named && (flags[i].group & command->groups))
             return CLI_OK;
     }
+    size_t count;
+    const char **taken = cli_flag_names(command->groups, &count);
     const char *nearest = cli_nearest(name, taken, count);
     return CLI_MISUSE("%s is not a flag%s%s%s", name, exists ? " of " : "",
                       exists ? command->name : "",
@@ -173,6 +179,9 @@ static cli_status parse_flag(const cli_command *command, char *const *words, siz
         value = words[++*at];
     if (given->value && (!value || !value[0]))
         return CLI_MISUSE("%s needs a value: %s %s", given->name, given->name, given->value);
+    while ((given->kind == SHAPES || given->kind == VALUES) && *at + 1 < count &&
+           cli_continues_shapes(value, words[*at + 1]))
+        value = cli_join(value, " ", words[++*at]);
     if (apply(given, value, options) != CLI_OK)
         return CLI_MISUSE("%s: %s", given->name, cli_error());
     if (given->group & (CLI_RANGING | CLI_BUILDING))

@@ -38,7 +38,7 @@ typedef struct cli_options {
     cli_spec *shapes[CLI_POINTS], *values[CLI_POINTS];
     int32_t profile, profile_count; /* the one that shape flags go to, and how many there are */
     int32_t used_profile;           /* -1 unless given */
-    bool strict, ignore_code;
+    bool strict, ignore_code, no_graphs;
 
     const char *engine_path, *output_folder, *timing_cache, *trace_path;
     nb_array_format output_format;
@@ -60,6 +60,9 @@ typedef struct cli_command {
 /* `words` are those after the command's name. */
 cli_status cli_parse_options(const cli_command *command, char *const *words, size_t count,
                              cli_options *options);
+
+/* The flags of some groups. */
+const char **cli_flag_names(unsigned groups, size_t *count);
 
 void cli_print_command_help(const cli_command *command);
 

@@ -7,7 +7,8 @@
 #include <time.h>
 #include <unistd.h>
 
-static const char *error = "";
+static _Thread_local const char *error = "";
+static const char *(*respelled)(const char *text);
 static atomic_bool has_bar; /* the library may log from a thread of its own */
 
 void cli_set_error(const char *format, ...) {
@@ -26,11 +27,17 @@ void cli_say(const char *format, ...) {
     va_start(arguments, format);
     char *text = cli_format_list(format, arguments);
     va_end(arguments);
+    if (respelled)
+        text = cli_format("%s", respelled(text));
     cli_clear_progress();
     fflush(stdout);
     fputs("netbuild: ", stderr);
     while (text) /* a compiler's log has several lines */
         fprintf(stderr, "%s\n", cli_printable(strsep(&text, "\n")));
+}
+
+void cli_respell_messages(const char *(*respell)(const char *text)) {
+    respelled = respell;
 }
 
 static void show_message(void *user, nb_severity severity, const char *message) {

@@ -7,7 +7,7 @@
 /* Also the program's exit status. */
 typedef enum cli_status { CLI_OK = 0, CLI_FAILED = 1, CLI_USAGE = 2 } cli_status;
 
-/* A failure keeps its message for whoever reports it. The arguments may include cli_error(). */
+/* A failure keeps its message, for each thread. The arguments may include cli_error(). */
 void cli_set_error(const char *format, ...) CLI_PRINTF(1);
 const char *cli_error(void);
 
@@ -30,6 +30,9 @@ static inline cli_status cli_check(nb_status status) {
 
 /* Writes "netbuild: <text>". */
 void cli_say(const char *format, ...) CLI_PRINTF(1);
+
+/* Passes all later messages through `respell`. */
+void cli_respell_messages(const char *(*respell)(const char *text));
 
 /* Shows the library's warnings from now on, or all its messages. */
 void cli_start_logging(bool is_verbose);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 /* ---- Single values ---- */
 
@@ -49,6 +50,8 @@ cli_status cli_parse_word(const char *text, const char *const *words, size_t cou
 
 /* ---- Lists ---- */
 
+typedef enum { WORD, WORDS_WITH_COLONS, INTEGERS } value_kind;
+
 static char *trimmed(const char *start, const char *end) {
     while (start < end && isspace((unsigned char)*start))
         start++;
@@ -59,8 +62,7 @@ static char *trimmed(const char *start, const char *end) {
 
 /* Splits the next NAME:VALUE off `*text`, and leaves that at a comma or at its end. A name with no
  * quotes ends at the last colon, or at the first if the value may have colons. */
-static cli_status split_item(const char **text, bool value_has_colons, cli_spec *spec,
-                             char **value) {
+static cli_status split_item(const char **text, value_kind kind, cli_spec *spec, char **value) {
     const char *start = *text + strspn(*text, " "), *colon = NULL;
     if (*start == '\'' || *start == '"') {
         const char *close = strstr(start + 1, (char[]){*start, ':', '\0'});
@@ -72,48 +74,78 @@ static cli_status split_item(const char **text, bool value_has_colons, cli_spec 
     } else {
         *text = strchrnul(start, ',');
         size_t length = (size_t)(*text - start);
-        colon = value_has_colons ? memchr(start, ':', length) : memrchr(start, ':', length);
+        colon =
+            kind == WORDS_WITH_COLONS ? memchr(start, ':', length) : memrchr(start, ':', length);
+        if (!colon && kind == INTEGERS)
+            colon = memrchr(start, '=', length);
         spec->name = colon ? trimmed(start, colon) : "*";
     }
     *value = trimmed(colon ? colon + 1 : start, *text);
     return CLI_OK;
 }
 
+#define DIGITS "0123456789"
+
+/* Adds to a lone extent those that follow it behind commas, as in a:1,3,224,224. */
+static char *take_extents(const char **text, char *value) {
+    if (!value[0] || value[strspn(value, DIGITS "[(- ")])
+        return value;
+    while (**text == ',') {
+        const char *next = *text + 1, *end = next + strspn(next, DIGITS "])- ");
+        if (end == next || (*end && *end != ','))
+            break;
+        value = cli_format("%s%.*s", value, (int)(end - *text), *text);
+        *text = end;
+    }
+    return value;
+}
+
 typedef cli_status (*value_parser)(char *value, cli_spec *spec);
 
-static cli_status parse_list(const char *text, value_parser parse, bool value_has_colons,
-                             int32_t profile, cli_spec **list) {
+static cli_status parse_list(const char *text, value_parser parse, value_kind kind, int32_t profile,
+                             cli_spec **list) {
     while (*list)
         list = &(*list)->next;
     do {
         cli_spec *spec = CLI_NEW(cli_spec, 1);
         char *value = NULL;
         spec->profile = profile;
-        CLI_TRY(split_item(&text, value_has_colons, spec, &value));
-        CLI_TRY(parse(value, spec));
+        CLI_TRY(split_item(&text, kind, spec, &value));
+        CLI_TRY(parse(kind == INTEGERS ? take_extents(&text, value) : value, spec));
         *list = spec;
         list = &spec->next;
     } while (*text++ == ',');
     return CLI_OK;
 }
 
-/* Reads integers that are joined by x. */
+/* Reads integers as people join them: by x, X, *, the sign of multiplication, commas or spaces, and
+ * perhaps in brackets. */
 static bool read_integers(const char *text, cli_spec *spec) {
+    static const char times[] = "\u00D7";
+    const char *ending = *text == '[' ? "]" : *text == '(' ? ")" : "";
     int64_t *values = CLI_NEW(int64_t, strlen(text) + 1);
     spec->values = values;
-    do {
+    for (text += strlen(ending);;) {
         char *end;
         errno = 0;
         values[spec->value_count++] = strtoll(text, &end, 10);
         if (end == text || errno)
             return false;
-        text = end + strspn(end, " ");
-    } while (tolower((unsigned char)*text++) == 'x');
-    return text[-1] == '\0';
+        text = end + strspn(end, " \t");
+        if (strcmp(text, ending) == 0)
+            return true;
+        if (strncmp(text, times, sizeof times - 1) == 0)
+            text += sizeof times - 1;
+        else if (*text && strchr("xX*,", *text))
+            text++;
+        else if (text == end)
+            return false;
+    }
 }
 
 static cli_status parse_shape(char *value, cli_spec *spec) {
-    if (strcasecmp(value, "scalar") == 0)
+    bool is_named = strcmp(spec->name, "*") != 0;
+    if (!strcasecmp(value, "scalar") || !strcmp(value, "[]") || (is_named && !value[0]))
         return CLI_OK;
     if (!read_integers(value, spec))
         return CLI_MISUSE("\"%s\" is not a shape; write one as in input:1x3x224x224,b:scalar",
@@ -196,19 +228,35 @@ static cli_status parse_precision(char *value, cli_spec *spec) {
 }
 
 cli_status cli_parse_shapes(const char *text, int32_t profile, cli_spec **list) {
-    return parse_list(text, parse_shape, false, profile, list);
+    return parse_list(text, parse_shape, INTEGERS, profile, list);
 }
 
 cli_status cli_parse_values(const char *text, int32_t profile, cli_spec **list) {
-    return parse_list(text, parse_values, false, profile, list);
+    return parse_list(text, parse_values, INTEGERS, profile, list);
 }
 
 cli_status cli_parse_formats(const char *text, cli_spec **list) {
-    return parse_list(text, parse_format, true, 0, list);
+    return parse_list(text, parse_format, WORDS_WITH_COLONS, 0, list);
 }
 
 cli_status cli_parse_precisions(const char *text, cli_spec **list) {
-    return parse_list(text, parse_precision, false, 0, list);
+    return parse_list(text, parse_precision, WORD, 0, list);
+}
+
+static cli_status parse_path(char *value, cli_spec *spec) {
+    spec->path = value;
+    return value[0] ? CLI_OK : CLI_MISUSE("a file is missing; write them as in a:a.raw,b:b.npy");
+}
+
+cli_status cli_parse_paths(const char *text, cli_spec **list) {
+    return parse_list(text, parse_path, WORD, 0, list);
+}
+
+bool cli_continues_shapes(const char *text, const char *word) {
+    if (!word[0] || (word[0] == '-' && !isdigit((unsigned char)word[1])) || !access(word, F_OK))
+        return false;
+    char after = word[strspn(word, DIGITS "xX\u00D7[]()- ")];
+    return text[strlen(text) - 1] == ',' || after == ',' || after == '\0';
 }
 
 /* ---- Names ---- */

@@ -14,6 +14,7 @@ typedef struct cli_spec {
     nb_type type;
     nb_layout layout;
     nb_precision precision;
+    const char *path;
     struct cli_spec *next;
 } cli_spec;
 
@@ -22,6 +23,10 @@ cli_status cli_parse_shapes(const char *text, int32_t profile, cli_spec **list);
 cli_status cli_parse_values(const char *text, int32_t profile, cli_spec **list);
 cli_status cli_parse_formats(const char *text, cli_spec **list);
 cli_status cli_parse_precisions(const char *text, cli_spec **list);
+cli_status cli_parse_paths(const char *text, cli_spec **list);
+
+/* Whether `word` is more of a list of shapes, which was typed with spaces and no quotes. */
+bool cli_continues_shapes(const char *text, const char *word);
 
 /* The last item of a profile with this very name, or else the last whose pattern matches. */
 const cli_spec *cli_find_spec(const cli_spec *list, int32_t profile, const char *name);

@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdalign.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +11,7 @@
 static struct block {
     struct block *next;
     alignas(max_align_t) char bytes[];
-} * blocks;
+} * _Atomic blocks;
 
 void *cli_malloc(size_t size) {
     void *memory = size < PTRDIFF_MAX ? calloc(1, size) : NULL;
@@ -24,8 +25,7 @@ void *cli_malloc(size_t size) {
 void *cli_allocate(size_t count, size_t size) {
     struct block *block =
         cli_malloc(count < PTRDIFF_MAX / size ? sizeof *block + count * size : SIZE_MAX);
-    block->next = blocks;
-    blocks = block;
+    block->next = atomic_exchange(&blocks, block);
     return block->bytes;
 }
 

@@ -43,6 +43,7 @@ nb_status nb_context_create(nb_engine *engine, const nb_context_options *options
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;
     made->engine = engine;
+    made->no_graphs = given.no_graphs;
     atomic_fetch_add(&engine->references, 1);
     nb_status status = allocate_state(made);
     if (status == NB_OK)

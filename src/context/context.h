@@ -69,6 +69,7 @@ struct nb_context {
     char *memory;        /* the arena, then the workspace */
     int64_t *iterations; /* that each of the plan's loops has finished, during a run */
     nb_queue *queue;
+    bool no_graphs;
     nb_prepared *cache[NB_CACHED_SHAPES];
     nb_prepared *current; /* NULL when a shape has changed */
     nb_prepared *latest;  /* `current`, or the stage of it that the latest run has reached */

@@ -162,8 +162,9 @@ static nb_status submit(nb_context *context, void *const *addresses, nb_stream s
         replay->is_current = false;
     }
     replay->last_use = ++context->clock;
-    return backend->submit(context->queue, enqueue_steps, &r, &replay->recording,
-                           &replay->is_current, stream);
+    return backend->submit(context->queue, enqueue_steps, &r,
+                           context->no_graphs ? NULL : &replay->recording, &replay->is_current,
+                           stream);
 }
 
 static nb_status execute_async(nb_context *context, nb_stream stream) {

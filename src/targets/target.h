@@ -136,7 +136,8 @@ struct nb_backend {
     nb_status (*create_queue)(nb_device *device, nb_queue **queue);
     void (*destroy_queue)(nb_queue *queue); /* waits for its runs */
     /* Runs `enqueue` on `stream` after the queue's last run. It is recorded into `*recording`
-     * unless `is_current` says that it was, and an outdated recording is reused if it can be. */
+     * unless `is_current` says that it was, and an outdated recording is reused if it can be.
+     * With no `recording`, the work is enqueued as it is. */
     nb_status (*submit)(nb_queue *queue, nb_enqueuer enqueue, void *state, nb_recording **recording,
                         bool *is_current, nb_stream stream);
     /* Likewise, but records nothing, so `enqueue` may wait. Refuses a stream under capture. */

@@ -59,6 +59,22 @@ static void wrong_usage_is_status_2(void **state) {
     }
 }
 
+static void shapes_are_read_as_people_type_them(void **state) {
+    (void)state;
+    static const char *const forms[] = {
+        "a:3X2",         "'a: 3 x 2'", "a:3 x 2",       "a: 3 2", "a:3\u00D72",
+        "'a:3*2'",       "a=3x2",      "a:3,2,b:0:3,2", "3x2",    "'a:[3, 2], b:0:(3, 2)'",
+        "a:3x2, b:0:3x2"};
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        char arguments[128];
+        snprintf(arguments, sizeof arguments, "run --shapes %s models/pair.onnx", forms[i]);
+        assert_runs(arguments, "product: float32 [3,2]");
+    }
+    assert_runs("run models/rankless.onnx --shapes x:", "y: float32 []");
+    assert_misused("run m --shapes 'a:[3,2'", "not a shape");
+    assert_misused("run m --shapes a:3-2", "not a shape");
+}
+
 static void what_is_missing_comes_with_the_flag_to_type(void **state) {
     (void)state;
     assert_refuses("build models/pair.onnx -o e", "--shapes \"a:1x2,'b:0':1x2\"");
@@ -128,6 +144,7 @@ int main(int argc, char **argv) {
         COMMAND_TEST(help_and_version_go_to_standard_output),
         COMMAND_TEST(a_mistyped_word_gets_the_nearest_match),
         COMMAND_TEST(wrong_usage_is_status_2),
+        COMMAND_TEST(shapes_are_read_as_people_type_them),
         COMMAND_TEST(what_is_missing_comes_with_the_flag_to_type),
         COMMAND_TEST(a_file_of_the_wrong_kind_is_named),
         COMMAND_TEST(a_failed_build_loses_nothing),

@@ -67,7 +67,7 @@ add_custom_command(TARGET netbuild_emulated POST_BUILD
 netbuild_add_test(emulator EMULATED SOURCES test_emulator.c)
 
 # The command on the emulator, for trying a model with no GPU. It is built only when asked for.
-file(GLOB sources CONFIGURE_DEPENDS ${NETBUILD_SOURCE}/cli/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${NETBUILD_SOURCE}/cli/*.c)
 add_executable(netbuild_on_emulator EXCLUDE_FROM_ALL ${sources})
 target_compile_definitions(netbuild_on_emulator PRIVATE CLI_WITH_CUDA)
 target_link_libraries(netbuild_on_emulator PRIVATE netbuild_emulated)

@@ -98,6 +98,8 @@ nb_status nb_cuda_submit(nb_queue *queue, nb_enqueuer enqueue, void *state,
     NB_TRY(NB_CUDA(cudaStreamIsCapturing, stream, &capture));
     if (capture != cudaStreamCaptureStatusNone) /* launching a graph would invalidate the capture */
         return enqueue(state, stream);
+    if (!recording)
+        return run_in_order(queue, enqueue, state, stream);
     cudaGraphExec_t graph = (cudaGraphExec_t)*recording;
     if (!*is_current) {
         nb_status status = record(queue, enqueue, state, 1, &graph);

@@ -92,6 +92,23 @@ static void a_repeated_run_is_one_graph_launch_and_no_wait(void **state) {
     run_check(r);
 }
 
+static void a_context_can_do_without_graphs(void **state) {
+    (void)state;
+    nb_context *context;
+    assert_ok(nb_context_create(build(s), &(nb_context_options){.no_graphs = true}, &context));
+    nb_stream stream = make_stream();
+    run *r = run_create(s, s->max, false);
+    run_bind(r, context);
+    emulator_counts before = emulator_get_counts();
+    for (int i = 0; i < 2; i++)
+        assert_ok(nb_context_execute_async(context, stream));
+    wait_for(stream);
+    run_check(r);
+    assert_int_equal(emulator_get_counts().instantiations, before.instantiations);
+    assert_int_equal(emulator_get_counts().graph_launches, before.graph_launches);
+    nb_context_destroy(context);
+}
+
 static void one_map(const void *unused) {
     (void)unused;
     expect(relu(input(NB_FLOAT32, NB_DIMS(N0))));
@@ -161,6 +178,7 @@ int main(void) {
                                        LEAKLESS(an_engine_built_with_no_gpu_runs_on_one),
                                        LEAKLESS(loading_and_new_shapes_compile_and_time_nothing),
                                        LEAKLESS(a_repeated_run_is_one_graph_launch_and_no_wait),
+                                       LEAKLESS(a_context_can_do_without_graphs),
                                        LEAKLESS(graphs_do_not_pile_up_with_shapes),
                                        LEAKLESS(another_device_leaves_the_current_one_alone),
                                        LEAKLESS(a_full_device_fails_cleanly)};
