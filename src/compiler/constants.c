@@ -1,5 +1,6 @@
 /* Computing constants on the host, and the pass that folds them. */
 #include "compiler/passes.h"
+#include "ir/quantize.h"
 #include <float.h>
 #include <math.h>
 
@@ -138,11 +139,22 @@ static bool is_worth_folding(const nb_graph *graph, nb_value node, nb_value dist
     return bytes >= 0 && bytes <= FREE_BYTES + MAX_GROWTH * inputs;
 }
 
-/* Reindexings stay, since they cost nothing, and so do the casts that widen narrowed weights. */
+/* Reindexings stay, since they cost nothing, and so does what widens narrow or quantized weights.
+ */
+static bool stays(const nb_graph *graph, nb_value node) {
+    if (node->primitive == NB_REINDEX)
+        return true;
+    if (nb_node_is_map(node, NB_CAST) && nb_type_is_half(node->type) &&
+        nb_dequantizes_from(node->inputs[0]))
+        node = node->inputs[0];
+    if (nb_dequantizes_from(node))
+        return __builtin_popcount(node->inputs[0]->varying) > 1;
+    return widens(node) && node->inputs[0]->primitive == NB_CONSTANT && bytes_of(graph, node) > 4;
+}
+
 static nb_value fold(nb_graph *graph, nb_value node, void *state) {
     (void)state;
-    if (!node->constant || node->input_count == 0 || node->primitive == NB_REINDEX ||
-        (widens(node) && node->inputs[0]->primitive == NB_CONSTANT && bytes_of(graph, node) > 4))
+    if (!node->constant || node->input_count == 0 || stays(graph, node))
         return node;
     nb_value distinct = nb_shrink(graph, node, UINT8_MAX);
     if (!distinct || !is_worth_folding(graph, node, distinct))

@@ -1,6 +1,7 @@
 /* Folds constant scales and shifts of each channel, a batch normalization above all, into the
  * convolution or matmul before them. What remains is the call and one addition. */
 #include "compiler/passes.h"
+#include "ir/quantize.h"
 
 /* call + shift */
 typedef struct {
@@ -44,7 +45,15 @@ static nb_value scaled_call(nb_graph *graph, nb_value call, nb_opcode code, nb_v
         int swap[NB_MAX_RANK] = {1, 0, 2, 3, 4};
         factors = nb_transpose(graph, factors, swap);
     }
-    weights = nb_binary(graph, code, weights, nb_broadcast(graph, factors, weights->shape));
+    factors = nb_broadcast(graph, factors, weights->shape);
+    nb_value coded = nb_as_dequantized(graph, weights);
+    if (coded) { /* the codes stay, and their scales change */
+        nb_value scales = nb_binary(graph, code, coded->inputs[1], factors);
+        weights = nb_ternary(graph, (nb_opcode)coded->is.code, coded->inputs[0], scales,
+                             coded->inputs[2]);
+    } else {
+        weights = nb_binary(graph, code, weights, factors);
+    }
     return nb_with_inputs(graph, call, (nb_value[]){call->inputs[0], weights});
 }
 

@@ -69,13 +69,44 @@ typedef enum nb_primitive {
 
 enum { NB_MAX_SPATIAL = 3, NB_MAX_CONCAT = 16 };
 
-/* What a convolution or matmul does to its sums before it stores them: adds the bias (an input
- * after the operands, one value a channel or column), adds the residual (the last input), applies
- * `activation`, and clamps. The compiler fills it in. */
+/* Which of a convolution's or matmul's tensors are 8-bit codes. Each of the first four is NB_INT8,
+ * NB_FLOAT8_E4M3FN or 0. */
+typedef struct nb_codings {
+    int64_t operands; /* the sums of their products are multiplied by each channel's factor */
+    int64_t sums;     /* once the bias is added, they are rounded to what such codes can hold */
+    int64_t residual, result;
+    int64_t pads_with_zero_point; /* a tap outside the input reads that, and not a code of 0 */
+    int64_t has_one_factor;       /* the first serves all channels */
+    int64_t in_float32; /* the target has no use for codes, and must not round their values */
+} nb_codings;
+
+/* Where the parts of a call's scales start. Each but the factors is a group of the numbers below.
+ */
+enum {
+    NB_RESULT_SCALE = 0,
+    NB_SUM_SCALE = 4,
+    NB_RESIDUAL_SCALE = 8,
+    NB_X_SCALE = 12,
+    NB_FACTORS = 16
+};
+enum { NB_INVERSE_OF_SCALE, NB_SCALE, NB_ZERO_POINT, NB_SCALE_GROUP = 4 };
+
+/* What a convolution or matmul does to its sums before it stores them: adds the bias (one value a
+ * channel or column), adds the residual, applies `activation`, and clamps. The compiler fills it
+ * in. The inputs after the operands are the bias, the residual and a float32 vector of scales, or
+ * those of them that there are. */
 typedef struct nb_epilogue {
     int64_t has_bias, has_residual, activation, clamps;
     double low, high;
+    nb_codings codes;
 } nb_epilogue;
+
+enum { NB_MAX_CALL_INPUTS = 5 };
+
+static inline bool nb_epilogue_has_scales(const nb_epilogue *epilogue) {
+    const nb_codings *codes = &epilogue->codes;
+    return codes->operands || codes->sums || codes->residual || codes->result;
+}
 
 /* Zero wherever a primitive has no use for a field. There is no padding: these compare as bytes. */
 typedef struct nb_attributes {

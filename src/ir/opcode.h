@@ -5,7 +5,13 @@
 #include "base/types.h"
 
 /* The operand types that an opcode takes. */
-typedef enum nb_domain { NB_ON_ANY, NB_ON_NUMBERS, NB_ON_FLOATS, NB_ON_BITS } nb_domain;
+typedef enum nb_domain {
+    NB_ON_ANY,
+    NB_ON_NUMBERS,
+    NB_ON_FLOATS,
+    NB_ON_BITS,
+    NB_ON_FLOAT32
+} nb_domain;
 
 /* X(NAME, name, number, operands, domain). Engine files hold the numbers.
  *
@@ -14,7 +20,12 @@ typedef enum nb_domain { NB_ON_ANY, NB_ON_NUMBERS, NB_ON_FLOATS, NB_ON_BITS } nb
  * type's width or more, or by a negative count, shifts every bit out. MIN and MAX pass on a NaN.
  * ROUND goes to the nearest even. NOT of a bool is logical, of an integer bitwise. CAST from a
  * float to an integer truncates, saturating at the ends of int64 (or uint64), with 0 for a NaN, and
- * then wraps as one between integers does. */
+ * then wraps as one between integers does.
+ *
+ * The last four take a scale and a zero point. QUANTIZE gives round(x / scale) + zero point as a
+ * saturated int8, and -128 for a NaN. QUANTIZE_E4M3 gives x / scale + zero point as the uint8 that
+ * has the bits of the nearest finite NB_FLOAT8_E4M3FN, or 127 for a NaN. The other two take such
+ * codes, and give (their value - zero point) * scale. */
 #define NB_OPCODES(X)                                                                              \
     X(CAST, cast, 1, 1, NB_ON_ANY)                                                                 \
     X(NEG, neg, 2, 1, NB_ON_NUMBERS)                                                               \
@@ -62,7 +73,11 @@ typedef enum nb_domain { NB_ON_ANY, NB_ON_NUMBERS, NB_ON_FLOATS, NB_ON_BITS } nb
     X(EQUAL, equal, 44, 2, NB_ON_ANY)                                                              \
     X(LESS, less, 45, 2, NB_ON_ANY)                                                                \
     X(LESS_EQUAL, less_equal, 46, 2, NB_ON_ANY)                                                    \
-    X(SELECT, select, 47, 3, NB_ON_ANY)
+    X(SELECT, select, 47, 3, NB_ON_ANY)                                                            \
+    X(QUANTIZE, quantize, 48, 3, NB_ON_FLOAT32)                                                    \
+    X(DEQUANTIZE, dequantize, 49, 3, NB_ON_FLOAT32)                                                \
+    X(QUANTIZE_E4M3, quantize_e4m3, 50, 3, NB_ON_FLOAT32)                                          \
+    X(DEQUANTIZE_E4M3, dequantize_e4m3, 51, 3, NB_ON_FLOAT32)
 
 typedef enum nb_opcode {
     NB_NO_OPCODE = 0,
@@ -79,6 +94,11 @@ bool nb_opcode_accepts(nb_opcode code, nb_type type);
 static inline bool nb_opcode_compares(nb_opcode code) {
     return code == NB_EQUAL || code == NB_LESS || code == NB_LESS_EQUAL;
 }
+
+/* The types of the first operand and of the result, where the last operand has `type`. A cast's
+ * result has any. */
+nb_type nb_opcode_first_operand(nb_opcode code, nb_type type);
+nb_type nb_opcode_result(nb_opcode code, nb_type type);
 
 static inline bool nb_opcode_reduces(nb_opcode code) {
     return code == NB_ADD || code == NB_MUL || code == NB_MIN || code == NB_MAX;

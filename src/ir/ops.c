@@ -62,15 +62,19 @@ nb_value nb_unary(nb_graph *graph, nb_opcode code, nb_value x) {
 nb_value nb_binary(nb_graph *graph, nb_opcode code, nb_value a, nb_value b) {
     if (!a)
         return NULL;
-    return map(graph, code, nb_opcode_compares(code) ? NB_BOOL : a->type, (nb_value[]){a, b}, 2);
+    return map(graph, code, nb_opcode_result(code, a->type), (nb_value[]){a, b}, 2);
 }
 
 nb_value nb_with_number(nb_graph *graph, nb_opcode code, nb_value a, double b) {
     return nb_binary(graph, code, a, nb_full_like(graph, a, b));
 }
 
+nb_value nb_ternary(nb_graph *graph, nb_opcode code, nb_value a, nb_value b, nb_value c) {
+    return b ? map(graph, code, nb_opcode_result(code, b->type), (nb_value[]){a, b, c}, 3) : NULL;
+}
+
 nb_value nb_select(nb_graph *graph, nb_value condition, nb_value yes, nb_value no) {
-    return yes ? map(graph, NB_SELECT, yes->type, (nb_value[]){condition, yes, no}, 3) : NULL;
+    return nb_ternary(graph, NB_SELECT, condition, yes, no);
 }
 
 nb_value nb_cast(nb_graph *graph, nb_value x, nb_type type) {

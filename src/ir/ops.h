@@ -26,6 +26,7 @@ nb_value nb_from_elements(nb_graph *graph, nb_type type, nb_shape shape, const n
 
 nb_value nb_unary(nb_graph *graph, nb_opcode code, nb_value x);
 nb_value nb_binary(nb_graph *graph, nb_opcode code, nb_value a, nb_value b);
+nb_value nb_ternary(nb_graph *graph, nb_opcode code, nb_value a, nb_value b, nb_value c);
 nb_value nb_with_number(nb_graph *graph, nb_opcode code, nb_value a, double b);
 nb_value nb_select(nb_graph *graph, nb_value condition, nb_value yes, nb_value no);
 nb_value nb_cast(nb_graph *graph, nb_value x, nb_type type);

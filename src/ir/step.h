@@ -54,9 +54,10 @@ typedef struct nb_step {
     /* The whole of a region step. Of any other, the generated form: slow, but always possible. */
     nb_region region;
 
-    /* The rest is for library steps. x, w and the dense bias have one type; the result and the
+    /* The rest is for library steps. x, w and the dense bias have one type, unless the
+     * first two are codes; the result and the
      * residual, which is dense in the order that the library prefers, may have others. */
-    nb_view result, x, w, bias, residual;
+    nb_view result, x, w, bias, residual, scales;
     nb_view v, mask; /* of an attention; slot 0 is no mask */
     nb_attributes is;
     bool allows_tf32;

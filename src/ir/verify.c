@@ -63,10 +63,10 @@ static bool map_is_sound(const nb_node *node) {
         return false;
     nb_type operands = node->inputs[node->input_count - 1]->type;
     bool ok = nb_opcode_accepts(code, operands) &&
-              (code == NB_CAST || node->type == (nb_opcode_compares(code) ? NB_BOOL : operands));
+              (code == NB_CAST || node->type == nb_opcode_result(code, operands));
     for (int i = 0; i < node->input_count; i++)
         ok = ok && nb_shape_identical(&node->inputs[i]->shape, &node->shape) &&
-             node->inputs[i]->type == (code == NB_SELECT && i == 0 ? NB_BOOL : operands);
+             node->inputs[i]->type == (i ? operands : nb_opcode_first_operand(code, operands));
     return ok;
 }
 
@@ -107,9 +107,10 @@ static bool reduce_is_sound(const nb_pool *pool, const nb_node *node) {
 
 static bool has_library_operands(const nb_node *node) {
     const nb_epilogue *epilogue = &node->is.epilogue;
-    return node->input_count == 2 + epilogue->has_bias + epilogue->has_residual &&
+    bool is_coded = nb_epilogue_has_scales(epilogue);
+    return node->input_count == 2 + epilogue->has_bias + epilogue->has_residual + is_coded &&
            node->inputs[0]->type == node->inputs[1]->type && node->type != NB_BOOL &&
-           (node->type == node->inputs[0]->type ||
+           (node->type == node->inputs[0]->type || is_coded ||
             (nb_type_is_float(node->type) && nb_type_is_float(node->inputs[0]->type))) &&
            node->shape.rank >= 2 && node->inputs[0]->shape.rank == node->shape.rank &&
            node->inputs[1]->shape.rank == node->shape.rank;

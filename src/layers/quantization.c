@@ -1,4 +1,5 @@
 #include "ir/compact.h"
+#include "ir/quantize.h"
 #include "layers/checks.h"
 #include <inttypes.h>
 
@@ -39,13 +40,18 @@ static nb_value lower_quantize(nb_graph *graph, nb_value x, nb_value scale, nb_v
         (zero_point && zero_point->type != type))
         return NB_REFUSE(graph, "the result and the zero point need one integer or compact type");
     nb_type wide = nb_type_size(type) > 2 || x->type == NB_FLOAT64 ? NB_FLOAT64 : NB_FLOAT32;
-    nb_value steps = nb_div(graph, nb_cast(graph, x, wide),
-                            spread(graph, scale, "the scale", wide, x->shape, options));
+    scale = spread(graph, scale, "the scale", wide, x->shape, options);
+    if (zero_point)
+        zero_point = spread(graph, zero_point, "the zero point", wide, x->shape, options);
+    x = nb_cast(graph, x, wide);
+    if (wide == NB_FLOAT32 && nb_type_is_code(type) &&
+        (nb_type_is_integer(type) || !options->overflows))
+        return nb_relabel(graph, nb_quantize(graph, x, scale, zero_point, type), type);
+    nb_value steps = nb_div(graph, x, scale);
     if (counts_in_whole_steps(type))
         steps = nb_unary(graph, NB_ROUND, steps);
     if (zero_point)
-        steps = nb_add(graph, steps,
-                       spread(graph, zero_point, "the zero point", wide, x->shape, options));
+        steps = nb_add(graph, steps, zero_point);
     if (counts_in_whole_steps(type) || !steps)
         return nb_saturated(graph, steps, type);
     return nb_cast_with_options(graph, steps, type,
@@ -58,12 +64,17 @@ static nb_value lower_dequantize(nb_graph *graph, nb_value x, nb_value scale, nb
     nb_type type = options->type ? options->type : usual, wide = nb_compute_type(type);
     if (!nb_type_is_float(type))
         return NB_REFUSE(graph, "the result needs a floating-point type");
-    nb_value steps = nb_cast(graph, x, wide);
     if (zero_point && nb_check_same_type(graph, x, zero_point))
-        steps = nb_sub(graph, steps,
-                       spread(graph, zero_point, "the zero point", wide, x->shape, options));
-    nb_value y = nb_mul(graph, steps, spread(graph, scale, "the scale", wide, x->shape, options));
-    return nb_cast(graph, y, type);
+        zero_point = spread(graph, zero_point, "the zero point", wide, x->shape, options);
+    scale = spread(graph, scale, "the scale", wide, x->shape, options);
+    if (wide == NB_FLOAT32 && nb_type_is_code(x->type)) {
+        nb_value codes = nb_relabel(graph, x, nb_storage_type(x->type));
+        return nb_cast(graph, nb_dequantize(graph, codes, scale, zero_point, x->type), type);
+    }
+    nb_value steps = nb_cast(graph, x, wide);
+    if (zero_point)
+        steps = nb_sub(graph, steps, zero_point);
+    return nb_cast(graph, nb_mul(graph, steps, scale), type);
 }
 
 /* The largest magnitude in each block, or in all of x. */

@@ -99,6 +99,7 @@ typedef struct nb_preferences {
     bool folds_channels;  /* make the channels of a convolution a multiple of 16 bytes */
     bool fuses_attention; /* make steps of kind NB_STEP_ATTENTION */
     bool reads_planar;    /* leave NCHW input as it is for a light convolution */
+    bool takes_codes;     /* let library steps read and write 8-bit codes */
     bool overlaps_steps;  /* keep the memory of independent neighbours apart */
 } nb_preferences;
 

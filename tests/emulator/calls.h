@@ -10,7 +10,9 @@ typedef enum emulated_operation {
     EMULATED_LOAD_TRANSPOSED,
     EMULATED_MULTIPLY_HALF,
     EMULATED_MULTIPLY_BFLOAT,
-    EMULATED_MULTIPLY_TF32
+    EMULATED_MULTIPLY_TF32,
+    EMULATED_MULTIPLY_FLOAT8,
+    EMULATED_MULTIPLY_INT8
 } emulated_operation;
 
 /* One lane's part in an operation of its warp. */
@@ -21,7 +23,7 @@ typedef struct emulated_lane {
     unsigned long long value, result;
     const void *row;
     unsigned words[6]; /* the loaded matrices, or a[0] to a[3], b0 and b1 */
-    float *sums;
+    void *sums;        /* four floats, or for int8 four ints */
 } emulated_lane;
 
 /* Each returns once all the threads that take part have called it. */

@@ -3,14 +3,17 @@
 
 #include "builtins.hpp"
 
-// The text defines the two types, so what needs their members comes after it.
+// The text defines these types, so what needs their members comes after it.
 struct Half;
 struct BFloat;
+struct Float8;
 inline float widen(Half value);
 inline Half to_half(float value);
 inline BFloat to_bfloat(float value);
 inline void multiply_tiles(Half, float (&sums)[4], const unsigned (&a)[4], unsigned, unsigned);
 inline void multiply_tiles(BFloat, float (&sums)[4], const unsigned (&a)[4], unsigned, unsigned);
+
+inline void multiply_tiles(Float8, float (&sums)[4], const unsigned (&a)[4], unsigned, unsigned);
 
 inline float larger(float a, float b) {
     return a > b || a != a ? a : b;
@@ -68,7 +71,7 @@ inline void load_matrices_transposed(unsigned (&to)[4], const void *row) {
     emulated_load(EMULATED_LOAD_TRANSPOSED, to, row);
 }
 
-inline void emulated_multiply(emulated_operation operation, float *sums, const unsigned *a,
+inline void emulated_multiply(emulated_operation operation, void *sums, const unsigned *a,
                               unsigned b0, unsigned b1) {
     emulated_lane lane = {operation, ~0U, 0, 0, 0, nullptr, {a[0], a[1], a[2], a[3], b0, b1}, sums};
     emulated_converge(&lane);
@@ -76,6 +79,11 @@ inline void emulated_multiply(emulated_operation operation, float *sums, const u
 inline void multiply_tiles(float, float (&sums)[4], const unsigned (&a)[4], unsigned b0,
                            unsigned b1) {
     emulated_multiply(EMULATED_MULTIPLY_TF32, sums, a, b0, b1);
+}
+
+inline void multiply_tiles(signed char, int (&sums)[4], const unsigned (&a)[4], unsigned b0,
+                           unsigned b1) {
+    emulated_multiply(EMULATED_MULTIPLY_INT8, sums, a, b0, b1);
 }
 
 #include EMULATED_TEXT
@@ -96,6 +104,11 @@ inline void multiply_tiles(Half, float (&sums)[4], const unsigned (&a)[4], unsig
 inline void multiply_tiles(BFloat, float (&sums)[4], const unsigned (&a)[4], unsigned b0,
                            unsigned b1) {
     emulated_multiply(EMULATED_MULTIPLY_BFLOAT, sums, a, b0, b1);
+}
+
+inline void multiply_tiles(Float8, float (&sums)[4], const unsigned (&a)[4], unsigned b0,
+                           unsigned b1) {
+    emulated_multiply(EMULATED_MULTIPLY_FLOAT8, sums, a, b0, b1);
 }
 
 static_assert(sizeof(Arguments) <= 4096, "more than a launch can pass");

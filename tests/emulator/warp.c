@@ -1,6 +1,7 @@
 /* Shuffles, ldmatrix and mma, with the fragment layouts of the PTX manual. */
 #include "base/types.h"
 #include "block.h"
+#include <math.h>
 
 float emulated_from_half(unsigned short bits) {
     return nb_float_from_half(bits);
@@ -51,38 +52,51 @@ static void load_matrices(emulated_lane *const *lanes, bool transposed) {
     }
 }
 
-/* A word's two elements; a TF32 word has one, and counts as having a zero too. */
-static void unpack(emulated_operation operation, unsigned word, float *pair) {
-    if (operation == EMULATED_MULTIPLY_HALF) {
-        pair[0] = nb_float_from_half((uint16_t)word);
-        pair[1] = nb_float_from_half((uint16_t)(word >> 16));
-    } else if (operation == EMULATED_MULTIPLY_BFLOAT) {
-        pair[0] = nb_float_from_bfloat((uint16_t)word);
-        pair[1] = nb_float_from_bfloat((uint16_t)(word >> 16));
-    } else {
-        pair[0] = nb_float_from_bits(word & ~0x1FFFU);
-        pair[1] = 0;
+/* Gives a word's elements, and how many it has. */
+static size_t unpack(emulated_operation operation, unsigned word, float *values) {
+    if (operation == EMULATED_MULTIPLY_TF32) {
+        values[0] = nb_float_from_bits(word & ~0x1FFFU);
+        return 1;
     }
+    if (operation == EMULATED_MULTIPLY_HALF || operation == EMULATED_MULTIPLY_BFLOAT) {
+        for (int i = 0; i < 2; i++, word >>= 16)
+            values[i] = operation == EMULATED_MULTIPLY_HALF ? nb_float_from_half((uint16_t)word)
+                                                            : nb_float_from_bfloat((uint16_t)word);
+        return 2;
+    }
+    for (int i = 0; i < 4; i++, word >>= 8) {
+        uint16_t half = (uint16_t)((word & 128) << 8 | (word & 127) << 7); /* 1/256 of the float8 */
+        values[i] = operation == EMULATED_MULTIPLY_INT8 ? (float)(int8_t)word
+                    : (word & 127) == 127               ? NAN
+                                                        : 256 * nb_float_from_half(half);
+    }
+    return 4;
 }
 
 /* Lane 4g + t holds words t and t + 4 of A's rows g and g + 8 and of B's column g, and the sums at
- * columns 2t and 2t + 1 of those rows. */
+ * columns 2t and 2t + 1 of those rows. A float holds any sum of 32 products of int8s. */
 static void multiply_tiles(emulated_lane *const *lanes, emulated_operation operation) {
-    float a[16][16], b[8][16];
+    float a[16][32], b[8][32];
+    size_t each = unpack(operation, 0, a[0]);
     for (size_t i = 0; i < WARP_SIZE; i++) {
         for (size_t w = 0; w < 4; w++)
-            unpack(operation, lanes[i]->words[w], &a[i / 4 + w % 2 * 8][i % 4 * 2 + w / 2 * 8]);
+            unpack(operation, lanes[i]->words[w],
+                   &a[i / 4 + w % 2 * 8][(i % 4 + w / 2 * 4) * each]);
         for (size_t w = 0; w < 2; w++)
-            unpack(operation, lanes[i]->words[4 + w], &b[i / 4][i % 4 * 2 + w * 8]);
+            unpack(operation, lanes[i]->words[4 + w], &b[i / 4][(i % 4 + w * 4) * each]);
     }
     for (size_t i = 0; i < WARP_SIZE; i++) {
         for (size_t s = 0; s < 4; s++) {
             const float *row = a[i / 4 + s / 2 * 8], *column = b[i % 4 * 2 + s % 2];
             float parts[4] = {0};
-            for (int k = 0; k < 16; k += 4)
-                for (int j = 0; j < 4; j++)
+            for (size_t k = 0; k < 8 * each; k += 4)
+                for (size_t j = 0; j < 4; j++)
                     parts[j] += row[k + j] * column[k + j];
-            lanes[i]->sums[s] += parts[0] + parts[1] + parts[2] + parts[3];
+            float sum = parts[0] + parts[1] + parts[2] + parts[3];
+            if (operation == EMULATED_MULTIPLY_INT8)
+                ((int *)lanes[i]->sums)[s] += (int)sum;
+            else
+                ((float *)lanes[i]->sums)[s] += sum;
         }
     }
 }

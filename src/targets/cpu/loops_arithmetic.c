@@ -57,8 +57,31 @@
     case NB_ACOSH: GIVES(acosh(x));                                                                \
     case NB_ATANH: GIVES(atanh(x));                                                                \
     case NB_REM: GIVES(fmod(x, y));                                                                \
-    default:                                                                                       \
-        GIVES(pow(x, y))
+    default: GIVES(pow(x, y))
+
+/* Adding this rounds a float to a whole number, which its low bits then hold. */
+#define WHOLE 0x1.8p23F
+
+NB_INLINE int32_t to_int8(float steps, float zero_point) {
+    float code = nearbyintf(steps) + zero_point;
+    code = code > -128 ? code : -128;
+    return (int32_t)(code < 127 ? code : 127);
+}
+
+NB_INLINE int32_t to_e4m3(float x) {
+    uint32_t bits = nb_float_bits(fabsf(x) < 448 ? fabsf(x) : 448);
+    uint32_t small = nb_float_bits(nb_float_from_bits(bits) * 512 + WHOLE) & 15;
+    uint32_t normal = (bits - (120U << 23) + 0x7FFFF + (bits >> 20 & 1)) >> 20;
+    uint32_t code = (bits < 121U << 23 ? small : normal) | (nb_float_bits(x) >> 24 & 128);
+    return x != x ? 127 : (int32_t)code;
+}
+
+NB_INLINE float from_e4m3(uint32_t code) {
+    uint32_t rest = code & 127;
+    uint32_t bits =
+        rest < 8 ? nb_float_bits((float)(int32_t)rest / 512) : (rest << 20) + (120U << 23);
+    return nb_float_from_bits((rest == 127 ? 0x7FC00000 : bits) | (code & 128) << 24);
+}
 
 #define PARAMETERS (void *result, nb_opcode code, const void *const *operands, int count)
 
@@ -71,8 +94,14 @@ static void apply_slowly_to_floats PARAMETERS {
 NB_INLINE void apply_to_floats_body PARAMETERS {
     typedef float real;
     const real *a = operands[0], *b = operands[1], *c = operands[2];
+    const int64_t *codes = operands[0];
     switch (code) {
         QUICK_CASES(nb_exp_float, nb_log_float, nb_tanh_float, nb_erf_float, nb_sigmoid_float);
+    case NB_QUANTIZE: GIVES_AS(int64_t, to_int8(x / y, c[i]));
+    case NB_QUANTIZE_E4M3: GIVES_AS(int64_t, to_e4m3(c[i] == 0 ? x / y : x / y + c[i]));
+    case NB_DEQUANTIZE: NB_EACH(((real *)result)[i] = ((real)(int32_t)codes[i] - c[i]) * b[i]);
+    case NB_DEQUANTIZE_E4M3:
+        NB_EACH(((real *)result)[i] = (from_e4m3((uint32_t)codes[i]) - c[i]) * b[i]);
     default: apply_slowly_to_floats(result, code, operands, count);
     }
 }

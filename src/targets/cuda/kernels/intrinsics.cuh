@@ -11,6 +11,10 @@ struct BFloat {
     unsigned short bits;
 };
 
+struct Float8 { // E4M3
+    unsigned char bits;
+};
+
 #define INLINE static __device__ __forceinline__
 
 #ifndef NB_EMULATED
@@ -37,6 +41,22 @@ INLINE BFloat to_bfloat(float value) {
 #endif
     return narrow;
 }
+
+#if __CUDA_ARCH__ >= 890
+#define HAS_FLOAT8
+INLINE float widen(Float8 value) {
+    unsigned pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((unsigned short)value.bits));
+    return widen(Half{(unsigned short)pair});
+}
+
+// The two codes, the first in the low byte. They saturate.
+INLINE unsigned short to_float8_pair(float first, float second) {
+    unsigned short pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+#endif
 
 // These two pass on a NaN.
 #if __CUDA_ARCH__ >= 800
@@ -138,6 +158,17 @@ INLINE void load_matrices_transposed(unsigned (&to)[4], const void *row) {
 MULTIPLY_TILES(Half, "m16n8k16.row.col.f32.f16.f16.f32")
 MULTIPLY_TILES(BFloat, "m16n8k16.row.col.f32.bf16.bf16.f32")
 MULTIPLY_TILES(float, "m16n8k8.row.col.f32.tf32.tf32.f32")
+#if __CUDA_ARCH__ >= 890
+MULTIPLY_TILES(Float8, "m16n8k32.row.col.f32.e4m3.e4m3.f32")
+#endif
+
+INLINE void multiply_tiles(signed char, int (&sums)[4], const unsigned (&a)[4], unsigned b0,
+                           unsigned b1) {
+    asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"
+                 " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
 
 #endif
 #endif

@@ -177,6 +177,53 @@ INLINE double op_max(double a, double b) {
     return a > b || a != a ? a : b;
 }
 
+// ---- Codes of 8 bits. Conversions to and from integers are slow, so additions stand in. ----
+
+// Adding this rounds a float to a whole number, which its low bits then hold.
+constexpr float WHOLE = 0x1.8p23f;
+
+INLINE float value_of(signed char code) {
+    return __uint_as_float(0x4B400000 + code) - WHOLE;
+}
+
+#ifndef HAS_FLOAT8
+INLINE float widen(Float8 value) {
+    const float wide =
+        widen(Half{(unsigned short)((value.bits & 128) << 8 | (value.bits & 127) << 7)});
+    return (value.bits & 127) == 127 ? __uint_as_float(0x7FC00000) : 256 * wide;
+}
+
+INLINE unsigned to_float8(float x) {
+    const unsigned bits = __float_as_uint(fminf(fabsf(x), 448));
+    const unsigned code = bits < 121u << 23
+                              ? __float_as_uint(__uint_as_float(bits) * 512 + WHOLE) & 15
+                              : (bits - (120u << 23) + 0x7FFFF + (bits >> 20 & 1)) >> 20;
+    return x != x ? 127 : code | (__float_as_uint(x) >> 24 & 128);
+}
+
+INLINE unsigned short to_float8_pair(float first, float second) {
+    return (unsigned short)(to_float8(first) | to_float8(second) << 8);
+}
+#endif
+
+INLINE float value_of(Float8 code) {
+    return widen(code);
+}
+
+INLINE signed char op_quantize(float x, float scale, float zero_point) {
+    const float code = fminf(fmaxf(rintf(x / scale) + zero_point, -128), 127);
+    return (signed char)__float_as_uint(code + WHOLE);
+}
+INLINE float op_dequantize(signed char code, float scale, float zero_point) {
+    return (value_of(code) - zero_point) * scale;
+}
+INLINE unsigned char op_quantize_e4m3(float x, float scale, float zero_point) {
+    return (unsigned char)to_float8_pair(zero_point == 0 ? x / scale : x / scale + zero_point, 0);
+}
+INLINE float op_dequantize_e4m3(unsigned char code, float scale, float zero_point) {
+    return (value_of(Float8{code}) - zero_point) * scale;
+}
+
 // ---- Any type ----
 
 template <typename T>
