@@ -1,4 +1,4 @@
-# libnetbuild, shared and static, and its installation.
+# libnetbuild, shared and static.
 
 set(NETBUILD_SOURCE ${PROJECT_SOURCE_DIR}/src)
 
@@ -34,17 +34,14 @@ target_include_directories(netbuild_internal SYSTEM INTERFACE ${NETBUILD_GENERAT
 target_compile_definitions(netbuild_internal INTERFACE _GNU_SOURCE)
 target_link_libraries(netbuild_internal INTERFACE
   PkgConfig::PROTOBUF_C PkgConfig::CJSON OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
-set(private_libraries "-fopenmp -lpthread -ldl -lm")
 if(NETBUILD_HAS_ONEDNN)
   target_compile_definitions(netbuild_internal INTERFACE NB_WITH_ONEDNN)
   target_include_directories(netbuild_internal SYSTEM INTERFACE ${ONEDNN_INCLUDE_DIR})
   target_link_libraries(netbuild_internal INTERFACE ${ONEDNN_LIBRARY})
-  string(APPEND private_libraries " ${ONEDNN_LIBRARY}")
 endif()
 if(NETBUILD_HAS_CUDA)
   target_compile_definitions(netbuild_internal INTERFACE NB_WITH_CUDA NB_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
   target_include_directories(netbuild_internal SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
-  string(APPEND private_libraries " -L${CUDAToolkit_LIBRARY_DIR} -lcudart_static -lrt")
 endif()
 
 add_library(netbuild_objects OBJECT ${NETBUILD_SOURCES} $<$<BOOL:${NETBUILD_HAS_CUDA}>:${NETBUILD_CUDA_SOURCES}>)
@@ -52,19 +49,40 @@ add_dependencies(netbuild_objects netbuild_generated)
 set_target_properties(netbuild_objects PROPERTIES C_VISIBILITY_PRESET hidden)
 target_compile_options(netbuild_objects PRIVATE -Wmissing-prototypes -fno-math-errno -fno-trapping-math)
 target_link_libraries(netbuild_objects PRIVATE netbuild_internal)
+# Sealing, below, needs machine code.
+set_target_properties(netbuild_objects PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
+if(CMAKE_C_FLAGS MATCHES -flto)
+  target_compile_options(netbuild_objects PRIVATE -fno-lto)
+endif()
 
+# The soname's number is not the version's: it changes only if the ABI breaks, and that is frozen.
+set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 add_library(netbuild SHARED $<TARGET_OBJECTS:netbuild_objects>)
-add_library(netbuild_static STATIC $<TARGET_OBJECTS:netbuild_objects>)
-set_target_properties(netbuild PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
-set_target_properties(netbuild_static PROPERTIES OUTPUT_NAME netbuild)
-target_link_options(netbuild PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
-foreach(library netbuild netbuild_static)
-  target_include_directories(${library} PUBLIC ${PROJECT_SOURCE_DIR}/include)
-  target_link_libraries(${library} PRIVATE netbuild_internal $<$<BOOL:${NETBUILD_HAS_CUDA}>:CUDA::cudart_static>)
-endforeach()
+set_target_properties(netbuild PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})
+target_link_options(netbuild PRIVATE -Wl,--version-script=${exports})
+# clang leaves a sanitizer's runtime to the program.
+if(NOT CMAKE_C_FLAGS MATCHES -fsanitize)
+  target_link_options(netbuild PRIVATE LINKER:--no-undefined)
+endif()
 
-file(RELATIVE_PATH prefix_from_pc /${CMAKE_INSTALL_LIBDIR}/pkgconfig /)
-configure_file(${CMAKE_CURRENT_LIST_DIR}/netbuild.pc.in netbuild.pc @ONLY)
-install(TARGETS netbuild netbuild_static)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
-install(FILES ${PROJECT_BINARY_DIR}/netbuild.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+# An archive cannot hide the names that its members share. So the static library is sealed: it has
+# one member, in which only the public API is global.
+set(sealed ${PROJECT_BINARY_DIR}/netbuild.o)
+add_custom_command(OUTPUT ${sealed} DEPENDS netbuild_objects $<TARGET_OBJECTS:netbuild_objects>
+  COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -Wl,-d,--force-group-allocation -o ${sealed}
+          $<TARGET_OBJECTS:netbuild_objects>
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden --wildcard --keep-global-symbol=nb_* ${sealed}
+  COMMENT "Sealing the static library" COMMAND_EXPAND_LISTS VERBATIM)
+add_library(netbuild_static STATIC ${sealed})
+set_target_properties(netbuild_static PROPERTIES OUTPUT_NAME netbuild LINKER_LANGUAGE C)
+
+# For tests that call the library's insides.
+add_library(netbuild_unsealed STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:netbuild_objects>)
+
+foreach(library netbuild netbuild_static netbuild_unsealed)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE $<BUILD_INTERFACE:netbuild_internal>
+    $<BUILD_INTERFACE:$<$<BOOL:${NETBUILD_HAS_CUDA}>:CUDA::cudart_static>>)
+endforeach()
+add_library(netbuild::netbuild ALIAS netbuild)
+add_library(netbuild::netbuild_static ALIAS netbuild_static)

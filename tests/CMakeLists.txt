@@ -18,7 +18,7 @@ endfunction()
 # target on the emulator.
 function(netbuild_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg EMULATED TIMEOUT "SOURCES;LIBRARIES;ARGUMENTS")
-  set(library netbuild_static)
+  set(library netbuild_unsealed)
   if(arg_EMULATED)
     set(library netbuild_emulated)
   endif()
