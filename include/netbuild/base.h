@@ -154,11 +154,15 @@ typedef enum nb_target {
     NB_TARGET_CUDA = 2
 } nb_target;
 
-/* The same type as cudaStream_t. */
+/* The same types as cudaStream_t and cudaEvent_t. */
 typedef struct CUstream_st *nb_stream;
+typedef struct CUevent_st *nb_event;
 
 /* On CUDA, the addresses given to nb_context_execute_async are multiples of this. */
 #define NB_DEVICE_ALIGNMENT 16
+
+/* Scratch memory, and what a device allocator gives, start at a multiple of this. */
+#define NB_MEMORY_ALIGNMENT 256
 
 /* Stands for the calling thread's current CUDA device. */
 #define NB_CURRENT_DEVICE (-1)
@@ -175,5 +179,21 @@ typedef struct nb_device_info {
 /* Fails with NB_ERROR_UNAVAILABLE, and the reason, if the target cannot run here. */
 NB_API nb_status nb_target_device_count(nb_target target, int32_t *count);
 NB_API nb_status nb_target_device_info(nb_target target, int32_t device, nb_device_info *info);
+
+/* Takes the place of cudaMalloc and cudaFree. Both functions may be called from several threads at
+ * once, with `device` as the current GPU, and must not call the library. */
+typedef struct nb_device_allocator {
+    /* Returns NULL if there is no room. Any stream has to be able to use the memory at once. */
+    void *(*allocate)(void *user, int32_t device, size_t size);
+    /* The library's work on the memory has ended. */
+    void (*release)(void *user, int32_t device, void *memory);
+    void *user;
+    uint64_t reserved[8];
+} nb_device_allocator;
+
+/* Copies the allocator of the CUDA engines that are made from now on, and of their contexts. An
+ * engine keeps the one that it began with, so `user` has to outlive both. NULL, the default, means
+ * cudaMalloc. */
+NB_API nb_status nb_set_device_allocator(const nb_device_allocator *allocator);
 
 #endif

@@ -6,7 +6,7 @@
 #ifndef NETBUILD_CONTEXT_H
 #define NETBUILD_CONTEXT_H
 
-#include "base.h"
+#include "arrays.h"
 
 typedef struct nb_context_options {
     int32_t profile; /* the one to start with */
@@ -73,5 +73,29 @@ NB_API nb_status nb_context_time_steps(nb_context *context, char **json);
 
 /* Runs one inference with addresses in host memory, on any target, and waits for the outputs. */
 NB_API nb_status nb_context_execute_host(nb_context *context);
+
+/* ---- Looking inside a run ---- */
+
+/* A tensor that a step has just stored. All of it is valid only until the observer returns. */
+typedef struct nb_observation {
+    int32_t step;   /* its position among the steps of nb_engine_describe */
+    int32_t result; /* 0, but for the further results of a step that has several */
+    const char *operation;
+    const char *tactic;
+    const char *const *layers; /* the names of those that were fused into the step, in order */
+    int32_t layer_count;
+    const char *name; /* an output's, or one given by nb_tensor_add_name or by ONNX; else NULL */
+    nb_array values;  /* on the host, row-major, as stored: a compact type's codes are uint8 */
+    uint64_t reserved[8];
+} nb_observation;
+
+/* Called on the thread of the run. Return false to end the run with NB_ERROR_CANCELLED. It must not
+ * call the context. */
+typedef bool (*nb_observer)(void *user, const nb_observation *tensor);
+
+/* Until `observer` is NULL again, each run waits for every step and shows what it has stored: in a
+ * loop once for each iteration, and never a tensor with no elements. The steps, their tactics and
+ * the results are those of any other run. Such a run is slow, and refuses a capture. */
+NB_API nb_status nb_context_set_observer(nb_context *context, nb_observer observer, void *user);
 
 #endif

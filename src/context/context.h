@@ -77,7 +77,15 @@ struct nb_context {
 
     const nb_tactic *launched; /* by the latest step of the run that is being enqueued */
     nb_step_figures *figures;  /* for each step, while the profiler runs */
+    struct {
+        nb_observer show;
+        void *user;
+    } observer;
 };
+
+static inline const nb_plan *nb_context_plan(const nb_context *context) {
+    return context->engine->plans.items[context->profile];
+}
 
 /* Sets `current` from the input shapes, if they are all set and agree. */
 nb_status nb_context_resolve_shapes(nb_context *context);
@@ -108,6 +116,25 @@ nb_status nb_context_time_step(nb_context *context, size_t index, const nb_tacti
 void nb_prepared_destroy(const nb_engine *engine, nb_prepared *prepared);
 
 nb_status nb_context_check_alignment(const nb_context *context, size_t index, const void *address);
+
+/* ---- observer.c. These follow a step's launch, and wait for it. ---- */
+
+typedef struct nb_stored_tensor {
+    const char *name;         /* or NULL */
+    nb_dims shape;            /* as the network has it */
+    nb_dims extents, strides; /* where its elements lie in the buffer, in row-major order */
+} nb_stored_tensor;
+
+/* The one that a step writes to `slot`. */
+nb_stored_tensor nb_find_stored_tensor(const nb_plan *plan, const nb_step *step, int slot,
+                                       const nb_sizes *sizes);
+
+/* A copy of a slot on the host, which the caller releases even after a failure. */
+nb_status nb_context_read_slot(const nb_context *context, const nb_step *step,
+                               const nb_launch *launch, int slot, nb_blob **bytes);
+
+nb_status nb_context_show_step(const nb_context *context, size_t index, const nb_tactic *tactic,
+                               const nb_launch *launch);
 
 /* ---- outputs.c. `index` counts the inputs, then the outputs. ---- */
 

@@ -82,6 +82,8 @@ static nb_status enqueue_step(const run *r, const nb_plan *plan, size_t index, n
                            ? nb_context_time_step(context, index, bound->tactic, &launch)
                            : bound->tactic->methods->launch(bound->tactic, &launch);
     NB_RANGE_END();
+    if (status == NB_OK && context->observer.show)
+        status = nb_context_show_step(context, index, bound->tactic, &launch);
     return status;
 }
 
@@ -145,7 +147,7 @@ static nb_replay *find_replay(nb_context *context, void *const *addresses, bool 
 static nb_status submit(nb_context *context, void *const *addresses, nb_stream stream) {
     const nb_backend *backend = context->engine->device->backend;
     run r = {context, addresses};
-    if (context->engine->plans.items[context->profile]->synchronizes || context->figures) {
+    if (nb_context_plan(context)->synchronizes || context->figures || context->observer.show) {
         if (addresses == context->addresses)
             NB_TRY(check_addresses(context, true));
         return backend->submit_stepwise(context->queue, enqueue_steps, &r, stream);

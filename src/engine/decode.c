@@ -128,6 +128,8 @@ static nb_value decode_node(decoder *d, const Nbfile__Node *message) {
     nb_value node = nb_graph_add(graph, &draft);
     nb_blob_release(draft.blob);
     check_stage(d, &draft);
+    if (node && !node->name && message->name[0])
+        node->name = nb_graph_keep_string(graph, message->name);
     if (node && node->primitive == NB_MEASURE)
         nb_graph_allocated(graph, NB_APPEND(&graph->measures, node));
     if (node && node->primitive == NB_INPUT) {

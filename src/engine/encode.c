@@ -97,6 +97,8 @@ static void encode_node(encoder *e, nb_value node, Nbfile__Node *message) {
     NUMBERS(e, message, inputs, node->input_count);
     for (size_t i = 0; i < message->n_inputs; i++)
         message->inputs[i] = (uint32_t)node->inputs[i]->id;
+    if (node->name)
+        message->name = (char *)node->name;
     if (node->origin) {
         message->n_layers = (size_t)node->origin->count;
         message->layers = (uint32_t *)node->origin->layers;

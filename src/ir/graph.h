@@ -159,6 +159,12 @@ typedef struct nb_node {
     const nb_origin *origin;
     nb_value scope; /* the NB_SCOPE of the innermost body that it belongs to, or NULL */
 
+    const char *name; /* of a tensor of the network that has its value, or NULL */
+    struct {
+        const char *name;
+        nb_shape shape;
+    } reshaped; /* likewise, of one that is a reshape of it; a copy of the graph has none */
+
     int uses; /* by nodes and outputs, as of the last sweep */
     nb_place place;
 } nb_node;

@@ -56,6 +56,21 @@ static nb_value add_with_images(nb_graph *graph, nb_node draft, const nb_value *
     return value;
 }
 
+/* A reshape is merged into later reindexings, so its name passes on to what it reads. */
+static void inherit_names(nb_graph *graph, nb_value heir, nb_value old) {
+    if (!heir->reshaped.name)
+        heir->reshaped = old->reshaped;
+    if (heir->name || !old->name)
+        return;
+    heir->name = old->name;
+    nb_value below = nb_is_plain_reindex(heir) ? heir->inputs[0] : NULL;
+    if (below && !below->constant && !below->name && !below->reshaped.name &&
+        nb_is_reshape(graph, heir)) {
+        below->reshaped.name = heir->name;
+        below->reshaped.shape = heir->shape;
+    }
+}
+
 static nb_value rewrite_node(nb_graph *graph, nb_value old, const nb_value *images,
                              nb_rewriter rewriter, void *state) {
     bool changed = false;
@@ -67,12 +82,14 @@ static nb_value rewrite_node(nb_graph *graph, nb_value old, const nb_value *imag
         return NULL;
     int uses = old->uses;
     node->uses += node == old ? 0 : uses;
+    inherit_names(graph, node, old);
     graph->origin = node->origin;
     nb_value result = rewriter(graph, node, state);
     if (!result || result->type != old->type || !nb_shape_identical(&result->shape, &old->shape))
         return nb_graph_fail(graph, NB_ERROR_INTERNAL, "a pass changed the type or shape of a %s",
                              nb_node_name(old));
     result->uses += result == node ? 0 : uses;
+    inherit_names(graph, result, old);
     return result;
 }
 
@@ -165,7 +182,9 @@ static nb_status copy_nodes(copier *copy, const nb_values *order) {
         copy_exprs(copy, draft.shape.d, draft.shape.rank);
         copy_exprs(copy, nb_attribute_exprs(&draft.is), NB_ATTRIBUTE_EXPRS);
         copy->to->origin = copy_origin(copy, draft.origin);
-        copy->images[draft.id] = copy_node(copy, &draft);
+        nb_value image = copy->images[draft.id] = copy_node(copy, &draft);
+        if (image && !image->name && draft.name && copy->with_layers)
+            image->name = nb_graph_keep_string(copy->to, draft.name);
         NB_TRY(nb_graph_status(copy->to));
     }
     copy->to->origin = NULL;

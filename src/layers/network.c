@@ -254,7 +254,11 @@ nb_status nb_tensor_add_name(nb_tensor *tensor, const char *name) {
     NB_REQUIRE(name);
     nb_named_tensor entry = {NULL, tensor};
     NB_TRY(keep_name(tensor->network, name, &entry.name));
-    return NB_APPEND(&tensor->network->names, entry) ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
+    if (!NB_APPEND(&tensor->network->names, entry))
+        return NB_ERROR_OUT_OF_MEMORY;
+    if (!tensor->value->name)
+        tensor->value->name = entry.name;
+    return NB_OK;
 }
 
 nb_tensor *nb_network_find_tensor(const nb_network *network, const char *name) {

@@ -28,6 +28,8 @@ typedef struct nb_device {
     nb_device_info info;
     nb_label identity; /* tactics and code that were saved under another one do not apply */
     bool offline;
+    int ordinal;                   /* a GPU's number */
+    nb_device_allocator allocator; /* the caller's, or zeros */
 } nb_device;
 
 /* A step at the sizes that it is tuned for. All of it outlives the tactics. */
@@ -144,6 +146,8 @@ struct nb_backend {
     /* Likewise, but records nothing, so `enqueue` may wait. Refuses a stream under capture. */
     nb_status (*submit_stepwise)(nb_queue *queue, nb_enqueuer enqueue, void *state,
                                  nb_stream stream);
+    /* After what `stream` holds so far. Under a capture, in each launch of the caller's graph. */
+    nb_status (*record_event)(nb_event event, nb_stream stream);
     void (*destroy_recording)(nb_recording *recording);
     nb_stream (*own_stream)(nb_queue *queue);
     nb_status (*wait)(nb_queue *queue); /* for the queue's runs, and for its own stream */
@@ -173,6 +177,9 @@ int64_t nb_spec_number(const char *spec, const char *key, int64_t otherwise);
 
 /* Whether the spec's first word is `family`. */
 bool nb_spec_is(const char *spec, const char *family);
+
+/* What nb_set_device_allocator was last given, or zeros. */
+nb_device_allocator nb_current_device_allocator(void);
 
 /* The target's memory, whichever kind that is. */
 nb_status nb_device_allocate(nb_device *device, size_t size, void **memory);

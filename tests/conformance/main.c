@@ -12,7 +12,7 @@ static const group *const groups[] = {
     &reductions_group,   &shapes_group,    &contexts_group,
     &streams_group,      &refusals_group,  &ordering_group,
     &selection_group,    &compact_group,   &real_extents_group,
-    &plugins_group};
+    &plugins_group,      &observing_group};
 
 enum { TEST_LIMIT = 512 };
 

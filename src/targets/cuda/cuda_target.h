@@ -10,7 +10,6 @@ typedef struct nb_kernel nb_kernel;
 
 typedef struct nb_cuda_device {
     nb_device base;
-    int ordinal;
     int architecture;    /* 90 for 9.0 */
     size_t shared_limit; /* the most shared memory that a block can have */
     cudaStream_t copy_stream;

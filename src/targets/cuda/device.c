@@ -80,7 +80,7 @@ static nb_status open_hardware(nb_cuda_device *device, int ordinal) {
         return NB_FAIL(NB_ERROR_UNAVAILABLE,
                        "%s has compute capability %d.%d, and netbuild needs 7.5", info->name,
                        properties.major, properties.minor);
-    device->ordinal = ordinal;
+    device->base.ordinal = ordinal;
     device->shared_limit = properties.sharedMemPerBlockOptin;
     find_libraries(device);
     NB_TRY(nb_cuda_enter(&device->base, &previous));
@@ -95,7 +95,8 @@ nb_status nb_cuda_open(const nb_device_options *options, nb_device **device) {
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;
     *made = (nb_cuda_device){.base = {&nb_cuda_backend, .info.processors = OFFLINE_PROCESSORS,
-                                      .offline = options->offline},
+                                      .offline = options->offline,
+                                      .allocator = nb_current_device_allocator()},
                              .architecture = OFFLINE_ARCHITECTURE,
                              .shared_limit = OFFLINE_SHARED,
                              .has_cudnn = true,
@@ -131,7 +132,7 @@ void nb_cuda_close(nb_device *base) {
 enum { MODE_BITS = 2 };
 
 nb_status nb_cuda_enter(nb_device *device, int *previous) {
-    int current, wanted = ((nb_cuda_device *)device)->ordinal;
+    int current, wanted = device->ordinal;
     enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     NB_TRY(NB_CUDA(cudaGetDevice, &current));
     NB_TRY(NB_CUDA(cudaSetDevice, wanted));
@@ -144,7 +145,7 @@ void nb_cuda_leave(nb_device *device, int previous) {
     enum cudaStreamCaptureMode mode =
         (enum cudaStreamCaptureMode)(previous & ((1 << MODE_BITS) - 1));
     cudaThreadExchangeStreamCaptureMode(&mode);
-    if (previous >> MODE_BITS != ((nb_cuda_device *)device)->ordinal)
+    if (previous >> MODE_BITS != device->ordinal)
         cudaSetDevice(previous >> MODE_BITS);
 }
 
@@ -173,8 +174,24 @@ nb_status nb_cuda_cublaslt(nb_cuda_device *device, cublasLtHandle_t *handle) {
 
 /* ---- Memory ---- */
 
+static nb_status ask_allocator(nb_device *device, size_t size, void **memory) {
+    *memory = device->allocator.allocate(device->allocator.user, device->ordinal, size);
+    if (!*memory)
+        return NB_FAIL(NB_ERROR_OUT_OF_MEMORY, "the device allocator has no room");
+    nb_status status =
+        (uintptr_t)*memory % NB_MEMORY_ALIGNMENT == 0
+            ? nb_cuda_check_address(device, *memory)
+            : NB_INVALID("the address %p is not a multiple of %d", *memory, NB_MEMORY_ALIGNMENT);
+    if (status != NB_OK) {
+        nb_prefix_error("the device allocator");
+        nb_cuda_release(device, *memory);
+    }
+    return status;
+}
+
 nb_status nb_cuda_allocate(nb_device *device, size_t size, void **memory) {
-    nb_status status = NB_CUDA(cudaMalloc, memory, size);
+    nb_status status = device->allocator.allocate ? ask_allocator(device, size, memory)
+                                                  : NB_CUDA(cudaMalloc, memory, size);
     if (status != NB_OK) {
         *memory = NULL;
         nb_prefix_error("cannot allocate %zu bytes on %s", size, device->info.name);
@@ -183,8 +200,10 @@ nb_status nb_cuda_allocate(nb_device *device, size_t size, void **memory) {
 }
 
 void nb_cuda_release(nb_device *device, void *memory) {
-    (void)device;
-    cudaFree(memory);
+    if (device->allocator.release)
+        device->allocator.release(device->allocator.user, device->ordinal, memory);
+    else
+        cudaFree(memory);
 }
 
 nb_status nb_cuda_copy(nb_device *device, void *to, const void *from, size_t size) {
@@ -203,6 +222,6 @@ nb_status nb_cuda_check_address(nb_device *device, const void *address) {
             address);
     if (!attributes.devicePointer)
         return NB_INVALID("the address %p belongs to GPU %d, but the engine runs on GPU %d",
-                          address, attributes.device, ((nb_cuda_device *)device)->ordinal);
+                          address, attributes.device, device->ordinal);
     return NB_OK;
 }

@@ -58,11 +58,11 @@ nb_status nb_kernel_ready(const nb_cuda_device *device, nb_kernel *kernel, const
     if (device->architecture >= 90)
         NB_TRY(NB_CUDA(cudaKernelSetAttributeForDevice, kernel->function,
                        cudaFuncAttributePreferredSharedMemoryCarveout,
-                       cudaSharedmemCarveoutMaxShared, device->ordinal));
+                       cudaSharedmemCarveoutMaxShared, device->base.ordinal));
     /* This also loads the code now, rather than at its first launch. */
     return NB_CUDA(cudaKernelSetAttributeForDevice, kernel->function,
                    cudaFuncAttributeMaxDynamicSharedMemorySize, (int)kernel->shared,
-                   device->ordinal);
+                   device->base.ordinal);
 }
 
 void nb_kernels_release(nb_cuda_device *device) {

@@ -116,8 +116,8 @@ nb_status nb_cuda_submit_stepwise(nb_queue *queue, nb_enqueuer enqueue, void *st
     NB_TRY(NB_CUDA(cudaStreamIsCapturing, stream, &capture));
     if (capture != cudaStreamCaptureStatusNone)
         return NB_FAIL(NB_ERROR_UNSUPPORTED,
-                       "the stream is being captured, but this engine has to wait for the GPU "
-                       "during a run, since data decides a shape or what runs next; run it "
+                       "the stream is being captured, but this run has to wait for the GPU, since "
+                       "data decides a shape or what runs next, or its steps are watched; run it "
                        "outside the capture");
     return run_in_order(queue, enqueue, state, stream);
 }
