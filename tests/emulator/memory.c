@@ -117,6 +117,7 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     RUNTIME_TRY(check_range(src, count, within || kind == cudaMemcpyDeviceToHost));
     stream = stream_resolve(stream);
     work copy = {.kind = WORK_COPY, .to = dst, .from = src, .size = count};
+    copy.crosses_bus = kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToHost;
     if (!find(src) && !stream->capture)
         copy.bytes = (void *)src;
     RUNTIME_TRY(stream_enqueue(stream, &copy));

@@ -83,7 +83,8 @@ typedef struct work {
     int fill;
     cudaStream_t stream; /* to run until `position` of its works are done */
     uint64_t position;
-    cudaEvent_t event;
+    bool crosses_bus; /* a copy between the host and a device */
+    double enqueued_at;
     struct work *next;
 } work;
 
@@ -115,6 +116,7 @@ struct CUstream_st {
     bool blocking; /* it takes turns with the legacy stream */
     work_list pending;
     uint64_t enqueued, done;
+    double *finish_times; /* of the works that are done */
     stream_capture *capture;
 };
 

@@ -1,22 +1,28 @@
-/* Streams and events. Work runs as late as CUDA allows: when something waits for it. */
+/* Streams and events. Work runs as late as CUDA allows: when something waits for it.
+ *
+ * Events tell a made-up time, in which work starts as early as its dependencies allow, and streams
+ * never slow one another. The host's calls take none of it, but for those that wait. */
 #include "runtime.h"
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+
+/* About as much slower than a real bus as emulated kernels are than real ones. */
+enum { BUS_BYTES_A_MILLISECOND = 25 };
 
 struct CUevent_st {
     runtime_object object;
     bool timed, captured;
     cudaStream_t stream; /* of the latest record, if any */
     uint64_t position;
-    double milliseconds;
 };
 
 cudaStream_t stream_newest;
 
 static cudaStream_t legacy_streams[DEVICE_LIMIT];
 static _Thread_local cudaStream_t thread_streams[DEVICE_LIMIT];
-static double busy_milliseconds; /* the device's clock, which runs only while kernels do */
+static double host_time; /* in milliseconds, as all times are */
 
 void work_list_append(work_list *list, const work *item) {
     work *copy = runtime_copy(item, sizeof *item);
@@ -44,34 +50,56 @@ static double thread_milliseconds(void) {
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
 }
 
-static void run_kernel(const work *item) {
+static double run_kernel(const work *item) {
     double start = thread_milliseconds();
     block_run_grid(&item->launch, item->bytes);
-    /* The clock may be coarse, and no launch is free. */
-    busy_milliseconds += thread_milliseconds() - start + 0.1;
     runtime_counts.launches++;
+    /* The clock may be coarse, and no launch is free. */
+    return thread_milliseconds() - start + 0.1;
 }
 
-static void run_until(cudaStream_t stream, uint64_t position) {
+static double time_at(cudaStream_t stream, uint64_t position) {
+    return position ? stream->finish_times[position - 1] : 0;
+}
+
+static void finish_first(cudaStream_t stream, double time) {
+    if ((stream->done & (stream->done + 1)) == 0) { /* it grows at powers of two */
+        stream->finish_times = realloc(stream->finish_times, 2 * (stream->done + 1) * sizeof time);
+        if (!stream->finish_times)
+            runtime_fault("out of host memory");
+    }
+    stream->finish_times[stream->done++] = time;
+    drop_first(&stream->pending);
+}
+
+/* Returns the time at which the stream reaches `position`. */
+static double run_until(cudaStream_t stream, uint64_t position) {
     while (stream->done < position) {
         const work *item = stream->pending.first;
+        double time = fmax(time_at(stream, stream->done), item->enqueued_at);
         switch (item->kind) {
-        case WORK_KERNEL: run_kernel(item); break;
+        case WORK_KERNEL: time += run_kernel(item); break;
         case WORK_COPY: memcpy(item->to, item->bytes ? item->bytes : item->from, item->size); break;
         case WORK_FILL: memset(item->to, item->fill, item->size); break;
-        case WORK_WAIT: run_until(item->stream, item->position); break;
-        case WORK_RECORD: item->event->milliseconds = busy_milliseconds; break;
+        case WORK_WAIT: time = fmax(time, run_until(item->stream, item->position)); break;
+        case WORK_RECORD: break;
         }
-        drop_first(&stream->pending);
-        stream->done++;
+        if (item->crosses_bus)
+            time += (double)item->size / BUS_BYTES_A_MILLISECOND;
+        finish_first(stream, time);
     }
+    return time_at(stream, position);
+}
+
+static void wait_until(cudaStream_t stream, uint64_t position) {
+    host_time = fmax(host_time, run_until(stream, position));
 }
 
 /* Newest first, which is the order that a missing dependency is least likely to survive. */
 void stream_finish_all(void) {
     runtime_counts.waits++;
     for (cudaStream_t stream = stream_newest; stream; stream = stream->older)
-        run_until(stream, stream->enqueued);
+        wait_until(stream, stream->enqueued);
 }
 
 static cudaStream_t create_stream(bool blocking) {
@@ -99,6 +127,7 @@ cudaStream_t stream_resolve(cudaStream_t handle) {
 
 static void push(cudaStream_t stream, const work *item) {
     work_list_append(&stream->pending, item);
+    stream->pending.last->enqueued_at = host_time;
     stream->enqueued++;
 }
 
@@ -167,7 +196,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     RUNTIME_TRY(capture_forbid_unsafe("waiting for a stream during a capture"));
     RUNTIME_TRY(take_turns_with_legacy(stream));
     runtime_counts.waits++;
-    run_until(stream, stream->enqueued);
+    wait_until(stream, stream->enqueued);
     return cudaSuccess;
 }
 
@@ -204,7 +233,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
         return runtime_refuse(cudaErrorInvalidResourceHandle, "an event of another device");
     event->captured = stream->capture != NULL;
     if (!event->captured)
-        RUNTIME_TRY(stream_enqueue(stream, &(work){.kind = WORK_RECORD, .event = event}));
+        RUNTIME_TRY(stream_enqueue(stream, &(work){.kind = WORK_RECORD}));
     event->stream = stream;
     event->position = stream->enqueued;
     return cudaSuccess;
@@ -238,7 +267,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     RUNTIME_TRY(capture_forbid_unsafe("waiting for an event during a capture"));
     runtime_counts.waits++;
     if (event->stream)
-        run_until(event->stream, event->position);
+        wait_until(event->stream, event->position);
     return cudaSuccess;
 }
 
@@ -255,6 +284,6 @@ cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) 
     LOCKED();
     RUNTIME_TRY(check_timed(start));
     RUNTIME_TRY(check_timed(end));
-    *ms = (float)(end->milliseconds - start->milliseconds);
+    *ms = (float)(time_at(end->stream, end->position) - time_at(start->stream, start->position));
     return cudaSuccess;
 }

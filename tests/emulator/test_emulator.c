@@ -135,6 +135,44 @@ static void streams_run_only_what_is_waited_for(void **state) {
     finish(&self);
 }
 
+static float elapsed(cudaEvent_t start, cudaEvent_t end) {
+    float milliseconds = 0;
+    assert_cuda(cudaEventSynchronize(end));
+    assert_cuda(cudaEventElapsedTime(&milliseconds, start, end));
+    return milliseconds;
+}
+
+static void streams_overlap_in_time_unless_one_waits(void **state) {
+    (void)state;
+    enum { STREAMS = 3, BYTES = 1000 };
+    static const char host[BYTES];
+    cudaStream_t streams[STREAMS];
+    cudaEvent_t start, ends[STREAMS];
+    void *device[STREAMS];
+    assert_cuda(cudaEventCreate(&start));
+    for (int i = 0; i < STREAMS; i++) {
+        assert_cuda(cudaStreamCreate(&streams[i]));
+        assert_cuda(cudaEventCreate(&ends[i]));
+        assert_cuda(cudaMalloc(&device[i], BYTES));
+        if (i == 0)
+            assert_cuda(cudaEventRecord(start, streams[0]));
+        if (i == 2)
+            assert_cuda(cudaStreamWaitEvent(streams[2], ends[0], 0));
+        assert_cuda(cudaMemcpyAsync(device[i], host, BYTES, cudaMemcpyHostToDevice, streams[i]));
+        assert_cuda(cudaEventRecord(ends[i], streams[i]));
+    }
+    float one = elapsed(start, ends[0]);
+    assert_true(one > 0);
+    assert_float_equal(elapsed(start, ends[1]) / one, 1, 1e-3);
+    assert_float_equal(elapsed(start, ends[2]) / one, 2, 1e-3);
+    for (int i = 0; i < STREAMS; i++) {
+        assert_cuda(cudaFree(device[i]));
+        assert_cuda(cudaEventDestroy(ends[i]));
+        assert_cuda(cudaStreamDestroy(streams[i]));
+    }
+    assert_cuda(cudaEventDestroy(start));
+}
+
 static void launches_and_captures_are_checked(void **state) {
     (void)state;
     rig self;
@@ -191,6 +229,7 @@ int main(void) {
                                        cmocka_unit_test(copies_land_only_when_awaited),
                                        cmocka_unit_test(tiles_multiply_as_matrices),
                                        cmocka_unit_test(streams_run_only_what_is_waited_for),
+                                       cmocka_unit_test(streams_overlap_in_time_unless_one_waits),
                                        cmocka_unit_test(launches_and_captures_are_checked),
                                        cmocka_unit_test(mistakes_in_kernels_end_the_process)};
     return cmocka_run_group_tests(tests, NULL, NULL);
