@@ -115,6 +115,8 @@ static uint64_t hash_node(const nb_node *node) {
         hash = nb_hash_mix(hash, (uint64_t)node->shape.d[axis]);
     for (int i = 0; i < node->input_count; i++)
         hash = nb_hash_mix(hash, (uintptr_t)node->inputs[i]);
+    if (node->weights)
+        return nb_hash_mix(hash, (uint64_t)node->weights);
     return node->blob ? nb_hash_mix(hash, nb_blob_hash(node->blob)) : hash;
 }
 
@@ -127,7 +129,7 @@ bool nb_node_is_like(const nb_node *a, const nb_node *b) {
 
 static bool same_node(const void *item, const void *key) {
     const nb_node *a = item, *b = key;
-    bool same = a->input_count == b->input_count;
+    bool same = a->input_count == b->input_count && a->weights == b->weights;
     for (int i = 0; same && i < a->input_count; i++)
         same = a->inputs[i] == b->inputs[i];
     return same && nb_node_is_like(a, b);
@@ -205,6 +207,7 @@ static nb_value insert(nb_graph *graph, const nb_node *draft) {
                       .shape.rank = draft->shape.rank,
                       .is = draft->is,
                       .blob = nb_blob_retain(draft->blob),
+                      .weights = draft->weights,
                       .input_count = draft->input_count,
                       .inputs = (nb_value *)(node + 1),
                       .id = graph->nodes.count,
@@ -234,6 +237,19 @@ nb_value nb_graph_add(nb_graph *graph, const nb_node *draft) {
         value = insert(graph, draft);
     graph->origin = origin;
     return nb_graph_status(graph) == NB_OK ? value : NULL;
+}
+
+bool nb_constant_may_be_read(const nb_graph *graph, nb_value constant) {
+    if (!constant->weights)
+        return true;
+    /* A longer vector of int32 is likelier the bias of a quantized layer. */
+    bool may_be_shape =
+        constant->type == NB_INT64 || constant->type == NB_BOOL ||
+        (constant->type == NB_INT32 && constant->blob->size <= NB_MAX_RANK * sizeof(int32_t));
+    if (graph->weights_policy == NB_WEIGHTS_HIDDEN || !may_be_shape)
+        return false;
+    constant->was_read = true;
+    return true;
 }
 
 /* ---- Guards ---- */

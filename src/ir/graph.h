@@ -149,6 +149,7 @@ typedef struct nb_node {
     nb_shape shape;
     nb_attributes is;
     nb_blob *blob;
+    int32_t weights; /* not 0 for a constant that a refit may replace; see nb_weights_policy */
     int input_count;
     nb_value *inputs;
 
@@ -165,7 +166,8 @@ typedef struct nb_node {
         nb_shape shape;
     } reshaped; /* likewise, of one that is a reshape of it; a copy of the graph has none */
 
-    int uses; /* by nodes and outputs, as of the last sweep */
+    bool was_read; /* of `weights`: their values have decided what else the graph holds */
+    int uses;      /* by nodes and outputs, as of the last sweep */
     nb_place place;
 } nb_node;
 
@@ -193,6 +195,13 @@ typedef struct nb_source {
     nb_precision pin;
 } nb_source;
 
+/* What a graph does with the caller's constants, whose values a refit may change. */
+typedef enum nb_weights_policy {
+    NB_WEIGHTS_PLAIN,   /* they are like any others: folded, and merged when they are equal */
+    NB_WEIGHTS_WATCHED, /* a network's: read only where they may decide a shape, and then marked */
+    NB_WEIGHTS_HIDDEN   /* never read, so the graph is right for any values */
+} nb_weights_policy;
+
 typedef struct nb_graph {
     nb_pool pool;
     NB_VECTOR(nb_value) nodes;
@@ -204,6 +213,7 @@ typedef struct nb_graph {
 
     const nb_origin *origin; /* given to the nodes that are added */
     bool merges;             /* adding a node that exists gives the existing one */
+    nb_weights_policy weights_policy;
     nb_table index;
     nb_heap heap; /* names and origins */
     nb_sticky error;
@@ -281,7 +291,13 @@ nb_status nb_graph_rewrite(nb_graph *graph, nb_rewriter rewriter, void *state);
 nb_status nb_graph_clone(const nb_graph *graph, const int64_t *low, const int64_t *high,
                          nb_graph **clone);
 
-/* A swept graph whose one output is a copy of the constant `value`. */
+/* Likewise, with NB_WEIGHTS_HIDDEN. A constant's `weights` become numbers[weights]. */
+nb_status nb_graph_clone_hiding(const nb_graph *graph, const int32_t *numbers, nb_graph **clone);
+
+/* Whether the values of an NB_CONSTANT may decide what is added. If so, they count as read. */
+bool nb_constant_may_be_read(const nb_graph *graph, nb_value constant);
+
+/* A swept graph whose one output is a copy of the constant `value`. Its weights count as read. */
 nb_status nb_graph_extract(const nb_graph *graph, nb_value value, nb_graph **part);
 
 /* Checks that a draft is well formed. */

@@ -366,7 +366,8 @@ nb_value nb_with_inputs(nb_graph *graph, nb_value node, const nb_value *inputs) 
 bool nb_uniform_scalar(const nb_graph *graph, nb_value x, nb_scalar *value) {
     while (nb_is_plain_reindex(x))
         x = x->inputs[0];
-    if (x && x->primitive == NB_CONSTANT && x->blob->size == nb_type_size(x->type)) {
+    if (x && x->primitive == NB_CONSTANT && x->blob->size == nb_type_size(x->type) &&
+        nb_constant_may_be_read(graph, x)) {
         *value = nb_scalar_load(x->type, x->blob->data, 0);
         return true;
     }

@@ -116,6 +116,7 @@ typedef struct {
     nb_expr *exprs;   /* 1 + the image of each, or 0 */
     nb_value *images; /* of each node */
     bool with_layers;
+    const int32_t *numbers; /* for the weights that stay hidden, or NULL */
 } copier;
 
 static nb_expr copy_expr(copier *copy, nb_expr e) {
@@ -179,6 +180,7 @@ static nb_status copy_nodes(copier *copy, const nb_values *order) {
             continue;
         nb_node draft = *order->items[i];
         draft.type = nb_storage_type(draft.type);
+        draft.weights = copy->numbers ? copy->numbers[draft.weights] : 0;
         copy_exprs(copy, draft.shape.d, draft.shape.rank);
         copy_exprs(copy, nb_attribute_exprs(&draft.is), NB_ATTRIBUTE_EXPRS);
         copy->to->origin = copy_origin(copy, draft.origin);
@@ -195,6 +197,7 @@ static nb_status begin_copy(copier *copy, const int64_t *low, const int64_t *hig
     const nb_pool *pool = &copy->from->pool;
     NB_TRY(nb_graph_create(&copy->to));
     copy->to->merges = true;
+    copy->to->weights_policy = copy->numbers ? NB_WEIGHTS_HIDDEN : NB_WEIGHTS_PLAIN;
     copy->exprs = NB_NEW(nb_expr, pool->nodes.count);
     copy->images = NB_NEW(nb_value, copy->from->nodes.count);
     if (!copy->exprs || !copy->images)
@@ -244,9 +247,9 @@ static nb_status copy_interface(copier *copy) {
     return nb_graph_status(to);
 }
 
-nb_status nb_graph_clone(const nb_graph *graph, const int64_t *low, const int64_t *high,
-                         nb_graph **clone) {
-    copier copy = {.from = graph, .with_layers = true};
+static nb_status clone_whole(const nb_graph *graph, const int64_t *low, const int64_t *high,
+                             const int32_t *numbers, nb_graph **clone) {
+    copier copy = {.from = graph, .with_layers = true, .numbers = numbers};
     nb_values order = {0};
     nb_status status = begin_copy(&copy, low, high);
     if (status == NB_OK)
@@ -265,12 +268,24 @@ nb_status nb_graph_clone(const nb_graph *graph, const int64_t *low, const int64_
     return end_copy(&copy, status, clone);
 }
 
+nb_status nb_graph_clone(const nb_graph *graph, const int64_t *low, const int64_t *high,
+                         nb_graph **clone) {
+    return clone_whole(graph, low, high, NULL, clone);
+}
+
+nb_status nb_graph_clone_hiding(const nb_graph *graph, const int32_t *numbers, nb_graph **clone) {
+    return clone_whole(graph, NULL, NULL, numbers, clone);
+}
+
 nb_status nb_graph_extract(const nb_graph *graph, nb_value value, nb_graph **part) {
     copier copy = {.from = graph};
     nb_values order = {0};
     nb_status status = begin_copy(&copy, NULL, NULL);
     if (status == NB_OK)
         status = nb_graph_walk(graph, &value, 1, &order);
+    for (size_t i = 0; i < order.count; i++)
+        if (order.items[i]->weights)
+            order.items[i]->was_read = true;
     if (status == NB_OK)
         status = copy_nodes(&copy, &order);
     if (status == NB_OK) {

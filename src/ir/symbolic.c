@@ -83,13 +83,14 @@ bool nb_as_expression(nb_graph *graph, nb_value x, nb_expr *value) {
     if (x->primitive == NB_REINDEX)
         return read_through(graph, x, value);
     int count = x->primitive == NB_CONSTANT ? few_elements(pool, &x->shape) : -1;
+    if (count < 0 || !nb_constant_may_be_read(graph, x))
+        return false;
     nb_expr elements[NB_MAX_ELEMENTS];
     for (int i = 0; i < count; i++)
         elements[i] =
             nb_expr_number(pool, nb_scalar_load(x->type, x->blob->data, (size_t)i).integer);
-    if (count >= 0)
-        *value = table_of(pool, &x->shape, elements, count);
-    return count >= 0;
+    *value = table_of(pool, &x->shape, elements, count);
+    return true;
 }
 
 int nb_as_elements(nb_graph *graph, nb_value x, nb_expr *elements) {

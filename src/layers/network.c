@@ -7,8 +7,10 @@
 nb_status nb_network_create(nb_network **network) {
     NB_REQUIRE(network);
     *network = NB_NEW(nb_network, 1);
-    if (*network && nb_graph_create(&(*network)->graph) == NB_OK)
+    if (*network && nb_graph_create(&(*network)->graph) == NB_OK) {
+        (*network)->graph->weights_policy = NB_WEIGHTS_WATCHED;
         return NB_OK;
+    }
     nb_free(*network);
     *network = NULL;
     return NB_ERROR_OUT_OF_MEMORY;
@@ -160,7 +162,9 @@ static nb_status keep_name(nb_network *network, const char *name, const char **c
 nb_status nb_layer_set_name(nb_layer *layer, const char *name) {
     NB_REQUIRE(layer);
     NB_REQUIRE(name);
-    return keep_name(layer->network, name, &source_of(layer)->name);
+    NB_TRY(keep_name(layer->network, name, &source_of(layer)->name));
+    layer->is_named = true;
+    return NB_OK;
 }
 
 const char *nb_layer_name(const nb_layer *layer) {
@@ -239,6 +243,7 @@ nb_status nb_tensor_get_values(const nb_tensor *tensor, void *values, size_t siz
         if (!value)
             return nb_graph_status(graph);
     }
+    value->was_read = true;
     nb_blob *blob = nb_blob_retain(value->blob);
     if (!blob)
         NB_TRY(nb_compute_constant(graph, value, nb_storage_type(value->type),

@@ -25,6 +25,8 @@ struct nb_layer {
     nb_network *network;
     int32_t index;
     NB_VECTOR(nb_tensor *) inputs, outputs;
+    bool is_named;    /* by nb_layer_set_name */
+    nb_value weights; /* of a constant layer: the caller's bytes, numbered 1 + `index` */
 };
 
 typedef struct nb_named_tensor {

@@ -97,10 +97,17 @@ static nb_status check_constant(nb_type type, nb_dims shape, const void *values,
     return values || !*size ? NB_OK : NB_INVALID("the values are NULL");
 }
 
-static nb_value constant_of(nb_graph *graph, nb_type type, nb_dims shape, nb_blob *blob) {
+static nb_value constant_of(nb_network *network, nb_type type, nb_dims shape, nb_blob *blob) {
+    nb_graph *graph = network->graph;
+    nb_graph_allocated(graph, blob);
     nb_shape extents = nb_shape_from_dims(&graph->pool, shape);
-    nb_value value = nb_constant(graph, nb_type_is_packed(type) ? NB_UINT8 : type,
-                                 nb_packed_shape(&graph->pool, type, extents), blob);
+    nb_value value =
+        nb_graph_add(graph, &(nb_node){.primitive = NB_CONSTANT,
+                                       .type = nb_type_is_packed(type) ? NB_UINT8 : type,
+                                       .shape = nb_packed_shape(&graph->pool, type, extents),
+                                       .blob = blob,
+                                       .weights = 1 + network->open->index});
+    network->open->weights = value;
     nb_blob_release(blob);
     return nb_relabel(graph, nb_unpack(graph, value, type, extents), type);
 }
@@ -111,7 +118,7 @@ nb_tensor *nb_network_add_constant(nb_network *network, nb_type type, nb_dims sh
     size_t size = 0;
     bool ok = graph && nb_layer_check(graph, check_constant(type, shape, values, &size));
     return nb_layer_end(network,
-                        ok ? constant_of(graph, type, shape, nb_blob_copy(values, size)) : NULL);
+                        ok ? constant_of(network, type, shape, nb_blob_copy(values, size)) : NULL);
 }
 
 nb_tensor *nb_network_add_lent_constant(nb_network *network, nb_type type, nb_dims shape,
@@ -126,7 +133,7 @@ nb_tensor *nb_network_add_lent_constant(nb_network *network, nb_type type, nb_di
         release(user);
     return nb_layer_end(
         network,
-        ok ? constant_of(graph, type, shape, nb_blob_borrow(values, size, release, user)) : NULL);
+        ok ? constant_of(network, type, shape, nb_blob_borrow(values, size, release, user)) : NULL);
 }
 
 /* ---- Outputs ---- */

@@ -204,6 +204,11 @@ static bool follow(follower *f, nb_value x, const nb_expr *at, ratio *result) {
         return follow_constant(f, x, at, result);
     if (x->primitive == NB_CONCAT)
         return follow_concat(f, x, at, result);
+    if (nb_node_is_map(x, NB_POW) && x->inputs[1]->constant) { /* a square is a product */
+        nb_value exponent = nb_computed(f->graph, nb_shrink(f->graph, x->inputs[1], UINT8_MAX));
+        x = nb_binary(f->graph, NB_POW, x->inputs[0], exponent);
+        return x && !nb_node_is_map(x, NB_POW) && follow(f, x, at, result);
+    }
     return x->primitive == NB_MAP && follow_map(f, x, at, result);
 }
 
