@@ -18,6 +18,10 @@
 
 #include "netbuild/context.h"
 
+#include "netbuild/refit.h"
+
+#include "netbuild/self_test.h"
+
 #include "netbuild/plugin.h"
 
 #include "netbuild/arrays.h"

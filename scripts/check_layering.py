@@ -8,7 +8,6 @@ from pathlib import Path
 # From the top down. The targets share a rank, so neither may include the other.
 LIBRARY = [
     ["onnx_import"],
-    ["arrays"],
     ["builder"],
     ["context"],
     ["layers"],
@@ -17,6 +16,7 @@ LIBRARY = [
     ["targets/cpu", "targets/cuda"],
     ["targets"],
     ["ir"],
+    ["arrays"],
     ["base"],
 ]
 RANKS = {folder: rank for rank, folders in enumerate(LIBRARY) for folder in folders}

@@ -48,7 +48,8 @@ typedef enum nb_status {
     NB_ERROR_UNAVAILABLE = 6,      /* a GPU, a driver or a library is missing */
     NB_ERROR_DEVICE = 7,           /* CUDA or a vendor library reported a failure */
     NB_ERROR_CANCELLED = 8,        /* the progress callback asked to stop */
-    NB_ERROR_INTERNAL = 9          /* a fault in netbuild */
+    NB_ERROR_INTERNAL = 9,         /* a fault in netbuild */
+    NB_ERROR_WRONG_RESULT = 10     /* a run ended, but its values failed a check */
 } nb_status;
 
 NB_API const char *nb_status_name(nb_status status);

@@ -66,4 +66,10 @@ NB_API nb_status nb_builder_merge_timing_cache(nb_builder *builder, const char *
 NB_API nb_status nb_builder_build(nb_builder *builder, const nb_network *network,
                                   nb_engine **engine);
 
+/* Makes a new engine from one that exists, tuned for the builder's device; no network is needed. It
+ * keeps the graph, precision, profiles, named weights and, unless the builder has one, self-test.
+ * The target and the workspace limit stay too, unless they were set. `old` is unchanged, and may
+ * have been loaded with `inspect_only`. */
+NB_API nb_status nb_builder_retune(nb_builder *builder, const nb_engine *old, nb_engine **engine);
+
 #endif

@@ -11,7 +11,8 @@ NB_API void nb_engine_destroy(nb_engine *engine);
 
 /* ---- Saving and loading ---- */
 
-/* Replaces the file in one step: after a failure, an earlier file is still whole. */
+/* Replaces the file in one step: after a failure or a kill, an earlier file is still whole. A link
+ * is followed. A device, a pipe or a descriptor such as /dev/stdout is written to directly. */
 NB_API nb_status nb_engine_save(const nb_engine *engine, const char *path);
 
 /* Gives the bytes that nb_engine_save would write. Release them with nb_free. */
@@ -22,15 +23,16 @@ typedef struct nb_load_options {
     bool use_device;  /* load on `device` rather than on the current GPU */
     int32_t device;
     int32_t threads;   /* of the CPU target; default: one for each core */
-    bool strict;       /* refuse to choose tactics anew when the saved ones do not apply here */
+    bool strict;       /* refuse another target, and tactics other than the saved ones */
     bool ignore_code;  /* compile the kernels rather than trust the machine code in the file */
     bool inspect_only; /* touch no device: the engine can be described, but has no contexts */
     uint64_t reserved[16];
 } nb_load_options;
 
 /* On the GPU model and library versions that it was built with, an engine loads without tuning or
- * compiling. Elsewhere it takes each step's likeliest tactic, and logs a warning. The file is
- * mapped: replace it by renaming, as nb_engine_save does, and do not write into it. */
+ * compiling. Elsewhere it takes each step's likeliest tactic, and logs a warning; see
+ * nb_builder_retune. The file is mapped: replace it by renaming, as nb_engine_save does, and do not
+ * write into it. */
 NB_API nb_status nb_engine_load(const char *path, const nb_load_options *options,
                                 nb_engine **engine);
 

@@ -2,10 +2,7 @@
 #include "base/text.h"
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -84,51 +81,5 @@ nb_status nb_file_map(const char *path, nb_blob **blob) {
         return failure(path, "open");
     nb_status status = map_open_file(path, file, blob);
     close(file);
-    return status;
-}
-
-static bool write_pieces(int file, const nb_bytes *pieces, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        for (size_t done = 0; done < pieces[i].size;) {
-            ssize_t wrote = write(file, (const char *)pieces[i].data + done, pieces[i].size - done);
-            if (wrote < 0 && errno != EINTR)
-                return false;
-            done += wrote > 0 ? (size_t)wrote : 0;
-        }
-    return true;
-}
-
-static nb_status write_directly(const char *path, const nb_bytes *pieces, size_t count) {
-    int file = open(path, O_WRONLY | O_CLOEXEC);
-    if (file < 0)
-        return failure(path, "write");
-    nb_status status = write_pieces(file, pieces, count) ? NB_OK : failure(path, "write");
-    close(file);
-    return status;
-}
-
-nb_status nb_file_write(const char *path, const nb_bytes *pieces, size_t count) {
-    static atomic_uint serial;
-    struct stat earlier;
-    bool exists = stat(path, &earlier) == 0;
-    if (exists && !S_ISREG(earlier.st_mode))
-        return write_directly(path, pieces, count);
-
-    char resolved[PATH_MAX], draft[PATH_MAX + 32];
-    const char *target = exists && realpath(path, resolved) ? resolved : path;
-    snprintf(draft, sizeof draft, "%s.%d-%u.tmp", target, (int)getpid(), serial++);
-    int file = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (file < 0)
-        return failure(path, "write");
-    if (exists)
-        fchmod(file, earlier.st_mode & 0777);
-    nb_status status =
-        write_pieces(file, pieces, count) && fsync(file) == 0 ? NB_OK : failure(path, "write");
-    if (close(file) != 0 && status == NB_OK)
-        status = failure(path, "write");
-    if (status == NB_OK && rename(draft, target) != 0)
-        status = failure(path, "replace");
-    if (status != NB_OK)
-        unlink(draft);
     return status;
 }

@@ -22,7 +22,8 @@ const char *nb_version(void) {
 const char *nb_status_name(nb_status status) {
     static const char *const names[] = {
         "ok",           "invalid argument", "unsupported",  "out of memory", "input/output error",
-        "invalid file", "unavailable",      "device error", "cancelled",     "internal error"};
+        "invalid file", "unavailable",      "device error", "cancelled",     "internal error",
+        "wrong result"};
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown";
 }
 

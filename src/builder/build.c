@@ -3,16 +3,15 @@
 #include "ir/compact.h"
 #include "layers/network.h"
 
-static nb_status open_device(const nb_builder *builder, nb_engine *engine) {
+static nb_status open_device(const nb_builder *builder, nb_target target, nb_engine *engine) {
     const nb_backend *backend = NULL;
     nb_device_options options = builder->device;
-    nb_status status =
-        nb_backend_find(builder->target ? builder->target : NB_TARGET_CUDA, &backend);
+    nb_status status = nb_backend_find(target ? target : NB_TARGET_CUDA, &backend);
     if (status == NB_OK)
         status = backend->open(&options, &engine->device);
     if (status != NB_ERROR_UNAVAILABLE)
         return status;
-    if (builder->target == NB_TARGET_DEFAULT) {
+    if (target == NB_TARGET_DEFAULT) {
         nb_log(NB_LOG_WARNING, "building for the CPU, since CUDA is not available: %s",
                nb_last_error());
         return nb_cpu_backend.open(&options, &engine->device);
@@ -39,20 +38,7 @@ static nb_value adapt_input(nb_graph *graph, nb_value node, void *network) {
                             NULL);
 }
 
-static nb_status make_portable_graph(const nb_builder *builder, const nb_network *network,
-                                     nb_engine *engine) {
-    NB_TRY(nb_graph_clone(network->graph, NULL, NULL, &engine->graph));
-    nb_graph *graph = engine->graph;
-    graph->precision = builder->precision;
-    for (size_t i = 0; i < builder->profiles.count || i == 0; i++) {
-        nb_range *range;
-        NB_TRY(nb_engine_add_profile(engine, &range));
-        nb_status status = nb_profile_resolve(
-            builder->profiles.count ? builder->profiles.items[i] : NULL, graph, range);
-        if (status != NB_OK && builder->profiles.count)
-            nb_prefix_error("profile %zu", i);
-        NB_TRY(status);
-    }
+nb_status nb_adapt_to_ports(nb_graph *graph, const nb_network *network) {
     NB_TRY(nb_graph_rewrite(graph, adapt_input, (void *)network));
     for (size_t i = 0; i < graph->outputs.count; i++) {
         nb_port *port = &graph->outputs.items[i];
@@ -61,33 +47,56 @@ static nb_status make_portable_graph(const nb_builder *builder, const nb_network
         port->value =
             nb_pack(graph, nb_convert_codes(graph, port->value, own, port->type, NULL), port->type);
     }
-    NB_TRY(nb_graph_sweep(graph));
+    return nb_graph_sweep(graph);
+}
+
+static nb_status make_portable_graph(const nb_builder *builder, const nb_network *network,
+                                     nb_engine *engine) {
+    NB_TRY(nb_graph_clone(network->graph, NULL, NULL, &engine->graph));
+    nb_graph *graph = engine->graph;
+    graph->precision = builder->precision;
+    for (size_t i = 0; i < builder->profiles.count || i == 0; i++) {
+        nb_range *range;
+        NB_TRY(nb_engine_add_profile(engine, graph->pool.symbols.count, &range));
+        nb_status status = nb_profile_resolve(
+            builder->profiles.count ? builder->profiles.items[i] : NULL, graph, range);
+        if (status != NB_OK && builder->profiles.count)
+            nb_prefix_error("profile %zu", i);
+        NB_TRY(status);
+    }
+    NB_TRY(nb_adapt_to_ports(graph, network));
     NB_TRY(nb_progress_report(&builder->progress, "simplifying", 0, 1));
     NB_TRY(nb_simplify(graph));
     return nb_progress_report(&builder->progress, "simplifying", 1, 1);
 }
 
-static nb_status build(nb_builder *builder, const nb_network *network, nb_engine *engine) {
-    NB_TRY(make_portable_graph(builder, network, engine));
-    NB_TRY(open_device(builder, engine));
+/* Plans an engine that has its graph, its profiles and its workspace limit. */
+static nb_status tune(nb_builder *builder, nb_target target, nb_engine *engine) {
+    NB_TRY(open_device(builder, target, engine));
     const nb_device *device = engine->device;
     engine->built_for = device->backend->target;
-    engine->workspace_limit = builder->workspace_limit;
+    engine->threads = builder->device.threads;
     nb_cache *known;
     NB_TRY(nb_timings_find(&builder->timings, device->identity.text, builder->level,
-                           builder->workspace_limit, &known));
+                           engine->workspace_limit, &known));
     NB_TRY(nb_engine_make_plans(engine, &(nb_tuning){.level = builder->level,
-                                                     .workspace_limit = builder->workspace_limit,
+                                                     .workspace_limit = engine->workspace_limit,
                                                      .known = known,
                                                      .progress = builder->progress}));
-    if (device->offline || !device->backend->time)
-        return NB_OK;
-    engine->cache_identity = device->identity;
-    for (size_t i = 0; i < engine->plans.count; i++) {
-        NB_TRY(nb_plan_save_tactics(engine->plans.items[i], &engine->cache));
-        NB_TRY(nb_plan_save_tactics(engine->plans.items[i], known));
+    NB_TRY(nb_engine_keep_tactics(engine));
+    for (size_t i = 0; i < engine->cache.entries.count; i++) {
+        const nb_cache_entry *entry = engine->cache.entries.items[i];
+        NB_TRY(nb_cache_put(known, entry->key, entry->value));
     }
     return NB_OK;
+}
+
+static nb_status build(nb_builder *builder, const nb_network *network, nb_engine *engine) {
+    engine->workspace_limit = builder->workspace_limit;
+    NB_TRY(make_portable_graph(builder, network, engine));
+    NB_TRY(nb_keep_originals(builder, network, engine));
+    NB_TRY(tune(builder, builder->target, engine));
+    return nb_embed_self_test(builder, engine);
 }
 
 nb_status nb_builder_build(nb_builder *builder, const nb_network *network, nb_engine **engine) {
@@ -103,6 +112,43 @@ nb_status nb_builder_build(nb_builder *builder, const nb_network *network, nb_en
         return NB_INVALID("the network has no output; call nb_network_mark_output");
     nb_engine *made = nb_engine_create();
     nb_status status = made ? build(builder, network, made) : NB_ERROR_OUT_OF_MEMORY;
+    if (status == NB_OK)
+        *engine = made;
+    else
+        nb_engine_destroy(made);
+    return status;
+}
+
+/* ---- Tuning again ---- */
+
+static nb_status retune(nb_builder *builder, const nb_engine *old, nb_engine **made) {
+    int32_t gpus;
+    if (!builder->target && nb_target_device_count(old->built_for, &gpus) != NB_OK)
+        return NB_FAIL(NB_ERROR_UNAVAILABLE,
+                       "there is nothing to tune for, since CUDA is not available: %s. Name a "
+                       "target for a CPU engine, or for an untuned CUDA engine",
+                       nb_last_error());
+    if (builder->is_refittable)
+        NB_TRY(nb_engine_check_refittable(old));
+    NB_TRY(nb_engine_create_like(old, made));
+    nb_engine *engine = *made;
+    if (builder->has_workspace_limit)
+        engine->workspace_limit = builder->workspace_limit;
+    NB_TRY(nb_graph_clone(old->graph, NULL, NULL, &engine->graph));
+    if (old->originals.graph)
+        NB_TRY(nb_originals_copy(&old->originals, NULL, &engine->originals));
+    NB_TRY(nb_self_test_copy(&old->self_test, old->self_test.tensors.count, &engine->self_test));
+    NB_TRY(tune(builder, builder->target ? builder->target : old->built_for, engine));
+    return nb_embed_self_test(builder, engine);
+}
+
+nb_status nb_builder_retune(nb_builder *builder, const nb_engine *old, nb_engine **engine) {
+    NB_REQUIRE(engine);
+    *engine = NULL;
+    NB_REQUIRE(builder);
+    NB_REQUIRE(old);
+    nb_engine *made = NULL;
+    nb_status status = retune(builder, old, &made);
     if (status == NB_OK)
         *engine = made;
     else

@@ -1,5 +1,6 @@
 /* A builder's life and settings. */
 #include "builder/builder.h"
+#include "netbuild/self_test.h"
 
 nb_status nb_builder_create(nb_builder **builder) {
     NB_REQUIRE(builder);
@@ -19,6 +20,7 @@ void nb_builder_destroy(nb_builder *builder) {
     for (size_t i = 0; i < builder->profiles.count; i++)
         nb_profile_destroy(builder->profiles.items[i]);
     nb_free((void *)builder->profiles.items);
+    nb_builder_set_self_test(builder, false);
     nb_timings_release(&builder->timings);
     nb_free(builder);
 }
@@ -59,6 +61,7 @@ nb_status nb_builder_set_precision(nb_builder *builder, nb_precision precision) 
 nb_status nb_builder_set_workspace_limit(nb_builder *builder, size_t bytes) {
     NB_REQUIRE(builder);
     builder->workspace_limit = bytes;
+    builder->has_workspace_limit = true;
     return NB_OK;
 }
 

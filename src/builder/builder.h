@@ -3,6 +3,7 @@
 #define NB_BUILDER_BUILDER_H
 
 #include "engine/engine.h"
+#include "netbuild/arrays.h"
 #include "netbuild/builder.h"
 
 /* What the user said about one input: min, opt and max, each `count` extents or values. */
@@ -32,17 +33,37 @@ nb_status nb_timings_find(nb_timings *timings, const char *identity, int level,
                           size_t workspace_limit, nb_cache **cache);
 void nb_timings_release(nb_timings *timings);
 
+typedef struct nb_sample_input {
+    char *name;
+    nb_array values;
+} nb_sample_input;
+
 struct nb_builder {
     nb_target target;
     nb_device_options device;
     nb_precision precision;
     size_t workspace_limit;
+    bool has_workspace_limit; /* it was set */
     int level;
     nb_progress progress;
     NB_VECTOR(nb_profile *) profiles;
 
+    bool is_refittable, has_self_test;
+    NB_VECTOR(nb_sample_input) self_test_inputs;
+
     nb_timings timings;
 };
+
+/* Gives a copy of the network's graph the types that the caller's buffers have. */
+nb_status nb_adapt_to_ports(nb_graph *graph, const nb_network *network);
+
+/* Fills in all but the graph; the names and nodes are the network's. */
+nb_status nb_list_named_weights(const nb_network *network, nb_originals *list);
+
+/* These do nothing unless the builder asks for a refittable engine, or for a self-test. */
+nb_status nb_keep_originals(const nb_builder *builder, const nb_network *network,
+                            nb_engine *engine);
+nb_status nb_embed_self_test(const nb_builder *builder, nb_engine *engine);
 
 void nb_profile_destroy(nb_profile *profile);
 

@@ -59,6 +59,7 @@ typedef struct nb_plan {
     size_t arena_size, peak_live_size, workspace_size;
     NB_VECTOR(nb_choice) choices;
     size_t *choice_of_step;
+    size_t unknown_problems; /* of library steps, for which the cache had no tactics */
 } nb_plan;
 
 /* ---- Graph to steps ---- */
@@ -107,6 +108,8 @@ typedef struct nb_tuning {
     size_t workspace_limit;
     const nb_cache *known; /* choices and code from before, or NULL */
     bool strict;           /* fail where `known` has no choice that works */
+    bool
+        borrows; /* a problem that `known` lacks takes the tactics of one that is described alike */
     bool ignore_code;
     nb_progress progress;
 } nb_tuning;

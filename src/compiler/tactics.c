@@ -99,9 +99,26 @@ static nb_status propose(chooser *c, size_t index, int level) {
     return status;
 }
 
+/* A problem's hash changes with a scalar that a refit replaces, and may with the release. */
+static const nb_blob *find_alike(const nb_cache *known, const char *key) {
+    size_t prefix = strlen("tactics "), description = prefix + 2 * sizeof(uint64_t);
+    for (size_t i = 0; known && i < known->entries.count; i++) {
+        const char *other = known->entries.items[i]->key;
+        if (strncmp(other, key, prefix) == 0 && strlen(other) > description &&
+            strcmp(other + description, key + description) == 0)
+            return known->entries.items[i]->value;
+    }
+    return NULL;
+}
+
 static nb_status recall(chooser *c, size_t index) {
-    const nb_blob *lines =
-        nb_cache_find(c->tuning->known, key_of(c->plan, &c->plan->choices.items[index]).text);
+    nb_label key = key_of(c->plan, &c->plan->choices.items[index]);
+    nb_step_kind kind = problem_of(c, index, 0).step->kind;
+    bool is_library = kind != NB_STEP_REGION && kind != NB_STEP_ROUTINE;
+    const nb_blob *lines = nb_cache_find(c->tuning->known, key.text);
+    if (!lines && is_library && c->tuning->borrows)
+        lines = find_alike(c->tuning->known, key.text);
+    c->plan->unknown_problems += !lines && is_library;
     nb_specs specs = {0};
     nb_status status = NB_OK;
     for (size_t at = 0; status == NB_OK && lines && at < lines->size;) {

@@ -1,5 +1,4 @@
 /* Rebuilding a graph from protobuf through the same constructors, and checks, as any other. */
-#include "base/message.h"
 #include "engine.pb-c.h"
 #include "engine/format.h"
 #include "ir/ops.h"
@@ -13,6 +12,7 @@ typedef struct {
     nb_blob *weights;
     nb_expr *exprs;
     nb_value *nodes;
+    nb_weights_policy policy;
     size_t expr_count, node_count; /* decoded so far */
 } decoder;
 
@@ -100,6 +100,7 @@ static nb_value decode_node(decoder *d, const Nbfile__Node *message) {
     nb_node draft = {.primitive = (nb_primitive)message->primitive,
                      .type = (nb_type)message->type,
                      .is = decode_attributes(d, message),
+                     .weights = message->weights,
                      .inputs = inputs};
     draft.shape.rank =
         decode_exprs(d, message->shape, message->n_shape, NB_MAX_RANK, draft.shape.d);
@@ -107,6 +108,8 @@ static nb_value decode_node(decoder *d, const Nbfile__Node *message) {
           message->primitive < NB_COPY && !nb_type_is_compact(draft.type) &&
               message->n_inputs <= NB_COUNT(inputs),
           "a node");
+    check(d, !draft.weights || (draft.primitive == NB_CONSTANT && d->policy == NB_WEIGHTS_HIDDEN),
+          "a node's number as named weights");
     for (; (size_t)draft.input_count < message->n_inputs && is_sound(d); draft.input_count++)
         inputs[draft.input_count] = decode_reference(d, message->inputs[draft.input_count]);
     for (size_t i = 0; i < message->n_layers; i++)
@@ -206,7 +209,7 @@ static void decode_lists(decoder *d) {
 static nb_status decode_profile(decoder *d, const Nbfile__Profile *message, nb_engine *engine) {
     size_t count = d->graph->pool.symbols.count;
     nb_range *range;
-    NB_TRY(nb_engine_add_profile(engine, &range));
+    NB_TRY(nb_engine_add_profile(engine, count, &range));
     bool ok = message->n_min == count && message->n_opt == count && message->n_max == count;
     for (size_t i = 0; ok && i < count; i++) {
         const nb_symbol *symbol = &d->graph->pool.symbols.items[i];
@@ -224,6 +227,7 @@ static nb_status decode_engine(decoder *d, nb_engine *engine) {
     const Nbfile__Engine *file = d->file;
     NB_TRY(nb_graph_create(&engine->graph));
     d->graph = engine->graph;
+    d->graph->weights_policy = d->policy;
     d->graph->precision = (nb_precision)file->precision;
     engine->built_for = (nb_target)file->target;
     engine->workspace_limit = file->workspace_limit;
@@ -237,36 +241,17 @@ static nb_status decode_engine(decoder *d, nb_engine *engine) {
     return NB_OK;
 }
 
-static nb_status unpack(nb_heap *heap, const ProtobufCMessageDescriptor *kind, const nb_blob *bytes,
-                        void **message) {
-    return nb_message_unpack(kind, (nb_bytes){bytes->data, bytes->size}, "a section", heap,
-                             message);
-}
-
-nb_status nb_decode_graph(nb_engine *engine, const nb_blob *graph, nb_blob *weights) {
+nb_status nb_decode_graph(nb_engine *engine, const nb_blob *graph, nb_blob *weights,
+                          nb_weights_policy policy) {
     nb_heap heap = {0};
     void *message;
-    nb_status status = unpack(&heap, &nbfile__engine__descriptor, graph, &message);
+    nb_status status = nb_section_unpack(graph, &nbfile__engine__descriptor, &heap, &message);
     if (status == NB_OK) {
-        decoder d = {.file = message, .weights = weights};
+        decoder d = {.file = message, .weights = weights, .policy = policy};
         d.exprs = nb_heap_allocate(&heap, (d.file->n_expressions + 1) * sizeof(nb_expr));
         d.nodes = nb_heap_allocate(&heap, (d.file->n_nodes + 1) * sizeof(nb_value));
         status = d.exprs && d.nodes ? decode_engine(&d, engine) : NB_ERROR_OUT_OF_MEMORY;
     }
     nb_heap_release(&heap);
     return status == NB_ERROR_INVALID_ARGUMENT ? NB_ERROR_INVALID_FILE : status;
-}
-
-nb_status nb_decode_cache(nb_engine *engine, const nb_blob *cache) {
-    nb_heap heap = {0};
-    void *message;
-    nb_status status = unpack(&heap, &nbfile__cache__descriptor, cache, &message);
-    const Nbfile__Cache *file = message;
-    if (status == NB_OK)
-        nb_label_append(&engine->cache_identity, "%s", file->identity);
-    for (size_t i = 0; status == NB_OK && i < file->n_entries; i++)
-        status = nb_cache_put_copy(&engine->cache, file->entries[i]->key,
-                                   file->entries[i]->value.data, file->entries[i]->value.len);
-    nb_heap_release(&heap);
-    return status;
 }

@@ -101,6 +101,19 @@ static void describe_step(nb_json *json, cJSON *item, const nb_plan *plan, size_
     nb_describe_layers(json, item, plan->graph, step->origin);
 }
 
+static void describe_named_weights(nb_json *json, const nb_originals *originals) {
+    cJSON *list = nb_json_array(json, json->root, "named_weights");
+    for (size_t i = 0; i < originals->weights.count; i++) {
+        const nb_named_weights *weights = &originals->weights.items[i];
+        cJSON *item = nb_json_object(json, list, NULL);
+        nb_json_string(json, item, "name", weights->name);
+        nb_json_string(json, item, "type", nb_type_name(weights->type));
+        nb_json_string(json, item, "shape", nb_dims_label(weights->shape).text);
+        if (weights->fixing)
+            nb_json_string(json, item, "why_fixed", nb_fixing_reason(weights->fixing));
+    }
+}
+
 nb_status nb_engine_describe(const nb_engine *engine, char **text) {
     NB_REQUIRE(engine);
     NB_REQUIRE(text);
@@ -109,6 +122,10 @@ nb_status nb_engine_describe(const nb_engine *engine, char **text) {
     nb_json_string(&json, json.root, "tuned_for", engine->cache_identity.text);
     nb_json_string(&json, json.root, "precision", nb_precision_name(engine->graph->precision));
     nb_json_number(&json, json.root, "weight_bytes", (double)engine->weights.size);
+    nb_json_bool(&json, json.root, "refittable", engine->originals.graph != NULL);
+    nb_json_bool(&json, json.root, "has_self_test", engine->self_test.tensors.count > 0);
+    if (engine->originals.graph)
+        describe_named_weights(&json, &engine->originals);
     nb_describe_ports(&json, engine->graph);
     cJSON *profiles = nb_json_array(&json, json.root, "profiles");
     for (size_t i = 0; i < engine->plans.count; i++) {

@@ -1,4 +1,4 @@
-/* An engine's graph and cache as protobuf. */
+/* An engine's sections as protobuf. */
 #include "engine.pb-c.h"
 #include "engine/format.h"
 
@@ -7,8 +7,7 @@ typedef struct {
     nb_heap *heap;
     uint32_t *positions; /* 1 + each expression's in the file, or 0 */
     NB_VECTOR(Nbfile__Expression *) expressions;
-    nb_pieces *weights;
-    uint64_t weights_size;
+    nb_weights_section *weights;
     bool failed;
 } encoder;
 
@@ -39,6 +38,31 @@ static size_t allocate_messages(encoder *e, void *list, size_t count,
 #define NUMBERS(e, parent, field, count)                                                           \
     ((parent)->field = allocate(e, (size_t)(count), sizeof *(parent)->field),                      \
      (parent)->n_##field = (parent)->field ? (size_t)(count) : 0)
+
+typedef struct {
+    const nb_blob *blob;
+    uint64_t offset;
+} placed_blob;
+
+static bool lies_alike(const void *placed, const void *key) {
+    const nb_blob *a = ((const placed_blob *)placed)->blob, *b = key;
+    return a->data == b->data && a->size == b->size;
+}
+
+/* Gives the blob's offset in the weights section. */
+static uint64_t place(encoder *e, const nb_blob *blob) {
+    nb_weights_section *section = e->weights;
+    uint64_t hash = nb_hash_mix(0, (uintptr_t)blob->data);
+    placed_blob *placed = nb_table_find(&section->placed, hash, lies_alike, blob);
+    if (placed)
+        return placed->offset;
+    if (blob->size == 0 || !(placed = allocate(e, 1, sizeof *placed)))
+        return 0;
+    *placed = (placed_blob){blob, section->size};
+    e->failed = !nb_table_insert(&section->placed, hash, placed) ||
+                !nb_pieces_add_aligned(&section->pieces, &section->size, blob->data, blob->size);
+    return placed->offset;
+}
 
 static uint32_t encode_expr(encoder *e, nb_expr expr) {
     if (e->positions[expr])
@@ -104,11 +128,10 @@ static void encode_node(encoder *e, nb_value node, Nbfile__Node *message) {
         message->layers = (uint32_t *)node->origin->layers;
     }
     if (node->blob) {
-        message->weights_offset = e->weights_size;
+        message->weights_offset = place(e, node->blob);
         message->weights_size = node->blob->size;
-        e->failed |= !nb_pieces_add_aligned(e->weights, &e->weights_size, node->blob->data,
-                                            node->blob->size);
     }
+    message->weights = node->weights;
     encode_attributes(e, node, message);
 }
 
@@ -168,15 +191,15 @@ static nb_status pack(encoder *e, const ProtobufCMessage *message, nb_bytes *byt
     return NB_OK;
 }
 
-nb_status nb_encode_graph(const nb_engine *engine, nb_heap *heap, nb_bytes *graph,
-                          nb_pieces *weights) {
-    encoder e = {.graph = engine->graph, .heap = heap, .weights = weights};
-    e.positions = allocate(&e, engine->graph->pool.nodes.count, sizeof *e.positions);
+static nb_status encode_graph(encoder e, const nb_engine *engine, const nb_graph *graph,
+                              nb_bytes *bytes) {
+    e.graph = graph;
+    e.positions = allocate(&e, graph->pool.nodes.count, sizeof *e.positions);
     if (!e.positions)
         return NB_ERROR_OUT_OF_MEMORY;
     Nbfile__Engine file = NBFILE__ENGINE__INIT;
     file.target = engine->built_for;
-    file.precision = engine->graph->precision;
+    file.precision = graph->precision;
     file.workspace_limit = engine->workspace_limit;
     encode_expr(&e, NB_ZERO);
     encode_expr(&e, NB_ONE);
@@ -191,13 +214,12 @@ nb_status nb_encode_graph(const nb_engine *engine, nb_heap *heap, nb_bytes *grap
     }
     file.n_expressions = e.expressions.count;
     file.expressions = e.expressions.items;
-    nb_status status = pack(&e, &file.base, graph);
+    nb_status status = pack(&e, &file.base, bytes);
     nb_free((void *)e.expressions.items);
     return status;
 }
 
-nb_status nb_encode_cache(const nb_engine *engine, nb_heap *heap, nb_bytes *cache) {
-    encoder e = {.heap = heap};
+static nb_status encode_cache(encoder e, const nb_engine *engine, nb_bytes *cache) {
     Nbfile__Cache file = NBFILE__CACHE__INIT;
     file.identity = (char *)engine->cache_identity.text;
     for (size_t i = 0, n = MESSAGES(&e, &file, entries, engine->cache.entries.count, cache_entry);
@@ -207,4 +229,48 @@ nb_status nb_encode_cache(const nb_engine *engine, nb_heap *heap, nb_bytes *cach
         file.entries[i]->value = (ProtobufCBinaryData){entry->value->size, entry->value->data};
     }
     return pack(&e, &file.base, cache);
+}
+
+static nb_status encode_originals(encoder e, const nb_engine *engine, nb_bytes *bytes) {
+    const nb_originals *originals = &engine->originals;
+    nb_bytes graph;
+    NB_TRY(encode_graph(e, engine, originals->graph, &graph));
+    Nbfile__Originals file = NBFILE__ORIGINALS__INIT;
+    file.graph = (ProtobufCBinaryData){graph.size, (uint8_t *)graph.data};
+    for (size_t i = 0, n = MESSAGES(&e, &file, weights, originals->weights.count, named_weights);
+         i < n; i++) {
+        nb_named_weights *weights = &originals->weights.items[i];
+        file.weights[i]->name = (char *)weights->name;
+        file.weights[i]->type = weights->type;
+        file.weights[i]->n_shape = (size_t)weights->shape.rank;
+        file.weights[i]->shape = weights->shape.d;
+        file.weights[i]->fixing = weights->fixing;
+        file.weights[i]->checksum = weights->checksum;
+    }
+    return pack(&e, &file.base, bytes);
+}
+
+static nb_status encode_self_test(encoder e, const nb_self_test *test, nb_bytes *bytes) {
+    Nbfile__SelfTest file = NBFILE__SELF_TEST__INIT;
+    file.profile = (uint32_t)test->profile;
+    file.tolerance = test->tolerance;
+    for (size_t i = 0, n = MESSAGES(&e, &file, tensors, test->tensors.count, tensor); i < n; i++) {
+        nb_kept_tensor *tensor = &test->tensors.items[i];
+        file.tensors[i]->n_shape = (size_t)tensor->shape.rank;
+        file.tensors[i]->shape = tensor->shape.d;
+        file.tensors[i]->weights_offset = place(&e, tensor->values);
+    }
+    return pack(&e, &file.base, bytes);
+}
+
+nb_status nb_encode_sections(const nb_engine *engine, nb_heap *heap, nb_bytes *sections,
+                             nb_weights_section *weights) {
+    encoder e = {.heap = heap, .weights = weights};
+    NB_TRY(encode_graph(e, engine, engine->graph, &sections[NB_SECTION_GRAPH]));
+    NB_TRY(encode_cache(e, engine, &sections[NB_SECTION_CACHE]));
+    if (engine->originals.graph)
+        NB_TRY(encode_originals(e, engine, &sections[NB_SECTION_ORIGINALS]));
+    return engine->self_test.tensors.count
+               ? encode_self_test(e, &engine->self_test, &sections[NB_SECTION_SELF_TEST])
+               : NB_OK;
 }

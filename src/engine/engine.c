@@ -26,12 +26,13 @@ void nb_engine_destroy(nb_engine *engine) {
     nb_free(engine->plans.items);
     nb_free(engine->profiles.items);
     nb_cache_release(&engine->cache);
+    nb_originals_release(&engine->originals);
+    nb_self_test_release(&engine->self_test);
     nb_graph_destroy(engine->graph);
     nb_free(engine);
 }
 
-nb_status nb_engine_add_profile(nb_engine *engine, nb_range **range) {
-    size_t count = engine->graph->pool.symbols.count;
+nb_status nb_engine_add_profile(nb_engine *engine, size_t count, nb_range **range) {
     int64_t *values = NB_NEW(int64_t, 3 * count);
     if (!values ||
         !NB_APPEND(&engine->profiles, (nb_range){values, values + count, values + 2 * count})) {

@@ -4,6 +4,8 @@
 
 #include "base/json.h"
 #include "compiler/plan.h"
+#include "engine/originals.h"
+#include "engine/self_test.h"
 #include "netbuild/engine.h"
 
 struct nb_engine {
@@ -16,8 +18,12 @@ struct nb_engine {
     size_t workspace_limit;
     nb_cache cache;
     nb_label cache_identity;
+    nb_originals originals;
+    nb_self_test self_test;
 
     nb_device *device;
+    int threads;       /* as the device was opened */
+    bool ignores_code; /* that of the cache is not trusted */
     nb_label why_offline;
     NB_VECTOR(nb_plan *) plans; /* one for each profile */
     nb_weights weights;
@@ -26,11 +32,26 @@ struct nb_engine {
 /* With one reference and nothing else; NULL if memory has run out. */
 nb_engine *nb_engine_create(void);
 
-/* Adds a profile in which every symbol of the graph is 0. */
-nb_status nb_engine_add_profile(nb_engine *engine, nb_range **range);
+/* With the profiles and settings of `model`, but no graph or device. Destroy it after a failure
+ * too. */
+nb_status nb_engine_create_like(const nb_engine *model, nb_engine **engine);
+
+/* Adds a profile in which each of `count` symbols is 0. */
+nb_status nb_engine_add_profile(nb_engine *engine, size_t count, nb_range **range);
 
 /* Makes the plans for the engine's device, and loads their weights. */
 nb_status nb_engine_make_plans(nb_engine *engine, const nb_tuning *tuning);
+
+/* Likewise, with the tactics of the engine's own cache where they apply. */
+nb_status nb_engine_plan_from_cache(nb_engine *engine, bool strict);
+
+/* Likewise, on the device of `model` and with its tactics. */
+nb_status nb_engine_plan_like(const nb_engine *model, nb_engine *engine);
+
+/* Makes the cache hold the plans' tactics and nothing else, if the device can be tuned for. */
+nb_status nb_engine_keep_tactics(nb_engine *engine);
+
+nb_status nb_engine_check_refittable(const nb_engine *engine);
 
 /* The inputs, then the outputs. */
 static inline size_t nb_port_count(const nb_graph *graph) {

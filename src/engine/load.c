@@ -66,9 +66,10 @@ static nb_status read_engine(nb_blob *file, nb_engine *engine) {
     nb_blob *sections[NB_SECTION_END] = {0};
     nb_status status = read_sections(file, sections);
     if (status == NB_OK) {
-        status = nb_decode_graph(engine, sections[NB_SECTION_GRAPH], sections[NB_SECTION_WEIGHTS]);
-        if (status == NB_OK && sections[NB_SECTION_CACHE])
-            status = nb_decode_cache(engine, sections[NB_SECTION_CACHE]);
+        status = nb_decode_graph(engine, sections[NB_SECTION_GRAPH], sections[NB_SECTION_WEIGHTS],
+                                 NB_WEIGHTS_PLAIN);
+        if (status == NB_OK)
+            status = nb_decode_optional(engine, sections);
         if (status == NB_ERROR_INVALID_FILE)
             nb_prefix_error("the engine is damaged");
     }
@@ -96,25 +97,9 @@ static nb_status open_device(nb_engine *engine, const nb_load_options *options) 
 
 static nb_status plan_engine(nb_engine *engine, const nb_load_options *options) {
     NB_TRY(open_device(engine, options));
-    const nb_device *device = engine->device;
-    bool same_target = device->backend->target == engine->built_for;
-    bool applies = same_target && (device->offline ||
-                                   strcmp(device->identity.text, engine->cache_identity.text) == 0);
-    if (!applies && device->backend->time && !device->offline) {
-        const char *tuned =
-            same_target && engine->cache_identity.text[0] ? engine->cache_identity.text : "no GPU";
-        if (options->strict)
-            return NB_FAIL(NB_ERROR_UNSUPPORTED,
-                           "the engine was tuned for %s, but this is %s, and loading is strict",
-                           tuned, device->identity.text);
-        nb_log(NB_LOG_WARNING, "the engine was tuned for %s, but this is %s; it runs untuned",
-               tuned, device->identity.text);
-    }
-    return nb_engine_make_plans(
-        engine, &(nb_tuning){.workspace_limit = engine->workspace_limit,
-                             .known = applies ? &engine->cache : NULL,
-                             .strict = options->strict && applies && !device->offline,
-                             .ignore_code = options->ignore_code});
+    engine->threads = options->threads;
+    engine->ignores_code = options->ignore_code;
+    return nb_engine_plan_from_cache(engine, options->strict);
 }
 
 /* Takes over the reference to `file`, which is NULL if memory ran out. */

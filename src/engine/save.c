@@ -8,7 +8,8 @@ typedef struct {
         nb_section sections[NB_SECTION_END - 1];
     } start;
     nb_heap heap;
-    nb_pieces weights, pieces;
+    nb_weights_section weights;
+    nb_pieces pieces;
     uint64_t size;
 } layout;
 
@@ -21,9 +22,11 @@ bool nb_pieces_add_aligned(nb_pieces *pieces, uint64_t *size, const void *data, 
 }
 
 static bool add_section(layout *file, nb_section_kind kind, const nb_bytes *pieces, size_t count) {
+    if (!nb_pieces_add_aligned(&file->pieces, &file->size, "", 0))
+        return false;
     nb_section *section = &file->start.sections[file->start.header.section_count++];
     *section = (nb_section){.kind = kind,
-                            .flags = kind == NB_SECTION_CACHE ? 0 : NB_SECTION_REQUIRED,
+                            .flags = kind <= NB_SECTION_WEIGHTS ? NB_SECTION_REQUIRED : 0,
                             .offset = file->size,
                             .checksum = nb_hash_pieces(pieces, count)};
     for (size_t i = 0; i < count; i++) {
@@ -32,30 +35,33 @@ static bool add_section(layout *file, nb_section_kind kind, const nb_bytes *piec
         section->size += pieces[i].size;
     }
     file->size += section->size;
-    return kind == NB_SECTION_CACHE || nb_pieces_add_aligned(&file->pieces, &file->size, "", 0);
+    return true;
 }
 
 static nb_status lay_out(const nb_engine *engine, layout *file) {
-    nb_bytes graph, cache;
-    NB_TRY(nb_encode_graph(engine, &file->heap, &graph, &file->weights));
-    NB_TRY(nb_encode_cache(engine, &file->heap, &cache));
+    nb_bytes messages[NB_SECTION_END] = {{0}};
+    NB_TRY(nb_encode_sections(engine, &file->heap, messages, &file->weights));
     nb_file_header *header = &file->start.header;
     memcpy(header->magic, NB_FILE_MAGIC, sizeof header->magic);
     header->version = header->minimum_reader = NB_FORMAT_VERSION;
-    if (!nb_pieces_add_aligned(&file->pieces, &file->size, &file->start, sizeof file->start) ||
-        !add_section(file, NB_SECTION_GRAPH, &graph, 1) ||
-        !add_section(file, NB_SECTION_WEIGHTS, file->weights.items, file->weights.count) ||
-        !add_section(file, NB_SECTION_CACHE, &cache, 1))
+    bool ok = nb_pieces_add_aligned(&file->pieces, &file->size, &file->start, sizeof file->start);
+    for (nb_section_kind kind = NB_SECTION_GRAPH; ok && kind < NB_SECTION_END; kind++)
+        if (kind == NB_SECTION_WEIGHTS)
+            ok = add_section(file, kind, file->weights.pieces.items, file->weights.pieces.count);
+        else if (messages[kind].data)
+            ok = add_section(file, kind, &messages[kind], 1);
+    if (!ok)
         return NB_ERROR_OUT_OF_MEMORY;
     size_t skipped = offsetof(nb_file_header, version);
-    header->checksum =
-        nb_hash_bytes((const char *)&file->start + skipped, sizeof file->start - skipped);
+    size_t end = sizeof *header + header->section_count * sizeof(nb_section);
+    header->checksum = nb_hash_bytes((const char *)&file->start + skipped, end - skipped);
     return NB_OK;
 }
 
 static void release(layout *file) {
     nb_heap_release(&file->heap);
-    nb_free(file->weights.items);
+    nb_free(file->weights.pieces.items);
+    nb_table_release(&file->weights.placed);
     nb_free(file->pieces.items);
 }
 

@@ -1,0 +1,124 @@
+/* A refittable engine's named weights. */
+#include "engine/engine.h"
+#include "netbuild/refit.h"
+
+void nb_originals_release(nb_originals *originals) {
+    nb_graph_destroy(originals->graph);
+    nb_free(originals->weights.items);
+    nb_table_release(&originals->index);
+    *originals = (nb_originals){0};
+}
+
+const char *nb_fixing_reason(nb_fixing fixing) {
+    switch (fixing) {
+    case NB_NOT_FIXED: return NULL;
+    case NB_FIXED_AS_UNUSED: return "no output depends on them";
+    case NB_FIXED_AS_AMBIGUOUS: return "several constants have that name";
+    default: return "their values shaped the graph, as those of a shape, an index or a setting do";
+    }
+}
+
+static bool has_name(const void *weights, const void *name) {
+    return strcmp(((const nb_named_weights *)weights)->name, name) == 0;
+}
+
+const nb_named_weights *nb_originals_find(const nb_originals *originals, const char *name) {
+    return nb_table_find(&originals->index, nb_hash_string(name), has_name, name);
+}
+
+static bool take_node(nb_originals *originals, nb_value node) {
+    if ((size_t)node->weights > originals->weights.count)
+        return false;
+    nb_named_weights *weights = &originals->weights.items[node->weights - 1];
+    bool agrees = !weights->node && !weights->fixing &&
+                  node->type == nb_storage_type(weights->type) &&
+                  node->blob->size == nb_named_weights_size(weights);
+    weights->node = node;
+    return agrees;
+}
+
+nb_status nb_originals_link(nb_originals *originals) {
+    const nb_graph *graph = originals->graph;
+    for (size_t i = 0; i < originals->weights.count; i++)
+        originals->weights.items[i].node = NULL;
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        if (graph->nodes.items[i]->weights && !take_node(originals, graph->nodes.items[i]))
+            return NB_INVALID("a constant does not agree with the list of named weights");
+    for (size_t i = 0; i < originals->weights.count; i++) {
+        nb_named_weights *weights = &originals->weights.items[i];
+        if (!weights->fixing && !weights->node)
+            weights->fixing = NB_FIXED_AS_UNUSED;
+        if (!nb_originals_find(originals, weights->name) &&
+            !nb_table_insert(&originals->index, nb_hash_string(weights->name), weights))
+            return NB_ERROR_OUT_OF_MEMORY;
+    }
+    return NB_OK;
+}
+
+nb_status nb_originals_copy(const nb_originals *from, nb_blob *const *values, nb_originals *to) {
+    size_t count = from->weights.count;
+    int32_t *numbers = NB_NEW(int32_t, count + 1);
+    for (size_t i = 0; numbers && i <= count; i++)
+        numbers[i] = (int32_t)i;
+    nb_status status =
+        numbers ? nb_graph_clone_hiding(from->graph, numbers, &to->graph) : NB_ERROR_OUT_OF_MEMORY;
+    nb_free(numbers);
+    NB_TRY(status);
+    for (size_t i = 0; i < count; i++) {
+        nb_named_weights weights = from->weights.items[i];
+        weights.name = nb_graph_keep_string(to->graph, weights.name);
+        nb_graph_allocated(to->graph, NB_APPEND(&to->weights, weights));
+    }
+    NB_TRY(nb_graph_status(to->graph));
+    NB_TRY(nb_originals_link(to));
+    for (size_t i = 0; values && i < count; i++) {
+        nb_value node = to->weights.items[i].node;
+        if (node && values[i]) {
+            nb_blob_release(node->blob);
+            node->blob = nb_blob_retain(values[i]);
+        }
+    }
+    return NB_OK;
+}
+
+bool nb_engine_is_refittable(const nb_engine *engine) {
+    return engine && engine->originals.graph;
+}
+
+int32_t nb_engine_weights_count(const nb_engine *engine) {
+    return engine ? (int32_t)engine->originals.weights.count : 0;
+}
+
+nb_status nb_engine_check_refittable(const nb_engine *engine) {
+    return engine->originals.graph ? NB_OK
+                                   : NB_INVALID("the engine is not refittable; build it with "
+                                                "nb_builder_set_refittable, or with --refittable");
+}
+
+nb_status nb_engine_get_weights_info(const nb_engine *engine, int32_t index,
+                                     nb_weights_info *info) {
+    NB_REQUIRE(engine);
+    NB_REQUIRE(info);
+    NB_TRY(nb_engine_check_refittable(engine));
+    if (index < 0 || index >= nb_engine_weights_count(engine))
+        return NB_INVALID("there are no weights %d: the engine has %d, numbered from 0", index,
+                          nb_engine_weights_count(engine));
+    const nb_named_weights *weights = &engine->originals.weights.items[index];
+    *info = (nb_weights_info){.name = weights->name,
+                              .type = weights->type,
+                              .shape = weights->shape,
+                              .why_fixed = nb_fixing_reason(weights->fixing)};
+    return NB_OK;
+}
+
+nb_status nb_engine_find_weights(const nb_engine *engine, const char *name, int32_t *index) {
+    NB_REQUIRE(engine);
+    NB_REQUIRE(name);
+    NB_REQUIRE(index);
+    NB_TRY(nb_engine_check_refittable(engine));
+    const nb_named_weights *found = nb_originals_find(&engine->originals, name);
+    if (!found)
+        return NB_INVALID("the engine has no weights named \"%s\"", name);
+    *index = (int32_t)(found - engine->originals.weights.items);
+    return NB_OK;
+}
