@@ -53,7 +53,6 @@ foreach(file ${files})
   endif()
   string(APPEND private_flags "-l${name} ")
 endforeach()
-list(REMOVE_DUPLICATES private_folders)
 
 configure_file(${CMAKE_CURRENT_LIST_DIR}/netbuild-config.cmake.in package/netbuild-config.cmake @ONLY)
 write_basic_package_version_file(package/netbuild-config-version.cmake COMPATIBILITY AnyNewerVersion)

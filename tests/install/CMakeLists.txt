@@ -8,6 +8,11 @@ set(prefix "${CMAKE_CURRENT_BINARY_DIR}/prefix")
 set(checks shared static headers symbols command find_package)
 set(environment CC=${CMAKE_C_COMPILER} CMAKE=${CMAKE_COMMAND} CPACK=${CMAKE_CPACK_COMMAND}
   BUILD=${PROJECT_BINARY_DIR} PREFIX=${prefix} LIBDIR=${CMAKE_INSTALL_LIBDIR} OMP_WAIT_POLICY=passive)
+# conda's oneDNN brings a newer C++ library than the system's, which a C++ program then has to use.
+get_filename_component(folder "${ONEDNN_LIBRARY}" DIRECTORY)
+if(NETBUILD_HAS_ONEDNN AND EXISTS ${folder}/libstdc++.so)
+  list(APPEND environment "LDFLAGS=-L${folder} -Wl,-rpath,${folder}")
+endif()
 if(NETBUILD_HAS_CUDA)
   list(GET CUDAToolkit_INCLUDE_DIRS 0 cuda_include)
   list(APPEND checks on_stream)

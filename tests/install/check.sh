@@ -60,7 +60,9 @@ EOF
   local strict=(-pedantic-errors -Wall -Wextra -Wconversion -Wshadow -Werror)
   "$CC" -std=c99 "${strict[@]}" use.c "${flags[@]}"
   ./a.out
-  "${CXX:-c++}" -std=c++11 "${strict[@]}" -x c++ use.c "${flags[@]}"
+  local linking
+  read -ra linking <<<"${LDFLAGS:-}"
+  "${CXX:-c++}" -std=c++11 "${strict[@]}" -x c++ use.c "${flags[@]}" "${linking[@]}"
   ./a.out
 }
 
