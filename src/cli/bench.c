@@ -1,10 +1,9 @@
 /* netbuild bench */
 #include "commands.h"
+#include "figures.h"
 #include "profile.h"
 #include "timer.h"
-#include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
@@ -55,37 +54,28 @@ static cli_status run_for(measurement *m, double seconds, size_t iterations) {
     return CLI_OK;
 }
 
-static int compare_doubles(const void *a, const void *b) {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-static double percentile(const double *sorted, size_t count, double percent) {
-    double place = percent / 100 * (double)(count - 1), below = floor(place);
-    return sorted[(size_t)below] +
-           (place - below) * (sorted[(size_t)ceil(place)] - sorted[(size_t)below]);
-}
-
 static void add_figures(measurement *m, cJSON *report) {
     static const struct {
         const char *key;
         double percent;
     } marks[] = {{"median_ms", 50}, {"min_ms", 0},  {"p90_ms", 90},
                  {"p95_ms", 95},    {"p99_ms", 99}, {"max_ms", 100}};
-    qsort(m->latencies, m->count, sizeof(double), compare_doubles);
-    qsort(m->enqueues, m->count, sizeof(double), compare_doubles);
+    cli_sort(m->latencies, m->count);
+    cli_sort(m->enqueues, m->count);
     double sum = 0, count = (double)m->count;
     for (size_t i = 0; i < m->count; i++)
         sum += m->latencies[i];
     for (size_t i = 0; i < CLI_COUNT(marks); i++)
         cJSON_AddNumberToObject(report, marks[i].key,
-                                percentile(m->latencies, m->count, marks[i].percent));
+                                cli_percentile(m->latencies, m->count, marks[i].percent));
     cJSON_AddNumberToObject(report, "mean_ms", sum / count);
     if (m->gpu)
-        cJSON_AddNumberToObject(report, "enqueue_ms", percentile(m->enqueues, m->count, 50));
+        cJSON_AddNumberToObject(report, "enqueue_ms", cli_percentile(m->enqueues, m->count, 50));
     cJSON_AddNumberToObject(report, "iterations", count);
     cJSON_AddNumberToObject(report, "seconds", m->seconds);
     cJSON_AddNumberToObject(report, "inferences_per_second", count / m->seconds);
+    cJSON_AddNumberToObject(report, "samples_per_second",
+                            (double)cli_job_batch(m->job) * count / m->seconds);
 }
 
 static cli_status add_setting(const cli_job *job, cJSON *report) {
@@ -120,9 +110,9 @@ static void print_report(const cJSON *report) {
            cli_number_of(report, "max_ms"));
     if (cli_member(report, "enqueue_ms"))
         printf("Enqueue     median %.4f ms on the host\n", cli_number_of(report, "enqueue_ms"));
-    printf("Throughput  %.1f inferences a second (%.0f in %.2f s)\n",
+    printf("Throughput  %.1f inferences a second (%.0f in %.2f s), %.1f samples a second\n",
            cli_number_of(report, "inferences_per_second"), cli_number_of(report, "iterations"),
-           cli_number_of(report, "seconds"));
+           cli_number_of(report, "seconds"), cli_number_of(report, "samples_per_second"));
     if (cli_member(report, "step_times"))
         cli_print_profile(cli_member(report, "step_times"));
 }

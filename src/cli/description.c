@@ -10,6 +10,18 @@ cli_status cli_describe(const nb_engine *engine, const nb_network *network, cJSO
     return *description ? CLI_OK : CLI_FAIL("the library's description is not valid JSON");
 }
 
+cli_status cli_summarize_engine(const nb_engine *engine, const char **summary) {
+    cJSON *description;
+    CLI_TRY(cli_describe(engine, NULL, &description));
+    const cJSON *profile = cJSON_GetArrayItem(cli_member(description, "profiles"), 0);
+    *summary = cli_format("%s, %s, %s of weights, %s for each context", cli_mode_text(description),
+                          cli_counted(cJSON_GetArraySize(cli_member(profile, "steps")), "step"),
+                          cli_bytes_text(cli_number_of(description, "weight_bytes")),
+                          cli_bytes_text((double)nb_engine_context_memory_size(engine)));
+    cJSON_Delete(description);
+    return CLI_OK;
+}
+
 const cJSON *cli_member(const cJSON *object, const char *key) {
     return cJSON_GetObjectItemCaseSensitive(object, key);
 }
@@ -53,6 +65,12 @@ const cJSON **cli_index(const cJSON *object, const char *key) {
     CLI_EACH (item, object, key)
         items[count++] = item;
     return items;
+}
+
+cJSON *cli_add_object(cJSON *array) {
+    cJSON *object = cJSON_CreateObject();
+    cJSON_AddItemToArray(array, object);
+    return object;
 }
 
 void cli_print_json(const cJSON *document) {

@@ -8,6 +8,9 @@
 /* Describes the engine if there is one, else the network. Release it with cJSON_Delete. */
 cli_status cli_describe(const nb_engine *engine, const nb_network *network, cJSON **description);
 
+/* "cuda, fp16, 54 steps, ..." */
+cli_status cli_summarize_engine(const nb_engine *engine, const char **summary);
+
 /* A member that is absent gives NULL, "" or 0. Text comes back printable. */
 const cJSON *cli_member(const cJSON *object, const char *key);
 const char *cli_text_of(const cJSON *object, const char *key);
@@ -28,6 +31,8 @@ const char *cli_mode_text(const cJSON *engine);
 
 /* The items of an array, which cJSON only links, for access by index. */
 const cJSON **cli_index(const cJSON *object, const char *key);
+
+cJSON *cli_add_object(cJSON *array);
 
 void cli_print_json(const cJSON *document);
 

@@ -44,6 +44,16 @@ static int64_t named_extent(const cli_job *job, const char *name, int32_t profil
     return -1;
 }
 
+/* Whether a point of an input's range is left to the other end of it. The shape that is run comes
+ * first then, even if only another input gives it. */
+static bool lacks_point(const cli_job *job, const cli_input *input, int32_t profile,
+                        cli_point point) {
+    cli_spec *const *shapes = job->options->shapes;
+    return !input->is_given && !cli_find_spec(shapes[point], profile, input->name) &&
+           !cli_find_spec(shapes[CLI_OPT], profile, input->name) &&
+           !cli_find_spec(shapes[CLI_EXACT], profile, input->name);
+}
+
 nb_dims cli_input_shape(const cli_job *job, const cli_input *input, int32_t profile,
                         cli_point point) {
     bool is_ranged;
@@ -53,6 +63,8 @@ nb_dims cli_input_shape(const cli_job *job, const cli_input *input, int32_t prof
         int64_t ranged = name && !is_ranged && point != CLI_EXACT
                              ? named_extent(job, name, profile, point, true)
                              : -1;
+        if (name && is_ranged && point != CLI_EXACT && lacks_point(job, input, profile, point))
+            ranged = named_extent(job, name, profile, CLI_EXACT, false);
         if (ranged >= 0)
             shape.d[axis] = ranged;
         else if (name && shape.d[axis] < 0)

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 /* A damaged or foreign file goes to whichever reader its name points to, which explains it. */
-static cli_status tell_kind(const char *path, bool *is_model) {
+static cli_status tell_kind(const char *path, bool expects_engine, bool *is_model) {
     struct stat facts;
     if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
         return CLI_FAIL("%s: is %s, not a model or an engine", path,
@@ -23,7 +23,7 @@ static cli_status tell_kind(const char *path, bool *is_model) {
     bool starts_as_engine =
         !strncmp(start, "\x89NBENG", 6) || !strncmp(start, "ftrt", 4) || !strncmp(start, "ptrt", 4);
     bool starts_as_model = size > 0 && start[0] == '\x08';
-    *is_model = starts_as_model || !(starts_as_engine || is_named_engine);
+    *is_model = starts_as_model || !(starts_as_engine || is_named_engine || expects_engine);
     return CLI_OK;
 }
 
@@ -63,11 +63,14 @@ cli_status cli_job_turn_to_engine(cli_job *job) {
     return list_engine_inputs(job);
 }
 
+static void warn_of_ignored(const cli_job *job, const cli_spec *flags, const char *reason) {
+    for (; flags; flags = flags->next)
+        cli_say("warning: %s is ignored, since %s is %s", flags->name, job->path, reason);
+}
+
 static cli_status open_model(cli_job *job) {
     size_t count = 0;
-    if (job->options->engine_flag)
-        cli_say("warning: %s is ignored, since %s is a model", job->options->engine_flag,
-                job->path);
+    warn_of_ignored(job, job->options->engine_flags, "a model");
     CLI_CALL(nb_onnx_list_inputs(job->path, &job->listed, &count));
     job->inputs = CLI_NEW(cli_input, count);
     for (const nb_onnx_input *input = job->listed; job->input_count < count; input++)
@@ -88,14 +91,13 @@ static cli_status open_engine(cli_job *job, bool inspect_only) {
     if (status == NB_ERROR_UNAVAILABLE && options->target == NB_TARGET_DEFAULT)
         return CLI_FAIL("%s\nTo run it on the CPU, add --target cpu.", nb_last_error());
     CLI_CALL(status);
-    if (options->model_flag && !options->engine_path)
-        cli_say("warning: %s is ignored, since %s is built already", options->model_flag,
-                job->path);
+    if (!options->engine_path)
+        warn_of_ignored(job, options->model_flags, "built already");
     return list_engine_inputs(job);
 }
 
 cli_status cli_job_open(cli_job *job, bool inspect_only) {
-    CLI_TRY(tell_kind(job->path, &job->is_model));
+    CLI_TRY(tell_kind(job->path, job->expects_engine, &job->is_model));
     return job->is_model ? open_model(job) : open_engine(job, inspect_only);
 }
 
@@ -212,6 +214,13 @@ cli_status cli_job_execute(cli_job *job) {
             CLI_CALL(
                 nb_context_get_tensor_shape(job->context, job->io[i].name, &job->buffers[i].shape));
     return CLI_OK;
+}
+
+int64_t cli_job_batch(const cli_job *job) {
+    for (int32_t i = 0; i < job->io_count && job->io[i].is_input; i++)
+        if (job->buffers[i].shape.rank > 1)
+            return job->buffers[i].shape.d[0];
+    return 1;
 }
 
 static void close_job(cli_job *job) {

@@ -16,7 +16,7 @@ typedef struct cli_input {
 typedef struct cli_job {
     const cli_options *options;
     const char *path;
-    bool is_model;
+    bool is_model, expects_engine; /* the second, for a file that starts as neither */
     nb_onnx_input *listed;
     cli_input *inputs; /* a model's, frozen ones included, or an engine's */
     size_t input_count;
@@ -51,6 +51,9 @@ cli_status cli_job_add_context(const cli_job *job, nb_context **context);
 
 /* Runs once, and gives each output's buffer the shape that it then has. */
 cli_status cli_job_execute(cli_job *job);
+
+/* The samples in one run of a bound job: axis 0 of its first input that has two axes or more. */
+int64_t cli_job_batch(const cli_job *job);
 
 /* ---- inputs.c ---- */
 

@@ -31,6 +31,7 @@ static const cli_command commands[] = {
     {"devices", "", "List the targets, their devices and libraries",
      "With --target, fails if that one is unavailable.\n", 0, 0, CLI_GENERAL | CLI_JSON,
      cli_devices},
+    {.name = "trtexec", .summary = "Take trtexec's flags; the word itself may be left out"},
 };
 
 static void print_help(FILE *stream) {
@@ -43,7 +44,8 @@ static void print_help(FILE *stream) {
     fputs("\nExample:\n"
           "  netbuild build model.onnx -o model.engine --fp16 --shapes input:1x3x224x224\n"
           "  netbuild run model.engine --input image.npy --output-dir results\n"
-          "  netbuild bench model.engine\n\n"
+          "  netbuild bench model.engine\n"
+          "  netbuild --onnx=model.onnx --saveEngine=model.engine --fp16\n\n"
           "`netbuild COMMAND --help` lists a command's flags; --version gives the version.\n"
           "The exit status is 1 for a refusal or a failed comparison, 2 for wrong usage.\n",
           stream);
@@ -62,6 +64,26 @@ static cli_status find_command(const char *name, const cli_command **command) {
                       cli_hint(name, names, CLI_COUNT(names), "the commands are"));
 }
 
+cli_status cli_start(const cli_options *options) {
+    cli_start_logging(options->is_verbose);
+    for (size_t i = 0; i < options->plugin_count; i++)
+        CLI_CALL(nb_load_plugins(options->plugins[i]));
+    return CLI_OK;
+}
+
+/* Flags with no command before them are trtexec's. */
+static cli_status start_with_flags(char *const *words, size_t count, const cli_command **command) {
+    bool has_file = false;
+    for (size_t i = 0; i < count; i++)
+        has_file |= !strncmp(words[i], "--onnx", 6) || !strncmp(words[i], "--loadEngine", 12);
+    for (size_t i = 0; i < count && !has_file; i++)
+        if (find_command(words[i], command) == CLI_OK)
+            return CLI_MISUSE("the command comes first, as in `netbuild %s %s`", words[i],
+                              words[0]);
+    CLI_TRY(find_command("trtexec", command));
+    return cli_trtexec(words, count);
+}
+
 static cli_status dispatch(char *const *words, size_t count, const cli_command **command) {
     bool wants_help =
         !strcmp(words[0], "--help") || !strcmp(words[0], "-h") || !strcmp(words[0], "help");
@@ -73,17 +95,20 @@ static cli_status dispatch(char *const *words, size_t count, const cli_command *
         print_help(stdout);
         return CLI_OK;
     }
+    if (!wants_help && words[0][0] == '-')
+        return start_with_flags(words, count, command);
     cli_options options = {.wants_help = true};
     CLI_TRY(find_command(words[wants_help], command));
+    if (!(*command)->run)
+        return wants_help ? cli_trtexec((char *[]){"--help"}, 1)
+                          : cli_trtexec(words + 1, count - 1);
     if (!wants_help)
         CLI_TRY(cli_parse_options(*command, words + 1, count - 1, &options));
     if (options.wants_help) {
         cli_print_command_help(*command);
         return CLI_OK;
     }
-    cli_start_logging(options.is_verbose);
-    for (size_t i = 0; i < options.plugin_count; i++)
-        CLI_CALL(nb_load_plugins(options.plugins[i]));
+    CLI_TRY(cli_start(&options));
     return (*command)->run(&options);
 }
 

@@ -1,6 +1,5 @@
 /* From an ONNX file and the flags to a network, and on to an engine. */
 #include "job.h"
-#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -50,13 +49,14 @@ static bool is_open(nb_dims shape) {
 
 /* An item of --shapes with a guess at each open extent: a batch of one, of a modest size. */
 static const char *example_shape(const cli_input *input, nb_dims shape) {
-    const char *extents = shape.rank < 0 ? "1x3x224x224" : "";
+    if (shape.rank < 0)
+        shape = NB_DIMS(1, 3, 224, 224);
     for (int axis = 0; axis < shape.rank; axis++) {
-        int64_t guess = axis == 0 ? 1 : shape.rank == 4 && axis > 1 ? 224 : 128;
-        extents = cli_join(extents, "x",
-                           cli_format("%" PRId64, shape.d[axis] < 0 ? guess : shape.d[axis]));
+        bool is_image = shape.rank == 4 && axis > 0;
+        if (shape.d[axis] < 0)
+            shape.d[axis] = axis == 0 ? 1 : !is_image ? 128 : axis == 1 ? 3 : 224;
     }
-    return cli_join(cli_spec_name(input->name), ":", extents);
+    return cli_join(cli_spec_name(input->name), ":", cli_extents_text(shape));
 }
 
 static cli_status check_shapes_are_given(const cli_job *job, int32_t profile) {
@@ -72,11 +72,10 @@ static cli_status check_shapes_are_given(const cli_job *job, int32_t profile) {
     }
     if (!open[0])
         return CLI_OK;
-    const char *quote = strchr(example, '\'') ? "\"" : "";
-    return CLI_FAIL("%s%s\nGive the shapes, as in --shapes %s%s%s\n"
+    return CLI_FAIL("%s%s\nGive the shapes, as in --shapes %s\n"
                     "or their range, with --min-shapes, --opt-shapes and --max-shapes.",
                     job->options->profile_count > 1 ? cli_format("profile %d: ", profile) : "",
-                    open, quote, example, quote);
+                    open, cli_shell_word(example));
 }
 
 /* Whether the engine has to take other values of an input than the given ones. */

@@ -1,4 +1,4 @@
-#include "options.h"
+#include "commands.h"
 #include <stdio.h>
 #include <string.h>
 
@@ -161,9 +161,11 @@ static cli_status find_flag(const cli_command *command, const char *name, const 
     size_t count;
     const char **taken = cli_flag_names(command->groups, &count);
     const char *nearest = cli_nearest(name, taken, count);
+    const char *hint = exists ? NULL : cli_hint_for_trtexec(name);
+    if (!hint)
+        hint = nearest ? cli_format("; did you mean %s?", nearest) : "";
     return CLI_MISUSE("%s is not a flag%s%s%s", name, exists ? " of " : "",
-                      exists ? command->name : "",
-                      nearest ? cli_format("; did you mean %s?", nearest) : "");
+                      exists ? command->name : "", hint);
 }
 
 /* Takes a flag, and its value from behind an = or from the next word. */
@@ -185,9 +187,9 @@ static cli_status parse_flag(const cli_command *command, char *const *words, siz
     if (apply(given, value, options) != CLI_OK)
         return CLI_MISUSE("%s: %s", given->name, cli_error());
     if (given->group & (CLI_RANGING | CLI_BUILDING))
-        options->model_flag = given->name;
+        cli_add_name(&options->model_flags, given->name);
     if (given->group & CLI_LOADING)
-        options->engine_flag = given->name;
+        cli_add_name(&options->engine_flags, given->name);
     return CLI_OK;
 }
 

@@ -47,7 +47,7 @@ typedef struct cli_options {
     double tolerance;         /* negative unless given */
     bool json, dot, plan, times_steps;
 
-    const char *model_flag, *engine_flag; /* one that was given and suits only such a file */
+    cli_spec *model_flags, *engine_flags; /* the names of those given that suit only such a file */
 } cli_options;
 
 typedef struct cli_command {

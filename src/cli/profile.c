@@ -1,7 +1,5 @@
 #include "profile.h"
-#include <errno.h>
-#include <stdio.h>
-#include <string.h>
+#include "output.h"
 
 void cli_print_profile(const cJSON *profile) {
     printf("\nStep        us  share     GB/s   GFLOP/s\n");
@@ -31,12 +29,7 @@ cli_status cli_write_trace(const cJSON *profile, const char *path) {
         cJSON_AddItemToArray(events, event);
         start += cli_number_of(step, "microseconds");
     }
-    char *text = cJSON_Print(trace);
-    FILE *file = fopen(path, "w");
-    bool ok = file && fprintf(file, "%s\n", text) > 0;
-    ok = file && fclose(file) == 0 && ok;
-    cli_status status = ok ? CLI_OK : CLI_FAIL("%s: cannot write: %s", path, strerror(errno));
-    cJSON_free(text);
+    cli_status status = cli_save_json(trace, path);
     cJSON_Delete(trace);
     return status;
 }

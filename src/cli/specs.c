@@ -261,6 +261,32 @@ bool cli_continues_shapes(const char *text, const char *word) {
 
 /* ---- Names ---- */
 
+void cli_append_spec(cli_spec **list, cli_spec item) {
+    while (*list)
+        list = &(*list)->next;
+    *list = CLI_NEW(cli_spec, 1);
+    item.next = NULL;
+    **list = item;
+}
+
+void cli_add_name(cli_spec **list, const char *name) {
+    if (!cli_find_spec(*list, 0, name))
+        cli_append_spec(list, (cli_spec){.name = name});
+}
+
+void cli_move_specs(cli_spec **list, const char *name, cli_spec **to) {
+    while (*list) {
+        cli_spec *item = *list;
+        if (strcmp(item->name, name) != 0) {
+            list = &item->next;
+            continue;
+        }
+        *list = item->next;
+        if (to)
+            cli_append_spec(to, *item);
+    }
+}
+
 static bool matches(const char *pattern, const char *name) {
     const char *star = strchr(pattern, '*');
     if (!star)

@@ -28,6 +28,12 @@ cli_status cli_parse_paths(const char *text, cli_spec **list);
 /* Whether `word` is more of a list of shapes, which was typed with spaces and no quotes. */
 bool cli_continues_shapes(const char *text, const char *word);
 
+void cli_append_spec(cli_spec **list, cli_spec item);
+void cli_add_name(cli_spec **list, const char *name); /* unless it is there */
+
+/* Takes the items with this very name out of a list, and appends them to `to` unless it is NULL. */
+void cli_move_specs(cli_spec **list, const char *name, cli_spec **to);
+
 /* The last item of a profile with this very name, or else the last whose pattern matches. */
 const cli_spec *cli_find_spec(const cli_spec *list, int32_t profile, const char *name);
 

@@ -107,6 +107,23 @@ const char *cli_dims_text(nb_dims dims, const char *const *axis_names) {
     return cli_format("[%s]", dims.rank < 0 ? "..." : list);
 }
 
+const char *cli_extents_text(nb_dims dims) {
+    const char *list = dims.rank == 0 ? "scalar" : "";
+    for (int axis = 0; axis < dims.rank; axis++)
+        list = cli_join(list, "x", cli_format("%" PRId64, dims.d[axis]));
+    return list;
+}
+
+const char *cli_shell_word(const char *text) {
+    bool is_plain = true;
+    const char *quoted = "";
+    for (const char *c = text; *c; c++) {
+        is_plain &= isalnum((unsigned char)*c) || strchr("_-.,:/=+", *c);
+        quoted = cli_format("%s%s%c", quoted, strchr("\"$`\\", *c) ? "\\" : "", *c);
+    }
+    return is_plain ? text : cli_format("\"%s\"", quoted);
+}
+
 const char *cli_bytes_text(double bytes) {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
     size_t unit = 0;

@@ -32,6 +32,12 @@ const char *cli_valid_utf8(const char *text);
 /* "[1,3,224,224]"; an extent that is not known shows as its name, if `axis_names` has one, or ?. */
 const char *cli_dims_text(nb_dims dims, const char *const *axis_names);
 
+/* "1x3x224x224" or "scalar", as flags take a shape. */
+const char *cli_extents_text(nb_dims dims);
+
+/* `text` in double quotes, if a shell would change it. */
+const char *cli_shell_word(const char *text);
+
 /* "1.5 MiB" */
 const char *cli_bytes_text(double bytes);
 

@@ -2,7 +2,7 @@
 
 #ifdef CLI_WITH_CUDA
 
-#include <cuda_runtime_api.h>
+#include "gpu.h"
 
 struct cli_gpu_timer {
     const cli_job *job;
@@ -11,21 +11,15 @@ struct cli_gpu_timer {
     void **buffers;
 };
 
-static cli_status check_cuda(cudaError_t error) {
-    return error == cudaSuccess ? CLI_OK : CLI_FAIL("CUDA: %s", cudaGetErrorString(error));
-}
-
-#define CUDA_CALL(call) CLI_TRY(check_cuda(call))
-
 static cli_status move_buffer(cli_gpu_timer *timer, int32_t index) {
     const cli_job *job = timer->job;
     size_t size = nb_array_size(&job->buffers[index]);
     if (size == 0)
         return CLI_OK;
-    CUDA_CALL(cudaMalloc(&timer->buffers[index], size));
+    CLI_CUDA(cudaMalloc(&timer->buffers[index], size));
     if (job->io[index].is_input)
-        CUDA_CALL(cudaMemcpyAsync(timer->buffers[index], job->buffers[index].data, size,
-                                  cudaMemcpyHostToDevice, timer->stream));
+        CLI_CUDA(cudaMemcpyAsync(timer->buffers[index], job->buffers[index].data, size,
+                                 cudaMemcpyHostToDevice, timer->stream));
     return cli_check(
         nb_context_set_tensor_address(job->context, job->io[index].name, timer->buffers[index]));
 }
@@ -34,16 +28,15 @@ cli_status cli_gpu_timer_create(const cli_job *job, cli_gpu_timer **timer) {
     cli_gpu_timer *made = *timer = CLI_NEW(cli_gpu_timer, 1);
     made->job = job;
     made->buffers = CLI_NEW(void *, (size_t)job->io_count);
-    if (job->options->device != NB_CURRENT_DEVICE)
-        CUDA_CALL(cudaSetDevice(job->options->device));
-    CUDA_CALL(cudaStreamCreateWithFlags(&made->stream, cudaStreamNonBlocking));
+    CLI_TRY(cli_enter_device(job->options->device));
+    CLI_CUDA(cudaStreamCreateWithFlags(&made->stream, cudaStreamNonBlocking));
     for (int i = 0; i < CLI_GPU_BATCH; i++) {
-        CUDA_CALL(cudaEventCreateWithFlags(&made->starts[i], cudaEventDefault));
-        CUDA_CALL(cudaEventCreateWithFlags(&made->stops[i], cudaEventDefault));
+        CLI_CUDA(cudaEventCreateWithFlags(&made->starts[i], cudaEventDefault));
+        CLI_CUDA(cudaEventCreateWithFlags(&made->stops[i], cudaEventDefault));
     }
     for (int32_t i = 0; i < job->io_count; i++)
         CLI_TRY(move_buffer(made, i));
-    return check_cuda(cudaStreamSynchronize(made->stream));
+    return cli_check_cuda(cudaStreamSynchronize(made->stream));
 }
 
 void cli_gpu_timer_destroy(cli_gpu_timer *timer) {
@@ -63,16 +56,16 @@ void cli_gpu_timer_destroy(cli_gpu_timer *timer) {
 
 cli_status cli_gpu_timer_run(cli_gpu_timer *timer, cli_sample *samples) {
     for (int i = 0; i < CLI_GPU_BATCH; i++) {
-        CUDA_CALL(cudaEventRecord(timer->starts[i], timer->stream));
+        CLI_CUDA(cudaEventRecord(timer->starts[i], timer->stream));
         double start = cli_now();
         CLI_CALL(nb_context_execute_async(timer->job->context, timer->stream));
         samples[i].enqueue = 1e3 * (cli_now() - start);
-        CUDA_CALL(cudaEventRecord(timer->stops[i], timer->stream));
+        CLI_CUDA(cudaEventRecord(timer->stops[i], timer->stream));
     }
-    CUDA_CALL(cudaStreamSynchronize(timer->stream));
+    CLI_CUDA(cudaStreamSynchronize(timer->stream));
     for (int i = 0; i < CLI_GPU_BATCH; i++) {
         float milliseconds;
-        CUDA_CALL(cudaEventElapsedTime(&milliseconds, timer->starts[i], timer->stops[i]));
+        CLI_CUDA(cudaEventElapsedTime(&milliseconds, timer->starts[i], timer->stops[i]));
         samples[i].latency = milliseconds;
     }
     return CLI_OK;

@@ -1,0 +1,17 @@
+/* The files that commands write, other than engines and arrays. */
+#ifndef CLI_OUTPUT_H
+#define CLI_OUTPUT_H
+
+#include "report.h"
+#include <cjson/cJSON.h>
+#include <stdio.h>
+
+/* Refuses a path that cannot be written or that is `source`, ahead of long work. */
+cli_status cli_check_destination(const char *path, const char *source);
+
+cli_status cli_create_file(const char *path, FILE **file);
+cli_status cli_close_file(const char *path, FILE *file); /* fails if any write did */
+
+cli_status cli_save_json(const cJSON *document, const char *path);
+
+#endif

@@ -1,0 +1,108 @@
+/* netbuild --onnx=... or --loadEngine=...: build or load, then time. */
+#include "../commands.h"
+#include "../output.h"
+#include "trtexec.h"
+
+/* Building can take minutes, so files that cannot be read or written are refused first. */
+static cli_status check_files(const trt_options *options, const char *source) {
+    const char *written[] = {options->save_path, options->times_path, options->output_path,
+                             options->profile_path, options->layers_path};
+    for (size_t i = 0; i < CLI_COUNT(written); i++)
+        if (written[i])
+            CLI_TRY(cli_check_destination(written[i], source));
+    nb_array_format format;
+    for (const cli_spec *file = options->input_files; file; file = file->next)
+        CLI_CALL(nb_array_file_format(file->path, &format));
+    return CLI_OK;
+}
+
+static cli_status build(cli_job *job, trt_options *options) {
+    cli_options *common = &options->common;
+    double start = cli_now();
+    CLI_TRY(cli_job_open(job, true));
+    if (!job->is_model)
+        return CLI_FAIL("%s is an engine; give it with --loadEngine", job->path);
+    CLI_TRY(trt_settle_model(job, options));
+    size_t file_count = common->input_count;
+    common->input_count = 0; /* the engine is for any inputs, not for the files */
+    CLI_TRY(cli_read_inputs(job));
+    common->input_count = file_count;
+    CLI_TRY(cli_job_import(job));
+    CLI_TRY(trt_set_formats(job->network, options->input_formats, true));
+    CLI_TRY(trt_set_formats(job->network, options->output_formats, false));
+    CLI_TRY(cli_job_build(job));
+    trt_print("Engine built in %g sec.", cli_now() - start);
+    if (options->save_path) {
+        CLI_CALL(nb_engine_save(job->engine, options->save_path));
+        trt_print("Engine saved as %s", options->save_path);
+    }
+    return cli_job_turn_to_engine(job);
+}
+
+static cli_status load(cli_job *job, trt_options *options) {
+    cli_options *common = &options->common;
+    const char *ignored = options->model_path       ? "--onnx"
+                          : options->input_formats  ? "--inputIOFormats"
+                          : options->output_formats ? "--outputIOFormats"
+                                                    : NULL;
+    double start = cli_now();
+    job->expects_engine = true;
+    cli_move_specs(&common->model_flags, "--opt-shapes", NULL); /* these say what to run */
+    cli_move_specs(&common->model_flags, "--for-profile", NULL);
+    CLI_TRY(cli_job_open(job, false));
+    if (job->is_model)
+        return CLI_FAIL("%s is an ONNX model; give it with --onnx", job->path);
+    if (ignored)
+        cli_say("warning: %s is ignored, since %s is built already", ignored, job->path);
+    trt_print("Engine deserialized in %g sec.", cli_now() - start);
+    int32_t count = nb_engine_profile_count(job->engine);
+    if (common->used_profile >= count)
+        return CLI_FAIL("--useProfile is %d, but %s has %s", common->used_profile, job->path,
+                        cli_counted(count, "profile"));
+    return CLI_OK;
+}
+
+static cli_status report(const cli_job *job, const trt_trace *trace) {
+    const trt_options *options = (const trt_options *)job->options;
+    trt_print_summary(job, options, trace);
+    CLI_TRY(trt_report_times(trace, options));
+    CLI_TRY(trt_report_outputs(job, options));
+    return trt_report_profile(job, options);
+}
+
+static cli_status run(cli_job *job) {
+    trt_options *options = (trt_options *)job->options;
+    CLI_TRY(check_files(options, job->path));
+    CLI_TRY(options->load_path ? load(job, options) : build(job, options));
+    const char *summary;
+    CLI_TRY(cli_summarize_engine(job->engine, &summary));
+    trt_print("Engine: %s", summary);
+    CLI_TRY(trt_report_layers(job, options));
+    if (options->skips_inference) {
+        if (options->times_path || options->output_path || options->profile_path ||
+            options->dumps_output || options->dumps_profile)
+            cli_say("warning: inference is skipped, so no times or outputs are reported");
+        return CLI_OK;
+    }
+    CLI_TRY(trt_settle_engine(job, options));
+    CLI_TRY(cli_read_inputs(job));
+    CLI_TRY(cli_job_bind(job));
+    CLI_TRY(trt_print_setting(job, options));
+    return trt_time_streams(job, &options->pace, report);
+}
+
+cli_status cli_trtexec(char *const *words, size_t count) {
+    trt_options options;
+    cli_respell_messages(trt_respell);
+    CLI_TRY(trt_parse_options(words, count, &options));
+    if (options.common.wants_help) {
+        trt_print_help();
+        return CLI_OK;
+    }
+    cli_status status = cli_start(&options.common);
+    if (status == CLI_OK)
+        status = cli_with_job(&options.common,
+                              options.load_path ? options.load_path : options.model_path, run);
+    printf("&&&& %s netbuild %s\n", status == CLI_OK ? "PASSED" : "FAILED", nb_version());
+    return status;
+}

@@ -1,0 +1,345 @@
+/* Reading trtexec's flags. */
+#include "../commands.h"
+#include "trtexec.h"
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+typedef enum {
+    NATIVE, /* stands for one of netbuild's */
+    SET,
+    CLEAR,
+    DEFAULT, /* asks for what happens anyway */
+    TEXT,
+    POSITIVE,
+    NUMBER,
+    MILLISECONDS,
+    FILES,
+    POOLS,
+    PROFILE,
+    PERCENTILES,
+    VERBOSITY
+} flag_kind;
+
+typedef struct {
+    const char *name, *value; /* the value's placeholder; NULL for a switch */
+    flag_kind kind;
+    size_t field;
+    const char *native;
+    const char *help; /* NULL for a second spelling */
+} flag;
+
+#define OWN(kind, field) kind, offsetof(trt_options, field), NULL
+#define AS(name) NATIVE, 0, name
+#define JUST(kind) kind, 0, NULL
+
+static const flag flags[] = {
+    {"--onnx", "FILE", OWN(TEXT, model_path), "the model to build"},
+    {"--saveEngine", "FILE", OWN(TEXT, save_path), "write the engine"},
+    {"--loadEngine", "FILE", OWN(TEXT, load_path), "load a netbuild engine rather than build"},
+    {"--skipInference", NULL, OWN(SET, skips_inference), "stop there; also --buildOnly"},
+    {"--buildOnly", NULL, OWN(SET, skips_inference), NULL},
+    {"--timeDeserialize", NULL, OWN(SET, skips_inference), NULL},
+    {"--shapes", "LIST", AS("--shapes"), "the shapes to run: a:1x3x224x224,'b:0':1x3,c:scalar"},
+    {"--minShapes", "LIST", AS("--min-shapes"), "the smallest shapes that the engine takes"},
+    {"--optShapes", "LIST", AS("--opt-shapes"), "the shapes to tune for, and to run by default"},
+    {"--maxShapes", "LIST", AS("--max-shapes"), "the largest shapes"},
+    {"--profile", "N", JUST(PROFILE), "the ranges that follow are profile N's"},
+    {"--useProfile", "N", AS("--use-profile"), "the profile to run (default 0)"},
+    {"--fp16", NULL, AS("--fp16"), "store tensors as float16"},
+    {"--bf16", NULL, AS("--bf16"), "store tensors as bfloat16"},
+    {"--best", NULL, OWN(SET, is_best), "--fp16, and --int8 if there are scales or samples"},
+    {"--noTF32", NULL, AS("--no-tf32"), "strict float32 on a GPU"},
+    {"--layerPrecisions", "LIST", AS("--layer-precisions"), "pin layers: 'head*':fp32,conv1:fp16"},
+    {"--layerOutputTypes", "LIST", AS("--layer-precisions"), NULL},
+    {"--inputIOFormats", "LIST", OWN(TEXT, input_formats),
+     "one for all inputs, or for each: fp16:chw,uint8:hwc"},
+    {"--outputIOFormats", "LIST", OWN(TEXT, output_formats), "likewise for the outputs"},
+    {"--memPoolSize", "LIST", JUST(POOLS), "a step's most scratch memory: workspace:512M"},
+    {"--builderOptimizationLevel", "N", AS("--optimization-level"),
+     "0 times no tactics, 5 the most (default 3)"},
+    {"--timingCacheFile", "FILE", AS("--timing-cache"), "reuse tactics, and add new ones"},
+    {"--staticPlugins", "LIBRARY", AS("--plugin"), "load netbuild plugins; may be repeated"},
+    {"--plugins", "LIBRARY", AS("--plugin"), NULL},
+    {"--dynamicPlugins", "LIBRARY", AS("--plugin"), NULL},
+    {"--loadInputs", "LIST", OWN(FILES, input_files), "raw, .npy or .pb files: a:a.raw,b:b.npy"},
+    {"--warmUp", "MS", OWN(MILLISECONDS, pace.warm_up),
+     "run this long before timing (default 200)"},
+    {"--duration", "SECONDS", OWN(NUMBER, pace.duration), "time at least this long (default 3)"},
+    {"--iterations", "N", OWN(POSITIVE, pace.iterations),
+     "time at least this many runs a stream (default 10)"},
+    {"--idleTime", "MS", OWN(MILLISECONDS, pace.pause), "sleep between runs (default 0)"},
+    {"--infStreams", "N", OWN(POSITIVE, pace.streams), "run N contexts at once (default 1)"},
+    {"--streams", "N", OWN(POSITIVE, pace.streams), NULL},
+    {"--threads", NULL, OWN(SET, pace.has_threads), "a host thread for each stream"},
+    {"--includeDataTransfers", NULL, OWN(SET, pace.transfers),
+     "copy inputs and outputs in each run, and time that"},
+    {"--noDataTransfers", NULL, OWN(CLEAR, pace.transfers), "leave them in place (the default)"},
+    {"--exposeDMA", NULL, OWN(SET, pace.is_serial), "do not overlap a stream's runs"},
+    {"--useCudaGraph", NULL, OWN(CLEAR, common.no_graphs), "launch a run as a graph (the default)"},
+    {"--noCudaGraph", NULL, OWN(SET, common.no_graphs), "launch each step by itself"},
+    {"--useSpinWait", NULL, OWN(CLEAR, pace.blocks), "spin until the GPU is done (the default)"},
+    {"--noSpinWait", NULL, OWN(SET, pace.blocks), "sleep until then"},
+    {"--avgRuns", "N", OWN(POSITIVE, averaged_runs), "average the trace over N runs (default 10)"},
+    {"--percentile", "LIST", JUST(PERCENTILES), "the percentiles to report (default 90,95,99)"},
+    {"--dumpOutput", NULL, OWN(SET, dumps_output), "print the last run's outputs"},
+    {"--dumpProfile", NULL, OWN(SET, dumps_profile), "print each step's time"},
+    {"--separateProfileRun", NULL, JUST(DEFAULT), "time the steps in runs of their own (always)"},
+    {"--dumpLayerInfo", NULL, OWN(SET, dumps_layers), "print the engine's steps"},
+    {"--dumpOptimizationProfile", NULL, OWN(SET, dumps_ranges), "print each profile's ranges"},
+    {"--profilingVerbosity", "LEVEL", JUST(VERBOSITY),
+     "layer_names_only (default), detailed or none"},
+    {"--nvtxMode", "LEVEL", JUST(VERBOSITY), NULL},
+    {"--exportTimes", "FILE", OWN(TEXT, times_path), "write each run's times as JSON"},
+    {"--exportOutput", "FILE", OWN(TEXT, output_path), "write the last run's outputs as JSON"},
+    {"--exportProfile", "FILE", OWN(TEXT, profile_path), "write each step's time as JSON"},
+    {"--exportLayerInfo", "FILE", OWN(TEXT, layers_path), "write the engine's steps as JSON"},
+    {"-v", NULL, AS("--verbose"), NULL},
+    {"-h", NULL, AS("--help"), NULL},
+};
+
+enum { MOST_PROFILES = 1024, MOST_STREAMS = 1024 };
+
+static const cli_command native = {.name = "trtexec",
+                                   .groups = CLI_SHAPING | CLI_RANGING | CLI_BUILDING |
+                                             CLI_LOADING | CLI_GENERAL | CLI_FEEDING};
+
+/* The command line on its way to being netbuild's. */
+typedef struct {
+    trt_options *options;
+    char **words;
+    size_t count;
+    int32_t profile_count;
+    bool may_leave_dla;
+} translation;
+
+static void emit(translation *t, const char *name, const char *value) {
+    t->words[t->count++] = value ? cli_format("%s=%s", name, value) : cli_format("%s", name);
+}
+
+static bool is_among(const char *name, const char *const *names, size_t count) {
+    while (count > 0 && strcmp(names[count - 1], name) != 0)
+        count--;
+    return count > 0;
+}
+
+/* ---- Values ---- */
+
+static cli_status parse_pools(const char *text, translation *t) {
+    static const char *const pools[] = {"workspace",     "dlaSRAM",    "dlaLocalDRAM",
+                                        "dlaGlobalDRAM", "tacticDRAM", "tacticSharedMem"};
+    const char *limit = NULL;
+    for (char *list = cli_format("%s", text); list;) {
+        char *size = strsep(&list, ","), *name = strsep(&size, ":");
+        size_t pool, bytes;
+        if (!size)
+            return CLI_MISUSE("\"%s\" needs a pool and a size, as in workspace:512M", name);
+        CLI_TRY(cli_parse_word(name, pools, CLI_COUNT(pools), &pool));
+        CLI_TRY(cli_parse_size(size, &bytes));
+        if (pool == 0)
+            limit = size;
+        else
+            cli_say("note: --memPoolSize's %s is ignored: the workspace is the only pool", name);
+    }
+    if (limit)
+        emit(t, "--workspace", limit);
+    return CLI_OK;
+}
+
+static cli_status parse_percentiles(const char *text, trt_options *options) {
+    double *values = CLI_NEW(double, strlen(text) + 1);
+    options->percentiles = values;
+    options->percentile_count = 0;
+    for (char *list = cli_format("%s", text); list; options->percentile_count++, values++) {
+        const char *item = strsep(&list, ",");
+        if (cli_parse_number(item, values) != CLI_OK || *values > 100)
+            return CLI_MISUSE("\"%s\" is not a number from 0 to 100", item);
+    }
+    return CLI_OK;
+}
+
+static cli_status parse_verbosity(const char *text, trt_options *options) {
+    /* The last two are the older names of the first two. */
+    static const char *const words[] = {"layer_names_only", "detailed", "none", "default",
+                                        "verbose"};
+    size_t index;
+    CLI_TRY(cli_parse_word(text, words, CLI_COUNT(words), &index));
+    options->verbosity = (trt_verbosity)(index % 3);
+    return CLI_OK;
+}
+
+/* trtexec takes profiles in any order, and --for-profile only once those before it were named. */
+static cli_status parse_profile(const char *text, translation *t) {
+    int32_t profile;
+    CLI_TRY(cli_parse_integer(text, 0, MOST_PROFILES - 1, &profile));
+    for (; t->profile_count < profile; t->profile_count++)
+        emit(t, "--for-profile", cli_format("%d", t->profile_count));
+    emit(t, "--for-profile", text);
+    return CLI_OK;
+}
+
+static cli_status apply(const flag *given, const char *text, translation *t) {
+    void *field = (char *)t->options + given->field;
+    switch (given->kind) {
+    case NATIVE: emit(t, given->native, text); return CLI_OK;
+    case SET:
+    case CLEAR: *(bool *)field = given->kind == SET; return CLI_OK;
+    case TEXT: *(const char **)field = text; return CLI_OK;
+    case POSITIVE: return cli_parse_integer(text, 1, INT32_MAX, field);
+    case NUMBER: return cli_parse_number(text, field);
+    case MILLISECONDS:
+        CLI_TRY(cli_parse_number(text, field));
+        *(double *)field /= 1e3;
+        return CLI_OK;
+    case FILES: return cli_parse_paths(text, (cli_spec **)field);
+    case POOLS: return parse_pools(text, t);
+    case PROFILE: return parse_profile(text, t);
+    case PERCENTILES: return parse_percentiles(text, t->options);
+    case VERBOSITY: return parse_verbosity(text, t->options);
+    default: return CLI_OK;
+    }
+}
+
+/* ---- Flags ---- */
+
+static cli_status refuse_unknown(const char *name) {
+    size_t own_count, foreign_count, count = 0;
+    const char **own = cli_flag_names(native.groups, &own_count);
+    const char **foreign = trt_foreign_names(&foreign_count);
+    const char **names = CLI_NEW(const char *, CLI_COUNT(flags) + own_count + foreign_count);
+    for (size_t i = 0; i < CLI_COUNT(flags); i++)
+        names[count++] = flags[i].name;
+    for (size_t i = 0; i < own_count + foreign_count; i++)
+        names[count++] = i < own_count ? own[i] : foreign[i - own_count];
+    const char *nearest = cli_nearest(name, names, count);
+    return CLI_MISUSE("%s is not a flag%s", name,
+                      nearest ? cli_format("; did you mean %s?", nearest) : "");
+}
+
+/* --threads is a switch of trtexec's, and with a number it is netbuild's own. */
+static const flag *find_flag(const char *name, const char *value) {
+    if (strcmp(name, "--threads") == 0 && value && isdigit((unsigned char)value[0]))
+        return NULL;
+    for (const flag *item = flags; item < flags + CLI_COUNT(flags); item++)
+        if (strcmp(item->name, name) == 0)
+            return item;
+    return NULL;
+}
+
+static cli_status translate_flag(char *const *words, size_t count, size_t *at, translation *t) {
+    const char *word = words[*at], *equals = strchrnul(word, '=');
+    const char *name = cli_format("%.*s", (int)(equals - word), word);
+    const char *value = *equals ? equals + 1 : NULL;
+    const char *next =
+        *at + 1 < count && strncmp(words[*at + 1], "--", 2) != 0 ? words[*at + 1] : NULL;
+    const flag *given = find_flag(name, value ? value : next);
+    if (given) {
+        if (given->value && !value && next)
+            value = words[++*at];
+        if (given->value ? !value || !value[0] : value != NULL)
+            return given->value ? CLI_MISUSE("%s needs a value: %s=%s", name, name, given->value)
+                                : CLI_MISUSE("%s takes no value", name);
+        return apply(given, value, t) == CLI_OK ? CLI_OK : CLI_MISUSE("%s: %s", name, cli_error());
+    }
+    size_t known;
+    const char **names = cli_flag_names(native.groups, &known);
+    if (is_among(name, names, known)) {
+        emit(t, word, NULL);
+        return CLI_OK;
+    }
+    names = trt_foreign_names(&known);
+    if (!is_among(name, names, known))
+        return refuse_unknown(name);
+    return trt_answer_foreign(name, value ? value : next ? words[++*at] : "", t->may_leave_dla);
+}
+
+/* trtexec's precisions are permissions, so any of them may come together. */
+static void drop_second_precision(translation *t) {
+    if (!t->options->is_best && !is_among("--fp16", (const char *const *)t->words, t->count))
+        return;
+    size_t kept = 0;
+    for (size_t i = 0; i < t->count; i++) {
+        if (strcmp(t->words[i], "--bf16") == 0)
+            cli_say("note: --bf16 is ignored: an engine has one 16-bit type, and float16 is used");
+        else
+            t->words[kept++] = t->words[i];
+    }
+    t->count = kept;
+}
+
+static cli_status check_whole(const trt_options *options) {
+    if (!options->model_path && !options->load_path)
+        return CLI_MISUSE("give a model with --onnx=FILE, or an engine with --loadEngine=FILE");
+    if (options->load_path && options->save_path)
+        return CLI_MISUSE("give --loadEngine or --saveEngine, not both");
+    if (options->pace.streams > MOST_STREAMS)
+        return CLI_MISUSE("--infStreams is at most %d", MOST_STREAMS);
+    if (!options->load_path && options->common.used_profile >= options->common.profile_count)
+        return CLI_MISUSE("--useProfile is %d, but the flags give %s", options->common.used_profile,
+                          cli_counted(options->common.profile_count, "profile"));
+    return CLI_OK;
+}
+
+cli_status trt_parse_options(char *const *words, size_t count, trt_options *options) {
+    static const double percentiles[] = {90, 95, 99};
+    *options =
+        (trt_options){.pace = {.warm_up = 0.2, .duration = 3, .iterations = 10, .streams = 1},
+                      .averaged_runs = 10,
+                      .percentiles = percentiles,
+                      .percentile_count = CLI_COUNT(percentiles)};
+    translation t = {.options = options,
+                     .words = CLI_NEW(char *, count + MOST_PROFILES + 1),
+                     .may_leave_dla =
+                         is_among("--allowGPUFallback", (const char *const *)words, count)};
+    emit(&t, "--use-profile", "0");
+    for (size_t at = 0; at < count; at++) {
+        if (words[at][0] == '-' && !isdigit((unsigned char)words[at][1]))
+            CLI_TRY(translate_flag(words, count, &at, &t));
+        else
+            emit(&t, words[at], NULL); /* the value of one of netbuild's flags */
+    }
+    drop_second_precision(&t);
+    bool no_graphs = options->common.no_graphs;
+    CLI_TRY(cli_parse_options(&native, t.words, t.count, &options->common));
+    options->common.no_graphs = no_graphs;
+    return options->common.wants_help ? CLI_OK : check_whole(options);
+}
+
+/* ---- Telling of them ---- */
+
+static const char *replace_flag(const char *text, const char *from, const char *to) {
+    const char *result = "";
+    for (const char *found; (found = strstr(text, from)); text = found + strlen(from)) {
+        char after = found[strlen(from)];
+        bool is_whole = after != '-' && !isalnum((unsigned char)after);
+        result = cli_format("%s%.*s%s", result, (int)(found - text), text, is_whole ? to : from);
+    }
+    return cli_join(result, "", text);
+}
+
+const char *trt_respell(const char *message) {
+    for (const flag *item = flags; item < flags + CLI_COUNT(flags); item++)
+        if (item->native && item->help)
+            message = replace_flag(message, item->native, item->name);
+    return replace_flag(message, "--for-profile", "--profile");
+}
+
+const char *cli_hint_for_trtexec(const char *name) {
+    const flag *found = find_flag(name, NULL);
+    if (!found)
+        return NULL;
+    return found->native ? cli_format("; did you mean %s?", found->native)
+                         : "; trtexec's flags take no command, as in `netbuild --onnx=FILE`";
+}
+
+void trt_print_help(void) {
+    puts("Usage: netbuild --onnx=MODEL|--loadEngine=ENGINE [flags]\n\n"
+         "Build or load an engine and time it, with the flags of TensorRT's trtexec.\n"
+         "Its other flags get a note, or are refused if results would differ without them.\n"
+         "The flags of `netbuild build` work here too, such as --target, --int8 and --samples.\n\n"
+         "Flags:");
+    for (const flag *item = flags; item < flags + CLI_COUNT(flags); item++)
+        if (item->help)
+            printf("  %-30s%s\n", item->value ? cli_join(item->name, "=", item->value) : item->name,
+                   item->help);
+}

@@ -1,0 +1,69 @@
+/* trtexec's command line, which docs/trtexec.md describes. Most of its flags are translated into
+ * netbuild's own, and the rest fill in the struct below. */
+#ifndef CLI_TRTEXEC_H
+#define CLI_TRTEXEC_H
+
+#include "../description.h"
+#include "streams.h"
+
+typedef enum trt_verbosity { TRT_NAMES_ONLY, TRT_DETAILED, TRT_NO_LAYERS } trt_verbosity;
+
+typedef struct trt_options {
+    cli_options common; /* comes first: a job reaches the rest through it */
+    const char *model_path, *load_path, *save_path;
+    const char *input_formats, *output_formats;
+    cli_spec *input_files;
+    bool skips_inference, is_best;
+
+    trt_pace pace;
+    int32_t averaged_runs;
+    const double *percentiles;
+    size_t percentile_count;
+
+    trt_verbosity verbosity;
+    bool dumps_output, dumps_profile, dumps_layers, dumps_ranges;
+    const char *times_path, *output_path, *profile_path, *layers_path;
+} trt_options;
+
+/* ---- flags.c ---- */
+
+cli_status trt_parse_options(char *const *words, size_t count, trt_options *options);
+void trt_print_help(void);
+
+/* Puts trtexec's names in place of those of netbuild's flags. */
+const char *trt_respell(const char *message);
+
+/* ---- foreign.c: the flags that netbuild has no counterpart for ---- */
+
+const char **trt_foreign_names(size_t *count);
+
+/* Says why such a flag is ignored, or refuses it. `value` is "" if there is none. */
+cli_status trt_answer_foreign(const char *name, const char *value, bool may_leave_dla);
+
+/* ---- shapes.c ---- */
+
+/* Each gives the flags the meaning that trtexec does, for the open model or engine of `job`. */
+cli_status trt_settle_model(const cli_job *job, trt_options *options);
+cli_status trt_settle_engine(const cli_job *job, trt_options *options);
+
+/* ---- formats.c ---- */
+
+/* Applies --inputIOFormats or --outputIOFormats. */
+cli_status trt_set_formats(nb_network *network, const char *list, bool of_inputs);
+
+/* ---- summary.c ---- */
+
+/* Prints a line as trtexec's log has them. */
+void trt_print(const char *format, ...) CLI_PRINTF(1);
+
+cli_status trt_print_setting(const cli_job *job, const trt_options *options);
+void trt_print_summary(const cli_job *job, const trt_options *options, const trt_trace *trace);
+
+/* ---- exports.c: each does what the flags ask for, which may be nothing ---- */
+
+cli_status trt_report_layers(const cli_job *job, const trt_options *options);
+cli_status trt_report_times(const trt_trace *trace, const trt_options *options);
+cli_status trt_report_outputs(const cli_job *job, const trt_options *options);
+cli_status trt_report_profile(const cli_job *job, const trt_options *options);
+
+#endif
