@@ -2,8 +2,7 @@
  *
  * As a program, this file registers the plugin and runs a network that has it. Compiled with
  * -shared -fPIC -DAS_LIBRARY, it is a library for nb_load_plugins and `netbuild --plugin`. */
-#include "recipe.h"
-#include <cuda_runtime_api.h>
+#include "gpu.h"
 #include <string.h>
 
 static const char *infer(nb_inference *inference) {
@@ -34,6 +33,9 @@ static const char *compute(const nb_plugin_call *call) {
     return NULL;
 }
 
+#ifdef WITHOUT_CUDA
+#define enqueue NULL
+#else
 /* A kernel would be launched here in the same way: on `stream`, with no waiting. */
 static const char *enqueue(const nb_plugin_call *call, nb_stream stream) {
     size_t wrapped = wrapped_size(call), rest = call->inputs[0].size - wrapped;
@@ -43,6 +45,7 @@ static const char *enqueue(const nb_plugin_call *call, nb_stream stream) {
         error = cudaMemcpyAsync(to, from + rest, wrapped, cudaMemcpyDeviceToDevice, stream);
     return error == cudaSuccess ? NULL : cudaGetErrorString(error);
 }
+#endif
 
 const nb_plugin *nb_get_plugin(int32_t index) {
     static const nb_plugin roll = {

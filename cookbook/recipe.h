@@ -9,6 +9,7 @@
 static inline void require(bool holds, const char *what, const char *why) {
     if (holds)
         return;
+    fflush(stdout);
     fprintf(stderr, "%s: %s\n", what, why);
     exit(EXIT_FAILURE);
 }
@@ -19,14 +20,46 @@ static inline void check(nb_status status, const char *call) {
 
 #define CHECK(call) check(call, #call)
 
-/* A float32 array of values from -limit to limit. */
-static inline nb_array random_array(nb_dims shape, float limit) {
+static inline void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count ? count : 1, size);
+    require(memory != NULL, "calloc", "out of memory");
+    return memory;
+}
+
+/* A float32 array of zeros. */
+static inline nb_array zero_array(nb_dims shape) {
     nb_array array;
     CHECK(nb_array_create(NB_FLOAT32, shape, NB_LAYOUT_LINEAR, &array));
-    float *values = array.data;
-    for (int64_t i = 0, count = nb_dims_volume(shape); i < count; i++)
-        values[i] = limit * (2 * (float)rand() / (float)RAND_MAX - 1);
     return array;
+}
+
+/* Values from -limit to limit. */
+static inline void fill_random(float *values, int64_t count, float limit) {
+    for (int64_t i = 0; i < count; i++)
+        values[i] = limit * (2 * (float)rand() / (float)RAND_MAX - 1);
+}
+
+static inline nb_array random_array(nb_dims shape, float limit) {
+    nb_array array = zero_array(shape);
+    fill_random(array.data, nb_dims_volume(shape), limit);
+    return array;
+}
+
+/* Random values for an input of any type: from -1 to 1, or 0 and 1 where it holds no fractions. */
+static inline nb_array random_input(const nb_io_info *info, nb_dims shape) {
+    bool is_float = info->type == NB_FLOAT32 || info->type == NB_FLOAT16 ||
+                    info->type == NB_BFLOAT16 || info->type == NB_FLOAT64;
+    nb_array floats = random_array(shape, 1), array;
+    float *values = floats.data;
+    for (int64_t i = 0, count = nb_dims_volume(shape); i < count && !is_float; i++)
+        values[i] = values[i] > 0;
+    CHECK(nb_array_convert(&floats, info->type, info->layout, &array));
+    nb_array_release(&floats);
+    return array;
+}
+
+static inline const char *where_it_runs(const nb_engine *engine) {
+    return nb_engine_target(engine) == NB_TARGET_CUDA ? "on the GPU" : "on the CPU";
 }
 
 /* Allows each value an error of `share` of its own size plus `share` of the typical size. */

@@ -1,25 +1,40 @@
 # Each recipe as a user runs it, and again on the emulated GPU.
 
+set(digits ${PROJECT_SOURCE_DIR}/cookbook/digits)
+
+# add_recipe_test(RECIPE [ARGUMENT...]) registers cookbook_RECIPE and cookbook_RECIPE_emulated.
 function(add_recipe_test recipe)
   if(NOT TARGET ${recipe})
     return()
   endif()
-  add_test(NAME cookbook_${recipe} COMMAND ${recipe} ${ARGN})
+  netbuild_add_run(cookbook_${recipe} ${recipe} ${ARGN})
   set_tests_properties(cookbook_${recipe} PROPERTIES SKIP_REGULAR_EXPRESSION "needs a GPU")
   if(NETBUILD_HAS_CUDA)
     add_executable(${recipe}_emulated ${PROJECT_SOURCE_DIR}/cookbook/${recipe}.c)
-    target_link_libraries(${recipe}_emulated PRIVATE netbuild_emulated)
+    target_compile_options(${recipe}_emulated PRIVATE -O0)
+    target_link_libraries(${recipe}_emulated PRIVATE netbuild_emulated recipe_needs)
     set_target_properties(${recipe}_emulated PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-    add_test(NAME cookbook_${recipe}_emulated COMMAND ${recipe}_emulated ${ARGN})
+    netbuild_add_run(cookbook_${recipe}_emulated ${recipe}_emulated ${ARGN})
     set_tests_properties(cookbook_${recipe}_emulated PROPERTIES
-      FAIL_REGULAR_EXPRESSION "needs a GPU;on the CPU")
+      FAIL_REGULAR_EXPRESSION "needs? a GPU;on the CPU")
   endif()
 endfunction()
 
+add_recipe_test(cuda_graph)
 add_recipe_test(define_network)
-add_recipe_test(mlp_fp16 8 32 3)
-add_recipe_test(import_onnx ${PROJECT_SOURCE_DIR}/cookbook/digits/model.onnx)
+add_recipe_test(imagenet_benchmark --size 16 --level 0 --iterations 1 --repeats 1)
+add_recipe_test(import_onnx --level 0 ${digits}/model.onnx)
+add_recipe_test(matmul_chain --size 32 --rows 8 --products 9 --runs 2 --level 0)
+add_recipe_test(mlp_fp16 --batch 8 --width 32 --layers 3 --runs 2 --level 0)
 add_recipe_test(plugin)
-# Emulating this one would only tune import_onnx's model a second time.
-add_test(NAME cookbook_extend_model COMMAND extend_model model.onnx sample.npy
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/cookbook/digits)
+add_recipe_test(stream_overlap --shrink 32 --warm-up 3 --runs 9 --level 0)
+# Emulating this one would only compile import_onnx's kernels a second time.
+netbuild_add_run(cookbook_extend_model extend_model ${digits}/model.onnx ${digits}/sample.npy)
+
+if(TARGET classify_photo)
+  set(test ${CMAKE_CURRENT_SOURCE_DIR}/test_classify_photo.py $<TARGET_FILE:classify_photo>)
+  netbuild_add_run(cookbook_classify_photo python3 ${test} MadeUp)
+  netbuild_add_run(photographs ${CMAKE_CURRENT_SOURCE_DIR}/with-python
+                   ${CMAKE_CURRENT_BINARY_DIR}/venv ${test} Photographs)
+  set_tests_properties(photographs PROPERTIES LABELS long)
+endif()
