@@ -31,6 +31,22 @@ add_recipe_test(stream_overlap --shrink 32 --warm-up 3 --runs 9 --level 0)
 # Emulating this one would only compile import_onnx's kernels a second time.
 netbuild_add_run(cookbook_extend_model extend_model ${digits}/model.onnx ${digits}/sample.npy)
 
+if(NETBUILD_HAS_CUDA)
+  set_tests_properties(cookbook_imagenet_benchmark_emulated PROPERTIES LABELS long)
+  # On the emulator's clock, the second case takes over twice as long if its stages do not overlap.
+  set_property(TEST cookbook_stream_overlap_emulated APPEND PROPERTY
+    FAIL_REGULAR_EXPRESSION "pipeline takes (1\\.[4-9]|[2-9])")
+endif()
+
+# The other models, each with the number of parameters that timm's has.
+foreach(model resnet34:21797672 resnet50:25557032 mobilenet_v1:4231976 mobilenet_v2:3504872)
+  string(REPLACE : ";" model ${model})
+  list(POP_FRONT model name parameters)
+  netbuild_add_run(imagenet_${name} imagenet_benchmark --model ${name} --size 32 --iterations 1)
+  set_tests_properties(imagenet_${name} PROPERTIES LABELS long FAIL_REGULAR_EXPRESSION disagree
+    PASS_REGULAR_EXPRESSION "with ${parameters} parameters.*against float64")
+endforeach()
+
 if(TARGET classify_photo)
   set(test ${CMAKE_CURRENT_SOURCE_DIR}/test_classify_photo.py $<TARGET_FILE:classify_photo>)
   netbuild_add_run(cookbook_classify_photo python3 ${test} MadeUp)

@@ -23,7 +23,9 @@ PYTORCH = json.loads(Path(__file__).with_name("top_five.json").read_text())
 
 class Case(unittest.TestCase):
     def assert_top_five(self, files, expected, share):
-        text = subprocess.run([PROGRAM, *files], check=True, stdout=subprocess.PIPE, text=True).stdout
+        text = subprocess.run(
+            [PROGRAM, *files], check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
         print(text)
         got = {index: float(p) / 100 for p, index in re.findall(r"([\d.]+)%  class +(\d+)", text)}
         self.assertEqual(list(got), list(expected))
