@@ -3,6 +3,7 @@
 #include "arrays/array.h"
 #include "arrays/onnx_tensor.h"
 #include "base/file.h"
+#include "base/foreign.h"
 #include "base/message.h"
 #include <strings.h>
 
@@ -18,15 +19,22 @@ static nb_bytes bytes_of(const nb_blob *file) {
 }
 
 /* Read as raw values, such a file would give nonsense whenever its size happened to fit. */
-static nb_status refuse_foreign(const char *path) {
+static nb_status refuse_foreign(const char *path, const nb_blob *file, nb_array_format format) {
     static const struct {
-        const char *extensions[5], *reason;
+        const char *extensions[8], *reason;
     } kinds[] = {
         {{".npz"}, "it is an archive of arrays; unzip it to get an .npy file for each"},
         {{".csv", ".tsv", ".txt", ".json"}, "it is text; save the values with numpy.save"},
-        {{".jpg", ".jpeg", ".png", ".bmp", ".wav"},
+        {{".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".wav"},
          "it is encoded; decode it as the model expects, and save that with numpy.save"},
-        {{".pt", ".pth", ".safetensors"}, "it is PyTorch's; save a tensor with numpy.save"}};
+        {{".pt", ".pth", ".safetensors"}, "it is PyTorch's; save a tensor with numpy.save"},
+        {{".pkl", ".pickle", ".mat", ".h5"}, "it is a container; save the array with numpy.save"},
+        {{".gz", ".zip", ".xz", ".zst", ".tar"}, "it is an archive; unpack it first"},
+        {{".onnx", ".engine", ".plan", ".trt"}, "it is a model or an engine, not an array"}};
+    const nb_file_kind *other = nb_recognise_file(file->data, file->size);
+    if (other && (!other->is_doubtful || format != NB_ARRAY_RAW))
+        return NB_FAIL(NB_ERROR_UNSUPPORTED, "it is %s; %s", other->what,
+                       other->as_array ? other->as_array : other->as_model);
     for (size_t i = 0; i < NB_COUNT(kinds); i++)
         for (size_t k = 0; k < NB_COUNT(kinds[i].extensions) && kinds[i].extensions[k]; k++)
             if (is_named(path, kinds[i].extensions[k]))
@@ -39,7 +47,7 @@ static nb_status classify(const char *path, const nb_blob *file, nb_array_format
     *format = has_magic || is_named(path, ".npy") ? NB_ARRAY_NPY
               : is_named(path, ".pb")             ? NB_ARRAY_ONNX
                                                   : NB_ARRAY_RAW;
-    return has_magic ? NB_OK : refuse_foreign(path);
+    return has_magic ? NB_OK : refuse_foreign(path, file, *format);
 }
 
 /* Ends the reading of a file. After a failure the array is empty, and the message has the path. */

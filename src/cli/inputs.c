@@ -80,12 +80,28 @@ static bool fits(nb_dims shape, nb_dims declared) {
     return ok;
 }
 
+/* Names the two ways in which an array usually differs from what a model takes. */
+static const char *shape_hint(nb_dims shape, nb_dims declared) {
+    bool lacks_batch = shape.rank + 1 == declared.rank;
+    if (lacks_batch) {
+        memmove(shape.d + 1, shape.d, (size_t)shape.rank++ * sizeof *shape.d);
+        shape.d[0] = 1;
+    }
+    if (fits(shape, declared))
+        return "; it lacks the batch axis, which array[None] adds";
+    if (shape.rank != 4 || !fits(NB_DIMS(shape.d[0], shape.d[3], shape.d[1], shape.d[2]), declared))
+        return "";
+    return cli_format("; its channels come last, which array%s.transpose(0, 3, 1, 2) changes",
+                      lacks_batch ? "[None]" : "");
+}
+
 static cli_status check_shape(const cli_input *input, nb_dims shape, const char *giver) {
     if (fits(shape, input->declared))
         return CLI_OK;
-    return CLI_FAIL("input \"%s\" has the shape %s, but %s gives %s", input->name,
+    return CLI_FAIL("input \"%s\" has the shape %s, but %s gives %s%s", input->name,
                     cli_dims_text(input->declared, input->axis_names), giver,
-                    cli_dims_text(shape, NULL));
+                    cli_dims_text(shape, NULL),
+                    giver[0] == '-' ? "" : shape_hint(shape, input->declared));
 }
 
 static const char **input_names(const cli_job *job) {

@@ -20,8 +20,7 @@ static cli_status tell_kind(const char *path, bool expects_engine, bool *is_mode
     const char *dot = strrchr(path, '.');
     bool is_named_engine =
         dot && (!strcmp(dot, ".engine") || !strcmp(dot, ".plan") || !strcmp(dot, ".trt"));
-    bool starts_as_engine =
-        !strncmp(start, "\x89NBENG", 6) || !strncmp(start, "ftrt", 4) || !strncmp(start, "ptrt", 4);
+    bool starts_as_engine = !strncmp(start, "\x89NBENG", 6);
     bool starts_as_model = size > 0 && start[0] == '\x08';
     *is_model = starts_as_model || !(starts_as_engine || is_named_engine || expects_engine);
     return CLI_OK;

@@ -1,5 +1,6 @@
 /* Checking an engine file, and planning it for this machine. */
 #include "base/file.h"
+#include "base/foreign.h"
 #include "engine/format.h"
 #include <inttypes.h>
 
@@ -9,9 +10,9 @@ static nb_status refuse_foreign(const nb_blob *file) {
     const char *bytes = file->data;
     if (file->size == 0)
         return DAMAGED("it is empty, not an engine");
-    if (file->size >= 4 && (memcmp(bytes, "ftrt", 4) == 0 || memcmp(bytes, "ptrt", 4) == 0))
-        return DAMAGED("it is a TensorRT engine, which only TensorRT can read; build a netbuild "
-                       "engine from the ONNX model that it was made from");
+    const nb_file_kind *other = nb_recognise_file(bytes, file->size);
+    if (other)
+        return DAMAGED("it is %s, not a netbuild engine; %s", other->what, other->as_model);
     return DAMAGED("it is not a netbuild engine%s",
                    bytes[0] == 0x08 ? "; if it is an ONNX model, build an engine from it first"
                                     : "");

@@ -1,10 +1,9 @@
 /* Unpacking. protobuf-c follows any depth of nesting and gives no reason for a failure, so the
  * bytes are scanned first. */
 #include "onnx_import/model.h"
-#include <ctype.h>
+#include "base/foreign.h"
 #include <limits.h>
 #include <string.h>
-#include <strings.h>
 
 enum { MAX_NESTING = 100, LARGE_FIELD = 4096 };
 
@@ -64,29 +63,6 @@ static nb_status scan(reader from, const ProtobufCMessageDescriptor *message, in
     return NB_OK;
 }
 
-/* Names the files that are commonly mistaken for a model. */
-static nb_status recognise_other(const char *data, size_t size) {
-    static const struct {
-        const char *start, *what;
-    } others[] = {
-        {"version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"},
-        {"<!doctype html", "an HTML page; download the raw file instead"},
-        {"<html", "an HTML page; download the raw file instead"},
-        {"PK\3\4", "a zip archive, such as a PyTorch checkpoint; export it with torch.onnx.export"},
-        {"\x1f\x8b", "compressed with gzip; unpack it first"},
-        {"GGUF", "a GGUF model"},
-        {"\x89HDF", "an HDF5 file, such as a Keras model"},
-    };
-    for (; size > 0 && isspace((unsigned char)*data); size--)
-        data++;
-    for (size_t i = 0; i < NB_COUNT(others); i++) {
-        size_t length = strlen(others[i].start);
-        if (size >= length && strncasecmp(data, others[i].start, length) == 0)
-            return NB_DAMAGED("the file is not an ONNX model: it is %s", others[i].what);
-    }
-    return NB_OK;
-}
-
 /* ---- Memory ---- */
 
 static uint64_t hash_address(const void *data) {
@@ -126,7 +102,9 @@ static void keep_until_release(void *user, void *memory) {
 nb_status nb_onnx_model_unpack(nb_onnx_model *model, const void *data, size_t size) {
     if (size == 0)
         return NB_DAMAGED("the file is empty");
-    NB_TRY(recognise_other(data, size));
+    const nb_file_kind *other = nb_recognise_file(data, size);
+    if (other)
+        return NB_DAMAGED("it is %s, not an ONNX model; %s", other->what, other->as_model);
     if (size > INT_MAX)
         return NB_DAMAGED("the file passes ONNX's limit of 2 GiB; save the model with its weights "
                           "as external data");

@@ -83,7 +83,7 @@ static void a_bad_npy_file_is_explained(void **state) {
     }
     write_file("a.npy", BYTES("1,2,3\n"));
     assert_refused("a.npy", NB_ERROR_INVALID_FILE, "not an .npy file");
-    write_file("a.npz", BYTES("PK\3\4"));
+    write_file("a.npz", BYTES(""));
     assert_refused("a.npz", NB_ERROR_UNSUPPORTED, "unzip");
     assert_refused("absent.npy", NB_ERROR_IO, "cannot open");
 }

@@ -65,6 +65,14 @@ static void other_types_are_converted_if_the_values_fit(void **state) {
     assert_refuses("run models/image.onnx --input ids.npy", "[1,2,1,2], but ids.npy gives [2]");
 }
 
+static void a_misshapen_array_gets_advice(void **state) {
+    (void)state;
+    save("row.npy", FLOATS(NB_DIMS(2), 1, 2));
+    assert_refuses("run models/pair.onnx --input row.npy", "lacks the batch axis");
+    save("photo.npy", FLOATS(NB_DIMS(1, 2, 2), 1, 2, 3, 4));
+    assert_refuses("run models/image.onnx --input photo.npy", "array[None].transpose(0, 3, 1, 2)");
+}
+
 static void missing_inputs_are_generated_to_match(void **state) {
     (void)state;
     char first[1024];
@@ -169,6 +177,7 @@ int main(int argc, char **argv) {
         COMMAND_TEST(outputs_are_written_in_the_chosen_format),
         COMMAND_TEST(raw_files_take_their_shape_from_their_size),
         COMMAND_TEST(other_types_are_converted_if_the_values_fit),
+        COMMAND_TEST(a_misshapen_array_gets_advice),
         COMMAND_TEST(missing_inputs_are_generated_to_match),
         COMMAND_TEST(an_engine_serves_its_profile_and_no_more),
         COMMAND_TEST(the_first_profile_that_fits_is_used),
