@@ -26,4 +26,6 @@
 
 #include "netbuild/arrays.h"
 
+#include "netbuild/accuracy.h"
+
 #endif

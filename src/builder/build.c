@@ -70,9 +70,8 @@ static nb_status make_portable_graph(const nb_builder *builder, const nb_network
     return nb_progress_report(&builder->progress, "simplifying", 1, 1);
 }
 
-/* Plans an engine that has its graph, its profiles and its workspace limit. */
-static nb_status tune(nb_builder *builder, nb_target target, nb_engine *engine) {
-    NB_TRY(open_device(builder, target, engine));
+/* Plans an engine that has its graph, its profiles, its workspace limit and its device. */
+static nb_status tune(nb_builder *builder, nb_engine *engine) {
     const nb_device *device = engine->device;
     engine->built_for = device->backend->target;
     engine->threads = builder->device.threads;
@@ -95,7 +94,9 @@ static nb_status build(nb_builder *builder, const nb_network *network, nb_engine
     engine->workspace_limit = builder->workspace_limit;
     NB_TRY(make_portable_graph(builder, network, engine));
     NB_TRY(nb_keep_originals(builder, network, engine));
-    NB_TRY(tune(builder, builder->target, engine));
+    NB_TRY(open_device(builder, builder->target, engine));
+    NB_TRY(nb_settle_precisions(builder, network, engine));
+    NB_TRY(tune(builder, engine));
     return nb_embed_self_test(builder, engine);
 }
 
@@ -104,6 +105,7 @@ nb_status nb_builder_build(nb_builder *builder, const nb_network *network, nb_en
     *engine = NULL;
     NB_REQUIRE(builder);
     NB_REQUIRE(network);
+    nb_accuracy_forget_build(&builder->accuracy);
     NB_TRY(nb_network_status(network));
     if (network->body)
         return NB_INVALID(
@@ -138,7 +140,10 @@ static nb_status retune(nb_builder *builder, const nb_engine *old, nb_engine **m
     if (old->originals.graph)
         NB_TRY(nb_originals_copy(&old->originals, NULL, &engine->originals));
     NB_TRY(nb_self_test_copy(&old->self_test, old->self_test.tensors.count, &engine->self_test));
-    NB_TRY(tune(builder, builder->target ? builder->target : old->built_for, engine));
+    if (old->accuracy && !(engine->accuracy = nb_copy_string(old->accuracy)))
+        return NB_ERROR_OUT_OF_MEMORY;
+    NB_TRY(open_device(builder, builder->target ? builder->target : old->built_for, engine));
+    NB_TRY(tune(builder, engine));
     return nb_embed_self_test(builder, engine);
 }
 

@@ -22,6 +22,7 @@ void nb_builder_destroy(nb_builder *builder) {
     nb_free((void *)builder->profiles.items);
     nb_builder_set_self_test(builder, false);
     nb_timings_release(&builder->timings);
+    nb_accuracy_release(&builder->accuracy);
     nb_free(builder);
 }
 

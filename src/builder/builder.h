@@ -2,6 +2,7 @@
 #ifndef NB_BUILDER_BUILDER_H
 #define NB_BUILDER_BUILDER_H
 
+#include "builder/accuracy.h"
 #include "engine/engine.h"
 #include "netbuild/arrays.h"
 #include "netbuild/builder.h"
@@ -47,6 +48,7 @@ struct nb_builder {
     int level;
     nb_progress progress;
     NB_VECTOR(nb_profile *) profiles;
+    nb_accuracy accuracy;
 
     bool is_refittable, has_self_test;
     NB_VECTOR(nb_sample_input) self_test_inputs;

@@ -1,6 +1,7 @@
 /* Gathering new weights, and making an engine with them. */
 #include "netbuild/refit.h"
 #include "builder/builder.h"
+#include "compiler/passes.h"
 #include "context/self_test.h"
 #include "layers/network.h"
 
@@ -186,6 +187,7 @@ static nb_status refit(const nb_refitter *refitter, nb_engine **made) {
     NB_TRY(nb_originals_copy(&old->originals, refitter->values, &engine->originals));
     NB_TRY(nb_graph_clone(engine->originals.graph, NULL, NULL, &engine->graph));
     NB_TRY(nb_simplify(engine->graph));
+    NB_TRY(nb_narrow_weights(engine->graph));
     NB_TRY(nb_engine_plan_like(old, engine));
     return update_self_test(old, engine);
 }

@@ -1,4 +1,5 @@
 /* netbuild inspect */
+#include "accuracy.h"
 #include "commands.h"
 #include "description.h"
 #include "job.h"
@@ -88,6 +89,7 @@ static void print_engine(const cJSON *engine) {
            cli_bytes_text(cli_number_of(engine, "weight_bytes")));
     if (tuned_for[0])
         printf("Tuned for %s\n", tuned_for);
+    cli_print_accuracy(stdout, engine);
     print_ports(engine, "inputs", "Inputs");
     print_ports(engine, "outputs", "Outputs");
     int number = 0;

@@ -1,4 +1,5 @@
 /* From an ONNX file and the flags to a network, and on to an engine. */
+#include "accuracy.h"
 #include "job.h"
 #include <string.h>
 #include <unistd.h>
@@ -217,7 +218,7 @@ static cli_status build_with(nb_builder *builder, cli_job *job) {
         cache && access(cache, F_OK) == 0 && nb_builder_load_timing_cache(builder, cache) != NB_OK;
     if (is_ignored)
         cli_say("warning: %s; it is ignored and left as it is", nb_last_error());
-    CLI_CALL(nb_builder_build(builder, job->network, &job->engine));
+    CLI_TRY(cli_build_accurately(builder, job));
     return cache && !is_ignored ? cli_check(nb_builder_save_timing_cache(builder, cache)) : CLI_OK;
 }
 

@@ -1,3 +1,4 @@
+#include "accuracy.h"
 #include "commands.h"
 #include <stdio.h>
 #include <string.h>
@@ -72,6 +73,21 @@ static const flag flags[] = {
     {"--fp16", NULL, CLI_BUILDING, SWITCH, AT(fp16), "store tensors as float16"},
     {"--bf16", NULL, CLI_BUILDING, SWITCH, AT(bf16), "store tensors as bfloat16"},
     {"--no-tf32", NULL, CLI_BUILDING, SWITCH, AT(no_tf32), "strict float32 on a GPU"},
+    {"--int8", NULL, CLI_BUILDING, SWITCH, AT(int8),
+     "quantize to INT8; needs samples or Q/DQ nodes"},
+    {"--fp8", NULL, CLI_BUILDING, SWITCH, AT(fp8), "likewise to FP8 (E4M3)"},
+    {"--samples", "DIR", CLI_BUILDING, PATH, AT(samples),
+     "inputs to calibrate on, and to measure errors on"},
+    {"--max-error", "E", CLI_BUILDING, NUMBER, AT(max_error),
+     "widen layers until each output's error is within E"},
+    {"--calibration", "METHOD", CLI_BUILDING, PATH, AT(calibration),
+     "minmax, percentile, entropy or mse"},
+    {"--percentile", "P", CLI_BUILDING, NUMBER, AT(percentile),
+     "of the percentile method (default 99.99)"},
+    {"--no-bias-correction", NULL, CLI_BUILDING, SWITCH, AT(no_bias_correction),
+     "leave the biases of quantized layers as they are"},
+    {"--calibration-cache", "FILE", CLI_BUILDING, PATH, AT(calibration_cache),
+     "reuse the scales in this file, or save them there"},
     {"--layer-precisions", "LIST", CLI_BUILDING, PRECISIONS, AT(layer_precisions),
      "pin layers: 'head*':fp32,conv1:fp16"},
     {"--input-formats", "LIST", CLI_BUILDING, FORMATS, AT(input_formats),
@@ -203,7 +219,7 @@ static cli_status check_whole(const cli_command *command, const cli_options *opt
         return CLI_MISUSE("give --fp16 or --bf16, not both; --layer-precisions can mix them");
     if (options->json && options->dot)
         return CLI_MISUSE("give --json or --dot, not both");
-    return CLI_OK;
+    return cli_check_accuracy_flags(options);
 }
 
 cli_status cli_parse_options(const cli_command *command, char *const *words, size_t count,
@@ -213,6 +229,8 @@ cli_status cli_parse_options(const cli_command *command, char *const *words, siz
                              .plugins = CLI_NEW(const char *, count),
                              .device = NB_CURRENT_DEVICE,
                              .level = -1,
+                             .percentile = -1,
+                             .max_error = -1,
                              .workspace_limit = SIZE_MAX,
                              .profile_count = 1,
                              .used_profile = -1,

@@ -32,8 +32,11 @@ typedef struct cli_options {
     int32_t device, threads;
 
     bool fp16, bf16, no_tf32;
-    int32_t level;          /* -1 unless given */
-    size_t workspace_limit; /* SIZE_MAX unless given */
+    bool int8, fp8, no_bias_correction;
+    const char *samples, *calibration, *calibration_cache;
+    double percentile, max_error; /* negative unless given */
+    int32_t level;                /* -1 unless given */
+    size_t workspace_limit;       /* SIZE_MAX unless given */
     cli_spec *input_formats, *output_formats, *layer_precisions;
     cli_spec *shapes[CLI_POINTS], *values[CLI_POINTS];
     int32_t profile, profile_count; /* the one that shape flags go to, and how many there are */

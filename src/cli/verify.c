@@ -28,7 +28,13 @@ static double tolerance_for(const cli_job *job, nb_type type) {
     if (options->tolerance >= 0)
         return options->tolerance;
     bool is_tf32 = !options->no_tf32 && nb_engine_target(job->engine) == NB_TARGET_CUDA;
-    double of_precision = options->bf16 ? 1e-1 : options->fp16 ? 4e-2 : is_tf32 ? 1e-2 : 1e-3;
+    bool is_calibrated =
+        (options->int8 || options->fp8) && (options->samples || options->calibration_cache);
+    double of_precision = is_calibrated   ? 2e-1
+                          : options->bf16 ? 1e-1
+                          : options->fp16 ? 4e-2
+                          : is_tf32       ? 1e-2
+                                          : 1e-3;
     return fmax(of_precision, type == NB_BFLOAT16 ? 2e-2 : type == NB_FLOAT16 ? 4e-3 : 0);
 }
 

@@ -64,7 +64,8 @@ typedef struct nb_plan {
 
 /* ---- Graph to steps ---- */
 
-/* Rewrites a network's graph into the form that an engine file holds. */
+/* Rewrites a network's graph into the form that an engine file holds, but for nb_narrow_weights,
+ * which waits until the builder has settled each layer's precision. */
 nb_status nb_simplify(nb_graph *graph);
 
 nb_status nb_plan_create(const nb_graph *graph, const nb_range *range,

@@ -231,6 +231,8 @@ static nb_status decode_engine(decoder *d, nb_engine *engine) {
     d->graph->precision = (nb_precision)file->precision;
     engine->built_for = (nb_target)file->target;
     engine->workspace_limit = file->workspace_limit;
+    if (file->accuracy[0] && !(engine->accuracy = nb_copy_string(file->accuracy)))
+        return NB_ERROR_OUT_OF_MEMORY;
     check(d, file->target == NB_TARGET_CPU || file->target == NB_TARGET_CUDA, "the target");
     check(d, file->precision && nb_precision_name(d->graph->precision), "the precision");
     check(d, file->n_profiles && file->n_outputs, "the number of profiles or outputs");

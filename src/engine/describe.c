@@ -114,6 +114,15 @@ static void describe_named_weights(nb_json *json, const nb_originals *originals)
     }
 }
 
+/* A file's report that is no JSON is left out, since nothing depends on it. */
+static void describe_accuracy(nb_json *json, const nb_engine *engine) {
+    cJSON *report = engine->accuracy ? cJSON_Parse(engine->accuracy) : NULL;
+    if (report && !cJSON_AddItemToObject(json->root, "accuracy", report)) {
+        cJSON_Delete(report);
+        json->failed = true;
+    }
+}
+
 nb_status nb_engine_describe(const nb_engine *engine, char **text) {
     NB_REQUIRE(engine);
     NB_REQUIRE(text);
@@ -126,6 +135,7 @@ nb_status nb_engine_describe(const nb_engine *engine, char **text) {
     nb_json_bool(&json, json.root, "has_self_test", engine->self_test.tensors.count > 0);
     if (engine->originals.graph)
         describe_named_weights(&json, &engine->originals);
+    describe_accuracy(&json, engine);
     nb_describe_ports(&json, engine->graph);
     cJSON *profiles = nb_json_array(&json, json.root, "profiles");
     for (size_t i = 0; i < engine->plans.count; i++) {

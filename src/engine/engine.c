@@ -25,6 +25,7 @@ void nb_engine_destroy(nb_engine *engine) {
         nb_free(engine->profiles.items[i].min);
     nb_free(engine->plans.items);
     nb_free(engine->profiles.items);
+    nb_free(engine->accuracy);
     nb_cache_release(&engine->cache);
     nb_originals_release(&engine->originals);
     nb_self_test_release(&engine->self_test);
