@@ -11,6 +11,10 @@
 typedef struct nb_context_options {
     int32_t profile; /* the one to start with */
     bool no_graphs; /* on CUDA, launch each step by itself, for tools that cannot see into graphs */
+    bool user_memory; /* allocate no scratch memory: nb_context_set_device_memory gives it */
+    /* Wait for every step, and fail with NB_ERROR_WRONG_RESULT at the first that turns finite
+     * values into NaN or infinity. The message names its layers. Such a run refuses a capture. */
+    bool check_finite;
     uint64_t reserved[16];
 } nb_context_options;
 
@@ -53,6 +57,18 @@ typedef void *(*nb_output_allocator)(void *user, const char *name, size_t size);
 NB_API nb_status nb_context_set_output_allocator(nb_context *context, const char *name,
                                                  nb_output_allocator allocator, void *user);
 
+/* Lends scratch memory to a context that was made with `user_memory`, for its next runs. It lies in
+ * the target's own memory, starts at a multiple of NB_MEMORY_ALIGNMENT, and has at least
+ * nb_engine_profile_memory_size bytes. Nothing in it has to last from one run to the next, so
+ * contexts of any engines may share it if their runs never overlap, as on one stream. NULL takes it
+ * back; runs that are in flight still use it. */
+NB_API nb_status nb_context_set_device_memory(nb_context *context, void *memory, size_t size);
+
+/* On CUDA, each run records `event` on its stream after the last step that reads an input, so that
+ * the inputs can be refilled while the rest runs. Under a capture, each launch of the caller's
+ * graph records it. It has to belong to the engine's GPU. NULL, the default, records none. */
+NB_API nb_status nb_context_set_input_consumed_event(nb_context *context, nb_event event);
+
 /* Does the host's work for the current shapes ahead of their first run. */
 NB_API nb_status nb_context_prepare(nb_context *context);
 
@@ -60,6 +76,9 @@ NB_API nb_status nb_context_prepare(nb_context *context);
  * Shapes, addresses and the stream may change at once for the next call: a run on another stream
  * waits for the one before it. While the caller is capturing `stream`, the steps go into that
  * capture; the caller then keeps the graph's launches apart from the context's other runs.
+ *
+ * `stream` belongs to the engine's GPU, whichever is the thread's current one. After one run with
+ * the same shapes and addresses, the call allocates nothing and waits for nothing.
  *
  * Where data decides an extent, the call waits for the GPU to find it, and so refuses a capture.
  *

@@ -77,8 +77,13 @@ NB_API nb_status nb_engine_get_profile_values(const nb_engine *engine, int32_t p
 /* NB_TARGET_CPU or NB_TARGET_CUDA: where the engine runs, and so what an address means. */
 NB_API nb_target nb_engine_target(const nb_engine *engine);
 
-/* The bytes of the target's memory that each context allocates. */
+/* The number of the GPU that the engine and its contexts run on; 0 on the CPU. */
+NB_API int32_t nb_engine_device(const nb_engine *engine);
+
+/* The bytes of scratch memory that a context needs, in the target's own memory: for all profiles,
+ * and for one. The latter is 0 if there is no such profile. */
 NB_API size_t nb_engine_context_memory_size(const nb_engine *engine);
+NB_API size_t nb_engine_profile_memory_size(const nb_engine *engine, int32_t profile);
 
 /* Describes the inputs, outputs, profiles, steps, tactics and memory as JSON. Release the text
  * with nb_free. */

@@ -7,8 +7,7 @@
 /* A folded constant may be this much larger than what it is computed from. */
 enum { MAX_GROWTH = 4, FREE_BYTES = 1 << 20 };
 
-static nb_status run_step(nb_device *device, const nb_plan *plan, const nb_step *step, char *arena,
-                          void *result) {
+static nb_status run_step(const nb_plan *plan, const nb_step *step, char *arena, void *result) {
     void *slots[NB_MAX_SLOTS];
     for (int i = 0; i < step->slot_count; i++) {
         const nb_buffer *buffer = &plan->buffers.items[step->slots[i].buffer];
@@ -16,31 +15,17 @@ static nb_status run_step(nb_device *device, const nb_plan *plan, const nb_step 
                    : buffer->kind == NB_BUFFER_ARENA ? arena + buffer->offset
                                                      : result;
     }
-    nb_tactic *tactic;
-    NB_TRY(nb_cpu_backend.make_tactic(device, &(nb_problem){.step = step, .opt = &plan->opt},
-                                      NB_GENERATED, &tactic));
-    nb_launch launch = {
-        .sizes = &plan->opt, .slots = slots, .workspace = nb_allocate_aligned(tactic->workspace)};
-    nb_status status =
-        launch.workspace ? tactic->methods->launch(tactic, &launch) : NB_ERROR_OUT_OF_MEMORY;
-    nb_free(launch.workspace);
-    nb_tactic_destroy(tactic);
-    return status;
+    return nb_run_on_host(step, &plan->opt, slots);
 }
 
 static nb_status run_plan(nb_plan *plan, void *result) {
     /* Symbols can only reach coordinates that make no difference, so any values do. */
     int64_t *symbols = NB_NEW(int64_t, plan->graph->pool.symbols.count);
     char *arena = nb_allocate_aligned(plan->arena_size);
-    nb_device *device = NULL;
     nb_status status = symbols && arena ? nb_sizes_init(&plan->opt, &plan->graph->pool, symbols)
                                         : NB_ERROR_OUT_OF_MEMORY;
-    if (status == NB_OK)
-        status = nb_cpu_backend.open(&(nb_device_options){0}, &device);
     for (size_t i = 0; status == NB_OK && i < plan->steps.count; i++)
-        status = run_step(device, plan, &plan->steps.items[i], arena, result);
-    if (device)
-        nb_cpu_backend.close(device);
+        status = run_step(plan, &plan->steps.items[i], arena, result);
     nb_free(arena);
     nb_free(symbols);
     return status;

@@ -21,8 +21,10 @@ static nb_status allocate_state(nb_context *context) {
     int previous;
     void *memory = NULL;
     NB_TRY(nb_device_enter(device, &previous));
+    context->memory_size =
+        context->owns_memory ? nb_engine_context_memory_size(context->engine) : 0;
     nb_status status =
-        nb_device_allocate(device, nb_engine_context_memory_size(context->engine), &memory);
+        context->owns_memory ? nb_device_allocate(device, context->memory_size, &memory) : NB_OK;
     context->memory = memory;
     if (status == NB_OK && device->backend->create_queue)
         status = device->backend->create_queue(device, &context->queue);
@@ -45,7 +47,10 @@ nb_status nb_context_create(nb_engine *engine, const nb_context_options *options
     made->engine = engine;
     made->no_graphs = given.no_graphs;
     atomic_fetch_add(&engine->references, 1);
+    made->owns_memory = !given.user_memory;
     nb_status status = allocate_state(made);
+    if (status == NB_OK && given.check_finite && !(made->finite = NB_NEW(nb_finite_check, 1)))
+        status = NB_ERROR_OUT_OF_MEMORY;
     if (status == NB_OK)
         status = nb_context_set_profile(made, given.profile);
     if (status == NB_OK)
@@ -67,9 +72,11 @@ void nb_context_destroy(nb_context *context) {
         nb_prepared_destroy(context->engine, context->cache[i]);
     for (size_t i = 0; context->staging.addresses && i < nb_port_count(context->engine->graph); i++)
         nb_device_release(device, context->staging.addresses[i]);
-    nb_device_release(device, context->memory);
+    if (context->owns_memory)
+        nb_device_release(device, context->memory);
     if (entered)
         nb_device_leave(device, previous);
+    nb_free(context->finite);
     nb_free(context->inputs);
     nb_free(context->symbols);
     nb_free(context->sources);
@@ -88,6 +95,7 @@ nb_status nb_context_set_profile(nb_context *context, int32_t profile) {
     const nb_range *range = &context->engine->profiles.items[profile];
     context->profile = (size_t)profile;
     context->current = NULL;
+    context->reading_inputs = nb_part_reading_inputs(nb_context_plan(context));
     memcpy(context->symbols, range->min, graph->pool.symbols.count * sizeof *range->min);
     for (size_t i = 0; i < graph->inputs.count; i++) {
         const nb_port *port = &graph->inputs.items[i];
@@ -185,32 +193,5 @@ nb_status nb_context_get_tensor_shape(nb_context *context, const char *name, nb_
     }
     NB_TRY(nb_context_resolve_shapes(context));
     *shape = nb_context_known_shape(context, index);
-    return NB_OK;
-}
-
-nb_status nb_context_check_alignment(const nb_context *context, size_t index, const void *address) {
-    const nb_port *port = nb_port_at(context->engine->graph, index);
-    if ((uintptr_t)address % nb_type_size(port->type) != 0)
-        return NB_INVALID(
-            "\"%s\": the address %p is misaligned for %s, which needs a multiple of %zu",
-            port->name, address, nb_type_name(port->type), nb_type_size(port->type));
-    return NB_OK;
-}
-
-nb_status nb_context_set_tensor_address(nb_context *context, const char *name,
-                                        const void *address) {
-    NB_REQUIRE(context);
-    NB_REQUIRE(name);
-    size_t index;
-    NB_TRY(nb_port_find(context->engine->graph, name, &index));
-    const nb_port *port = nb_port_at(context->engine->graph, index);
-    if (port->decides_shape)
-        return NB_INVALID(
-            "input \"%s\" decides a shape, so it has no address; give its values with "
-            "nb_context_set_input_values",
-            name);
-    NB_TRY(nb_context_check_alignment(context, index, address));
-    context->sources[index] = (nb_output_source){0};
-    context->addresses[index] = (void *)address;
     return NB_OK;
 }

@@ -8,11 +8,21 @@
 /* Both caches drop what was used longest ago. */
 enum { NB_CACHED_SHAPES = 32, NB_CACHED_RECORDINGS = 8 };
 
+/* Some of a plan's steps, with the loops that lie among them. */
+typedef struct nb_part {
+    size_t first, end, first_span, end_span;
+} nb_part;
+
+/* A run is split in two where an event has to say that the inputs are consumed. */
+enum { NB_MAX_PARTS = 2 };
+
 /* A run that was recorded for one set of addresses. */
 typedef struct nb_replay {
     void **addresses;
-    nb_recording *recording;
-    bool is_current;
+    const char *memory;
+    int part_count;
+    nb_recording *recordings[NB_MAX_PARTS];
+    bool is_current[NB_MAX_PARTS];
     uint64_t last_use;
 } nb_replay;
 
@@ -57,6 +67,11 @@ typedef struct nb_step_figures {
     double microseconds, bytes, operations;
 } nb_step_figures;
 
+typedef struct nb_finite_check {
+    nb_sticky suspect; /* the first step that turned given infinities into NaN */
+    bool outputs_nan;  /* without which that did no harm */
+} nb_finite_check;
+
 struct nb_context {
     nb_engine *engine;
     size_t profile;
@@ -66,8 +81,12 @@ struct nb_context {
     nb_output_source *sources; /* likewise */
     nb_staging staging;
 
-    char *memory;        /* the arena, then the workspace */
-    int64_t *iterations; /* that each of the plan's loops has finished, during a run */
+    char *memory; /* the arena, then the workspace */
+    size_t memory_size;
+    bool owns_memory;
+    nb_event inputs_consumed;
+    nb_part reading_inputs; /* from the plan's first step to the last that reads an input */
+    int64_t *iterations;    /* that each of the plan's loops has finished, during a run */
     nb_queue *queue;
     bool no_graphs;
     nb_prepared *cache[NB_CACHED_SHAPES];
@@ -81,6 +100,7 @@ struct nb_context {
         nb_observer show;
         void *user;
     } observer;
+    nb_finite_check *finite; /* NULL unless runs are checked */
 };
 
 static inline const nb_plan *nb_context_plan(const nb_context *context) {
@@ -99,12 +119,25 @@ nb_status nb_context_bind_step(nb_context *context, size_t step, const nb_bound_
 /* Moves `latest` on, once a run has found the value of a measure. */
 nb_status nb_context_advance(nb_context *context, nb_value measure, int64_t count);
 
-/* Enqueues the steps from `first` to below `end`. */
-typedef nb_status (*nb_step_enqueuer)(void *state, size_t first, size_t end, nb_stream stream);
+/* ---- steps.c and loops.c ---- */
 
-/* Has the current plan's steps enqueued, each as often as the loops around it say. */
-nb_status nb_walk_steps(const nb_context *context, nb_step_enqueuer enqueue, void *state,
-                        nb_stream stream);
+typedef struct nb_run {
+    nb_context *context;
+    void *const *addresses; /* of the inputs and outputs, in the target's memory */
+    nb_part part;
+} nb_run;
+
+/* The nb_enqueuer of an nb_run: each step of its part, as often as the loops around it say. */
+nb_status nb_enqueue_run(void *run, nb_stream stream);
+
+/* Enqueues the steps from `first` to below `end`, once. */
+nb_status nb_enqueue_steps(const nb_run *run, size_t first, size_t end, nb_stream stream);
+
+/* The shortest part that starts the plan, and leaves the rest no input to read. */
+nb_part nb_part_reading_inputs(const nb_plan *plan);
+
+/* Puts a step's number and operation in front of the thread's message. */
+void nb_prefix_step(const nb_plan *plan, size_t index);
 
 /* Where in a buffer the current iteration reads, or where the step of `writer` writes. */
 size_t nb_loop_offset(const nb_context *context, const nb_buffer *buffer, nb_value writer);
@@ -115,7 +148,21 @@ nb_status nb_context_time_step(nb_context *context, size_t index, const nb_tacti
 
 void nb_prepared_destroy(const nb_engine *engine, nb_prepared *prepared);
 
+/* ---- addresses.c. `index` counts the inputs, then the outputs. ---- */
+
 nb_status nb_context_check_alignment(const nb_context *context, size_t index, const void *address);
+
+/* Refuses an address that a GPU's kernels cannot use. */
+nb_status nb_context_check_device_address(const nb_context *context, size_t index);
+
+/* Refuses what a run at the current shapes would fault on, or overwrite. */
+nb_status nb_context_check_addresses(const nb_context *context, bool on_device);
+
+/* ---- finite.c ---- */
+
+void nb_finite_check_begin(nb_finite_check *check);
+nb_status nb_context_check_step(nb_context *context, const nb_step *step, const nb_launch *launch);
+nb_status nb_finite_check_end(const nb_finite_check *check);
 
 /* ---- observer.c. These follow a step's launch, and wait for it. ---- */
 
@@ -136,7 +183,7 @@ nb_status nb_context_read_slot(const nb_context *context, const nb_step *step,
 nb_status nb_context_show_step(const nb_context *context, size_t index, const nb_tactic *tactic,
                                const nb_launch *launch);
 
-/* ---- outputs.c. `index` counts the inputs, then the outputs. ---- */
+/* ---- outputs.c ---- */
 
 /* The largest shape that a run with these input shapes can give. */
 nb_status nb_context_bound_shape(const nb_context *context, size_t index, const nb_sizes *sizes,

@@ -1,172 +1,75 @@
-/* Running a plan's steps. */
+/* Runs: recording and replaying them, and moving host memory to and from a GPU. */
 #include "context/context.h"
 #include "context/ranges.h"
 
-typedef struct {
-    nb_context *context;
-    void *const *addresses;
-} run;
-
-static void *address_of(const run *r, const nb_plan *plan, const nb_buffer *buffer,
-                        nb_value writer) {
-    switch (buffer->kind) {
-    case NB_BUFFER_INPUT: return r->addresses[buffer->port];
-    case NB_BUFFER_OUTPUT: return r->addresses[plan->graph->inputs.count + buffer->port];
-    case NB_BUFFER_WEIGHTS: return buffer->address;
-    default:
-        return r->context->memory + buffer->offset + nb_loop_offset(r->context, buffer, writer);
-    }
+static bool is_stepwise(const nb_context *context) {
+    return nb_context_plan(context)->synchronizes || context->figures || context->observer.show ||
+           context->finite;
 }
 
-static nb_status check_device_address(const nb_context *context, size_t index) {
-    const nb_graph *graph = context->engine->graph;
-    const char *name = nb_port_at(graph, index)->name,
-               *kind = index < graph->inputs.count ? "input" : "output";
-    if ((uintptr_t)context->addresses[index] % NB_DEVICE_ALIGNMENT != 0)
-        return NB_INVALID(
-            "%s \"%s\": the address %p is misaligned; on the GPU it has to be a multiple of %d",
-            kind, name, context->addresses[index], NB_DEVICE_ALIGNMENT);
-    nb_device *device = context->engine->device;
-    nb_status status = device->backend->check_address(device, context->addresses[index]);
-    if (status != NB_OK)
-        nb_prefix_error("%s \"%s\"", kind, name);
-    return status;
+static nb_part whole_plan(const nb_context *context) {
+    const nb_plan *plan = nb_context_plan(context);
+    return (nb_part){.end = plan->steps.count, .end_span = plan->spans.count};
 }
 
-/* Calls the allocator of an output that a step is about to write, unless it has an address. */
-static nb_status provide_output(const run *r, const nb_plan *plan, const nb_slot *slot) {
-    const nb_buffer *buffer = &plan->buffers.items[slot->buffer];
-    size_t index = plan->graph->inputs.count + buffer->port;
-    if (buffer->kind != NB_BUFFER_OUTPUT || r->addresses[index] ||
-        r->addresses != r->context->addresses || !nb_context_allocates_late(r->context, index))
-        return NB_OK;
-    size_t size = nb_context_known_bytes(r->context, index);
-    if (size == 0)
-        return NB_OK;
-    NB_TRY(nb_context_allocate_output(r->context, index, size));
-    return r->context->queue ? check_device_address(r->context, index) : NB_OK;
+/* Gives the number of parts. Each is a graph of its own, with a plain event record between them. */
+static int split_run(const nb_context *context, nb_part *parts) {
+    nb_part head = context->reading_inputs, whole = parts[0] = whole_plan(context);
+    if (!context->inputs_consumed || head.end == whole.end)
+        return 1;
+    parts[0] = head;
+    parts[1] = (nb_part){head.end, whole.end, head.end_span, whole.end_span};
+    return 2;
 }
 
-static nb_status enqueue_step(const run *r, const nb_plan *plan, size_t index, nb_stream stream) {
-    nb_context *context = r->context;
-    const nb_step *step = &plan->steps.items[index];
-    if (nb_step_measures(step)) {
-        const void *found = address_of(r, plan, &plan->buffers.items[step->slots[1].buffer], NULL);
-        int64_t count;
-        NB_TRY(nb_device_read(context->engine->device, &count, found, sizeof count, stream));
-        return nb_context_advance(context, step->node, count);
-    }
-    void *slots[NB_MAX_SLOTS];
-    for (int slot = 0; slot < step->slot_count; slot++) {
-        if (nb_step_writes(step, slot))
-            NB_TRY(provide_output(r, plan, &step->slots[slot]));
-        slots[slot] = address_of(r, plan, &plan->buffers.items[step->slots[slot].buffer],
-                                 slot ? NULL : step->node);
-    }
-    const nb_bound_tactic *bound;
-    NB_TRY(nb_context_bind_step(context, index, &bound));
-    nb_launch launch = {&context->latest->sizes,
-                        bound->binding,
-                        slots,
-                        context->memory + plan->arena_size,
-                        stream,
-                        step->beside_previous && context->launched &&
-                            context->launched->hands_over_late};
-    context->launched = bound->tactic;
-    if (!bound->tactic)
-        return NB_OK;
-    const nb_origin *origin = step->origin;
-    NB_RANGE_BEGIN(origin ? plan->graph->layers.items[origin->layers[origin->count - 1]].name
-                          : "step");
-    nb_status status = context->figures
-                           ? nb_context_time_step(context, index, bound->tactic, &launch)
-                           : bound->tactic->methods->launch(bound->tactic, &launch);
-    NB_RANGE_END();
-    if (status == NB_OK && context->observer.show)
-        status = nb_context_show_step(context, index, bound->tactic, &launch);
-    return status;
+static nb_status check_device_addresses(const nb_context *context, void *const *addresses) {
+    return addresses == context->addresses ? nb_context_check_addresses(context, true) : NB_OK;
 }
 
-static nb_status enqueue_range(void *state, size_t first, size_t end, nb_stream stream) {
-    const run *r = state;
-    const nb_plan *plan = r->context->engine->plans.items[r->context->profile];
-    for (size_t i = first; i < end; i++) {
-        nb_status status = enqueue_step(r, plan, i, stream);
-        if (status != NB_OK) {
-            nb_prefix_error("step %zu (%s)", i, nb_step_label(&plan->steps.items[i]).text);
-            return status;
-        }
-    }
-    return NB_OK;
-}
-
-static nb_status enqueue_steps(void *state, nb_stream stream) {
-    return nb_walk_steps(((const run *)state)->context, enqueue_range, state, stream);
-}
-
-static nb_status check_address(const nb_context *context, size_t index, bool on_device) {
-    const nb_graph *graph = context->engine->graph;
-    const size_t *bytes = context->current->bytes;
-    const char *name = nb_port_at(graph, index)->name,
-               *kind = index < graph->inputs.count ? "input" : "output";
-    uintptr_t start = (uintptr_t)context->addresses[index];
-    if (!start)
-        return NB_INVALID("%s \"%s\" has no address; call nb_context_set_tensor_address", kind,
-                          name);
-    for (size_t other = 0; index >= graph->inputs.count && other < index; other++) {
-        uintptr_t other_start = (uintptr_t)context->addresses[other];
-        if (bytes[other] && other_start && start < other_start + bytes[other] &&
-            other_start < start + bytes[index])
-            return NB_INVALID("output \"%s\" overlaps \"%s\"; give it memory of its own", name,
-                              nb_port_at(graph, other)->name);
-    }
-    return on_device ? check_device_address(context, index) : NB_OK;
-}
-
-static nb_status check_addresses(const nb_context *context, bool on_device) {
-    for (size_t i = 0; i < nb_port_count(context->engine->graph); i++)
-        if (context->current->bytes[i] && !nb_context_allocates_late(context, i))
-            NB_TRY(check_address(context, i, on_device));
-    return NB_OK;
-}
-
-/* The recording for these addresses, or else the one to make it in. */
-static nb_replay *find_replay(nb_context *context, void *const *addresses, bool *found) {
-    size_t size = nb_port_count(context->engine->graph) * sizeof *addresses;
+/* The recordings for these addresses, or else the oldest, marked to be made again. */
+static nb_status find_replay(nb_context *context, void *const *addresses, int part_count,
+                             nb_replay **found) {
+    size_t count = nb_port_count(context->engine->graph), size = count * sizeof *addresses;
     nb_replay *replays = context->current->replays, *oldest = replays;
     for (nb_replay *replay = replays; replay < replays + NB_CACHED_RECORDINGS; replay++) {
-        *found = replay->addresses &&
-                 !memcmp((const void *)replay->addresses, (const void *)addresses, size);
-        if (*found)
-            return replay;
+        if (replay->addresses && replay->memory == context->memory &&
+            replay->part_count == part_count &&
+            !memcmp((const void *)replay->addresses, (const void *)addresses, size)) {
+            *found = replay;
+            return NB_OK;
+        }
         oldest = replay->last_use < oldest->last_use ? replay : oldest;
     }
-    return oldest;
+    NB_TRY(check_device_addresses(context, addresses));
+    if (!oldest->addresses && !(oldest->addresses = NB_NEW(void *, count)))
+        return NB_ERROR_OUT_OF_MEMORY;
+    memcpy((void *)oldest->addresses, (const void *)addresses, size);
+    oldest->memory = context->memory;
+    oldest->part_count = part_count;
+    memset(oldest->is_current, 0, sizeof oldest->is_current);
+    *found = oldest;
+    return NB_OK;
 }
 
 static nb_status submit(nb_context *context, void *const *addresses, nb_stream stream) {
     const nb_backend *backend = context->engine->device->backend;
-    run r = {context, addresses};
-    if (nb_context_plan(context)->synchronizes || context->figures || context->observer.show) {
-        if (addresses == context->addresses)
-            NB_TRY(check_addresses(context, true));
-        return backend->submit_stepwise(context->queue, enqueue_steps, &r, stream);
+    nb_part parts[NB_MAX_PARTS];
+    int count = split_run(context, parts);
+    nb_replay *replay = NULL;
+    NB_TRY(is_stepwise(context) ? check_device_addresses(context, addresses)
+                                : find_replay(context, addresses, count, &replay));
+    if (replay)
+        replay->last_use = ++context->clock;
+    for (int i = 0; i < count; i++) {
+        nb_run run = {context, addresses, parts[i]};
+        NB_TRY(replay ? backend->submit(context->queue, nb_enqueue_run, &run,
+                                        context->no_graphs ? NULL : &replay->recordings[i],
+                                        &replay->is_current[i], stream)
+                      : backend->submit_stepwise(context->queue, nb_enqueue_run, &run, stream));
+        if (i == 0 && context->inputs_consumed)
+            NB_TRY(backend->record_event(context->inputs_consumed, stream));
     }
-    size_t count = nb_port_count(context->engine->graph);
-    bool found;
-    nb_replay *replay = find_replay(context, addresses, &found);
-    if (!found) {
-        if (addresses == context->addresses)
-            NB_TRY(check_addresses(context, true));
-        if (!replay->addresses && !(replay->addresses = NB_NEW(void *, count)))
-            return NB_ERROR_OUT_OF_MEMORY;
-        memcpy((void *)replay->addresses, (const void *)addresses, count * sizeof *addresses);
-        replay->is_current = false;
-    }
-    replay->last_use = ++context->clock;
-    return backend->submit(context->queue, enqueue_steps, &r,
-                           context->no_graphs ? NULL : &replay->recording, &replay->is_current,
-                           stream);
+    return NB_OK;
 }
 
 static nb_status execute_async(nb_context *context, nb_stream stream) {
@@ -175,8 +78,8 @@ static nb_status execute_async(nb_context *context, nb_stream stream) {
     if (stream)
         return NB_INVALID("the engine runs on the CPU, so the stream has to be NULL and the "
                           "addresses host memory");
-    NB_TRY(check_addresses(context, false));
-    return enqueue_steps(&(run){context, context->addresses}, NULL);
+    NB_TRY(nb_context_check_addresses(context, false));
+    return nb_enqueue_run(&(nb_run){context, context->addresses, whole_plan(context)}, NULL);
 }
 
 static nb_status stage(nb_context *context, size_t index) {
@@ -211,7 +114,7 @@ static nb_status execute_host(nb_context *context, nb_stream stream) {
         return execute_async(context, stream);
     const nb_graph *graph = context->engine->graph;
     nb_device *device = context->engine->device;
-    NB_TRY(check_addresses(context, false));
+    NB_TRY(nb_context_check_addresses(context, false));
     for (size_t i = 0; i < nb_port_count(graph); i++)
         NB_TRY(stage(context, i));
     NB_TRY(
@@ -222,19 +125,30 @@ static nb_status execute_host(nb_context *context, nb_stream stream) {
     return NB_OK;
 }
 
-/* Binds the current shapes' tactics, then does `action`, if there is one, on the engine's device.
- */
-static nb_status prepared_then(nb_context *context, nb_status (*action)(nb_context *, nb_stream),
-                               nb_stream stream) {
+typedef nb_status (*executor)(nb_context *context, nb_stream stream);
+
+static nb_status run_with(nb_context *context, executor execute, nb_stream stream) {
+    size_t needed = nb_engine_profile_memory_size(context->engine, (int32_t)context->profile);
+    if (context->memory_size < needed)
+        return NB_INVALID("profile %zu needs %zu bytes of scratch memory, and the context has %zu; "
+                          "call nb_context_set_device_memory",
+                          context->profile, needed, context->memory_size);
+    NB_TRY(nb_context_begin_run(context));
+    if (context->finite)
+        nb_finite_check_begin(context->finite);
+    NB_RANGE_BEGIN("netbuild");
+    nb_status status = execute(context, stream);
+    NB_RANGE_END();
+    return status == NB_OK && context->finite ? nb_finite_check_end(context->finite) : status;
+}
+
+/* Binds the current shapes' tactics, and runs unless `execute` is NULL. */
+static nb_status prepared_then(nb_context *context, executor execute, nb_stream stream) {
     int previous;
     NB_TRY(nb_device_enter(context->engine->device, &previous));
     nb_status status = nb_context_bind_tactics(context);
-    if (status == NB_OK && action)
-        status = nb_context_begin_run(context);
-    NB_RANGE_BEGIN("netbuild");
-    if (status == NB_OK && action)
-        status = action(context, stream);
-    NB_RANGE_END();
+    if (status == NB_OK && execute)
+        status = run_with(context, execute, stream);
     nb_device_leave(context->engine->device, previous);
     return status;
 }
@@ -252,4 +166,13 @@ nb_status nb_context_execute_async(nb_context *context, nb_stream stream) {
 nb_status nb_context_execute_host(nb_context *context) {
     NB_REQUIRE(context);
     return prepared_then(context, execute_host, NULL);
+}
+
+nb_status nb_context_set_input_consumed_event(nb_context *context, nb_event event) {
+    NB_REQUIRE(context);
+    if (event && !context->queue)
+        return NB_INVALID("the engine runs on the CPU, which has no events: the inputs are free "
+                          "once a run returns");
+    context->inputs_consumed = event;
+    return NB_OK;
 }

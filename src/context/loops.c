@@ -19,8 +19,7 @@ size_t nb_loop_offset(const nb_context *context, const nb_buffer *buffer, nb_val
 typedef struct {
     const nb_context *context;
     const nb_plan *plan;
-    nb_step_enqueuer enqueue;
-    void *state;
+    const nb_run *run;
     nb_stream stream;
 } walker;
 
@@ -48,7 +47,7 @@ static nb_status walk(const walker *w, const nb_span *body, size_t index) {
     size_t step = body->first;
     for (; index < body->next; index = w->plan->spans.items[index].next) {
         const nb_span *span = &w->plan->spans.items[index];
-        NB_TRY(w->enqueue(w->state, step, span->first, w->stream));
+        NB_TRY(nb_enqueue_steps(w->run, step, span->first, w->stream));
         for (w->context->iterations[index] = 0;; w->context->iterations[index]++) {
             bool again;
             NB_TRY(goes_on(w, index, &again));
@@ -58,12 +57,28 @@ static nb_status walk(const walker *w, const nb_span *body, size_t index) {
         }
         step = span->end;
     }
-    return w->enqueue(w->state, step, body->end, w->stream);
+    return nb_enqueue_steps(w->run, step, body->end, w->stream);
 }
 
-nb_status nb_walk_steps(const nb_context *context, nb_step_enqueuer enqueue, void *state,
-                        nb_stream stream) {
-    const nb_plan *plan = context->engine->plans.items[context->profile];
-    return walk(&(walker){context, plan, enqueue, state, stream},
-                &(nb_span){.end = plan->steps.count, .next = plan->spans.count}, 0);
+nb_status nb_enqueue_run(void *run, nb_stream stream) {
+    const nb_run *own = run;
+    nb_span body = {.first = own->part.first, .end = own->part.end, .next = own->part.end_span};
+    own->context->launched = NULL;
+    return walk(&(walker){own->context, nb_context_plan(own->context), own, stream}, &body,
+                own->part.first_span);
+}
+
+nb_part nb_part_reading_inputs(const nb_plan *plan) {
+    nb_part part = {0};
+    for (size_t i = 0; i < plan->steps.count; i++)
+        for (int slot = 1; slot < plan->steps.items[i].slot_count; slot++)
+            if (plan->buffers.items[plan->steps.items[i].slots[slot].buffer].kind ==
+                NB_BUFFER_INPUT)
+                part.end = i + 1;
+    while (part.end_span < plan->spans.count && plan->spans.items[part.end_span].first < part.end) {
+        const nb_span *loop = &plan->spans.items[part.end_span];
+        part.end = loop->end > part.end ? loop->end : part.end;
+        part.end_span = loop->next;
+    }
+    return part;
 }

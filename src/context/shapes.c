@@ -12,8 +12,9 @@ void nb_prepared_destroy(const nb_engine *engine, nb_prepared *prepared) {
     if (!prepared)
         return;
     for (size_t i = 0; i < NB_CACHED_RECORDINGS; i++) {
-        if (prepared->replays[i].recording)
-            engine->device->backend->destroy_recording(prepared->replays[i].recording);
+        for (int part = 0; part < NB_MAX_PARTS; part++)
+            if (prepared->replays[i].recordings[part])
+                engine->device->backend->destroy_recording(prepared->replays[i].recordings[part]);
         nb_free((void *)prepared->replays[i].addresses);
     }
     unbind_tactics(engine->plans.items[prepared->profile], prepared);
@@ -117,7 +118,11 @@ nb_status nb_context_resolve_shapes(nb_context *context) {
     if (context->current)
         return NB_OK;
     NB_TRY(gather_symbols(context));
-    NB_TRY(look_up(context, 0));
+    int previous; /* the entry that makes way may hold recordings */
+    NB_TRY(nb_device_enter(context->engine->device, &previous));
+    nb_status status = look_up(context, 0);
+    nb_device_leave(context->engine->device, previous);
+    NB_TRY(status);
     context->current = context->latest;
     return NB_OK;
 }

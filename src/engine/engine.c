@@ -74,10 +74,20 @@ nb_target nb_engine_target(const nb_engine *engine) {
     return engine ? engine->device->backend->target : NB_TARGET_DEFAULT;
 }
 
+int32_t nb_engine_device(const nb_engine *engine) {
+    return engine ? engine->device->ordinal : 0;
+}
+
+size_t nb_engine_profile_memory_size(const nb_engine *engine, int32_t profile) {
+    if (!engine || profile < 0 || (size_t)profile >= engine->plans.count)
+        return 0;
+    return engine->plans.items[profile]->arena_size + engine->plans.items[profile]->workspace_size;
+}
+
 size_t nb_engine_context_memory_size(const nb_engine *engine) {
     size_t most = 0;
-    for (size_t i = 0; engine && i < engine->plans.count; i++) {
-        size_t size = engine->plans.items[i]->arena_size + engine->plans.items[i]->workspace_size;
+    for (int32_t i = 0; i < nb_engine_profile_count(engine); i++) {
+        size_t size = nb_engine_profile_memory_size(engine, i);
         most = size > most ? size : most;
     }
     return most;

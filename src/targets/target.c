@@ -68,6 +68,23 @@ nb_status nb_enqueue_trial(void *trial, nb_stream stream) {
     return now->tactic->methods->launch(now->tactic, &now->launch);
 }
 
+nb_status nb_run_on_host(const nb_step *step, const nb_sizes *sizes, void *const *slots) {
+    nb_device *host;
+    NB_TRY(nb_cpu_backend.open(&(nb_device_options){0}, &host));
+    nb_tactic *tactic = NULL;
+    nb_launch launch = {.sizes = sizes, .slots = slots};
+    nb_status status = nb_cpu_backend.make_tactic(host, &(nb_problem){.step = step, .opt = sizes},
+                                                  NB_GENERATED, &tactic);
+    if (status == NB_OK)
+        status = nb_device_allocate(host, tactic->workspace, &launch.workspace);
+    if (status == NB_OK)
+        status = tactic->methods->launch(tactic, &launch);
+    nb_device_release(host, launch.workspace);
+    nb_tactic_destroy(tactic);
+    nb_cpu_backend.close(host);
+    return status;
+}
+
 nb_status nb_specs_add(nb_specs *specs, const char *format, ...) {
     nb_label spec;
     va_list arguments;

@@ -170,6 +170,9 @@ void nb_tactic_unbind(const nb_tactic *tactic, void *binding);
 /* The one tactic of an NB_PLUGIN's step, whatever the target. */
 nb_status nb_plugin_make_tactic(nb_device *device, const nb_problem *problem, nb_tactic **tactic);
 
+/* Runs a step's generated form on the CPU, once. */
+nb_status nb_run_on_host(const nb_step *step, const nb_sizes *sizes, void *const *slots);
+
 nb_status nb_specs_add(nb_specs *specs, const char *format, ...) NB_PRINTF(2);
 
 /* The number after " key=" in a spec, or `otherwise`. */

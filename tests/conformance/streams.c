@@ -60,13 +60,6 @@ static void destroying_a_context_waits_for_its_runs(void **state) {
     run_check(r);
 }
 
-static void skip_unless_cuda(void) {
-    if (test_target == NB_TARGET_CUDA)
-        return;
-    print_message("only CUDA has streams\n");
-    skip();
-}
-
 static void a_stream_may_end_before_the_next_run(void **state) {
     (void)state;
     skip_unless_cuda();

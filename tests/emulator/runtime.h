@@ -74,15 +74,17 @@ void block_run_grid(const kernel_launch *launch, const void *arguments);
 /* ---- stream.c and graph.c ---- */
 
 typedef struct work {
-    enum { WORK_KERNEL, WORK_COPY, WORK_FILL, WORK_WAIT, WORK_RECORD } kind;
+    enum { WORK_KERNEL, WORK_COPY, WORK_FILL, WORK_CALL, WORK_WAIT, WORK_RECORD } kind;
     void *bytes; /* its own: a kernel's arguments, or what was staged from pageable memory */
     size_t size;
     kernel_launch launch;
     void *to;
     const void *from; /* if there are no `bytes` */
     int fill;
+    cudaHostFn_t call;   /* with `to` */
     cudaStream_t stream; /* to run until `position` of its works are done */
     uint64_t position;
+    cudaEvent_t event;
     bool crosses_bus; /* a copy between the host and a device */
     double enqueued_at;
     struct work *next;

@@ -81,6 +81,7 @@ static double run_until(cudaStream_t stream, uint64_t position) {
         case WORK_KERNEL: time += run_kernel(item); break;
         case WORK_COPY: memcpy(item->to, item->bytes ? item->bytes : item->from, item->size); break;
         case WORK_FILL: memset(item->to, item->fill, item->size); break;
+        case WORK_CALL: item->call(item->to); break;
         case WORK_WAIT: time = fmax(time, run_until(item->stream, item->position)); break;
         case WORK_RECORD: break;
         }
@@ -164,6 +165,12 @@ cudaError_t stream_enqueue(cudaStream_t stream, const work *item) {
     }
     RUNTIME_TRY(take_turns_with_legacy(stream));
     push(stream, item);
+    if (item->kind == WORK_RECORD) {
+        runtime_check_object(&item->event->object, "event");
+        item->event->captured = false;
+        item->event->stream = stream;
+        item->event->position = stream->enqueued;
+    }
     return cudaSuccess;
 }
 
@@ -187,6 +194,19 @@ cudaError_t cudaStreamGetId(cudaStream_t hStream, unsigned long long *streamId) 
     LOCKED();
     *streamId = stream_resolve(hStream)->id;
     return cudaSuccess;
+}
+
+cudaError_t cudaStreamGetDevice(cudaStream_t hStream, int *device) {
+    LOCKED();
+    hStream = stream_resolve(hStream);
+    *device = hStream->object.device;
+    return capture_forbid(hStream, "asking for the device of a stream that is capturing");
+}
+
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fn, void *userData) {
+    LOCKED();
+    return stream_enqueue(stream_resolve(stream),
+                          &(work){.kind = WORK_CALL, .call = fn, .to = userData});
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
@@ -225,18 +245,23 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
     return cudaSuccess;
 }
 
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned int flags) {
     LOCKED();
     runtime_check_object((runtime_object *)event, "event");
     stream = stream_resolve(stream);
     if (stream->object.device != event->object.device)
         return runtime_refuse(cudaErrorInvalidResourceHandle, "an event of another device");
-    event->captured = stream->capture != NULL;
-    if (!event->captured)
-        RUNTIME_TRY(stream_enqueue(stream, &(work){.kind = WORK_RECORD}));
+    if (flags == cudaEventRecordExternal && !stream->capture)
+        return runtime_refuse(cudaErrorIllegalState, "an external record outside a capture");
+    if (!stream->capture || flags == cudaEventRecordExternal)
+        return stream_enqueue(stream, &(work){.kind = WORK_RECORD, .event = event});
+    event->captured = true;
     event->stream = stream;
-    event->position = stream->enqueued;
     return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+    return cudaEventRecordWithFlags(event, stream, cudaEventRecordDefault);
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned int flags) {

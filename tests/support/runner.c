@@ -120,8 +120,12 @@ nb_engine *reload(const nb_engine *engine) {
 }
 
 nb_context *make_context(nb_engine *engine) {
+    return make_context_with(engine, (nb_context_options){0});
+}
+
+nb_context *make_context_with(nb_engine *engine, nb_context_options options) {
     nb_context *context = NULL;
-    assert_ok(nb_context_create(engine, NULL, &context));
+    assert_ok(nb_context_create(engine, &options, &context));
     test_defer(release_context, context);
     return context;
 }
@@ -132,6 +136,13 @@ static void release_stream(void *stream) {
     cudaStreamDestroy(stream);
 }
 #endif
+
+void skip_unless_cuda(void) {
+    if (test_target == NB_TARGET_CUDA)
+        return;
+    print_message("only CUDA has streams, events and device allocators\n");
+    skip();
+}
 
 nb_stream make_stream(void) {
     nb_stream stream = NULL;
@@ -266,13 +277,17 @@ static void check_output(const run *r, const port *p, const void *bytes) {
     }
 }
 
+void run_check_outputs(const run *r) {
+    for (int i = 0; i < r->expected->port_count; i++)
+        if (!r->expected->ports[i].is_input)
+            check_output(r, &r->expected->ports[i], buffer_read(r->buffers[i]));
+}
+
 void run_check(const run *r) {
+    run_check_outputs(r);
     for (int i = 0; i < r->expected->port_count; i++) {
         const port *p = &r->expected->ports[i];
-        const void *bytes = buffer_read(r->buffers[i]);
-        if (!p->is_input)
-            check_output(r, p, bytes);
-        else if (memcmp(bytes, encode(p), size_of(p)) != 0)
+        if (p->is_input && memcmp(buffer_read(r->buffers[i]), encode(p), size_of(p)) != 0)
             fail_msg("%s was written to", place_label(r, p).text);
     }
 }

@@ -36,6 +36,10 @@ nb_engine *reload(const nb_engine *engine);
 const char *temporary_path(void);
 
 nb_context *make_context(nb_engine *engine);
+nb_context *make_context_with(nb_engine *engine, nb_context_options options);
+
+/* Skips the test, and says why, on any other target. */
+void skip_unless_cuda(void);
 
 /* A stream that does not wait for the legacy one; NULL on the CPU. */
 nb_stream make_stream(void);
@@ -55,6 +59,7 @@ void run_bind(const run *r, nb_context *context);
 
 /* Checks the outputs, the guards, and that the inputs are unchanged. */
 void run_check(const run *r);
+void run_check_outputs(const run *r);
 
 /* All three, with nb_context_execute_async between. */
 void run_once(const subject *s, nb_context *context, extents sizes);

@@ -98,6 +98,7 @@ const nb_backend nb_cuda_backend = {
     .submit = nb_cuda_submit,
     .submit_stepwise = nb_cuda_submit_stepwise,
     .read = nb_cuda_read,
+    .record_event = nb_cuda_record_event,
     .destroy_recording = nb_cuda_destroy_recording,
     .own_stream = nb_cuda_own_stream,
     .wait = nb_cuda_wait,

@@ -72,6 +72,7 @@ nb_status nb_cuda_submit(nb_queue *queue, nb_enqueuer enqueue, void *state,
 nb_status nb_cuda_submit_stepwise(nb_queue *queue, nb_enqueuer enqueue, void *state,
                                   nb_stream stream);
 nb_status nb_cuda_read(void *to, const void *from, size_t size, nb_stream stream);
+nb_status nb_cuda_record_event(nb_event event, nb_stream stream);
 void nb_cuda_destroy_recording(nb_recording *recording);
 nb_stream nb_cuda_own_stream(nb_queue *queue);
 nb_status nb_cuda_wait(nb_queue *queue);

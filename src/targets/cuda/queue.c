@@ -3,6 +3,7 @@
 #include <math.h>
 
 struct nb_queue {
+    int ordinal;
     cudaStream_t stream; /* for recording, timing, and runs with host buffers */
     /* Recorded after every run, since the caller may destroy a stream before the next one. */
     cudaEvent_t last_run;
@@ -12,10 +13,10 @@ struct nb_queue {
 };
 
 nb_status nb_cuda_create_queue(nb_device *device, nb_queue **queue) {
-    (void)device;
     nb_queue *made = *queue = NB_NEW(nb_queue, 1);
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;
+    made->ordinal = device->ordinal;
     NB_TRY(NB_CUDA(cudaStreamCreateWithFlags, &made->stream, cudaStreamNonBlocking));
     return NB_CUDA(cudaEventCreateWithFlags, &made->last_run, cudaEventDisableTiming);
 }
@@ -77,12 +78,21 @@ static nb_status launch_graph(void *graph, nb_stream stream) {
     return NB_CUDA(cudaGraphLaunch, (cudaGraphExec_t)graph, stream);
 }
 
+static nb_status change_stream(const nb_queue *queue, nb_stream stream) {
+    int ordinal;
+    NB_TRY(NB_CUDA(cudaStreamGetDevice, stream, &ordinal));
+    if (ordinal != queue->ordinal)
+        return NB_INVALID("the stream belongs to GPU %d, but the engine runs on GPU %d", ordinal,
+                          queue->ordinal);
+    return queue->has_run ? NB_CUDA(cudaStreamWaitEvent, stream, queue->last_run, 0) : NB_OK;
+}
+
 /* A run that fails part of the way still comes before the next. */
 static nb_status run_in_order(nb_queue *queue, nb_enqueuer enqueue, void *state, nb_stream stream) {
     unsigned long long identifier;
     NB_TRY(NB_CUDA(cudaStreamGetId, stream, &identifier));
-    if (queue->has_run && identifier != queue->last_stream)
-        NB_TRY(NB_CUDA(cudaStreamWaitEvent, stream, queue->last_run, 0));
+    if (!queue->has_run || identifier != queue->last_stream)
+        NB_TRY(change_stream(queue, stream));
     nb_status status = enqueue(state, stream);
     cudaError_t recorded = cudaEventRecord(queue->last_run, stream);
     if (recorded == cudaSuccess) {
@@ -120,6 +130,14 @@ nb_status nb_cuda_submit_stepwise(nb_queue *queue, nb_enqueuer enqueue, void *st
                        "data decides a shape or what runs next, or its steps are watched; run it "
                        "outside the capture");
     return run_in_order(queue, enqueue, state, stream);
+}
+
+nb_status nb_cuda_record_event(nb_event event, nb_stream stream) {
+    enum cudaStreamCaptureStatus capture;
+    NB_TRY(NB_CUDA(cudaStreamIsCapturing, stream, &capture));
+    return NB_CUDA(cudaEventRecordWithFlags, event, stream,
+                   capture == cudaStreamCaptureStatusNone ? cudaEventRecordDefault
+                                                          : cudaEventRecordExternal);
 }
 
 nb_status nb_cuda_read(void *to, const void *from, size_t size, nb_stream stream) {

@@ -109,6 +109,25 @@ static void a_context_can_do_without_graphs(void **state) {
     nb_context_destroy(context);
 }
 
+static void the_inputs_event_fires_before_the_run_ends(void **state) {
+    (void)state;
+    nb_context *context = make_context(build(s));
+    nb_stream stream = make_stream();
+    cudaEvent_t event = NULL;
+    assert_cuda(cudaEventCreate(&event));
+    assert_ok(nb_context_set_input_consumed_event(context, event));
+    run_bind(run_create(s, s->max, false), context);
+    for (int i = 0; i < 2; i++) {
+        int64_t before = emulator_get_counts().launches;
+        assert_ok(nb_context_execute_async(context, stream));
+        assert_cuda(cudaEventSynchronize(event));
+        assert_int_equal(emulator_get_counts().launches, before + 1);
+        wait_for(stream);
+        assert_true(emulator_get_counts().launches > before + 2);
+    }
+    assert_cuda(cudaEventDestroy(event));
+}
+
 static void one_map(const void *unused) {
     (void)unused;
     expect(relu(input(NB_FLOAT32, NB_DIMS(N0))));
@@ -179,6 +198,7 @@ int main(void) {
                                        LEAKLESS(loading_and_new_shapes_compile_and_time_nothing),
                                        LEAKLESS(a_repeated_run_is_one_graph_launch_and_no_wait),
                                        LEAKLESS(a_context_can_do_without_graphs),
+                                       LEAKLESS(the_inputs_event_fires_before_the_run_ends),
                                        LEAKLESS(graphs_do_not_pile_up_with_shapes),
                                        LEAKLESS(another_device_leaves_the_current_one_alone),
                                        LEAKLESS(a_full_device_fails_cleanly)};

@@ -1,0 +1,92 @@
+/* Launching a plan's steps. */
+#include "context/context.h"
+#include "context/ranges.h"
+
+/* A plan that needs no scratch memory may have been given none. */
+static void *scratch_at(const nb_context *context, size_t offset) {
+    return context->memory ? context->memory + offset : NULL;
+}
+
+static void *address_of(const nb_run *r, const nb_plan *plan, const nb_buffer *buffer,
+                        nb_value writer) {
+    switch (buffer->kind) {
+    case NB_BUFFER_INPUT: return r->addresses[buffer->port];
+    case NB_BUFFER_OUTPUT: return r->addresses[plan->graph->inputs.count + buffer->port];
+    case NB_BUFFER_WEIGHTS: return buffer->address;
+    default:
+        return scratch_at(r->context, buffer->offset + nb_loop_offset(r->context, buffer, writer));
+    }
+}
+
+/* Calls the allocator of an output that a step is about to write, unless it has an address. */
+static nb_status provide_output(const nb_run *r, const nb_plan *plan, const nb_slot *slot) {
+    const nb_buffer *buffer = &plan->buffers.items[slot->buffer];
+    size_t index = plan->graph->inputs.count + buffer->port;
+    if (buffer->kind != NB_BUFFER_OUTPUT || r->addresses[index] ||
+        r->addresses != r->context->addresses || !nb_context_allocates_late(r->context, index))
+        return NB_OK;
+    size_t size = nb_context_known_bytes(r->context, index);
+    if (size == 0)
+        return NB_OK;
+    NB_TRY(nb_context_allocate_output(r->context, index, size));
+    return r->context->queue ? nb_context_check_device_address(r->context, index) : NB_OK;
+}
+
+static nb_status enqueue_step(const nb_run *r, const nb_plan *plan, size_t index,
+                              nb_stream stream) {
+    nb_context *context = r->context;
+    const nb_step *step = &plan->steps.items[index];
+    if (nb_step_measures(step)) {
+        const void *found = address_of(r, plan, &plan->buffers.items[step->slots[1].buffer], NULL);
+        int64_t count;
+        NB_TRY(nb_device_read(context->engine->device, &count, found, sizeof count, stream));
+        return nb_context_advance(context, step->node, count);
+    }
+    void *slots[NB_MAX_SLOTS];
+    for (int slot = 0; slot < step->slot_count; slot++) {
+        if (nb_step_writes(step, slot))
+            NB_TRY(provide_output(r, plan, &step->slots[slot]));
+        slots[slot] = address_of(r, plan, &plan->buffers.items[step->slots[slot].buffer],
+                                 slot ? NULL : step->node);
+    }
+    const nb_bound_tactic *bound;
+    NB_TRY(nb_context_bind_step(context, index, &bound));
+    nb_launch launch = {&context->latest->sizes,
+                        bound->binding,
+                        slots,
+                        scratch_at(context, plan->arena_size),
+                        stream,
+                        step->beside_previous && context->launched &&
+                            context->launched->hands_over_late};
+    context->launched = bound->tactic;
+    if (!bound->tactic)
+        return NB_OK;
+    const nb_origin *origin = step->origin;
+    NB_RANGE_BEGIN(origin ? plan->graph->layers.items[origin->layers[origin->count - 1]].name
+                          : "step");
+    nb_status status = context->figures
+                           ? nb_context_time_step(context, index, bound->tactic, &launch)
+                           : bound->tactic->methods->launch(bound->tactic, &launch);
+    NB_RANGE_END();
+    if (status == NB_OK && context->observer.show)
+        status = nb_context_show_step(context, index, bound->tactic, &launch);
+    if (status == NB_OK && context->finite)
+        status = nb_context_check_step(context, step, &launch);
+    return status;
+}
+
+void nb_prefix_step(const nb_plan *plan, size_t index) {
+    nb_prefix_error("step %zu (%s)", index, nb_step_label(&plan->steps.items[index]).text);
+}
+
+nb_status nb_enqueue_steps(const nb_run *run, size_t first, size_t end, nb_stream stream) {
+    const nb_plan *plan = nb_context_plan(run->context);
+    for (size_t i = first; i < end; i++) {
+        nb_status status = enqueue_step(run, plan, i, stream);
+        if (status != NB_OK) {
+            nb_prefix_step(plan, i);
+            return status;
+        }
+    }
+    return NB_OK;
+}
