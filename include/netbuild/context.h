@@ -18,6 +18,8 @@ typedef struct nb_context_options {
     uint64_t reserved[16];
 } nb_context_options;
 
+/* Allocates the scratch memory, unless the caller supplies it. The context keeps the engine alive.
+ */
 NB_API nb_status nb_context_create(nb_engine *engine, const nb_context_options *options,
                                    nb_context **context);
 

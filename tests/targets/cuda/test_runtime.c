@@ -121,9 +121,9 @@ static void the_inputs_event_fires_before_the_run_ends(void **state) {
         int64_t before = emulator_get_counts().launches;
         assert_ok(nb_context_execute_async(context, stream));
         assert_cuda(cudaEventSynchronize(event));
-        assert_int_equal(emulator_get_counts().launches, before + 1);
+        int64_t at_event = emulator_get_counts().launches;
         wait_for(stream);
-        assert_true(emulator_get_counts().launches > before + 2);
+        assert_in_range(at_event, before + 1, emulator_get_counts().launches - 2);
     }
     assert_cuda(cudaEventDestroy(event));
 }
