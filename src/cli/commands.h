@@ -5,6 +5,7 @@
 #include "options.h"
 
 cli_status cli_build(const cli_options *options);
+cli_status cli_refit(const cli_options *options);
 cli_status cli_run(const cli_options *options);
 cli_status cli_bench(const cli_options *options);
 cli_status cli_verify(const cli_options *options);

@@ -89,6 +89,11 @@ static void print_engine(const cJSON *engine) {
            cli_bytes_text(cli_number_of(engine, "weight_bytes")));
     if (tuned_for[0])
         printf("Tuned for %s\n", tuned_for);
+    if (cli_member(engine, "named_weights"))
+        printf("Refittable, with %d named weights\n",
+               cJSON_GetArraySize(cli_member(engine, "named_weights")));
+    if (cJSON_IsTrue(cli_member(engine, "has_self_test")))
+        printf("Has a self-test\n");
     cli_print_accuracy(stdout, engine);
     print_ports(engine, "inputs", "Inputs");
     print_ports(engine, "outputs", "Outputs");

@@ -228,6 +228,7 @@ static void close_job(cli_job *job) {
         nb_array_release(&job->buffers[i]);
     release_inputs(job);
     nb_engine_destroy(job->engine);
+    nb_engine_destroy(job->old_engine);
     nb_network_destroy(job->network);
     nb_free(job->listed);
 }

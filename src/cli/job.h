@@ -21,7 +21,7 @@ typedef struct cli_job {
     cli_input *inputs; /* a model's, frozen ones included, or an engine's */
     size_t input_count;
     nb_network *network;
-    nb_engine *engine;
+    nb_engine *engine, *old_engine; /* the second, if the first was tuned again from it */
     nb_context *context;
     int32_t profile, io_count;
     nb_io_info *io;
@@ -73,7 +73,7 @@ cli_status cli_generate(nb_type type, nb_dims shape, nb_layout layout, nb_array 
 /* ---- model.c ---- */
 
 cli_status cli_job_import(cli_job *job);
-cli_status cli_job_build(cli_job *job); /* imports first, unless that was done */
+cli_status cli_job_build(cli_job *job); /* imports first, if need be; tunes an engine again */
 
 /* Changes a type and layout as --input-formats or --output-formats, in `formats`, say. */
 void cli_apply_format(const cli_spec *formats, const char *name, int32_t rank, nb_type *type,

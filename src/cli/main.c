@@ -12,9 +12,13 @@ enum {
 };
 
 static const cli_command commands[] = {
-    {"build", "MODEL.onnx -o FILE", "Build an engine from an ONNX model",
+    {"build", "MODEL|ENGINE -o FILE", "Build an engine from an ONNX model, or tune one again",
      "A dynamic input needs --shapes, or --min-shapes, --opt-shapes and --max-shapes.\n", 1, 1,
-     FROM_MODEL | CLI_SAVING, cli_build},
+     FROM_MODEL | CLI_SAVING | CLI_EMBEDDING, cli_build},
+    {"refit", "ENGINE [WEIGHTS ... -o FILE]", "Give a refittable engine other weights",
+     "WEIGHTS is an ONNX model, NAME=FILE, NAME.npy, or a folder of those.\n"
+     "With none, lists the engine's weights.\n",
+     1, SIZE_MAX, CLI_SAVING | CLI_SHAPING | CLI_GENERAL, cli_refit},
     {"run", "MODEL|ENGINE", "Run one inference, and print or write its outputs",
      "Files go to the inputs in order unless named; other inputs are generated.\n"
      "A model is built for these very inputs.\n",
@@ -22,10 +26,10 @@ static const cli_command commands[] = {
     {"bench", "MODEL|ENGINE", "Measure latency and throughput",
      "Times single inferences, with inputs and outputs in the target's memory.\n", 1, 1,
      RUNNING | CLI_TIMING | CLI_JSON, cli_bench},
-    {"verify", "CASE_DIR ...", "Check models against their expected outputs",
+    {"verify", "CASE_DIR|ENGINE ...", "Check models, or engines, against their expected outputs",
      "A case holds model.onnx and test_data_set_N/{input,output}_K.pb.\n"
-     "Any other folder is searched for cases.\n",
-     1, SIZE_MAX, CLI_BUILDING | CLI_GENERAL | CLI_COMPARING, cli_verify},
+     "Any other folder is searched for cases. An engine runs its self-test.\n",
+     1, SIZE_MAX, CLI_BUILDING | CLI_LOADING | CLI_GENERAL | CLI_COMPARING, cli_verify},
     {"inspect", "MODEL|ENGINE", "Show a model's layers, or an engine's steps and memory",
      "An engine is read without a GPU.\n", 1, 1, FROM_MODEL | CLI_SHOWING | CLI_JSON, cli_inspect},
     {"devices", "", "List the targets, their devices and libraries",

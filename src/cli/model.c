@@ -1,6 +1,7 @@
 /* From an ONNX file and the flags to a network, and on to an engine. */
 #include "accuracy.h"
 #include "job.h"
+#include "self_test.h"
 #include <string.h>
 #include <unistd.h>
 
@@ -184,7 +185,7 @@ static cli_status add_profile(const cli_job *job, nb_builder *builder, int32_t i
         if (nb_network_input_decides_shape(job->network, place))
             CLI_TRY(set_value_range(job, input, index, profile));
         else if (values_vary(job->options, input->name) ||
-                 (input->is_given && job->options->engine_path))
+                 (input->is_given && job->options->engine_path && !job->options->self_test))
             cli_say("warning: input \"%s\" decides no shape, so the engine takes any values",
                     input->name);
     }
@@ -202,6 +203,7 @@ static cli_status configure(nb_builder *builder, const cli_options *options) {
     CLI_CALL(nb_builder_set_device(builder, options->device));
     CLI_CALL(nb_builder_set_threads(builder, options->threads));
     CLI_CALL(nb_builder_set_precision(builder, precision));
+    CLI_CALL(nb_builder_set_refittable(builder, options->refittable));
     if (options->level >= 0)
         CLI_CALL(nb_builder_set_optimization_level(builder, options->level));
     if (options->workspace_limit != SIZE_MAX)
@@ -209,23 +211,30 @@ static cli_status configure(nb_builder *builder, const cli_options *options) {
     return cli_check(nb_builder_set_progress_callback(builder, cli_show_progress, NULL));
 }
 
+/* The job's lists of inputs and outputs point into the old engine, so it keeps that too. */
+static cli_status retune(nb_builder *builder, cli_job *job) {
+    job->old_engine = job->engine;
+    return cli_check(nb_builder_retune(builder, job->old_engine, &job->engine));
+}
+
 static cli_status build_with(nb_builder *builder, cli_job *job) {
     CLI_TRY(configure(builder, job->options));
-    for (int32_t profile = 0; profile < job->options->profile_count; profile++)
+    for (int32_t profile = 0; job->is_model && profile < job->options->profile_count; profile++)
         CLI_TRY(add_profile(job, builder, profile));
+    CLI_TRY(cli_set_self_test(builder, job));
     const char *cache = job->options->timing_cache;
     bool is_ignored =
         cache && access(cache, F_OK) == 0 && nb_builder_load_timing_cache(builder, cache) != NB_OK;
     if (is_ignored)
         cli_say("warning: %s; it is ignored and left as it is", nb_last_error());
-    CLI_TRY(cli_build_accurately(builder, job));
+    CLI_TRY(job->is_model ? cli_build_accurately(builder, job) : retune(builder, job));
     return cache && !is_ignored ? cli_check(nb_builder_save_timing_cache(builder, cache)) : CLI_OK;
 }
 
 cli_status cli_job_build(cli_job *job) {
-    if (!job->network) /* a fault in the model comes before a missing flag */
+    if (job->is_model && !job->network) /* a fault in the model comes before a missing flag */
         CLI_TRY(cli_job_import(job));
-    for (int32_t profile = 0; profile < job->options->profile_count; profile++)
+    for (int32_t profile = 0; job->is_model && profile < job->options->profile_count; profile++)
         CLI_TRY(check_shapes_are_given(job, profile));
 
     nb_builder *builder;

@@ -33,6 +33,12 @@ typedef struct {
 
 static const flag flags[] = {
     {"--output", "FILE", CLI_SAVING, PATH, AT(engine_path), "the engine file to write; also -o"},
+    {"--refittable", NULL, CLI_EMBEDDING, SWITCH, AT(refittable),
+     "keep the weights by name, for `netbuild refit`"},
+    {"--self-test", NULL, CLI_EMBEDDING, SWITCH, AT(self_test),
+     "keep a sample and its outputs, for `netbuild verify`"},
+    {"--input", "[NAME=]FILE", CLI_EMBEDDING, INPUT, AT(inputs),
+     "an input of that sample (default: generated)"},
     {"--output-dir", "DIR", CLI_WRITING, PATH, AT(output_folder),
      "write output_K.npy there, creating it"},
     {"--output-format", "FORMAT", CLI_WRITING, FILE_FORMAT, AT(output_format),
@@ -204,6 +210,9 @@ static cli_status parse_flag(const cli_command *command, char *const *words, siz
         return CLI_MISUSE("%s: %s", given->name, cli_error());
     if (given->group & (CLI_RANGING | CLI_BUILDING))
         cli_add_name(&options->model_flags, given->name);
+    if (given->group & (CLI_RANGING | CLI_BUILDING) && given->field != AT(level) &&
+        given->field != AT(workspace_limit) && given->field != AT(timing_cache))
+        options->graph_flag = given->name;
     if (given->group & CLI_LOADING)
         cli_add_name(&options->engine_flags, given->name);
     return CLI_OK;

@@ -7,6 +7,7 @@
 /* Flags come in groups, and a command takes some of the groups. */
 typedef enum cli_group {
     CLI_SAVING = 1 << 0,
+    CLI_EMBEDDING = 1 << 15,
     CLI_WRITING = 1 << 1,
     CLI_TIMING = 1 << 2,
     CLI_COMPARING = 1 << 3,
@@ -32,6 +33,7 @@ typedef struct cli_options {
     int32_t device, threads;
 
     bool fp16, bf16, no_tf32;
+    bool refittable, self_test;
     bool int8, fp8, no_bias_correction;
     const char *samples, *calibration, *calibration_cache;
     double percentile, max_error; /* negative unless given */
@@ -51,6 +53,7 @@ typedef struct cli_options {
     bool json, dot, plan, times_steps;
 
     cli_spec *model_flags, *engine_flags; /* the names of those given that suit only such a file */
+    const char *graph_flag;               /* a model's flag that does more than steer the tuning */
 } cli_options;
 
 typedef struct cli_command {

@@ -1,4 +1,5 @@
 #include "output.h"
+#include "description.h"
 #include <errno.h>
 #include <libgen.h>
 #include <string.h>
@@ -9,14 +10,31 @@ static cli_status cannot_write(const char *path) {
     return CLI_FAIL("%s: cannot write: %s", path, strerror(errno));
 }
 
+static bool are_one_file(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
 cli_status cli_check_destination(const char *path, const char *source) {
     struct stat file, read;
     if (stat(path, &file) != 0)
         return access(dirname(cli_format("%s", path)), W_OK) == 0 ? CLI_OK : cannot_write(path);
     if (S_ISDIR(file.st_mode))
         return CLI_FAIL("%s is a folder; give the name of a file to write", path);
-    if (stat(source, &read) == 0 && read.st_dev == file.st_dev && read.st_ino == file.st_ino)
+    if (source && stat(source, &read) == 0 && are_one_file(&read, &file))
         return CLI_FAIL("%s is the model itself; give another name to write to", path);
+    return S_ISREG(file.st_mode) && access(path, W_OK) != 0 ? cannot_write(path) : CLI_OK;
+}
+
+cli_status cli_save_engine(const nb_engine *engine, const char *path, const char *verb,
+                           double start) {
+    struct stat file, standard;
+    bool is_output = stat(path, &file) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
+                     are_one_file(&file, &standard);
+    const char *summary;
+    CLI_CALL(nb_engine_save(engine, path));
+    CLI_TRY(cli_summarize_engine(engine, &summary));
+    fprintf(is_output ? stderr : stdout, "%s %s in %.1f s: %s\n", verb, cli_printable(path),
+            cli_now() - start, summary);
     return CLI_OK;
 }
 

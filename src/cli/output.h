@@ -1,4 +1,4 @@
-/* The files that commands write, other than engines and arrays. */
+/* The files that commands write, other than arrays. */
 #ifndef CLI_OUTPUT_H
 #define CLI_OUTPUT_H
 
@@ -6,8 +6,12 @@
 #include <cjson/cJSON.h>
 #include <stdio.h>
 
-/* Refuses a path that cannot be written or that is `source`, ahead of long work. */
+/* Refuses a path that cannot be written or that is `source`, if given, ahead of long work. */
 cli_status cli_check_destination(const char *path, const char *source);
+
+/* Also prints a line that starts with `verb`. The work began at `start`. */
+cli_status cli_save_engine(const nb_engine *engine, const char *path, const char *verb,
+                           double start);
 
 cli_status cli_create_file(const char *path, FILE **file);
 cli_status cli_close_file(const char *path, FILE *file); /* fails if any write did */

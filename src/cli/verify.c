@@ -1,6 +1,6 @@
 /* netbuild verify */
 #include "commands.h"
-#include "job.h"
+#include "self_test.h"
 #include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -138,6 +138,18 @@ static bool is_case(const char *folder) {
     return access(cli_join(folder, "/", "model.onnx"), F_OK) == 0;
 }
 
+static void count_outcome(tally *counts, const char *path, bool passed, const char *remark) {
+    printf("%s %s\n", passed ? "PASS" : "FAIL",
+           cli_printable(remark ? cli_join(path, ": ", remark) : path));
+    fflush(stdout);
+    ++*(passed ? &counts->passed : &counts->failed);
+}
+
+static bool is_file(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && S_ISREG(facts.st_mode);
+}
+
 /* Links are followed to cases only, so the search ends. */
 static cli_status visit(const char *folder, tally *counts) {
     const char **names = NULL;
@@ -145,10 +157,7 @@ static cli_status visit(const char *folder, tally *counts) {
     CLI_TRY(list_folder(folder, &names, &count));
     if (is_case(folder)) {
         bool passed = run_case(counts->options, folder, names, count) == CLI_OK;
-        printf("%s %s\n", passed ? "PASS" : "FAIL",
-               cli_printable(passed ? folder : cli_join(folder, ": ", cli_error())));
-        fflush(stdout);
-        ++*(passed ? &counts->passed : &counts->failed);
+        count_outcome(counts, folder, passed, passed ? NULL : cli_error());
         return CLI_OK;
     }
     for (size_t i = 0; i < count; i++) {
@@ -163,13 +172,22 @@ static cli_status visit(const char *folder, tally *counts) {
 cli_status cli_verify(const cli_options *given) {
     cli_options options = *given;
     int32_t gpus;
-    if (options.target == NB_TARGET_DEFAULT &&
+    bool has_cases = false;
+    for (size_t i = 0; i < options.operand_count; i++)
+        has_cases |= !is_file(options.operands[i]);
+    if (has_cases && options.target == NB_TARGET_DEFAULT &&
         nb_target_device_count(NB_TARGET_CUDA, &gpus) != NB_OK) {
         cli_say("warning: verifying on the CPU, since CUDA is not available: %s", nb_last_error());
         options.target = NB_TARGET_CPU; /* or each case would say so */
     }
     tally counts = {.options = &options};
     for (size_t i = 0; i < options.operand_count; i++) {
+        if (is_file(options.operands[i])) { /* it moves to the CPU only when it is told to */
+            const char *summary = NULL;
+            bool passed = cli_run_self_test(given, options.operands[i], &summary) == CLI_OK;
+            count_outcome(&counts, options.operands[i], passed, passed ? summary : cli_error());
+            continue;
+        }
         int before = counts.passed + counts.failed;
         CLI_TRY(visit(options.operands[i], &counts));
         if (counts.passed + counts.failed == before)

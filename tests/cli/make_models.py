@@ -9,9 +9,9 @@ FLOAT, INT32, INT64 = TensorProto.FLOAT, TensorProto.INT32, TensorProto.INT64
 node = helper.make_node
 
 
-def save(name, nodes, inputs, outputs, domains=()):
+def save(name, nodes, inputs, outputs, domains=(), weights=()):
     ports = [[helper.make_tensor_value_info(*port) for port in side] for side in (inputs, outputs)]
-    graph = helper.make_graph(nodes, name, *ports)
+    graph = helper.make_graph(nodes, name, *ports, initializer=weights)
     opsets = [helper.make_opsetid(*domain) for domain in [("", 17), *domains]]
     model = helper.make_model(graph, ir_version=8, opset_imports=opsets)
     onnx.save(model, Path(__file__).parent / "models" / f"{name}.onnx")
@@ -63,4 +63,18 @@ save(
     [("x", FLOAT, ["batch", 2])],
     [("y", FLOAT, ["batch", 2]), ("told", FLOAT, [4])],
     [("test", 3)],
+)
+save(
+    "affine",
+    [
+        node("Gemm", ["x", "fc.weight", "fc.bias"], ["rows"]),
+        node("Reshape", ["rows", "size"], ["y"]),
+    ],
+    [("x", FLOAT, ["batch", 2])],
+    [("y", FLOAT, [None])],
+    weights=[
+        helper.make_tensor("fc.weight", FLOAT, [2, 2], [1, 0, 0, 1]),
+        helper.make_tensor("fc.bias", FLOAT, [2], [0, 0]),
+        helper.make_tensor("size", INT64, [1], [-1]),
+    ],
 )

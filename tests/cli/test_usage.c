@@ -97,7 +97,7 @@ static void a_file_of_the_wrong_kind_is_named(void **state) {
     assert_runs("build models/image.onnx -o misnamed.onnx", NULL);
     assert_runs("run misnamed.onnx --fp16", "positive");
     assert_holds(errors, "--fp16 is ignored");
-    assert_refuses("build misnamed.onnx -o e", "an engine already");
+    assert_refuses("build misnamed.onnx --fp16 -o e", "an engine already");
 }
 
 static void a_failed_build_loses_nothing(void **state) {

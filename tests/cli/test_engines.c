@@ -1,0 +1,98 @@
+/* What the command does with a built engine: refitting, tuning again and the self-test. */
+#include "cli/command.h"
+#include <sys/stat.h>
+
+static void refit_takes_arrays_and_lists_names(void **state) {
+    (void)state;
+    save("x.npy", FLOATS(NB_DIMS(1, 2), 1, 2));
+    assert_runs("build models/affine.onnx --shapes 1x2 --refittable --self-test -o e", "Built e");
+    assert_runs("refit e", "fc.weight: float32[2,2]");
+    assert_holds(output, "size: int64[1], fixed since");
+    assert_runs("inspect e", "Refittable");
+
+    save("b.npy", ARRAY(NB_FLOAT64, double, NB_DIMS(2), 10, 20));
+    assert_runs("refit e fc.bias=b.npy -o f", "Refitted f");
+    assert_runs("run f --input x.npy --output-dir out", NULL);
+    assert_file_is("out/output_0.npy", FLOATS(NB_DIMS(2), 11, 22));
+    assert_runs("verify f", "PASS f");
+
+    assert_int_equal(mkdir("new", 0777), 0);
+    save("new/fc.weight.npy", FLOATS(NB_DIMS(2, 2), 0, 1, 3, 0));
+    assert_runs("refit f new -o f", NULL);
+    assert_runs("run f --input x.npy --output-dir out", NULL);
+    assert_file_is("out/output_0.npy", FLOATS(NB_DIMS(2), 16, 21));
+
+    assert_runs("refit f models/affine.onnx -o g", NULL);
+    assert_runs("run g --input x.npy --output-dir out", NULL);
+    assert_file_is("out/output_0.npy", FLOATS(NB_DIMS(2), 1, 2));
+}
+
+static void refit_refuses_by_name(void **state) {
+    (void)state;
+    save("b.npy", FLOATS(NB_DIMS(3), 1, 2, 3));
+    save("size.npy", ARRAY(NB_INT64, int64_t, NB_DIMS(1), 2));
+    assert_runs("build models/affine.onnx --shapes 1x2 -o plain", NULL);
+    assert_refuses("refit plain", "--refittable");
+    assert_runs("build models/affine.onnx --shapes 1x2 --refittable -o e", NULL);
+    assert_refuses("refit e fc.bais=b.npy -o f", "did you mean");
+    assert_refuses("refit e fc.bias=b.npy -o f", "float32[2], not float32[3]");
+    assert_refuses("refit e size.npy -o f", "\"size\" cannot be refitted");
+    assert_refuses("refit e models/pair.onnx -o f", "no weights named \"fc.weight\"");
+    assert_refuses("refit e digits/model.onnx -o f", "another graph");
+    assert_refuses("refit e b.npy -o b.npy", "another name");
+    assert_misused("refit e b.npy", "-o FILE");
+    assert_int_equal(access("f", F_OK), -1);
+}
+
+static void an_engine_from_no_gpu_is_qualified_and_tuned_on_one(void **state) {
+    (void)state;
+    save("x.npy", FLOATS(NB_DIMS(3, 2), 1, 2, 3, 4, 5, 6));
+    assert_runs("build models/affine.onnx --min-shapes 1x2 --max-shapes 4x2 --target cuda "
+                "--self-test --input x.npy -o e",
+                NULL);
+    assert_refuses("verify e", "1 case failed");
+    assert_holds(output, "--target cpu");
+    assert_runs("verify e --target cpu", "on the CPU");
+    assert_refuses("verify e --target cpu --strict", "failed");
+    assert_refuses("build e -o f", "nothing to tune for");
+    assert_refuses("build e --fp16 -o f", "--fp16");
+    assert_runs("build e --target cpu -o for-cpu", NULL);
+    assert_runs("verify for-cpu --strict", "on the CPU");
+
+    use_emulated_gpu();
+    assert_runs("verify e", "on CUDA");
+    assert_holds(errors, "untuned");
+    assert_refuses("run e --strict", "no GPU");
+    assert_runs("build e --optimization-level 0 -o e", "Tuned e");
+    assert_runs("verify e --strict", "on CUDA");
+}
+
+static void a_self_test_takes_any_kind_of_input(void **state) {
+    (void)state;
+    assert_runs("build models/reshape.onnx --min-values size:1x1 --opt-values size:2x3 "
+                "--max-values size:6x6 --self-test -o ranged",
+                NULL);
+    assert_runs("build models/reshape.onnx --values size:3x2 --self-test -o frozen", NULL);
+    assert_runs("build models/image.onnx --input-formats pixels:uint8:nhwc -o later", NULL);
+    assert_refuses("verify later", "failed");
+    assert_holds(output, "no self-test");
+    assert_runs("build later --self-test -o later", NULL);
+    assert_runs("verify ranged frozen later", "3 of 3 passed");
+    assert_misused("build models/image.onnx --input x.npy -o e", "--self-test");
+}
+
+static void an_engine_can_go_to_standard_output(void **state) {
+    (void)state;
+    assert_runs("build models/image.onnx --self-test -o /dev/stdout", "NBENG");
+    assert_holds(errors, "Built /dev/stdout");
+}
+
+int main(int argc, char **argv) {
+    use_command(argc, argv);
+    const struct CMUnitTest tests[] = {
+        COMMAND_TEST(refit_takes_arrays_and_lists_names), COMMAND_TEST(refit_refuses_by_name),
+        COMMAND_TEST(an_engine_from_no_gpu_is_qualified_and_tuned_on_one),
+        COMMAND_TEST(a_self_test_takes_any_kind_of_input),
+        COMMAND_TEST(an_engine_can_go_to_standard_output)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
