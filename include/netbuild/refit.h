@@ -9,9 +9,12 @@
 #include "base.h"
 
 /* A refittable engine runs the same steps as any other. It also keeps its named weights as they
- * were given, where they differ from those that it runs with. The default is false. */
+ * were given, where they differ from those that it runs with. A build refuses this together
+ * with calibration or an error budget, which hold only for the weights that they measured. The
+ * default is false. */
 NB_API nb_status nb_builder_set_refittable(nb_builder *builder, bool refittable);
 
+/* False for NULL. */
 NB_API bool nb_engine_is_refittable(const nb_engine *engine);
 
 typedef struct nb_weights_info {
@@ -31,6 +34,7 @@ NB_API nb_status nb_engine_find_weights(const nb_engine *engine, const char *nam
 /* Gathers new values for one engine, which it keeps alive. It belongs to one thread at a time. */
 typedef struct nb_refitter nb_refitter;
 
+/* Refuses an engine that is not refittable. */
 NB_API nb_status nb_refitter_create(nb_engine *engine, nb_refitter **refitter);
 NB_API void nb_refitter_destroy(nb_refitter *refitter);
 

@@ -12,10 +12,12 @@ NB_API nb_status nb_builder_set_self_test(nb_builder *builder, bool has_self_tes
 
 /* Copies one input of the sample, and turns the self-test on. A build converts it to the type and
  * layout of the engine's input. Every input needs one, but those that decide a shape, which
- * otherwise take the profile's `opt`. */
+ * otherwise take the profile's `opt`. If none is set, the sample is the first of the builder's
+ * samples; see accuracy.h. */
 NB_API nb_status nb_builder_set_self_test_input(nb_builder *builder, const char *name,
                                                 const nb_array *values);
 
+/* False for NULL. */
 NB_API bool nb_engine_has_self_test(const nb_engine *engine);
 
 typedef struct nb_self_test_options {

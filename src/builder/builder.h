@@ -65,7 +65,7 @@ nb_status nb_list_named_weights(const nb_network *network, nb_originals *list);
 /* These do nothing unless the builder asks for a refittable engine, or for a self-test. */
 nb_status nb_keep_originals(const nb_builder *builder, const nb_network *network,
                             nb_engine *engine);
-nb_status nb_embed_self_test(const nb_builder *builder, nb_engine *engine);
+nb_status nb_embed_self_test(nb_builder *builder, nb_engine *engine);
 
 void nb_profile_destroy(nb_profile *profile);
 

@@ -40,6 +40,8 @@ cli_status cli_set_self_test(nb_builder *builder, const cli_job *job) {
     if (!job->options->self_test)
         return CLI_OK;
     CLI_CALL(nb_builder_set_self_test(builder, true));
+    if (job->options->samples && job->options->input_count == 0)
+        return CLI_OK; /* the builder takes the first of them */
     for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
         bool is_frozen, is_buffer = has_buffer(job, input, &is_frozen);
         if (input->is_given && !is_frozen)

@@ -201,7 +201,8 @@ static nb_status encode_graph(encoder e, const nb_engine *engine, const nb_graph
     file.target = engine->built_for;
     file.precision = graph->precision;
     file.workspace_limit = engine->workspace_limit;
-    file.accuracy = engine->accuracy ? engine->accuracy : file.accuracy;
+    if (engine->accuracy && graph == engine->graph)
+        file.accuracy = engine->accuracy;
     encode_expr(&e, NB_ZERO);
     encode_expr(&e, NB_ONE);
     encode_lists(&e, &file);

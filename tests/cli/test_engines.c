@@ -78,6 +78,12 @@ static void a_self_test_takes_any_kind_of_input(void **state) {
     assert_holds(output, "no self-test");
     assert_runs("build later --self-test -o later", NULL);
     assert_runs("verify ranged frozen later", "3 of 3 passed");
+    assert_int_equal(mkdir("samples", 0777), 0);
+    save("samples/a.npy", FLOATS(NB_DIMS(1, 2), 1, 2));
+    assert_runs("build models/affine.onnx --shapes 1x2 --samples samples --self-test -o e", NULL);
+    static char bytes[4096];
+    size_t size = read_file("e", bytes, sizeof bytes);
+    assert_non_null(memmem(bytes, size, (float[]){1, 2}, 2 * sizeof(float)));
     assert_misused("build models/image.onnx --input x.npy -o e", "--self-test");
 }
 
