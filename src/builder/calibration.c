@@ -62,7 +62,7 @@ static void add_probe(calibrator *c, nb_graph *graph, size_t probe, nb_value val
                      .type = NB_FLOAT32,
                      .layout = is_image ? NB_LAYOUT_CHANNELS_LAST : NB_LAYOUT_LINEAR,
                      .shape = value->shape};
-    nb_graph_allocated(graph, NB_APPEND(&graph->outputs, added));
+    nb_graph_allocated(graph, nb_graph_add_port(graph, added));
 }
 
 static nb_value error_of(nb_graph *graph, nb_value call, nb_scale scale, nb_type type) {

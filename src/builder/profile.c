@@ -11,9 +11,23 @@ static void release(nb_input_range *input) {
 void nb_profile_destroy(nb_profile *profile) {
     for (size_t i = 0; profile && i < profile->inputs.count; i++)
         release(&profile->inputs.items[i]);
-    if (profile)
+    if (profile) {
         nb_free(profile->inputs.items);
+        nb_table_release(&profile->positions);
+    }
     nb_free(profile);
+}
+
+typedef struct {
+    const nb_profile *profile;
+    const nb_input_range *input;
+} replacement;
+
+static bool is_replaced(const void *position, const void *key) {
+    const replacement *by = key;
+    const nb_input_range *earlier = &by->profile->inputs.items[(size_t)position - 1];
+    return earlier->is_values == by->input->is_values &&
+           strcmp(earlier->name, by->input->name) == 0;
 }
 
 static nb_status set_range(nb_profile *profile, const char *name, bool is_values, size_t count,
@@ -33,14 +47,18 @@ static nb_status set_range(nb_profile *profile, const char *name, bool is_values
     memcpy(input.points, min, count * sizeof *min);
     memcpy(input.points + count, opt, count * sizeof *opt);
     memcpy(input.points + 2 * count, max, count * sizeof *max);
-    nb_input_range *place = profile->inputs.items, *end = place + profile->inputs.count;
-    while (place < end && (strcmp(place->name, name) != 0 || place->is_values != is_values))
-        place++;
-    if (place < end)
-        release(place);
-    else
-        profile->inputs.count++;
-    *place = input;
+    uint64_t hash = nb_hash_mix(nb_hash_string(name), is_values);
+    size_t position = (size_t)nb_table_find(&profile->positions, hash, is_replaced,
+                                            &(replacement){profile, &input});
+    if (position) {
+        release(&profile->inputs.items[position - 1]);
+    } else if (nb_table_insert(&profile->positions, hash, (void *)(profile->inputs.count + 1))) {
+        position = ++profile->inputs.count;
+    } else {
+        release(&input);
+        return NB_ERROR_OUT_OF_MEMORY;
+    }
+    profile->inputs.items[position - 1] = input;
     return NB_OK;
 }
 

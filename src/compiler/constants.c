@@ -1,4 +1,5 @@
 /* Computing constants on the host, and the pass that folds them. */
+#include "base/ceilings.h"
 #include "compiler/passes.h"
 #include "ir/quantize.h"
 #include <float.h>
@@ -41,13 +42,44 @@ static nb_status arrange_output(nb_graph *graph, nb_type type, nb_order order) {
     return nb_graph_sweep(graph);
 }
 
-static nb_status compute(nb_plan *plan, nb_type type, nb_order order, void *result) {
+static double work_of(const nb_pool *pool, const nb_step *step) {
+    double work = (double)step->region.instructions.count;
+    for (int axis = 0; axis < step->region.axis_count; axis++)
+        work *= (double)nb_expr_high(pool, step->region.extents[axis]);
+    for (int slot = 0; step->kind == NB_STEP_ROUTINE && slot < step->slot_count; slot++)
+        work += 16 * (double)nb_expr_high(pool, step->slots[slot].elements);
+    return work;
+}
+
+/* A few bytes of a file can describe a constant of any size. */
+static nb_status check_cost(const nb_plan *plan, double result_bytes) {
+    const nb_graph *graph = plan->graph;
+    double stored = 0, work = 0, bytes = result_bytes + (double)plan->arena_size;
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        stored += graph->nodes.items[i]->blob ? (double)graph->nodes.items[i]->blob->size : 0;
+    for (size_t i = 0; i < plan->steps.count; i++)
+        work += work_of(&graph->pool, &plan->steps.items[i]);
+    double most_bytes = NB_FREE_CONSTANT_BYTES + NB_CONSTANT_BYTES_PER_BYTE * stored;
+    double most_work = NB_FREE_CONSTANT_WORK + NB_CONSTANT_WORK_PER_BYTE * stored;
+    if (bytes <= most_bytes && work <= most_work)
+        return NB_OK;
+    bool is_large = bytes > most_bytes;
+    return NB_FAIL(NB_ERROR_UNSUPPORTED,
+                   "computing a constant takes %.0f %s, and the limit is %.0f for one that is made "
+                   "from %.0f stored bytes; store its values in the model",
+                   is_large ? bytes : work, is_large ? "bytes" : "operations",
+                   is_large ? most_bytes : most_work, stored);
+}
+
+static nb_status compute(nb_plan *plan, nb_type type, nb_order order, size_t size, nb_blob **blob) {
     NB_TRY(arrange_output(plan->graph, type, order));
     NB_TRY(nb_shape_library_calls(plan->graph));
     NB_TRY(nb_place_values(plan->graph, &nb_cpu_backend.prefers));
     NB_TRY(nb_schedule(plan, false));
     NB_TRY(nb_plan_memory(plan));
-    return run_plan(plan, result);
+    NB_TRY(check_cost(plan, (double)size));
+    *blob = nb_blob_create(size);
+    return *blob ? run_plan(plan, (*blob)->data) : NB_ERROR_OUT_OF_MEMORY;
 }
 
 nb_status nb_compute_constant(const nb_graph *graph, nb_value value, nb_type type, nb_order order,
@@ -56,12 +88,14 @@ nb_status nb_compute_constant(const nb_graph *graph, nb_value value, nb_type typ
     if (volume < 0 || volume > INT64_MAX / 16)
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "a constant of shape %s is too large",
                        nb_shape_label(&graph->pool, &value->shape).text);
-    *blob = nb_blob_create((size_t)volume * nb_type_size(type));
+    *blob = NULL;
     nb_plan *plan = NB_NEW(nb_plan, 1);
-    nb_status status =
-        *blob && plan ? nb_graph_extract(graph, value, &plan->graph) : NB_ERROR_OUT_OF_MEMORY;
+    nb_status status = plan ? nb_graph_extract(graph, value, &plan->graph) : NB_ERROR_OUT_OF_MEMORY;
     if (status == NB_OK)
-        status = compute(plan, type, order, (*blob)->data);
+        status = compute(plan, type, order, (size_t)volume * nb_type_size(type), blob);
+    if (status == NB_ERROR_UNSUPPORTED && value->origin)
+        nb_prefix_error("layer \"%s\"",
+                        graph->layers.items[value->origin->layers[value->origin->count - 1]].name);
     nb_plan_destroy(plan);
     if (status != NB_OK) {
         nb_blob_release(*blob);

@@ -1,20 +1,28 @@
 /* Drops the measures whose symbols nothing needs, since each one makes a run wait. */
 #include "compiler/passes.h"
+#include "ir/expr_walk.h"
 
 typedef struct {
     const nb_graph *graph;
     bool *nodes, *exprs, *symbols; /* whether each is needed */
+    bool failed;
 } marks;
 
-static void mark_expr(marks *m, nb_expr e) {
-    const nb_expr_node *node = nb_expr_at(&m->graph->pool, e);
-    if (!node->stage || m->exprs[e])
-        return;
-    m->exprs[e] = true;
+static bool is_marked(void *state, nb_expr e) {
+    const marks *m = state;
+    return !nb_expr_at(&m->graph->pool, e)->stage || m->exprs[e];
+}
+
+static bool mark_node(void *state, const nb_expr_node *node) {
+    marks *m = state;
+    m->exprs[node->id] = true;
     if (node->kind == NB_EXPR_SYMBOL)
         m->symbols[node->number] = true;
-    for (int i = 0; i < node->count; i++)
-        mark_expr(m, node->terms[i].expr);
+    return true;
+}
+
+static void mark_expr(marks *m, nb_expr e) {
+    m->failed |= !nb_expr_walk(&m->graph->pool, e, &(nb_expr_visitor){is_marked, mark_node}, m);
 }
 
 /* Those that are checked once this symbol is known. */
@@ -52,10 +60,12 @@ nb_status nb_drop_unused_measures(nb_graph *graph) {
     if (graph->measures.count == 0)
         return NB_OK;
     marks m = {graph, NB_NEW(bool, graph->nodes.count), NB_NEW(bool, graph->pool.nodes.count),
-               NB_NEW(bool, graph->pool.symbols.count)};
+               NB_NEW(bool, graph->pool.symbols.count), false};
     bool ok = m.nodes && m.exprs && m.symbols;
-    if (ok) {
+    if (ok)
         mark_all(&m);
+    ok = ok && !m.failed;
+    if (ok) {
         size_t kept = 0;
         for (size_t i = 0; i < graph->measures.count; i++)
             if (m.nodes[graph->measures.items[i]->id])

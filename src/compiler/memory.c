@@ -1,9 +1,10 @@
 /* Gives each intermediate tensor a fixed place in one arena, from the most that it can need.
- * The largest go first, each to the lowest offset that is free for all its life. */
+ * The largest go first, each to the lowest offset that is free for all its life. That takes as
+ * long as all lives together, so where those are very long, the longest get a simpler plan. */
 #include "compiler/passes.h"
 #include <stdlib.h>
 
-enum { ALIGNMENT = 256 };
+enum { ALIGNMENT = 256, LONG_LIFE = 128 /* steps */ };
 
 /* No machine holds a tensor of this size, and sums of such sizes cannot overflow. */
 static const int64_t max_bytes = (int64_t)1 << 44;
@@ -28,17 +29,25 @@ static int lower_first(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+static nb_status refuse_size(const nb_graph *graph, nb_value node) {
+    bool is_fixed = true;
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        is_fixed &= nb_expr_is_number(&graph->pool, node->shape.d[axis]);
+    nb_set_error("a tensor of shape %s %s too large to store: the limit is 16 TiB%s",
+                 nb_shape_label(&graph->pool, &node->shape).text, is_fixed ? "is" : "can be",
+                 is_fixed ? "" : "; lower the profile's maximum");
+    if (node->origin)
+        nb_prefix_error("layer \"%s\"", graph->layers.items[node->origin->layers[0]].name);
+    return NB_ERROR_UNSUPPORTED;
+}
+
 static nb_status measure(nb_graph *graph, nb_buffer *buffer) {
     nb_value node = buffer->node;
     int64_t elements =
         nb_larger(nb_expr_high(&graph->pool, nb_shape_volume(&graph->pool, &node->shape)), 0);
     int64_t size = (int64_t)nb_type_size(node->place.type);
     if (elements > max_bytes / size)
-        return NB_FAIL(NB_ERROR_UNSUPPORTED,
-                       "layer \"%s\": a tensor of shape %s can be too large to store; lower the "
-                       "profile's maximum",
-                       node->origin ? graph->layers.items[node->origin->layers[0]].name : "",
-                       nb_shape_label(&graph->pool, &node->shape).text);
+        return refuse_size(graph, node);
     buffer->size = (size_t)(elements * size);
     if (buffer->alternates)
         buffer->size = 2 * nb_round_up(buffer->size, ALIGNMENT);
@@ -49,8 +58,10 @@ static size_t room_for(const tenant *t) {
     return nb_round_up(t->buffer->size, ALIGNMENT);
 }
 
-/* `live` lists, for each step, the tenants that have their place already. */
-static bool settle(nb_plan *plan, const tenant *t, tenants *live, tenants *neighbours) {
+/* Takes the lowest place from `offset` on. `live` lists, for each step, the tenants that have their
+ * place already. */
+static bool settle(nb_plan *plan, const tenant *t, size_t offset, tenants *live,
+                   tenants *neighbours) {
     neighbours->count = 0;
     for (size_t step = t->first; step <= t->last; step++) {
         for (size_t i = 0; i < live[step].count; i++)
@@ -62,7 +73,6 @@ static bool settle(nb_plan *plan, const tenant *t, tenants *live, tenants *neigh
     }
     if (neighbours->count)
         qsort(neighbours->items, neighbours->count, sizeof(const tenant *), lower_first);
-    size_t offset = 0;
     for (size_t i = 0;
          i < neighbours->count && neighbours->items[i]->buffer->offset < offset + room_for(t);
          i++) {
@@ -75,21 +85,111 @@ static bool settle(nb_plan *plan, const tenant *t, tenants *live, tenants *neigh
     return true;
 }
 
+/* ---- Long lives ---- */
+
+/* Its room, rounded up to three bits. */
+static size_t class_of(const tenant *t) {
+    size_t room = room_for(t), unit = 1;
+    while (room / unit >= 8)
+        unit *= 2;
+    return nb_round_up(room, unit);
+}
+
+static int by_class(const tenant *a, size_t a_step, const tenant *b, size_t b_step) {
+    if (class_of(a) != class_of(b))
+        return class_of(a) > class_of(b) ? -1 : 1;
+    return a_step != b_step ? (a_step > b_step) - (a_step < b_step) : (a > b) - (a < b);
+}
+
+static int by_class_and_first(const void *left, const void *right) {
+    const tenant *a = *(const tenant *const *)left, *b = *(const tenant *const *)right;
+    return by_class(a, a->first, b, b->first);
+}
+
+static int by_class_and_last(const void *left, const void *right) {
+    const tenant *a = *(const tenant *const *)left, *b = *(const tenant *const *)right;
+    return by_class(a, a->last, b, b->last);
+}
+
+static bool lives_long(const tenant *t) {
+    return t->buffer->kind == NB_BUFFER_ARENA && t->last - t->first > LONG_LIFE;
+}
+
+/* Each takes over the place of one of its class that has ended, or else a new one. */
+static bool settle_long_lives(nb_plan *plan, const tenant *all) {
+    const tenant **starts = NB_NEW(const tenant *, 2 * plan->buffers.count);
+    if (!starts)
+        return false;
+    const tenant **ends = starts + plan->buffers.count;
+    size_t count = 0;
+    for (size_t i = 0; i < plan->buffers.count; i++)
+        if (lives_long(&all[i]))
+            ends[count] = starts[count] = &all[i], count++;
+    qsort((void *)starts, count, sizeof *starts, by_class_and_first);
+    qsort((void *)ends, count, sizeof *ends, by_class_and_last);
+    for (size_t i = 0, ended = 0; i < count; i++) {
+        if (class_of(ends[ended]) != class_of(starts[i]))
+            ended = i;
+        bool takes_over = ends[ended]->last < starts[i]->first;
+        starts[i]->buffer->offset = takes_over ? ends[ended++]->buffer->offset : plan->arena_size;
+        plan->arena_size += takes_over ? 0 : class_of(starts[i]);
+    }
+    nb_free((void *)starts);
+    return true;
+}
+
+/* ---- Lives ---- */
+
+/* Stretches a life over the loops round one of its ends that do not hold the other end too.
+ * `inside` has 1 + the innermost span of each step, and `around` that of each span, or 0. */
+static void stretch(const nb_plan *plan, tenant *t, const size_t *inside, const size_t *around) {
+    const nb_span *spans = plan->spans.items;
+    for (size_t i = inside[t->last]; i && t->first < spans[i - 1].first; i = around[i - 1])
+        t->last = spans[i - 1].end - 1;
+    for (size_t i = inside[t->first]; i && t->last >= spans[i - 1].end; i = around[i - 1])
+        t->first = spans[i - 1].first;
+}
+
 /* What a loop reads from outside, or leaves behind, lives through all of its iterations. */
-static void span_loops(const nb_plan *plan, tenant *all) {
+static bool span_loops(const nb_plan *plan, tenant *all) {
+    size_t *inside = NB_NEW(size_t, plan->steps.count + plan->spans.count);
+    if (!inside)
+        return false;
+    size_t *around = inside + plan->steps.count;
     for (size_t i = 0; i < plan->spans.count; i++) {
         const nb_span *span = &plan->spans.items[i];
         if (span->first == span->end)
             continue;
         if (span->condition >= 0 && all[span->condition].last < span->end) /* the host reads it */
             all[span->condition].last = span->end - 1;
-        for (tenant *t = all; t < all + plan->buffers.count; t++) {
-            if (t->first < span->first && t->last >= span->first && t->last < span->end)
-                t->last = span->end - 1;
-            if (t->first > span->first && t->first < span->end && t->last >= span->end)
-                t->first = span->first;
-        }
+        around[i] = inside[span->first];
+        for (size_t step = span->first; step < span->end; step++)
+            inside[step] = i + 1;
     }
+    for (size_t i = 0; i < plan->buffers.count; i++)
+        stretch(plan, &all[i], inside, around);
+    nb_free(inside);
+    return true;
+}
+
+/* Finds the plan's peak, and whether the lives are too long to be followed step by step. */
+static bool survey(nb_plan *plan, const tenant *all, bool *is_crowded) {
+    size_t *changes = NB_NEW(size_t, plan->steps.count + 1), lives = 0, size = 0;
+    if (!changes)
+        return false;
+    for (const tenant *t = all; t < all + plan->buffers.count; t++)
+        if (t->buffer->kind == NB_BUFFER_ARENA) {
+            changes[t->first] += t->buffer->size;
+            changes[t->last + 1] -= t->buffer->size;
+            lives += t->last - t->first;
+        }
+    for (size_t step = 0; step < plan->steps.count; step++) {
+        size += changes[step];
+        plan->peak_live_size = size > plan->peak_live_size ? size : plan->peak_live_size;
+    }
+    *is_crowded = lives > LONG_LIFE * plan->steps.count;
+    nb_free(changes);
+    return true;
 }
 
 /* Whether a step is worth running beside the one before it, as a small branch of a network is. */
@@ -113,12 +213,16 @@ static bool settle_all(nb_plan *plan, tenant *all, tenants *live) {
                                               : step - plan->steps.items[step].beside_previous;
             all[number] = (tenant){&plan->buffers.items[number], first, step};
         }
-    span_loops(plan, all);
+    bool is_crowded = false;
+    if (!span_loops(plan, all) || !survey(plan, all, &is_crowded))
+        return false;
     qsort(all, plan->buffers.count, sizeof *all, larger_first);
     tenants neighbours = {0};
-    bool ok = true;
+    bool ok = !is_crowded || settle_long_lives(plan, all);
+    size_t floor = plan->arena_size;
     for (size_t i = 0; ok && i < plan->buffers.count; i++)
-        ok = all[i].buffer->kind != NB_BUFFER_ARENA || settle(plan, &all[i], live, &neighbours);
+        if (all[i].buffer->kind == NB_BUFFER_ARENA && !(is_crowded && lives_long(&all[i])))
+            ok = settle(plan, &all[i], floor, live, &neighbours);
     nb_free(neighbours.items);
     return ok;
 }
@@ -131,13 +235,8 @@ nb_status nb_plan_memory(nb_plan *plan) {
     tenant *all = NB_NEW(tenant, plan->buffers.count);
     tenants *live = NB_NEW(tenants, plan->steps.count);
     bool ok = all && live && settle_all(plan, all, live);
-    for (size_t step = 0; live && step < plan->steps.count; step++) {
-        size_t size = 0;
-        for (size_t i = 0; i < live[step].count; i++)
-            size += live[step].items[i]->buffer->size;
-        plan->peak_live_size = size > plan->peak_live_size ? size : plan->peak_live_size;
+    for (size_t step = 0; live && step < plan->steps.count; step++)
         nb_free(live[step].items);
-    }
     nb_free(all);
     nb_free(live);
     return ok ? nb_graph_status(plan->graph) : NB_ERROR_OUT_OF_MEMORY;

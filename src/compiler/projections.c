@@ -4,16 +4,21 @@
  * One that is followed by more than a bias stays apart, since that may become its epilogue. */
 #include "compiler/passes.h"
 
-typedef struct {
+typedef struct projection {
     nb_value matmul, bias; /* the bias may be NULL */
-    nb_value input;        /* what replaces the matmul's first input */
-    size_t last;           /* the id of the addition of the bias, or else of the matmul */
-    size_t first;          /* the index of the first projection that it merges with */
+    nb_precision precision;
+    nb_value input;                  /* what replaces the matmul's first input */
+    size_t last;                     /* the id of the addition of the bias, or else of the matmul */
+    struct projection *first, *next; /* of those that it merges with */
+    struct projection *latest;       /* likewise, in the first */
+    int count;                       /* likewise */
 } projection;
 
 typedef struct {
-    NB_VECTOR(projection) all;
-    size_t visited; /* the id that the node in hand had before the rewriting */
+    nb_heap heap;
+    projection **at; /* by the ids of its matmul and of its last node */
+    nb_table groups; /* the first of each */
+    size_t visited;  /* the id that the node in hand had before the rewriting */
 } merger;
 
 typedef struct {
@@ -38,7 +43,8 @@ static bool as_projection(const nb_graph *graph, nb_value node, const readers *r
         !nb_expr_is_number(&graph->pool, node->shape.d[node->shape.rank - 1]) ||
         !is_narrowable(graph, node, node->inputs[1]))
         return false;
-    *found = (projection){.matmul = node, .last = node->id};
+    *found =
+        (projection){.matmul = node, .precision = nb_node_precision(graph, node), .last = node->id};
     nb_value sum = read[node->id].reader;
     if (node->uses == 1 && sum && nb_node_is_map(sum, NB_ADD)) {
         found->bias = sum->inputs[sum->inputs[0] == node];
@@ -49,11 +55,32 @@ static bool as_projection(const nb_graph *graph, nb_value node, const readers *r
     return !read[found->last].is_computed;
 }
 
-static bool can_merge(const nb_graph *graph, nb_value a, nb_value b) {
-    int depth_axis = a->shape.rank - 2;
-    return a->inputs[0] == b->inputs[0] &&
-           a->inputs[1]->shape.d[depth_axis] == b->inputs[1]->shape.d[depth_axis] &&
-           nb_node_precision(graph, a) == nb_node_precision(graph, b);
+static nb_expr depth_of(const projection *p) {
+    return p->matmul->inputs[1]->shape.d[p->matmul->shape.rank - 2];
+}
+
+static bool can_merge(const void *first, const void *other) {
+    const projection *a = first, *b = other;
+    return a->matmul->inputs[0] == b->matmul->inputs[0] && depth_of(a) == depth_of(b) &&
+           a->precision == b->precision;
+}
+
+/* One that finds its group full stays apart. */
+static bool join_group(merger *m, projection found) {
+    uint64_t hash = nb_hash_mix(0, found.matmul->inputs[0]->id);
+    projection *first = nb_table_find(&m->groups, hash, can_merge, &found);
+    if (first && first->count == NB_MAX_CONCAT)
+        return true;
+    projection *p = nb_heap_allocate(&m->heap, sizeof *p);
+    if (!p)
+        return false;
+    *p = found;
+    p->first = first ? first : p;
+    if (first)
+        first->latest->next = p;
+    p->first->latest = m->at[p->matmul->id] = m->at[p->last] = p;
+    p->first->count++;
+    return first || nb_table_insert(&m->groups, hash, p);
 }
 
 static bool find_projections(merger *m, const nb_graph *graph, readers *read) {
@@ -73,10 +100,7 @@ static bool find_projections(merger *m, const nb_graph *graph, readers *read) {
         if (!node->input_count || node->inputs[0]->uses < 2 ||
             !as_projection(graph, node, read, &found))
             continue;
-        while (found.first < m->all.count &&
-               !can_merge(graph, m->all.items[found.first].matmul, node))
-            found.first++;
-        if (!NB_APPEND(&m->all, found))
+        if (!join_group(m, found))
             return false;
     }
     return true;
@@ -94,17 +118,14 @@ static nb_value last_axes(nb_graph *graph, nb_value x, int kept) {
 }
 
 /* Each of a group builds the same merged matmul, which the graph then holds once. */
-static nb_value columns_of(nb_graph *graph, const merger *m, const projection *own) {
+static nb_value columns_of(nb_graph *graph, const projection *own) {
     nb_pool *pool = &graph->pool;
     int axis = own->matmul->shape.rank - 1, count = 0;
     nb_value weights[NB_MAX_CONCAT], biases[NB_MAX_CONCAT];
     nb_expr start = NB_ZERO;
     bool has_bias = false, is_member = false;
     const nb_origin *origin = NULL;
-    for (const projection *p = &m->all.items[own->first];
-         p < m->all.items + m->all.count && count < NB_MAX_CONCAT; p++) {
-        if (p->first != own->first)
-            continue;
+    for (const projection *p = own->first; p; p = p->next) {
         is_member |= p == own;
         start = is_member ? start : nb_expr_add(pool, start, p->matmul->shape.d[axis]);
         has_bias |= p->bias != NULL;
@@ -113,7 +134,7 @@ static nb_value columns_of(nb_graph *graph, const merger *m, const projection *o
         nb_value bias = p->bias ? p->bias : nb_full_like(graph, p->matmul, 0);
         biases[count++] = bias ? last_axes(graph, bias, 1) : NULL;
     }
-    if (count < 2 || !is_member)
+    if (count < 2)
         return NULL;
     const nb_origin *own_origin = graph->origin;
     graph->origin = origin;
@@ -128,24 +149,22 @@ static nb_value columns_of(nb_graph *graph, const merger *m, const projection *o
 static nb_value merge(nb_graph *graph, nb_value node, void *state) {
     merger *m = state;
     size_t id = m->visited++;
-    for (size_t i = 0; i < m->all.count; i++) {
-        projection *p = &m->all.items[i];
-        if (p->matmul->id == id && node->primitive == NB_MATMUL)
-            p->input = node->inputs[0];
-        nb_value columns = p->last == id && p->input ? columns_of(graph, m, p) : NULL;
-        if (columns && nb_shape_identical(&columns->shape, &node->shape))
-            return columns;
-    }
-    return node;
+    projection *p = m->at[id];
+    if (p && p->matmul->id == id && node->primitive == NB_MATMUL)
+        p->input = node->inputs[0];
+    nb_value columns = p && p->last == id && p->input ? columns_of(graph, p) : NULL;
+    return columns && nb_shape_identical(&columns->shape, &node->shape) ? columns : node;
 }
 
 nb_status nb_merge_projections(nb_graph *graph) {
-    merger m = {0};
+    merger m = {.at = NB_NEW(projection *, graph->nodes.count)};
     readers *read = NB_NEW(readers, graph->nodes.count);
-    nb_status status = read && find_projections(&m, graph, read)
+    nb_status status = m.at && read && find_projections(&m, graph, read)
                            ? nb_graph_rewrite(graph, merge, &m)
                            : NB_ERROR_OUT_OF_MEMORY;
     nb_free(read);
-    nb_free(m.all.items);
+    nb_free((void *)m.at);
+    nb_table_release(&m.groups);
+    nb_heap_release(&m.heap);
     return status;
 }

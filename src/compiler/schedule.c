@@ -13,6 +13,7 @@ typedef struct {
     int nodes, reads; /* of a root: how large its kernel has grown */
     int depth;        /* the cheap operations between it and a buffer */
     int buffer;       /* 1 + its number, or 0 */
+    nb_value result;  /* of a routine, its first further result; of one of those, the next */
 } facts;
 
 typedef struct {
@@ -85,6 +86,10 @@ static void choose_stored(scheduler *s) {
     }
     for (size_t i = graph->nodes.count; i-- > 0;) {
         nb_value node = graph->nodes.items[i];
+        if (node->primitive == NB_RESULT) {
+            s->facts[i].result = s->facts[node->inputs[0]->id].result;
+            s->facts[node->inputs[0]->id].result = node;
+        }
         if (s->facts[i].owner == UNNEEDED || is_weights(s, node))
             continue;
         s->stored[i] = s->stored[i] || !joins_kernel(s, node);
@@ -141,18 +146,15 @@ static nb_status describe_call(nb_graph *graph, nb_value call, nb_step *step,
     return step->kind == NB_STEP_ATTENTION ? NB_OK : nb_step_generate(step);
 }
 
-static nb_status describe_routine(const nb_graph *graph, nb_value routine, nb_step *step,
+static nb_status describe_routine(const scheduler *s, nb_value routine, nb_step *step,
                                   nb_operands *operands) {
     step->kind = NB_STEP_ROUTINE;
     step->synchronizes = nb_routine_synchronizes(routine);
     bool fits = routine->input_count < NB_MAX_SLOTS;
     for (int i = 0; fits && i < routine->input_count; i++)
         operands->values[operands->count++] = base_of(routine->inputs[i]);
-    for (size_t i = routine->id + 1; fits && i < graph->nodes.count; i++) {
-        nb_value node = graph->nodes.items[i];
-        if (node->primitive == NB_RESULT && node->inputs[0] == routine)
-            fits = nb_operands_slot(operands, node) >= 0;
-    }
+    for (nb_value node = routine; fits && (node = s->facts[node->id].result);)
+        fits = nb_operands_slot(operands, node) >= 0;
     return fits ? NB_OK
                 : NB_FAIL(NB_ERROR_UNSUPPORTED, "a %s has more than %d inputs and results",
                           nb_node_name(routine), NB_MAX_SLOTS);
@@ -171,7 +173,7 @@ static nb_status describe_region(scheduler *s, nb_value node, nb_step *step, boo
 static nb_status fill_step(scheduler *s, nb_value node, nb_step *step, bool *changed) {
     nb_operands operands = {1, {node}};
     *step = (nb_step){.pool = &s->graph->pool, .origin = node->origin, .node = node};
-    NB_TRY(nb_node_is_routine(node)   ? describe_routine(s->graph, node, step, &operands)
+    NB_TRY(nb_node_is_routine(node)   ? describe_routine(s, node, step, &operands)
            : nb_node_is_library(node) ? describe_call(s->graph, node, step, &operands)
                                       : describe_region(s, node, step, changed, &operands));
     step->slot_count = operands.count;

@@ -15,10 +15,11 @@ nb_status nb_context_bound_shape(const nb_context *context, size_t index, const 
         return NB_OK;
     nb_bounds bounds;
     NB_TRY(nb_bounds_init(&bounds, graph, sizes->symbols, sizes->symbols));
-    for (int axis = 0; axis < shape->rank; axis++)
-        shape->d[axis] = nb_larger(nb_bounds_high(&bounds, extents->d[axis]), 0);
+    nb_status status = NB_OK;
+    for (int axis = 0; status == NB_OK && axis < shape->rank; axis++)
+        status = nb_bounds_high(&bounds, extents->d[axis], &shape->d[axis]);
     nb_bounds_release(&bounds);
-    return NB_OK;
+    return status;
 }
 
 nb_dims nb_context_known_shape(const nb_context *context, size_t index) {

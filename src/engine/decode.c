@@ -1,4 +1,5 @@
 /* Rebuilding a graph from protobuf through the same constructors, and checks, as any other. */
+#include "base/ceilings.h"
 #include "engine.pb-c.h"
 #include "engine/format.h"
 #include "ir/ops.h"
@@ -59,8 +60,11 @@ static nb_expr decode_expression(decoder *d, const Nbfile__Expression *message) 
         terms[i] = (nb_term){message->factors[i], decode_expr(d, message->operands[i])};
     check(d, kind != NB_EXPR_VARIABLE || !nb_expr_variables(&d->graph->pool, terms[0].expr),
           "an extent");
-    return is_sound(d) ? nb_expr_make(&d->graph->pool, kind, message->number, terms, (int)count)
-                       : NB_ZERO;
+    nb_pool *pool = &d->graph->pool;
+    nb_expr e =
+        is_sound(d) ? nb_expr_make(pool, kind, message->number, terms, (int)count) : NB_ZERO;
+    check(d, nb_expr_at(pool, e)->size <= NB_MAX_INDEX_SIZE, "the size of an expression");
+    return e;
 }
 
 static nb_attributes decode_attributes(decoder *d, const Nbfile__Node *message) {
@@ -187,12 +191,12 @@ static void decode_lists(decoder *d) {
         nb_graph_allocated(graph, NB_APPEND(&graph->layers, source));
     }
     for (size_t i = 0; i < file->n_inputs && is_sound(d); i++)
-        nb_graph_allocated(graph, NB_APPEND(&graph->inputs, decode_port(d, file->inputs[i], true)));
+        nb_graph_allocated(graph, nb_graph_add_port(graph, decode_port(d, file->inputs[i], true)));
     for (; d->node_count < file->n_nodes && is_sound(d); d->node_count++)
         d->nodes[d->node_count] = decode_node(d, file->nodes[d->node_count]);
     for (size_t i = 0; i < file->n_outputs && is_sound(d); i++)
         nb_graph_allocated(graph,
-                           NB_APPEND(&graph->outputs, decode_port(d, file->outputs[i], false)));
+                           nb_graph_add_port(graph, decode_port(d, file->outputs[i], false)));
     for (size_t i = 0; i < file->n_guards && is_sound(d); i++) {
         const Nbfile__Guard *message = file->guards[i];
         nb_guard guard = {decode_expr(d, message->condition),

@@ -1,6 +1,7 @@
 /* An engine's sections as protobuf. */
 #include "engine.pb-c.h"
 #include "engine/format.h"
+#include "ir/expr_walk.h"
 
 typedef struct {
     const nb_graph *graph;
@@ -64,25 +65,32 @@ static uint64_t place(encoder *e, const nb_blob *blob) {
     return placed->offset;
 }
 
-static uint32_t encode_expr(encoder *e, nb_expr expr) {
-    if (e->positions[expr])
-        return e->positions[expr] - 1;
-    const nb_expr_node *node = nb_expr_at(&e->graph->pool, expr);
+static bool is_encoded(void *state, nb_expr expr) {
+    return ((const encoder *)state)->positions[expr] != 0;
+}
+
+static bool encode_expr_node(void *state, const nb_expr_node *node) {
+    encoder *e = state;
     Nbfile__Expression *message = allocate(e, 1, sizeof *message);
     if (!message)
-        return 0;
+        return false;
     nbfile__expression__init(message);
     message->kind = node->kind;
     message->number = node->number;
     NUMBERS(e, message, operands, node->count);
     NUMBERS(e, message, factors, node->count);
     for (size_t i = 0; i < message->n_factors; i++) {
-        message->operands[i] = encode_expr(e, node->terms[i].expr);
+        message->operands[i] = e->positions[node->terms[i].expr] - 1;
         message->factors[i] = node->terms[i].factor;
     }
-    e->failed |= !NB_APPEND(&e->expressions, message);
-    e->positions[expr] = (uint32_t)e->expressions.count;
-    return e->positions[expr] - 1;
+    e->positions[node->id] = (uint32_t)e->expressions.count + 1;
+    return NB_APPEND(&e->expressions, message);
+}
+
+static uint32_t encode_expr(encoder *e, nb_expr expr) {
+    e->failed |=
+        !nb_expr_walk(&e->graph->pool, expr, &(nb_expr_visitor){is_encoded, encode_expr_node}, e);
+    return e->failed ? 0 : e->positions[expr] - 1;
 }
 
 static size_t encode_exprs(encoder *e, const nb_expr *exprs, int count, uint32_t **list) {

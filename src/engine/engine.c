@@ -96,11 +96,14 @@ size_t nb_engine_context_memory_size(const nb_engine *engine) {
 /* ---- Inputs and outputs ---- */
 
 nb_status nb_port_find(const nb_graph *graph, const char *name, size_t *index) {
-    for (*index = 0; *index < nb_port_count(graph); ++*index)
-        if (strcmp(nb_port_at(graph, *index)->name, name) == 0)
-            return NB_OK;
+    const nb_port *port = nb_graph_port(graph, name);
+    if (port) {
+        *index = port->value ? graph->inputs.count + (size_t)(port - graph->outputs.items)
+                             : (size_t)(port - graph->inputs.items);
+        return NB_OK;
+    }
     nb_label names = {""};
-    for (size_t i = 0; i < nb_port_count(graph); i++)
+    for (size_t i = 0; i < nb_port_count(graph) && i < sizeof names.text; i++)
         nb_label_append(&names, "%s\"%s\"", i ? ", " : "", nb_port_at(graph, i)->name);
     return NB_INVALID("no input or output is named \"%s\"; the names are %s", name, names.text);
 }

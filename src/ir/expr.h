@@ -58,6 +58,7 @@ typedef struct nb_expr_node {
     int32_t stage;      /* 1 + the last measured symbol that it depends on, or 0 */
     uint32_t size;      /* as a tree whose leaves are the parts without variables; saturates */
     uint64_t hash;      /* of its structure, whatever the pool */
+    nb_expr recombined; /* 1 + what nb_expr_recombine gave for it, or 0 */
     int count;
     nb_term terms[];
 } nb_expr_node;
@@ -76,6 +77,7 @@ typedef struct nb_pool {
     NB_VECTOR(nb_expr_node *) nodes;
     NB_VECTOR(nb_symbol) symbols;
     nb_table index;
+    nb_table divisions; /* those that were worked out: nested ones meet the same again and again */
     nb_heap heap;
     bool failed;
 } nb_pool;

@@ -24,12 +24,15 @@ int64_t nb_common_divisor(int64_t a, int64_t b) {
     return a < 0 ? -a : a;
 }
 
+/* Only the terms that count, and the first, are set: zeroing all took a third of a build's time. */
 nb_sum nb_expr_as_sum(const nb_pool *pool, nb_expr e) {
     const nb_expr_node *node = nb_expr_at(pool, e);
-    if (node->kind != NB_EXPR_NUMBER && node->kind != NB_EXPR_SUM)
-        return (nb_sum){.count = 1, .terms = {{1, e}}};
-    nb_sum sum = {.constant = node->number, .count = node->count};
-    for (int i = 0; i < node->count; i++)
+    bool is_sum = node->kind == NB_EXPR_NUMBER || node->kind == NB_EXPR_SUM;
+    nb_sum sum;
+    sum.constant = is_sum ? node->number : 0;
+    sum.count = is_sum ? node->count : 1;
+    sum.terms[0] = is_sum ? (nb_term){0} : (nb_term){1, e};
+    for (int i = 0; is_sum && i < node->count; i++)
         sum.terms[i] = node->terms[i];
     return sum;
 }
@@ -46,7 +49,9 @@ nb_expr nb_expr_add(nb_pool *pool, nb_expr a, nb_expr b) {
     if (a == NB_ZERO || b == NB_ZERO)
         return a == NB_ZERO ? b : a;
     nb_sum x = nb_expr_as_sum(pool, a), y = nb_expr_as_sum(pool, b);
-    nb_sum sum = {.constant = wrapping_sum(x.constant, y.constant)};
+    nb_sum sum;
+    sum.constant = wrapping_sum(x.constant, y.constant);
+    sum.count = 0;
     for (int i = 0, j = 0; i < x.count || j < y.count;) {
         bool from_x = j == y.count || (i < x.count && x.terms[i].expr <= y.terms[j].expr);
         nb_term term = from_x ? x.terms[i++] : y.terms[j++];

@@ -125,9 +125,7 @@ static division divide_rest(nb_pool *pool, nb_expr a, nb_expr b) {
     return result;
 }
 
-static division divide(nb_pool *pool, nb_expr a, nb_expr b) {
-    if (b == NB_ZERO || a == NB_ZERO || b == NB_ONE || pool->failed)
-        return (division){b == NB_ONE ? a : NB_ZERO, NB_ZERO};
+static division divide_anew(nb_pool *pool, nb_expr a, nb_expr b) {
     if (nb_expr_is_number(pool, a) && nb_expr_is_number(pool, b)) {
         int64_t x = nb_expr_low(pool, a), y = nb_expr_low(pool, b);
         return (division){nb_expr_number(pool, nb_expr_apply(NB_EXPR_DIVIDE, x, y)),
@@ -141,6 +139,32 @@ static division divide(nb_pool *pool, nb_expr a, nb_expr b) {
                           nb_expr_intern_pair(pool, NB_EXPR_MODULO, a, b)};
     division rest = divide_rest(pool, parts.remainder, b);
     return (division){nb_expr_add(pool, parts.quotient, rest.quotient), rest.remainder};
+}
+
+typedef struct {
+    nb_expr a, b;
+    division result;
+} known_division;
+
+static bool same_operands(const void *item, const void *key) {
+    const known_division *x = item, *y = key;
+    return x->a == y->a && x->b == y->b;
+}
+
+static division divide(nb_pool *pool, nb_expr a, nb_expr b) {
+    if (b == NB_ZERO || a == NB_ZERO || b == NB_ONE || pool->failed)
+        return (division){b == NB_ONE ? a : NB_ZERO, NB_ZERO};
+    uint64_t hash = nb_hash_mix(nb_hash_mix(0, (uint64_t)a), (uint64_t)b);
+    known_division wanted = {a, b, {NB_ZERO, NB_ZERO}};
+    known_division *known = nb_table_find(&pool->divisions, hash, same_operands, &wanted);
+    if (known)
+        return known->result;
+    wanted.result = divide_anew(pool, a, b);
+    known = pool->failed ? NULL : nb_heap_allocate(&pool->heap, sizeof *known);
+    if (known)
+        *known = wanted;
+    pool->failed = !known || !nb_table_insert(&pool->divisions, hash, known);
+    return wanted.result;
 }
 
 nb_expr nb_expr_div(nb_pool *pool, nb_expr a, nb_expr b) {
@@ -178,6 +202,8 @@ static nb_expr spell_out_remainder(nb_pool *pool, nb_expr e, nb_term term) {
 
 nb_expr nb_expr_recombine(nb_pool *pool, nb_expr e) {
     const nb_expr_node *node = nb_expr_at(pool, e);
+    if (node->recombined)
+        return node->recombined - 1;
     for (int i = 0; node->kind == NB_EXPR_SUM && node->count > 1 && i < node->count; i++) {
         const nb_expr_node *other =
             nb_expr_at(pool, spell_out_remainder(pool, node->id, node->terms[i]));
@@ -186,5 +212,7 @@ nb_expr nb_expr_recombine(nb_pool *pool, nb_expr e) {
             i = -1;
         }
     }
+    if (!pool->failed)
+        pool->nodes.items[e]->recombined = node->id + 1;
     return node->id;
 }

@@ -1,14 +1,17 @@
 /* Comparisons, proofs and substitution. */
 #include "ir/expr_internal.h"
 
-/* Multiplies out every product of sums. */
-static nb_expr expand(nb_pool *pool, nb_expr e) {
+/* A proof multiplies out no more sums and products than this, and none that lie deeper. */
+enum { MAX_EXPANSIONS = 256, MAX_EXPANSION_DEPTH = 12 };
+
+static nb_expr expand_some(nb_pool *pool, nb_expr e, int depth, int *budget) {
     const nb_expr_node *node = nb_expr_at(pool, e);
-    if (node->kind != NB_EXPR_SUM && node->kind != NB_EXPR_PRODUCT)
+    if ((node->kind != NB_EXPR_SUM && node->kind != NB_EXPR_PRODUCT) ||
+        depth > MAX_EXPANSION_DEPTH || --*budget < 0)
         return e;
     nb_expr total = node->kind == NB_EXPR_SUM ? nb_expr_number(pool, node->number) : NB_ONE;
     for (int i = 0; i < node->count; i++) {
-        nb_expr part = expand(pool, node->terms[i].expr);
+        nb_expr part = expand_some(pool, node->terms[i].expr, depth + 1, budget);
         if (node->kind == NB_EXPR_SUM) {
             total = nb_expr_add(pool, total, nb_expr_times(pool, part, node->terms[i].factor));
             continue;
@@ -27,6 +30,11 @@ static nb_expr expand(nb_pool *pool, nb_expr e) {
         }
     }
     return total;
+}
+
+/* Multiplies out products of sums. */
+static nb_expr expand(nb_pool *pool, nb_expr e) {
+    return expand_some(pool, e, 0, &(int){MAX_EXPANSIONS});
 }
 
 static bool bound(nb_pool *pool, nb_expr e, bool upper, nb_expr *result);

@@ -245,6 +245,7 @@ void nb_pool_release(nb_pool *pool) {
     nb_free(pool->nodes.items);
     nb_free(pool->symbols.items);
     nb_table_release(&pool->index);
+    nb_table_release(&pool->divisions);
     nb_heap_release(&pool->heap);
 }
 

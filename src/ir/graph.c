@@ -34,6 +34,7 @@ void nb_graph_destroy(nb_graph *graph) {
     nb_free(graph->measures.items);
     nb_free(graph->layers.items);
     nb_table_release(&graph->index);
+    nb_table_release(&graph->port_names);
     nb_heap_release(&graph->heap);
     nb_pool_release(&graph->pool);
     nb_free(graph);
@@ -58,6 +59,43 @@ nb_value nb_graph_fail(nb_graph *graph, nb_status status, const char *format, ..
 const char *nb_graph_keep_string(nb_graph *graph, const char *text) {
     const char *copy = nb_heap_copy_string(&graph->heap, text);
     return nb_graph_allocated(graph, copy) ? copy : "";
+}
+
+/* ---- Ports ---- */
+
+/* One that was taken back leaves its place behind, which then names another port or none. */
+typedef struct {
+    const nb_graph *graph;
+    bool is_output;
+    size_t index;
+} port_place;
+
+static nb_port *port_at(const port_place *place) {
+    const nb_graph *graph = place->graph;
+    if (place->index >= (place->is_output ? graph->outputs.count : graph->inputs.count))
+        return NULL;
+    return (place->is_output ? graph->outputs.items : graph->inputs.items) + place->index;
+}
+
+static bool has_name(const void *place, const void *name) {
+    const nb_port *port = port_at(place);
+    return port && strcmp(port->name, name) == 0;
+}
+
+nb_port *nb_graph_port(const nb_graph *graph, const char *name) {
+    const port_place *place =
+        nb_table_find(&graph->port_names, nb_hash_string(name), has_name, name);
+    return place ? port_at(place) : NULL;
+}
+
+bool nb_graph_add_port(nb_graph *graph, nb_port port) {
+    port_place *place = nb_heap_allocate(&graph->heap, sizeof *place);
+    if (!place)
+        return false;
+    *place = (port_place){graph, port.value != NULL,
+                          port.value ? graph->outputs.count : graph->inputs.count};
+    return nb_table_insert(&graph->port_names, nb_hash_string(port.name), place) &&
+           NB_APPEND(port.value ? &graph->outputs : &graph->inputs, port);
 }
 
 /* ---- Origins ---- */

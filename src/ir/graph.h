@@ -205,7 +205,7 @@ typedef enum nb_weights_policy {
 typedef struct nb_graph {
     nb_pool pool;
     NB_VECTOR(nb_value) nodes;
-    NB_VECTOR(nb_port) inputs, outputs;
+    NB_VECTOR(nb_port) inputs, outputs; /* nb_graph_add_port adds to these */
     NB_VECTOR(nb_guard) guards;
     NB_VECTOR(nb_value) measures; /* in the order of their symbols */
     NB_VECTOR(nb_source) layers;
@@ -214,7 +214,7 @@ typedef struct nb_graph {
     const nb_origin *origin; /* given to the nodes that are added */
     bool merges;             /* adding a node that exists gives the existing one */
     nb_weights_policy weights_policy;
-    nb_table index;
+    nb_table index, port_names;
     nb_heap heap; /* names and origins */
     nb_sticky error;
 } nb_graph;
@@ -237,6 +237,12 @@ static inline bool nb_graph_allocated(nb_graph *graph, bool ok) {
 
 /* A copy that lives as long as the graph; "" once a failure has stuck. */
 const char *nb_graph_keep_string(nb_graph *graph, const char *text);
+
+/* Appends an output, or an input if it has no value. Returns false if memory has run out. */
+bool nb_graph_add_port(nb_graph *graph, nb_port port);
+
+/* The port of this name, or NULL. */
+nb_port *nb_graph_port(const nb_graph *graph, const char *name);
 
 /* A value equal to what the fields of `draft` up to `inputs` describe, with its type and shape. */
 nb_value nb_graph_add(nb_graph *graph, const nb_node *draft);
@@ -268,10 +274,9 @@ nb_precision nb_node_precision(const nb_graph *graph, nb_value node);
 
 typedef NB_VECTOR(nb_value) nb_values;
 
-/* Lists what `roots` depend on, each node after its inputs, in an order that only the structure
- * decides. */
-nb_status nb_graph_walk(const nb_graph *graph, const nb_value *roots, size_t count,
-                        nb_values *order);
+/* Lists what `root` depends on, each node after its inputs, in an order that only the structure
+ * decides. The rest of the graph costs nothing. */
+nb_status nb_graph_walk(nb_value root, nb_values *order);
 
 /* The same, from the graph's measures and outputs. */
 nb_status nb_graph_walk_outputs(const nb_graph *graph, nb_values *order);

@@ -364,7 +364,10 @@ nb_value nb_with_inputs(nb_graph *graph, nb_value node, const nb_value *inputs) 
 /* ---- Recognising ---- */
 
 bool nb_uniform_scalar(const nb_graph *graph, nb_value x, nb_scalar *value) {
-    while (nb_is_plain_reindex(x))
+    enum {
+        MOST_LINKS = 4
+    }; /* those over one value merge, so a longer chain is of something else */
+    for (int links = 0; links < MOST_LINKS && nb_is_plain_reindex(x); links++)
         x = x->inputs[0];
     if (x && x->primitive == NB_CONSTANT && x->blob->size == nb_type_size(x->type) &&
         nb_constant_may_be_read(graph, x)) {

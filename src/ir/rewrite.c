@@ -1,4 +1,7 @@
 /* Walking, rewriting and copying whole graphs. None of it recurses as deep as a graph. */
+#include "base/images.h"
+#include "ir/expr_internal.h"
+#include "ir/expr_walk.h"
 #include "ir/ops.h"
 
 typedef struct {
@@ -6,10 +9,10 @@ typedef struct {
     int next_input;
 } frame;
 
-nb_status nb_graph_walk(const nb_graph *graph, const nb_value *roots, size_t count,
-                        nb_values *order) {
+/* Releases `seen`. */
+static nb_status walk(const nb_value *roots, size_t count, nb_images *seen, nb_values *order) {
     NB_VECTOR(frame) stack = {0};
-    bool *seen = NB_NEW(bool, graph->nodes.count), ok = seen;
+    bool ok = true;
     for (size_t root = 0; ok && (root < count || stack.count);) {
         frame *top = stack.count ? &stack.items[stack.count - 1] : NULL;
         if (top && top->next_input == top->node->input_count) {
@@ -18,11 +21,11 @@ nb_status nb_graph_walk(const nb_graph *graph, const nb_value *roots, size_t cou
             continue;
         }
         nb_value next = top ? top->node->inputs[top->next_input++] : roots[root++];
-        if (!seen[next->id])
-            ok = seen[next->id] = NB_APPEND(&stack, (frame){next, 0});
+        if (!nb_image_of(seen, next->id))
+            ok = nb_images_set(seen, next->id, next) && NB_APPEND(&stack, (frame){next, 0});
     }
     nb_free(stack.items);
-    nb_free(seen);
+    nb_images_release(seen);
     if (ok)
         return NB_OK;
     nb_free(order->items);
@@ -30,26 +33,31 @@ nb_status nb_graph_walk(const nb_graph *graph, const nb_value *roots, size_t cou
     return NB_ERROR_OUT_OF_MEMORY;
 }
 
+nb_status nb_graph_walk(nb_value root, nb_values *order) {
+    return walk(&root, 1, &(nb_images){0}, order);
+}
+
 nb_status nb_graph_walk_outputs(const nb_graph *graph, nb_values *order) {
     size_t measures = graph->measures.count, count = measures + graph->outputs.count;
     nb_value *roots = NB_NEW(nb_value, count);
-    if (!roots)
-        return NB_ERROR_OUT_OF_MEMORY;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; roots && i < count; i++)
         roots[i] =
             i < measures ? graph->measures.items[i] : graph->outputs.items[i - measures].value;
-    nb_status status = nb_graph_walk(graph, roots, count, order);
+    nb_images seen = {0};
+    nb_status status = roots && nb_images_make_dense(&seen, graph->nodes.count)
+                           ? walk(roots, count, &seen, order)
+                           : NB_ERROR_OUT_OF_MEMORY;
     nb_free(roots);
     return status;
 }
 
 /* Adds `draft` with each input replaced by its image. */
-static nb_value add_with_images(nb_graph *graph, nb_node draft, const nb_value *images) {
+static nb_value add_with_images(nb_graph *graph, nb_node draft, const nb_images *images) {
     nb_value *inputs = NB_NEW(nb_value, (size_t)draft.input_count);
     if (!nb_graph_allocated(graph, inputs))
         return NULL;
     for (int i = 0; i < draft.input_count; i++)
-        inputs[i] = images[draft.inputs[i]->id];
+        inputs[i] = nb_image_of(images, draft.inputs[i]->id);
     draft.inputs = inputs;
     nb_value value = nb_graph_add(graph, &draft);
     nb_free(inputs);
@@ -71,11 +79,11 @@ static void inherit_names(nb_graph *graph, nb_value heir, nb_value old) {
     }
 }
 
-static nb_value rewrite_node(nb_graph *graph, nb_value old, const nb_value *images,
+static nb_value rewrite_node(nb_graph *graph, nb_value old, const nb_images *images,
                              nb_rewriter rewriter, void *state) {
     bool changed = false;
     for (int i = 0; i < old->input_count; i++)
-        changed |= images[old->inputs[i]->id] != old->inputs[i];
+        changed |= nb_image_of(images, old->inputs[i]->id) != old->inputs[i];
     graph->origin = old->origin;
     nb_value node = changed ? add_with_images(graph, *old, images) : old;
     if (!node)
@@ -95,15 +103,17 @@ static nb_value rewrite_node(nb_graph *graph, nb_value old, const nb_value *imag
 
 nb_status nb_graph_rewrite(nb_graph *graph, nb_rewriter rewriter, void *state) {
     size_t count = graph->nodes.count;
-    nb_value *images = NB_NEW(nb_value, count);
-    bool ok = nb_graph_allocated(graph, images);
-    for (size_t i = 0; ok && i < count; i++)
-        ok = (images[i] = rewrite_node(graph, graph->nodes.items[i], images, rewriter, state));
+    nb_images images = {0};
+    bool ok = nb_graph_allocated(graph, nb_images_make_dense(&images, count));
+    for (size_t i = 0; ok && i < count; i++) {
+        nb_value image = rewrite_node(graph, graph->nodes.items[i], &images, rewriter, state);
+        ok = image && nb_images_set(&images, i, image);
+    }
     for (size_t i = 0; ok && i < graph->outputs.count; i++)
-        graph->outputs.items[i].value = images[graph->outputs.items[i].value->id];
+        graph->outputs.items[i].value = nb_image_of(&images, graph->outputs.items[i].value->id);
     for (size_t i = 0; ok && i < graph->measures.count; i++)
-        graph->measures.items[i] = images[graph->measures.items[i]->id];
-    nb_free(images);
+        graph->measures.items[i] = nb_image_of(&images, graph->measures.items[i]->id);
+    nb_images_release(&images);
     graph->origin = NULL;
     return nb_graph_sweep(graph);
 }
@@ -113,25 +123,39 @@ nb_status nb_graph_rewrite(nb_graph *graph, nb_rewriter rewriter, void *state) {
 typedef struct {
     const nb_graph *from;
     nb_graph *to;
-    nb_expr *exprs;   /* 1 + the image of each, or 0 */
-    nb_value *images; /* of each node */
-    bool with_layers;
+    nb_images exprs, nodes;
+    bool is_whole;          /* else it has no layers, and only the symbols that it mentions */
     const int32_t *numbers; /* for the weights that stay hidden, or NULL */
 } copier;
 
-static nb_expr copy_expr(copier *copy, nb_expr e) {
-    if (copy->exprs[e])
-        return copy->exprs[e] - 1;
-    const nb_expr_node *node = nb_expr_at(&copy->from->pool, e);
-    nb_term *terms = NB_NEW(nb_term, (size_t)node->count);
-    if (!nb_graph_allocated(copy->to, terms))
-        return NB_ZERO;
+static nb_value image_of(const copier *copy, nb_value node) {
+    return nb_image_of(&copy->nodes, node->id);
+}
+
+static bool is_copied(void *state, nb_expr e) {
+    return nb_image_of(&((const copier *)state)->exprs, (size_t)e) != NULL;
+}
+
+static nb_expr copied_expr(const copier *copy, nb_expr e) {
+    return ((const nb_expr_node *)nb_image_of(&copy->exprs, (size_t)e))->id;
+}
+
+static bool copy_expr_node(void *state, const nb_expr_node *node) {
+    copier *copy = state;
+    nb_pool *pool = &copy->to->pool;
+    nb_term terms[NB_MAX_TERMS];
     for (int i = 0; i < node->count; i++)
-        terms[i] = (nb_term){node->terms[i].factor, copy_expr(copy, node->terms[i].expr)};
-    nb_expr image = nb_expr_make(&copy->to->pool, node->kind, node->number, terms, node->count);
-    nb_free(terms);
-    copy->exprs[e] = image + 1;
-    return image;
+        terms[i] = (nb_term){node->terms[i].factor, copied_expr(copy, node->terms[i].expr)};
+    nb_expr image = node->kind == NB_EXPR_SYMBOL && !copy->is_whole
+                        ? nb_pool_add(pool, copy->from->pool.symbols.items[node->number])
+                        : nb_expr_make(pool, node->kind, node->number, terms, node->count);
+    return nb_images_set(&copy->exprs, (size_t)node->id, nb_expr_at(pool, image));
+}
+
+static nb_expr copy_expr(copier *copy, nb_expr e) {
+    bool ok =
+        nb_expr_walk(&copy->from->pool, e, &(nb_expr_visitor){is_copied, copy_expr_node}, copy);
+    return nb_graph_allocated(copy->to, ok) ? copied_expr(copy, e) : NB_ZERO;
 }
 
 static void copy_exprs(copier *copy, nb_expr *exprs, int count) {
@@ -140,14 +164,13 @@ static void copy_exprs(copier *copy, nb_expr *exprs, int count) {
 }
 
 static const nb_origin *copy_origin(copier *copy, const nb_origin *origin) {
-    return origin && copy->with_layers
-               ? nb_origin_of_layers(copy->to, origin->layers, origin->count)
-               : NULL;
+    return origin && copy->is_whole ? nb_origin_of_layers(copy->to, origin->layers, origin->count)
+                                    : NULL;
 }
 
 static nb_port copy_port(copier *copy, nb_port port) {
     port.name = nb_graph_keep_string(copy->to, port.name);
-    port.value = port.value ? copy->images[port.value->id] : NULL;
+    port.value = port.value ? image_of(copy, port.value) : NULL;
     copy_exprs(copy, port.shape.d, port.shape.rank);
     for (int axis = 0; axis < port.shape.rank; axis++)
         if (port.axis_names[axis])
@@ -159,17 +182,17 @@ static nb_port copy_port(copier *copy, nb_port port) {
 static bool is_unreachable(copier *copy, nb_value node) {
     if (node->primitive == NB_SCOPE)
         return nb_expr_high(&copy->to->pool, copy_expr(copy, node->is.value)) <= 0 ||
-               (node->input_count && !copy->images[node->inputs[0]->id]);
+               (node->input_count && !image_of(copy, node->inputs[0]));
     nb_value scope = node->primitive == NB_LOOP ? node->inputs[0]->scope : node->scope;
-    return scope && !copy->images[scope->id];
+    return scope && !image_of(copy, scope);
 }
 
 static nb_value copy_node(copier *copy, const nb_node *draft) {
-    if (draft->primitive != NB_EXIT || copy->images[draft->inputs[1]->id])
-        return add_with_images(copy->to, *draft, copy->images);
+    if (draft->primitive != NB_EXIT || image_of(copy, draft->inputs[1]))
+        return add_with_images(copy->to, *draft, &copy->nodes);
     nb_value held = draft->inputs[0]; /* of a loop that never runs */
     if (held->primitive == NB_CARRIED)
-        return copy->images[held->inputs[0]->id];
+        return image_of(copy, held->inputs[0]);
     nb_value zero = nb_scalar_constant(copy->to, draft->type, (nb_scalar){0});
     return nb_broadcast(copy->to, zero, draft->shape);
 }
@@ -184,8 +207,9 @@ static nb_status copy_nodes(copier *copy, const nb_values *order) {
         copy_exprs(copy, draft.shape.d, draft.shape.rank);
         copy_exprs(copy, nb_attribute_exprs(&draft.is), NB_ATTRIBUTE_EXPRS);
         copy->to->origin = copy_origin(copy, draft.origin);
-        nb_value image = copy->images[draft.id] = copy_node(copy, &draft);
-        if (image && !image->name && draft.name && copy->with_layers)
+        nb_value image = copy_node(copy, &draft);
+        nb_graph_allocated(copy->to, !image || nb_images_set(&copy->nodes, draft.id, image));
+        if (image && !image->name && draft.name && copy->is_whole)
             image->name = nb_graph_keep_string(copy->to, draft.name);
         NB_TRY(nb_graph_status(copy->to));
     }
@@ -198,9 +222,10 @@ static nb_status begin_copy(copier *copy, const int64_t *low, const int64_t *hig
     NB_TRY(nb_graph_create(&copy->to));
     copy->to->merges = true;
     copy->to->weights_policy = copy->numbers ? NB_WEIGHTS_HIDDEN : NB_WEIGHTS_PLAIN;
-    copy->exprs = NB_NEW(nb_expr, pool->nodes.count);
-    copy->images = NB_NEW(nb_value, copy->from->nodes.count);
-    if (!copy->exprs || !copy->images)
+    if (!copy->is_whole)
+        return NB_OK;
+    if (!nb_images_make_dense(&copy->exprs, pool->nodes.count) ||
+        !nb_images_make_dense(&copy->nodes, copy->from->nodes.count))
         return NB_ERROR_OUT_OF_MEMORY;
     for (size_t i = 0; i < pool->symbols.count; i++) {
         nb_symbol symbol = pool->symbols.items[i];
@@ -214,8 +239,8 @@ static nb_status begin_copy(copier *copy, const int64_t *low, const int64_t *hig
 static nb_status end_copy(copier *copy, nb_status status, nb_graph **result) {
     if (status == NB_OK)
         status = nb_graph_sweep(copy->to);
-    nb_free(copy->exprs);
-    nb_free(copy->images);
+    nb_images_release(&copy->exprs);
+    nb_images_release(&copy->nodes);
     if (status != NB_OK)
         nb_graph_destroy(copy->to);
     *result = status == NB_OK ? copy->to : NULL;
@@ -233,7 +258,7 @@ static nb_status copy_interface(copier *copy) {
         nb_graph_allocated(to, NB_APPEND(&to->layers, layer));
     }
     for (size_t i = 0; i < from->inputs.count; i++)
-        nb_graph_allocated(to, NB_APPEND(&to->inputs, copy_port(copy, from->inputs.items[i])));
+        nb_graph_allocated(to, nb_graph_add_port(to, copy_port(copy, from->inputs.items[i])));
     for (size_t i = 0; i < from->guards.count; i++) {
         nb_guard guard = from->guards.items[i];
         guard.condition = copy_expr(copy, guard.condition);
@@ -249,7 +274,7 @@ static nb_status copy_interface(copier *copy) {
 
 static nb_status clone_whole(const nb_graph *graph, const int64_t *low, const int64_t *high,
                              const int32_t *numbers, nb_graph **clone) {
-    copier copy = {.from = graph, .with_layers = true, .numbers = numbers};
+    copier copy = {.from = graph, .is_whole = true, .numbers = numbers};
     nb_values order = {0};
     nb_status status = begin_copy(&copy, low, high);
     if (status == NB_OK)
@@ -260,10 +285,10 @@ static nb_status clone_whole(const nb_graph *graph, const int64_t *low, const in
         status = copy_nodes(&copy, &order);
     for (size_t i = 0; status == NB_OK && i < graph->outputs.count; i++)
         nb_graph_allocated(copy.to,
-                           NB_APPEND(&copy.to->outputs, copy_port(&copy, graph->outputs.items[i])));
+                           nb_graph_add_port(copy.to, copy_port(&copy, graph->outputs.items[i])));
     for (size_t i = 0; status == NB_OK && i < graph->measures.count; i++)
         nb_graph_allocated(
-            copy.to, NB_APPEND(&copy.to->measures, copy.images[graph->measures.items[i]->id]));
+            copy.to, NB_APPEND(&copy.to->measures, image_of(&copy, graph->measures.items[i])));
     nb_free(order.items);
     return end_copy(&copy, status, clone);
 }
@@ -282,7 +307,7 @@ nb_status nb_graph_extract(const nb_graph *graph, nb_value value, nb_graph **par
     nb_values order = {0};
     nb_status status = begin_copy(&copy, NULL, NULL);
     if (status == NB_OK)
-        status = nb_graph_walk(graph, &value, 1, &order);
+        status = nb_graph_walk(value, &order);
     for (size_t i = 0; i < order.count; i++)
         if (order.items[i]->weights)
             order.items[i]->was_read = true;
@@ -290,7 +315,7 @@ nb_status nb_graph_extract(const nb_graph *graph, nb_value value, nb_graph **par
         status = copy_nodes(&copy, &order);
     if (status == NB_OK) {
         nb_port port = {.name = "", .value = value, .type = value->type, .shape = value->shape};
-        nb_graph_allocated(copy.to, NB_APPEND(&copy.to->outputs, copy_port(&copy, port)));
+        nb_graph_allocated(copy.to, nb_graph_add_port(copy.to, copy_port(&copy, port)));
         copy.to->precision = NB_PRECISION_FP32;
     }
     nb_free(order.items);

@@ -1,4 +1,5 @@
 #include "ir/routines.h"
+#include "ir/expr_walk.h"
 #include "ir/ops.h"
 
 const char *nb_builtin_routine_name(nb_primitive primitive) {
@@ -191,17 +192,24 @@ int32_t nb_shape_stage(const nb_pool *pool, const nb_shape *shape) {
     return (int32_t)stage;
 }
 
-int64_t nb_bounds_high(nb_bounds *bounds, nb_expr e) {
-    if (!bounds->is_known[e]) {
-        const nb_expr_node *node = nb_expr_at(bounds->pool, e);
-        for (int i = 0; i < node->count; i++)
-            nb_bounds_high(bounds, node->terms[i].expr);
-        bounds->exprs[e] = node->kind == NB_EXPR_SYMBOL
-                               ? bounds->symbols[node->number]
-                               : nb_expr_interval(bounds->pool, node, bounds->exprs);
-        bounds->is_known[e] = true;
-    }
-    return bounds->exprs[e].high;
+static bool is_bounded(void *state, nb_expr e) {
+    return ((const nb_bounds *)state)->is_known[e];
+}
+
+static bool bound_node(void *state, const nb_expr_node *node) {
+    nb_bounds *bounds = state;
+    bounds->exprs[node->id] = node->kind == NB_EXPR_SYMBOL
+                                  ? bounds->symbols[node->number]
+                                  : nb_expr_interval(bounds->pool, node, bounds->exprs);
+    bounds->is_known[node->id] = true;
+    return true;
+}
+
+nb_status nb_bounds_high(nb_bounds *bounds, nb_expr e, int64_t *high) {
+    if (!nb_expr_walk(bounds->pool, e, &(nb_expr_visitor){is_bounded, bound_node}, bounds))
+        return NB_ERROR_OUT_OF_MEMORY;
+    *high = nb_larger(bounds->exprs[e].high, 0);
+    return NB_OK;
 }
 
 nb_status nb_bounds_init(nb_bounds *bounds, const nb_graph *graph, const int64_t *low,
@@ -218,7 +226,11 @@ nb_status nb_bounds_init(nb_bounds *bounds, const nb_graph *graph, const int64_t
             bounds->symbols[i] = (nb_interval){low[i], high[i]};
     for (size_t i = 0; i < graph->measures.count; i++) {
         const nb_attributes *is = &graph->measures.items[i]->is;
-        int64_t most = nb_larger(nb_bounds_high(bounds, is->value), 0);
+        int64_t most = 0;
+        if (nb_bounds_high(bounds, is->value, &most) != NB_OK) {
+            nb_bounds_release(bounds);
+            return NB_ERROR_OUT_OF_MEMORY;
+        }
         bounds->symbols[is->port].high = nb_smaller(most, pool->symbols.items[is->port].high);
     }
     return NB_OK;

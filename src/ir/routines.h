@@ -47,6 +47,8 @@ typedef struct nb_bounds {
 nb_status nb_bounds_init(nb_bounds *bounds, const nb_graph *graph, const int64_t *low,
                          const int64_t *high);
 void nb_bounds_release(nb_bounds *bounds);
-int64_t nb_bounds_high(nb_bounds *bounds, nb_expr e);
+
+/* The most that an extent can be, and at least 0. */
+nb_status nb_bounds_high(nb_bounds *bounds, nb_expr e, int64_t *high);
 
 #endif

@@ -1,4 +1,5 @@
 /* What makes a node well formed. Extents that are not numbers are the business of guards. */
+#include "base/ceilings.h"
 #include "ir/compact.h"
 #include "ir/control.h"
 #include "ir/routines.h"
@@ -210,9 +211,14 @@ nb_status nb_node_verify(const nb_graph *graph, const nb_node *draft) {
         ok = ok && !nb_expr_variables(pool, draft->shape.d[axis]) &&
              nb_expr_high(pool, draft->shape.d[axis]) >= 0;
     nb_attributes attributes = draft->is;
-    for (int i = 0; i < NB_ATTRIBUTE_EXPRS; i++)
-        ok = ok &&
-             nb_expr_variables(pool, nb_attribute_exprs(&attributes)[i]) >> draft->shape.rank == 0;
+    for (int i = 0; i < NB_ATTRIBUTE_EXPRS; i++) {
+        const nb_expr_node *e = nb_expr_at(pool, nb_attribute_exprs(&attributes)[i]);
+        if (e->size > NB_MAX_INDEX_SIZE)
+            return NB_FAIL(NB_ERROR_UNSUPPORTED,
+                           "an index takes more than the limit of %d operations",
+                           NB_MAX_INDEX_SIZE);
+        ok = ok && e->variables >> draft->shape.rank == 0;
+    }
     if (ok && is_sound(graph, draft))
         return nb_check_scopes(draft);
     nb_label inputs = {""};

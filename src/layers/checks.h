@@ -3,6 +3,7 @@
 #ifndef NB_LAYERS_CHECKS_H
 #define NB_LAYERS_CHECKS_H
 
+#include "base/images.h"
 #include "layers/network.h"
 
 /* Like nb_layer_operand, but NULL is allowed, and gives NULL. */
@@ -84,6 +85,6 @@ nb_value nb_computed(nb_graph *graph, nb_value value);
 
 /* A cast of a few floats to integers as expressions, or NULL if it cannot be followed. images[id]
  * stands for each integer tensor that it depends on. */
-nb_value nb_follow_reals(nb_graph *graph, nb_value cast, const nb_value *images);
+nb_value nb_follow_reals(nb_graph *graph, nb_value cast, const nb_images *images);
 
 #endif

@@ -2,7 +2,8 @@
 #include "engine/engine.h"
 #include "layers/network.h"
 
-static void describe_layer(nb_json *json, cJSON *item, const nb_layer *layer) {
+/* Returns its list of the outputs that it is marked as, to be filled in. */
+static cJSON *describe_layer(nb_json *json, cJSON *item, const nb_layer *layer) {
     const nb_graph *graph = layer->network->graph;
     const nb_source *source = &graph->layers.items[layer->index];
     nb_json_string(json, item, "name", source->name);
@@ -19,19 +20,25 @@ static void describe_layer(nb_json *json, cJSON *item, const nb_layer *layer) {
         nb_json_string(json, output, "type", nb_type_name(value->type));
         nb_json_string(json, output, "shape", nb_shape_label(&graph->pool, &value->shape).text);
     }
-    cJSON *marked = nb_json_array(json, item, "marked_as");
-    for (size_t i = 0; i < graph->outputs.count; i++)
-        if (layer->network->outputs.items[i]->layer == layer)
-            nb_json_string(json, marked, NULL, graph->outputs.items[i].name);
+    return nb_json_array(json, item, "marked_as");
 }
 
 nb_status nb_network_describe(const nb_network *network, char **text) {
     NB_REQUIRE(network);
     NB_REQUIRE(text);
+    *text = NULL;
+    cJSON **marks = NB_NEW(cJSON *, network->layers.count);
+    if (!marks)
+        return NB_ERROR_OUT_OF_MEMORY;
     nb_json json = nb_json_begin();
     nb_describe_ports(&json, network->graph);
     cJSON *layers = nb_json_array(&json, json.root, "layers");
     for (size_t i = 0; i < network->layers.count; i++)
-        describe_layer(&json, nb_json_object(&json, layers, NULL), network->layers.items[i]);
+        marks[i] =
+            describe_layer(&json, nb_json_object(&json, layers, NULL), network->layers.items[i]);
+    for (size_t i = 0; i < network->outputs.count; i++)
+        nb_json_string(&json, marks[network->outputs.items[i]->layer->index], NULL,
+                       network->graph->outputs.items[i].name);
+    nb_free((void *)marks);
     return nb_json_end(&json, text);
 }

@@ -1,4 +1,5 @@
 /* The values of tensors that decide shapes, as expressions. */
+#include "base/images.h"
 #include "compiler/plan.h"
 #include "layers/checks.h"
 
@@ -38,7 +39,7 @@ nb_value nb_computed(nb_graph *graph, nb_value value) {
     return constant;
 }
 
-static nb_value restated(nb_graph *graph, nb_value node, const nb_value *images) {
+static nb_value restated(nb_graph *graph, nb_value node, const nb_images *images) {
     nb_expr known;
     if (is_small_integer(graph, node) && node->primitive == NB_INPUT)
         return nb_input_as_symbols(graph, node);
@@ -53,7 +54,7 @@ static nb_value restated(nb_graph *graph, nb_value node, const nb_value *images)
     nb_value inputs[NB_MAX_CONCAT];
     bool changed = false;
     for (int i = 0; i < node->input_count; i++) {
-        inputs[i] = images[node->inputs[i]->id];
+        inputs[i] = nb_image_of(images, node->inputs[i]->id);
         changed |= inputs[i] != node->inputs[i];
     }
     return changed ? nb_with_inputs(graph, node, inputs) : node;
@@ -62,14 +63,16 @@ static nb_value restated(nb_graph *graph, nb_value node, const nb_value *images)
 /* Builds `value` again, with small integer inputs as symbols and constants computed. */
 static nb_value made_symbolic(nb_graph *graph, nb_value value) {
     nb_values order = {0};
-    nb_value *images = NB_NEW(nb_value, graph->nodes.count), image = NULL;
-    if (nb_graph_allocated(graph, images) &&
-        nb_layer_check(graph, nb_graph_walk(graph, &value, 1, &order)))
-        for (size_t i = 0; i < order.count; i++)
-            image = images[order.items[i]->id] = restated(graph, order.items[i], images);
+    nb_images images = {0};
+    nb_value image = NULL;
+    bool ok = nb_layer_check(graph, nb_graph_walk(value, &order));
+    for (size_t i = 0; ok && i < order.count; i++) {
+        image = restated(graph, order.items[i], &images);
+        ok = image && nb_graph_allocated(graph, nb_images_set(&images, order.items[i]->id, image));
+    }
     nb_free(order.items);
-    nb_free(images);
-    return image;
+    nb_images_release(&images);
+    return ok ? image : NULL;
 }
 
 int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_expr *elements) {

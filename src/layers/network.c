@@ -1,5 +1,6 @@
 /* A network's life, its layers and its tensors. */
 #include "layers/network.h"
+#include "base/ceilings.h"
 #include "engine/engine.h"
 #include "ir/compact.h"
 #include <fnmatch.h>
@@ -30,6 +31,8 @@ void nb_network_destroy(nb_network *network) {
     nb_free((void *)network->inputs.items);
     nb_free((void *)network->outputs.items);
     nb_free(network->names.items);
+    nb_table_release(&network->latest);
+    nb_table_release(&network->extents);
     nb_graph_destroy(network->graph);
     nb_free(network);
 }
@@ -65,6 +68,11 @@ nb_graph *nb_layer_begin(nb_network *network, const char *kind) {
     if (nb_graph_status(graph) != NB_OK)
         return NULL;
     int32_t index = (int32_t)graph->layers.count;
+    if (index == NB_MAX_LAYERS) {
+        nb_graph_fail(graph, NB_ERROR_UNSUPPORTED, "a network can have at most %d layers",
+                      NB_MAX_LAYERS);
+        return NULL;
+    }
     nb_label name = {""};
     nb_label_append(&name, "%s_%d", kind, index);
     nb_source source = {network->next_name ? network->next_name
@@ -254,22 +262,38 @@ nb_status nb_tensor_get_values(const nb_tensor *tensor, void *values, size_t siz
     return NB_OK;
 }
 
+static bool has_name(const void *entry, const void *name) {
+    return strcmp(((const nb_named_tensor *)entry)->name, name) == 0;
+}
+
+static nb_named_tensor *find_name(const nb_network *network, const char *name) {
+    return nb_table_find(&network->latest, nb_hash_string(name), has_name, name);
+}
+
 nb_status nb_tensor_add_name(nb_tensor *tensor, const char *name) {
     NB_REQUIRE(tensor);
     NB_REQUIRE(name);
-    nb_named_tensor entry = {NULL, tensor};
-    NB_TRY(keep_name(tensor->network, name, &entry.name));
-    if (!NB_APPEND(&tensor->network->names, entry))
+    nb_network *network = tensor->network;
+    if (!NB_RESERVE(&network->names, network->names.count + 1))
         return NB_ERROR_OUT_OF_MEMORY;
+    nb_named_tensor *entry = find_name(network, name);
+    if (!entry) {
+        entry = nb_heap_allocate(&network->graph->heap, sizeof *entry);
+        if (!entry || keep_name(network, name, &entry->name) != NB_OK ||
+            !nb_table_insert(&network->latest, nb_hash_string(name), entry))
+            return NB_ERROR_OUT_OF_MEMORY;
+    }
+    entry->tensor = tensor;
+    network->names.items[network->names.count++] = *entry;
     if (!tensor->value->name)
-        tensor->value->name = entry.name;
+        tensor->value->name = entry->name;
     return NB_OK;
 }
 
 nb_tensor *nb_network_find_tensor(const nb_network *network, const char *name) {
-    for (size_t i = network && name ? network->names.count : 0; i-- > 0;)
-        if (strcmp(network->names.items[i].name, name) == 0)
-            return network->names.items[i].tensor;
+    const nb_named_tensor *entry = network && name ? find_name(network, name) : NULL;
+    if (entry)
+        return entry->tensor;
     nb_set_error("the network has no tensor named \"%s\"", name ? name : "(NULL)");
     return NULL;
 }

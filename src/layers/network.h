@@ -39,6 +39,8 @@ struct nb_network {
     NB_VECTOR(nb_layer *) layers;
     NB_VECTOR(nb_tensor *) inputs, outputs;
     NB_VECTOR(nb_named_tensor) names;
+    nb_table latest;  /* a copy of the last of those for each name */
+    nb_table extents; /* the named ones of the inputs */
     const char *next_name;
     struct nb_body *body; /* the innermost loop or branch that is open, or NULL */
 

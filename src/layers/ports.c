@@ -6,9 +6,8 @@
 static nb_status check_new_name(const nb_graph *graph, const char *name) {
     if (!name || !name[0])
         return NB_INVALID("an input or output needs a name");
-    for (size_t i = 0; i < nb_port_count(graph); i++)
-        if (strcmp(nb_port_at(graph, i)->name, name) == 0)
-            return NB_INVALID("an input or output is named \"%s\" already", name);
+    if (nb_graph_port(graph, name))
+        return NB_INVALID("an input or output is named \"%s\" already", name);
     return NB_OK;
 }
 
@@ -26,19 +25,34 @@ static nb_status check_tensor(nb_type type, nb_dims shape, int64_t least) {
 
 /* ---- Inputs ---- */
 
-/* The symbol of this name on an earlier input, or on an earlier axis of `port`; else NB_ZERO. */
-static nb_expr named_extent(const nb_graph *graph, const nb_port *port, const char *name) {
-    for (size_t i = 0; i <= graph->inputs.count; i++) {
-        const nb_port *other = i < graph->inputs.count ? &graph->inputs.items[i] : port;
-        for (int axis = 0; axis < other->shape.rank; axis++)
-            if (other->axis_names[axis] && strcmp(other->axis_names[axis], name) == 0)
-                return other->shape.d[axis];
-    }
-    return NB_ZERO;
+typedef struct {
+    const char *name;
+    nb_expr symbol;
+} named_extent;
+
+static bool has_name(const void *extent, const void *name) {
+    return strcmp(((const named_extent *)extent)->name, name) == 0;
 }
 
-static nb_port make_input_port(nb_graph *graph, const char *name, nb_type type, nb_dims dims,
+/* The symbol that all extents of this name share. */
+static nb_expr extent_named(nb_network *network, const char *name) {
+    nb_graph *graph = network->graph;
+    uint64_t hash = nb_hash_string(name);
+    named_extent *extent = nb_table_find(&network->extents, hash, has_name, name);
+    if (extent)
+        return extent->symbol;
+    named_extent made = {nb_graph_keep_string(graph, name),
+                         nb_pool_add_symbol(&graph->pool, name, 0, INT32_MAX)};
+    extent = nb_graph_status(graph) == NB_OK ? nb_heap_allocate(&graph->heap, sizeof made) : NULL;
+    if (extent)
+        *extent = made;
+    nb_graph_allocated(graph, extent && nb_table_insert(&network->extents, hash, extent));
+    return made.symbol;
+}
+
+static nb_port make_input_port(nb_network *network, const char *name, nb_type type, nb_dims dims,
                                const char *const *axis_names) {
+    nb_graph *graph = network->graph;
     nb_port port = {.name = nb_graph_keep_string(graph, name),
                     .type = type,
                     .shape = nb_shape_from_dims(&graph->pool, dims)};
@@ -49,10 +63,8 @@ static nb_port make_input_port(nb_graph *graph, const char *name, nb_type type, 
             axis_names && axis_names[axis] && axis_names[axis][0] ? axis_names[axis] : NULL;
         nb_label made_up = {""};
         nb_label_append(&made_up, "%.200s.%d", name, axis);
-        nb_expr shared = given ? named_extent(graph, &port, given) : NB_ZERO;
-        port.shape.d[axis] =
-            shared ? shared
-                   : nb_pool_add_symbol(&graph->pool, given ? given : made_up.text, 0, INT32_MAX);
+        port.shape.d[axis] = given ? extent_named(network, given)
+                                   : nb_pool_add_symbol(&graph->pool, made_up.text, 0, INT32_MAX);
         port.axis_names[axis] = given ? nb_graph_keep_string(graph, given) : NULL;
     }
     return port;
@@ -69,9 +81,9 @@ nb_tensor *nb_network_add_input_with_names(nb_network *network, const char *name
     nb_value value = NULL;
     if (nb_layer_check(graph, check_new_name(graph, name)) &&
         nb_layer_check(graph, check_tensor(type, shape, -1))) {
-        nb_port port = make_input_port(graph, name, type, shape, axis_names);
+        nb_port port = make_input_port(network, name, type, shape, axis_names);
         nb_graph_allocated(graph, NB_RESERVE(&network->inputs, index + 1) &&
-                                      NB_APPEND(&graph->inputs, port));
+                                      nb_graph_add_port(graph, port));
         value = nb_graph_add(graph, &(nb_node){.primitive = NB_INPUT,
                                                .type = type,
                                                .shape = port.shape,
@@ -154,7 +166,7 @@ nb_status nb_network_mark_output(nb_network *network, nb_tensor *tensor, const c
                     .type = tensor->value->type,
                     .shape = tensor->value->shape};
     if (!port.name || !NB_RESERVE(&network->outputs, network->outputs.count + 1) ||
-        !NB_APPEND(&graph->outputs, port))
+        !nb_graph_add_port(graph, port))
         return NB_ERROR_OUT_OF_MEMORY;
     network->outputs.items[network->outputs.count++] = tensor;
     return NB_OK;

@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
     nb_graph *graph;
     nb_pool *pool;
-    const nb_value *images;
+    const nb_images *images;
     int steps;
     bool repeats; /* then each `top` is a float32, as nb_expr_real holds one */
 } follower;
@@ -132,7 +132,7 @@ static bool follow_map(follower *f, nb_value x, const nb_expr *at, ratio *result
     nb_opcode code = (nb_opcode)x->is.code;
     nb_expr value = NB_ZERO;
     if (code == NB_CAST && !nb_type_is_float(x->inputs[0]->type)) {
-        bool known = nb_as_expression(f->graph, f->images[x->inputs[0]->id], &value);
+        bool known = nb_as_expression(f->graph, nb_image_of(f->images, x->inputs[0]->id), &value);
         *result = whole(nb_expr_substitute(pool, value, UINT8_MAX, at));
         if (f->repeats)
             result->top = nb_expr_real(pool, NB_EXPR_TO_REAL, result->top, NB_ZERO);
@@ -212,7 +212,7 @@ static bool follow(follower *f, nb_value x, const nb_expr *at, ratio *result) {
     return x->primitive == NB_MAP && follow_map(f, x, at, result);
 }
 
-nb_value nb_follow_reals(nb_graph *graph, nb_value cast, const nb_value *images) {
+nb_value nb_follow_reals(nb_graph *graph, nb_value cast, const nb_images *images) {
     nb_pool *pool = &graph->pool;
     nb_expr elements[NB_MAX_ELEMENTS] = {0};
     for (int64_t i = 0; i < nb_shape_fixed_volume(pool, &cast->shape); i++) {

@@ -1,8 +1,6 @@
 /* Importing lists of nodes: the main graph's, a subgraph's, or a function's. */
+#include "base/ceilings.h"
 #include "onnx_import/node.h"
-
-/* Functions can call themselves, and nested loops and calls multiply. */
-enum { MAX_DEPTH = 48, MAX_NODES = 1 << 20 };
 
 const char *nb_onnx_node_name(const Nbonnx__Node *node) {
     if (node->name && node->name[0])
@@ -14,9 +12,8 @@ const char *nb_onnx_node_name(const Nbonnx__Node *node) {
 }
 
 static nb_status import_nested(nb_onnx_scope *scope, Nbonnx__Node *const *nodes, size_t count) {
-    if (scope->import->depth > MAX_DEPTH)
-        return NB_FAIL(NB_ERROR_UNSUPPORTED, "subgraphs and functions are nested more than %d deep",
-                       MAX_DEPTH);
+    if (scope->import->depth > NB_MAX_ONNX_DEPTH)
+        return nb_onnx_nested_too_deeply();
     return nb_onnx_import_nodes(scope, nodes, count);
 }
 
@@ -175,11 +172,9 @@ static nb_status import_node(nb_onnx_scope *scope, const Nbonnx__Node *proto) {
 
 nb_status nb_onnx_import_nodes(nb_onnx_scope *scope, Nbonnx__Node *const *nodes, size_t count) {
     size_t *order = NULL;
-    scope->import->node_count += count + 1;
-    if (scope->import->node_count > MAX_NODES)
-        return NB_FAIL(NB_ERROR_UNSUPPORTED,
-                       "the model has more than %d nodes once its loops and functions are expanded",
-                       MAX_NODES);
+    scope->import->node_count += count ? count : 1;
+    if (scope->import->node_count > NB_MAX_ONNX_NODES)
+        return nb_onnx_too_many_nodes();
     NB_TRY(nb_onnx_check_operators(&scope->import->model, nodes, count));
     NB_TRY(nb_onnx_sort(scope->import, nodes, count, &order));
     for (size_t i = 0; i < count; i++)

@@ -6,19 +6,18 @@
 
 /* A name that an input or an earlier output has gets a number: ports' names are unique. */
 static nb_status mark_output(nb_network *network, nb_tensor *tensor, const char *name) {
-    bool taken = false;
-    for (int32_t i = 0; i < nb_network_input_count(network); i++)
-        taken |= strcmp(nb_network_input_name(network, i), name) == 0;
-    for (int32_t i = 0; i < nb_network_output_count(network); i++)
-        taken |= strcmp(nb_network_output_name(network, i), name) == 0;
+    nb_status status = nb_network_mark_output(network, tensor, name);
+    if (status != NB_ERROR_INVALID_ARGUMENT || !name[0])
+        return status;
     nb_label numbered = {""};
     nb_label_append(&numbered, "%.200s.output_%d", name, nb_network_output_count(network));
-    return nb_network_mark_output(network, tensor, taken ? numbered.text : name);
+    return nb_network_mark_output(network, tensor, numbered.text);
 }
 
 static nb_status import_graph(nb_onnx_scope *scope, const nb_onnx_options *options) {
     const Nbonnx__Graph *graph = scope->import->model.proto->graph;
     NB_TRY(nb_onnx_check_operators(&scope->import->model, graph->nodes, graph->n_nodes));
+    NB_TRY(nb_onnx_check_expansion(&scope->import->model));
     NB_TRY(nb_onnx_define_weights(scope, graph));
     NB_TRY(nb_onnx_define_inputs(scope, options));
     NB_TRY(nb_onnx_import_nodes(scope, graph->nodes, graph->n_nodes));

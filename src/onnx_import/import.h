@@ -30,6 +30,7 @@ typedef struct nb_onnx_import {
     nb_table weights; /* the constants made of initializers, by their messages' addresses */
     int depth;        /* of subgraphs and calls */
     size_t node_count;
+    size_t unrolling_since; /* 1 + that count when the outermost unrolling began, or 0 */
 } nb_onnx_import;
 
 /* The names of a graph, or of one call of a function. Release it with nb_onnx_scope_release. */

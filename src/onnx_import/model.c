@@ -1,11 +1,15 @@
 /* Unpacking. protobuf-c follows any depth of nesting and gives no reason for a failure, so the
  * bytes are scanned first. */
 #include "onnx_import/model.h"
+#include "base/ceilings.h"
 #include "base/foreign.h"
 #include <limits.h>
 #include <string.h>
 
-enum { MAX_NESTING = 100, LARGE_FIELD = 4096 };
+/* A subgraph lies three messages deeper than its node. An empty message takes two bytes of a file,
+ * and a hundred times that once it is unpacked. */
+enum { MAX_NESTING = 3 * NB_MAX_ONNX_DEPTH + 8, MAX_MESSAGES = 16 * NB_MAX_ONNX_NODES };
+enum { LARGE_FIELD = 4096 };
 
 /* ---- Scanning ---- */
 
@@ -34,9 +38,26 @@ static nb_status cut_short(int depth) {
                               "it again");
 }
 
-static nb_status scan(reader from, const ProtobufCMessageDescriptor *message, int depth) {
+typedef struct {
+    size_t messages, nodes;
+} census;
+
+static nb_status count_message(census *seen, const ProtobufCMessageDescriptor *message, int depth) {
     if (depth > MAX_NESTING)
-        return NB_DAMAGED("graphs are nested too deeply");
+        return nb_onnx_nested_too_deeply();
+    if (message == &nbonnx__node__descriptor && ++seen->nodes > NB_MAX_ONNX_NODES)
+        return nb_onnx_too_many_nodes();
+    if (++seen->messages > MAX_MESSAGES)
+        return NB_FAIL(
+            NB_ERROR_UNSUPPORTED,
+            "the model has more than the limit of %d attributes, tensors and other parts",
+            MAX_MESSAGES);
+    return NB_OK;
+}
+
+static nb_status scan(reader from, const ProtobufCMessageDescriptor *message, int depth,
+                      census *seen) {
+    NB_TRY(count_message(seen, message, depth));
     while (from.at < from.end) {
         uint64_t key = 0, length = 0;
         if (!read_varint(&from, &key))
@@ -57,7 +78,7 @@ static nb_status scan(reader from, const ProtobufCMessageDescriptor *message, in
         const ProtobufCFieldDescriptor *field =
             protobuf_c_message_descriptor_get_field(message, (unsigned)(key >> 3));
         if (field && field->type == PROTOBUF_C_TYPE_MESSAGE)
-            NB_TRY(scan((reader){from.at, from.at + length}, field->descriptor, depth + 1));
+            NB_TRY(scan((reader){from.at, from.at + length}, field->descriptor, depth + 1, seen));
         from.at += length;
     }
     return NB_OK;
@@ -108,7 +129,8 @@ nb_status nb_onnx_model_unpack(nb_onnx_model *model, const void *data, size_t si
     if (size > INT_MAX)
         return NB_DAMAGED("the file passes ONNX's limit of 2 GiB; save the model with its weights "
                           "as external data");
-    NB_TRY(scan((reader){data, (const uint8_t *)data + size}, &nbonnx__model__descriptor, 0));
+    NB_TRY(scan((reader){data, (const uint8_t *)data + size}, &nbonnx__model__descriptor, 0,
+                &(census){0}));
     ProtobufCAllocator allocator = {allocate, keep_until_release, model};
     model->proto = nbonnx__model__unpack(&allocator, size, data);
     if (model->ran_out_of_memory)
@@ -117,7 +139,7 @@ nb_status nb_onnx_model_unpack(nb_onnx_model *model, const void *data, size_t si
         return malformed();
     if (!model->proto->graph)
         return NB_DAMAGED("the file holds no graph: it is not an ONNX model, or is truncated");
-    return NB_OK;
+    return nb_onnx_index_functions(model);
 }
 
 void nb_onnx_model_release(nb_onnx_model *model) {
@@ -128,6 +150,7 @@ void nb_onnx_model_release(nb_onnx_model *model) {
     nb_free((void *)model->blobs.items);
     nb_free(model->files.items);
     nb_table_release(&model->blob_index);
+    nb_table_release(&model->functions);
     nb_heap_release(&model->heap);
     *model = (nb_onnx_model){0};
 }

@@ -10,6 +10,7 @@
 #include "netbuild/onnx.h"
 #include "netbuild/plugin.h"
 #include "onnx_model.pb-c.h"
+#include <string.h>
 
 #define NB_DAMAGED(...) NB_FAIL(NB_ERROR_INVALID_FILE, __VA_ARGS__)
 
@@ -28,6 +29,7 @@ typedef struct nb_onnx_model {
     nb_table blob_index;
     bool ran_out_of_memory;
 
+    nb_table functions;        /* see functions.c */
     const char *path, *folder; /* either may be NULL */
     NB_VECTOR(nb_onnx_file) files;
 } nb_onnx_model;
@@ -35,6 +37,19 @@ typedef struct nb_onnx_model {
 /* `data` is not needed afterwards. Release the model whether this fails or not. */
 nb_status nb_onnx_model_unpack(nb_onnx_model *model, const void *data, size_t size);
 void nb_onnx_model_release(nb_onnx_model *model);
+
+/* The refusals of a model that is past a limit. */
+nb_status nb_onnx_nested_too_deeply(void);
+nb_status nb_onnx_too_many_nodes(void);
+
+/* Readies nb_onnx_find_function. */
+nb_status nb_onnx_index_functions(nb_onnx_model *model);
+
+/* The function of the model that a node calls, or NULL. */
+const Nbonnx__Function *nb_onnx_find_function(const nb_onnx_model *model, const Nbonnx__Node *node);
+
+/* Refuses calls that would expand past a limit, without expanding them. */
+nb_status nb_onnx_check_expansion(nb_onnx_model *model);
 
 /* The blob that starts at `data`, if the model's field there is one; else NULL. */
 nb_blob *nb_onnx_model_blob(const nb_onnx_model *model, const void *data);
@@ -48,6 +63,11 @@ nb_tensor *nb_onnx_add_tensor(nb_network *network, nb_onnx_model *model,
                               const nb_onnx_tensor *tensor);
 nb_tensor *nb_onnx_add_sparse_tensor(nb_network *network, nb_onnx_model *model,
                                      const Nbonnx__SparseTensor *sparse);
+
+/* ONNX's own domain has two names. */
+static inline const char *nb_onnx_domain(const char *domain) {
+    return !domain || strcmp(domain, "ai.onnx") == 0 ? "" : domain;
+}
 
 /* An absent string is NULL. */
 static inline const char *nb_onnx_text(const char *text) {

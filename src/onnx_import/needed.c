@@ -94,9 +94,15 @@ static void walk(walker *w, const Nbonnx__Function *owner, Nbonnx__Node *const *
 nb_status nb_onnx_find_needed(nb_onnx_import *import, nb_table *needed) {
     const Nbonnx__Model *model = import->model.proto;
     walker w = {import, needed, false};
+    /* In order, one round finds all of the main graph, however long its chains are. */
+    size_t count = model->graph->n_nodes, *order = NULL;
+    Nbonnx__Node **nodes = nb_onnx_allocate(import, count, sizeof(Nbonnx__Node *));
+    NB_TRY(nodes ? nb_onnx_sort(import, model->graph->nodes, count, &order) : NB_NO_MEMORY);
+    for (size_t i = 0; i < count; i++)
+        nodes[i] = model->graph->nodes[order[i]];
     for (size_t before = SIZE_MAX; needed->count != before && !w.failed;) {
         before = needed->count;
-        walk(&w, NULL, model->graph->nodes, model->graph->n_nodes);
+        walk(&w, NULL, nodes, count);
         for (size_t i = 0; i < model->n_functions; i++)
             walk(&w, model->functions[i], model->functions[i]->nodes, model->functions[i]->n_nodes);
     }

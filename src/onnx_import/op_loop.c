@@ -5,6 +5,9 @@
 /* A loop that carries a sequence is unrolled further, since less can be done with it otherwise. */
 enum { MAX_UNROLLED = 32, MAX_UNROLLED_WITH_SEQUENCES = 1024 };
 
+/* Nested loops multiply. Those inside one that has grown to this many nodes are not unrolled. */
+enum { MAX_UNROLLED_NODES = 1 << 15 };
+
 typedef struct {
     nb_onnx_node *node;
     const Nbonnx__Graph *body;
@@ -76,7 +79,13 @@ static bool try_unrolling(const loop *l) {
     nb_tensor **rows = nb_onnx_scratch(node, (size_t)stacks * (size_t)most, sizeof(nb_tensor *));
     if (!rows || trips < 0 || (trips > most && trips < INT32_MAX))
         return false;
+    nb_onnx_import *import = node->scope->import;
+    size_t since = import->unrolling_since;
+    if (since && import->node_count + 1 - since > MAX_UNROLLED_NODES)
+        return false;
+    import->unrolling_since = since ? since : import->node_count + 1;
     int done = unroll(l, trips, most, rows);
+    import->unrolling_since = since;
     if (done < 0 || (done == 0 && stacks)) /* only the body can tell an empty stack's shape */
         return false;
     memcpy(node->out, l->given + 2, (size_t)l->carried_count * sizeof *l->given);

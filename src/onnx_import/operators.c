@@ -37,17 +37,12 @@ const nb_onnx_operator *nb_onnx_operator_at(size_t index) {
     return NULL;
 }
 
-/* ONNX's own domain has two names. */
-static const char *canonical(const char *domain) {
-    return !domain || strcmp(domain, "ai.onnx") == 0 ? "" : domain;
-}
-
 static bool same_text(const char *a, const char *b) {
     return strcmp(nb_onnx_text(a), nb_onnx_text(b)) == 0;
 }
 
 nb_label nb_onnx_operator_name(const Nbonnx__Node *node) {
-    const char *domain = canonical(node->domain);
+    const char *domain = nb_onnx_domain(node->domain);
     nb_label name = {""};
     nb_label_append(&name, "%s%s%s", domain, domain[0] ? "." : "", nb_onnx_text(node->op_type));
     return name;
@@ -59,26 +54,14 @@ const nb_onnx_operator *nb_onnx_find_operator(const Nbonnx__Node *node) {
         for (size_t k = 0; k < families[i]->count; k++)
             if (strcmp(families[i]->rows[k].name, name.text) == 0)
                 return &families[i]->rows[k];
-    return canonical(node->domain)[0] && nb_find_plugin(name.text, INT32_MAX) ? &nb_onnx_plugin
-                                                                              : NULL;
-}
-
-const Nbonnx__Function *nb_onnx_find_function(const nb_onnx_model *model,
-                                              const Nbonnx__Node *node) {
-    for (size_t i = 0; i < model->proto->n_functions; i++) {
-        const Nbonnx__Function *function = model->proto->functions[i];
-        if (same_text(function->name, node->op_type) &&
-            same_text(canonical(function->domain), canonical(node->domain)) &&
-            same_text(function->overload, node->overload))
-            return function;
-    }
-    return NULL;
+    return nb_onnx_domain(node->domain)[0] && nb_find_plugin(name.text, INT32_MAX) ? &nb_onnx_plugin
+                                                                                   : NULL;
 }
 
 static int64_t version_in(Nbonnx__Opset *const *opsets, size_t count, const char *domain) {
     int64_t version = 0;
     for (size_t i = 0; i < count; i++)
-        if (same_text(canonical(opsets[i]->domain), domain))
+        if (same_text(nb_onnx_domain(opsets[i]->domain), domain))
             version = nb_larger(version, opsets[i]->version);
     return version;
 }
@@ -86,7 +69,7 @@ static int64_t version_in(Nbonnx__Opset *const *opsets, size_t count, const char
 nb_status nb_onnx_find_opset(const nb_onnx_scope *scope, const Nbonnx__Node *node, int *opset) {
     const Nbonnx__Model *model = scope->import->model.proto;
     const Nbonnx__Function *function = scope->function;
-    const char *domain = canonical(node->domain);
+    const char *domain = nb_onnx_domain(node->domain);
     int64_t version = function ? version_in(function->opsets, function->n_opsets, domain) : 0;
     if (!version)
         version = version_in(model->opsets, model->n_opsets, domain);

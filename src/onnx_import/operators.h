@@ -43,8 +43,7 @@ extern const nb_onnx_operator nb_onnx_plugin;
 /* As a row has it. */
 nb_label nb_onnx_operator_name(const Nbonnx__Node *node);
 
-/* What a node calls: a function of the model, else an operator. Each gives NULL for none. */
-const Nbonnx__Function *nb_onnx_find_function(const nb_onnx_model *model, const Nbonnx__Node *node);
+/* What a node that calls no function of the model does, or NULL. */
 const nb_onnx_operator *nb_onnx_find_operator(const Nbonnx__Node *node);
 
 /* The version of the node's domain that `scope` uses. */

@@ -1,4 +1,5 @@
 /* Stored tensors as constants. Large ones are lent to the network rather than copied. */
+#include "base/ceilings.h"
 #include "base/text.h"
 #include "base/types.h"
 #include "onnx_import/model.h"
@@ -92,6 +93,12 @@ static nb_status densify(const weights *values, const weights *indices, weights 
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "a sparse tensor of %s is not supported",
                        nb_type_name(values->type));
     size_t each = nb_type_size(values->type);
+    size_t most = NB_FREE_CONSTANT_BYTES + NB_CONSTANT_BYTES_PER_BYTE * indices->blob->size;
+    if ((size_t)volume * each > most)
+        return NB_FAIL(
+            NB_ERROR_UNSUPPORTED,
+            "it takes %zu bytes once it is dense, and the limit is %zu for so few values",
+            (size_t)volume * each, most);
     dense->type = values->type;
     dense->blob = nb_blob_create((size_t)volume * each);
     if (!dense->blob)

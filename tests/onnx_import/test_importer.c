@@ -216,7 +216,7 @@ static void a_function_that_calls_itself_is_refused(void **state) {
     function.nodes = &nodes;
     function.outputs = names;
     function.n_nodes = function.n_outputs = 1;
-    assert_fails(import_nodes(&nodes, 1, 17, &function), NB_ERROR_UNSUPPORTED, "nested");
+    assert_fails(import_nodes(&nodes, 1, 17, &function), NB_ERROR_INVALID_FILE, "calls itself");
 }
 
 static void deep_nesting_is_refused_before_unpacking(void **state) {
@@ -225,7 +225,7 @@ static void deep_nesting_is_refused_before_unpacking(void **state) {
         Nbonnx__Node node, *nodes;
         Nbonnx__Attribute attribute, *attributes;
         Nbonnx__Graph graph;
-    } levels[40];
+    } levels[60];
     for (size_t i = 0; i < COUNT_OF(levels); i++) {
         levels[i].node = make_node("If", names, names + 1);
         levels[i].nodes = &levels[i].node;
@@ -239,7 +239,7 @@ static void deep_nesting_is_refused_before_unpacking(void **state) {
         levels[i].graph.n_nodes = i > 0;
     }
     assert_fails(import_nodes(&levels[COUNT_OF(levels) - 1].nodes, 1, 17, NULL),
-                 NB_ERROR_INVALID_FILE, "nested too deeply");
+                 NB_ERROR_UNSUPPORTED, "nested too deeply");
 }
 
 /* ---- The manual ---- */
