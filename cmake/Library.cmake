@@ -67,7 +67,7 @@ endif()
 
 # An archive cannot hide the names that its members share. So the static library is sealed: it has
 # one member, in which only the public API is global.
-set(sealed ${PROJECT_BINARY_DIR}/netbuild.o)
+set(sealed ${PROJECT_BINARY_DIR}/netbuild$<CONFIG>.o)
 add_custom_command(OUTPUT ${sealed} DEPENDS netbuild_objects $<TARGET_OBJECTS:netbuild_objects>
   COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -Wl,-d,--force-group-allocation -o ${sealed}
           $<TARGET_OBJECTS:netbuild_objects>
