@@ -1,4 +1,5 @@
 #include "description.h"
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -50,6 +51,15 @@ const char *cli_list_of(const cJSON *object, const char *key, const char *separa
 
 const char *cli_tensor_text(const cJSON *tensor) {
     return cli_join(cli_text_of(tensor, "type"), " ", cli_text_of(tensor, "shape"));
+}
+
+const char *cli_range_text(const cJSON *range) {
+    const char *min = cli_list_of(range, "min", ",", INT_MAX),
+               *max = cli_list_of(range, "max", ",", INT_MAX);
+    const char *text = cli_format("%s: [%s]", cli_text_of(range, "input"), min);
+    return strcmp(min, max) == 0 ? text
+                                 : cli_format("%s to [%s], tuned for [%s]", text, max,
+                                              cli_list_of(range, "opt", ",", INT_MAX));
 }
 
 const char *cli_mode_text(const cJSON *engine) {

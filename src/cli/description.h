@@ -26,6 +26,9 @@ const char *cli_list_of(const cJSON *object, const char *key, const char *separa
 /* "float32 [1,3,224,224]", from an object with a type and a shape. */
 const char *cli_tensor_text(const cJSON *tensor);
 
+/* "ids: [1,1] to [8,512], tuned for [8,128]", from one of a profile's ranges. */
+const char *cli_range_text(const cJSON *range);
+
 /* "cuda, fp16", from an engine's description. */
 const char *cli_mode_text(const cJSON *engine);
 

@@ -41,15 +41,6 @@ static void print_network(const cJSON *network) {
         print_layer(layer, number++);
 }
 
-static void print_range(const cJSON *range) {
-    const char *min = cli_list_of(range, "min", ",", INT_MAX),
-               *max = cli_list_of(range, "max", ",", INT_MAX);
-    printf("  %s: [%s]", cli_text_of(range, "input"), min);
-    if (strcmp(min, max) != 0)
-        printf(" to [%s], tuned for [%s]", max, cli_list_of(range, "opt", ",", INT_MAX));
-    putchar('\n');
-}
-
 static void print_step(const cJSON *step, int number, const cJSON *result) {
     double time = cli_number_of(step, "microseconds");
     printf("%5d  %s -> %s%s\n", number, cli_text_of(step, "operation"), cli_tensor_text(result),
@@ -67,7 +58,7 @@ static void print_step(const cJSON *step, int number, const cJSON *result) {
 static void print_profile(const cJSON *profile, int number) {
     printf("Profile %d\n", number);
     CLI_EACH (range, profile, "ranges")
-        print_range(range);
+        printf("  %s\n", cli_range_text(range));
     printf("  Memory: arena %s (%s live at most), workspace %s\n",
            cli_bytes_text(cli_number_of(profile, "arena_bytes")),
            cli_bytes_text(cli_number_of(profile, "peak_live_bytes")),

@@ -115,6 +115,11 @@ static void inspect_shows_layers_or_steps(void **state) {
     assert_runs("inspect e --json", "arena_bytes");
     cJSON_Delete(output_as_json());
     assert_runs("inspect e --dot", "profile0_step0 -> profile0_step1");
+    assert_holds(output, "profile 0: cpu, fp16");
+    assert_holds(output, ">float16 [batch,");
+    assert_runs("inspect digits/model.onnx --dot", "<B>convolution: Conv</B>");
+    assert_holds(output, ">constant float32 [");
+    assert_null(strstr(output, "<B>constant"));
     assert_runs("inspect models/image.onnx --plan --no-tf32 --json", "\"fp32\"");
     assert_runs("inspect digits/model.onnx --plan --shapes 1x1x8x8", "Engine for cpu, fp32");
 }
@@ -123,7 +128,7 @@ static void names_cannot_break_the_output(void **state) {
     (void)state;
     assert_runs("inspect models/names.onnx", "line\\x0abreak\\x1b[2J");
     assert_holds(output, "é \"a\",b=c");
-    assert_runs("inspect models/names.onnx --dot", "é \\\"a\\\",b=c");
+    assert_runs("inspect models/names.onnx --dot", "<B>é &#34;a&#34;,b=c</B>");
     assert_holds(output, "back\\\\slash");
     assert_runs("inspect models/names.onnx --plan --shapes \"'é \\\"a\\\",b=c':3\" --dot",
                 "line\\\\x0abreak");
