@@ -41,7 +41,8 @@ bool nb_convolution_is_light(const nb_pool *pool, nb_value conv) {
     nb_dims kernel = nb_shape_to_dims(pool, &conv->inputs[1]->shape);
     int64_t weights = nb_dims_volume(kernel);
     bool is_plain = conv->primitive == NB_CONV && kernel.rank == 4 && weights > 0 &&
-                    conv->is.groups == 1 && !conv->is.transposed;
+                    conv->is.groups == 1 && !conv->is.transposed &&
+                    !conv->is.epilogue.codes.operands;
     for (int axis = 0; axis < 2; axis++)
         is_plain = is_plain && conv->is.stride[axis] <= 2 && conv->is.dilation[axis] == 1;
     return is_plain &&
@@ -53,7 +54,7 @@ static nb_value fold_channels(nb_graph *graph, nb_value node, void *state) {
     (void)state;
     nb_pool *pool = &graph->pool;
     if (node->primitive != NB_CONV || node->shape.rank != 4 || node->is.groups != 1 ||
-        node->is.transposed || nb_compute_type(node->type) != NB_FLOAT32)
+        node->is.transposed || nb_compute_type(node->inputs[0]->type) != NB_FLOAT32)
         return node;
     nb_value x = node->inputs[0], w = node->inputs[1];
     nb_dims kernel = nb_shape_to_dims(pool, &w->shape);
@@ -82,8 +83,9 @@ static nb_value fold_channels(nb_graph *graph, nb_value node, void *state) {
     }
     fold.padded =
         multiple * nb_divide_up(fold.channels * fold.pixels[0] * fold.pixels[1], multiple);
-    nb_value inputs[4] = {folded(graph, x, &fold, extents, node->is.padding),
-                          folded(graph, w, &fold, window, (nb_expr[]){NB_ZERO, NB_ZERO})};
+    nb_value inputs[NB_MAX_CALL_INPUTS] = {
+        folded(graph, x, &fold, extents, node->is.padding),
+        folded(graph, w, &fold, window, (nb_expr[]){NB_ZERO, NB_ZERO})};
     for (int i = 2; i < node->input_count; i++)
         inputs[i] = node->inputs[i];
     return nb_with_inputs(graph, &draft, inputs);

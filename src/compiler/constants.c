@@ -74,7 +74,7 @@ static nb_status check_cost(const nb_plan *plan, double result_bytes) {
 static nb_status compute(nb_plan *plan, nb_type type, nb_order order, size_t size, nb_blob **blob) {
     NB_TRY(arrange_output(plan->graph, type, order));
     NB_TRY(nb_shape_library_calls(plan->graph));
-    NB_TRY(nb_place_values(plan->graph, &nb_cpu_backend.prefers));
+    NB_TRY(nb_place_values(plan->graph, &(nb_preferences){0}));
     NB_TRY(nb_schedule(plan, false));
     NB_TRY(nb_plan_memory(plan));
     NB_TRY(check_cost(plan, (double)size));
@@ -102,6 +102,15 @@ nb_status nb_compute_constant(const nb_graph *graph, nb_value value, nb_type typ
         *blob = NULL;
     }
     return status;
+}
+
+nb_value nb_computed_constant(nb_graph *graph, nb_value value, nb_type type) {
+    nb_blob *blob = NULL;
+    nb_order order = nb_layout_order(NB_LAYOUT_LINEAR, value->shape.rank);
+    nb_sticky_keep(&graph->error, nb_compute_constant(graph, value, type, order, &blob));
+    nb_value constant = blob ? nb_constant(graph, type, value->shape, blob) : NULL;
+    nb_blob_release(blob);
+    return constant;
 }
 
 /* ---- Looking at constants ---- */
@@ -180,13 +189,7 @@ static nb_value fold(nb_graph *graph, nb_value node, void *state) {
         return node;
     for (int i = 0; i < node->input_count; i++)
         nb_graph_absorb(graph, node->inputs[i]);
-    nb_blob *blob = NULL;
-    nb_sticky_keep(&graph->error,
-                   nb_compute_constant(graph, distinct, node->type,
-                                       nb_layout_order(NB_LAYOUT_LINEAR, node->shape.rank), &blob));
-    nb_value constant = blob ? nb_constant(graph, node->type, distinct->shape, blob) : NULL;
-    nb_blob_release(blob);
-    return nb_broadcast(graph, constant, node->shape);
+    return nb_broadcast(graph, nb_computed_constant(graph, distinct, node->type), node->shape);
 }
 
 nb_status nb_fold_constants(nb_graph *graph) {

@@ -39,13 +39,7 @@ static nb_value narrow(nb_graph *graph, nb_value node, void *wanted) {
     nb_type type = ((const nb_type *)wanted)[node->id];
     if (type == NB_FLOAT32 || !nb_weights_fit(node, type))
         return node;
-    nb_blob *blob = NULL;
-    nb_sticky_keep(&graph->error,
-                   nb_compute_constant(graph, node, type,
-                                       nb_layout_order(NB_LAYOUT_LINEAR, node->shape.rank), &blob));
-    nb_value constant = blob ? nb_constant(graph, type, node->shape, blob) : NULL;
-    nb_blob_release(blob);
-    return nb_cast(graph, constant, NB_FLOAT32);
+    return nb_cast(graph, nb_computed_constant(graph, node, type), NB_FLOAT32);
 }
 
 nb_status nb_narrow_weights(nb_graph *graph) {

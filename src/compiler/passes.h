@@ -20,8 +20,9 @@ nb_status nb_narrow_weights(nb_graph *graph);
 
 nb_status nb_match_attention(nb_graph *graph);
 nb_status nb_shape_library_calls(nb_graph *graph);
+nb_status nb_multiply_codes(nb_graph *graph, const nb_preferences *preferences);
+nb_status nb_fuse_epilogues(nb_graph *graph, const nb_preferences *preferences);
 nb_status nb_fold_channels(nb_graph *graph);
-nb_status nb_fuse_epilogues(nb_graph *graph);
 
 /* Decides the type and axis order of every value, and copies what a library cannot read. */
 nb_status nb_place_values(nb_graph *graph, const nb_preferences *preferences);
@@ -39,6 +40,9 @@ nb_status nb_plan_memory(nb_plan *plan);
 
 /* The 16-bit type that a node's precision asks for, else NB_FLOAT32. */
 nb_type nb_narrow_type(const nb_graph *graph, nb_value node);
+
+/* An NB_CONSTANT with the values of a constant of a fixed shape, as `type`. */
+nb_value nb_computed_constant(nb_graph *graph, nb_value value, nb_type type);
 
 /* The largest finite magnitude in a floating-point NB_CONSTANT, and whether all values are finite.
  */

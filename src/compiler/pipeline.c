@@ -25,10 +25,11 @@ static nb_status run_plan_passes(nb_graph *graph, const nb_preferences *preferen
         nb_fold_constants,
         preferences->fuses_attention ? nb_match_attention : NULL,
         nb_shape_library_calls,
-        nb_fuse_epilogues,
-        preferences->folds_channels ? nb_fold_channels : NULL,
     };
-    return run_passes(graph, passes, NB_COUNT(passes));
+    NB_TRY(run_passes(graph, passes, NB_COUNT(passes)));
+    NB_TRY(nb_multiply_codes(graph, preferences));
+    NB_TRY(nb_fuse_epilogues(graph, preferences));
+    return preferences->folds_channels ? nb_fold_channels(graph) : NB_OK;
 }
 
 static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_range *range,

@@ -6,14 +6,17 @@
  * moves, picks or adds narrow values. The rest, such as a norm's squares and sums, stays float32 if
  * it is stored at all. So does a value that may be as large as a constant which the narrow type
  * cannot hold, such as a mask of -3.4e38, and any library call that reads one. So do a softmax's
- * scores, whose rounding error would become the relative error of its weights. */
-#include "compiler/passes.h"
+ * scores, whose rounding error would become the relative error of its weights.
+ *
+ * A target that has no use for codes stores in float32 what another would never store: the values
+ * of quantized operands, and sums that are about to be quantized. */
+#include "compiler/codes.h"
 
 typedef struct {
     nb_graph *graph;
     const nb_preferences *preferences;
     double *magnitudes; /* of the constants that may show in each of the graph's original values */
-    bool *are_scores;   /* likewise: whether it is a term of what a softmax reads */
+    bool *stay_wide;    /* likewise: whether it is a term of what a softmax reads, or such a sum */
 } placer;
 
 /* ---- Order ---- */
@@ -108,14 +111,24 @@ static void find_scores(placer *p) {
         nb_value node = p->graph->nodes.items[i];
         bool passes_on = node->primitive == NB_MAP || node->primitive == NB_REINDEX;
         bool reads_scores = nb_node_is_map(node, NB_EXP) ? is_below_peak(node->inputs[0])
-                                                         : passes_on && p->are_scores[i];
+                                                         : passes_on && p->stay_wide[i];
         for (int k = 0; reads_scores && k < node->input_count; k++)
-            p->are_scores[node->inputs[k]->id] = true;
+            p->stay_wide[node->inputs[k]->id] = true;
+    }
+}
+
+static void find_quantized_sums(placer *p) {
+    for (size_t i = 0; i < p->graph->nodes.count; i++) {
+        nb_value node = p->graph->nodes.items[i];
+        nb_value sums = nb_quantizes_to(node) ? node->inputs[0] : node;
+        sums = nb_is_plain_reindex(sums) ? sums->inputs[0] : sums;
+        p->stay_wide[sums->id] |=
+            nb_quantizes_to(node) && nb_node_is_library(sums) && sums->uses == 1;
     }
 }
 
 static bool may_narrow(const placer *p, nb_value node, nb_type type) {
-    return node->type == NB_FLOAT32 && !p->are_scores[node->id] &&
+    return node->type == NB_FLOAT32 && !p->stay_wide[node->id] &&
            nb_narrow_type(p->graph, node) == type && p->magnitudes[node->id] <= nb_type_limit(type);
 }
 
@@ -138,8 +151,11 @@ static nb_type natural_type(const placer *p, nb_value node) {
     return narrows ? narrow : node->type;
 }
 
+/* The type of a call's operands, or if they are codes the type that they would have had. */
 static nb_type operand_type(const placer *p, nb_value call) {
     nb_type type = call->inputs[0]->type, narrow = nb_narrow_type(p->graph, call);
+    if (call->is.epilogue.codes.operands)
+        return nb_type_is_half(call->type) ? call->type : narrow;
     int count = call->primitive == NB_ATTENTION ? 3 : 2;
     for (int i = 0; type == NB_FLOAT32 && narrow != NB_FLOAT32 && i < count; i++) {
         nb_value weights = nb_underlying_constant(call->inputs[i]);
@@ -198,6 +214,8 @@ static bool library_reads(const placer *p, nb_value call, int index, const nb_vi
                nb_view_is_dense(pool, view, nb_layout_order(NB_LAYOUT_LINEAR, view->shape.rank));
     if (call->inputs[index]->constant && p->preferences->packs_weights && index == 1)
         return false;
+    if (call->is.epilogue.codes.operands)
+        return is_matrix(pool, view, 2 - index, 1 + index);
     return is_matrix(pool, view, 2, 1) || is_matrix(pool, view, 1, 2);
 }
 
@@ -235,6 +253,21 @@ static nb_value readable(placer *p, nb_value call, int index, nb_type type, nb_t
     return nb_broadcast(graph, copy, operand->shape);
 }
 
+static bool is_residual(nb_value call, int index) {
+    return call->is.epilogue.has_residual && index == 2 + call->is.epilogue.has_bias;
+}
+
+/* The bias of int8 sums is float32, since it may be thousands of their steps. */
+static nb_type input_type(nb_value call, int index, nb_type floats) {
+    const nb_epilogue *epilogue = &call->is.epilogue;
+    if (is_mask(call, index) ||
+        (nb_epilogue_has_scales(epilogue) && index == call->input_count - 1))
+        return NB_FLOAT32;
+    if (!nb_type_is_float(call->inputs[index]->type))
+        return call->inputs[index]->type;
+    return epilogue->codes.operands == NB_INT8 && !is_residual(call, index) ? NB_FLOAT32 : floats;
+}
+
 static void place_call(placer *p, nb_value call) {
     nb_type type = operand_type(p, call);
     if (!call->place.stored && may_narrow(p, call, type))
@@ -247,10 +280,11 @@ static void place_call(placer *p, nb_value call) {
         type = image->primitive == NB_INPUT && image->type == NB_FLOAT32 ? call->inputs[0]->type
                                                                          : type;
     }
+    type = call->is.epilogue.codes.in_float32 ? call->inputs[0]->type : type;
     for (int i = 0; i < call->input_count; i++) {
-        bool is_residual = call->is.epilogue.has_residual && i == call->input_count - 1;
-        nb_type wanted = is_mask(call, i) ? NB_FLOAT32 : type;
-        nb_value operand = readable(p, call, i, is_residual ? NB_TYPE_NONE : wanted, wanted);
+        nb_type wanted = input_type(call, i, type);
+        nb_value operand =
+            readable(p, call, i, is_residual(call, i) ? NB_TYPE_NONE : wanted, wanted);
         call->inputs[i] = operand ? operand : call->inputs[i];
     }
 }
@@ -309,12 +343,14 @@ static void bind_output(nb_graph *graph, size_t index) {
 nb_status nb_place_values(nb_graph *graph, const nb_preferences *preferences) {
     size_t count = graph->nodes.count;
     placer p = {graph, preferences, NB_NEW(double, count), NB_NEW(bool, count)};
-    if (!p.magnitudes || !p.are_scores) {
+    if (!p.magnitudes || !p.stay_wide) {
         nb_free(p.magnitudes);
-        nb_free(p.are_scores);
+        nb_free(p.stay_wide);
         return NB_ERROR_OUT_OF_MEMORY;
     }
     find_scores(&p);
+    if (preferences->mirrors_codes)
+        find_quantized_sums(&p);
     for (size_t i = 0; i < graph->outputs.count; i++)
         bind_output(graph, i);
     bool narrows = narrows_anything(graph);
@@ -339,6 +375,6 @@ nb_status nb_place_values(nb_graph *graph, const nb_preferences *preferences) {
             added->place = (nb_place){false, added->type, natural_order(graph, added), 0};
     }
     nb_free(p.magnitudes);
-    nb_free(p.are_scores);
+    nb_free(p.stay_wide);
     return nb_graph_sweep(graph);
 }

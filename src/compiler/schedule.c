@@ -123,8 +123,9 @@ static bool find_buffer(scheduler *s, nb_value node, nb_slot *slot) {
 static nb_status describe_call(nb_graph *graph, nb_value call, nb_step *step,
                                nb_operands *operands) {
     const nb_epilogue *epilogue = &call->is.epilogue;
-    nb_view *views[] = {&step->x, &step->w, epilogue->has_bias ? &step->bias : &step->residual,
-                        &step->residual};
+    nb_view *views[NB_MAX_CALL_INPUTS] = {&step->x, &step->w, &step->bias};
+    views[2 + epilogue->has_bias] = &step->residual;
+    views[2 + epilogue->has_bias + epilogue->has_residual] = &step->scales;
     step->kind = call->primitive == NB_CONV ? NB_STEP_CONV : NB_STEP_MATMUL;
     if (call->primitive == NB_ATTENTION) {
         step->kind = NB_STEP_ATTENTION;

@@ -6,7 +6,9 @@ enum { CHUNKS = 512 };
 typedef enum { RANDOMIZE, POISON, COMPARE, CHORE_COUNT } chore;
 enum { COUNT_SYMBOL, SEED_SYMBOL };
 
-static const nb_type float_types[] = {NB_FLOAT32, NB_FLOAT16, NB_BFLOAT16, NB_FLOAT64};
+/* Among steps that have tactics to choose from, a uint8 is a float8 code. */
+static const nb_type element_types[] = {NB_FLOAT32, NB_FLOAT16, NB_BFLOAT16,
+                                        NB_FLOAT64, NB_INT8,    NB_UINT8};
 
 typedef struct {
     nb_step step;
@@ -24,7 +26,7 @@ struct nb_tuner {
     nb_queue *queue;
     nb_pool pool;
     nb_sizes typical;
-    helper helpers[CHORE_COUNT][NB_COUNT(float_types)];
+    helper helpers[CHORE_COUNT][NB_COUNT(element_types)];
     scratch slots[NB_MAX_SLOTS], expected, workspace, summary;
 };
 
@@ -33,6 +35,22 @@ struct nb_tuner {
 static int with_bits(nb_region *region, nb_opcode code, int value, int64_t bits) {
     int literal = nb_region_literal(region, NB_UINT32, (nb_scalar){.integer = bits});
     return nb_region_apply(region, code, NB_UINT32, value, literal, 0);
+}
+
+static nb_type real_type(nb_type type) {
+    return nb_type_is_float(type) ? nb_compute_type(type) : NB_FLOAT32;
+}
+
+/* From a real value to an element of `type`, or back. Codes stand for values up to about 1. */
+static int convert(nb_region *region, nb_type type, bool to_element, int value) {
+    if (nb_type_is_float(type))
+        return value;
+    nb_opcode code = type == NB_INT8 ? (to_element ? NB_QUANTIZE : NB_DEQUANTIZE)
+                                     : (to_element ? NB_QUANTIZE_E4M3 : NB_DEQUANTIZE_E4M3);
+    int scale = nb_region_literal(region, NB_FLOAT32,
+                                  (nb_scalar){.real = type == NB_INT8 ? 0x1p-7 : 0x1p-5});
+    return nb_region_apply(region, code, nb_opcode_result(code, NB_FLOAT32), value, scale,
+                           nb_region_literal(region, NB_FLOAT32, (nb_scalar){.real = 0}));
 }
 
 /* Between -1 and 1, from a hash of the position. */
@@ -52,7 +70,7 @@ static int random_value(nb_region *region, nb_expr position, nb_type type) {
 /* For each chunk of slots 1 and 2: their largest difference, then slot 2's largest magnitude. */
 static void describe_comparison(nb_region *region, nb_type type, nb_expr count) {
     nb_pool *pool = region->pool;
-    nb_type real = nb_compute_type(type);
+    nb_type real = real_type(type);
     nb_expr chunks = nb_expr_number(pool, CHUNKS), length = nb_expr_div_up(pool, count, chunks);
     nb_expr which = nb_region_add_axis(region, nb_expr_number(pool, 2), false);
     nb_expr chunk = nb_region_add_axis(region, chunks, false);
@@ -62,6 +80,8 @@ static void describe_comparison(nb_region *region, nb_type type, nb_expr count) 
     int got =
         nb_region_load(region, type, 1, at, nb_expr_min(pool, inside, nb_expr_not(pool, which)));
     int wanted = nb_region_load(region, type, 2, at, inside);
+    got = convert(region, type, false, got);
+    wanted = convert(region, type, false, wanted);
     int distance = nb_region_apply(region, NB_ABS, real,
                                    nb_region_apply(region, NB_SUB, real, got, wanted, 0), 0, 0);
     region->store.value = nb_region_apply(
@@ -82,9 +102,11 @@ static nb_status make_helper(nb_tuner *tuner, chore task, nb_type type, helper *
         nb_expr at = region->store.index = nb_region_add_axis(region, count, false);
         nb_expr position = nb_expr_add(pool, at, nb_expr_symbol(pool, SEED_SYMBOL));
         region->store.type = type;
-        region->store.value = task == POISON
-                                  ? nb_region_literal(region, type, (nb_scalar){.real = NAN})
-                                  : random_value(region, position, nb_compute_type(type));
+        /* An int8 has no NaN, so it gets a code that few results have. */
+        nb_scalar poison = {.real = type == NB_INT8 ? 0.6 : NAN};
+        int value = task == POISON ? nb_region_literal(region, real_type(type), poison)
+                                   : random_value(region, position, real_type(type));
+        region->store.value = convert(region, type, true, value);
     }
     NB_TRY(nb_region_finish(region));
     const nb_backend *backend = tuner->device->backend;
@@ -97,7 +119,7 @@ static nb_status make_helper(nb_tuner *tuner, chore task, nb_type type, helper *
 static nb_status do_chore(nb_tuner *tuner, chore task, nb_type type, int64_t count, int64_t seed,
                           void *const *slots) {
     size_t index = 0;
-    while (index + 1 < NB_COUNT(float_types) && float_types[index] != type)
+    while (index + 1 < NB_COUNT(element_types) && element_types[index] != type)
         index++;
     helper *doer = &tuner->helpers[task][index];
     if (!doer->tactic)
@@ -133,7 +155,7 @@ void nb_tuner_destroy(nb_tuner *tuner) {
     if (tuner->queue)
         tuner->device->backend->destroy_queue(tuner->queue);
     for (int task = 0; task < CHORE_COUNT; task++)
-        for (size_t type = 0; type < NB_COUNT(float_types); type++) {
+        for (size_t type = 0; type < NB_COUNT(element_types); type++) {
             nb_tactic_destroy(tuner->helpers[task][type].tactic);
             nb_step_release(&tuner->helpers[task][type].step);
         }
@@ -195,9 +217,16 @@ static nb_status find_error(nb_tuner *tuner, const nb_slot *slot, int64_t count,
 }
 
 static double tolerance(const nb_step *step) {
+    /* A sum that lies between two codes may go to either. */
+    const nb_codings *codes = &step->is.epilogue.codes;
+    if (codes->result == NB_FLOAT8_E4M3FN || codes->sums == NB_FLOAT8_E4M3FN)
+        return 0.15;
+    if (codes->result || codes->sums)
+        return 5e-2;
     if (step->x.type == NB_BFLOAT16 || step->result.type == NB_BFLOAT16)
         return 4e-2;
-    return step->x.type == NB_FLOAT16 || step->result.type == NB_FLOAT16 || step->allows_tf32
+    return step->x.type == NB_FLOAT16 || step->result.type == NB_FLOAT16 || step->allows_tf32 ||
+                   codes->operands == NB_FLOAT8_E4M3FN
                ? 1e-2
                : 1e-4;
 }

@@ -34,23 +34,100 @@ static int with_number(nb_region *region, nb_opcode code, nb_type type, int valu
     return nb_region_apply(region, code, type, value, literal, 0);
 }
 
+/* ---- Codes ---- */
+
+/* The type that a step's epilogue is computed in. */
+static nb_type real_type(const nb_step *step) {
+    return step->is.epilogue.codes.operands ? NB_FLOAT32 : nb_compute_type(step->x.type);
+}
+
+static int load_scale(nb_region *region, const nb_step *step, int position, nb_expr index) {
+    nb_expr at[NB_MAX_RANK] = {nb_expr_plus(region->pool, index, position)};
+    return load_as(region, NB_FLOAT32, &step->scales, at, NB_ONE);
+}
+
+static int quantize(nb_region *region, const nb_step *step, int64_t codes, int group, int value) {
+    nb_opcode code = codes == NB_INT8 ? NB_QUANTIZE : NB_QUANTIZE_E4M3;
+    int scale = load_scale(region, step, group + NB_SCALE, NB_ZERO);
+    return nb_region_apply(region, code, nb_opcode_result(code, NB_FLOAT32), value, scale,
+                           load_scale(region, step, group + NB_ZERO_POINT, NB_ZERO));
+}
+
+static int dequantize_with(nb_region *region, int64_t codes, int value, int scale, int zero_point) {
+    return nb_region_apply(region, codes == NB_INT8 ? NB_DEQUANTIZE : NB_DEQUANTIZE_E4M3,
+                           NB_FLOAT32, value, scale, zero_point);
+}
+
+static int dequantize(nb_region *region, const nb_step *step, int64_t codes, int group, int value) {
+    int scale = load_scale(region, step, group + NB_SCALE, NB_ZERO);
+    return dequantize_with(region, codes, value, scale,
+                           load_scale(region, step, group + NB_ZERO_POINT, NB_ZERO));
+}
+
+/* An element of x or w, less its zero point if it is a code; 0 unless `inside`. */
+static int load_operand(nb_region *region, const nb_step *step, const nb_view *view,
+                        const nb_expr *at, nb_expr inside) {
+    const nb_codings *codes = &step->is.epilogue.codes;
+    if (!codes->operands)
+        return load_as(region, real_type(step), view, at, inside);
+    int zero = nb_region_literal(region, NB_FLOAT32, (nb_scalar){.real = 0}), zero_point = zero;
+    int code = load_as(region, view->type, view, at, inside);
+    int scale = nb_region_literal(region, NB_FLOAT32, (nb_scalar){.real = 1});
+    if (view == &step->x && codes->has_zero_point)
+        zero_point = load_scale(region, step, NB_X_SCALE + NB_ZERO_POINT, NB_ZERO);
+    int value = dequantize_with(region, codes->operands, code, scale, zero_point);
+    if (zero_point == zero || inside == NB_ONE)
+        return value;
+    return nb_region_apply(region, NB_SELECT, NB_FLOAT32,
+                           nb_region_position(region, NB_BOOL, inside), value, zero);
+}
+
+/* ---- Whole steps ---- */
+
 static nb_status finish(nb_region *region, const nb_step *step, const nb_epilogue *epilogue,
                         int value, const nb_expr *at) {
-    nb_type type = nb_compute_type(step->x.type);
-    const nb_expr *channel = &at[step->kind == NB_STEP_CONV ? 1 : 2];
+    nb_type type = real_type(step);
+    const nb_codings *codes = &epilogue->codes;
+    int axis = step->kind == NB_STEP_CONV ? 1 : 2;
+    const nb_expr *channel = &at[axis];
+    if (codes->has_zero_point) {
+        nb_expr offset = nb_expr_add(region->pool, step->result.shape.d[axis], *channel);
+        value = nb_region_apply(region, NB_ADD, type, value,
+                                load_scale(region, step, NB_FACTORS, offset), 0);
+    }
+    if (codes->operands)
+        value = nb_region_apply(
+            region, NB_MUL, type, value,
+            load_scale(region, step, NB_FACTORS, codes->has_one_factor ? NB_ZERO : *channel), 0);
     if (epilogue->has_bias)
         value = nb_region_apply(region, NB_ADD, type, value,
                                 load_as(region, type, &step->bias, channel, NB_ONE), 0);
-    if (epilogue->has_residual)
-        value = nb_region_apply(region, NB_ADD, type, value,
-                                load_as(region, type, &step->residual, at, NB_ONE), 0);
+    if (codes->sums)
+        value = dequantize(region, step, codes->sums, NB_ROUNDED_SUM_SCALE,
+                           quantize(region, step, codes->sums, NB_SUM_SCALE, value));
+    if (epilogue->has_residual) {
+        int residual = load_as(region, codes->residual ? step->residual.type : type,
+                               &step->residual, at, NB_ONE);
+        if (codes->residual)
+            residual = dequantize(region, step, codes->residual, NB_RESIDUAL_SCALE, residual);
+        value = nb_region_apply(region, NB_ADD, type, value, residual, 0);
+    }
     if (epilogue->activation)
         value = nb_region_apply(region, (nb_opcode)epilogue->activation, type, value, 0, 0);
     if (epilogue->clamps && epilogue->low != -INFINITY)
         value = with_number(region, NB_MAX, type, value, epilogue->low);
     if (epilogue->clamps && epilogue->high != INFINITY)
         value = with_number(region, NB_MIN, type, value, epilogue->high);
+    if (codes->result)
+        value = quantize(region, step, codes->result, NB_RESULT_SCALE, value);
     return store(region, value, &step->result, at);
+}
+
+/* A step's epilogue, for sums of operands that have lost their zero point. */
+static nb_epilogue without_offsets(const nb_step *step) {
+    nb_epilogue epilogue = step->is.epilogue;
+    epilogue.codes.has_zero_point = 0;
+    return epilogue;
 }
 
 /* The input position that a tap reads for output position `at`. Narrows `inside` to where it does.
@@ -95,13 +172,16 @@ nb_status nb_step_generate(nb_step *step) {
         w_at[1] = nb_region_add_axis(region, step->w.shape.d[1], true);
         x_at[1] = nb_expr_add(pool, nb_expr_mul(pool, group, step->w.shape.d[1]), w_at[1]);
     }
-    nb_type type = nb_compute_type(step->x.type);
-    int x = load_as(region, type, &step->x, x_at, inside);
-    int w = load_as(region, type, &step->w, w_at, NB_ONE);
+    nb_type type = real_type(step);
+    int x = load_operand(region, step, &step->x, x_at, inside);
+    int w = load_operand(region, step, &step->w, w_at, NB_ONE);
     int sum =
         nb_region_accumulate(region, NB_ADD, type, nb_region_apply(region, NB_MUL, type, x, w, 0));
-    return finish(region, step, &step->is.epilogue, sum, at);
+    nb_epilogue epilogue = without_offsets(step);
+    return finish(region, step, &epilogue, sum, at);
 }
+
+/* ---- Parts of steps ---- */
 
 nb_status nb_step_finishing_region(const nb_step *step, const nb_view *sums,
                                    const nb_epilogue *rest, nb_region *region) {
@@ -111,8 +191,21 @@ nb_status nb_step_finishing_region(const nb_step *step, const nb_view *sums,
                    step->kind == NB_STEP_CONV ? order_in_memory(step->pool, &step->result)
                                               : nb_step_library_order(step),
                    at);
-    return finish(region, step, rest,
-                  load_as(region, nb_compute_type(step->x.type), sums, at, NB_ONE), at);
+    return finish(region, step, rest, load_as(region, real_type(step), sums, at, NB_ONE), at);
+}
+
+nb_status nb_step_widening_regions(const nb_step *step, const nb_view *x, const nb_view *w,
+                                   const nb_view *sums, nb_region regions[3]) {
+    for (int i = 0; i < 2; i++) {
+        const nb_view *to = i ? w : x;
+        nb_expr at[NB_MAX_RANK] = {0};
+        regions[i] = (nb_region){.pool = step->pool};
+        add_outer_axes(&regions[i], to, order_in_memory(step->pool, to), at);
+        int value = load_operand(&regions[i], step, i ? &step->w : &step->x, at, NB_ONE);
+        NB_TRY(store(&regions[i], value, to, at));
+    }
+    nb_epilogue epilogue = without_offsets(step);
+    return nb_step_finishing_region(step, sums, &epilogue, &regions[2]);
 }
 
 nb_status nb_copying_region(nb_pool *pool, const nb_view *from, const nb_view *to,

@@ -75,19 +75,20 @@ typedef struct nb_codings {
     int64_t operands; /* the sums of their products are multiplied by each channel's factor */
     int64_t sums;     /* once the bias is added, they are rounded to what such codes can hold */
     int64_t residual, result;
-    int64_t pads_with_zero_point; /* a tap outside the input reads that, and not a code of 0 */
-    int64_t has_one_factor;       /* the first serves all channels */
-    int64_t in_float32; /* the target has no use for codes, and must not round their values */
+    int64_t has_zero_point; /* of x: padding reads it, and each channel has an offset to add */
+    int64_t has_one_factor; /* the first serves all channels */
+    int64_t in_float32;     /* the target has no use for codes, and must not round their values */
 } nb_codings;
 
-/* Where the parts of a call's scales start. Each but the factors is a group of the numbers below.
- */
+/* Where the parts of a call's scales start. Each is a group of the numbers below, but for the
+ * channels' factors, which their offsets follow. */
 enum {
     NB_RESULT_SCALE = 0,
-    NB_SUM_SCALE = 4,
-    NB_RESIDUAL_SCALE = 8,
-    NB_X_SCALE = 12,
-    NB_FACTORS = 16
+    NB_SUM_SCALE = 4,         /* turns the sums into codes */
+    NB_ROUNDED_SUM_SCALE = 8, /* and those into values again */
+    NB_RESIDUAL_SCALE = 12,
+    NB_X_SCALE = 16,
+    NB_FACTORS = 20
 };
 enum { NB_INVERSE_OF_SCALE, NB_SCALE, NB_ZERO_POINT, NB_SCALE_GROUP = 4 };
 

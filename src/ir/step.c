@@ -167,14 +167,18 @@ uint64_t nb_step_hash_at(const nb_step *step, const nb_sizes *opt) {
 }
 
 static void append_epilogue(nb_label *label, const nb_epilogue *epilogue) {
-    nb_label_append(label, "%s%s", epilogue->has_bias ? " + bias" : "",
-                    epilogue->has_residual ? " + residual" : "");
+    nb_label_append(label, "%s", epilogue->has_bias ? " + bias" : "");
+    if (epilogue->codes.sums)
+        nb_label_append(label, ", rounded to %s", nb_type_name((nb_type)epilogue->codes.sums));
+    nb_label_append(label, "%s", epilogue->has_residual ? " + residual" : "");
     if (epilogue->activation)
         nb_label_append(label, ", %s", nb_opcode_name((nb_opcode)epilogue->activation));
     if (epilogue->clamps && epilogue->low == 0 && epilogue->high == INFINITY)
         nb_label_append(label, ", relu");
     else if (epilogue->clamps)
         nb_label_append(label, ", clip %g to %g", epilogue->low, epilogue->high);
+    if (epilogue->codes.result)
+        nb_label_append(label, ", to %s", nb_type_name((nb_type)epilogue->codes.result));
 }
 
 static nb_label region_label(const nb_region *region) {
@@ -202,7 +206,7 @@ nb_label nb_step_label(const nb_step *step) {
         return label;
     }
     nb_label_append(&label, "%s%s %s%s by %s", step->is.transposed ? "transposed " : "",
-                    nb_step_kind_name(step->kind), nb_type_name(step->x.type),
+                    nb_step_kind_name(step->kind), nb_type_name(nb_step_operand_type(step)),
                     nb_shape_label(step->pool, &step->x.shape).text,
                     nb_shape_label(step->pool, &step->w.shape).text);
     if (step->is.stride[0] > 1 || step->is.stride[1] > 1)

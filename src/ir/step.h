@@ -86,6 +86,12 @@ nb_expr nb_view_address(nb_pool *pool, const nb_view *view, const nb_expr *coord
 /* Whether it has the strides of a dense tensor in this order, wherever the extent is not 1. */
 bool nb_view_is_dense(nb_pool *pool, const nb_view *view, nb_order order);
 
+/* The type of x and w, which for float8 codes their views do not tell. */
+static inline nb_type nb_step_operand_type(const nb_step *step) {
+    return step->is.epilogue.codes.operands ? (nb_type)step->is.epilogue.codes.operands
+                                            : step->x.type;
+}
+
 /* The order in which a library computes a step's result. */
 nb_order nb_step_library_order(const nb_step *step);
 
@@ -99,6 +105,12 @@ nb_status nb_step_generate(nb_step *step);
  * step's epilogue) and stores the step's result. `sums` may be that result itself. */
 nb_status nb_step_finishing_region(const nb_step *step, const nb_view *sums,
                                    const nb_epilogue *rest, nb_region *region);
+
+/* The regions that go round a library which multiplies a step's codes as float16. The first two
+ * write those operands, less their zero point, to the dense views `x` and `w`. The last does all of
+ * the epilogue. */
+nb_status nb_step_widening_regions(const nb_step *step, const nb_view *x, const nb_view *w,
+                                   const nb_view *sums, nb_region regions[3]);
 
 /* A region that copies one view to another of its shape, converting between float types. */
 nb_status nb_copying_region(nb_pool *pool, const nb_view *from, const nb_view *to,

@@ -22,10 +22,22 @@ typedef struct nb_device_options {
     bool offline; /* touch no hardware: tactics can be proposed and made, but not readied or run */
 } nb_device_options;
 
+/* What the compiler should do for a device. */
+typedef struct nb_preferences {
+    bool packs_weights;   /* give libraries dense weights, with the summed axis innermost */
+    bool folds_channels;  /* make the channels of a convolution a multiple of 16 bytes */
+    bool fuses_attention; /* make steps of kind NB_STEP_ATTENTION */
+    bool reads_planar;    /* leave NCHW input as it is for a light convolution */
+    bool overlaps_steps;  /* keep the memory of independent neighbours apart */
+    bool takes_int8, takes_float8; /* let convolutions and matmuls read and write such codes */
+    bool mirrors_codes; /* compute in float32 what another target would compute from codes */
+} nb_preferences;
+
 /* An open device. A target's own struct starts with this one. */
 typedef struct nb_device {
     const nb_backend *backend;
     nb_device_info info;
+    nb_preferences prefers;
     nb_label identity; /* tactics and code that were saved under another one do not apply */
     bool offline;
     int ordinal;                   /* a GPU's number */
@@ -95,20 +107,9 @@ typedef struct nb_trial {
 
 nb_status nb_enqueue_trial(void *trial, nb_stream stream);
 
-/* What the compiler should do for a target. */
-typedef struct nb_preferences {
-    bool packs_weights;   /* give libraries dense weights, with the summed axis innermost */
-    bool folds_channels;  /* make the channels of a convolution a multiple of 16 bytes */
-    bool fuses_attention; /* make steps of kind NB_STEP_ATTENTION */
-    bool reads_planar;    /* leave NCHW input as it is for a light convolution */
-    bool takes_codes;     /* let library steps read and write 8-bit codes */
-    bool overlaps_steps;  /* keep the memory of independent neighbours apart */
-} nb_preferences;
-
 struct nb_backend {
     nb_target target;
     const char *name;
-    nb_preferences prefers;
     bool uses_host_memory; /* so it needs none of the functions from `allocate` on */
 
     nb_status (*count_devices)(int *count);

@@ -11,9 +11,9 @@ static const group *const groups[] = {
     &transformers_group, &precision_group, &elements_group,
     &reductions_group,   &shapes_group,    &contexts_group,
     &streams_group,      &refusals_group,  &ordering_group,
-    &selection_group,    &compact_group,   &real_extents_group,
-    &plugins_group,      &observing_group, &finite_group,
-    &serving_group};
+    &selection_group,    &compact_group,   &quantized_group,
+    &real_extents_group, &plugins_group,   &observing_group,
+    &finite_group,       &serving_group};
 
 enum { TEST_LIMIT = 512 };
 

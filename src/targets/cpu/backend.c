@@ -58,6 +58,7 @@ static nb_status open_device(const nb_device_options *options, nb_device **devic
     pthread_once(&described, describe_host);
     opened->base = host;
     opened->base.info.processors = options->threads ? options->threads : omp_get_max_threads();
+    opened->base.prefers.mirrors_codes = true;
     opened->base.offline = options->offline;
     *device = &opened->base;
     return NB_OK;

@@ -4,9 +4,9 @@
 
 /* With nothing timed, a step takes the first that proposes something. */
 static const nb_cuda_family *const families[] = {
-    &nb_depthwise_family, &nb_planar_family,          &nb_stem_family,
-    &nb_cublaslt_family,  &nb_cudnn_conv_family,      &nb_gemm_family,
-    &nb_attention_family, &nb_cudnn_attention_family, &nb_generated_family,
+    &nb_depthwise_family,  &nb_planar_family,    &nb_stem_family,      &nb_cublaslt_family,
+    &nb_cudnn_conv_family, &nb_gemm_family,      &nb_attention_family, &nb_cudnn_attention_family,
+    &nb_widened_family,    &nb_generated_family,
 };
 
 static const nb_cuda_family *family_of(const char *spec) {
@@ -34,7 +34,7 @@ static nb_status make_tactic(nb_device *device, const nb_problem *problem, const
                   : NB_DECLINE(spec);
 }
 
-static nb_status ready_tactic(nb_tactic *tactic, const nb_cache *cache) {
+nb_status nb_cuda_ready_tactic(nb_tactic *tactic, const nb_cache *cache) {
     const nb_cuda_family *family = family_of(tactic->spec.text);
     nb_status status = family && family->ready ? family->ready(tactic, cache) : NB_OK;
     if (status != NB_ERROR_UNSUPPORTED)
@@ -53,7 +53,7 @@ static nb_status do_job(nb_cuda_device *device, nb_tactic *const *tactics, size_
     int previous;
     NB_TRY(nb_cuda_enter(&device->base, &previous));
     nb_status status =
-        kernel ? nb_kernel_ready(device, kernel, cache) : ready_tactic(tactics[job], cache);
+        kernel ? nb_kernel_ready(device, kernel, cache) : nb_cuda_ready_tactic(tactics[job], cache);
     nb_cuda_leave(&device->base, previous);
     return status;
 }
@@ -76,11 +76,6 @@ static nb_status ready_tactics(nb_device *base, nb_tactic *const *tactics, size_
 const nb_backend nb_cuda_backend = {
     .target = NB_TARGET_CUDA,
     .name = "cuda",
-    .prefers = {.fuses_attention = true,
-                .packs_weights = true,
-                .folds_channels = true,
-                .reads_planar = true,
-                .overlaps_steps = true},
     .count_devices = nb_cuda_count_devices,
     .open = nb_cuda_open,
     .close = nb_cuda_close,

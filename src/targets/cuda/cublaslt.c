@@ -1,4 +1,5 @@
-/* Matmuls and 1x1 convolutions through cuBLASLt: "cublaslt", or "cublaslt algorithm=<hex>".
+/* Matmuls and 1x1 convolutions through cuBLASLt: "cublaslt", or "cublaslt algorithm=<hex>". With
+ * "codes=1" before that, it quantizes a float8 result itself.
  *
  * cuBLASLt is column-major, and adds a bias only along the rows of its result. A row-major matrix
  * is its own transpose there, so it is asked for Y^T = W^T X^T. */
@@ -20,7 +21,7 @@ typedef struct {
 typedef struct {
     cublasLtHandle_t handle;
     cublasLtMatmulDesc_t operation;
-    cublasLtMatrixLayout_t w, x, y;
+    cublasLtMatrixLayout_t w, x, residual, y;
     cublasLtMatmulAlgo_t algorithm;
     size_t workspace;
     uint32_t w_alignment, x_alignment;
@@ -38,10 +39,15 @@ static nb_status checked(cublasStatus_t result, const char *function) {
     LT(kind##SetAttribute, target, attribute, &(type){value}, sizeof(type))
 
 static cudaDataType_t data_type(nb_type type) {
-    return type == NB_FLOAT16    ? CUDA_R_16F
-           : type == NB_BFLOAT16 ? CUDA_R_16BF
-           : type == NB_FLOAT32  ? CUDA_R_32F
-                                 : CUDA_R_64F;
+    switch (type) {
+    case NB_FLOAT16: return CUDA_R_16F;
+    case NB_BFLOAT16: return CUDA_R_16BF;
+    case NB_FLOAT32: return CUDA_R_32F;
+    case NB_INT8: return CUDA_R_8I;
+    case NB_INT32: return CUDA_R_32I;
+    case NB_UINT8: return CUDA_R_8F_E4M3; /* no other step that comes here has uint8 */
+    default: return CUDA_R_64F;
+    }
 }
 
 static bool is_transposed(const nb_view *view) {
@@ -72,17 +78,26 @@ static uint32_t alignment_of(const nb_view *view, const nb_sizes *sizes) {
     return (uint32_t)(bytes & -bytes);
 }
 
+static nb_status describe_arithmetic(const nb_step *step, call *made) {
+    if (step->x.type == NB_FLOAT64)
+        LT(MatmulDescCreate, &made->operation, CUBLAS_COMPUTE_64F, CUDA_R_64F);
+    else if (step->x.type == NB_INT8)
+        LT(MatmulDescCreate, &made->operation, CUBLAS_COMPUTE_32I, CUDA_R_32I);
+    else if (step->x.type == NB_FLOAT32 && step->allows_tf32)
+        LT(MatmulDescCreate, &made->operation, CUBLAS_COMPUTE_32F_FAST_TF32, CUDA_R_32F);
+    else
+        LT(MatmulDescCreate, &made->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    if (nb_step_operand_type(step) == NB_FLOAT8_E4M3FN &&
+        nb_fixed_extent(step, step->x.shape.d[2]) <= NB_MAX_QUICK_FLOAT8_DEPTH)
+        SET(MatmulDesc, made->operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t, 1);
+    return NB_OK;
+}
+
 static nb_status describe_call(const matmul_tactic *tactic, const nb_sizes *sizes, call *made) {
     const nb_step *step = &tactic->matmul;
     const nb_epilogue *fused = &tactic->vendor.fused;
-    bool is_double = step->x.type == NB_FLOAT64,
-         is_tf32 = step->x.type == NB_FLOAT32 && step->allows_tf32;
     NB_TRY(nb_cuda_cublaslt(nb_cuda_device_of(&tactic->vendor.base), &made->handle));
-    LT(MatmulDescCreate, &made->operation,
-       is_double ? CUBLAS_COMPUTE_64F
-       : is_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
-                 : CUBLAS_COMPUTE_32F,
-       is_double ? CUDA_R_64F : CUDA_R_32F);
+    NB_TRY(describe_arithmetic(step, made));
     uint32_t epilogue = (fused->has_bias ? CUBLASLT_EPILOGUE_BIAS : 0) |
                         (fused->clamps ? CUBLASLT_EPILOGUE_RELU : 0) |
                         (fused->activation ? CUBLASLT_EPILOGUE_GELU : 0);
@@ -100,13 +115,17 @@ static nb_status describe_call(const matmul_tactic *tactic, const nb_sizes *size
     y.type = tactic->vendor.sums.type;
     y.strides[1] =
         y.shape.d[2] == NB_ONE ? NB_ZERO : y.strides[1]; /* one column is still row-major */
-    return describe_matrix(&y, sizes, &made->y);
+    NB_TRY(describe_matrix(&y, sizes, &made->y));
+    /* Beside a float8 result, the residual's type, which has to be a wider one, is the bias's. */
+    if (fused->codes.result)
+        y.type = fused->has_bias ? step->bias.type : NB_BFLOAT16;
+    return describe_matrix(&y, sizes, &made->residual);
 }
 
 static void release_call(call *made) {
     if (made->operation)
         nb_cublaslt.MatmulDescDestroy(made->operation);
-    cublasLtMatrixLayout_t layouts[] = {made->w, made->x, made->y};
+    cublasLtMatrixLayout_t layouts[] = {made->w, made->x, made->residual, made->y};
     for (size_t i = 0; i < NB_COUNT(layouts); i++)
         if (layouts[i])
             nb_cublaslt.MatrixLayoutDestroy(layouts[i]);
@@ -127,8 +146,8 @@ static nb_status ask_with(cublasLtMatmulPreference_t preference, const call *c, 
         NB_DEVICE_ALIGNMENT);
     SET(MatmulPreference, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, uint32_t,
         NB_DEVICE_ALIGNMENT);
-    LT(MatmulAlgoGetHeuristic, c->handle, c->operation, c->w, c->x, c->y, c->y, preference, most,
-       found, count);
+    LT(MatmulAlgoGetHeuristic, c->handle, c->operation, c->w, c->x, c->residual, c->y, preference,
+       most, found, count);
     return *count ? NB_OK : NB_FAIL(NB_ERROR_UNSUPPORTED, "cuBLASLt has no algorithm");
 }
 
@@ -146,8 +165,8 @@ static nb_status choose_algorithm(const matmul_tactic *tactic, const nb_sizes *s
     cublasLtMatmulHeuristicResult_t found = {.algo = tactic->algorithm};
     int count;
     if (tactic->has_algorithm && nb_sizes_equal(sizes, tactic->vendor.base.problem.opt)) {
-        LT(MatmulAlgoCheck, c->handle, c->operation, c->w, c->x, c->y, c->y, &tactic->algorithm,
-           &found);
+        LT(MatmulAlgoCheck, c->handle, c->operation, c->w, c->x, c->residual, c->y,
+           &tactic->algorithm, &found);
         found.algo = tactic->algorithm;
     } else {
         NB_TRY(ask_heuristics(tactic, c, 1, &found, &count));
@@ -178,22 +197,46 @@ static nb_status bind(const nb_tactic *base, const nb_sizes *sizes, void **bindi
     return status;
 }
 
+/* 0 or 1, in the type that cuBLASLt scales by. */
+static const void *number(const nb_step *step, int64_t value) {
+    static const float singles[] = {0, 1};
+    static const double doubles[] = {0, 1};
+    static const int32_t integers[] = {0, 1};
+    return step->x.type == NB_FLOAT64 ? (const void *)&doubles[value]
+           : step->x.type == NB_INT8  ? (const void *)&integers[value]
+                                      : &singles[value];
+}
+
+static nb_status set_addresses(const nb_vendor_tactic *tactic, const nb_launch *now) {
+    const nb_step *step = tactic->base.problem.step;
+    const call *c = now->binding;
+    if (tactic->fused.has_bias)
+        SET(MatmulDesc, c->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, address,
+            nb_vendor_address(tactic, &step->bias, now));
+    if (!tactic->fused.codes.operands)
+        return NB_OK;
+    const float *scales = nb_vendor_address(tactic, &step->scales, now);
+    SET(MatmulDesc, c->operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, address,
+        scales + NB_FACTORS);
+    if (tactic->fused.codes.result)
+        SET(MatmulDesc, c->operation, CUBLASLT_MATMUL_DESC_D_SCALE_POINTER, address,
+            scales + NB_RESULT_SCALE + NB_INVERSE_OF_SCALE);
+    return NB_OK;
+}
+
 static nb_status launch(const nb_tactic *base, const nb_launch *now) {
     const nb_vendor_tactic *tactic = (const nb_vendor_tactic *)base;
     const nb_step *step = base->problem.step;
     const call *c = now->binding;
-    static const float singles[] = {0, 1};
-    static const double doubles[] = {0, 1};
-    bool is_double = step->x.type == NB_FLOAT64;
     int64_t adds = tactic->fused.has_residual;
     void *y = nb_vendor_address(tactic, &tactic->sums, now);
-    if (tactic->fused.has_bias)
-        SET(MatmulDesc, c->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, address,
-            nb_vendor_address(tactic, &step->bias, now));
-    LT(Matmul, c->handle, c->operation, is_double ? (const void *)&doubles[1] : &singles[1],
-       nb_vendor_address(tactic, &step->w, now), c->w, nb_vendor_address(tactic, &step->x, now),
-       c->x, is_double ? (const void *)&doubles[adds] : &singles[adds],
-       adds ? nb_vendor_address(tactic, &step->residual, now) : y, c->y, y, c->y, &c->algorithm,
+    const void *residual = adds ? nb_vendor_address(tactic, &step->residual, now)
+                           : tactic->fused.codes.result ? NULL
+                                                        : y;
+    NB_TRY(set_addresses(tactic, now));
+    LT(Matmul, c->handle, c->operation, number(step, 1), nb_vendor_address(tactic, &step->w, now),
+       c->w, nb_vendor_address(tactic, &step->x, now), c->x, number(step, adds), residual,
+       c->residual, y, c->y, &c->algorithm,
        c->workspace ? (char *)now->workspace + tactic->sums_size : NULL, c->workspace, now->stream);
     return nb_kernel_launch(nb_cuda_device_of(base), &tactic->finish, now);
 }
@@ -207,10 +250,27 @@ static void destroy(nb_tactic *tactic) {
     nb_free(tactic);
 }
 
-static nb_epilogue what_it_fuses(const nb_step *step, nb_type sums) {
+/* The type that cuBLASLt writes, unless it quantizes. Of codes, it can scale only float8 ones, and
+ * only by one factor; with no factor, their sums would overflow 16 bits. */
+static nb_type type_of_sums(const nb_step *step) {
     const nb_epilogue *all = &step->is.epilogue;
+    if (!all->codes.operands)
+        return step->result.type == NB_FLOAT32 ? NB_FLOAT32 : step->x.type;
+    if (all->codes.operands == NB_INT8)
+        return NB_INT32;
+    if (!all->codes.has_one_factor)
+        return NB_FLOAT32;
+    return !all->codes.result ? step->result.type : all->has_bias ? step->bias.type : NB_FLOAT32;
+}
+
+static nb_epilogue what_it_fuses(const nb_step *step, nb_type sums) {
+    const nb_epilogue plain = nb_vendor_plain_epilogue(step), *all = &plain;
+    const nb_codings *codes = &step->is.epilogue.codes;
     nb_epilogue fused = {0};
-    if (sums != step->x.type)
+    if (codes->operands == NB_FLOAT8_E4M3FN && codes->has_one_factor)
+        fused.codes.operands = codes->operands;
+    if (fused.codes.operands ? !nb_type_is_half(sums) || (all->has_bias && step->bias.type != sums)
+                             : sums != step->x.type)
         return fused;
     fused.has_bias = all->has_bias;
     fused.has_residual = all->has_residual && step->residual.type == sums;
@@ -221,6 +281,14 @@ static nb_epilogue what_it_fuses(const nb_step *step, nb_type sums) {
         fused.activation = all->activation;
     fused.clamps = nb_epilogue_is_relu(all);
     return fused;
+}
+
+/* Whether all that is left of the epilogue is to quantize a matmul of float8 to float8. */
+static bool can_quantize(const nb_step *step, const nb_epilogue *fused) {
+    const nb_epilogue *all = &step->is.epilogue;
+    return fused->codes.operands && all->codes.result == NB_FLOAT8_E4M3FN && !all->codes.sums &&
+           !all->has_residual && fused->has_bias == all->has_bias &&
+           fused->activation == all->activation && fused->clamps == all->clamps;
 }
 
 static bool parse_algorithm(const char *spec, matmul_tactic *tactic) {
@@ -243,10 +311,16 @@ static nb_status make(nb_cuda_device *device, const nb_problem *problem, const c
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;
     made->vendor.base.reach = NB_REACH_SOME;
-    nb_type sums = step->result.type == NB_FLOAT32 ? NB_FLOAT32 : step->x.type;
+    nb_type sums = type_of_sums(step);
     nb_epilogue fused = what_it_fuses(step, sums);
-    bool applies = device->has_cublaslt && nb_type_is_float(step->x.type) &&
+    bool applies = device->has_cublaslt &&
+                   (nb_type_is_float(step->x.type) || step->is.epilogue.codes.operands) &&
                    nb_step_as_matmul(step, &made->matmul) && parse_algorithm(spec, made);
+    if (nb_spec_number(spec, "codes", 0)) {
+        applies = applies && can_quantize(step, &fused);
+        fused.codes.result = NB_FLOAT8_E4M3FN;
+        sums = step->result.type;
+    }
     nb_status status =
         applies ? nb_vendor_tactic_init(&made->vendor, sums, &fused) : NB_DECLINE(spec);
     if (status == NB_OK)
@@ -280,7 +354,8 @@ static nb_status propose_algorithms(const matmul_tactic *tactic, int most, nb_sp
         status = ask_heuristics(tactic, &c, most, found, &count);
     release_call(&c);
     for (int i = 0; status == NB_OK && i < count; i++) {
-        nb_label spec = {"cublaslt algorithm"};
+        nb_label spec = tactic->vendor.base.spec;
+        nb_label_append(&spec, " algorithm");
         for (size_t k = 0; k < NB_COUNT(found[i].algo.data); k++)
             nb_label_append(&spec, "%c%llx", k ? ',' : '=',
                             (unsigned long long)found[i].algo.data[k]);
@@ -289,18 +364,27 @@ static nb_status propose_algorithms(const matmul_tactic *tactic, int most, nb_sp
     return status;
 }
 
-static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_specs *specs) {
+static nb_status propose_form(nb_cuda_device *device, const nb_problem *problem, const char *form,
+                              nb_specs *specs) {
     nb_tactic *tactic;
-    nb_status status = make(device, problem, "cublaslt", &tactic);
+    nb_status status = make(device, problem, form, &tactic);
     if (status == NB_OK) {
         status =
             problem->level
                 ? propose_algorithms((matmul_tactic *)tactic,
                                      (int)nb_smaller(MOST_ALGORITHMS, 1 << problem->level), specs)
-                : nb_specs_add(specs, "cublaslt");
+                : nb_specs_add(specs, "%s", form);
         destroy(tactic);
     }
     return status == NB_ERROR_UNSUPPORTED ? NB_OK : status;
+}
+
+/* For codes it is taken only once the tuner has checked it. */
+static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_specs *specs) {
+    if (problem->step->is.epilogue.codes.operands && problem->level == 0)
+        return NB_OK;
+    NB_TRY(propose_form(device, problem, "cublaslt codes=1", specs));
+    return propose_form(device, problem, "cublaslt", specs);
 }
 
 const nb_cuda_family nb_cublaslt_family = {"cublaslt", propose, make, ready};

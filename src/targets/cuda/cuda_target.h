@@ -27,6 +27,10 @@ static inline nb_cuda_device *nb_cuda_device_of(const nb_tactic *tactic) {
     return (nb_cuda_device *)tactic->device;
 }
 
+/* Hopper's quickest products of float8 keep sums with fewer bits than a float32 has. Up to this
+ * depth, that error is far below the codes' own. */
+enum { NB_MAX_QUICK_FLOAT8_DEPTH = 4096 };
+
 /* Turns the runtime's result into a status and a message. */
 nb_status nb_cuda_check(cudaError_t error, const char *call);
 #define NB_CUDA(function, ...) nb_cuda_check(function(__VA_ARGS__), #function)
@@ -49,7 +53,10 @@ typedef struct nb_cuda_family {
 
 extern const nb_cuda_family nb_generated_family, nb_depthwise_family, nb_planar_family,
     nb_stem_family, nb_gemm_family, nb_cublaslt_family, nb_cudnn_conv_family, nb_attention_family,
-    nb_cudnn_attention_family;
+    nb_cudnn_attention_family, nb_widened_family;
+
+/* Does its family's `ready`. */
+nb_status nb_cuda_ready_tactic(nb_tactic *tactic, const nb_cache *cache);
 
 #define NB_DECLINE(spec) NB_FAIL(NB_ERROR_UNSUPPORTED, "tactic \"%s\" does not apply", spec)
 

@@ -241,7 +241,7 @@ static void destroy(nb_tactic *base) {
 /* ---- Proposing ---- */
 
 static nb_epilogue what_it_fuses(const nb_step *step, bool compiled) {
-    const nb_epilogue *all = &step->is.epilogue;
+    const nb_epilogue plain = nb_vendor_plain_epilogue(step), *all = &plain;
     nb_epilogue fused = {0};
     /* The precompiled form needs a bias, and takes a slow path for groups. */
     if ((!compiled && (!all->has_bias || step->is.groups > 1)) ||

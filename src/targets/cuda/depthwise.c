@@ -13,8 +13,9 @@ static int64_t taps_of(const nb_step *step) {
 
 static bool applies(const nb_step *step, patch p) {
     if (step->kind != NB_STEP_CONV || step->x.shape.rank != 4 || step->is.transposed ||
-        nb_compute_type(step->x.type) != NB_FLOAT32 || !nb_step_is_small(step) ||
-        step->is.groups == 1 || nb_fixed_extent(step, step->x.shape.d[1]) != step->is.groups ||
+        (nb_compute_type(step->x.type) != NB_FLOAT32 && !step->is.epilogue.codes.operands) ||
+        !nb_step_is_small(step) || step->is.groups == 1 ||
+        nb_fixed_extent(step, step->x.shape.d[1]) != step->is.groups ||
         nb_fixed_extent(step, step->w.shape.d[0]) != step->is.groups)
         return false;
     int64_t size = (int64_t)nb_type_size(step->x.type), taps = taps_of(step);

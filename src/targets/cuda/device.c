@@ -103,6 +103,13 @@ nb_status nb_cuda_open(const nb_device_options *options, nb_device **device) {
                              .has_cublaslt = true};
     pthread_mutex_init(&made->vendor_lock, NULL);
     nb_status status = options->offline ? NB_OK : open_hardware(made, options->device);
+    made->base.prefers = (nb_preferences){.fuses_attention = true,
+                                          .packs_weights = true,
+                                          .folds_channels = true,
+                                          .reads_planar = true,
+                                          .overlaps_steps = true,
+                                          .takes_int8 = made->architecture >= 80,
+                                          .takes_float8 = made->architecture >= 89};
     if (status == NB_OK)
         *device = &made->base;
     else

@@ -55,12 +55,16 @@ static bool from_convolution(const nb_step *step, nb_gemm *gemm) {
     return is_modest;
 }
 
+static bool suits_tensor_cores(const nb_step *step) {
+    return step->is.epilogue.codes.operands || nb_type_is_half(step->x.type) ||
+           (step->x.type == NB_FLOAT32 && step->allows_tf32);
+}
+
 static bool as_gemm(const nb_cuda_device *device, const nb_step *step, nb_gemm *gemm) {
     nb_pool *pool = step->pool;
     nb_step matmul;
     if ((step->kind != NB_STEP_MATMUL && step->kind != NB_STEP_CONV) || device->architecture < 80 ||
-        !nb_step_is_small(step) ||
-        !(nb_type_is_half(step->x.type) || (step->x.type == NB_FLOAT32 && step->allows_tf32)))
+        !nb_step_is_small(step) || !suits_tensor_cores(step))
         return false;
     if (!(nb_step_as_matmul(step, &matmul) ? from_matmul(&matmul, gemm)
                                            : from_convolution(step, gemm)))
@@ -72,7 +76,8 @@ static bool as_gemm(const nb_cuda_device *device, const nb_step *step, nb_gemm *
                          gemm->w_batch,
                          step->x.offset,
                          step->w.offset};
-    gemm->size = (int)nb_type_size(step->x.type);
+    gemm->type = nb_step_operand_type(step);
+    gemm->size = (int)nb_type_size(gemm->type);
     gemm->access = gemm->size * common_alignment(pool, strides, NB_COUNT(strides), 16 / gemm->size);
     /* Rows past the last of a tile are located too, though never read. */
     return gemm->columns > 0 && gemm->depth > 0 && nb_expr_high(pool, gemm->batch) <= MOST_BATCH &&
@@ -88,18 +93,25 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
 
 /* Spells out wgmma, and its operands, for a warpgroup's columns. */
 static void define_product(nb_kernel_source *source, nb_type type, int columns) {
-    const char *name = type == NB_FLOAT16 ? "f16" : type == NB_BFLOAT16 ? "bf16" : "tf32";
+    const char *name = type == NB_FLOAT16    ? "f16"
+                       : type == NB_BFLOAT16 ? "bf16"
+                       : type == NB_FLOAT32  ? "tf32"
+                       : type == NB_INT8     ? "s8"
+                                             : "e4m3";
+    /* Floats may be negated, and those of 16 bits transposed too. */
+    const char *options = type == NB_INT8 ? "" : nb_type_is_half(type) ? ", 1, 1, 0, 0" : ", 1, 1";
     int count = columns / 2;
     nb_text_append(
         &source->text,
-        "#define PRODUCT_INSTRUCTION \"wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {", columns,
-        type == NB_FLOAT32 ? 8 : 16, name, name);
+        "#define PRODUCT_INSTRUCTION \"wgmma.mma_async.sync.aligned.m64n%dk%zu.%s.%s.%s {", columns,
+        32 / nb_type_size(type), type == NB_INT8 ? "s32" : "f32", name, name);
     for (int i = 0; i < count; i++)
         nb_text_append(&source->text, "%s%%%d", i ? ", " : "", i);
-    nb_text_append(&source->text, "}, %%%d, %%%d, p, 1, 1%s;\"\n#define PRODUCT_SUMS", count,
-                   count + 1, type == NB_FLOAT32 ? "" : ", 0, 0");
+    nb_text_append(&source->text, "}, %%%d, %%%d, p%s;\"\n#define PRODUCT_SUMS", count, count + 1,
+                   options);
     for (int i = 0; i < count; i++)
-        nb_text_append(&source->text, "%s \"+f\"(sums[%d][%d])", i ? "," : "", i / 4, i % 4);
+        nb_text_append(&source->text, "%s \"+%c\"(sums[%d][%d])", i ? "," : "",
+                       type == NB_INT8 ? 'r' : 'f', i / 4, i % 4);
     nb_text_append(&source->text, "\n");
 }
 
@@ -109,6 +121,8 @@ static void define_problem(nb_kernel_source *source, const nb_step *step, const 
     nb_source_define_operands(source, step);
     if (gemm->windowed)
         nb_source_define_window(source, step);
+    nb_text_append(&source->text, "#define SUM_TYPE %s\n", gemm->type == NB_INT8 ? "int" : "float");
+    nb_source_define(source, "ALL_COLUMNS", gemm->columns * (gemm->windowed ? step->is.groups : 1));
     nb_source_define(source, "WINDOWED", gemm->windowed);
     nb_source_define(source, "TRANSPOSED", step->is.transposed);
 
@@ -146,7 +160,7 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_source_define(&source, "WARPGROUPS", tiling.warpgroups);
     nb_source_define(&source, "BLOCKS_AT_ONCE", nb_gemm_blocks_at_once(&tiling));
     if (tiling.warpgroups)
-        define_product(&source, step->x.type, tiling.columns / tiling.warps_across);
+        define_product(&source, gemm.type, tiling.columns / tiling.warps_across);
     nb_text_append(&source.text, "%s%s",
                    tiling.warpgroups || tiling.split > 1 ? nb_source_hopper : "", nb_source_gemm);
     call->threads = (unsigned)(32 * tiling.warps_down * tiling.warps_across);

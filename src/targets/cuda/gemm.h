@@ -11,8 +11,9 @@ typedef struct nb_gemm {
     nb_expr batch, rows;
     int64_t columns, depth, channels; /* the depth is taps times channels */
     nb_expr x_row, x_batch, w_row, w_batch, y_row, y_batch;
-    int size;   /* of an operand's element */
-    int access; /* the bytes of x or w that are known to be aligned and contiguous, up to 16 */
+    nb_type type; /* of x and w */
+    int size;     /* of that type */
+    int access;   /* the bytes of x or w that are known to be aligned and contiguous, up to 16 */
 } nb_gemm;
 
 typedef struct nb_gemm_tiling {

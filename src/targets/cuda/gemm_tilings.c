@@ -27,7 +27,8 @@ static int threads_of(const nb_gemm_tiling *t) {
 size_t nb_gemm_shared_bytes(const nb_gemm *gemm, const nb_gemm_tiling *t) {
     int64_t stages = nb_smaller(t->stages, nb_gemm_slices(gemm, t->split));
     return (size_t)(stages * (t->rows + t->columns) * 128 +
-                    (t->split > 1 ? t->rows * t->columns * 4 : 0));
+                    (t->split > 1 ? t->rows * t->columns * 4 : 0) +
+                    (gemm->size == 1 ? t->columns * 8 : 0));
 }
 
 int nb_gemm_blocks_at_once(const nb_gemm_tiling *t) {
@@ -45,7 +46,9 @@ static bool is_possible(const nb_cuda_device *device, const nb_gemm *gemm,
                      shapes[i].warps_across == t->warps_across &&
                      shapes[i].warpgroups == t->warpgroups;
     if (!is_listed || t->split < 1 || t->split > MOST_SPLIT || t->split & (t->split - 1) ||
-        ((t->warpgroups || t->split > 1) && device->architecture != 90))
+        ((t->warpgroups || t->split > 1) && device->architecture != 90) ||
+        (t->warpgroups && gemm->type == NB_FLOAT8_E4M3FN &&
+         gemm->depth > NB_MAX_QUICK_FLOAT8_DEPTH))
         return false;
     int64_t slices = nb_gemm_slices(gemm, t->split);
     return t->stages >= (slices > 1 ? 2 : 1) && t->stages <= MOST_STAGES &&
@@ -126,7 +129,9 @@ nb_status nb_gemm_propose(const nb_cuda_device *device, const nb_problem *proble
     for (size_t i = 0; i < NB_COUNT(shapes); i++)
         for (nb_gemm_tiling t = shapes[i]; (t.split = t.split ? 2 * t.split : 1) <= MOST_SPLIT;) {
             all[count] = best_stages(device, problem, gemm, t);
-            count += isfinite(all[count].cycles) != 0;
+            /* wgmma of codes is taken only once the tuner has checked it. */
+            count += isfinite(all[count].cycles) &&
+                     !(t.warpgroups && gemm->size == 1 && problem->level == 0);
         }
     qsort(all, count, sizeof *all, faster_first);
     for (size_t i = 0; i < count && i < counts[problem->level]; i++) {

@@ -57,7 +57,7 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_source_define(&source, "LANES", LANES);
     nb_source_define(&source, "PATCH_ROWS", rows);
     nb_source_define(&source, "SPLIT", split);
-    nb_text_append(&source.text, "%s", nb_source_planar);
+    nb_text_append(&source.text, "%s%s", nb_source_pixel, nb_source_planar);
     call->threads = THREADS;
     call->grid[0] = nb_expr_div_up(pool, nb_patch_count(step, rows, LANES),
                                    nb_expr_number(pool, THREADS / split));

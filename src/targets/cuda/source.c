@@ -9,19 +9,14 @@ nb_kernel_source nb_source_begin(const nb_step *step, nb_kernel_call *call) {
 }
 
 const char *nb_source_type(nb_type type) {
-    static const char *const names[] = {[NB_FLOAT32] = "float",
-                                        [NB_FLOAT16] = "Half",
-                                        [NB_BFLOAT16] = "BFloat",
-                                        [NB_FLOAT64] = "double",
-                                        [NB_INT8] = "signed char",
-                                        [NB_INT16] = "short",
-                                        [NB_INT32] = "int",
-                                        [NB_INT64] = "long long",
-                                        [NB_UINT8] = "unsigned char",
-                                        [NB_UINT16] = "unsigned short",
-                                        [NB_UINT32] = "unsigned",
-                                        [NB_UINT64] = "unsigned long long",
-                                        [NB_BOOL] = "Flag"};
+    static const char *const names[] = {
+        [NB_FLOAT32] = "float",       [NB_FLOAT16] = "Half",
+        [NB_BFLOAT16] = "BFloat",     [NB_FLOAT64] = "double",
+        [NB_INT8] = "signed char",    [NB_INT16] = "short",
+        [NB_INT32] = "int",           [NB_INT64] = "long long",
+        [NB_UINT8] = "unsigned char", [NB_UINT16] = "unsigned short",
+        [NB_UINT32] = "unsigned",     [NB_UINT64] = "unsigned long long",
+        [NB_BOOL] = "Flag",           [NB_FLOAT8_E4M3FN] = "Float8"};
     return names[type];
 }
 
@@ -60,14 +55,30 @@ void nb_source_define_view(nb_kernel_source *source, const char *name, const nb_
                    nb_source_size(source, view->offset).text);
 }
 
+static void define_coded_view(nb_kernel_source *source, const char *name, nb_view view,
+                              int64_t codes) {
+    view.type = codes ? (nb_type)codes : view.type;
+    nb_source_define_view(source, name, &view);
+}
+
 void nb_source_define_operands(nb_kernel_source *source, const nb_step *step) {
     const nb_epilogue *epilogue = &step->is.epilogue;
-    nb_source_define_view(source, "X", &step->x);
-    nb_source_define_view(source, "W", &step->w);
-    nb_source_define_view(source, "Y", &step->result);
-    nb_source_define_view(source, "BIAS", epilogue->has_bias ? &step->bias : &step->w);
-    nb_source_define_view(source, "RESIDUAL",
-                          epilogue->has_residual ? &step->residual : &step->result);
+    const nb_codings *codes = &epilogue->codes;
+    const nb_view absent = {.type = NB_FLOAT32};
+    define_coded_view(source, "X", step->x, codes->operands);
+    define_coded_view(source, "W", step->w, codes->operands);
+    define_coded_view(source, "Y", step->result, codes->result);
+    define_coded_view(source, "RESIDUAL", epilogue->has_residual ? step->residual : absent,
+                      codes->residual);
+    nb_source_define_view(source, "BIAS", epilogue->has_bias ? &step->bias : &absent);
+    nb_source_define_view(source, "SCALES",
+                          nb_epilogue_has_scales(epilogue) ? &step->scales : &absent);
+    nb_source_define(source, "HAS_SCALES", nb_epilogue_has_scales(epilogue));
+    nb_source_define(source, "HAS_FACTORS", codes->operands != 0);
+    nb_source_define(source, "HAS_ZERO_POINT", codes->has_zero_point);
+    if (codes->sums)
+        nb_text_append(&source->text, "#define SUM_CODE_TYPE %s\n",
+                       nb_source_type((nb_type)codes->sums));
     nb_source_define(source, "HAS_BIAS", epilogue->has_bias);
     nb_source_define(source, "HAS_RESIDUAL", epilogue->has_residual);
     nb_source_define(source, "W_IS_CONSTANT", step->slots[step->w.slot].constant);

@@ -12,6 +12,8 @@ nb_status nb_vendor_tactic_init(nb_vendor_tactic *tactic, nb_type type, const nb
     rest.has_residual -= fused->has_residual;
     rest.activation -= fused->activation;
     rest.clamps -= fused->clamps;
+    rest.codes.operands -= fused->codes.operands;
+    rest.codes.result -= fused->codes.result;
     tactic->fused = *fused;
     tactic->sums = nb_dense_view(step->pool, is_direct ? 0 : step->slot_count, type,
                                  step->result.shape, order);
@@ -20,7 +22,8 @@ nb_status nb_vendor_tactic_init(nb_vendor_tactic *tactic, nb_type type, const nb
                                             nb_type_size(type),
                                         WORKSPACE_ALIGNMENT);
     tactic->base.workspace = tactic->sums_size;
-    if (is_direct && !rest.has_bias && !rest.has_residual && !rest.activation && !rest.clamps)
+    if (is_direct && !rest.has_bias && !rest.has_residual && !rest.activation && !rest.clamps &&
+        !nb_epilogue_has_scales(&rest))
         return NB_OK;
     nb_region region;
     nb_status status = nb_step_finishing_region(step, &tactic->sums, &rest, &region);
@@ -29,6 +32,14 @@ nb_status nb_vendor_tactic_init(nb_vendor_tactic *tactic, nb_type type, const nb
                                 &tactic->finish);
     nb_region_release(&region);
     return status;
+}
+
+nb_epilogue nb_vendor_plain_epilogue(const nb_step *step) {
+    nb_epilogue plain = step->is.epilogue;
+    if (plain.codes.sums || plain.codes.residual)
+        return (nb_epilogue){.has_bias = plain.has_bias};
+    plain.codes = (nb_codings){0};
+    return plain;
 }
 
 size_t nb_vendor_spare_workspace(const nb_vendor_tactic *tactic) {

@@ -16,6 +16,9 @@ typedef struct nb_vendor_tactic {
  * to what that needs. */
 nb_status nb_vendor_tactic_init(nb_vendor_tactic *tactic, nb_type type, const nb_epilogue *fused);
 
+/* As much of the step's epilogue as comes before anything that reads or writes codes. */
+nb_epilogue nb_vendor_plain_epilogue(const nb_step *step);
+
 /* The workspace to set aside for a library that may meet other sizes than `opt`. */
 size_t nb_vendor_spare_workspace(const nb_vendor_tactic *tactic);
 

@@ -53,25 +53,28 @@ static source read_source(const char *path) {
     return s;
 }
 
-static bool needs_ampere(const char *text) {
+/* The least compute capability that is given this kernel. */
+static int least_capability(const char *text) {
     const char *rest = strstr(text, nb_source_intrinsics);
     require(rest);
-    return strstr(rest + strlen(nb_source_intrinsics), "multiply_tiles") != NULL;
+    if (!strstr(rest + strlen(nb_source_intrinsics), "multiply_tiles"))
+        return 75;
+    return strstr(text, "#define X_TYPE Float8") ? 89 : 80;
 }
 
 /* Files are named by hash, so every `stride`th one is a fair sample. */
-static void check_generated(const char *architecture, size_t stride, bool has_matrix_units) {
+static void check_generated(const char *architecture, size_t stride, int capability) {
     nb_label pattern = {""};
     nb_label_append(&pattern, "%s/*.cu", folder);
     glob_t found;
     if (glob(pattern.text, 0, NULL, &found) != 0)
         fail_msg("nothing matches %s; run the emulated tests first", pattern.text);
     source *sources = test_memory(found.gl_pathc * sizeof *sources);
-    size_t count = 0, seen[2] = {0};
+    size_t count = 0, seen[90] = {0};
     for (size_t i = 0; i < found.gl_pathc; i++) {
         source s = read_source(found.gl_pathv[i]);
-        bool uses_matrix_units = needs_ampere(s.text);
-        if (seen[uses_matrix_units]++ % stride == 0 && (has_matrix_units || !uses_matrix_units))
+        int least = least_capability(s.text);
+        if (seen[least]++ % stride == 0 && least <= capability)
             sources[count++] = s;
     }
     globfree(&found);
@@ -80,13 +83,14 @@ static void check_generated(const char *architecture, size_t stride, bool has_ma
 
 static void every_kernel_compiles_for_hopper(void **state) {
     (void)state;
-    check_generated("-arch=sm_90a", 1, true);
+    check_generated("-arch=sm_90a", 1, 90);
 }
 
-static void a_sample_compiles_for_turing_and_ampere(void **state) {
+static void a_sample_compiles_for_turing_ampere_and_ada(void **state) {
     (void)state;
-    check_generated("-arch=sm_75", 37, false);
-    check_generated("-arch=sm_80", 41, true);
+    check_generated("-arch=sm_75", 37, 75);
+    check_generated("-arch=sm_80", 41, 80);
+    check_generated("-arch=sm_89", 101, 89);
 }
 
 static void a_sample_compiles_for_blackwell(void **state) {
@@ -95,38 +99,62 @@ static void a_sample_compiles_for_blackwell(void **state) {
         print_message("NVRTC knows sm_120 from version 12.8\n");
         skip();
     }
-    check_generated("-arch=sm_120", 43, true);
+    check_generated("-arch=sm_120", 43, 120);
 }
 
-static void wide_convolution(const void *unused) {
-    (void)unused;
-    tensor *x = input(NB_FLOAT16, NB_DIMS(1, 128, 6, 6));
-    expect(relu(convolve(x, 128, NB_DIMS(3, 3), true, (nb_convolution_options){0})));
+static tensor *as_values(tensor *x) {
+    if (x->type == NB_FLOAT16)
+        return x;
+    nb_tensor *zero_point =
+        x->type == NB_INT8 && x->dims.d[0] == 1 ? scalar(NB_INT8, 5)->handle : NULL;
+    return result_of(nb_network_add_dequantize(network(), x->handle,
+                                               scalar(NB_FLOAT16, 0.5)->handle, zero_point, NULL),
+                     NB_FLOAT16, x->dims);
+}
+
+static void wide_convolution(const void *parameter) {
+    nb_type type = *(const nb_type *)parameter;
+    tensor *x = as_values(input(type, NB_DIMS(1, 128, 6, 6)));
+    tensor *w = as_values(weights(type, NB_DIMS(128, 128, 3, 3), -1, 1));
+    expect(relu(
+        convolution(x, w, weights(NB_FLOAT16, NB_DIMS(128), -1, 1), (nb_convolution_options){0})));
 }
 
 /* With no GPU the target plans for a Hopper, whose warpgroups and clusters are not emulated. */
-static void the_tactics_of_hopper_compile(void **state) {
-    (void)state;
+static void check_tactics_of_hopper(nb_type type) {
     test_target = NB_TARGET_CUDA;
-    nb_engine *engine = build(&(subject){.model = wide_convolution});
+    nb_engine *engine = build(&(subject){.model = wide_convolution, .parameter = &type});
     const nb_plan *plan = engine->plans.items[0];
     nb_cuda_device *device = (nb_cuda_device *)engine->device;
     nb_specs specs = {0};
-    nb_problem problem = {plan->steps.items, &plan->opt, SIZE_MAX, 1};
+    nb_problem problem = {plan->steps.items, &plan->opt, SIZE_MAX, 3};
     while (problem.step->kind != NB_STEP_CONV)
         problem.step++;
     assert_ok(nb_gemm_family.propose(device, &problem, &specs));
-    assert_true(specs.count > 0);
+    assert_int_equal(nb_step_operand_type(problem.step), type);
+    bool seen[2] = {false};
     for (size_t i = 0; i < specs.count; i++) {
+        bool *has_kind = &seen[nb_spec_number(specs.items[i].text, "wgmma", 0)];
         nb_tactic *tactic = NULL;
+        if (*has_kind)
+            continue;
+        *has_kind = true;
         assert_ok(nb_gemm_family.make(device, &problem, specs.items[i].text, &tactic));
         nb_tactic_destroy(tactic);
     }
     nb_free(specs.items);
+    assert_true(seen[1]);
     source *sources = test_memory(device->kernels.count * sizeof *sources);
     for (size_t i = 0; i < device->kernels.count; i++)
         sources[i] = (source){device->kernels.items[i]->name, device->kernels.items[i]->text};
     assert_all_compile(sources, device->kernels.count, "-arch=sm_90a");
+}
+
+static void the_tactics_of_hopper_compile(void **state) {
+    (void)state;
+    check_tactics_of_hopper(NB_FLOAT16);
+    check_tactics_of_hopper(NB_INT8);
+    check_tactics_of_hopper(NB_FLOAT8_E4M3FN);
 }
 
 int main(int argc, char **argv) {
@@ -139,7 +167,7 @@ int main(int argc, char **argv) {
         return EXIT_SKIPPED;
     }
     const struct CMUnitTest tests[] = {
-        TEST(the_tactics_of_hopper_compile), TEST(a_sample_compiles_for_turing_and_ampere),
+        TEST(the_tactics_of_hopper_compile), TEST(a_sample_compiles_for_turing_ampere_and_ada),
         TEST(a_sample_compiles_for_blackwell), TEST(every_kernel_compiles_for_hopper)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -29,17 +29,28 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(const Arguments 
     if (!W_IS_CONSTANT || HAS_BIAS != BIAS_IS_CONSTANT)
         wait_for_inputs();
     // The weights are [channel][tap], so these vectors run across both.
-    Vector<W_TYPE, LANES> weights[TAPS], bias = {};
+    Vector<W_TYPE, LANES> weights[TAPS];
+    Vector<BIAS_TYPE, LANES> bias = {};
+    Vector<float, LANES> factors = {};
+    Vector<X_TYPE, LANES> padding = {};
+    const Codings codings = load_codings(arguments);
 #pragma unroll
     for (int i = 0; i < TAPS; i++)
         weights[i] = load_vector<LANES>(W_DATA + channel * TAPS + i * LANES);
     if (HAS_BIAS)
         bias = load_vector<LANES>(BIAS_DATA + channel);
+    if (HAS_FACTORS)
+        factors = load_vector<LANES>(channel_factors(arguments) + channel);
+#if HAS_ZERO_POINT
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane++)
+        padding.at[lane] = (X_TYPE)codings.x.zero_point;
+#endif
     float sums[PATCH_ROWS][PATCH_COLUMNS][LANES];
 #pragma unroll
     for (int i = 0; i < PATCH_ROWS * PATCH_COLUMNS * LANES; i++)
         sums[i / LANES / PATCH_COLUMNS][i / LANES % PATCH_COLUMNS][i % LANES] =
-            widen(bias.at[i % LANES]);
+            HAS_FACTORS ? 0 : widen(bias.at[i % LANES]);
     wait_for_inputs();
     let_next_start();
 
@@ -48,12 +59,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(const Arguments 
     const int corner = ((image * IN_ROWS + top) * IN_COLUMNS + left) * CHANNELS + channel;
 #pragma unroll
     for (int y = 0; y < SPAN_ROWS; y++) {
-        Vector<X_TYPE, LANES> inputs[SPAN_COLUMNS] = {};
+        Vector<X_TYPE, LANES> inputs[SPAN_COLUMNS];
 #pragma unroll
-        for (int x = 0; x < SPAN_COLUMNS; x++)
+        for (int x = 0; x < SPAN_COLUMNS; x++) {
+            inputs[x] = padding;
             if ((unsigned)(top + y) < (unsigned)IN_ROWS &&
                 (unsigned)(left + x) < (unsigned)IN_COLUMNS)
                 inputs[x] = load_vector<LANES>(X_DATA + corner + (y * IN_COLUMNS + x) * CHANNELS);
+        }
 #pragma unroll
         for (int i = 0; i < PATCH_ROWS * PATCH_COLUMNS * TAP_COLUMNS; i++) {
             const int row = i / TAP_COLUMNS / PATCH_COLUMNS,
@@ -65,9 +78,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(const Arguments 
                 const int at = lane * TAPS + tap_row * TAP_COLUMNS + tap_column;
                 if (tap_row >= 0)
                     sums[row][column][lane] +=
-                        widen(inputs[column * COLUMN_STRIDE + tap_column * COLUMN_DILATION]
-                                  .at[lane]) *
-                        widen(weights[at / LANES].at[at % LANES]);
+                        centered(
+                            inputs[column * COLUMN_STRIDE + tap_column * COLUMN_DILATION].at[lane],
+                            codings.x) *
+                        centered(weights[at / LANES].at[at % LANES], Coding());
             }
         }
     }
@@ -75,8 +89,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(const Arguments 
 #pragma unroll
     for (int i = 0; i < PATCH_ROWS * PATCH_COLUMNS; i++) {
         const int row = first_row + i / PATCH_COLUMNS, column = first_column + i % PATCH_COLUMNS;
+        float(&pixel)[LANES] = sums[i / PATCH_COLUMNS][i % PATCH_COLUMNS];
+#pragma unroll
+        for (int lane = 0; HAS_FACTORS && lane < LANES; lane++)
+            pixel[lane] = pixel[lane] * factors.at[lane] + widen(bias.at[lane]);
         if (row < OUT_ROWS && column < OUT_COLUMNS)
-            finish_pixel<CHANNELS>(arguments, sums[i / PATCH_COLUMNS][i % PATCH_COLUMNS], image,
-                                   row, column, channel);
+            finish_pixel<CHANNELS>(arguments, codings, pixel, image, row, column, channel);
     }
 }

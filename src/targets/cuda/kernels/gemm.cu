@@ -9,6 +9,8 @@
 // The products come from mma.sync, or with WARPGROUPS from wgmma. Both give a thread two
 // neighbouring columns in every eight. W's rows are permuted on their way in so that, of every 32
 // columns, those are eight in a row, which go to memory as one vector.
+//
+// If X and W are codes, each column's sums are multiplied by a factor before the bias is added.
 
 constexpr int SIZE = sizeof(X_TYPE), SLICE = 128 / SIZE, CHUNK = 16 / SIZE, PIECE = ACCESS / SIZE;
 constexpr int SLICES = ((DEPTH + SLICE - 1) / SLICE + SPLIT - 1) / SPLIT; // of one block
@@ -33,7 +35,15 @@ INLINE void copy_piece(char *to, const X_TYPE *base, int offset, bool valid) {
     if constexpr (ACCESS >= 4)
         copy_async<ACCESS>(to, base + (valid ? offset : 0), valid);
     else
-        *(X_TYPE *)to = valid ? base[offset] : X_TYPE();
+        *(X_TYPE *)to = valid ? base[offset] : Type<X_TYPE>();
+}
+
+INLINE void fill_piece(char *to, unsigned word) {
+    Vector<unsigned, (ACCESS + 3) / 4> piece;
+#pragma unroll
+    for (unsigned &part : piece.at)
+        part = word;
+    store_vector((unsigned *)to, piece);
 }
 
 // Tensor cores cut a float to TF32. Half a unit added first makes that a rounding, without which
@@ -67,8 +77,9 @@ INLINE Source locate_row(const Arguments &arguments, int row) {
 #endif
 }
 
+// `padding` has X's zero point in every byte.
 INLINE void load_x(const Arguments &arguments, char *tile, const Source (&sources)[X_COPIES],
-                   int slice) {
+                   unsigned padding, int slice) {
     const X_TYPE *base = X_DATA + (int)blockIdx.z * X_BATCH;
     const int chunk = threadIdx.x % 8;
 #pragma unroll
@@ -95,9 +106,13 @@ INLINE void load_x(const Arguments &arguments, char *tile, const Source (&source
 #else
             const int offset = k;
 #endif
-            if ((TILE_ROWS % ROWS_AT_ONCE == 0 || row < TILE_ROWS) && chunk < 2 * STEPS)
-                copy_piece(chunk_at(tile, row, chunk) + piece * SIZE, base,
-                           sources[i].offset + offset, valid);
+            if ((TILE_ROWS % ROWS_AT_ONCE != 0 && row >= TILE_ROWS) || chunk >= 2 * STEPS)
+                continue;
+            char *to = chunk_at(tile, row, chunk) + piece * SIZE;
+            if (WINDOWED && HAS_ZERO_POINT && !valid)
+                fill_piece(to, padding);
+            else
+                copy_piece(to, base, sources[i].offset + offset, valid);
         }
     }
 }
@@ -123,7 +138,7 @@ INLINE void load_w(const Arguments &arguments, char *tile, int first_column, int
 
 // ---- Multiplying ----
 
-typedef float Sums[ROW_BLOCKS][COLUMN_BLOCKS][4];
+typedef SUM_TYPE Sums[ROW_BLOCKS][COLUMN_BLOCKS][4];
 
 // The first row of the tile that the thread's warp computes in one block of 16.
 INLINE int first_row_of(int block) {
@@ -197,8 +212,8 @@ INLINE void start_multiplying(char *stage, Sums &sums) {
                           2 * step + lane / 8 % 2);
 #pragma unroll
             for (int block = 0; block < ROW_BLOCKS; block++) {
-                multiply_tiles(X_TYPE(), sums[block][pair], a[block], b[0], b[1]);
-                multiply_tiles(X_TYPE(), sums[block][pair + 1], a[block], b[2], b[3]);
+                multiply_tiles(Type<X_TYPE>(), sums[block][pair], a[block], b[0], b[1]);
+                multiply_tiles(Type<X_TYPE>(), sums[block][pair + 1], a[block], b[2], b[3]);
             }
         }
     }
@@ -225,7 +240,8 @@ INLINE Place held_octet(int i) {
 
 INLINE float held_sum(const Sums &sums, int i, int element) {
     const int rows = i / (COLUMN_BLOCKS / 4);
-    return sums[rows / 2][i % (COLUMN_BLOCKS / 4) * 4 + element / 2][rows % 2 * 2 + element % 2];
+    return (
+        float)sums[rows / 2][i % (COLUMN_BLOCKS / 4) * 4 + element / 2][rows % 2 * 2 + element % 2];
 }
 
 // Where in the result the thread's octet i lies. One that it does not have lies past the last row.
@@ -270,12 +286,30 @@ INLINE void store_octet(const Arguments &arguments, Place place, const Vector<Y_
 #endif
 }
 
+// After the stages come the partial sums of a split, and then the columns' factors and shifts.
+INLINE float *after_stages() {
+    return (float *)(shared_memory() + (ALL_RESIDENT ? SLICES : STAGES) * STAGE_BYTES);
+}
+INLINE float *column_factors() {
+    return after_stages() + (SPLIT > 1 ? TILE_ROWS * TILE_COLUMNS : 0);
+}
+
+// A shift is all that is added to a sum after its factor: the offset, and the bias.
+INLINE void stage_factors(const Arguments &arguments, int first_column) {
+    for (int i = threadIdx.x; i < TILE_COLUMNS && has_column(first_column + i); i += THREADS) {
+        const int channel = blockIdx.z * BIAS_BATCH + first_column + i;
+        const float *factor = channel_factors(arguments) + channel;
+        column_factors()[i] = *factor;
+        column_factors()[TILE_COLUMNS + i] = (HAS_ZERO_POINT ? factor[ALL_COLUMNS] * *factor : 0) +
+                                             (HAS_BIAS ? widen(BIAS_DATA[channel]) : 0);
+    }
+}
+
 #if SPLIT > 1
 
 // Each block has room for all blocks' sums of its own rows, in two halves of an octet.
 INLINE float *partial_sums(int block, int half, int octet) {
-    return (float *)(shared_memory() + (ALL_RESIDENT ? SLICES : STAGES) * STAGE_BYTES) +
-           ((block * 2 + half) * OWN_ROWS * OCTETS_ACROSS + octet) * 4;
+    return after_stages() + ((block * 2 + half) * OWN_ROWS * OCTETS_ACROSS + octet) * 4;
 }
 
 INLINE void exchange_sums(const Arguments &arguments, const Sums &sums, Place corner) {
@@ -329,7 +363,7 @@ struct Addends {
 
 INLINE void load_bias(const Arguments &arguments, Place corner, Addends &addends) {
 #pragma unroll
-    for (int i = 0; HAS_BIAS && i < Addends::BIASES; i++)
+    for (int i = 0; HAS_BIAS && !HAS_FACTORS && i < Addends::BIASES; i++)
         addends.bias[i] = load_octet(BIAS_DATA, blockIdx.z * BIAS_BATCH,
                                      stored_octet(arguments, corner, i).column, true);
 }
@@ -344,24 +378,27 @@ INLINE void load_residual(const Arguments &arguments, Place corner, Addends &add
 }
 
 INLINE void finish(const Arguments &arguments, const Sums &sums, Place corner,
-                   const Addends &addends) {
+                   const Addends &addends, const Codings &codings) {
 #pragma unroll
     for (int i = 0; i < OCTETS; i++) {
         const Place place = stored_octet(arguments, corner, i);
         if (place.row >= ROWS || !has_column(place.column))
             continue;
         float total[8];
-        Vector<Y_TYPE, 8> result;
         total_of(sums, i, total);
+#if HAS_FACTORS
+        const float *own = column_factors() + place.column - corner.column;
+        const Vector<float, 8> factors = load_vector<8>(own),
+                               shifts = load_vector<8>(own + TILE_COLUMNS);
 #pragma unroll
-        for (int element = 0; element < 8; element++) {
-            if (HAS_BIAS)
-                total[element] += widen(addends.bias[i % Addends::BIASES].at[element]);
-            if (HAS_RESIDUAL)
-                total[element] += widen(addends.residual[i].at[element]);
-            narrow(result.at[element], activate(total[element]));
-        }
-        store_octet(arguments, place, result);
+        for (int element = 0; element < 8; element++)
+            total[element] = total[element] * factors.at[element] + shifts.at[element];
+#else
+#pragma unroll
+        for (int element = 0; HAS_BIAS && element < 8; element++)
+            total[element] += widen(addends.bias[i % Addends::BIASES].at[element]);
+#endif
+        store_octet(arguments, place, finish_values(total, addends.residual[i], codings));
     }
 }
 
@@ -371,7 +408,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     const Place corner = {(int)(blockIdx.x / COLUMN_TILES) * TILE_ROWS,
                           (int)(blockIdx.x % COLUMN_TILES) * TILE_COLUMNS};
     const int first_slice = SPLIT > 1 ? blockIdx.y * SLICES : 0;
-    Addends addends;
+    Addends addends = {};
     Source sources[X_COPIES];
 #if SPLIT > 1
     cluster_arrive_relaxed();
@@ -383,6 +420,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
         load_w(arguments, stages + slice * STAGE_BYTES + TILE_ROWS * 128, corner.column,
                first_slice + slice);
 
+    if (HAS_FACTORS)
+        stage_factors(arguments, corner.column);
+    const unsigned padding = 0x01010101u * ((int)load_codings(arguments).x.zero_point & 255);
+    Codings codings = Addends::EARLY ? load_codings(arguments) : Codings();
     if (Addends::EARLY)
         load_bias(arguments, corner, addends);
 #pragma unroll
@@ -396,7 +437,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     let_next_start();
 #pragma unroll
     for (int slice = 0; slice < AHEAD; slice++) {
-        load_x(arguments, stages + slice * STAGE_BYTES, sources, first_slice + slice);
+        load_x(arguments, stages + slice * STAGE_BYTES, sources, padding, first_slice + slice);
         commit_copies();
     }
     if (Addends::EARLY)
@@ -413,7 +454,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
         if (!ALL_RESIDENT && slice + AHEAD < SLICES) {
             load_w(arguments, stages + vacant * STAGE_BYTES + TILE_ROWS * 128, corner.column,
                    first_slice + slice + AHEAD);
-            load_x(arguments, stages + vacant * STAGE_BYTES, sources, first_slice + slice + AHEAD);
+            load_x(arguments, stages + vacant * STAGE_BYTES, sources, padding,
+                   first_slice + slice + AHEAD);
         }
         commit_copies();
         if (!WARPGROUPS)
@@ -424,11 +466,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     }
 
     if (!Addends::EARLY) {
+        codings = load_codings(arguments);
         load_bias(arguments, corner, addends);
         load_residual(arguments, corner, addends);
     }
     exchange_sums(arguments, sums, corner);
-    finish(arguments, sums, corner, addends);
+    finish(arguments, sums, corner, addends, codings);
     if (waits_last)
         wait_for_inputs();
 }

@@ -51,10 +51,14 @@ INLINE void pin(float &sum) {
     asm volatile("" : "+f"(sum)::"memory");
 }
 
+INLINE void pin(int &sum) {
+    asm volatile("" : "+r"(sum)::"memory");
+}
+
 // Starts sums[64 x N] += a[64 x 32 bytes] * b[32 bytes x N]. The instruction lists every register,
 // so the host spells it out for this N.
 template <int BLOCKS>
-INLINE void start_product(float (&sums)[BLOCKS][4], Bits a, Bits b) {
+INLINE void start_product(SUM_TYPE (&sums)[BLOCKS][4], Bits a, Bits b) {
     asm volatile("{\n.reg .pred p;\nsetp.eq.b32 p, 1, 1;\n" PRODUCT_INSTRUCTION "\n}"
                  : PRODUCT_SUMS
                  : "l"(a), "l"(b));

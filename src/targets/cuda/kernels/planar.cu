@@ -60,6 +60,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) planar(const Arguments arg
         }
     }
     combine<SPLIT, ITEMS>(sums, [](float a, float b) { return a + b; });
+    const Codings codings = load_codings(arguments);
 
 #pragma unroll
     for (int i = 0; i < MAPS * PATCH_ROWS * LANES; i++) {
@@ -68,10 +69,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) planar(const Arguments arg
         if (i / LANES % SPLIT != part || image >= IMAGES || row >= OUT_ROWS ||
             column >= OUT_COLUMNS)
             continue;
-        const int at = ((image * OUT_ROWS + row) * OUT_COLUMNS + column) * MAPS + map;
-        const float sum = sums[i] + (HAS_BIAS ? widen(BIAS_DATA[map]) : 0) +
-                          (HAS_RESIDUAL ? widen(RESIDUAL_DATA[at]) : 0);
-        narrow(Y_DATA[PLANAR ? ((image * MAPS + map) * OUT_ROWS + row) * OUT_COLUMNS + column : at],
-               activate(sum));
+        float sum[] = {sums[i] + (HAS_BIAS ? widen(BIAS_DATA[map]) : 0)};
+        finish_pixel<MAPS>(arguments, codings, sum, image, row, column, map);
     }
 }

@@ -26,6 +26,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) stem(const Arguments argum
     const unsigned patch = thread / (MAPS / LANES);
     const int map = thread % (MAPS / LANES) * LANES, first_column = patch % across * PIXELS;
     const int row = patch / across % OUT_ROWS, image = patch / across / OUT_ROWS;
+    const Codings codings = load_codings(arguments);
     wait_for_inputs();
     let_next_start();
     if (image >= IMAGES)
@@ -56,5 +57,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) stem(const Arguments argum
 #pragma unroll
     for (int i = 0; i < PIXELS; i++)
         if (first_column + i < OUT_COLUMNS)
-            finish_pixel<MAPS>(arguments, sums[i], image, row, first_column + i, map);
+            finish_pixel<MAPS>(arguments, codings, sums[i], image, row, first_column + i, map);
 }

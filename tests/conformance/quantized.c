@@ -1,0 +1,258 @@
+/* Convolutions and matmuls between quantizing layers.
+ *
+ * Scales are powers of two and biases lie on the sums' grid, so every sum is exact, many are ties,
+ * and each code has one right value. Float8 sums stay small, since a GPU may keep few bits of them.
+ */
+
+#include "conformance/suite.h"
+#include "support/description.h"
+#include <math.h>
+
+typedef struct coding {
+    nb_type type;
+    double scale, zero_point;
+} coding;
+
+static double nearest_code(nb_type type, double steps, double zero_point) {
+    if (type != NB_FLOAT8_E4M3FN)
+        return fmin(fmax(nearbyint(steps) + zero_point, type == NB_INT8 ? -128 : 0),
+                    type == NB_INT8 ? 127 : 255);
+    double unit = ldexp(1, (fabs(steps) < 0x1p-6 ? -6 : ilogb(steps)) - 3);
+    return fmin(fmax(nearbyint(steps / unit) * unit, -448), 448);
+}
+
+static tensor *quantize(tensor *x, coding c) {
+    nb_tensor *zero_point = c.zero_point ? scalar(c.type, c.zero_point)->handle : NULL;
+    tensor *y =
+        result_of(nb_network_add_quantize(network(), x->handle, scalar(x->type, c.scale)->handle,
+                                          zero_point, &(nb_quantization_options){.type = c.type}),
+                  c.type, x->dims);
+    for (int64_t i = 0; i < y->count; i++)
+        y->values[i] = nearest_code(c.type, x->values[i] / c.scale, c.zero_point);
+    return y;
+}
+
+static tensor *dequantize_along(tensor *codes, tensor *scales, int axis, double zero_point) {
+    nb_tensor *zero = zero_point ? scalar(codes->type, zero_point)->handle : NULL;
+    tensor *y = result_of(nb_network_add_dequantize(network(), codes->handle, scales->handle, zero,
+                                                    &(nb_quantization_options){.axis = axis}),
+                          scales->type, codes->dims);
+    for (int64_t i = 0; i < y->count; i++)
+        y->values[i] = (codes->values[i] - zero_point) *
+                       scales->values[scales->count > 1 ? position_of(y->dims, i).d[axis] : 0];
+    return y;
+}
+
+static tensor *dequantize(tensor *codes, coding c) {
+    return dequantize_along(codes, scalar(NB_FLOAT32, c.scale), 0, c.zero_point);
+}
+
+static tensor *requantize(tensor *x, coding c) {
+    return dequantize(quantize(x, c), c);
+}
+
+/* Whole numbers up to `most`, times `unit`. */
+static tensor *on_grid(nb_dims dims, double most, double unit) {
+    tensor *whole = weights(NB_INT32, dims, -most, most);
+    for (int64_t i = 0; i < whole->count; i++)
+        whole->values[i] *= unit;
+    return constant(NB_FLOAT32, dims, whole->values);
+}
+
+/* Weights below 1, with a scale for each position along `axis`, or one scale if that is -1. */
+static tensor *coded_weights(nb_type type, nb_dims dims, int axis) {
+    bool is_float8 = type == NB_FLOAT8_E4M3FN;
+    coding whole = {type, 1, type == NB_UINT8 ? 128 : 0};
+    int64_t count = axis < 0 ? 1 : dims.d[axis];
+    double *scales = test_memory((size_t)count * sizeof *scales);
+    for (int64_t i = 0; i < count; i++)
+        scales[i] = ldexp(is_float8 ? 0x1p-2 : 0x1p-7, -(int)(i % 3));
+    return dequantize_along(quantize(on_grid(dims, is_float8 ? 4 : 127, 1), whole),
+                            constant(NB_FLOAT32, NB_DIMS(count), scales), axis < 0 ? 0 : axis,
+                            whole.zero_point);
+}
+
+/* Values up to about 4. */
+static tensor *coded_input(coding c, nb_dims dims) {
+    if (c.type != NB_FLOAT8_E4M3FN)
+        return dequantize(input(c.type, dims), c);
+    return requantize(cast(input_between(NB_INT32, dims, -4, 4), NB_FLOAT32), c);
+}
+
+static void expect_codes(tensor *x, coding c) {
+    expect(c.type == NB_FLOAT8_E4M3FN ? requantize(x, c) : quantize(x, c));
+}
+
+typedef struct problem {
+    coding x, y; /* a result with no type stays a float */
+    int64_t channels, maps, groups, window, stride;
+    bool one_scale, rounds_sums;
+} problem;
+
+#define PROBLEM(...)                                                                               \
+    .parameter = (const problem[]) {                                                               \
+        { .x = __VA_ARGS__ }                                                                       \
+    }
+#define INT8(scale, zero_point)                                                                    \
+    { NB_INT8, scale, zero_point }
+#define UINT8(scale, zero_point)                                                                   \
+    { NB_UINT8, scale, zero_point }
+#define FLOAT8(scale)                                                                              \
+    { NB_FLOAT8_E4M3FN, scale, 0 }
+
+static void finish(const problem *p, tensor *y, tensor *x) {
+    if (p->rounds_sums)
+        y = requantize(y, (coding){p->x.type, 0x1p-2, p->x.zero_point ? 77 : 0});
+    if (p->maps == p->channels && p->stride <= 1)
+        y = relu(add(y, x));
+    if (p->y.type)
+        expect_codes(y, p->y);
+    else
+        expect(y);
+}
+
+static void matrix(const void *parameter) {
+    const problem *p = parameter;
+    tensor *x = coded_input(p->x, NB_DIMS(N0, 3, p->channels));
+    tensor *w = coded_weights(p->x.type, NB_DIMS(p->maps, p->channels), p->one_scale ? -1 : 0);
+    tensor *y = matrix_multiply(x, transpose(w, NB_DIMS(1, 0)), (nb_matrix_multiply_options){0});
+    finish(p, add(y, on_grid(NB_DIMS(p->maps), 100, 0x1p-4)), x);
+}
+
+static tensor *coded_convolution(tensor *x, nb_type type, const problem *p) {
+    nb_dims kernel = NB_DIMS(p->maps, x->dims.d[1] / p->groups, p->window, p->window);
+    nb_convolution_options options = {.stride = NB_DIMS(p->stride, p->stride),
+                                      .padding = NB_DIMS(p->window / 2, p->window / 2),
+                                      .groups = p->groups};
+    tensor *w = coded_weights(type, kernel, p->one_scale ? -1 : 0);
+    return convolution(x, w, on_grid(NB_DIMS(p->maps), 100, 0x1p-4), options);
+}
+
+static void window(const void *parameter) {
+    const problem *p = parameter;
+    tensor *x = coded_input(p->x, NB_DIMS(N0, p->channels, 7, 5));
+    finish(p, coded_convolution(x, p->x.type, p), x);
+}
+
+/* Checks the values, and on a GPU that takes such codes, that one step does all this. */
+static void check(subject s, const char *description) {
+    conform(s);
+    nb_device_info info;
+    if (test_target != NB_TARGET_CUDA)
+        return;
+    assert_ok(nb_target_device_info(test_target, 0, &info));
+    s.level = 0;
+    if (info.compute_capability >= (strstr(description, "float8") ? 89 : 80))
+        assert_int_equal(count_steps(build(&s), description), 1);
+}
+
+#define FUSES(name, description, ...)                                                              \
+    static void name(void **state) {                                                               \
+        (void)state;                                                                               \
+        check((subject){__VA_ARGS__}, description);                                                \
+    }
+
+FUSES(int8_matmul_by_every_tactic,
+      "int8[1,3*n0,136] by [1,136,136] + bias + residual, relu, to int8", .model = matrix,
+      PROBLEM(INT8(0x1p-5, -3), INT8(0x1p-3, -128), 136, 136), RANGE(1, 23, 24), .level = 4)
+FUSES(int8_matmul_to_floats, "int8[1,3*n0,40] by [1,40,21] + bias", .model = matrix,
+      PROBLEM(UINT8(0x1p-6, 9), .channels = 40, .maps = 21), RANGE(0, 2, 7))
+FUSES(float8_matmul_by_every_tactic, "float8e4m3fn[1,3*n0,48] by [1,48,80] + bias, to float8",
+      .model = matrix, PROBLEM(FLOAT8(1), FLOAT8(0x1p-4), 48, 80, .one_scale = true),
+      RANGE(1, 6, 8), .precision = NB_PRECISION_FP16, .level = 2)
+FUSES(float8_matmul_with_a_scale_for_each_column, "+ bias + residual, relu", .model = matrix,
+      PROBLEM(FLOAT8(0.5), .channels = 32, .maps = 32), RANGE(2, 2, 2),
+      .precision = NB_PRECISION_BF16)
+FUSES(padding_reads_the_zero_point, "by [24,24,3,3] + bias + residual, relu, to int8",
+      .model = window, PROBLEM(UINT8(0x1p-6, 31), UINT8(0x1p-3, 0), 24, 24, 1, 3, 1),
+      RANGE(1, 2, 3), .precision = NB_PRECISION_FP16, .level = 2)
+FUSES(sums_are_rounded_before_the_residual, "+ bias, rounded to int8 + residual, relu, to int8",
+      .model = window,
+      PROBLEM(INT8(0x1p-5, 5), INT8(0x1p-3, -100), 32, 32, 1, 1, 1, .rounds_sums = true),
+      RANGE(2, 2, 2))
+FUSES(int8_convolution_in_groups, "stride 2x2 in 2 groups + bias, to int8", .model = window,
+      PROBLEM(INT8(0x1p-5, -20), INT8(0x1p-2, 3), 16, 10, 2, 3, 2), RANGE(1, 1, 2))
+FUSES(int8_depthwise_convolution, "int8[n0,24,7,5] by [24,1,3,3] in 24 groups + bias + residual",
+      .model = window, PROBLEM(UINT8(0x1p-6, 100), UINT8(0x1p-5, 0), 24, 24, 24, 3, 1),
+      RANGE(1, 2, 3), .precision = NB_PRECISION_FP16, .level = 1)
+FUSES(float8_convolution, "+ bias, rounded to float8e4m3fn + residual, relu, to float8",
+      .model = window, PROBLEM(FLOAT8(1), FLOAT8(0x1p-5), 16, 16, 1, 3, 1, .rounds_sums = true),
+      RANGE(1, 1, 2))
+FUSES(a_stem_stays_wide_but_gives_codes,
+      "float32[n0,3,7,5] by [16,3,3,3] stride 2x2 + bias, to int8", .model = window,
+      PROBLEM(INT8(0x1p-5, 1), INT8(0x1p-4, 0), 3, 16, 1, 3, 2), RANGE(1, 1, 2))
+
+/* A bottleneck with a projection, a pool, and a batch normalization that is still to be folded. */
+static void block(const void *unused) {
+    (void)unused;
+    const coding first = INT8(0x1p-5, 0), positive = INT8(0x1p-3, -128), any = INT8(0x1p-2, 0);
+    const problem narrow = {.maps = 16, .groups = 1, .window = 1, .stride = 1},
+                  spatial = {.maps = 16, .groups = 1, .window = 3, .stride = 2},
+                  wide = {.maps = 32, .groups = 1, .window = 1, .stride = 1},
+                  shortcut = {.maps = 32, .groups = 1, .window = 1, .stride = 2};
+    tensor *x = coded_input(first, NB_DIMS(N0, 16, 8, 8));
+    x = requantize(pooling(x, NB_POOLING_MAX, NB_DIMS(2, 2), (nb_pooling_options){0}), first);
+    tensor *y =
+        multiply(coded_convolution(x, NB_INT8, &narrow), on_grid(NB_DIMS(16, 1, 1), 2, 0.5));
+    y = requantize(relu(y), positive);
+    y = requantize(relu(coded_convolution(y, NB_INT8, &spatial)), positive);
+    tensor *projected = requantize(coded_convolution(x, NB_INT8, &shortcut), any);
+    expect(quantize(relu(add(coded_convolution(y, NB_INT8, &wide), projected)), positive));
+}
+
+static void only_codes_lie_between_the_layers_of_a_block(void **state) {
+    (void)state;
+    subject s = {.model = block, RANGE(1, 2, 2), .precision = NB_PRECISION_FP16};
+    check(s, "+ bias + residual, relu, to int8");
+    nb_engine *engine = build(&s);
+    if (count_steps(engine, "conv int8")) {
+        assert_int_equal(count_steps(engine, "to int8"), 4);
+        assert_int_equal(count_steps(engine, "dequantize"), 1);
+    }
+}
+
+/* None of these can multiply codes. */
+static void irregular(const void *unused) {
+    (void)unused;
+    const coding c = INT8(0x1p-5, 7);
+    const nb_matrix_multiply_options plain = {0};
+    tensor *x = coded_input(c, NB_DIMS(N0, 16)), *w = on_grid(NB_DIMS(16, 8), 100, 0x1p-7);
+    expect(matrix_multiply(x, requantize(w, (coding)INT8(0x1p-7, 20)), plain));
+    expect(matrix_multiply(x, coded_weights(NB_INT8, NB_DIMS(16, 8), 0), plain));
+    expect(matrix_multiply(x, coded_input(c, NB_DIMS(16, 8)), plain));
+    expect(matrix_multiply(input(NB_FLOAT32, NB_DIMS(N0, 16)),
+                           coded_weights(NB_INT8, NB_DIMS(16, 8), 1), plain));
+    expect(matrix_multiply(x, coded_weights(NB_FLOAT8_E4M3FN, NB_DIMS(16, 8), 1), plain));
+}
+
+CONFORMS(other_uses_of_codes_stay_right, .model = irregular, RANGE(1, 3, 4))
+
+/* Symmetric codes can both be activations, in batches. */
+static void batches(const void *unused) {
+    (void)unused;
+    const coding c = INT8(0x1p-5, 0);
+    tensor *a = coded_input(c, NB_DIMS(N0, 5, 24)), *b = coded_input(c, NB_DIMS(N0, 24, 9));
+    expect(matrix_multiply(a, b, (nb_matrix_multiply_options){0}));
+}
+
+FUSES(two_activations_multiply_as_codes, "matmul int8", .model = batches, RANGE(1, 2, 3))
+
+/* A model of float16 has scales of float16. */
+static void halves(const void *unused) {
+    (void)unused;
+    tensor *x = dequantize_along(input(NB_INT8, NB_DIMS(N0, 16)), scalar(NB_FLOAT16, 0x1p-5), 0, 0);
+    tensor *w = dequantize_along(weights(NB_INT8, NB_DIMS(16, 8), -127, 127),
+                                 scalar(NB_FLOAT16, 0x1p-7), 0, 0);
+    expect(relu(matrix_multiply(x, w, (nb_matrix_multiply_options){0})));
+}
+
+FUSES(a_float16_model_multiplies_codes, "matmul int8[1,n0,16] by [1,16,8], relu", .model = halves,
+      RANGE(1, 2, 3))
+
+GROUP(quantized, TEST(int8_matmul_by_every_tactic), TEST(int8_matmul_to_floats),
+      TEST(float8_matmul_by_every_tactic), TEST(float8_matmul_with_a_scale_for_each_column),
+      TEST(padding_reads_the_zero_point), TEST(sums_are_rounded_before_the_residual),
+      TEST(int8_convolution_in_groups), TEST(int8_depthwise_convolution), TEST(float8_convolution),
+      TEST(a_stem_stays_wide_but_gives_codes), TEST(only_codes_lie_between_the_layers_of_a_block),
+      TEST(other_uses_of_codes_stay_right), TEST(two_activations_multiply_as_codes),
+      TEST(a_float16_model_multiplies_codes));
