@@ -2,6 +2,13 @@
 
 set(digits ${PROJECT_SOURCE_DIR}/cookbook/digits)
 
+function(add_emulated_recipe recipe)
+  add_executable(${recipe}_emulated ${PROJECT_SOURCE_DIR}/cookbook/${recipe}.c)
+  target_compile_options(${recipe}_emulated PRIVATE -O0)
+  target_link_libraries(${recipe}_emulated PRIVATE netbuild_emulated recipe_needs)
+  set_target_properties(${recipe}_emulated PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endfunction()
+
 # add_recipe_test(RECIPE [ARGUMENT...]) registers cookbook_RECIPE and cookbook_RECIPE_emulated.
 function(add_recipe_test recipe)
   if(NOT TARGET ${recipe})
@@ -10,10 +17,7 @@ function(add_recipe_test recipe)
   netbuild_add_run(cookbook_${recipe} ${recipe} ${ARGN})
   set_tests_properties(cookbook_${recipe} PROPERTIES SKIP_REGULAR_EXPRESSION "needs a GPU")
   if(NETBUILD_HAS_CUDA)
-    add_executable(${recipe}_emulated ${PROJECT_SOURCE_DIR}/cookbook/${recipe}.c)
-    target_compile_options(${recipe}_emulated PRIVATE -O0)
-    target_link_libraries(${recipe}_emulated PRIVATE netbuild_emulated recipe_needs)
-    set_target_properties(${recipe}_emulated PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    add_emulated_recipe(${recipe})
     netbuild_add_run(cookbook_${recipe}_emulated ${recipe}_emulated ${ARGN})
     set_tests_properties(cookbook_${recipe}_emulated PROPERTIES
       FAIL_REGULAR_EXPRESSION "needs? a GPU;on the CPU")
@@ -31,7 +35,14 @@ add_recipe_test(stream_overlap --shrink 32 --warm-up 3 --runs 9 --level 0)
 # Emulating this one would only compile import_onnx's kernels a second time.
 netbuild_add_run(cookbook_extend_model extend_model ${digits}/model.onnx ${digits}/sample.npy)
 
+set(serve python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_serve_engine.py)
+netbuild_add_run(cookbook_serve_engine
+  ${serve} $<TARGET_FILE:serve_engine> $<TARGET_FILE:netbuild_command> cpu)
+
 if(NETBUILD_HAS_CUDA)
+  add_emulated_recipe(serve_engine)
+  netbuild_add_run(cookbook_serve_engine_emulated
+    ${serve} $<TARGET_FILE:serve_engine_emulated> $<TARGET_FILE:netbuild_command> cuda)
   set_tests_properties(cookbook_imagenet_benchmark_emulated PROPERTIES LABELS long)
   # On the emulator's clock, the second case takes over twice as long if its stages do not overlap.
   set_property(TEST cookbook_stream_overlap_emulated APPEND PROPERTY
