@@ -17,10 +17,12 @@ enum { MOST_TENSORS = 64, MOST_THREADS = 64 };
 
 static int threads = 4, requests = 1000, gpu;
 
-static const command_line usage = {"ENGINE", 1, 1,
-    {{"threads", "that serve", &threads, 1, MOST_THREADS, NULL},
-     {"requests", "to make up", &requests, 1, 100000000, NULL},
-{"gpu", "for a CUDA engine", &gpu, 0, 255, NULL}}};
+static const command_line usage = {"ENGINE",
+                                   1,
+                                   1,
+                                   {{"threads", "that serve", &threads, 1, MOST_THREADS, NULL},
+                                    {"requests", "to make up", &requests, 1, 100000000, NULL},
+                                    {"gpu", "for a CUDA engine", &gpu, 0, 255, NULL}}};
 
 typedef struct {
     nb_io_info info;
@@ -72,7 +74,9 @@ static nb_status note(worker *w, nb_status status, const char *message) {
     do {                                                                                           \
         cudaError_t error_ = (call);                                                               \
         if (error_ != cudaSuccess)                                                                 \
-            return note(w, error_ == cudaErrorMemoryAllocation ? NB_ERROR_OUT_OF_MEMORY : NB_ERROR_DEVICE, cudaGetErrorString(error_));                                            \
+            return note(                                                                           \
+                w, error_ == cudaErrorMemoryAllocation ? NB_ERROR_OUT_OF_MEMORY : NB_ERROR_DEVICE, \
+                cudaGetErrorString(error_));                                                       \
     } while (0)
 
 static nb_status start_on_gpu(worker *w) {

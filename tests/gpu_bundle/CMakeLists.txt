@@ -7,9 +7,14 @@ add_executable(conv_relu_on_stream EXCLUDE_FROM_ALL ../install/conv_relu.c)
 target_compile_definitions(conv_relu_on_stream PRIVATE ON_STREAM)
 target_link_libraries(conv_relu_on_stream PRIVATE netbuild_static CUDA::cudart_static m)
 
+get_directory_property(recipes DIRECTORY ${PROJECT_SOURCE_DIR}/cookbook DEFINITION recipes)
+list(REMOVE_ITEM recipes classify_photo) # it needs downloads
+list(TRANSFORM recipes REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE recipe_files)
+
 add_custom_target(gpu_bundle
-  COMMAND ${CMAKE_COMMAND} -E rm -rf bin
-  COMMAND ${CMAKE_COMMAND} -E make_directory bin
+  COMMAND ${CMAKE_COMMAND} -E rm -rf bin cookbook
+  COMMAND ${CMAKE_COMMAND} -E make_directory bin cookbook
   COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:netbuild_command> $<TARGET_FILE:test_conformance>
-          $<TARGET_FILE:conv_relu_on_stream> bin)
-add_dependencies(gpu_bundle netbuild_command test_conformance conv_relu_on_stream)
+          $<TARGET_FILE:conv_relu_on_stream> bin
+  COMMAND ${CMAKE_COMMAND} -E copy ${recipe_files} cookbook)
+add_dependencies(gpu_bundle netbuild_command test_conformance conv_relu_on_stream ${recipes})
