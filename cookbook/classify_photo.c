@@ -40,7 +40,7 @@ static photo load_photo(const char *path) {
     return p;
 }
 
-/* Pillow's bicubic filter, which widens as it shrinks, and gives whole values from 0 to 255. */
+/* Pillow's bicubic filter, which widens as it shrinks, and rounds, ties up, to 0 to 255. */
 static nb_tensor *resize(nb_network *network, nb_tensor *x, int64_t height, int64_t width) {
     nb_resize_options options = {.interpolation = NB_INTERPOLATION_CUBIC,
                                  .cubic_coefficient = -0.5,
@@ -48,7 +48,9 @@ static nb_tensor *resize(nb_network *network, nb_tensor *x, int64_t height, int6
                                  .exclude_outside = true};
     nb_tensor *shape = nb_network_add_list(network, NB_DIMS(1, 3, height, width));
     x = nb_network_add_resize(network, x, shape, &options);
-    x = nb_network_add_unary(network, x, NB_UNARY_ROUND);
+    nb_tensor *half = nb_network_add_scalar(network, NB_FLOAT32, 0.5);
+    x = nb_network_add_elementwise(network, x, half, NB_ELEMENTWISE_ADD);
+    x = nb_network_add_unary(network, x, NB_UNARY_FLOOR);
     return nb_network_add_activation(network, x, NB_ACTIVATION_CLIP,
                                      &(nb_activation_options){.alpha = 0, .beta = 255});
 }

@@ -33,9 +33,7 @@ static const char *compute(const nb_plugin_call *call) {
     return NULL;
 }
 
-#ifdef WITHOUT_CUDA
-#define enqueue NULL
-#else
+#ifndef WITHOUT_CUDA
 /* A kernel would be launched here in the same way: on `stream`, with no waiting. */
 static const char *enqueue(const nb_plugin_call *call, nb_stream stream) {
     size_t wrapped = wrapped_size(call), rest = call->inputs[0].size - wrapped;
@@ -49,7 +47,13 @@ static const char *enqueue(const nb_plugin_call *call, nb_stream stream) {
 
 const nb_plugin *nb_get_plugin(int32_t index) {
     static const nb_plugin roll = {
-        .name = "example.Roll", .infer = infer, .enqueue = enqueue, .compute = compute};
+        .name = "example.Roll",
+        .infer = infer,
+        .compute = compute,
+#ifndef WITHOUT_CUDA
+        .enqueue = enqueue,
+#endif
+    };
     return index == 0 ? &roll : NULL;
 }
 
