@@ -14,6 +14,8 @@ static const nb_file_kind
                 "only TensorRT can read it, so build a netbuild engine from the ONNX model that it "
                 "was made from",
                 SAVE_IT, false},
+    scales = {"a TensorRT calibration cache", "netbuild calibrates on samples, and saves its own",
+              NULL, false},
     engine = {"a netbuild engine", "it is built already, so load it", SAVE_IT, false},
     pointer = {"a Git LFS pointer", "fetch the real file with `git lfs pull`", NULL, false},
     page = {"an HTML page", "download the raw file instead", NULL, false},
@@ -92,6 +94,8 @@ const nb_file_kind *nb_recognise_file(const void *data, size_t size) {
     for (size_t i = 0; i < NB_COUNT(starts); i++)
         if (has(file, 0, starts[i].start))
             return starts[i].kind;
+    if (has(file, 0, "TRT-") && size > 4 && isdigit(file.bytes[4]))
+        return &scales;
     if (has(file, 0, "PK\3\4"))
         return kind_of_zip(file);
     /* Ultralytics puts a length and that much JSON before an engine. */

@@ -1,6 +1,7 @@
 /* trtexec's command line. */
 #include "command.h"
 #include <math.h>
+#include <sys/stat.h>
 
 #define BRIEFLY " --warmUp=0 --duration=0 "
 #define PAIR "--onnx=models/pair.onnx" BRIEFLY
@@ -178,6 +179,29 @@ static void build_flags_reach_the_builder(void **state) {
     assert_refuses(PAIR "--layerPrecisions=absent:fp32", "absent");
 }
 
+static void narrow_types_need_scales(void **state) {
+    (void)state;
+#define DIGITS "--onnx=digits/model.onnx --shapes=image:1x1x8x8 --skipInference "
+    float pixels[64];
+    for (int i = 0; i < 64; i++)
+        pixels[i] = (float)(i % 7) / 7;
+    assert_int_equal(mkdir("samples", 0777), 0);
+    save("samples/a.npy",
+         &(nb_array){.type = NB_FLOAT32, .shape = NB_DIMS(1, 1, 8, 8), .data = pixels});
+    assert_refuses(DIGITS "--int8 --fp16", "--samples");
+    assert_runs(DIGITS "--best", "cpu, fp16");
+    assert_holds(errors, "--best is FP16");
+    assert_runs(DIGITS "--best --samples samples --calib=scales", "cpu, fp16");
+    assert_holds(errors, "to int8");
+    assert_runs(DIGITS "--int8 --fp8 --calib=scales", NULL);
+    assert_holds(errors, "--fp8 is ignored");
+    assert_holds(errors, "to int8");
+    write_file("theirs", "TRT-8601-EntropyCalibration2\nimage: 3c010a14\n", 45);
+    assert_refuses(DIGITS "--int8 --calib=theirs", "a TensorRT calibration cache");
+    assert_runs(DIGITS "--refit --saveEngine=e", NULL);
+    assert_runs("refit e", "weight: float32");
+}
+
 static void other_flags_get_an_answer(void **state) {
     (void)state;
     assert_runs(PAIR "--buildOnly --explicitBatch --sparsity=enable --tacticSources -CUDNN "
@@ -188,7 +212,6 @@ static void other_flags_get_an_answer(void **state) {
     assert_holds(errors, "note: --useDLACore is ignored: ");
     assert_refuses(PAIR "--sparsity=force", "--sparsity=force is not supported");
     assert_refuses(PAIR "--useDLACore=0", "does not use a DLA");
-    assert_refuses(PAIR "--calib=cache", "--samples");
     assert_misused(PAIR "--saveengin=e", "did you mean --saveEngine?");
     assert_holds(errors, "netbuild trtexec --help");
     assert_runs("help trtexec", "--infStreams=N");
@@ -224,6 +247,7 @@ int main(int argc, char **argv) {
         COMMAND_TEST(a_shape_input_takes_its_values_as_a_shape),
         COMMAND_TEST(formats_go_by_position),
         COMMAND_TEST(build_flags_reach_the_builder),
+        COMMAND_TEST(narrow_types_need_scales),
         COMMAND_TEST(other_flags_get_an_answer),
         COMMAND_TEST(mistakes_are_named_before_any_work),
     };

@@ -28,8 +28,8 @@ static cli_status build(cli_job *job, trt_options *options) {
     CLI_TRY(cli_read_inputs(job));
     common->input_count = file_count;
     CLI_TRY(cli_job_import(job));
-    CLI_TRY(trt_set_formats(job->network, options->input_formats, true));
-    CLI_TRY(trt_set_formats(job->network, options->output_formats, false));
+    CLI_TRY(trt_set_formats(job->network, options->input_formats, true, &common->input_formats));
+    CLI_TRY(trt_set_formats(job->network, options->output_formats, false, &common->output_formats));
     CLI_TRY(cli_job_build(job));
     trt_print("Engine built in %g sec.", cli_now() - start);
     if (options->save_path) {
@@ -44,11 +44,14 @@ static cli_status load(cli_job *job, trt_options *options) {
     const char *ignored = options->model_path       ? "--onnx"
                           : options->input_formats  ? "--inputIOFormats"
                           : options->output_formats ? "--outputIOFormats"
+                          : options->is_best        ? "--best"
                                                     : NULL;
     double start = cli_now();
     job->expects_engine = true;
     cli_move_specs(&common->model_flags, "--opt-shapes", NULL); /* these say what to run */
     cli_move_specs(&common->model_flags, "--for-profile", NULL);
+    if (common->refittable)
+        cli_add_name(&common->model_flags, "--refittable");
     CLI_TRY(cli_job_open(job, false));
     if (job->is_model)
         return CLI_FAIL("%s is an ONNX model; give it with --onnx", job->path);

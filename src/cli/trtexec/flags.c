@@ -48,7 +48,10 @@ static const flag flags[] = {
     {"--useProfile", "N", AS("--use-profile"), "the profile to run (default 0)"},
     {"--fp16", NULL, AS("--fp16"), "store tensors as float16"},
     {"--bf16", NULL, AS("--bf16"), "store tensors as bfloat16"},
-    {"--best", NULL, OWN(SET, is_best), "--fp16, and --int8 if there are scales or samples"},
+    {"--int8", NULL, AS("--int8"), "quantize; needs --samples=DIR, --calib or Q/DQ nodes"},
+    {"--fp8", NULL, AS("--fp8"), "likewise to FP8"},
+    {"--best", NULL, OWN(SET, is_best), "--fp16, and --int8 if there are samples or scales"},
+    {"--calib", "FILE", AS("--calibration-cache"), "reuse netbuild's scales, or save them there"},
     {"--noTF32", NULL, AS("--no-tf32"), "strict float32 on a GPU"},
     {"--layerPrecisions", "LIST", AS("--layer-precisions"), "pin layers: 'head*':fp32,conv1:fp16"},
     {"--layerOutputTypes", "LIST", AS("--layer-precisions"), NULL},
@@ -59,6 +62,7 @@ static const flag flags[] = {
     {"--builderOptimizationLevel", "N", AS("--optimization-level"),
      "0 times no tactics, 5 the most (default 3)"},
     {"--timingCacheFile", "FILE", AS("--timing-cache"), "reuse tactics, and add new ones"},
+    {"--refit", NULL, AS("--refittable"), "keep the weights by name, for `netbuild refit`"},
     {"--staticPlugins", "LIBRARY", AS("--plugin"), "load netbuild plugins; may be repeated"},
     {"--plugins", "LIBRARY", AS("--plugin"), NULL},
     {"--dynamicPlugins", "LIBRARY", AS("--plugin"), NULL},
@@ -102,7 +106,8 @@ enum { MOST_PROFILES = 1024, MOST_STREAMS = 1024 };
 
 static const cli_command native = {.name = "trtexec",
                                    .groups = CLI_SHAPING | CLI_RANGING | CLI_BUILDING |
-                                             CLI_LOADING | CLI_GENERAL | CLI_FEEDING};
+                                             CLI_EMBEDDING | CLI_LOADING | CLI_GENERAL |
+                                             CLI_FEEDING};
 
 /* The command line on its way to being netbuild's. */
 typedef struct {
@@ -253,18 +258,39 @@ static cli_status translate_flag(char *const *words, size_t count, size_t *at, t
     return trt_answer_foreign(name, value ? value : next ? words[++*at] : "", t->may_leave_dla);
 }
 
-/* trtexec's precisions are permissions, so any of them may come together. */
-static void drop_second_precision(translation *t) {
-    if (!t->options->is_best && !is_among("--fp16", (const char *const *)t->words, t->count))
+static bool has_emitted(const translation *t, const char *name) {
+    size_t length = strlen(name);
+    for (size_t i = 0; i < t->count; i++)
+        if (!strncmp(t->words[i], name, length) && strchr("=", t->words[i][length]))
+            return true;
+    return false;
+}
+
+static void keep_one_of(translation *t, const char *kept, const char *dropped, int bits) {
+    if (!has_emitted(t, kept) || !has_emitted(t, dropped))
         return;
-    size_t kept = 0;
-    for (size_t i = 0; i < t->count; i++) {
-        if (strcmp(t->words[i], "--bf16") == 0)
-            cli_say("note: --bf16 is ignored: an engine has one 16-bit type, and float16 is used");
-        else
-            t->words[kept++] = t->words[i];
+    cli_say("note: %s is ignored: a build has one %d-bit type, and %s comes first", dropped, bits,
+            kept);
+    size_t count = 0;
+    for (size_t i = 0; i < t->count; i++)
+        if (strcmp(t->words[i], dropped) != 0)
+            t->words[count++] = t->words[i];
+    t->count = count;
+}
+
+/* trtexec's precisions are permissions, so any of them may come together. */
+static void settle_precisions(translation *t) {
+    if (t->options->is_best && !t->options->load_path) {
+        bool has_scales = has_emitted(t, "--samples") || has_emitted(t, "--calibration-cache");
+        emit(t, "--fp16", NULL);
+        if (!has_scales)
+            cli_say("note: --best is FP16, and what the model's Q/DQ nodes say; with "
+                    "--samples=DIR it quantizes a float model too");
+        else if (!has_emitted(t, "--fp8"))
+            emit(t, "--int8", NULL);
     }
-    t->count = kept;
+    keep_one_of(t, "--fp16", "--bf16", 16);
+    keep_one_of(t, "--int8", "--fp8", 8);
 }
 
 static cli_status check_whole(const trt_options *options) {
@@ -272,6 +298,8 @@ static cli_status check_whole(const trt_options *options) {
         return CLI_MISUSE("give a model with --onnx=FILE, or an engine with --loadEngine=FILE");
     if (options->load_path && options->save_path)
         return CLI_MISUSE("give --loadEngine or --saveEngine, not both");
+    if (options->load_path && options->model_path && options->common.refittable)
+        return CLI_MISUSE("to give an engine a model's weights, use `netbuild refit`");
     if (options->pace.streams > MOST_STREAMS)
         return CLI_MISUSE("--infStreams is at most %d", MOST_STREAMS);
     if (!options->load_path && options->common.used_profile >= options->common.profile_count)
@@ -288,7 +316,7 @@ cli_status trt_parse_options(char *const *words, size_t count, trt_options *opti
                       .percentiles = percentiles,
                       .percentile_count = CLI_COUNT(percentiles)};
     translation t = {.options = options,
-                     .words = CLI_NEW(char *, count + MOST_PROFILES + 1),
+                     .words = CLI_NEW(char *, count + MOST_PROFILES + 3),
                      .may_leave_dla =
                          is_among("--allowGPUFallback", (const char *const *)words, count)};
     emit(&t, "--use-profile", "0");
@@ -298,7 +326,7 @@ cli_status trt_parse_options(char *const *words, size_t count, trt_options *opti
         else
             emit(&t, words[at], NULL); /* the value of one of netbuild's flags */
     }
-    drop_second_precision(&t);
+    settle_precisions(&t);
     bool no_graphs = options->common.no_graphs;
     CLI_TRY(cli_parse_options(&native, t.words, t.count, &options->common));
     options->common.no_graphs = no_graphs;
@@ -336,7 +364,7 @@ void trt_print_help(void) {
     puts("Usage: netbuild --onnx=MODEL|--loadEngine=ENGINE [flags]\n\n"
          "Build or load an engine and time it, with the flags of TensorRT's trtexec.\n"
          "Its other flags get a note, or are refused if results would differ without them.\n"
-         "The flags of `netbuild build` work here too, such as --target, --int8 and --samples.\n\n"
+         "The flags of `netbuild build` work here too, such as --target and --samples.\n\n"
          "Flags:");
     for (const flag *item = flags; item < flags + CLI_COUNT(flags); item++)
         if (item->help)

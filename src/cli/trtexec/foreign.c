@@ -16,6 +16,8 @@ static const answer answers[] = {
     {"--stronglyTyped ", false,
      "a model keeps its own types unless a flag such as --fp16 is given"},
     {"--precisionConstraints --strictTypes ", false, "--layerPrecisions is always obeyed"},
+    {"--calibProfile --minShapesCalib --optShapesCalib --maxShapesCalib ", false,
+     "calibration runs at the samples' own shapes"},
     {"--directIO ", false, "a layout is changed only where the tactic needs it"},
     {"--sparsity ", false, "there are no sparse tactics"},
     {"--tacticSources --maxTactics --avgTiming --minTiming --heuristic --tilingOptimizationLevel "
@@ -47,8 +49,6 @@ static const answer answers[] = {
     {"--uff --uffInput --uffNHWC --deploy --model --output ", true,
      "netbuild reads only ONNX; convert the model, and give it with --onnx"},
     {"--batch ", true, "give the batch as an axis, as in --shapes=input:8x3x224x224"},
-    {"--calib --calibProfile --minShapesCalib --optShapesCalib --maxShapesCalib ", true,
-     "TensorRT's calibration caches are not read; calibrate with --samples=FOLDER"},
     {"--int4 ", true, "weights have 4 bits where the model's own DequantizeLinear nodes say so"},
     {"--buildDLAStandalone ", true, "netbuild does not use a DLA"},
     {"--safe --consistency --restricted --safetyPlugins --dumpKernelText --remoteAutoTuningConfig ",

@@ -30,7 +30,7 @@ static cli_status parse_format(char *text, cli_spec **spec) {
 }
 
 static cli_status set_format(nb_network *network, const char *name, const nb_tensor *tensor,
-                             const cli_spec *spec) {
+                             const cli_spec *spec, cli_spec **named) {
     nb_type type = nb_tensor_type(tensor);
     nb_layout layout = NB_LAYOUT_LINEAR;
     if (spec->type == NB_INT8 && type != NB_INT8)
@@ -41,10 +41,12 @@ static cli_status set_format(nb_network *network, const char *name, const nb_ten
     if ((spec->type && type != spec->type) || layout != spec->layout)
         cli_say("note: the one format for all does not suit \"%s\", which is %s:%s", name,
                 nb_type_name(type), layout == NB_LAYOUT_LINEAR ? "chw" : "hwc");
+    cli_append_spec(named,
+                    (cli_spec){.name = cli_format("%s", name), .type = type, .layout = layout});
     return cli_check(nb_network_set_io_format(network, name, type, layout));
 }
 
-static cli_status set_formats(nb_network *network, char *list, bool of_inputs) {
+static cli_status set_formats(nb_network *network, char *list, bool of_inputs, cli_spec **named) {
     int32_t count = of_inputs ? nb_network_input_count(network) : nb_network_output_count(network);
     int32_t given = 1;
     for (const char *c = list; *c; c++)
@@ -63,13 +65,15 @@ static cli_status set_formats(nb_network *network, char *list, bool of_inputs) {
         spec->name = given == count ? name : "*";
         CLI_TRY(set_format(network, name,
                            of_inputs ? nb_network_input(network, i) : nb_network_output(network, i),
-                           spec));
+                           spec, named));
     }
     return CLI_OK;
 }
 
-cli_status trt_set_formats(nb_network *network, const char *list, bool of_inputs) {
-    cli_status status = list ? set_formats(network, cli_format("%s", list), of_inputs) : CLI_OK;
+cli_status trt_set_formats(nb_network *network, const char *list, bool of_inputs,
+                           cli_spec **named) {
+    cli_status status =
+        list ? set_formats(network, cli_format("%s", list), of_inputs, named) : CLI_OK;
     if (status != CLI_OK)
         cli_set_error("--%sIOFormats: %s", of_inputs ? "input" : "output", cli_error());
     return status;

@@ -48,8 +48,8 @@ cli_status trt_settle_engine(const cli_job *job, trt_options *options);
 
 /* ---- formats.c ---- */
 
-/* Applies --inputIOFormats or --outputIOFormats. */
-cli_status trt_set_formats(nb_network *network, const char *list, bool of_inputs);
+/* Applies --inputIOFormats or --outputIOFormats, and adds what it did to the list `named`. */
+cli_status trt_set_formats(nb_network *network, const char *list, bool of_inputs, cli_spec **named);
 
 /* ---- summary.c ---- */
 
