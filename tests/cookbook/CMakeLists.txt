@@ -34,6 +34,7 @@ add_recipe_test(plugin)
 add_recipe_test(stream_overlap --shrink 32 --warm-up 3 --runs 9 --level 0)
 # Emulating this one would only compile import_onnx's kernels a second time.
 netbuild_add_run(cookbook_extend_model extend_model ${digits}/model.onnx ${digits}/sample.npy)
+netbuild_add_run(cookbook_calibrate_int8 calibrate_int8 ${digits}/model.onnx ${digits}/sample.npy)
 
 set(serve python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_serve_engine.py)
 netbuild_add_run(cookbook_serve_engine
