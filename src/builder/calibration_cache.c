@@ -179,8 +179,15 @@ static nb_status set_cache(nb_accuracy *accuracy, const char *text, size_t size,
     if (other)
         return NB_FAIL(NB_ERROR_INVALID_FILE, "it is %s, not a netbuild calibration cache; %s",
                        other->what, other->as_model);
-    cJSON *root = text ? cJSON_ParseWithLength(text, size) : NULL;
+    const char *end = text;
+    cJSON *root = text ? cJSON_ParseWithLengthOpts(text, size, &end, false) : NULL;
     nb_status status = text ? check_file(root) : NB_OK;
+    if (status != NB_OK && !root && size > 0) { /* people edit scales, so say where */
+        size_t line = 1;
+        for (const char *c = text; c < end; c++)
+            line += *c == '\n';
+        nb_prefix_error("line %zu is not JSON", line);
+    }
     cJSON_Delete(root);
     NB_TRY(status);
     char *copy = text ? NB_NEW(char, size + 1) : NULL, *name = path ? nb_copy_string(path) : NULL;

@@ -3,7 +3,7 @@
 #include "job.h"
 #include "self_test.h"
 #include <string.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 /* ---- Formats ---- */
 
@@ -223,8 +223,9 @@ static cli_status build_with(nb_builder *builder, cli_job *job) {
         CLI_TRY(add_profile(job, builder, profile));
     CLI_TRY(cli_set_self_test(builder, job));
     const char *cache = job->options->timing_cache;
-    bool is_ignored =
-        cache && access(cache, F_OK) == 0 && nb_builder_load_timing_cache(builder, cache) != NB_OK;
+    struct stat facts; /* an empty file, as mktemp makes, is a new cache */
+    bool is_ignored = cache && stat(cache, &facts) == 0 && facts.st_size > 0 &&
+                      nb_builder_load_timing_cache(builder, cache) != NB_OK;
     if (is_ignored)
         cli_say("warning: %s; it is ignored and left as it is", nb_last_error());
     CLI_TRY(job->is_model ? cli_build_accurately(builder, job) : retune(builder, job));

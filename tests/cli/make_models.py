@@ -41,6 +41,12 @@ save(
     [("data", FLOAT, [2, 2]), ("axes", INT64, [1])],
     [("total", FLOAT, [2])],
 )
+save(
+    "nonzero",
+    [node("NonZero", ["x"], ["places"])],
+    [("x", FLOAT, [4])],
+    [("places", INT64, [1, None])],
+)
 save("rankless", [node("Neg", ["x"], ["y"])], [("x", FLOAT, None)], [("y", FLOAT, None)])
 save(
     "names",

@@ -93,6 +93,13 @@ static void assert_streams_work(const char *target) {
                                 "{'name':'product','dimensions':'2x2','values':[5,12,21,4]}]");
         assert_json("profile.json", "[{'count':4},{'name':'minus (step 0)','timeMs':");
     }
+    save("x.bin", FLOATS(NB_DIMS(4), 0, 5, 0, 7));
+    snprintf(
+        arguments, sizeof arguments,
+        "--onnx=models/nonzero.onnx --target=%s --builderOptimizationLevel=0 --loadInputs=x.bin "
+        "--includeDataTransfers --infStreams=2 --iterations=2 --dumpOutput" BRIEFLY,
+        target);
+    assert_runs(arguments, "places: (1x2)\n1 3\n");
 }
 
 static void streams_and_transfers_work_on_the_cpu(void **state) {
@@ -163,11 +170,12 @@ static void formats_go_by_position(void **state) {
 
 static void build_flags_reach_the_builder(void **state) {
     (void)state;
+    write_file("cache", "", 0);
     assert_runs(PAIR "--bf16 --memPoolSize=workspace:0.5G,dlaSRAM:1 --timingCacheFile=cache "
                      "--skipInference --exportLayerInfo=layers.json",
                 "cpu, bf16");
     assert_holds(errors, "dlaSRAM is ignored");
-    assert_int_equal(access("cache", F_OK), 0);
+    assert_json("cache", "netbuild_timing_cache");
     assert_json("layers.json", "'Layers':['minus (step 0)',");
     assert_json("layers.json", "'Bindings':['a','b:0','difference','product']");
     assert_runs(PAIR "--bf16 --fp16 --workspace=64 --minShapes=a:1x2 --maxShapes=a:3x2 "
@@ -198,6 +206,8 @@ static void narrow_types_need_scales(void **state) {
     assert_holds(errors, "to int8");
     write_file("theirs", "TRT-8601-EntropyCalibration2\nimage: 3c010a14\n", 45);
     assert_refuses(DIGITS "--int8 --calib=theirs", "a TensorRT calibration cache");
+    write_file("edited", "{\n\"a\": 1,\n}\n", 12);
+    assert_refuses(DIGITS "--int8 --calib=edited", "line 3 is not JSON");
     assert_runs(DIGITS "--refit --saveEngine=e", NULL);
     assert_runs("refit e", "weight: float32");
 }

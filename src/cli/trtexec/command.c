@@ -31,7 +31,7 @@ static cli_status build(cli_job *job, trt_options *options) {
     CLI_TRY(trt_set_formats(job->network, options->input_formats, true, &common->input_formats));
     CLI_TRY(trt_set_formats(job->network, options->output_formats, false, &common->output_formats));
     CLI_TRY(cli_job_build(job));
-    trt_print("Engine built in %g sec.", cli_now() - start);
+    trt_print("Engine built in %.3f sec.", cli_now() - start);
     if (options->save_path) {
         CLI_CALL(nb_engine_save(job->engine, options->save_path));
         trt_print("Engine saved as %s", options->save_path);
@@ -57,7 +57,7 @@ static cli_status load(cli_job *job, trt_options *options) {
         return CLI_FAIL("%s is an ONNX model; give it with --onnx", job->path);
     if (ignored)
         cli_say("warning: %s is ignored, since %s is built already", ignored, job->path);
-    trt_print("Engine deserialized in %g sec.", cli_now() - start);
+    trt_print("Engine deserialized in %.3f sec.", cli_now() - start);
     int32_t count = nb_engine_profile_count(job->engine);
     if (common->used_profile >= count)
         return CLI_FAIL("--useProfile is %d, but %s has %s", common->used_profile, job->path,

@@ -186,7 +186,7 @@ static cli_status parse_profile(const char *text, translation *t) {
 static cli_status apply(const flag *given, const char *text, translation *t) {
     void *field = (char *)t->options + given->field;
     switch (given->kind) {
-    case NATIVE: emit(t, given->native, text); return CLI_OK;
+    case NATIVE: emit(t, given->native, given->value ? text : NULL); return CLI_OK;
     case SET:
     case CLEAR: *(bool *)field = given->kind == SET; return CLI_OK;
     case TEXT: *(const char **)field = text; return CLI_OK;
@@ -244,7 +244,9 @@ static cli_status translate_flag(char *const *words, size_t count, size_t *at, t
         if (given->value ? !value || !value[0] : value != NULL)
             return given->value ? CLI_MISUSE("%s needs a value: %s=%s", name, name, given->value)
                                 : CLI_MISUSE("%s takes no value", name);
-        return apply(given, value, t) == CLI_OK ? CLI_OK : CLI_MISUSE("%s: %s", name, cli_error());
+        return apply(given, value ? value : "", t) == CLI_OK
+                   ? CLI_OK
+                   : CLI_MISUSE("%s: %s", name, cli_error());
     }
     size_t known;
     const char **names = cli_flag_names(native.groups, &known);

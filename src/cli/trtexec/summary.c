@@ -21,6 +21,12 @@ void trt_print(const char *format, ...) {
     fflush(stdout);
 }
 
+/* Six digits, and never an exponent, which the patterns in scripts do not expect. */
+static const char *plain(double value) {
+    int decimals = value > 0 ? 5 - (int)floor(log10(value)) : 0;
+    return cli_format("%.*f", decimals < 0 ? 0 : decimals, value);
+}
+
 cli_status trt_print_setting(const cli_job *job, const trt_options *options) {
     bool is_gpu = nb_engine_target(job->engine) == NB_TARGET_CUDA;
     nb_device_info device;
@@ -50,8 +56,8 @@ static void print_average(const trt_query *queries, int32_t count) {
         latency += trt_latency(query) / count;
         enqueue += query->length[TRT_ENQUEUE] / count;
     }
-    trt_print("Average on %d runs - GPU latency: %g ms - Host latency: %g ms (enqueue %g ms)",
-              count, compute, latency, enqueue);
+    trt_print("Average on %d runs - GPU latency: %s ms - Host latency: %s ms (enqueue %s ms)",
+              count, plain(compute), plain(latency), plain(enqueue));
 }
 
 static void print_averages(const trt_trace *trace, int32_t runs) {
@@ -79,10 +85,11 @@ static double print_figures(const char *label, trt_stage stage, const trt_trace 
     cli_sort(times, count);
     const char *marks = "";
     for (size_t i = 0; i < options->percentile_count; i++)
-        marks = cli_format("%s, percentile(%g%%) = %g ms", marks, options->percentiles[i],
-                           cli_percentile(times, count, options->percentiles[i]));
-    trt_print("%s: min = %g ms, max = %g ms, mean = %g ms, median = %g ms%s", label, times[0],
-              times[count - 1], sum / (double)count, cli_percentile(times, count, 50), marks);
+        marks = cli_format("%s, percentile(%g%%) = %s ms", marks, options->percentiles[i],
+                           plain(cli_percentile(times, count, options->percentiles[i])));
+    trt_print("%s: min = %s ms, max = %s ms, mean = %s ms, median = %s ms%s", label,
+              plain(times[0]), plain(times[count - 1]), plain(sum / (double)count),
+              plain(cli_percentile(times, count, 50)), marks);
     free(times);
     return sum;
 }
@@ -90,21 +97,21 @@ static double print_figures(const char *label, trt_stage stage, const trt_trace 
 void trt_print_summary(const cli_job *job, const trt_options *options, const trt_trace *trace) {
     double rate = (double)trace->count / trace->seconds;
     int64_t batch = cli_job_batch(job);
-    trt_print("Warmup completed %zu queries over %g ms", trace->warm_up_count,
-              1e3 * trace->warm_up_seconds);
-    trt_print("Timing trace has %zu queries over %g s", trace->count, trace->seconds);
+    trt_print("Warmup completed %zu queries over %s ms", trace->warm_up_count,
+              plain(1e3 * trace->warm_up_seconds));
+    trt_print("Timing trace has %zu queries over %s s", trace->count, plain(trace->seconds));
     print_averages(trace, options->averaged_runs);
     trt_print("=== Performance summary ===");
-    trt_print("Throughput: %g qps", rate);
-    trt_print("Sample Rate: %g samples/s (a query is a batch of %" PRId64 ")", rate * (double)batch,
-              batch);
+    trt_print("Throughput: %s qps", plain(rate));
+    trt_print("Sample Rate: %s samples/s (a query is a batch of %" PRId64 ")",
+              plain(rate * (double)batch), batch);
     print_figures("Latency", TRT_STAGES, trace, options);
     print_figures("Enqueue Time", TRT_ENQUEUE, trace, options);
     print_figures("H2D Latency", TRT_H2D, trace, options);
     double compute = print_figures("GPU Compute Time", TRT_COMPUTE, trace, options);
     print_figures("D2H Latency", TRT_D2H, trace, options);
-    trt_print("Total Host Walltime: %g s", trace->seconds);
-    trt_print("Total GPU Compute Time: %g s", compute / 1e3);
+    trt_print("Total Host Walltime: %s s", plain(trace->seconds));
+    trt_print("Total GPU Compute Time: %s s", plain(compute / 1e3));
     if (options->pace.streams > 1)
         cli_say("note: the streams share the device, so each run's times include the others' work");
 }
