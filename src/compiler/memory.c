@@ -228,6 +228,7 @@ static bool settle_all(nb_plan *plan, tenant *all, tenants *live) {
 }
 
 nb_status nb_plan_memory(nb_plan *plan) {
+    plan->arena_size = plan->peak_live_size = 0;
     for (size_t i = 0; i < plan->buffers.count; i++)
         NB_TRY(measure(plan->graph, &plan->buffers.items[i]));
     for (size_t i = 1; plan->overlaps_steps && i < plan->steps.count; i++)

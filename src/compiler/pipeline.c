@@ -78,6 +78,7 @@ void nb_plan_destroy(nb_plan *plan) {
         nb_step_release(&plan->steps.items[i]);
     nb_free(plan->choices.items);
     nb_free(plan->choice_of_step);
+    nb_free(plan->separate.items);
     nb_free(plan->steps.items);
     nb_free(plan->buffers.items);
     nb_free(plan->spans.items);

@@ -59,7 +59,8 @@ typedef struct nb_plan {
     size_t arena_size, peak_live_size, workspace_size;
     NB_VECTOR(nb_choice) choices;
     size_t *choice_of_step;
-    size_t unknown_problems; /* of library steps, for which the cache had no tactics */
+    size_t unknown_problems;      /* of library steps, for which the cache had no tactics */
+    NB_VECTOR(nb_label) separate; /* the keys of the chains that were no faster than their steps */
 } nb_plan;
 
 /* ---- Graph to steps ---- */
@@ -115,7 +116,15 @@ typedef struct nb_tuning {
     nb_progress progress;
 } nb_tuning;
 
-/* Gives every step its tactics, ready to run. The weights have to be loaded, unless the device is
+/* Names a step's problem, and the sizes that it is tuned for, in a cache. */
+nb_label nb_plan_key(const nb_plan *plan, const nb_step *step);
+
+/* The tactics of a problem that is described as the key's is, or NULL. A problem's hash changes
+ * with a scalar that a refit replaces, and may with the release. */
+const nb_blob *nb_find_alike(const nb_cache *known, const char *key);
+
+/* Gives every step its tactics, ready to run. That may fuse some of them, and so change the buffers
+ * and the arena; see chains.h. The weights have to be loaded, unless the device is
  * offline. The device has to be entered. */
 nb_status nb_plan_choose_tactics(nb_plan *plan, nb_device *device, const nb_tuning *tuning);
 

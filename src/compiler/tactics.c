@@ -1,4 +1,5 @@
 /* Choosing tactics: from a cache, by measuring, or by taking the target's likeliest. */
+#include "compiler/chains.h"
 #include "compiler/tuner.h"
 #include <inttypes.h>
 #include <math.h>
@@ -38,13 +39,15 @@ static nb_status group_steps(nb_plan *plan) {
     return ok ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
 }
 
-/* Names the problem, and the sizes that it is tuned for. */
-static nb_label key_of(const nb_plan *plan, const nb_choice *choice) {
-    const nb_step *step = &plan->steps.items[choice->step];
+nb_label nb_plan_key(const nb_plan *plan, const nb_step *step) {
     uint64_t hash = nb_hash_mix(nb_step_hash_at(step, &plan->opt), plan->is_static);
     nb_label key = {""};
     nb_label_append(&key, "tactics %016" PRIx64 " %s", hash, nb_step_label(step).text);
     return key;
+}
+
+static nb_label key_of(const nb_plan *plan, const nb_choice *choice) {
+    return nb_plan_key(plan, &plan->steps.items[choice->step]);
 }
 
 static void clear(nb_candidates *candidates) {
@@ -99,8 +102,7 @@ static nb_status propose(chooser *c, size_t index, int level) {
     return status;
 }
 
-/* A problem's hash changes with a scalar that a refit replaces, and may with the release. */
-static const nb_blob *find_alike(const nb_cache *known, const char *key) {
+const nb_blob *nb_find_alike(const nb_cache *known, const char *key) {
     size_t prefix = strlen("tactics "), description = prefix + 2 * sizeof(uint64_t);
     for (size_t i = 0; known && i < known->entries.count; i++) {
         const char *other = known->entries.items[i]->key;
@@ -117,7 +119,7 @@ static nb_status recall(chooser *c, size_t index) {
     bool is_library = kind != NB_STEP_REGION && kind != NB_STEP_ROUTINE;
     const nb_blob *lines = nb_cache_find(c->tuning->known, key.text);
     if (!lines && is_library && c->tuning->borrows)
-        lines = find_alike(c->tuning->known, key.text);
+        lines = nb_find_alike(c->tuning->known, key.text);
     c->plan->unknown_problems += !lines && is_library;
     nb_specs specs = {0};
     nb_status status = NB_OK;
@@ -227,7 +229,7 @@ static nb_status choose_all(chooser *c) {
     return nb_graph_status(c->plan->graph);
 }
 
-nb_status nb_plan_choose_tactics(nb_plan *plan, nb_device *device, const nb_tuning *tuning) {
+static nb_status choose_for_steps(nb_plan *plan, nb_device *device, const nb_tuning *tuning) {
     NB_TRY(group_steps(plan));
     size_t count = plan->choices.count;
     chooser c = {plan, device, tuning, NB_NEW(nb_candidates, count), NB_NEW(bool, count), NULL};
@@ -242,7 +244,74 @@ nb_status nb_plan_choose_tactics(nb_plan *plan, nb_device *device, const nb_tuni
     return status;
 }
 
+static nb_status save_spec(nb_cache *cache, const char *key, const char *spec) {
+    nb_label line = {""};
+    nb_label_append(&line, "%s\n", spec);
+    return nb_cache_put_copy(cache, key, line.text, strlen(line.text));
+}
+
+/* Tactics point at their steps, which fusing moves. So the choices pass through a cache, and are
+ * then made as a later build or load would make them. Only their times are carried over. */
+static nb_status choose_again(nb_plan *plan, nb_device *device, const nb_tuning *tuning,
+                              nb_chains *chains, nb_cache *chosen) {
+    NB_TRY(nb_plan_save_tactics(plan, chosen));
+    for (const nb_chain *chain = chains->items; chain < chains->items + chains->count; chain++) {
+        NB_TRY(save_spec(chosen, nb_plan_key(plan, &chain->step).text, chain->spec.text));
+        nb_choice timed = {.hash = nb_step_hash(&chain->step), .microseconds = chain->microseconds};
+        if (!NB_APPEND(&plan->choices, timed))
+            return NB_ERROR_OUT_OF_MEMORY;
+    }
+    nb_choice *before = plan->choices.items, *end = before + plan->choices.count;
+    for (nb_choice *choice = before; choice < end; choice++)
+        for (; choice->count; choice->count--)
+            nb_tactic_destroy(choice->tactics[choice->count - 1]);
+    memset(&plan->choices, 0, sizeof plan->choices);
+    nb_free(plan->choice_of_step);
+    plan->choice_of_step = NULL;
+    plan->workspace_size = 0;
+
+    nb_tuning again = {.workspace_limit = tuning->workspace_limit, .known = chosen};
+    nb_status status = nb_chains_apply(plan, chains);
+    if (status == NB_OK)
+        status = choose_for_steps(plan, device, &again);
+    for (const nb_choice *choice = before; choice < end; choice++)
+        for (size_t i = 0; choice->microseconds > 0 && i < plan->choices.count; i++)
+            if (plan->choices.items[i].hash == choice->hash)
+                plan->choices.items[i].microseconds = choice->microseconds;
+    nb_free(before);
+    return status;
+}
+
+static nb_status choose_with_chains(nb_plan *plan, nb_device *device, const nb_tuning *tuning,
+                                    nb_chains *chains, nb_cache *chosen) {
+    NB_TRY(nb_chains_find(plan, device, tuning, chains));
+    bool all_decided = true, takes_any = false;
+    for (size_t i = 0; i < chains->count; i++)
+        all_decided &= chains->items[i].spec.text[0] != '\0';
+    if (all_decided) {
+        NB_TRY(nb_chains_apply(plan, chains));
+        return choose_for_steps(plan, device, tuning);
+    }
+    NB_TRY(choose_for_steps(plan, device, tuning));
+    NB_TRY(nb_chains_time(plan, device, tuning, chains));
+    for (size_t i = 0; i < chains->count; i++)
+        takes_any |= nb_chain_is_taken(&chains->items[i]);
+    return takes_any ? choose_again(plan, device, tuning, chains, chosen)
+                     : nb_chains_apply(plan, chains);
+}
+
+nb_status nb_plan_choose_tactics(nb_plan *plan, nb_device *device, const nb_tuning *tuning) {
+    nb_chains chains = {0};
+    nb_cache chosen = {0};
+    nb_status status = choose_with_chains(plan, device, tuning, &chains, &chosen);
+    nb_cache_release(&chosen);
+    nb_chains_release(&chains);
+    return status;
+}
+
 nb_status nb_plan_save_tactics(const nb_plan *plan, nb_cache *cache) {
+    for (size_t i = 0; i < plan->separate.count; i++)
+        NB_TRY(save_spec(cache, plan->separate.items[i].text, NB_SEPARATE));
     for (size_t i = 0; i < plan->choices.count; i++) {
         const nb_choice *choice = &plan->choices.items[i];
         nb_text lines = {0};

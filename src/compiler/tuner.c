@@ -1,5 +1,6 @@
 /* Inputs are made and outputs compared on the device, by regions of the tuner's own. */
 #include "compiler/tuner.h"
+#include "ir/chain.h"
 #include <math.h>
 
 enum { CHUNKS = 512 };
@@ -27,7 +28,8 @@ struct nb_tuner {
     nb_pool pool;
     nb_sizes typical;
     helper helpers[CHORE_COUNT][NB_COUNT(element_types)];
-    scratch slots[NB_MAX_SLOTS], expected, workspace, summary;
+    scratch slots[NB_MAX_SLOTS], workspace, summary;
+    scratch expected[NB_MAX_PARTS]; /* by a slot's `result` */
 };
 
 /* ---- The tuner's own regions ---- */
@@ -161,7 +163,8 @@ void nb_tuner_destroy(nb_tuner *tuner) {
         }
     for (int slot = 0; slot < NB_MAX_SLOTS; slot++)
         nb_device_release(tuner->device, tuner->slots[slot].address);
-    nb_device_release(tuner->device, tuner->expected.address);
+    for (int result = 0; result < NB_MAX_PARTS; result++)
+        nb_device_release(tuner->device, tuner->expected[result].address);
     nb_device_release(tuner->device, tuner->workspace.address);
     nb_device_release(tuner->device, tuner->summary.address);
     nb_sizes_release(&tuner->typical);
@@ -191,8 +194,9 @@ static nb_status prepare_operands(nb_tuner *tuner, const nb_plan *plan, const nb
             continue;
         NB_TRY(reserve(tuner, &tuner->slots[i], size));
         slots[i] = tuner->slots[i].address;
-        NB_TRY(i ? do_chore(tuner, RANDOMIZE, slot->type, count, (int64_t)i << 24, &slots[i])
-                 : reserve(tuner, &tuner->expected, size));
+        NB_TRY(nb_step_writes(step, i)
+                   ? reserve(tuner, &tuner->expected[slot->result], size)
+                   : do_chore(tuner, RANDOMIZE, slot->type, count, (int64_t)i << 24, &slots[i]));
     }
     return reserve(tuner, &tuner->summary, sizeof(float[2][CHUNKS]));
 }
@@ -203,8 +207,9 @@ static nb_status find_error(nb_tuner *tuner, const nb_slot *slot, int64_t count,
                             double *error) {
     const nb_backend *backend = tuner->device->backend;
     float summary[2][CHUNKS];
-    NB_TRY(do_chore(tuner, COMPARE, slot->type, count, 0,
-                    (void *[]){tuner->summary.address, result, tuner->expected.address}));
+    NB_TRY(do_chore(
+        tuner, COMPARE, slot->type, count, 0,
+        (void *[]){tuner->summary.address, result, tuner->expected[slot->result].address}));
     NB_TRY(backend->wait(tuner->queue));
     NB_TRY(backend->copy(tuner->device, summary, tuner->summary.address, sizeof summary));
     double most[2] = {0, 1e-30};
@@ -217,6 +222,11 @@ static nb_status find_error(nb_tuner *tuner, const nb_slot *slot, int64_t count,
 }
 
 static double tolerance(const nb_step *step) {
+    double loosest = 0;
+    for (int i = 0; i < step->part_count; i++)
+        loosest = fmax(loosest, tolerance(&step->parts[i]));
+    if (step->kind == NB_STEP_CHAIN)
+        return loosest;
     /* A sum that lies between two codes may go to either. */
     const nb_codings *codes = &step->is.epilogue.codes;
     if (codes->result == NB_FLOAT8_E4M3FN || codes->sums == NB_FLOAT8_E4M3FN)
@@ -235,14 +245,21 @@ static nb_status check_and_time(nb_tuner *tuner, nb_trial *now, double to_beat,
                                 double *microseconds) {
     const nb_backend *backend = tuner->device->backend;
     const nb_step *step = now->tactic->problem.step;
-    int64_t count = nb_evaluate(now->launch.sizes, step->slots[0].elements);
-    double error;
-    NB_TRY(do_chore(tuner, POISON, step->slots[0].type, count, 0, now->launch.slots));
+    for (int i = 0; i < step->slot_count; i++)
+        if (nb_step_writes(step, i))
+            NB_TRY(do_chore(tuner, POISON, step->slots[i].type,
+                            nb_evaluate(now->launch.sizes, step->slots[i].elements), 0,
+                            &now->launch.slots[i]));
     nb_status status = nb_enqueue_trial(now, backend->own_stream(tuner->queue));
     if (status == NB_ERROR_UNSUPPORTED)
         return NB_OK;
     NB_TRY(status);
-    NB_TRY(find_error(tuner, &step->slots[0], count, now->launch.slots[0], &error));
+    double error = 0;
+    for (int i = 0; i < step->slot_count && error <= tolerance(step); i++)
+        if (nb_step_writes(step, i))
+            NB_TRY(find_error(tuner, &step->slots[i],
+                              nb_evaluate(now->launch.sizes, step->slots[i].elements),
+                              now->launch.slots[i], &error));
     if (error <= tolerance(step))
         return backend->time(tuner->queue, nb_enqueue_trial, now, to_beat, microseconds);
     nb_log(NB_LOG_WARNING,
@@ -269,29 +286,103 @@ static nb_status measure(nb_tuner *tuner, nb_candidate *candidate, nb_launch lau
     return status;
 }
 
-nb_status nb_tuner_measure(nb_tuner *tuner, const nb_plan *plan, nb_candidates *candidates) {
-    const nb_tactic *generated = candidates->items[candidates->count - 1].tactic;
-    const nb_step *step = generated->problem.step;
-    void *slots[NB_MAX_SLOTS] = {0};
-    NB_TRY(prepare_operands(tuner, plan, step, slots));
-    for (size_t i = 0; i < candidates->count; i++)
-        if (candidates->items[i].tactic->usable)
-            NB_TRY(reserve(tuner, &tuner->workspace, candidates->items[i].tactic->workspace));
-
-    nb_launch launch = {.sizes = &plan->opt, .slots = slots, .workspace = tuner->workspace.address};
-    void *result = slots[0];
-    slots[0] = tuner->expected.address;
-    NB_TRY(nb_enqueue_trial(&(nb_trial){generated, launch},
-                            tuner->device->backend->own_stream(tuner->queue)));
-    slots[0] = result;
-
-    double best = INFINITY;
+static nb_status measure_all(nb_tuner *tuner, nb_candidates *candidates, nb_launch launch,
+                             double best) {
     for (size_t i = 0; i < candidates->count; i++) {
         nb_candidate *candidate = &candidates->items[i];
         NB_TRY(measure(tuner, candidate, launch, best));
         best = fmin(best, candidate->microseconds);
         nb_log(NB_LOG_VERBOSE, "%9.2f us  %s: %s", candidate->microseconds,
-               nb_step_label(step).text, candidate->tactic->spec.text);
+               nb_step_label(candidate->tactic->problem.step).text, candidate->tactic->spec.text);
     }
     return NB_OK;
+}
+
+static nb_status reserve_workspace(nb_tuner *tuner, const nb_candidates *candidates) {
+    for (size_t i = 0; i < candidates->count; i++)
+        if (candidates->items[i].tactic->usable)
+            NB_TRY(reserve(tuner, &tuner->workspace, candidates->items[i].tactic->workspace));
+    return NB_OK;
+}
+
+nb_status nb_tuner_measure(nb_tuner *tuner, const nb_plan *plan, nb_candidates *candidates) {
+    const nb_tactic *generated = candidates->items[candidates->count - 1].tactic;
+    void *slots[NB_MAX_SLOTS] = {0};
+    NB_TRY(prepare_operands(tuner, plan, generated->problem.step, slots));
+    NB_TRY(reserve_workspace(tuner, candidates));
+
+    nb_launch launch = {.sizes = &plan->opt, .slots = slots, .workspace = tuner->workspace.address};
+    void *result = slots[0];
+    slots[0] = tuner->expected[0].address;
+    NB_TRY(nb_enqueue_trial(&(nb_trial){generated, launch},
+                            tuner->device->backend->own_stream(tuner->queue)));
+    slots[0] = result;
+    return measure_all(tuner, candidates, launch, INFINITY);
+}
+
+/* ---- Chains ---- */
+
+/* The steps that a chain stands for. They read its operands, and write what is expected of it. */
+typedef struct {
+    int count;
+    nb_trial trials[NB_MAX_PARTS];
+    void *slots[NB_MAX_PARTS][NB_MAX_SLOTS], *bindings[NB_MAX_PARTS];
+} separate_steps;
+
+static nb_status enqueue_separate(void *state, nb_stream stream) {
+    separate_steps *steps = state;
+    for (int i = 0; i < steps->count; i++)
+        NB_TRY(nb_enqueue_trial(&steps->trials[i], stream));
+    return NB_OK;
+}
+
+static nb_status prepare_separate(nb_tuner *tuner, const nb_plan *plan, const nb_step *chain,
+                                  size_t first, void *const *operands, separate_steps *made) {
+    const nb_step *steps = &plan->steps.items[first];
+    NB_TRY(reserve(tuner, &tuner->workspace, plan->workspace_size));
+    for (int part = 0; part < chain->part_count; part++) {
+        const nb_slot *slots = steps[part].slots;
+        scratch *result = &tuner->expected[(part + 1) % chain->part_count];
+        NB_TRY(
+            reserve(tuner, result,
+                    (size_t)nb_evaluate(&plan->opt, slots->elements) * nb_type_size(slots->type)));
+        made->slots[part][0] = result->address;
+        for (int slot = 1; slot < steps[part].slot_count; slot++) {
+            for (int i = 0; i < chain->slot_count; i++)
+                if (chain->slots[i].buffer == slots[slot].buffer)
+                    made->slots[part][slot] = operands[i];
+            for (int i = 0; i < part; i++)
+                if (steps[i].slots[0].buffer == slots[slot].buffer)
+                    made->slots[part][slot] = made->slots[i][0];
+        }
+        const nb_tactic *tactic =
+            plan->choices.items[plan->choice_of_step[first + (size_t)part]].tactics[0];
+        NB_TRY(nb_tactic_bind(tactic, &plan->opt, &made->bindings[part]));
+        made->trials[made->count++] = (nb_trial){tactic,
+                                                 {.sizes = &plan->opt,
+                                                  .binding = made->bindings[part],
+                                                  .slots = made->slots[part],
+                                                  .workspace = tuner->workspace.address}};
+    }
+    return NB_OK;
+}
+
+nb_status nb_tuner_measure_chain(nb_tuner *tuner, const nb_plan *plan, const nb_step *chain,
+                                 size_t first, nb_candidates *candidates, double *separate) {
+    const nb_backend *backend = tuner->device->backend;
+    void *slots[NB_MAX_SLOTS] = {0};
+    NB_TRY(prepare_operands(tuner, plan, chain, slots));
+    NB_TRY(reserve_workspace(tuner, candidates));
+    separate_steps steps = {0};
+    nb_status status = prepare_separate(tuner, plan, chain, first, slots, &steps);
+    if (status == NB_OK) /* a first launch may load code, which must not count against it */
+        status = enqueue_separate(&steps, backend->own_stream(tuner->queue));
+    if (status == NB_OK)
+        status = backend->time(tuner->queue, enqueue_separate, &steps, INFINITY, separate);
+    for (int i = 0; i < steps.count; i++)
+        nb_tactic_unbind(steps.trials[i].tactic, steps.bindings[i]);
+    NB_TRY(status);
+    nb_log(NB_LOG_VERBOSE, "%9.2f us  %s: as separate steps", *separate, nb_step_label(chain).text);
+    nb_launch launch = {.sizes = &plan->opt, .slots = slots, .workspace = tuner->workspace.address};
+    return measure_all(tuner, candidates, launch, *separate);
 }

@@ -20,4 +20,9 @@ void nb_tuner_destroy(nb_tuner *tuner);
  * is logged as a warning. */
 nb_status nb_tuner_measure(nb_tuner *tuner, const nb_plan *plan, nb_candidates *candidates);
 
+/* Checks and times a chain's candidates against the plan's steps from `first` on, run in turn by
+ * the tactics that they have. `separate` is the microseconds of those. */
+nb_status nb_tuner_measure_chain(nb_tuner *tuner, const nb_plan *plan, const nb_step *chain,
+                                 size_t first, nb_candidates *candidates, double *separate);
+
 #endif

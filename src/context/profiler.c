@@ -25,7 +25,10 @@ static nb_status time_on_host(const nb_context *context, nb_trial *now, double *
 
 /* Two for each product, and one for any other operation of a region. */
 static double operations_of(const nb_step *step, const nb_sizes *sizes) {
-    double results = (double)nb_evaluate(sizes, step->slots[0].elements), total = 0;
+    double results = (double)nb_dims_volume(nb_shape_evaluate(sizes, &step->result.shape));
+    double total = 0;
+    for (int i = 0; i < step->part_count; i++)
+        total += operations_of(&step->parts[i], sizes);
     nb_dims w = nb_shape_evaluate(sizes, &step->w.shape);
     if (step->kind == NB_STEP_MATMUL)
         return 2 * results * (double)w.d[1];

@@ -5,12 +5,17 @@
 
 void nb_step_release(nb_step *step) {
     nb_region_release(&step->region);
+    for (; step->part_count; step->part_count--)
+        nb_region_release(&step->parts[step->part_count - 1].region);
+    nb_free(step->parts);
     nb_free(step->slots);
+    step->parts = NULL;
     step->slots = NULL;
 }
 
 const char *nb_step_kind_name(nb_step_kind kind) {
-    static const char *const names[] = {"region", "matmul", "conv", "attention", "routine"};
+    static const char *const names[] = {"region",    "matmul",  "conv",
+                                        "attention", "routine", "fused"};
     return names[kind];
 }
 
@@ -136,8 +141,16 @@ static uint64_t routine_hash(const nb_step *step) {
     return hash;
 }
 
+static uint64_t chain_hash(const nb_step *step) {
+    uint64_t hash = 0;
+    for (int i = 0; i < step->part_count; i++)
+        hash = nb_hash_mix(hash, nb_step_hash(&step->parts[i]));
+    return hash;
+}
+
 uint64_t nb_step_hash(const nb_step *step) {
     uint64_t hash = step->kind == NB_STEP_ATTENTION ? attention_hash(step)
+                    : step->kind == NB_STEP_CHAIN   ? chain_hash(step)
                     : step->kind == NB_STEP_ROUTINE ? routine_hash(step)
                                                     : nb_region_hash(&step->region);
     hash = nb_hash_mix(hash, step->kind * 2U + step->allows_tf32);
@@ -153,6 +166,8 @@ uint64_t nb_step_hash(const nb_step *step) {
 
 uint64_t nb_step_hash_at(const nb_step *step, const nb_sizes *opt) {
     uint64_t hash = nb_step_hash(step);
+    for (int i = 0; i < step->part_count; i++)
+        hash = nb_hash_mix(hash, nb_step_hash_at(&step->parts[i], opt));
     for (int axis = 0; axis < step->region.axis_count; axis++)
         hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(opt, step->region.extents[axis]));
     for (int axis = 0; axis < step->result.shape.rank; axis++) {
@@ -199,6 +214,10 @@ nb_label nb_step_label(const nb_step *step) {
     if (step->kind == NB_STEP_REGION)
         return region_label(&step->region);
     nb_label label = {""};
+    for (int i = 0; i < step->part_count; i++)
+        nb_label_append(&label, "%s%s", i ? "; then " : "", nb_step_label(&step->parts[i]).text);
+    if (step->kind == NB_STEP_CHAIN)
+        return label;
     if (step->kind == NB_STEP_ROUTINE) {
         nb_label_append(&label, "%s to %s%s", nb_node_name(step->node),
                         nb_type_name(step->node->type),

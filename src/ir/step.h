@@ -18,7 +18,8 @@ typedef struct nb_slot {
     nb_type type;
     nb_expr elements;
     bool constant; /* weights: the same address and contents in every run */
-    int result;    /* of a routine: the number of the further result that it writes here, or 0 */
+    int result;    /* of a routine: the number of the further result that it writes here, or 0.
+                    * Of a chain: 1 + the part, other than the last, that writes here, or 0. */
 } nb_slot;
 
 typedef enum nb_step_kind {
@@ -36,7 +37,10 @@ typedef enum nb_step_kind {
     NB_STEP_ATTENTION,
     /* The routine `node`, which NB_GENERATED runs. Slot 1 + i is its input i. After those come the
      * further results that something reads. */
-    NB_STEP_ROUTINE
+    NB_STEP_ROUTINE,
+    /* Its `parts` in turn, as one kernel; it has no generated form. The parts share its slots. A
+     * result that only they read has none, and they name `slot_count` for it. */
+    NB_STEP_CHAIN
 } nb_step_kind;
 
 typedef struct nb_step {
@@ -53,6 +57,9 @@ typedef struct nb_step {
 
     /* The whole of a region step. Of any other, the generated form: slow, but always possible. */
     nb_region region;
+
+    struct nb_step *parts;
+    int part_count;
 
     /* The rest is for library steps. x, w and the dense bias have one type, unless the
      * first two are codes; the result and the

@@ -13,7 +13,7 @@ static const group *const groups[] = {
     &streams_group,      &refusals_group,  &ordering_group,
     &selection_group,    &compact_group,   &quantized_group,
     &real_extents_group, &plugins_group,   &observing_group,
-    &finite_group,       &serving_group};
+    &finite_group,       &serving_group,   &chains_group};
 
 enum { TEST_LIMIT = 512 };
 

@@ -23,4 +23,8 @@ void emulator_hide_nvrtc(bool hidden);
 /* Makes one cudaMalloc fail, after `successes` more have worked. -1 takes that back. */
 void emulator_fail_allocation(int successes);
 
+/* From now on, a kernel of this name takes `milliseconds` longer, and does nothing unless it
+ * `works`. This replaces the call before it, and keeps the pointer. */
+void emulator_alter_kernel(const char *name, double milliseconds, bool works);
+
 #endif

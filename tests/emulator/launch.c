@@ -33,6 +33,7 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t *pKernel, cudaLibrary_t library, c
     kernel_code *kernel = (kernel_code *)library;
     runtime_check_object((runtime_object *)kernel, "library");
     kernel->function = dlsym(kernel->library, name);
+    strncpy(kernel->name, name, sizeof kernel->name - 1);
     *pKernel = (cudaKernel_t)kernel;
     return kernel->function ? cudaSuccess : runtime_refuse(cudaErrorSymbolNotFound, name);
 }

@@ -56,7 +56,7 @@ void runtime_destroy_object(runtime_object *object, const char *kind);
 
 typedef struct kernel_code {
     runtime_object object;
-    char *text_path;
+    char *text_path, name[32];
     void *library, *function;
     void (*call)(void *function, const void *arguments);
     size_t argument_size;

@@ -50,12 +50,25 @@ static double thread_milliseconds(void) {
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
 }
 
+static struct alteration {
+    const char *name;
+    double milliseconds;
+    bool works;
+} alteration = {.name = ""};
+
+void emulator_alter_kernel(const char *name, double milliseconds, bool works) {
+    LOCKED();
+    alteration = (struct alteration){name, milliseconds, works};
+}
+
 static double run_kernel(const work *item) {
     double start = thread_milliseconds();
-    block_run_grid(&item->launch, item->bytes);
+    bool is_altered = strcmp(item->launch.code->name, alteration.name) == 0;
+    if (!is_altered || alteration.works)
+        block_run_grid(&item->launch, item->bytes);
     runtime_counts.launches++;
     /* The clock may be coarse, and no launch is free. */
-    return thread_milliseconds() - start + 0.1;
+    return thread_milliseconds() - start + 0.1 + (is_altered ? alteration.milliseconds : 0);
 }
 
 static double time_at(cudaStream_t stream, uint64_t position) {

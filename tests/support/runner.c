@@ -16,6 +16,11 @@ static void keep_message(void *user, nb_severity severity, const char *message) 
     nb_text_append(&messages, "%s\n", message);
 }
 
+void start_log(void) {
+    nb_text_release(&messages);
+    nb_set_logger(keep_message, NULL, NB_LOG_VERBOSE);
+}
+
 int count_messages(const char *words) {
     int count = 0;
     for (const char *at = strstr(nb_text_string(&messages), words); at; at = strstr(at + 1, words))
@@ -81,8 +86,7 @@ nb_engine *keep_engine(nb_engine *engine) {
 
 nb_engine *build_with(nb_builder *builder, const evaluation *definition) {
     nb_engine *engine = NULL;
-    nb_text_release(&messages);
-    nb_set_logger(keep_message, NULL, NB_LOG_VERBOSE);
+    start_log();
     assert_ok(nb_builder_build(builder, definition->network, &engine));
     keep_engine(engine);
     if (count_messages("wrong result")) {
@@ -303,7 +307,10 @@ void run_once(const subject *s, nb_context *context, extents sizes) {
 }
 
 void conform(subject s) {
-    nb_engine *built = build(&s);
+    check_engine(s, build(&s));
+}
+
+void check_engine(subject s, nb_engine *built) {
     nb_context *context = make_context(built);
     run *on_host = run_create(&s, s.opt, true);
     run_bind(on_host, context);

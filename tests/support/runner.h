@@ -31,6 +31,9 @@ nb_engine *build_with(nb_builder *builder, const evaluation *definition);
 nb_engine *build(const subject *s);
 nb_engine *keep_engine(nb_engine *engine);
 
+/* All that conform() does after building. */
+void check_engine(subject s, nb_engine *built);
+
 /* Through a file, strictly. */
 nb_engine *reload(const nb_engine *engine);
 const char *temporary_path(void);
@@ -66,5 +69,6 @@ void run_once(const subject *s, nb_context *context, extents sizes);
 
 /* How many of the messages logged since the last build began hold these words. */
 int count_messages(const char *words);
+void start_log(void); /* as build_with() does */
 
 #endif

@@ -4,9 +4,9 @@
 
 /* With nothing timed, a step takes the first that proposes something. */
 static const nb_cuda_family *const families[] = {
-    &nb_depthwise_family,  &nb_planar_family,    &nb_stem_family,      &nb_cublaslt_family,
-    &nb_cudnn_conv_family, &nb_gemm_family,      &nb_attention_family, &nb_cudnn_attention_family,
-    &nb_widened_family,    &nb_generated_family,
+    &nb_depthwise_family,  &nb_planar_family,    &nb_stem_family,       &nb_cublaslt_family,
+    &nb_cudnn_conv_family, &nb_gemm_family,      &nb_attention_family,  &nb_cudnn_attention_family,
+    &nb_widened_family,    &nb_generated_family, &nb_excitation_family, &nb_fused_gemm_family,
 };
 
 static const nb_cuda_family *family_of(const char *spec) {
@@ -16,9 +16,14 @@ static const nb_cuda_family *family_of(const char *spec) {
     return NULL;
 }
 
+static bool serves(const nb_cuda_family *family, const nb_problem *problem) {
+    return family && (family == &nb_excitation_family || family == &nb_fused_gemm_family) ==
+                         (problem->step->kind == NB_STEP_CHAIN);
+}
+
 static nb_status propose(nb_device *device, const nb_problem *problem, nb_specs *specs) {
     for (size_t i = 0; i < NB_COUNT(families); i++)
-        if (families[i]->propose)
+        if (families[i]->propose && serves(families[i], problem))
             NB_TRY(families[i]->propose((nb_cuda_device *)device, problem, specs));
     return NB_OK;
 }
@@ -30,8 +35,8 @@ static nb_status make_tactic(nb_device *device, const nb_problem *problem, const
         return family == &nb_generated_family
                    ? nb_cuda_make_routine((nb_cuda_device *)device, problem, tactic)
                    : NB_DECLINE(spec);
-    return family ? family->make((nb_cuda_device *)device, problem, spec, tactic)
-                  : NB_DECLINE(spec);
+    return serves(family, problem) ? family->make((nb_cuda_device *)device, problem, spec, tactic)
+                                   : NB_DECLINE(spec);
 }
 
 nb_status nb_cuda_ready_tactic(nb_tactic *tactic, const nb_cache *cache) {

@@ -53,7 +53,7 @@ typedef struct nb_cuda_family {
 
 extern const nb_cuda_family nb_generated_family, nb_depthwise_family, nb_planar_family,
     nb_stem_family, nb_gemm_family, nb_cublaslt_family, nb_cudnn_conv_family, nb_attention_family,
-    nb_cudnn_attention_family, nb_widened_family;
+    nb_cudnn_attention_family, nb_widened_family, nb_excitation_family, nb_fused_gemm_family;
 
 /* Does its family's `ready`. */
 nb_status nb_cuda_ready_tactic(nb_tactic *tactic, const nb_cache *cache);

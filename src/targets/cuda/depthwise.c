@@ -1,17 +1,15 @@
 /* Tactics for kernels/depthwise.cu: "depthwise lanes=8 rows=2 columns=2". */
-#include "targets/cuda/kernel.h"
+#include "targets/cuda/depthwise.h"
 
 enum { THREADS = 128, MOST_TAPS = 81, MOST_SPAN = 64, MOST_REGISTERS = 170 };
 
-typedef struct {
-    int64_t lanes, rows, columns;
-} patch;
+typedef nb_patch patch;
 
 static int64_t taps_of(const nb_step *step) {
     return nb_fixed_extent(step, step->w.shape.d[2]) * nb_fixed_extent(step, step->w.shape.d[3]);
 }
 
-static bool applies(const nb_step *step, patch p) {
+bool nb_depthwise_applies(const nb_step *step, nb_patch p) {
     if (step->kind != NB_STEP_CONV || step->x.shape.rank != 4 || step->is.transposed ||
         (nb_compute_type(step->x.type) != NB_FLOAT32 && !step->is.epilogue.codes.operands) ||
         !nb_step_is_small(step) || step->is.groups == 1 ||
@@ -48,7 +46,7 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
     int room = 1 + 2 * problem->level;
     for (size_t i = 0; i < NB_COUNT(patches) && room; i++) {
         patch p = patches[i];
-        if (!applies(problem->step, p))
+        if (!nb_depthwise_applies(problem->step, p))
             continue;
         int64_t threads = nb_evaluate(problem->opt, thread_count(problem->step, p));
         if (p.rows * p.columns > 1 && problem->level < 5 &&
@@ -61,22 +59,26 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
     return NB_OK;
 }
 
+void nb_depthwise_define(nb_kernel_source *source, const nb_step *step, nb_patch p) {
+    nb_source_define_operands(source, step);
+    nb_source_define_window(source, step);
+    nb_source_define(source, "CHANNELS", step->is.groups);
+    nb_source_define(source, "LANES", p.lanes);
+    nb_source_define(source, "PATCH_ROWS", p.rows);
+    nb_source_define(source, "PATCH_COLUMNS", p.columns);
+    nb_text_append(&source->text, "%s", nb_source_depthwise_patch);
+}
+
 static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
                           nb_kernel_call *call) {
     const nb_step *step = problem->step;
     patch p = {nb_spec_number(spec, "lanes", 0), nb_spec_number(spec, "rows", 0),
                nb_spec_number(spec, "columns", 0)};
-    if (!applies(step, p))
+    if (!nb_depthwise_applies(step, p))
         return NB_DECLINE(spec);
     nb_kernel_source source = nb_source_begin(step, call);
-    nb_source_define_operands(&source, step);
-    nb_source_define_window(&source, step);
-    nb_source_define(&source, "CHANNELS", step->is.groups);
-
+    nb_depthwise_define(&source, step, p);
     nb_source_define(&source, "THREADS", THREADS);
-    nb_source_define(&source, "LANES", p.lanes);
-    nb_source_define(&source, "PATCH_ROWS", p.rows);
-    nb_source_define(&source, "PATCH_COLUMNS", p.columns);
     nb_text_append(&source.text, "%s%s", nb_source_pixel, nb_source_depthwise);
     call->threads = THREADS;
     call->grid[0] =

@@ -64,6 +64,11 @@ void nb_source_define_operands(nb_kernel_source *source, const nb_step *step);
  * _PADDING, for a convolution with two spatial axes; and PLANAR, if its result is NCHW. */
 void nb_source_define_window(nb_kernel_source *source, const nb_step *step);
 
+/* What is appended between these two lies in a namespace, and its macros end with it. So one text
+ * can define the operands of several steps. The first gives the `start` for the second. */
+size_t nb_source_open_namespace(nb_kernel_source *source, const char *name);
+void nb_source_close_namespace(nb_kernel_source *source, size_t start);
+
 /* Sets the call's kernel: the function `name` in the text. Its grid and threads are the caller's to
  * set. The kernel is compiled when the tactics are readied. */
 nb_status nb_source_end(nb_kernel_source *source, nb_cuda_device *device, const char *name,

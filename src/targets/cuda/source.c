@@ -112,6 +112,25 @@ void nb_source_define_window(nb_kernel_source *source, const nb_step *step) {
     }
 }
 
+size_t nb_source_open_namespace(nb_kernel_source *source, const char *name) {
+    size_t start = source->text.length;
+    nb_text_append(&source->text, "namespace %s {\n", name);
+    return start;
+}
+
+void nb_source_close_namespace(nb_kernel_source *source, size_t start) {
+    static const char word[] = "\n#define ";
+    nb_text_append(&source->text, "}\n");
+    for (const char *found;
+         !source->text.failed && (found = strstr(source->text.chars + start, word));) {
+        nb_label name = {""}; /* a copy, since appending may move the text */
+        found += strlen(word);
+        nb_label_append(&name, "%.*s", (int)strcspn(found, " (\n"), found);
+        start = (size_t)(found - source->text.chars);
+        nb_text_append(&source->text, "#undef %s\n", name.text);
+    }
+}
+
 static bool has_hash(const void *kernel, const void *hash) {
     return ((const nb_kernel *)kernel)->hash == *(const uint64_t *)hash;
 }

@@ -5,6 +5,7 @@ if(NOT NETBUILD_HAS_CUDA)
 endif()
 
 netbuild_add_test(cuda_runtime EMULATED SOURCES test_runtime.c LIBRARIES test_support)
+netbuild_add_test(cuda_chains EMULATED SOURCES test_chains.c LIBRARIES test_support)
 
 netbuild_add_test(cuda_offline SOURCES test_offline.c LIBRARIES test_support
   ARGUMENTS ${CMAKE_CURRENT_SOURCE_DIR}/h100.json ${CUDAToolkit_LIBRARY_DIR}/stubs/libcuda.so)

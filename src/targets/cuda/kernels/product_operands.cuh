@@ -1,0 +1,14 @@
+// A product's operands under names that outlast its macros, for a kernel that has several.
+
+typedef X_TYPE Operand;
+typedef Y_TYPE Result;
+
+INLINE const Operand *weights(const Arguments &arguments) {
+    return W_DATA;
+}
+INLINE float bias(const Arguments &arguments, int column) {
+    return HAS_BIAS ? widen(BIAS_DATA[column]) : 0;
+}
+INLINE Result *results(const Arguments &arguments) {
+    return Y_DATA;
+}

@@ -1,0 +1,219 @@
+/* Kernels that run several steps. Only timing chooses them, so these tests write their choices into
+ * the builder's timing cache. The CPU has no such kernels, and runs the models as they are. */
+#include "builder/builder.h"
+#include "conformance/suite.h"
+#include "ir/chain.h"
+#include "support/description.h"
+
+typedef struct forced {
+    int count;            /* of the steps that have to be chains */
+    const char *specs[3]; /* each chain takes the first that applies to it */
+} forced;
+
+static void release_plan(void *plan) {
+    nb_plan_destroy(plan);
+}
+
+static void release_device(void *device) {
+    ((nb_device *)device)->backend->close(device);
+}
+
+static void enter_chain(const nb_plan *plan, const nb_step *chain, nb_device *device,
+                        const forced *wish, nb_cache *cache) {
+    for (size_t i = 0; i < COUNT_OF(wish->specs) && wish->specs[i]; i++) {
+        nb_tactic *tactic = NULL;
+        nb_problem problem = {chain, &plan->opt, SIZE_MAX, 0};
+        if (device->backend->make_tactic(device, &problem, wish->specs[i], &tactic) != NB_OK)
+            continue;
+        nb_tactic_destroy(tactic);
+        nb_label line = {""};
+        nb_label_append(&line, "%s\n", wish->specs[i]);
+        assert_ok(
+            nb_cache_put_copy(cache, nb_plan_key(plan, chain).text, line.text, strlen(line.text)));
+        return;
+    }
+}
+
+/* Enters every chain that the plan could have, whichever of its results the builder finds kept. */
+static void enter_chains(const nb_plan *plan, nb_device *device, const forced *wish,
+                         nb_cache *cache) {
+    for (int count = 2; count <= NB_MAX_PARTS; count++)
+        for (size_t first = 0; first + (size_t)count <= plan->steps.count; first++) {
+            const nb_step *steps = &plan->steps.items[first];
+            for (int kept = 0; kept < 2 * count - 2 && nb_steps_form_chain(steps, count); kept++) {
+                nb_step chain;
+                assert_ok(nb_chain_create(steps, count, (bool[]){kept & 1, kept & 2}, &chain));
+                enter_chain(plan, &chain, device, wish, cache);
+                nb_step_release(&chain);
+            }
+        }
+}
+
+static void conform_fused(subject s, forced wish) {
+    const evaluation *definition = evaluate(s.model, s.parameter, s.max);
+    nb_builder *builder = make_builder(&s);
+    add_profile(builder, definition, s.min, s.opt, s.max);
+    assert_ok(nb_builder_set_optimization_level(builder, 0));
+    assert_ok(nb_builder_set_target(builder, NB_TARGET_CPU));
+    nb_engine *engine = build_with(builder, definition);
+    if (test_target == NB_TARGET_CUDA) {
+        const nb_backend *backend = NULL;
+        nb_device *device = NULL;
+        nb_plan *plan = NULL;
+        nb_cache *cache = NULL;
+        assert_ok(nb_backend_find(test_target, &backend));
+        assert_ok(backend->open(&builder->device, &device));
+        test_defer(release_device, device);
+        assert_ok(nb_plan_create(engine->graph, engine->profiles.items, &device->prefers, &plan));
+        test_defer(release_plan, plan);
+        assert_ok(nb_timings_find(&builder->timings, device->identity.text, 0,
+                                  builder->workspace_limit, &cache));
+        enter_chains(plan, device, &wish, cache);
+        assert_ok(nb_builder_set_target(builder, test_target));
+        engine = build_with(builder, definition);
+        assert_int_equal(count_steps(engine, "; then "), wish.count);
+    }
+    check_engine(s, engine);
+}
+
+#define FUSED(name, wish, ...)                                                                     \
+    static void name(void **state) {                                                               \
+        (void)state;                                                                               \
+        conform_fused((subject){__VA_ARGS__}, wish);                                               \
+    }
+
+#define BY(number, ...) ((forced){.count = (number), .specs = {__VA_ARGS__}})
+#define FP16 .precision = NB_PRECISION_FP16
+#define BF16 .precision = NB_PRECISION_BF16
+#define TF32 .precision = NB_PRECISION_TF32
+#define MODEL(function, ...)                                                                       \
+    .model = function, .parameter = (const layer_sizes[]) {                                        \
+        { .type = __VA_ARGS__ }                                                                    \
+    }
+
+typedef struct layer_sizes {
+    nb_type type; /* of the input and the outputs in memory, which spares the steps that copy */
+    int64_t channels, maps;
+    int64_t window, stride; /* or, for a squeeze-and-excitation, `window` hidden values */
+    bool shows_middle;      /* what passes between the fused steps is an output too */
+} layer_sizes;
+
+static tensor *image(const layer_sizes *p, int64_t columns) {
+    tensor *x = input(NB_FLOAT32, NB_DIMS(N0, p->channels, N1, columns));
+    store_as(p->type, NB_LAYOUT_CHANNELS_LAST);
+    return x;
+}
+
+static void expect_image(const layer_sizes *p, tensor *y) {
+    expect(y);
+    store_as(p->type, NB_LAYOUT_CHANNELS_LAST);
+}
+
+static tensor *pointwise(tensor *x, int64_t maps) {
+    return convolve(x, maps, NB_DIMS(1, 1), true, (nb_convolution_options){0});
+}
+
+/* ---- A depthwise convolution and the 1x1 after it ---- */
+
+static void separable(const void *parameter) {
+    const layer_sizes *p = parameter;
+    tensor *x = image(p, 5);
+    tensor *y = convolve(x, p->channels, NB_DIMS(p->window, p->window), p->stride == 1,
+                         (nb_convolution_options){.stride = NB_DIMS(p->stride, p->stride),
+                                                  .padding = NB_DIMS(p->window / 2, p->window / 2),
+                                                  .groups = p->channels});
+    y = activation(y, p->stride == 1 ? NB_ACTIVATION_CLIP : NB_ACTIVATION_SILU, NULL);
+    tensor *z = pointwise(y, p->maps);
+    expect_image(p, p->maps == p->channels ? add(z, x) : z);
+}
+
+FUSED(separable_with_a_residual_in_fp16,
+      BY(1, "fused_gemm threads=64 passes=2 columns=16 lanes=4 patch_rows=2 patch_columns=2"),
+      MODEL(separable, NB_FLOAT16, 40, 40, 3, 1), RANGES(1, 2, 3, 1, 7, 9), FP16)
+FUSED(separable_with_a_stride_in_tf32,
+      BY(1, "fused_gemm threads=128 passes=1 columns=32 lanes=2 patch_rows=1 patch_columns=1"),
+      MODEL(separable, NB_FLOAT32, 36, 19, 5, 2), RANGES(1, 1, 2, 3, 6, 7), TF32)
+FUSED(separable_in_tall_patches_in_bf16,
+      BY(1, "fused_gemm threads=96 passes=1 columns=48 lanes=8 patch_rows=3 patch_columns=1"),
+      MODEL(separable, NB_BFLOAT16, 72, 42, 3, 2), RANGES(2, 2, 2, 11, 11, 11), BF16)
+
+/* ---- Squeeze-and-excitation ---- */
+
+static void gated(const void *parameter) {
+    const layer_sizes *p = parameter;
+    tensor *x = image(p, 5);
+    tensor *means = reduce(x, NB_REDUCTION_MEAN, NB_DIMS(2, 3), true);
+    tensor *gate = activation(pointwise(means, p->window), NB_ACTIVATION_SILU, NULL);
+    gate = activation(pointwise(gate, p->channels), NB_ACTIVATION_SIGMOID, NULL);
+    expect_image(p, pointwise(multiply(x, gate), p->maps));
+    if (p->shows_middle)
+        expect_image(p, means);
+}
+
+FUSED(excitation_and_gate_in_fp16,
+      BY(2, "excitation threads=64", "fused_gemm threads=64 passes=2 columns=32"),
+      MODEL(gated, NB_FLOAT16, 72, 24, 6), RANGES(1, 2, 3, 1, 3, 9), FP16)
+FUSED(excitation_of_one_image_in_tf32,
+      BY(2, "excitation threads=160", "fused_gemm threads=32 passes=4 columns=16"),
+      MODEL(gated, NB_FLOAT32, 148, 10, 7), RANGES(1, 1, 1, 3, 3, 3), TF32)
+FUSED(excitation_is_strict_in_fp32,
+      BY(1, "excitation threads=32", "fused_gemm threads=64 passes=1 columns=16"),
+      MODEL(gated, NB_FLOAT32, 20, 8, 8), RANGES(1, 2, 3, 2, 2, 2))
+FUSED(excitation_leaves_out_means_that_others_read, BY(1, "excitation threads=32"),
+      MODEL(gated, NB_BFLOAT16, 40, 8, 16, .shows_middle = true), RANGES(1, 2, 3, 2, 2, 2), BF16)
+
+/* ---- A norm and the product after it ---- */
+
+static tensor *rows(const layer_sizes *p) {
+    tensor *x = input(NB_FLOAT32, NB_DIMS(N0, N1, p->channels));
+    store_as(p->type, NB_LAYOUT_LINEAR);
+    return x;
+}
+
+/* As in BERT, the norm's result is also the residual of a later step. */
+static void normalized_first(const void *parameter) {
+    const layer_sizes *p = parameter;
+    tensor *x = layer_normalization(rows(p), 2);
+    tensor *y = activation(dense(x, p->maps, true), NB_ACTIVATION_GELU, NULL);
+    expect(add(dense(y, p->channels, true), x));
+}
+
+static void normalized_branch(const void *parameter) {
+    const layer_sizes *p = parameter;
+    tensor *x = rows(p), *y = rms_normalization(x);
+    expect(add(dense(y, p->maps, false), x));
+    if (p->shows_middle)
+        expect(y);
+}
+
+static void normalized_twice_over(const void *parameter) {
+    const layer_sizes *p = parameter;
+    tensor *x = layer_normalization(rows(p), 2);
+    expect(add(dense(x, p->channels, true), x));
+}
+
+static void probabilities(const void *parameter) {
+    const layer_sizes *p = parameter;
+    expect(dense(softmax(rows(p), 2), p->maps, true));
+}
+
+FUSED(a_norm_that_a_later_step_reads_in_fp16, BY(1, "fused_gemm threads=128 passes=2 columns=32"),
+      MODEL(normalized_first, NB_FLOAT16, 264, 72), RANGES(1, 2, 2, 1, 7, 13), FP16)
+FUSED(a_norm_that_is_an_output_in_tf32, BY(1, "fused_gemm threads=64 passes=1 columns=16"),
+      MODEL(normalized_branch, NB_FLOAT32, 20, 20, .shows_middle = true), RANGES(1, 2, 3, 1, 5, 6),
+      TF32)
+FUSED(a_norm_of_wide_values_in_bf16, BY(1, "fused_gemm threads=256 passes=4 columns=48"),
+      MODEL(normalized_branch, NB_FLOAT32, 48, 48), RANGES(1, 1, 1, 1, 150, 150), BF16)
+FUSED(a_softmax_of_one_row_in_fp16, BY(1, "fused_gemm threads=32 passes=1 columns=16"),
+      MODEL(probabilities, NB_FLOAT16, 24, 5), RANGES(1, 1, 1, 1, 1, 1), FP16)
+FUSED(a_norm_that_is_the_residual_too_stays_apart,
+      BY(0, "fused_gemm threads=64 passes=1 columns=16"),
+      MODEL(normalized_twice_over, NB_FLOAT16, 32), RANGES(1, 1, 1, 3, 3, 3), FP16)
+
+GROUP(chains, TEST(separable_with_a_residual_in_fp16), TEST(separable_with_a_stride_in_tf32),
+      TEST(separable_in_tall_patches_in_bf16), TEST(excitation_and_gate_in_fp16),
+      TEST(excitation_of_one_image_in_tf32), TEST(excitation_is_strict_in_fp32),
+      TEST(excitation_leaves_out_means_that_others_read),
+      TEST(a_norm_that_a_later_step_reads_in_fp16), TEST(a_norm_that_is_an_output_in_tf32),
+      TEST(a_norm_of_wide_values_in_bf16), TEST(a_softmax_of_one_row_in_fp16),
+      TEST(a_norm_that_is_the_residual_too_stays_apart));

@@ -1,0 +1,130 @@
+/* When the tuner fuses steps. The emulator makes the fused kernel fast, slow or wrong. */
+#include "emulator/emulator.h"
+#include "support/description.h"
+#include "support/networks.h"
+
+static const double long_time = 1e4; /* milliseconds, beside which real times do not count */
+
+/* Two equal blocks, whose norms are also residuals. */
+static void blocks(const void *unused) {
+    (void)unused;
+    tensor *x = input(NB_FLOAT32, NB_DIMS(N0, 16));
+    store_as(NB_FLOAT16, NB_LAYOUT_LINEAR);
+    for (int block = 0; block < 2; block++) {
+        tensor *normalized = layer_normalization(x, 1);
+        x = add(dense(relu(dense(normalized, 16, true)), 16, true), normalized);
+    }
+    expect(x);
+    store_as(NB_FLOAT16, NB_LAYOUT_LINEAR);
+}
+
+static const subject tuned = {.model = blocks,
+                              .min = {{1}},
+                              .opt = {{3}},
+                              .max = {{9}},
+                              .precision = NB_PRECISION_FP16,
+                              .level = 1};
+
+static const evaluation *definition(void) {
+    return evaluate(blocks, NULL, tuned.opt);
+}
+
+static nb_builder *builder_with(const char *timings) {
+    nb_builder *builder = make_builder(&tuned);
+    add_profile(builder, definition(), tuned.min, tuned.opt, tuned.max);
+    if (timings)
+        assert_ok(nb_builder_merge_timing_cache(builder, timings, strlen(timings)));
+    return builder;
+}
+
+static void release(void *memory) {
+    nb_free(memory);
+}
+
+static const char *timings_of(const nb_builder *builder) {
+    char *text = NULL;
+    assert_ok(nb_builder_serialize_timing_cache(builder, &text));
+    test_defer(release, text);
+    return text;
+}
+
+static void assert_the_cache_repeats(const nb_builder *builder, const nb_engine *engine) {
+    const nb_engine *engines[] = {engine,
+                                  build_with(builder_with(timings_of(builder)), definition())};
+    assert_int_equal(count_messages(" us  "), 0);
+    void *bytes[2];
+    size_t sizes[2];
+    for (int i = 0; i < 2; i++) {
+        assert_ok(nb_engine_serialize(engines[i], &bytes[i], &sizes[i]));
+        test_defer(release, bytes[i]);
+    }
+    assert_int_equal(sizes[0], sizes[1]);
+    assert_memory_equal(bytes[0], bytes[1], sizes[0]);
+}
+
+static void a_faster_kernel_takes_the_place_of_its_steps(void **state) {
+    (void)state;
+    emulator_alter_kernel("region", long_time, true);
+    nb_builder *builder = builder_with(NULL);
+    nb_engine *engine = build_with(builder, definition());
+    assert_int_equal(count_messages("as separate steps"), 1);
+    assert_int_equal(count_steps(engine, "fused_gemm"), 2);
+    assert_int_equal(count_steps(engine, ""), 4);
+    assert_true(number_in(member(describe_plan(engine), "steps")->child, "microseconds") > 0);
+    check_engine(tuned, engine);
+    emulator_alter_kernel("fused_gemm", long_time, true);
+    assert_the_cache_repeats(builder, engine);
+
+    nb_context *context = make_context(engine);
+    char *profile = NULL;
+    run_bind(run_create(&tuned, tuned.opt, false), context);
+    assert_ok(nb_context_time_steps(context, &profile));
+    test_defer(release, profile);
+    assert_non_null(strstr(profile, "; then matmul"));
+    assert_non_null(strstr(profile, "fused_gemm threads="));
+}
+
+static void a_slower_kernel_is_left_out_and_not_timed_again(void **state) {
+    (void)state;
+    emulator_alter_kernel("fused_gemm", long_time, true);
+    nb_builder *builder = builder_with(NULL);
+    nb_engine *engine = build_with(builder, definition());
+    assert_int_equal(count_messages(": fused_gemm"), 1);
+    assert_int_equal(count_steps(engine, ""), 6);
+    assert_non_null(strstr(timings_of(builder), "\"separate\""));
+    check_engine(tuned, engine);
+    emulator_alter_kernel("region", long_time, true);
+    assert_the_cache_repeats(builder, engine);
+}
+
+static void a_wrong_kernel_is_reported_and_left_out(void **state) {
+    (void)state;
+    emulator_alter_kernel("fused_gemm", 0, false);
+    nb_builder *builder = builder_with(NULL);
+    start_log();
+    nb_engine *engine = NULL;
+    assert_ok(nb_builder_build(builder, definition()->network, &engine));
+    keep_engine(engine);
+    assert_int_equal(count_messages("wrong result"), 1);
+    assert_int_equal(count_steps(engine, ""), 6);
+}
+
+static void nothing_is_fused_untimed_or_for_sizes_far_above_the_timed_one(void **state) {
+    (void)state;
+    emulator_alter_kernel("region", long_time, true);
+    subject untimed = tuned, wide = tuned;
+    untimed.level = 0;
+    wide.max.n[0] = 13;
+    assert_int_equal(count_steps(build(&untimed), ""), 6);
+    assert_int_equal(count_steps(build(&wide), ""), 6);
+}
+
+int main(void) {
+    test_target = NB_TARGET_CUDA;
+    const struct CMUnitTest tests[] = {
+        TEST(a_faster_kernel_takes_the_place_of_its_steps),
+        TEST(a_slower_kernel_is_left_out_and_not_timed_again),
+        TEST(a_wrong_kernel_is_reported_and_left_out),
+        TEST(nothing_is_fused_untimed_or_for_sizes_far_above_the_timed_one)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
