@@ -9,6 +9,7 @@ cli_status cli_refit(const cli_options *options);
 cli_status cli_run(const cli_options *options);
 cli_status cli_bench(const cli_options *options);
 cli_status cli_verify(const cli_options *options);
+cli_status cli_compare(const cli_options *options);
 cli_status cli_inspect(const cli_options *options);
 cli_status cli_devices(const cli_options *options);
 

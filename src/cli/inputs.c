@@ -174,8 +174,7 @@ static cli_status place_files(const cli_job *job, const char **paths) {
     return CLI_OK;
 }
 
-/* Gives an input `array`, in the input's own type. */
-static cli_status give(cli_input *input, const nb_array *array, const char *giver) {
+cli_status cli_give_input(cli_input *input, const nb_array *array, const char *giver) {
     CLI_TRY(check_shape(input, array->shape, giver));
     if (nb_array_convert(array, input->type, NB_LAYOUT_LINEAR, &input->values) != NB_OK)
         return CLI_FAIL("%s does not suit input \"%s\": %s", giver, input->name, nb_last_error());
@@ -221,7 +220,7 @@ static cli_status read_file(const cli_job *job, cli_input *input, const char *pa
     bool are_bits = array.type == NB_UINT16 && buffer.type == NB_BFLOAT16;
     nb_type found = array.type;
     array.type = are_bits ? NB_BFLOAT16 : found;
-    cli_status status = give(input, &array, path);
+    cli_status status = cli_give_input(input, &array, path);
     nb_array_release(&array);
     if (status == CLI_OK && found != buffer.type)
         cli_say("note: %s holds %s, which is %s %s for input \"%s\"", path, nb_type_name(found),
@@ -250,7 +249,7 @@ static cli_status read_values(const cli_job *job, cli_input *input) {
     nb_array array = {.type = NB_INT64,
                       .shape = nb_dims_volume(shape) == count ? shape : NB_DIMS(count),
                       .data = (void *)spec->values};
-    return give(input, &array, "--values");
+    return cli_give_input(input, &array, "--values");
 }
 
 cli_status cli_read_inputs(cli_job *job) {
@@ -267,6 +266,12 @@ cli_status cli_read_inputs(cli_job *job) {
 }
 
 /* ---- Made-up values ---- */
+
+void cli_note_generated_inputs(const cli_job *job) {
+    for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++)
+        if (!input->is_given)
+            cli_say("note: input \"%s\" has no file, so its values are generated", input->name);
+}
 
 /* Pixels and floats vary, since a GPU runs faster on constant data. Other integers are 1, which
  * suits an index, a mask and a divisor. */

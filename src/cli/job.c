@@ -174,6 +174,10 @@ static cli_status make_buffer(const cli_job *job, const nb_io_info *io, nb_array
 cli_status cli_job_prepare(cli_job *job) {
     CLI_TRY(cli_job_open(job, false));
     CLI_TRY(cli_read_inputs(job));
+    return cli_job_finish(job);
+}
+
+cli_status cli_job_finish(cli_job *job) {
     if (job->is_model) {
         CLI_TRY(cli_job_build(job));
         CLI_TRY(list_io(job));
@@ -182,7 +186,8 @@ cli_status cli_job_prepare(cli_job *job) {
 }
 
 static cli_status create_context(const cli_job *job, nb_context **context) {
-    nb_context_options options = {.no_graphs = job->options->no_graphs};
+    nb_context_options options = {.no_graphs = job->options->no_graphs,
+                                  .check_finite = job->options->check_finite};
     return cli_check(nb_context_create(job->engine, &options, context));
 }
 

@@ -40,6 +40,9 @@ cli_status cli_job_open(cli_job *job, bool inspect_only);
 /* Goes all the way to a context with its shapes set and its host buffers filled and bound. */
 cli_status cli_job_prepare(cli_job *job);
 
+/* The same for an open job whose inputs have their values. */
+cli_status cli_job_finish(cli_job *job);
+
 /* The last part of that, for a job that has its engine and has read its inputs. */
 cli_status cli_job_bind(cli_job *job);
 
@@ -67,6 +70,11 @@ nb_dims cli_input_shape(const cli_job *job, const cli_input *input, int32_t prof
 /* Of the items given for each point, the one that stands for `point`; NULL if there is none. */
 const cli_spec *cli_spec_at(const cli_spec *const *given, cli_point point);
 
+/* Gives an input `array`, in the input's own type. `giver` is for messages. */
+cli_status cli_give_input(cli_input *input, const nb_array *array, const char *giver);
+
+void cli_note_generated_inputs(const cli_job *job);
+
 /* Makes up values: the same ones every time. */
 cli_status cli_generate(nb_type type, nb_dims shape, nb_layout layout, nb_array *array);
 
@@ -74,6 +82,8 @@ cli_status cli_generate(nb_type type, nb_dims shape, nb_layout layout, nb_array 
 
 cli_status cli_job_import(cli_job *job);
 cli_status cli_job_build(cli_job *job); /* imports first, if need be; tunes an engine again */
+
+bool cli_is_float(nb_type type);
 
 /* Changes a type and layout as --input-formats or --output-formats, in `formats`, say. */
 void cli_apply_format(const cli_spec *formats, const char *name, int32_t rank, nb_type *type,

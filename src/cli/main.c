@@ -30,6 +30,11 @@ static const cli_command commands[] = {
      "A case holds model.onnx and test_data_set_N/{input,output}_K.pb.\n"
      "Any other folder is searched for cases. An engine runs its self-test.\n",
      1, SIZE_MAX, CLI_BUILDING | CLI_LOADING | CLI_GENERAL | CLI_COMPARING, cli_verify},
+    {"compare", "MODEL|ENGINE [REFERENCE]",
+     "Tabulate the error against a reference, tensor by tensor",
+     "The flags build the first file. The reference is the second, or else the same one:\n"
+     "a model in strict FP32, or an engine on the CPU. Both get the same inputs.\n",
+     1, 2, RUNNING | CLI_REFERENCE | CLI_JSON, cli_compare},
     {"inspect", "MODEL|ENGINE", "Show a model's layers, or an engine's steps and memory",
      "An engine is read without a GPU.\n", 1, 1, FROM_MODEL | CLI_SHOWING | CLI_JSON, cli_inspect},
     {"devices", "", "List the targets, their devices and libraries",

@@ -7,7 +7,7 @@
 
 /* ---- Formats ---- */
 
-static bool is_float(nb_type type) {
+bool cli_is_float(nb_type type) {
     return type == NB_FLOAT32 || type == NB_FLOAT16 || type == NB_BFLOAT16 || type == NB_FLOAT64;
 }
 
@@ -18,7 +18,8 @@ void cli_apply_format(const cli_spec *formats, const char *name, int32_t rank, n
     if (!spec)
         return;
     bool is_exact = strcmp(spec->name, name) == 0;
-    if (spec->type && (is_exact || (is_float(spec->type) == is_float(*type) && *type != NB_BOOL)))
+    if (spec->type &&
+        (is_exact || (cli_is_float(spec->type) == cli_is_float(*type) && *type != NB_BOOL)))
         *type = spec->type;
     if (is_exact || rank >= 3)
         *layout = spec->layout;

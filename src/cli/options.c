@@ -14,6 +14,7 @@ typedef enum {
     NUMBER,
     SIZE,
     TARGET,
+    PRECISION,
     FILE_FORMAT,
     SHAPES,
     VALUES,
@@ -44,6 +45,14 @@ static const flag flags[] = {
     {"--output-format", "FORMAT", CLI_WRITING, FILE_FORMAT, AT(output_format),
      "npy (default), pb or raw"},
     {"--top", "K", CLI_WRITING, COUNT, AT(top), "print the K largest values of each row"},
+    {"--check-finite", NULL, CLI_WRITING, SWITCH, AT(check_finite),
+     "name the first step that makes a NaN or an infinity"},
+    {"--reference-target", "TARGET", CLI_REFERENCE, TARGET, AT(reference_target),
+     "cuda or cpu: where the reference runs"},
+    {"--reference-precision", "P", CLI_REFERENCE, PRECISION, AT(reference_precision),
+     "fp32 (default), tf32, fp16 or bf16"},
+    {"--tolerance", "T", CLI_REFERENCE, NUMBER, AT(tolerance),
+     "fail if an output's relative L2 error is larger"},
     {"--duration", "SECONDS", CLI_TIMING, NUMBER, AT(duration),
      "time for at least this long (default 1)"},
     {"--warm-up", "SECONDS", CLI_TIMING, NUMBER, AT(warm_up),
@@ -121,15 +130,15 @@ static const flag flags[] = {
     {"--help", NULL, CLI_GENERAL, SWITCH, AT(wants_help), "show this text; also -h"},
 };
 
-static cli_status parse_choice(flag_kind kind, const char *text, cli_options *options) {
+static cli_status parse_choice(flag_kind kind, const char *text, void *field) {
     static const char *const targets[] = {"cpu", "cuda"}, *const formats[] = {"npy", "pb", "raw"};
     size_t index;
     if (kind == TARGET) {
         CLI_TRY(cli_parse_word(text, targets, CLI_COUNT(targets), &index));
-        options->target = (nb_target)(NB_TARGET_CPU + index);
+        *(nb_target *)field = (nb_target)(NB_TARGET_CPU + index);
     } else {
         CLI_TRY(cli_parse_word(text, formats, CLI_COUNT(formats), &index));
-        options->output_format = (nb_array_format)index;
+        *(nb_array_format *)field = (nb_array_format)index;
     }
     return CLI_OK;
 }
@@ -155,9 +164,10 @@ static cli_status apply(const flag *given, const char *text, cli_options *option
     case SIZE: return cli_parse_size(text, field);
     case SHAPES: return cli_parse_shapes(text, options->profile, (cli_spec **)field);
     case VALUES: return cli_parse_values(text, options->profile, (cli_spec **)field);
+    case PRECISION: return cli_parse_precision(text, field);
     case FORMATS: return cli_parse_formats(text, (cli_spec **)field);
     case PRECISIONS: return cli_parse_precisions(text, (cli_spec **)field);
-    default: return parse_choice(given->kind, text, options);
+    default: return parse_choice(given->kind, text, field);
     }
 }
 

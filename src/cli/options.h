@@ -18,7 +18,8 @@ typedef enum cli_group {
     CLI_RANGING = 1 << 8,
     CLI_BUILDING = 1 << 9,
     CLI_LOADING = 1 << 10,
-    CLI_GENERAL = 1 << 11
+    CLI_GENERAL = 1 << 11,
+    CLI_REFERENCE = 1 << 12
 } cli_group;
 
 /* The points of a profile. CLI_EXACT is --shapes or --values. */
@@ -50,7 +51,9 @@ typedef struct cli_options {
     int32_t top, iterations;
     double duration, warm_up; /* in seconds */
     double tolerance;         /* negative unless given */
-    bool json, dot, plan, times_steps;
+    nb_target reference_target;
+    nb_precision reference_precision;
+    bool check_finite, json, dot, plan, times_steps;
 
     cli_spec *model_flags, *engine_flags; /* the names of those given that suit only such a file */
     const char *graph_flag;               /* a model's flag that does more than steer the tuning */

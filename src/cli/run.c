@@ -102,9 +102,7 @@ static cli_status deliver(const cli_options *options, const char *name, const nb
 
 static cli_status run(cli_job *job) {
     CLI_TRY(cli_job_prepare(job));
-    for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++)
-        if (!input->is_given)
-            cli_say("note: input \"%s\" has no file, so its values are generated", input->name);
+    cli_note_generated_inputs(job);
     if (job->options->output_folder)
         CLI_TRY(make_folders(job->options->output_folder));
     CLI_TRY(cli_job_execute(job));

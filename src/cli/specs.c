@@ -219,12 +219,16 @@ static cli_status parse_format(char *value, cli_spec *spec) {
     return CLI_OK;
 }
 
-static cli_status parse_precision(char *value, cli_spec *spec) {
+cli_status cli_parse_precision(const char *value, nb_precision *precision) {
     static const char *const words[] = {"fp32", "tf32", "fp16", "bf16"};
     size_t index;
     CLI_TRY(cli_parse_word(value, words, CLI_COUNT(words), &index));
-    spec->precision = (nb_precision)(NB_PRECISION_FP32 + index);
+    *precision = (nb_precision)(NB_PRECISION_FP32 + index);
     return CLI_OK;
+}
+
+static cli_status parse_precision(char *value, cli_spec *spec) {
+    return cli_parse_precision(value, &spec->precision);
 }
 
 cli_status cli_parse_shapes(const char *text, int32_t profile, cli_spec **list) {

@@ -90,9 +90,9 @@ static int blame_instruction(tracer *t, int value) {
         worst = append(t, (nb_instruction){NB_ACCUMULATE, NB_FLOAT32, NB_MAX, .operands = {worst}});
         /* The greatest of no elements is -inf by definition. */
         worst = choose(t, compare(t, NB_LESS, worst, 0), t->levels[NB_GIVEN_INFINITY], worst);
-    } else if (nb_instruction_arity(&at) == 2) {
-        worst = apply(t, NB_MAX, worst, t->blames[at.operands[1]]);
     }
+    for (int k = 1; k < nb_instruction_arity(&at); k++)
+        worst = apply(t, NB_MAX, worst, t->blames[at.operands[k]]);
     return blame_result(t, value, worst);
 }
 

@@ -123,8 +123,8 @@ static nb_status report(const inquiry *q, const nb_stored_tensor *tensor, const 
     nb_text_append(&text, "%s%s, first at %s", nb_type_name(type),
                    nb_dims_label(tensor->shape).text, nb_dims_label(at).text);
     if (is_made && type == NB_FLOAT16 && isinf(found->value))
-        nb_text_append(&text,
-                       "; float16 ends at 65504, so pin these layers to fp32, or build in bf16");
+        nb_text_append(&text, "; float16 ends at 65504, so pin these layers and their readers to "
+                              "fp32, or build in bf16");
     nb_status status =
         text.failed ? NB_NO_MEMORY : NB_FAIL(NB_ERROR_WRONG_RESULT, "%s", nb_text_string(&text));
     nb_text_release(&text);

@@ -79,6 +79,16 @@ static void inherit_names(nb_graph *graph, nb_value heir, nb_value old) {
     }
 }
 
+/* A reshape that a pass has added, which comes from no layer, may be all that is stored. */
+static void name_added_reshape(nb_graph *graph, nb_value node) {
+    nb_value below = !node->origin && nb_is_plain_reindex(node) ? node->inputs[0] : NULL;
+    if (below && below->name && !below->constant && !node->reshaped.name &&
+        nb_is_reshape(graph, node)) {
+        node->reshaped.name = below->name;
+        node->reshaped.shape = below->shape;
+    }
+}
+
 static nb_value rewrite_node(nb_graph *graph, nb_value old, const nb_images *images,
                              nb_rewriter rewriter, void *state) {
     bool changed = false;
@@ -91,6 +101,7 @@ static nb_value rewrite_node(nb_graph *graph, nb_value old, const nb_images *ima
     int uses = old->uses;
     node->uses += node == old ? 0 : uses;
     inherit_names(graph, node, old);
+    name_added_reshape(graph, node);
     graph->origin = node->origin;
     nb_value result = rewriter(graph, node, state);
     if (!result || result->type != old->type || !nb_shape_identical(&result->shape, &old->shape))

@@ -1,5 +1,6 @@
 /* Runs the command through the shell, in a scratch folder that has a link to tests/cli/models as
- * `models`, and one to cookbook/digits as `digits`. There is no GPU until a test asks for one. */
+ * `models`, one to cookbook/digits as `digits`, and one to tests/builder as `builder`. There is no
+ * GPU until a test asks for one. */
 #ifndef NB_TESTS_CLI_COMMAND_H
 #define NB_TESTS_CLI_COMMAND_H
 
