@@ -23,7 +23,7 @@ typedef enum nb_domain {
  * then wraps as one between integers does.
  *
  * The last four take a scale and a zero point. QUANTIZE gives round(x / scale) + zero point as a
- * saturated int8, and -128 for a NaN. QUANTIZE_E4M3 gives x / scale + zero point as the uint8 that
+ * saturated int8, and 0 for a NaN. QUANTIZE_E4M3 gives x / scale + zero point as the uint8 that
  * has the bits of the nearest finite NB_FLOAT8_E4M3FN, or 127 for a NaN. The other two take such
  * codes, and give (their value - zero point) * scale. */
 #define NB_OPCODES(X)                                                                              \

@@ -249,10 +249,27 @@ static void halves(const void *unused) {
 FUSES(a_float16_model_multiplies_codes, "matmul int8[1,n0,16] by [1,16,8], relu", .model = halves,
       RANGE(1, 2, 3))
 
-GROUP(quantized, TEST(int8_matmul_by_every_tactic), TEST(int8_matmul_to_floats),
-      TEST(float8_matmul_by_every_tactic), TEST(float8_matmul_with_a_scale_for_each_column),
-      TEST(padding_reads_the_zero_point), TEST(sums_are_rounded_before_the_residual),
-      TEST(int8_convolution_in_groups), TEST(int8_depthwise_convolution), TEST(float8_convolution),
+/* Each float8, the ties between them and their neighbours, beyond the largest too. Dividing by the
+ * input makes the error of the smallest count as much as that of the largest. */
+static void all_float8(const void *unused) {
+    (void)unused;
+    enum { COUNT = 24 * 64 };
+    double *values = test_memory(COUNT * sizeof *values);
+    for (int i = 0; i < COUNT; i++)
+        values[i] = ldexp((i % 3 ? 64 : -64) + (i % 3 ? 1 : -1) * (i % 64), i / 64 - 18);
+    tensor *x = input_of(NB_FLOAT32, NB_DIMS(COUNT), values);
+    expect(elementwise(requantize(x, (coding)FLOAT8(1)), x, NB_ELEMENTWISE_DIV));
+    expect(quantize(x, (coding)INT8(0.5, -7)));
+    expect(quantize(x, (coding)UINT8(0.25, 201)));
+}
+
+CONFORMS(codes_round_to_even_and_saturate, .model = all_float8)
+
+GROUP(quantized, TEST(codes_round_to_even_and_saturate), TEST(int8_matmul_by_every_tactic),
+      TEST(int8_matmul_to_floats), TEST(float8_matmul_by_every_tactic),
+      TEST(float8_matmul_with_a_scale_for_each_column), TEST(padding_reads_the_zero_point),
+      TEST(sums_are_rounded_before_the_residual), TEST(int8_convolution_in_groups),
+      TEST(int8_depthwise_convolution), TEST(float8_convolution),
       TEST(a_stem_stays_wide_but_gives_codes), TEST(only_codes_lie_between_the_layers_of_a_block),
       TEST(other_uses_of_codes_stay_right), TEST(two_activations_multiply_as_codes),
       TEST(a_float16_model_multiplies_codes));

@@ -22,6 +22,13 @@ inline float smaller(float a, float b) {
     return a < b || a != a ? a : b;
 }
 
+inline unsigned emulated_to_int8(float x) {
+    return x != x ? 0 : (unsigned)(int)rintf(fminf(fmaxf(x, -128), 127)) & 255;
+}
+inline unsigned to_int8_pair(float first, float second, unsigned rest) {
+    return emulated_to_int8(first) | emulated_to_int8(second) << 8 | rest << 16;
+}
+
 inline float emulated_flush(float x) {
     return __builtin_fabsf(x) < 0x1p-126F ? __builtin_copysignf(0, x) : x;
 }

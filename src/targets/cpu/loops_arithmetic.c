@@ -64,7 +64,7 @@
 
 NB_INLINE int32_t to_int8(float steps, float zero_point) {
     float code = nearbyintf(steps) + zero_point;
-    code = code > -128 ? code : -128;
+    code = code > -128 ? code : code == code ? -128 : 0;
     return (int32_t)(code < 127 ? code : 127);
 }
 

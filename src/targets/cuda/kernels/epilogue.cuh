@@ -48,13 +48,16 @@ INLINE void encode(Vector<T, N> &to, const float (&values)[N], const Coding &) {
 
 template <int N>
 INLINE void encode(Vector<signed char, N> &to, const float (&values)[N], const Coding &coding) {
-    const float low = WHOLE - 128 - coding.zero_point, high = low + 255;
-    const unsigned zero_point = __float_as_uint(WHOLE + coding.zero_point);
+    float codes[N + 3] = {};
 #pragma unroll
-    for (int i = 0; i < N; i++) {
-        const float steps = fminf(fmaxf(fmaf(values[i], coding.inverse, WHOLE), low), high);
-        to.at[i] = (signed char)(__float_as_uint(steps) + zero_point);
-    }
+    for (int i = 0; i < N; i++)
+        codes[i] = fmaf(values[i], coding.inverse, WHOLE) + (coding.zero_point - WHOLE);
+    unsigned words[(N + 3) / 4];
+#pragma unroll
+    for (int i = 0; i < N; i += 4)
+        words[i / 4] =
+            to_int8_pair(codes[i], codes[i + 1], to_int8_pair(codes[i + 2], codes[i + 3], 0));
+    memcpy(&to, words, N);
 }
 
 template <int N>

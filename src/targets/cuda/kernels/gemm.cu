@@ -15,6 +15,7 @@
 constexpr int SIZE = sizeof(X_TYPE), SLICE = 128 / SIZE, CHUNK = 16 / SIZE, PIECE = ACCESS / SIZE;
 constexpr int SLICES = ((DEPTH + SLICE - 1) / SLICE + SPLIT - 1) / SPLIT; // of one block
 constexpr int STEPS = DEPTH >= SLICE ? 4 : (DEPTH * SIZE + 31) / 32;      // of 32 bytes, in a slice
+constexpr bool PADS = WINDOWED && HAS_ZERO_POINT;
 constexpr bool ALL_RESIDENT = SLICES <= STAGES;
 constexpr int AHEAD = ALL_RESIDENT ? SLICES : STAGES - 1;
 constexpr int STAGE_BYTES = (TILE_ROWS + TILE_COLUMNS) * 128;
@@ -77,7 +78,8 @@ INLINE Source locate_row(const Arguments &arguments, int row) {
 #endif
 }
 
-// `padding` has X's zero point in every byte.
+// `padding` has X's zero point in every byte. It is stored after all the copies have started, since
+// a copy that follows a store has to wait for it.
 INLINE void load_x(const Arguments &arguments, char *tile, const Source (&sources)[X_COPIES],
                    unsigned padding, int slice) {
     const X_TYPE *base = X_DATA + (int)blockIdx.z * X_BATCH;
@@ -87,8 +89,8 @@ INLINE void load_x(const Arguments &arguments, char *tile, const Source (&source
         const unsigned k = slice * SLICE + chunk * CHUNK + piece;
         const bool in_depth = DEPTH % (SLICE * SPLIT) == 0 || k < DEPTH;
 #pragma unroll
-        for (int i = 0; i < X_COPIES; i++) {
-            const int row = threadIdx.x / 8 + i * ROWS_AT_ONCE;
+        for (int turn = 0; turn < (PADS ? 2 : 1) * X_COPIES; turn++) {
+            const int i = turn % X_COPIES, row = threadIdx.x / 8 + i * ROWS_AT_ONCE;
             bool valid = in_depth && sources[i].valid;
 #if WINDOWED
             const unsigned tap = k / CHANNELS;
@@ -109,10 +111,10 @@ INLINE void load_x(const Arguments &arguments, char *tile, const Source (&source
             if ((TILE_ROWS % ROWS_AT_ONCE != 0 && row >= TILE_ROWS) || chunk >= 2 * STEPS)
                 continue;
             char *to = chunk_at(tile, row, chunk) + piece * SIZE;
-            if (WINDOWED && HAS_ZERO_POINT && !valid)
-                fill_piece(to, padding);
-            else
+            if (turn < X_COPIES && (!PADS || valid))
                 copy_piece(to, base, sources[i].offset + offset, valid);
+            if (turn >= X_COPIES && !valid)
+                fill_piece(to, padding);
         }
     }
 }
@@ -257,14 +259,34 @@ INLINE bool has_column(int column) {
     return COLUMNS % TILE_COLUMNS == 0 || column < COLUMNS;
 }
 
+// An octet as whole words. Elements that were loaded as such would each take a register, and
+// taking them apart would wait for one load before the next one starts.
+template <typename T>
+using Packed = Vector<unsigned, 2 * sizeof(T)>;
+
+template <typename T>
+INLINE Vector<T, 8> unpacked(const Packed<T> &packed) {
+    Vector<T, 8> octet;
+    memcpy(&octet, &packed, sizeof octet);
+    return octet;
+}
+
 // ALIGNED columns, of 8 at the most, are known to be aligned and to exist together.
 template <typename T>
-INLINE Vector<T, 8> load_octet(const T *base, int offset, int column, bool valid) {
-    Vector<T, 8> octet = {};
+INLINE Packed<T> load_octet(const T *base, int offset, int column, bool valid) {
+    constexpr int WORDS = ALIGNED * sizeof(T) / 4;
+    Packed<T> octet = {};
 #pragma unroll
-    for (int i = 0; i < 8; i += ALIGNED)
-        if (valid && has_column(column + i))
-            store_vector(octet.at + i, load_vector<ALIGNED>(base + offset + column + i));
+    for (int i = 0; i < 8; i += ALIGNED) {
+        if (!valid || !has_column(column + i))
+            continue;
+        const T *from = base + offset + column + i;
+        if constexpr (WORDS > 0)
+            store_vector(octet.at + i / ALIGNED * WORDS,
+                         load_vector<WORDS>((const unsigned *)from));
+        else
+            memcpy((T *)&octet + i, from, ALIGNED * sizeof(T));
+    }
     return octet;
 }
 
@@ -296,7 +318,12 @@ INLINE float *column_factors() {
 
 // A shift is all that is added to a sum after its factor: the offset, and the bias.
 INLINE void stage_factors(const Arguments &arguments, int first_column) {
-    for (int i = threadIdx.x; i < TILE_COLUMNS && has_column(first_column + i); i += THREADS) {
+
+#pragma unroll
+    for (int first = 0; first < TILE_COLUMNS; first += THREADS) {
+        const int i = first + threadIdx.x;
+        if (i >= TILE_COLUMNS || !has_column(first_column + i))
+            break;
         const int channel = blockIdx.z * BIAS_BATCH + first_column + i;
         const float *factor = channel_factors(arguments) + channel;
         column_factors()[i] = *factor;
@@ -357,8 +384,8 @@ INLINE void total_of(const Sums &sums, int i, float (&total)[8]) {
 struct Addends {
     static constexpr int BIASES = SPLIT > 1 ? OCTETS : COLUMN_BLOCKS / 4;
     static constexpr bool EARLY = OCTETS <= 4;
-    Vector<BIAS_TYPE, 8> bias[BIASES];
-    Vector<RESIDUAL_TYPE, 8> residual[OCTETS];
+    Packed<BIAS_TYPE> bias[BIASES];
+    Packed<RESIDUAL_TYPE> residual[OCTETS];
 };
 
 INLINE void load_bias(const Arguments &arguments, Place corner, Addends &addends) {
@@ -394,11 +421,13 @@ INLINE void finish(const Arguments &arguments, const Sums &sums, Place corner,
         for (int element = 0; element < 8; element++)
             total[element] = total[element] * factors.at[element] + shifts.at[element];
 #else
+        const Vector<BIAS_TYPE, 8> bias = unpacked<BIAS_TYPE>(addends.bias[i % Addends::BIASES]);
 #pragma unroll
         for (int element = 0; HAS_BIAS && element < 8; element++)
-            total[element] += widen(addends.bias[i % Addends::BIASES].at[element]);
+            total[element] += widen(bias.at[element]);
 #endif
-        store_octet(arguments, place, finish_values(total, addends.residual[i], codings));
+        store_octet(arguments, place,
+                    finish_values(total, unpacked<RESIDUAL_TYPE>(addends.residual[i]), codings));
     }
 }
 
@@ -420,8 +449,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
         load_w(arguments, stages + slice * STAGE_BYTES + TILE_ROWS * 128, corner.column,
                first_slice + slice);
 
-    if (HAS_FACTORS)
-        stage_factors(arguments, corner.column);
     const unsigned padding = 0x01010101u * ((int)load_codings(arguments).x.zero_point & 255);
     Codings codings = Addends::EARLY ? load_codings(arguments) : Codings();
     if (Addends::EARLY)
@@ -442,6 +469,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     }
     if (Addends::EARLY)
         load_residual(arguments, corner, addends);
+    if (HAS_FACTORS)
+        stage_factors(arguments, corner.column);
 
     Sums sums = {};
 #pragma unroll 1

@@ -42,6 +42,16 @@ INLINE BFloat to_bfloat(float value) {
     return narrow;
 }
 
+// Two whole numbers as saturated int8s, the first in the low byte, below the low half of `rest`.
+// A NaN gives 0.
+INLINE unsigned to_int8_pair(float first, float second, unsigned rest) {
+    asm("{\n.reg .s32 a, b;\ncvt.rni.s32.f32 a, %1;\ncvt.rni.s32.f32 b, %2;\n"
+        "cvt.pack.sat.s8.s32.b32 %0, b, a, %0;\n}"
+        : "+r"(rest)
+        : "f"(first), "f"(second));
+    return rest;
+}
+
 #if __CUDA_ARCH__ >= 890
 #define HAS_FLOAT8
 INLINE float widen(Float8 value) {

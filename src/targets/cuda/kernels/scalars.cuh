@@ -211,8 +211,7 @@ INLINE float value_of(Float8 code) {
 }
 
 INLINE signed char op_quantize(float x, float scale, float zero_point) {
-    const float code = fminf(fmaxf(rintf(x / scale) + zero_point, -128), 127);
-    return (signed char)__float_as_uint(code + WHOLE);
+    return (signed char)to_int8_pair(x / scale + WHOLE + (zero_point - WHOLE), 0, 0);
 }
 INLINE float op_dequantize(signed char code, float scale, float zero_point) {
     return (value_of(code) - zero_point) * scale;
