@@ -6,7 +6,11 @@
  *
  * Axis 0 of every input and output has to be the batch. The requests are made up: their batches
  * vary, some are too large, and each answer is checked. No failure while serving ends the process
- * on the spot: a bad request is refused, and a broken device stops the server in good order. */
+ * on the spot: a bad request is refused, and a broken device stops the server in good order.
+ *
+ * The workers' runs overlap, so each context keeps scratch memory of its own; those that take turns
+ * could share it, with nb_context_set_device_memory. A worker that uploaded on a second stream
+ * would also need nb_context_set_input_consumed_event. */
 #include "gpu.h"
 #include "options.h"
 #include <pthread.h>
@@ -81,7 +85,7 @@ static nb_status note(worker *w, nb_status status, const char *message) {
 
 static nb_status start_on_gpu(worker *w) {
     const service *s = w->service;
-    TRY_CUDA(w, cudaSetDevice(gpu)); /* a new thread starts on GPU 0 */
+    TRY_CUDA(w, cudaSetDevice(nb_engine_device(s->engine))); /* a new thread starts on GPU 0 */
     TRY_CUDA(w, cudaStreamCreateWithFlags(&w->stream, cudaStreamNonBlocking));
     for (int32_t i = 0; i < s->count; i++) {
         TRY_CUDA(w, cudaMallocHost(&w->host[i], nb_array_size(&s->tensors[i].sample)));
