@@ -34,7 +34,7 @@ export logs
 run_recipe() {
   local name=$1 digits=$here/digits arguments=()
   case $name in
-    extend_model) arguments=("$digits/model.onnx" "$digits/sample.npy") ;;
+    calibrate_int8 | extend_model) arguments=("$digits/model.onnx" "$digits/sample.npy") ;;
     import_onnx) arguments=(--extent 8 "$digits/model.onnx") ;;
     serve_engine)
       arguments=("$logs/digits.engine")
