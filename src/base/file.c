@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum { MUCH_MAPPED = 512 << 20 };
+
 static nb_status failure(const char *path, const char *action) {
     return NB_FAIL(NB_ERROR_IO, "%s: cannot %s: %s", path, action, strerror(errno));
 }
@@ -20,6 +22,7 @@ typedef struct mapping {
 
 /* Those of all files that are mapped now. */
 static mapping *mappings;
+static atomic_size_t mapped_bytes;
 static pthread_mutex_t mappings_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void unmap(void *user) {
@@ -28,6 +31,7 @@ static void unmap(void *user) {
     while (*link != ended)
         link = &(*link)->next;
     *link = ended->next;
+    mapped_bytes -= ended->size;
     pthread_mutex_unlock(&mappings_lock);
     munmap(ended->data, ended->size);
     nb_free(ended);
@@ -42,12 +46,15 @@ static nb_blob *adopt_mapping(void *data, size_t size) {
     pthread_mutex_lock(&mappings_lock);
     *added = (mapping){data, size, mappings};
     mappings = added;
+    mapped_bytes += size;
     pthread_mutex_unlock(&mappings_lock);
     return nb_blob_borrow(data, size, unmap, added);
 }
 
-void nb_file_evict(const void *data, size_t size) {
+static void evict(const void *data, size_t size, size_t least_mapped) {
     size_t page = (size_t)getpagesize();
+    if (size < page || mapped_bytes < least_mapped)
+        return;
     pthread_mutex_lock(&mappings_lock);
     for (const mapping *m = mappings; m; m = m->next) {
         size_t offset = (uintptr_t)data - (uintptr_t)m->data;
@@ -58,6 +65,14 @@ void nb_file_evict(const void *data, size_t size) {
             madvise((char *)m->data + first, end - first, MADV_DONTNEED);
     }
     pthread_mutex_unlock(&mappings_lock);
+}
+
+void nb_file_evict(const void *data, size_t size) {
+    evict(data, size, 0);
+}
+
+void nb_file_passed(const void *data, size_t size) {
+    evict(data, size, MUCH_MAPPED);
 }
 
 static nb_status map_open_file(const char *path, int file, nb_blob **blob) {

@@ -63,11 +63,15 @@ static bool find_place(const char *path, place *at) {
 static bool write_all(int file, contents all) {
     for (const nb_bytes *piece = all.pieces; piece < all.pieces + all.count; piece++)
         for (size_t done = 0; done < piece->size;) {
-            ssize_t wrote = write(file, (const char *)piece->data + done, piece->size - done);
+            const char *data = (const char *)piece->data + done;
+            ssize_t wrote = write(
+                file, data, (size_t)nb_smaller((int64_t)(piece->size - done), NB_FILE_STRETCH));
             if (wrote < 0 && errno == EAGAIN)
                 poll(&(struct pollfd){file, POLLOUT, 0}, 1, -1);
             else if (wrote < 0 && errno != EINTR)
                 return false;
+            else if (wrote > 0)
+                nb_file_passed(data, (size_t)wrote);
             done += wrote > 0 ? (size_t)wrote : 0;
         }
     return true;

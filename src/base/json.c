@@ -1,11 +1,35 @@
 #include "base/json.h"
+#include "base/printable.h"
+#include <errno.h>
+#include <string.h>
+
+/* NULL if memory has run out. */
+static char *spelled_copy(const char *text, nb_spelling spelling) {
+    size_t size = nb_spell(NULL, 0, text, spelling) + 1;
+    char *copy = nb_allocate(size, 1);
+    if (copy)
+        nb_spell(copy, size, text, spelling);
+    return copy;
+}
+
+/* Gives `text` if it is UTF-8, and else a repaired copy, which is also left in `copy`. */
+static const char *as_utf8(const char *text, char **copy) {
+    *copy = NULL;
+    if (!text || nb_spell(NULL, 0, text, NB_SPELL_UTF8) == strlen(text))
+        return text;
+    return *copy = spelled_copy(text, NB_SPELL_UTF8);
+}
 
 nb_json nb_json_begin(void) {
     return (nb_json){.root = cJSON_CreateObject()};
 }
 
 static cJSON *add(nb_json *json, cJSON *parent, const char *key, cJSON *item) {
-    if (key ? cJSON_AddItemToObject(parent, key, item) : cJSON_AddItemToArray(parent, item))
+    char *copy;
+    bool ok = key ? cJSON_AddItemToObject(parent, as_utf8(key, &copy), item)
+                  : cJSON_AddItemToArray(parent, item);
+    nb_free(key ? copy : NULL);
+    if (ok)
         return item;
     cJSON_Delete(item);
     json->failed = true;
@@ -21,7 +45,11 @@ cJSON *nb_json_array(nb_json *json, cJSON *parent, const char *key) {
 }
 
 cJSON *nb_json_string(nb_json *json, cJSON *parent, const char *key, const char *value) {
-    return add(json, parent, key, cJSON_CreateString(value));
+    char *copy;
+    const char *text = as_utf8(value, &copy);
+    cJSON *item = text ? cJSON_CreateString(text) : NULL;
+    nb_free(copy);
+    return add(json, parent, key, item);
 }
 
 cJSON *nb_json_number(nb_json *json, cJSON *parent, const char *key, double value) {
@@ -39,10 +67,23 @@ cJSON *nb_json_dims(nb_json *json, cJSON *parent, const char *key, nb_dims dims)
     return array;
 }
 
+bool nb_json_spells(const char *written, const char *value) {
+    char spelled[NB_MESSAGE_SIZE];
+    return strcmp(written, value) == 0 ||
+           (nb_spell(spelled, sizeof spelled, value, NB_SPELL_UTF8) < sizeof spelled &&
+            strcmp(written, spelled) == 0);
+}
+
 nb_status nb_json_end(nb_json *json, char **text) {
     char *printed = json->failed ? NULL : cJSON_Print(json->root);
-    *text = printed ? nb_copy_string(printed) : NULL;
+    *text = printed ? spelled_copy(printed, NB_SPELL_JSON) : NULL;
     cJSON_free(printed);
     cJSON_Delete(json->root);
     return *text ? NB_OK : NB_NO_MEMORY;
+}
+
+nb_status nb_json_parse(const char *text, size_t size, cJSON **root, const char **end) {
+    errno = 0; /* cJSON gives no reason for a failure, but malloc does */
+    *root = cJSON_ParseWithLengthOpts(text, size, end, false);
+    return !*root && errno == ENOMEM ? NB_NO_MEMORY : NB_OK;
 }

@@ -13,7 +13,8 @@ typedef struct nb_json {
 /* Starts a document that is an object. */
 nb_json nb_json_begin(void);
 
-/* Each adds to an object under `key`, or to an array if that is NULL, and returns what it added. */
+/* Each adds to an object under `key`, or to an array if that is NULL, and returns what it added.
+ * Bytes that are no UTF-8 become U+FFFD. */
 cJSON *nb_json_object(nb_json *json, cJSON *parent, const char *key);
 cJSON *nb_json_array(nb_json *json, cJSON *parent, const char *key);
 cJSON *nb_json_string(nb_json *json, cJSON *parent, const char *key, const char *value);
@@ -21,7 +22,14 @@ cJSON *nb_json_number(nb_json *json, cJSON *parent, const char *key, double valu
 cJSON *nb_json_bool(nb_json *json, cJSON *parent, const char *key, bool value);
 cJSON *nb_json_dims(nb_json *json, cJSON *parent, const char *key, nb_dims dims);
 
+/* Whether `written` is what nb_json_string makes of `value`. */
+bool nb_json_spells(const char *written, const char *value);
+
 /* Ends the document. The caller releases the text with nb_free. */
 nb_status nb_json_end(nb_json *json, char **text);
+
+/* `root` is NULL for a text that is not JSON; only running out of memory is a failure. `end`, which
+ * may be NULL, gets where the parser stopped. */
+nb_status nb_json_parse(const char *text, size_t size, cJSON **root, const char **end);
 
 #endif

@@ -1,4 +1,5 @@
 #include "base/status.h"
+#include "base/printable.h"
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -34,7 +35,7 @@ const char *nb_last_error(void) {
 void nb_set_error_list(const char *format, va_list arguments) {
     char message[NB_MESSAGE_SIZE];
     vsnprintf(message, sizeof message, format, arguments);
-    memcpy(last_error, message, strlen(message) + 1);
+    nb_spell(last_error, sizeof last_error, message, NB_SPELL_MESSAGE);
 }
 
 void nb_set_error(const char *format, ...) {
@@ -83,12 +84,13 @@ void nb_set_logger(nb_logger logger, void *user, nb_severity level) {
 void nb_log(nb_severity severity, const char *format, ...) {
     pthread_mutex_lock(&logging.lock);
     if (logging.callback && severity <= logging.level) {
-        char message[NB_MESSAGE_SIZE];
+        char message[NB_MESSAGE_SIZE], spelled[NB_MESSAGE_SIZE];
         va_list arguments;
         va_start(arguments, format);
         vsnprintf(message, sizeof message, format, arguments);
         va_end(arguments);
-        logging.callback(logging.user, severity, message);
+        nb_spell(spelled, sizeof spelled, message, NB_SPELL_MESSAGE);
+        logging.callback(logging.user, severity, spelled);
     }
     pthread_mutex_unlock(&logging.lock);
 }

@@ -1,10 +1,13 @@
 #include "base/table.h"
+#include "base/file.h"
 #include <string.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+enum { LARGE = 1 << 16 };
+
 uint64_t nb_hash_bytes(const void *data, size_t size) {
-    return XXH3_64bits(data, size);
+    return size < LARGE ? XXH3_64bits(data, size) : nb_hash_pieces(&(nb_bytes){data, size}, 1);
 }
 
 uint64_t nb_hash_string(const char *text) {
@@ -16,7 +19,12 @@ uint64_t nb_hash_pieces(const nb_bytes *pieces, size_t count) {
     XXH3_INITSTATE(&state);
     XXH3_64bits_reset(&state);
     for (size_t i = 0; i < count; i++)
-        XXH3_64bits_update(&state, pieces[i].data, pieces[i].size);
+        for (size_t done = 0, size; done < pieces[i].size; done += size) {
+            const char *data = (const char *)pieces[i].data + done;
+            size = (size_t)nb_smaller((int64_t)(pieces[i].size - done), NB_FILE_STRETCH);
+            XXH3_64bits_update(&state, data, size);
+            nb_file_passed(data, size);
+        }
     return XXH3_64bits_digest(&state);
 }
 

@@ -180,7 +180,8 @@ static nb_status set_cache(nb_accuracy *accuracy, const char *text, size_t size,
         return NB_FAIL(NB_ERROR_INVALID_FILE, "it is %s, not a netbuild calibration cache; %s",
                        other->what, other->as_model);
     const char *end = text;
-    cJSON *root = text ? cJSON_ParseWithLengthOpts(text, size, &end, false) : NULL;
+    cJSON *root = NULL;
+    NB_TRY(text ? nb_json_parse(text, size, &root, &end) : NB_OK);
     nb_status status = text ? check_file(root) : NB_OK;
     if (status != NB_OK && !root && size > 0) { /* people edit scales, so say where */
         size_t line = 1;
@@ -235,7 +236,7 @@ static nb_status read_site(nb_scales *scales, size_t site, cJSON *layers) {
     const char *name = nb_first_layer_name(scales->graph, call);
     size_t channels = nb_channel_count(scales->graph, call);
     cJSON *layer = layers->child;
-    while (layer && (strcmp(text_in(layer, "name"), name) != 0 ||
+    while (layer && (!nb_json_spells(text_in(layer, "name"), name) ||
                      number_in(layer, "channels") != (double)channels))
         layer = layer->next;
     if (!layer)

@@ -168,7 +168,8 @@ static nb_status merge(nb_timings *timings, const cJSON *root) {
 nb_status nb_builder_merge_timing_cache(nb_builder *builder, const char *text, size_t size) {
     NB_REQUIRE(builder);
     NB_REQUIRE(text);
-    cJSON *root = cJSON_ParseWithLength(text, size);
+    cJSON *root;
+    NB_TRY(nb_json_parse(text, size, &root, NULL));
     nb_status status = merge(&builder->timings, root);
     cJSON_Delete(root);
     return status;

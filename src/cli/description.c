@@ -87,6 +87,6 @@ cJSON *cli_add_object(cJSON *array) {
 
 void cli_print_json(const cJSON *document) {
     char *text = cJSON_Print(document);
-    puts(cli_valid_utf8(text));
+    puts(cli_safe_json(text));
     cJSON_free(text);
 }

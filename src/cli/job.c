@@ -149,13 +149,16 @@ static cli_status choose_profile(cli_job *job) {
     int32_t count = nb_engine_profile_count(job->engine);
     if (job->options->used_profile >= 0 || count == 1)
         return try_profile(job, job->options->used_profile >= 0 ? job->options->used_profile : 0);
-    const char *reasons = "no profile takes these inputs";
+    const char **reasons = CLI_NEW(const char *, (size_t)count);
     for (int32_t profile = 0; profile < count; profile++) {
         if (try_profile(job, profile) == CLI_OK)
             return CLI_OK;
-        reasons = cli_join(reasons, "\n  ", cli_error());
+        reasons[profile] = cli_error();
     }
-    return CLI_FAIL("%s", reasons);
+    cli_set_error("no profile takes these inputs");
+    for (int32_t profile = 0; profile < count; profile++)
+        cli_set_error("%s\n  %s", cli_error(), reasons[profile]);
+    return CLI_FAILED;
 }
 
 static cli_status make_buffer(const cli_job *job, const nb_io_info *io, nb_array *buffer) {

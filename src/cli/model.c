@@ -129,11 +129,11 @@ cli_status cli_job_import(cli_job *job) {
     CLI_TRY(make_samples(job, &importing));
     CLI_CALL(nb_network_create(&job->network));
     if (nb_network_import_onnx(job->network, job->path, &importing) != NB_OK)
-        return CLI_FAIL("%s%s", nb_last_error(),
-                        strstr(nb_last_error(), "freeze")
-                            ? "\n--values NAME:VALUES freezes an input, and --shapes NAME:SHAPE "
-                              "fixes its shape."
-                            : "");
+        return strstr(nb_last_error(), "freeze")
+                   ? CLI_FAIL("%s\n--values NAME:VALUES freezes an input, and --shapes NAME:SHAPE "
+                              "fixes its shape.",
+                              nb_last_error())
+                   : CLI_FAIL("%s", nb_last_error());
     CLI_TRY(set_formats(job->network, options->input_formats, true));
     CLI_TRY(set_formats(job->network, options->output_formats, false));
     for (int is_exact = 0; is_exact < 2; is_exact++) /* a name counts before a pattern */

@@ -52,7 +52,7 @@ cli_status cli_save_json(const cJSON *document, const char *path) {
     FILE *file;
     CLI_TRY(cli_create_file(path, &file));
     char *text = cJSON_Print(document);
-    fprintf(file, "%s\n", cli_valid_utf8(text));
+    fprintf(file, "%s\n", cli_safe_json(text));
     cJSON_free(text);
     return cli_close_file(path, file);
 }

@@ -11,10 +11,38 @@ static _Thread_local const char *error = "";
 static const char *(*respelled)(const char *text);
 static atomic_bool has_bar; /* the library may log from a thread of its own */
 
+/* Where the text that `format` gives has the line break that is at `end` in the format. */
+static size_t place_of_break(const char *format, const char *end, va_list arguments) {
+    va_list copy;
+    va_copy(copy, arguments);
+    size_t place = strlen(cli_format_list(cli_format("%.*s", (int)(end - format), format), copy));
+    va_end(copy);
+    return place;
+}
+
+/* Only the format, and the last error, break lines. Any other break is part of a name. */
+static char *format_message(const char *format, va_list arguments) {
+    va_list copy;
+    va_copy(copy, arguments);
+    const char *text = cli_format_list(format, copy), *earlier = strstr(text, error);
+    va_end(copy);
+    char *message = CLI_NEW(char, 4 * strlen(text) + 1), *end = message;
+    const char *own = strchr(format, '\n');
+    for (const char *at = text; *at; at++) {
+        bool is_own = *at == '\n' && own && text + place_of_break(format, own, arguments) == at;
+        own = is_own ? strchr(own + 1, '\n') : own;
+        if (*at != '\n' || is_own || (earlier && at >= earlier && at < earlier + strlen(error)))
+            *end++ = *at;
+        else
+            end = stpcpy(end, "\\x0a");
+    }
+    return message;
+}
+
 void cli_set_error(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    error = cli_format_list(format, arguments);
+    error = format_message(format, arguments);
     va_end(arguments);
 }
 
@@ -25,14 +53,14 @@ const char *cli_error(void) {
 void cli_say(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    char *text = cli_format_list(format, arguments);
+    char *text = format_message(format, arguments);
     va_end(arguments);
     if (respelled)
         text = cli_format("%s", respelled(text));
     cli_clear_progress();
     fflush(stdout);
     fputs("netbuild: ", stderr);
-    while (text) /* a compiler's log has several lines */
+    while (text)
         fprintf(stderr, "%s\n", cli_printable(strsep(&text, "\n")));
 }
 

@@ -73,13 +73,14 @@ static size_t decode(const unsigned char *text, uint32_t *code) {
 }
 
 static const char *repair(const char *text, bool for_terminal) {
-    char *result = CLI_NEW(char, 4 * strlen(text) + 1), *end = result;
+    char *result = CLI_NEW(char, 6 * strlen(text) + 1), *end = result;
     while (*text) {
         uint32_t code;
         size_t length = decode((const unsigned char *)text, &code);
-        bool is_control = code < 0x20 || (code >= 0x7F && code < 0xA0);
+        bool is_control = (for_terminal && code < 0x20) || (code >= 0x7F && code < 0xA0) ||
+                          (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
         if (length && !(for_terminal && is_control)) {
-            end = mempcpy(end, text, length);
+            end = is_control ? end + sprintf(end, "\\u%04x", code) : mempcpy(end, text, length);
             text += length;
             continue;
         }
@@ -94,7 +95,7 @@ const char *cli_printable(const char *text) {
     return repair(text, true);
 }
 
-const char *cli_valid_utf8(const char *text) {
+const char *cli_safe_json(const char *text) {
     return repair(text, false);
 }
 

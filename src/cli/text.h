@@ -26,8 +26,9 @@ const char *cli_join(const char *list, const char *separator, const char *item);
  * not command a terminal. */
 const char *cli_printable(const char *text);
 
-/* Replaces the bytes that are no UTF-8, which JSON may not hold. */
-const char *cli_valid_utf8(const char *text);
+/* The same for a JSON text: bytes that are no UTF-8 become U+FFFD, and the control characters that
+ * JSON allows in a string become \uNNNN. */
+const char *cli_safe_json(const char *text);
 
 /* "[1,3,224,224]"; an extent that is not known shows as its name, if `axis_names` has one, or ?. */
 const char *cli_dims_text(nb_dims dims, const char *const *axis_names);

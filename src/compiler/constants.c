@@ -1,5 +1,6 @@
 /* Computing constants on the host, and the pass that folds them. */
 #include "base/ceilings.h"
+#include "base/file.h"
 #include "compiler/passes.h"
 #include "ir/quantize.h"
 #include <float.h>
@@ -7,6 +8,9 @@
 
 /* A folded constant may be this much larger than what it is computed from. */
 enum { MAX_GROWTH = 4, FREE_BYTES = 1 << 20 };
+
+/* The constants on the way to another go only when a rewriting ends, so it ends after this much. */
+enum { ROUND_BYTES = 128 << 20 };
 
 static nb_status run_step(const nb_plan *plan, const nb_step *step, char *arena, void *result) {
     void *slots[NB_MAX_SLOTS];
@@ -27,6 +31,11 @@ static nb_status run_plan(nb_plan *plan, void *result) {
                                         : NB_ERROR_OUT_OF_MEMORY;
     for (size_t i = 0; status == NB_OK && i < plan->steps.count; i++)
         status = run_step(plan, &plan->steps.items[i], arena, result);
+    for (size_t i = 0; i < plan->buffers.count; i++) {
+        const nb_blob *source = plan->buffers.items[i].node->blob;
+        if (source)
+            nb_file_passed(source->data, source->size);
+    }
     nb_free(arena);
     nb_free(symbols);
     return status;
@@ -126,7 +135,7 @@ nb_value nb_underlying_constant(nb_value value) {
     return value->primitive == NB_CONSTANT ? value : NULL;
 }
 
-double nb_constant_magnitude(nb_value constant, bool *finite) {
+static double find_magnitude(nb_value constant, bool *finite) {
     size_t count = constant->blob->size / nb_type_size(constant->type);
     double largest = 0;
     *finite = true;
@@ -147,6 +156,12 @@ double nb_constant_magnitude(nb_value constant, bool *finite) {
         *finite &= isfinite(value) != 0;
         largest = isfinite(value) && value > largest ? value : largest;
     }
+    return largest;
+}
+
+double nb_constant_magnitude(nb_value constant, bool *finite) {
+    double largest = find_magnitude(constant, finite);
+    nb_file_passed(constant->blob->data, constant->blob->size);
     return largest;
 }
 
@@ -180,18 +195,24 @@ static bool stays(const nb_graph *graph, nb_value node) {
     return widens(node) && node->inputs[0]->primitive == NB_CONSTANT && bytes_of(graph, node) > 4;
 }
 
-static nb_value fold(nb_graph *graph, nb_value node, void *state) {
-    (void)state;
-    if (!node->constant || node->input_count == 0 || stays(graph, node))
+/* `made` counts the bytes of this round. */
+static nb_value fold(nb_graph *graph, nb_value node, void *made) {
+    if (!node->constant || node->input_count == 0 || stays(graph, node) ||
+        *(double *)made > ROUND_BYTES)
         return node;
     nb_value distinct = nb_shrink(graph, node, UINT8_MAX);
     if (!distinct || !is_worth_folding(graph, node, distinct))
         return node;
+    *(double *)made += bytes_of(graph, distinct);
     for (int i = 0; i < node->input_count; i++)
         nb_graph_absorb(graph, node->inputs[i]);
     return nb_broadcast(graph, nb_computed_constant(graph, distinct, node->type), node->shape);
 }
 
 nb_status nb_fold_constants(nb_graph *graph) {
-    return nb_graph_rewrite(graph, fold, NULL);
+    for (double made = INFINITY; made > ROUND_BYTES;) {
+        made = 0;
+        NB_TRY(nb_graph_rewrite(graph, fold, &made));
+    }
+    return NB_OK;
 }

@@ -1,4 +1,5 @@
 /* Choosing tactics: from a cache, by measuring, or by taking the target's likeliest. */
+#include "base/printable.h"
 #include "compiler/chains.h"
 #include "compiler/tuner.h"
 #include <inttypes.h>
@@ -41,8 +42,9 @@ static nb_status group_steps(nb_plan *plan) {
 
 nb_label nb_plan_key(const nb_plan *plan, const nb_step *step) {
     uint64_t hash = nb_hash_mix(nb_step_hash_at(step, &plan->opt), plan->is_static);
-    nb_label key = {""};
-    nb_label_append(&key, "tactics %016" PRIx64 " %s", hash, nb_step_label(step).text);
+    nb_label spelled = {""}, key; /* a key has to survive in JSON, and the label names axes */
+    nb_label_append(&spelled, "tactics %016" PRIx64 " %s", hash, nb_step_label(step).text);
+    nb_spell(key.text, sizeof key.text, spelled.text, NB_SPELL_MESSAGE);
     return key;
 }
 

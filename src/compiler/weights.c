@@ -1,4 +1,5 @@
 /* Putting weights on a device, in the type and order that the plan reads them in. */
+#include "base/file.h"
 #include "compiler/plan.h"
 
 typedef struct nb_resident {
@@ -27,6 +28,7 @@ static nb_status admit(nb_weights *weights, nb_device *device, nb_blob *blob, vo
         } else if (!device->offline) {
             NB_TRY(nb_device_allocate(device, blob->size, &resident->address));
             NB_TRY(device->backend->copy(device, resident->address, blob->data, blob->size));
+            nb_file_passed(blob->data, blob->size);
         }
         if (!nb_table_insert(&weights->index, nb_blob_hash(blob), resident))
             return NB_ERROR_OUT_OF_MEMORY;

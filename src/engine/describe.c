@@ -116,7 +116,10 @@ static void describe_named_weights(nb_json *json, const nb_originals *originals)
 
 /* A file's report that is no JSON is left out, since nothing depends on it. */
 static void describe_accuracy(nb_json *json, const nb_engine *engine) {
-    cJSON *report = engine->accuracy ? cJSON_Parse(engine->accuracy) : NULL;
+    cJSON *report = NULL;
+    if (engine->accuracy)
+        json->failed |=
+            nb_json_parse(engine->accuracy, strlen(engine->accuracy), &report, NULL) != NB_OK;
     if (report && !cJSON_AddItemToObject(json->root, "accuracy", report)) {
         cJSON_Delete(report);
         json->failed = true;

@@ -62,10 +62,10 @@ static cli_status write_values(FILE *file, const nb_array *array, bool as_json) 
 static cli_status write_outputs(const cli_job *job, FILE *file) {
     const char *lead = "[";
     for (int32_t i = (int32_t)job->input_count; i < job->io_count; i++, lead = ",") {
-        cJSON *name = cJSON_CreateString(cli_valid_utf8(job->io[i].name));
+        cJSON *name = cJSON_CreateString(job->io[i].name);
         char *quoted = cJSON_PrintUnformatted(name);
-        fprintf(file, "%s\n{\"name\": %s, \"dimensions\": \"%s\", \"values\": [", lead, quoted,
-                cli_extents_text(job->buffers[i].shape));
+        fprintf(file, "%s\n{\"name\": %s, \"dimensions\": \"%s\", \"values\": [", lead,
+                cli_safe_json(quoted), cli_extents_text(job->buffers[i].shape));
         cJSON_free(quoted);
         cJSON_Delete(name);
         CLI_TRY(write_values(file, &job->buffers[i], true));

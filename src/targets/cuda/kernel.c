@@ -15,6 +15,8 @@ static nb_status explain(nvrtcProgram program, nvrtcResult result, const nb_kern
                     : NULL;
     if (log)
         nb_nvrtc.GetProgramLog(program, log);
+    for (char *end = log; end && (end = strchr(end, '\n'));) /* a message is one line */
+        *end = ' ';
     nb_set_error("NVRTC cannot compile a %s kernel: %s: %s", kernel->name,
                  nb_nvrtc.GetErrorString(result), log ? log : "");
     nb_free(log);
