@@ -1,166 +1,450 @@
-/* Fails the library's allocations in turn. The sanitizers report whatever then leaks or breaks. */
-#include "base/memory.h"
-#include "support/networks.h"
-#include "support/random.h"
-#include <stdatomic.h>
+/* Usage: test_out_of_memory [all] [TEST]
+ * Small jobs that between them use all of the API, with their allocations failed in turn. */
+#include "base/table.h"
+#include "failing.h"
+#include "limits/onnx_writer.h"
+#include "support/scratch.h"
 
-static atomic_long successes_left = -1;
+enum { CHANNELS = 2, WIDTH = 4, ELEMENTS = CHANNELS * WIDTH * WIDTH, MOST_BATCH = 2 };
 
-static bool fails(void) {
-    if (atomic_fetch_sub(&successes_left, 1) != 0)
-        return false;
-    nb_set_error("out of host memory");
+static float values[MOST_BATCH * ELEMENTS];
+
+typedef struct job {
+    nb_target target;
+    const char *model; /* NULL for the network that `define` makes */
+    nb_status (*configure)(nb_builder *builder);
+    nb_network *network;
+    nb_engine *engine;
+} job;
+
+static uint64_t mixed(uint64_t digest, const void *data, size_t size) {
+    return nb_hash_mix(digest, nb_hash_bytes(data, size));
+}
+
+/* Takes over a text that a call has given. */
+static nb_status digest_text(nb_status status, char *const *text, uint64_t *digest) {
+    if (status == NB_OK) {
+        *digest = mixed(*digest, *text, strlen(*text));
+        nb_free(*text);
+    }
+    return status;
+}
+
+/* Takes over an engine that a call has given. */
+static nb_status digest_engine(nb_status status, nb_engine *const *engine, uint64_t *digest) {
+    void *bytes = NULL;
+    size_t size = 0;
+    stop_failing();
+    assert_int_equal(*engine != NULL, status == NB_OK);
+    if (status == NB_OK) {
+        assert_ok(nb_engine_serialize(*engine, &bytes, &size));
+        *digest = mixed(*digest, bytes, size);
+    }
+    nb_free(bytes);
+    nb_engine_destroy(*engine);
+    return status;
+}
+
+/* ---- Networks ---- */
+
+static nb_status add_layers(nb_network *n) {
+    nb_tensor *x =
+        nb_network_add_input_with_names(n, "x", NB_FLOAT32, NB_DIMS(-1, CHANNELS, WIDTH, WIDTH),
+                                        (const char *[]){"batch", NULL, NULL, NULL});
+    nb_tensor *w =
+        nb_network_add_constant(n, NB_FLOAT32, NB_DIMS(CHANNELS, CHANNELS, 3, 3), values);
+    NB_TRY(w ? nb_tensor_add_name(w, "kernel") : nb_network_status(n));
+    w = nb_network_add_unary(n, w, NB_UNARY_NEG);
+    x = nb_network_add_convolution_nd(n, x, w, NULL, NULL);
+    x = nb_network_add_shuffle(n, x, &(nb_shuffle_options){.reshape = NB_DIMS(0, -1)});
+    return nb_network_mark_output(n, nb_network_add_softmax(n, x, 1), "y");
+}
+
+static nb_status make_network(const job *j, nb_network **network) {
+    NB_TRY(nb_network_create(network));
+    return j->model ? nb_network_import_onnx(*network, j->model, NULL) : add_layers(*network);
+}
+
+static nb_status define(void *state, uint64_t *digest) {
+    nb_network *network = NULL;
+    char *text;
+    nb_status status = make_network(state, &network);
+    stop_failing();
+    if (status == NB_OK)
+        status = digest_text(nb_network_describe(network, &text), &text, digest);
+    nb_network_destroy(network);
+    return status;
+}
+
+static nb_status list_inputs(void *state, uint64_t *digest) {
+    nb_onnx_input *inputs = NULL;
+    size_t count = 0;
+    nb_status status = nb_onnx_list_inputs(((const job *)state)->model, &inputs, &count);
+    *digest = count;
+    nb_free(inputs);
+    return status;
+}
+
+/* ---- Building ---- */
+
+static nb_dims with_extent(nb_dims shape, int64_t extent) {
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.d[axis] = shape.d[axis] < 0 ? extent : shape.d[axis];
+    return shape;
+}
+
+static nb_status make_builder(const job *j, nb_builder **builder) {
+    nb_profile *profile = NULL;
+    NB_TRY(nb_builder_create(builder));
+    NB_TRY(nb_builder_set_target(*builder, j->target));
+    NB_TRY(nb_builder_set_threads(*builder, 1));
+    NB_TRY(nb_builder_set_optimization_level(*builder, 0));
+    NB_TRY(nb_builder_add_profile(*builder, &profile));
+    for (int32_t i = 0; i < nb_network_input_count(j->network); i++) {
+        nb_dims shape = nb_tensor_shape(nb_network_input(j->network, i));
+        NB_TRY(nb_profile_set_shape(profile, nb_network_input_name(j->network, i),
+                                    with_extent(shape, 1), with_extent(shape, MOST_BATCH),
+                                    with_extent(shape, MOST_BATCH)));
+    }
+    return j->configure ? j->configure(*builder) : NB_OK;
+}
+
+static nb_status build_engine(const job *j, nb_engine **engine) {
+    nb_builder *builder = NULL;
+    nb_status status = make_builder(j, &builder);
+    if (status == NB_OK)
+        status = nb_builder_build(builder, j->network, engine);
+    nb_builder_destroy(builder);
+    return status;
+}
+
+static nb_status build(void *state, uint64_t *digest) {
+    nb_engine *engine = NULL;
+    return digest_engine(build_engine(state, &engine), &engine, digest);
+}
+
+/* Timings differ from one build to the next, and so may the engine. */
+static nb_status retune(void *state, uint64_t *digest) {
+    const job *j = state;
+    nb_builder *builder = NULL;
+    nb_engine *engine = NULL;
+    nb_status status = nb_builder_create(&builder);
+    if (status == NB_OK)
+        status = nb_builder_set_optimization_level(builder, 1);
+    if (status == NB_OK)
+        status = nb_builder_retune(builder, j->engine, &engine);
+    *digest = (uint64_t)nb_engine_io_count(engine);
+    nb_engine_destroy(engine);
+    nb_builder_destroy(builder);
+    return status;
+}
+
+static nb_array sample(void) {
+    return (nb_array){NB_FLOAT32, .shape = NB_DIMS(1, CHANNELS, WIDTH, WIDTH), .data = values};
+}
+
+static nb_status give_sample(void *user, int64_t number, const char *input, nb_array *array) {
+    (void)user, (void)number, (void)input;
+    *array = sample();
+    return NB_OK;
+}
+
+static nb_status with_extras(nb_builder *builder) {
+    nb_array array = sample();
+    NB_TRY(nb_builder_set_precision(builder, NB_PRECISION_FP16));
+    NB_TRY(nb_builder_set_refittable(builder, true));
+    return nb_builder_set_self_test_input(builder, "x", &array);
+}
+
+static nb_status with_calibration(nb_builder *builder) {
+    NB_TRY(nb_builder_set_sample_callback(builder, give_sample, NULL, 1));
+    NB_TRY(nb_builder_set_max_error(builder, 0.5));
+    return nb_builder_set_quantization(builder, NB_INT8,
+                                       &(nb_calibration_options){.method = NB_CALIBRATION_MIN_MAX});
+}
+
+static nb_status with_calibration_cache(nb_builder *builder) {
+    NB_TRY(nb_builder_load_calibration_cache(builder, "calibration.json"));
+    return nb_builder_set_quantization(builder, NB_INT8, NULL);
+}
+
+static nb_status copy_timings(void *state, uint64_t *digest) {
+    (void)state;
+    nb_builder *builder = NULL;
+    char *text;
+    NB_TRY(nb_builder_create(&builder));
+    nb_status status = nb_builder_load_timing_cache(builder, "timings.json");
+    if (status == NB_OK)
+        status = digest_text(nb_builder_serialize_timing_cache(builder, &text), &text, digest);
+    nb_builder_destroy(builder);
+    return status;
+}
+
+/* ---- Engines ---- */
+
+static nb_status describe(void *state, uint64_t *digest) {
+    const job *j = state;
+    char *text;
+    NB_TRY(digest_text(nb_network_describe(j->network, &text), &text, digest));
+    return digest_text(nb_engine_describe(j->engine, &text), &text, digest);
+}
+
+static nb_status save(void *state, uint64_t *digest) {
+    void *bytes = NULL;
+    size_t size = 0;
+    NB_TRY(nb_engine_serialize(((const job *)state)->engine, &bytes, &size));
+    *digest = nb_hash_bytes(bytes, size);
+    nb_free(bytes);
+    return NB_OK;
+}
+
+static nb_status load(void *state, uint64_t *digest) {
+    (void)state;
+    nb_engine *engine = NULL;
+    return digest_engine(nb_engine_load("engine", &(nb_load_options){.threads = 1}, &engine),
+                         &engine, digest);
+}
+
+static nb_status refit(void *state, uint64_t *digest) {
+    nb_refitter *refitter = NULL;
+    nb_engine *engine = NULL;
+    NB_TRY(nb_refitter_create(((job *)state)->engine, &refitter));
+    nb_status status = nb_refitter_set_from_network(refitter, ((job *)state)->network);
+    if (status == NB_OK)
+        status = nb_refitter_set_named_weights(refitter, "kernel", NB_FLOAT32,
+                                               NB_DIMS(CHANNELS, CHANNELS, 3, 3), values + 1);
+    if (status == NB_OK)
+        status = nb_refitter_refit(refitter, &engine);
+    nb_refitter_destroy(refitter);
+    return digest_engine(status, &engine, digest);
+}
+
+static nb_status self_test(void *state, uint64_t *digest) {
+    (void)digest;
+    return nb_engine_run_self_test(((job *)state)->engine, NULL, NULL);
+}
+
+/* ---- Running ---- */
+
+enum { MOST_PORTS = 8, MOST_BYTES = 4096 };
+static _Alignas(8) char buffers[MOST_PORTS][MOST_BYTES];
+
+static nb_status bind_and_run(const nb_engine *engine, nb_context *context) {
+    require(nb_engine_io_count(engine) <= MOST_PORTS);
+    memset(buffers, 0, sizeof buffers);
+    for (int32_t i = 0; i < nb_engine_io_count(engine); i++) {
+        nb_io_info port;
+        NB_TRY(nb_engine_get_io_info(engine, i, &port));
+        nb_dims shape = with_extent(port.shape, MOST_BATCH);
+        NB_TRY(port.is_input ? nb_context_set_input_shape(context, port.name, shape)
+                             : nb_context_get_max_shape(context, port.name, &shape));
+        require(nb_type_bytes(port.type, (size_t)nb_dims_volume(shape)) <= MOST_BYTES);
+        if (port.is_input && port.type == NB_FLOAT32)
+            memcpy(buffers[i], values, sizeof values);
+        NB_TRY(nb_context_set_tensor_address(context, port.name, buffers[i]));
+    }
+    return nb_context_execute_host(context);
+}
+
+static bool observe(void *digest, const nb_observation *tensor) {
+    *(uint64_t *)digest = mixed(*(uint64_t *)digest, tensor->values.data, 1);
     return true;
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap fixes these names. */
-void *__real_nb_allocate(size_t count, size_t size);
-void *__real_nb_allocate_aligned(size_t size);
-void *__real_nb_heap_allocate(nb_heap *heap, size_t size);
-bool __real_nb_reserve(void *items, size_t *capacity, size_t count, size_t size);
-
-void *__wrap_nb_allocate(size_t count, size_t size) {
-    return fails() ? NULL : __real_nb_allocate(count, size);
-}
-
-void *__wrap_nb_allocate_aligned(size_t size) {
-    return fails() ? NULL : __real_nb_allocate_aligned(size);
-}
-
-void *__wrap_nb_heap_allocate(nb_heap *heap, size_t size) {
-    return fails() ? NULL : __real_nb_heap_allocate(heap, size);
-}
-
-bool __wrap_nb_reserve(void *items, size_t *capacity, size_t count, size_t size) {
-    return (count <= *capacity || !fails()) && __real_nb_reserve(items, capacity, count, size);
-}
-/* NOLINTEND(bugprone-reserved-identifier) */
-
-/* Trying them all takes minutes, so this spreads `attempts` over them. NETBUILD_SEEDS can raise
- * that number. */
-static void fail_in_turn(nb_status (*action)(void *state), void *state, uint64_t attempts) {
-    successes_left = -1;
-    assert_ok(action(state));
-    long total = -1 - successes_left, stride = total / (long)random_seeds(attempts).end + 1;
-    require(total > 0);
-    for (long successes = 0; successes < total; successes += stride) {
-        successes_left = successes;
-        nb_status status = action(state);
-        bool failed = atomic_exchange(&successes_left, -1) < 0;
-        if (status != (failed ? NB_ERROR_OUT_OF_MEMORY : NB_OK) && status != NB_OK)
-            fail_msg("allocation %ld: %s: %s", successes, nb_status_name(status), nb_last_error());
-    }
-}
-
-static nb_status define(void *unused) {
-    (void)unused;
-    static const float values[4][4][3][3] = {{{{1}}}};
-    nb_network *n = NULL;
-    NB_TRY(nb_network_create(&n));
-    nb_tensor *x = nb_network_add_input(n, "x", NB_FLOAT32, NB_DIMS(-1, 4, 5, 5));
-    nb_tensor *w = nb_network_add_constant(n, NB_FLOAT32, NB_DIMS(4, 4, 3, 3), values);
-    x = nb_network_add_convolution_nd(n, x, w, NULL, NULL);
-    x = nb_network_add_pooling_nd(n, x, NB_POOLING_AVERAGE, NB_DIMS(2, 2), NULL);
-    x = nb_network_add_shuffle(n, x, &(nb_shuffle_options){.reshape = NB_DIMS(0, -1)});
-    nb_status status = nb_network_mark_output(n, nb_network_add_softmax(n, x, 1), "y");
-    nb_network_destroy(n);
-    return status;
-}
-
-static void defining_fails_cleanly(void **state) {
-    (void)state;
-    fail_in_turn(define, NULL, 1000);
-}
-
-static nb_status import(void *path) {
-    nb_network *n = NULL;
-    NB_TRY(nb_network_create(&n));
-    nb_status status = nb_network_import_onnx(n, path, NULL);
-    nb_network_destroy(n);
-    return status;
-}
-
-static void importing_fails_cleanly(void **state) {
-    (void)state;
-    fail_in_turn(import, ONNX_CASES "/ordinary/external_data/model.onnx", 200);
-    fail_in_turn(import, ONNX_CASES "/ordinary/if_from_squeeze/model.onnx", 200);
-    fail_in_turn(import, ONNX_CASES "/variants/functions/model.onnx", 200);
-    fail_in_turn(import, ONNX_CASES "/variants/fused/model.onnx", 100);
-}
-
-typedef struct job {
-    nb_builder *builder;
-    const evaluation *definition;
-    nb_engine *engine;
-    const run *run;
-} job;
-
-static nb_status build_once(void *state) {
-    const job *j = state;
-    nb_engine *engine = NULL;
-    nb_status status = nb_builder_build(j->builder, j->definition->network, &engine);
-    nb_engine_destroy(engine);
-    return status;
-}
-
-static nb_status save_and_load(void *state) {
-    const job *j = state;
-    void *bytes = NULL;
-    size_t size = 0;
-    nb_engine *engine = NULL;
-    NB_TRY(nb_engine_serialize(j->engine, &bytes, &size));
-    nb_status status = nb_engine_deserialize(bytes, size, NULL, &engine);
-    nb_free(bytes);
-    nb_engine_destroy(engine);
-    return status;
-}
-
 /* The context has to work after the failure. */
-static nb_status execute(void *state) {
-    const job *j = state;
+static nb_status run_with(const job *j, bool looks_inside, uint64_t *digest) {
     nb_context *context = NULL;
-    NB_TRY(nb_context_create(j->engine, NULL, &context));
-    assert_ok(nb_context_set_input_shape(context, "x0", j->run->expected->ports[0].value->dims));
-    assert_ok(nb_context_set_tensor_address(context, "x0", j->run->buffers[0].address));
-    assert_ok(nb_context_set_tensor_address(context, "y1", j->run->buffers[1].address));
-    memset(j->run->buffers[1].address, 0, j->run->buffers[1].size);
-    nb_status status = nb_context_execute_host(context);
-    if (status != NB_OK)
-        assert_ok(nb_context_execute_host(context));
-    run_check(j->run);
+    uint64_t seen = 0;
+    NB_TRY(nb_context_create(j->engine, &(nb_context_options){.check_finite = looks_inside},
+                             &context));
+    nb_status status = nb_context_set_observer(context, looks_inside ? observe : NULL, &seen);
+    if (status == NB_OK)
+        status = bind_and_run(j->engine, context);
+    stop_failing();
+    if (status != NB_OK) {
+        assert_fails(status, NB_ERROR_OUT_OF_MEMORY, "memory");
+        seen = 0;
+        assert_ok(nb_context_set_observer(context, looks_inside ? observe : NULL, &seen));
+        assert_ok(bind_and_run(j->engine, context));
+    }
+    *digest = mixed(seen, buffers, sizeof buffers);
     nb_context_destroy(context);
+    return NB_OK;
+}
+
+static nb_status run(void *state, uint64_t *digest) {
+    return run_with(state, false, digest);
+}
+
+static nb_status run_observed(void *state, uint64_t *digest) {
+    return run_with(state, true, digest);
+}
+
+/* An engine makes some of what it runs with on its first run, such as packed weights. */
+static nb_status run_first(void *state, uint64_t *digest) {
+    job fresh = {0};
+    stop_failing();
+    assert_ok(nb_engine_load("engine", &(nb_load_options){.threads = 1}, &fresh.engine));
+    resume_failing();
+    nb_status status = run(&fresh, digest);
+    nb_engine_destroy(fresh.engine);
+    (void)state;
     return status;
 }
 
-static void check_target(nb_target target) {
-    test_target = target;
-    const subject *s = &small_network;
-    job j = {make_builder(s), evaluate(s->model, NULL, s->opt), NULL, run_create(s, s->max, true)};
-    add_profile(j.builder, j.definition, s->min, s->opt, s->max);
-    fail_in_turn(build_once, &j, 150);
-    j.engine = build_with(j.builder, j.definition);
-    fail_in_turn(save_and_load, &j, 100);
-    fail_in_turn(execute, &j, 100);
+static nb_status use_arrays(void *path, uint64_t *digest) {
+    nb_array given = sample(), loaded = {0}, converted = {0};
+    nb_status status =
+        nb_array_save(&given, path, strstr(path, ".npy") ? NB_ARRAY_NPY : NB_ARRAY_ONNX);
+    if (status == NB_OK)
+        status = nb_array_load(path, &loaded);
+    if (status == NB_OK)
+        status = nb_array_convert(&loaded, NB_FLOAT16, NB_LAYOUT_CHANNELS_LAST, &converted);
+    *digest = status == NB_OK ? nb_hash_bytes(converted.data, nb_array_size(&converted)) : 0;
+    nb_array_release(&loaded);
+    nb_array_release(&converted);
+    return status;
 }
 
-static void the_cpu_target_fails_cleanly(void **state) {
-    (void)state;
-    check_target(NB_TARGET_CPU);
-}
+/* ---- The tests ---- */
 
-static void the_cuda_target_fails_cleanly(void **state) {
-    (void)state;
-#ifdef NB_WITH_CUDA
-    check_target(NB_TARGET_CUDA);
-#else
-    print_message("netbuild was built without CUDA\n");
-    skip();
+#define FAIL_IN_TURN(action, state) fail_in_turn(#action, action, state)
+
+static void begin(job *j) {
+#ifndef NB_WITH_CUDA
+    if (j->target == NB_TARGET_CUDA) {
+        print_message("netbuild was built without CUDA\n");
+        skip();
+    }
 #endif
+    assert_ok(make_network(j, &j->network));
+    assert_ok(build_engine(j, &j->engine));
+    assert_ok(nb_engine_save(j->engine, "engine"));
 }
 
-int main(void) {
-    const struct CMUnitTest tests[] = {TEST(defining_fails_cleanly), TEST(importing_fails_cleanly),
-                                       TEST(the_cpu_target_fails_cleanly),
-                                       TEST(the_cuda_target_fails_cleanly)};
+static void end(job *j) {
+    nb_engine_destroy(j->engine);
+    nb_network_destroy(j->network);
+}
+
+static void check_life(job j) {
+    begin(&j);
+    FAIL_IN_TURN(build, &j);
+    FAIL_IN_TURN(describe, &j);
+    FAIL_IN_TURN(save, &j);
+    FAIL_IN_TURN(load, &j);
+    FAIL_IN_TURN(run_first, &j);
+    FAIL_IN_TURN(run_observed, &j);
+    end(&j);
+}
+
+static void importing(void **state) {
+    (void)state;
+    FAIL_IN_TURN(define, &(job){0});
+    static const char *const models[] = {ONNX_CASES "/ordinary/external_data/model.onnx",
+                                         ONNX_CASES "/ordinary/if_from_squeeze/model.onnx",
+                                         ONNX_CASES "/variants/functions/model.onnx"};
+    for (size_t i = 0; i < COUNT_OF(models); i++)
+        FAIL_IN_TURN(define, &(job){.model = models[i]});
+    FAIL_IN_TURN(list_inputs, &(job){.model = models[0]});
+    FAIL_IN_TURN(use_arrays, "array.npy");
+    FAIL_IN_TURN(use_arrays, "array.pb");
+}
+
+static void on_the_cpu(void **state) {
+    (void)state;
+    check_life((job){.target = NB_TARGET_CPU});
+}
+
+static void on_cuda(void **state) {
+    (void)state;
+    check_life((job){.target = NB_TARGET_CUDA});
+}
+
+/* A loop, routines, and an extent that data decides. */
+static void with_control_flow(void **state) {
+    (void)state;
+    message model = {0}, graph = {0}, body = {0}, loop = make_node("Loop trips _ x > sum");
+    add_input(&body, NB_INT64, "", "iteration");
+    add_input(&body, NB_BOOL, "", "goes_on");
+    add_input(&body, NB_FLOAT32, "4", "before");
+    ADD_NODE(&body, "Add before x > after");
+    add_output(&body, "goes_on");
+    add_output(&body, "after");
+    put_subgraph(&loop, "body", body);
+    put_message(&graph, GRAPH_NODE, loop);
+    add_input(&graph, NB_FLOAT32, "4", "x");
+    add_constant(&graph, NB_INT64, NB_SCALAR, &(int64_t){33}, "trips");
+    ADD_NODE(&graph, "NonZero sum > y");
+    add_output(&graph, "y");
+    put_graph(&model, graph);
+    write_file("model.onnx", model.items, model.count);
+    nb_free(model.items);
+    FAIL_IN_TURN(define, &(job){.model = "model.onnx"});
+    check_life((job){.target = NB_TARGET_CPU, .model = "model.onnx"});
+}
+
+static void refitting_and_self_testing(void **state) {
+    (void)state;
+    job j = {.target = NB_TARGET_CPU, .configure = with_extras};
+    begin(&j);
+    FAIL_IN_TURN(build, &j);
+    FAIL_IN_TURN(save, &j);
+    FAIL_IN_TURN(load, &j);
+    FAIL_IN_TURN(refit, &j);
+    FAIL_IN_TURN(self_test, &j);
+    end(&j);
+}
+
+static void calibrating(void **state) {
+    (void)state;
+    job j = {.target = NB_TARGET_CPU, .configure = with_calibration};
+    nb_builder *builder = NULL;
+    nb_engine *engine = NULL;
+    begin(&j);
+    FAIL_IN_TURN(build, &j);
+    FAIL_IN_TURN(describe, &j);
+    assert_ok(make_builder(&j, &builder));
+    assert_ok(nb_builder_build(builder, j.network, &engine));
+    assert_ok(nb_builder_save_calibration_cache(builder, "calibration.json"));
+    nb_engine_destroy(engine);
+    nb_builder_destroy(builder);
+    j.configure = with_calibration_cache;
+    FAIL_IN_TURN(build, &j);
+    end(&j);
+}
+
+static void tuning(void **state) {
+    (void)state;
+    job j = {.target = NB_TARGET_CUDA};
+    nb_builder *builder = NULL;
+    nb_engine *engine = NULL;
+    begin(&j);
+    FAIL_IN_TURN(retune, &j);
+    assert_ok(make_builder(&j, &builder));
+    assert_ok(nb_builder_build(builder, j.network, &engine));
+    assert_ok(nb_builder_save_timing_cache(builder, "timings.json"));
+    nb_engine_destroy(engine);
+    nb_builder_destroy(builder);
+    FAIL_IN_TURN(copy_timings, &j);
+    end(&j);
+}
+
+#define IN_SCRATCH(test) cmocka_unit_test_setup_teardown(test, enter_scratch, leave_scratch)
+
+int main(int argc, char **argv) {
+    bool all = argc > 1 && strcmp(argv[1], "all") == 0;
+    if (argc > 1 + all)
+        cmocka_set_test_filter(argv[1 + all]);
+    for (size_t i = 0; i < COUNT_OF(values); i++)
+        values[i] = (float)(i * 7 % 11) / 8 - 0.5F;
+    start_failing(all);
+    const struct CMUnitTest tests[] = {IN_SCRATCH(importing),
+                                       IN_SCRATCH(on_the_cpu),
+                                       IN_SCRATCH(on_cuda),
+                                       IN_SCRATCH(with_control_flow),
+                                       IN_SCRATCH(refitting_and_self_testing),
+                                       IN_SCRATCH(calibrating),
+                                       IN_SCRATCH(tuning)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

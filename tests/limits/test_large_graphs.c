@@ -1,0 +1,151 @@
+/* Usage: test_large_graphs stack|scaling [GRAPH [NODES]]
+ * Long and wide graphs need little stack, and time and memory in step with their size. */
+#include "child.h"
+#include "large_graphs.h"
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { STACK = 256 << 10, MOST_GROWTH = 12, MOST_ATTEMPTS = 8 };
+
+static int node_count;
+
+typedef struct {
+    message model;
+    nb_target target;
+    bool goes_on; /* after the build */
+} job;
+
+static nb_status build(nb_builder *builder, const nb_network *network, nb_target target,
+                       nb_engine **engine) {
+    nb_profile *profile = NULL;
+    NB_TRY(nb_builder_set_target(builder, target));
+    NB_TRY(nb_builder_set_threads(builder, 1));
+    NB_TRY(nb_builder_add_profile(builder, &profile));
+    for (int32_t i = 0; i < nb_network_input_count(network); i++)
+        NB_TRY(nb_profile_set_shape(profile, nb_network_input_name(network, i), NB_DIMS(1, 4, 6),
+                                    NB_DIMS(2, 4, 6), NB_DIMS(3, 4, 6)));
+    return nb_builder_build(builder, network, engine);
+}
+
+static nb_status set_ports(const nb_engine *engine, nb_context *context, nb_heap *heap) {
+    for (int32_t i = 0; i < nb_engine_io_count(engine); i++) {
+        nb_io_info port;
+        nb_dims shape = NB_DIMS(2, 4, 6);
+        NB_TRY(nb_engine_get_io_info(engine, i, &port));
+        NB_TRY(port.is_input ? nb_context_set_input_shape(context, port.name, shape)
+                             : nb_context_get_max_shape(context, port.name, &shape));
+        void *address = nb_heap_allocate(heap, sizeof(float) * (size_t)nb_dims_volume(shape) + 1);
+        NB_TRY(nb_context_set_tensor_address(context, port.name, address));
+    }
+    return NB_OK;
+}
+
+static nb_status run(nb_engine *engine) {
+    nb_context *context = NULL;
+    nb_heap heap = {0};
+    NB_TRY(nb_context_create(engine, NULL, &context));
+    NB_TRY(set_ports(engine, context, &heap));
+    NB_TRY(nb_context_execute_host(context));
+    nb_context_destroy(context);
+    nb_heap_release(&heap);
+    return NB_OK;
+}
+
+static nb_status use(const nb_network *network, const nb_engine *built) {
+    bool on_cpu = nb_engine_target(built) == NB_TARGET_CPU;
+    char *texts[2];
+    void *bytes = NULL;
+    size_t size = 0;
+    nb_engine *engine = NULL;
+    NB_TRY(nb_network_describe(network, &texts[0]));
+    NB_TRY(nb_engine_serialize(built, &bytes, &size));
+    NB_TRY(nb_engine_deserialize(
+        bytes, size, &(nb_load_options){.threads = 1, .inspect_only = !on_cpu}, &engine));
+    NB_TRY(nb_engine_describe(engine, &texts[1]));
+    NB_TRY(on_cpu ? run(engine) : NB_OK);
+    nb_engine_destroy(engine);
+    nb_free(texts[0]);
+    nb_free(texts[1]);
+    nb_free(bytes);
+    return NB_OK;
+}
+
+/* It has a process to itself, so a failure releases nothing. */
+static nb_status do_job(const void *argument) {
+    const job *j = argument;
+    nb_network *network = NULL;
+    nb_builder *builder = NULL;
+    nb_engine *engine = NULL;
+    /* With a sample, the importer also looks for the inputs that decide shapes. */
+    static const float zeros[2 * 4 * 6];
+    nb_onnx_sample sample = {
+        "t0", 0, NB_FLOAT32, NB_DIMS(2, 4, 6), zeros, .freezing = NB_FREEZE_IF_NEEDED};
+    NB_TRY(nb_network_create(&network));
+    NB_TRY(nb_builder_create(&builder));
+    NB_TRY(
+        nb_network_import_onnx_memory(network, j->model.items, j->model.count,
+                                      &(nb_onnx_options){.samples = &sample, .sample_count = 1}));
+    NB_TRY(build(builder, network, j->target, &engine));
+    if (!j->goes_on)
+        return NB_OK;
+    NB_TRY(use(network, engine));
+    nb_engine_destroy(engine);
+    nb_builder_destroy(builder);
+    nb_network_destroy(network);
+    return NB_OK;
+}
+
+static outcome measure(const job *j, caps limits) {
+    outcome result = run_child(do_job, j, limits);
+    if (result.status != NB_OK)
+        fail_msg("%s", result.message);
+    return result;
+}
+
+static void needs_little_stack(void **state) {
+    job j = {make_large_model(*state, node_count), NB_TARGET_CPU, true};
+    caps limits = {.stack = STACK, .seconds = 10 + node_count / 2000};
+    outcome result = measure(&j, limits);
+    print_message("%.2f s, %.0f MB\n", result.seconds, result.peak / 1e6);
+#ifdef NB_WITH_CUDA
+    j.target = NB_TARGET_CUDA;
+    measure(&j, limits);
+#endif
+    nb_free(j.model.items);
+}
+
+/* Other work on the machine only ever adds time, so the least of some attempts counts. */
+static void grows_in_step(void **state) {
+    job small = {make_large_model(*state, node_count / 10), NB_TARGET_CPU, false};
+    job large = {make_large_model(*state, node_count), NB_TARGET_CPU, false};
+    outcome least[2] = {{.seconds = 1e9}, {.seconds = 1e9}};
+    for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
+        for (int i = 0; i < 2; i++) {
+            outcome result = measure(i ? &large : &small, (caps){.seconds = 30});
+            least[i] = result.seconds < least[i].seconds ? result : least[i];
+        }
+        if (least[1].seconds <= MOST_GROWTH * least[0].seconds || getenv("ONCE"))
+            break;
+    }
+    print_message("%.3f s and %.3f s (%.1f times), %.0f MB and %.0f MB\n", least[0].seconds,
+                  least[1].seconds, least[1].seconds / least[0].seconds, least[0].peak / 1e6,
+                  least[1].peak / 1e6);
+    assert_true(least[1].seconds <= MOST_GROWTH * least[0].seconds);
+    assert_true(least[1].peak <= MOST_GROWTH * least[0].peak);
+    nb_free(small.model.items);
+    nb_free(large.model.items);
+}
+
+int main(int argc, char **argv) {
+    bool scaling = argc > 1 && strcmp(argv[1], "scaling") == 0;
+    node_count = argc > 3 ? (int)strtol(argv[3], NULL, 10) : scaling ? 50000 : 2000;
+    setenv("CUDA_VISIBLE_DEVICES", "", true);
+    struct CMUnitTest tests[32];
+    size_t count = 0;
+    for (size_t i = 0; i < large_graph_count && count < COUNT_OF(tests); i++)
+        if (argc < 3 || strcmp(argv[2], "all") == 0 || strcmp(argv[2], large_graphs[i].name) == 0)
+            tests[count++] = (struct CMUnitTest){large_graphs[i].name,
+                                                 scaling ? grows_in_step : needs_little_stack,
+                                                 .initial_state = (void *)&large_graphs[i]};
+    return count ? _cmocka_run_group_tests("large graphs", tests, count, NULL, NULL) : 2;
+}
