@@ -5,9 +5,9 @@
 #include "limits/onnx_writer.h"
 #include "support/scratch.h"
 
-enum { CHANNELS = 2, WIDTH = 4, ELEMENTS = CHANNELS * WIDTH * WIDTH, MOST_BATCH = 2 };
+enum { CHANNELS = 8, WIDTH = 4, MOST_BATCH = 2 };
 
-static float values[MOST_BATCH * ELEMENTS];
+static float values[CHANNELS * CHANNELS * 3 * 3 + 1];
 
 typedef struct job {
     nb_target target;
