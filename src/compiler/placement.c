@@ -227,10 +227,21 @@ static bool is_worth_storing(nb_value operand, nb_value base) {
     return shared && base->primitive != NB_REINDEX;
 }
 
+/* Where the model itself narrows a value on its way to a call, the narrow one is what to store. */
+static nb_value base_as(nb_value operand, nb_type type) {
+    nb_value base = nb_view_base(operand, type), narrowed = base;
+    if (base->constant || (base->place.stored && base->place.type == type))
+        return base;
+    for (nb_value value = operand; value != base; value = value->inputs[0])
+        narrowed =
+            nb_node_is_map(value, NB_CAST) && nb_type_is_half(value->type) ? value : narrowed;
+    return narrowed;
+}
+
 /* `type` is NB_TYPE_NONE for a residual, which can be read as it is stored. */
 static nb_value readable(placer *p, nb_value call, int index, nb_type type, nb_type preferred) {
     nb_graph *graph = p->graph;
-    nb_value operand = call->inputs[index], base = nb_view_base(operand, preferred);
+    nb_value operand = call->inputs[index], base = base_as(operand, preferred);
     nb_order order = nb_operand_order(call, index);
     if (!type)
         preferred = may_narrow(p, operand, preferred) ? preferred : operand->type;

@@ -134,7 +134,21 @@ static void a_pin_widens_its_attention_and_nothing_else(void **state) {
     assert_int_equal(count_steps(engine, "matmul float32"), 0);
 }
 
-GROUP(transformers, TEST(projections_merge_unless_that_would_cost),
-      TEST(attention_tactics_for_little_work), TEST(attention_tactics_for_much_work),
-      TEST(large_scores_stay_exact_in_fp16), TEST(a_huge_mask_from_an_input_gives_no_nan),
-      TEST(rotary_angles_stay_exact_in_fp16), TEST(a_pin_widens_its_attention_and_nothing_else));
+static void normalized_halves(const void *unused) {
+    (void)unused;
+    tensor *x = layer_normalization(input(NB_FLOAT16, NB_DIMS(N0, 32)), 1);
+    expect(add(dense(x, 32, true), x));
+}
+
+static void a_float16_norm_is_stored_once_for_all_its_readers(void **state) {
+    (void)state;
+    subject s = {.model = normalized_halves, RANGE(1, 3, 4)};
+    conform(s);
+    assert_true(count_steps(build(&s), "") <= 2);
+}
+
+GROUP(transformers, TEST(a_float16_norm_is_stored_once_for_all_its_readers),
+      TEST(projections_merge_unless_that_would_cost), TEST(attention_tactics_for_little_work),
+      TEST(attention_tactics_for_much_work), TEST(large_scores_stay_exact_in_fp16),
+      TEST(a_huge_mask_from_an_input_gives_no_nan), TEST(rotary_angles_stay_exact_in_fp16),
+      TEST(a_pin_widens_its_attention_and_nothing_else));
