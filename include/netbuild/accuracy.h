@@ -30,7 +30,10 @@ typedef struct nb_sample_folder_options {
      * the network lacks, as it lacks a frozen one, are passed over. */
     const char *const *input_names;
     size_t input_count;
-    uint64_t reserved[8];
+    /* Axis 0 of each input is the batch. Samples whose batch no profile takes are then joined and
+     * cut into that of the first profile's `opt`; the last is filled up with earlier rows. */
+    bool makes_batches;
+    uint64_t reserved[7];
 } nb_sample_folder_options;
 
 /* The .npy and .pb files in `folder` and in the folders directly in it, except for output_*. For a

@@ -89,7 +89,7 @@ static nb_status find_scales(nb_samples *samples, const nb_network *network, nb_
             "calibration cache, or export the model with QuantizeLinear and DequantizeLinear",
             nb_code_name(type));
     NB_TRY(nb_scales_init(scales, graph, type, &accuracy->calibration));
-    scales->model = nb_weights_fingerprint(network->graph);
+    NB_TRY(nb_weights_fingerprint(network->graph, &scales->model));
     NB_TRY(accuracy->given_cache ? nb_scales_read(scales, accuracy)
                                  : nb_calibrate(samples, scales));
     return nb_scales_write(scales, &accuracy->latest_cache);

@@ -14,6 +14,7 @@ typedef struct nb_sample_source {
 
     const char *folder, **names;
     size_t name_count;
+    bool makes_batches;
     nb_heap heap;
 } nb_sample_source;
 

@@ -78,7 +78,7 @@ const char *nb_code_name(nb_type type);
 const char *nb_calibration_name(nb_calibration method);
 
 /* Tells networks apart by their weights, whatever their shapes, pins and formats. */
-uint64_t nb_weights_fingerprint(const nb_graph *graph);
+nb_status nb_weights_fingerprint(const nb_graph *graph, uint64_t *sum);
 
 /* Takes the scales from the given cache, or refuses it. */
 nb_status nb_scales_read(nb_scales *scales, const nb_accuracy *accuracy);

@@ -25,16 +25,26 @@ const char *nb_calibration_name(nb_calibration method) {
     return (size_t)method < NB_COUNT(names) ? names[method] : NULL;
 }
 
-/* Files hold the result, so it must never change: the sum of the hashes of the weights' bytes. */
-uint64_t nb_weights_fingerprint(const nb_graph *graph) {
-    uint64_t sum = 0;
-    for (size_t i = 0; i < graph->nodes.count; i++) {
+static bool is_same_blob(const void *item, const void *key) {
+    return nb_blob_equal(item, key);
+}
+
+/* Files hold the result, so it must never change: the sum of the hashes of the distinct weights. */
+nb_status nb_weights_fingerprint(const nb_graph *graph, uint64_t *sum) {
+    nb_table seen = {0};
+    bool ok = true;
+    *sum = 0;
+    for (size_t i = 0; ok && i < graph->nodes.count; i++) {
         nb_value node = graph->nodes.items[i];
-        if (node->primitive == NB_CONSTANT && nb_type_is_float(node->type) &&
-            node->blob->size >= LEAST_WEIGHTS * nb_type_size(node->type))
-            sum += nb_blob_hash(node->blob);
+        if (!node->weights || !nb_type_is_float(node->type) ||
+            node->blob->size < LEAST_WEIGHTS * nb_type_size(node->type) ||
+            nb_table_find(&seen, nb_blob_hash(node->blob), is_same_blob, node->blob))
+            continue;
+        *sum += nb_blob_hash(node->blob);
+        ok = nb_table_insert(&seen, nb_blob_hash(node->blob), node->blob);
     }
-    return sum;
+    nb_table_release(&seen);
+    return ok ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
 }
 
 static nb_label model_label(const nb_scales *scales) {

@@ -27,6 +27,7 @@ static bool copy_source(nb_sample_source *source, const char *folder,
     for (size_t end = strlen(folder); path && end > 1 && path[end - 1] == '/';)
         path[--end] = '\0';
     source->folder = path;
+    source->makes_batches = options->makes_batches;
     source->name_count = options->input_names ? options->input_count : 0;
     source->names = nb_heap_allocate(&source->heap, (source->name_count + 1) * sizeof(char *));
     bool ok = path && source->names;
@@ -59,27 +60,38 @@ nb_status nb_builder_set_sample_folder(nb_builder *builder, const char *folder,
 
 nb_status nb_samples_open(nb_samples *samples, nb_builder *builder, const nb_engine *engine) {
     const nb_sample_source *source = &builder->accuracy.samples;
-    *samples = (nb_samples){builder, engine, .count = source->callback ? source->count : 0};
-    return source->folder ? nb_samples_list_folder(samples) : NB_OK;
+    *samples = (nb_samples){builder, engine, .count = source->callback ? source->count : 0,
+                            .input_count = engine->graph->inputs.count};
+    NB_TRY(source->folder ? nb_samples_list_folder(samples) : NB_OK);
+    return source->makes_batches ? nb_samples_make_batches(samples) : NB_OK;
 }
 
 void nb_samples_release(nb_samples *samples) {
+    for (size_t i = 0; samples->held && i < samples->input_count; i++)
+        nb_array_release(&samples->held[i].array);
+    nb_free(samples->held);
+    nb_free(samples->batches.items);
     nb_free((void *)samples->paths);
     nb_heap_release(&samples->heap);
     nb_cache_release(&samples->code);
 }
 
 static const char *path_of(const nb_samples *samples, size_t sample, size_t input) {
-    size_t inputs = samples->engine->graph->inputs.count;
+    size_t inputs = samples->input_count;
     return samples->paths && input < inputs ? samples->paths[sample * inputs + input] : NULL;
 }
 
-void nb_samples_blame(const nb_samples *samples, size_t sample, size_t input) {
+static void blame_whole(const nb_samples *samples, size_t sample, size_t input) {
     const char *path = path_of(samples, sample, input);
     if (path)
         nb_prefix_error("%s", path);
     else
         nb_prefix_error("sample %zu", sample);
+}
+
+void nb_samples_blame(const nb_samples *samples, size_t sample, size_t input) {
+    blame_whole(samples, samples->batches.count ? samples->batches.items[sample].sample : sample,
+                input);
 }
 
 /* An infinity is let through, since a mask may hold one. */
@@ -117,7 +129,8 @@ static nb_status ask_callback(const nb_sample_source *source, size_t sample, con
                    nb_last_error()[0] ? ": " : "", nb_last_error());
 }
 
-nb_status nb_samples_read(const nb_samples *samples, size_t sample, size_t input, nb_array *array) {
+nb_status nb_samples_read_whole(const nb_samples *samples, size_t sample, size_t input,
+                                nb_array *array) {
     const nb_port *port = &samples->engine->graph->inputs.items[input];
     const char *path = path_of(samples, sample, input);
     nb_array given = {0};
@@ -127,6 +140,6 @@ nb_status nb_samples_read(const nb_samples *samples, size_t sample, size_t input
     if (path)
         nb_array_release(&given);
     if (status != NB_OK)
-        nb_samples_blame(samples, sample, input);
+        blame_whole(samples, sample, input);
     return status;
 }

@@ -4,11 +4,25 @@
 
 #include "builder/builder.h"
 
+/* `rows` rows from one `row` of one `sample` on, among the samples from `first` to below `end`.
+ * With 0 rows it is that sample as it is. */
+typedef struct nb_batch {
+    size_t first, end, sample;
+    int64_t row, rows;
+} nb_batch;
+
+typedef struct nb_held_array {
+    size_t sample;
+    nb_array array;
+} nb_held_array;
+
 typedef struct nb_samples {
     nb_builder *builder;
     const nb_engine *engine; /* the one being built, for its profiles and its device */
-    size_t count;
-    const char **paths; /* from a folder: for each sample, the file of each input */
+    size_t count, input_count;
+    const char **paths;          /* from a folder: for each sample, the file of each input */
+    NB_VECTOR(nb_batch) batches; /* if there are any, they are the `count` samples that run */
+    nb_held_array *held;         /* then, for each input */
     nb_heap heap;
     nb_cache code; /* the kernels of earlier runs */
 } nb_samples;
@@ -21,8 +35,15 @@ void nb_samples_release(nb_samples *samples);
 /* Sets `count` and `paths`. */
 nb_status nb_samples_list_folder(nb_samples *samples);
 
+/* Then sets `batches`, and `count` to their number. */
+nb_status nb_samples_make_batches(nb_samples *samples);
+
 /* One input of a sample, as the engine takes it: int64 values if it decides a shape. */
 nb_status nb_samples_read(const nb_samples *samples, size_t sample, size_t input, nb_array *array);
+
+/* Likewise, of a sample as the caller gave it, before any batches were made. */
+nb_status nb_samples_read_whole(const nb_samples *samples, size_t sample, size_t input,
+                                nb_array *array);
 
 /* Puts the file of one input, or else the sample's number, in front of the message. */
 void nb_samples_blame(const nb_samples *samples, size_t sample, size_t input);

@@ -47,13 +47,18 @@ cli_status cli_check_accuracy_flags(const cli_options *options) {
 
 /* ---- Building ---- */
 
-/* The model's own list of inputs, since input_K counts the frozen ones too. */
+/* As the model has them: input_K counts the frozen inputs too, and a batch that --shapes fixes is
+ * still a batch. */
 static cli_status set_samples(nb_builder *builder, const cli_job *job) {
     const char **names = CLI_NEW(const char *, job->input_count);
-    for (size_t i = 0; i < job->input_count; i++)
-        names[i] = job->inputs[i].name;
-    nb_sample_folder_options order = {.input_names = names, .input_count = job->input_count};
-    return cli_check(nb_builder_set_sample_folder(builder, job->options->samples, &order));
+    nb_sample_folder_options layout = {
+        .input_names = names, .input_count = job->input_count, .makes_batches = true};
+    for (size_t i = 0; i < job->input_count; i++) {
+        const cli_input *input = &job->inputs[i];
+        names[i] = input->name;
+        layout.makes_batches &= input->declared.rank <= 0 || input->declared.d[0] < 0;
+    }
+    return cli_check(nb_builder_set_sample_folder(builder, job->options->samples, &layout));
 }
 
 static cli_status configure(nb_builder *builder, const cli_job *job) {

@@ -1,4 +1,5 @@
 /* The layouts of a folder of samples, and what is refused. */
+#include "builder/samples.h"
 #include "fixtures.h"
 #include "support/scratch.h"
 #include <math.h>
@@ -152,6 +153,41 @@ static void a_sample_takes_any_profile_and_the_format_of_its_buffer(void **state
     assert_fails(try_to_build(f), NB_ERROR_INVALID_ARGUMENT, "s/2.npy");
 }
 
+/* The first value of each row of each sample that runs, as digits. */
+static const char *rows_that_run(fixture *f) {
+    char *text = test_memory(64), *end = text;
+    nb_samples samples;
+    assert_ok(nb_samples_open(&samples, f->builder, built(f)));
+    for (size_t i = 0; i < samples.count; i++, *end++ = ' ') {
+        nb_array array;
+        assert_ok(nb_samples_read(&samples, i, 0, &array));
+        for (int64_t row = 0; row < array.shape.d[0]; row++)
+            *end++ = (char)('0' + nb_array_get(&array, 2 * row));
+        nb_array_release(&array);
+    }
+    nb_samples_release(&samples);
+    return text;
+}
+
+static void rows_are_joined_and_cut_into_batches(void **state) {
+    (void)state;
+    float rows[][2] = {{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}, {8}, {9}};
+    static const int starts[] = {0, 1, 6, 7, 10};
+    for (int i = 0; i < 4; i++)
+        save_array((const char *[]){"s/a.npy", "s/b.npy", "s/c.npy", "s/d.npy"}[i],
+                   &(nb_array){.type = NB_FLOAT32,
+                               .shape = NB_DIMS(starts[i + 1] - starts[i], 2),
+                               .data = rows[starts[i]]});
+    fixture *f = begin(NB_DIMS(3, 2));
+    end_with(f, rectified(f, f->x));
+    assert_fails(build_from(f, "s"), NB_ERROR_INVALID_ARGUMENT, "s/a.npy");
+    assert_ok(nb_builder_set_sample_folder(f->builder, "s",
+                                           &(nb_sample_folder_options){.makes_batches = true}));
+    assert_string_equal(rows_that_run(f), "012 345 601 789 ");
+    save_array("s/c.npy", &(nb_array){.type = NB_FLOAT32, .shape = NB_DIMS(1, 4), .data = rows});
+    assert_fails(try_to_build(f), NB_ERROR_INVALID_ARGUMENT, "s/c.npy: input \"x\" has the shape");
+}
+
 static nb_status load_absent(void *user, int64_t sample, const char *input, nb_array *array) {
     (void)user, (void)sample, (void)input;
     return nb_array_load("absent.npy", array);
@@ -186,6 +222,7 @@ int test_samples(void) {
         FOLDER_TEST(unclear_files_are_refused_by_name),
         FOLDER_TEST(bad_values_and_shapes_are_refused_by_name),
         FOLDER_TEST(a_sample_takes_any_profile_and_the_format_of_its_buffer),
+        FOLDER_TEST(rows_are_joined_and_cut_into_batches),
         FOLDER_TEST(a_callback_is_checked_as_files_are),
     };
     return cmocka_run_group_tests_name("samples", tests, NULL, NULL);

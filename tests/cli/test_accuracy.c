@@ -69,6 +69,17 @@ static void an_input_that_decides_a_shape_has_samples_too(void **state) {
                 "reshaped: 0\n");
 }
 
+static void single_images_calibrate_an_engine_of_any_batch(void **state) {
+    (void)state;
+    assert_runs("build digits/model.onnx -o e --int8 --samples digits --shapes image:4x1x8x8 "
+                "--calibration-cache c.json",
+                "Quantized 2 of 2");
+    assert_runs("run digits/model.onnx --input digits/sample.npy --int8 --calibration-cache c.json "
+                "--output-dir out",
+                "probabilities");
+    assert_holds(errors, "Quantized 2 of 2");
+}
+
 static void flags_that_make_no_sense_are_misuse(void **state) {
     (void)state;
     assert_misused(BUILD "--int8 --fp8", "not both");
@@ -87,6 +98,7 @@ int main(int argc, char **argv) {
         OVERFLOW_TEST(scales_are_saved_and_reused),
         OVERFLOW_TEST(bad_samples_are_refused_by_name),
         OVERFLOW_TEST(an_input_that_decides_a_shape_has_samples_too),
+        OVERFLOW_TEST(single_images_calibrate_an_engine_of_any_batch),
         OVERFLOW_TEST(flags_that_make_no_sense_are_misuse),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
