@@ -2,6 +2,18 @@
 #include "engine/format.h"
 #include <inttypes.h>
 
+size_t nb_field_messages(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field,
+                         const ProtobufCMessage *const **parts) {
+    const char *members = (const char *)message;
+    *parts = (const void *)(members + field->offset);
+    if (field->type != PROTOBUF_C_TYPE_MESSAGE)
+        return 0;
+    if (field->label != PROTOBUF_C_LABEL_REPEATED)
+        return **parts != NULL;
+    *parts = (const void *)**parts;
+    return *(const size_t *)(members + field->quantifier_offset);
+}
+
 static nb_status check_fields(const ProtobufCMessage *message) {
     const ProtobufCMessageDescriptor *kind = message->descriptor;
     for (unsigned i = 0; i < message->n_unknown_fields; i++)
@@ -9,18 +21,9 @@ static nb_status check_fields(const ProtobufCMessage *message) {
             return NB_FAIL(NB_ERROR_UNSUPPORTED,
                            "the engine needs field %" PRIu32 " of its %s; upgrade netbuild",
                            message->unknown_fields[i].tag, kind->short_name);
-    const char *members = (const char *)message;
-    for (const ProtobufCFieldDescriptor *field = kind->fields;
-         field < kind->fields + kind->n_fields; field++) {
-        if (field->type != PROTOBUF_C_TYPE_MESSAGE)
-            continue;
-        const ProtobufCMessage *const *parts = (const void *)(members + field->offset);
-        size_t count = *parts != NULL;
-        if (field->label == PROTOBUF_C_LABEL_REPEATED) {
-            memcpy(&count, members + field->quantifier_offset, sizeof count);
-            parts = (const void *)*parts;
-        }
-        for (size_t i = 0; i < count; i++)
+    for (unsigned k = 0; k < kind->n_fields; k++) {
+        const ProtobufCMessage *const *parts;
+        for (size_t i = nb_field_messages(message, &kind->fields[k], &parts); i-- > 0;)
             NB_TRY(check_fields(parts[i]));
     }
     return NB_OK;

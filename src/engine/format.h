@@ -62,6 +62,11 @@ nb_status nb_decode_graph(nb_engine *engine, const nb_blob *graph, nb_blob *weig
                           nb_weights_policy policy);
 nb_status nb_decode_optional(nb_engine *engine, nb_blob *const *sections);
 
+/* Points to the messages that a field holds, and gives their number: 0 for a field of another type.
+ */
+size_t nb_field_messages(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field,
+                         const ProtobufCMessage *const **parts);
+
 /* The message lives in `heap`. */
 nb_status nb_section_unpack(const nb_blob *section, const ProtobufCMessageDescriptor *kind,
                             nb_heap *heap, void **message);

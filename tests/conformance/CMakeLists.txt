@@ -13,7 +13,7 @@ netbuild_add_run(conformance_gpu test_conformance cuda 3)
 # Groups run side by side. Together they make the kernel texts that NVRTC is then given.
 foreach(groups control recurrent observing,finite serving chains
                tactics,tuning networks convolution matrices,attention elements,precision reductions shapes
-               contexts,streams,refusals attention_spellings transformers ordering selection quantized compact,plugins,real_extents)
+               contexts,streams,refusals,engines attention_spellings transformers ordering selection quantized compact,plugins,real_extents)
   string(REPLACE "," ";" arguments ${groups})
   list(GET arguments 0 name)
   netbuild_add_run(conformance_emulated_${name} test_conformance_sanitized cuda 0 ${arguments})

@@ -12,8 +12,9 @@ static const group *const groups[] = {
     &reductions_group,   &shapes_group,    &contexts_group,
     &streams_group,      &refusals_group,  &ordering_group,
     &selection_group,    &compact_group,   &quantized_group,
-    &real_extents_group, &plugins_group,   &observing_group,
-    &finite_group,       &serving_group,   &chains_group};
+    &real_extents_group, &plugins_group,   &engines_group,
+    &observing_group,    &finite_group,    &serving_group,
+    &chains_group};
 
 enum { TEST_LIMIT = 512 };
 

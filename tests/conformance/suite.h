@@ -14,7 +14,7 @@ typedef struct group {
     static const struct CMUnitTest tests[] = {__VA_ARGS__};                                        \
     const group name##_group = {#name, tests, COUNT_OF(tests)}
 
-extern const group chains_group;
+extern const group engines_group, chains_group;
 extern const group control_group, recurrent_group;
 extern const group elements_group, reductions_group, shapes_group, convolution_group,
     matrices_group, attention_group, attention_spellings_group, transformers_group, networks_group,

@@ -1,6 +1,7 @@
 /* The timing cache and the profiler. */
 #include "conformance/suite.h"
 #include "support/description.h"
+#include "support/variants.h"
 
 static void product(const void *parameter) {
     (void)parameter;
@@ -16,17 +17,6 @@ static nb_builder *builder_for(const evaluation *definition) {
     return builder;
 }
 
-static void assert_same_bytes(const nb_engine *a, const nb_engine *b) {
-    void *bytes[2];
-    size_t sizes[2];
-    assert_ok(nb_engine_serialize(a, &bytes[0], &sizes[0]));
-    assert_ok(nb_engine_serialize(b, &bytes[1], &sizes[1]));
-    bool same = sizes[0] == sizes[1] && memcmp(bytes[0], bytes[1], sizes[0]) == 0;
-    nb_free(bytes[0]);
-    nb_free(bytes[1]);
-    assert_true(same);
-}
-
 static void a_timing_cache_spares_timing_and_gives_the_same_engine(void **state) {
     (void)state;
     const evaluation *definition = evaluate(product, NULL, tuned.opt);
@@ -38,7 +28,7 @@ static void a_timing_cache_spares_timing_and_gives_the_same_engine(void **state)
     assert_ok(nb_builder_load_timing_cache(second, path));
     nb_engine *recalled = build_with(second, definition);
     assert_int_equal(count_messages(" us  "), 0);
-    assert_same_bytes(timed, recalled);
+    assert_true(are_same_engine(timed, recalled));
 
     assert_ok(nb_builder_set_workspace_limit(second, 1 << 20)); /* so the cache does not apply */
     build_with(second, definition);

@@ -31,6 +31,7 @@ add_recipe_test(import_onnx --level 0 ${digits}/model.onnx)
 add_recipe_test(matmul_chain --size 32 --rows 8 --products 9 --runs 2 --level 0)
 add_recipe_test(mlp_fp16 --batch 8 --width 32 --layers 3 --runs 2 --level 0)
 add_recipe_test(plugin)
+add_recipe_test(refit)
 add_recipe_test(stream_overlap --shrink 32 --warm-up 3 --runs 9 --level 0)
 # Emulating this one would only compile import_onnx's kernels a second time.
 netbuild_add_run(cookbook_extend_model extend_model ${digits}/model.onnx ${digits}/sample.npy)

@@ -13,6 +13,8 @@ static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static _Thread_local cudaError_t last_error;
 static runtime_object *newest_object;
 static int device_count = -1;
+static const char *posed_name;
+static int posed_capability;
 
 int runtime_lock(void) {
     return pthread_mutex_lock(&lock);
@@ -81,6 +83,12 @@ void emulator_set_device_count(int count) {
     device_count = count;
 }
 
+void emulator_pose_as(const char *name, int capability) {
+    LOCKED();
+    posed_name = name;
+    posed_capability = capability;
+}
+
 cudaError_t cudaGetDeviceCount(int *count) {
     LOCKED();
     if (device_count < 0) {
@@ -130,6 +138,11 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
                                     .sharedMemPerMultiprocessor = SHARED_OPT_IN_LIMIT + 1024,
                                     .reservedSharedMemPerBlock = 1024,
                                     .unifiedAddressing = 1};
+    if (posed_name) {
+        (void)snprintf(prop->name, sizeof prop->name, "%s", posed_name);
+        prop->major = posed_capability / 10;
+        prop->minor = posed_capability % 10;
+    }
     return cudaSuccess;
 }
 

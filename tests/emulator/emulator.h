@@ -17,6 +17,9 @@ emulator_counts emulator_get_counts(void);
 /* There are 2 at first, or none if CUDA_VISIBLE_DEVICES is set and empty. */
 void emulator_set_device_count(int count);
 
+/* Gives the devices another name and compute capability, such as 75. NULL takes that back. */
+void emulator_pose_as(const char *name, int capability);
+
 /* Makes libnvrtc impossible to open, as cuDNN and cuBLASLt always are. */
 void emulator_hide_nvrtc(bool hidden);
 
