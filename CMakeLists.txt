@@ -44,6 +44,7 @@ if(NETBUILD_INSTALL AND PROJECT_IS_TOP_LEVEL)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL OR NETBUILD_TESTS)
+  add_subdirectory(bench)
   add_subdirectory(cookbook)
 endif()
 if(NETBUILD_TESTS)

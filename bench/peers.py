@@ -2,6 +2,7 @@
 
 import multiprocessing
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -31,7 +32,9 @@ def time_onnxruntime(model: Path, feed: dict[str, Any], threads: int, seconds: f
 
 
 def time_graph(graph: torch.cuda.CUDAGraph, seconds: float) -> float:
-    """The median between CUDA events, ten launches at a time, as `netbuild bench` takes it."""
+    """The median between CUDA events, with the host ahead of the GPU, as in `netbuild bench`."""
+    for _ in range(10):
+        graph.replay()
     spans = []
     end = time.perf_counter() + seconds
     while time.perf_counter() < end:
@@ -71,7 +74,13 @@ def serve_pytorch(case: Case, parent: Connection) -> None:
         x = x.to("cuda", dtype if x.is_floating_point() else x.dtype)
         inputs.append(x.to(memory_format=layout) if x.dim() == 4 else x)
     with torch.no_grad():
-        graphs = [capture(form, inputs) for form in (torch.compile(model, dynamic=False), model)]
+        # A graph replays addresses, so the compiled form has to outlive it with its weights.
+        compiled = torch.compile(model, dynamic=False)
+        graphs = [capture(compiled, inputs)]
+        try:
+            graphs.append(capture(model, inputs))
+        except RuntimeError as error:  # eager code may read a tensor on the host
+            print(f"{case.name}: eager PyTorch is left out: {error!s:.200}", file=sys.stderr)
         parent.send("ready")
         seconds = parent.recv()
         parent.send(min(time_graph(graph, seconds) for graph in graphs))
@@ -100,11 +109,16 @@ def time_pytorch(cases: list[Case], seconds: float, deadline: float) -> dict[Cas
                 continue
         except EOFError:
             pass
+        print(f"{case.name}: PyTorch failed, or was not ready in time", file=sys.stderr)
         process.kill()
     times = {}
     for case, pipe in ready:
-        pipe.send(seconds)
-        times[case] = pipe.recv()
+        try:
+            pipe.send(seconds)
+            times[case] = pipe.recv()
+        except (EOFError, OSError):
+            print(f"{case.name}: PyTorch failed while it was timed", file=sys.stderr)
     for _, process, _ in workers:
         process.kill()
+        process.join()  # so that its memory on the GPU is free
     return times
