@@ -19,3 +19,8 @@ foreach(groups control recurrent observing,finite serving chains
   netbuild_add_run(conformance_emulated_${name} test_conformance_sanitized cuda 0 ${arguments})
   set_tests_properties(conformance_emulated_${name} PROPERTIES FIXTURES_SETUP kernel_texts)
 endforeach()
+
+# Whole networks with every fusion that the tuner proposes for them.
+netbuild_add_run(conformance_emulated_tuned_networks test_conformance_sanitized cuda 3
+  mobilenet_in_fp16 bert_in_fp16_answers_random_shapes)
+set_tests_properties(conformance_emulated_tuned_networks PROPERTIES LABELS long)

@@ -4,10 +4,13 @@
 #include "conformance/suite.h"
 #include "ir/chain.h"
 #include "support/description.h"
+#include "support/random.h"
+
+enum { SPEC_LIMIT = 64 };
 
 typedef struct forced {
-    int count;            /* of the steps that have to be chains */
-    const char *specs[3]; /* each chain takes the first that applies to it */
+    int count;                     /* of the steps that have to be chains */
+    const char *specs[SPEC_LIMIT]; /* each chain takes the first that applies to it */
 } forced;
 
 static void release_plan(void *plan) {
@@ -210,10 +213,46 @@ FUSED(a_norm_that_is_the_residual_too_stays_apart,
       BY(0, "fused_gemm threads=64 passes=1 columns=16"),
       MODEL(normalized_twice_over, NB_FLOAT16, 32), RANGES(1, 1, 1, 3, 3, 3), FP16)
 
-GROUP(chains, TEST(separable_with_a_residual_in_fp16), TEST(separable_with_a_stride_in_tf32),
-      TEST(separable_in_tall_patches_in_bf16), TEST(excitation_and_gate_in_fp16),
-      TEST(excitation_of_one_image_in_tf32), TEST(excitation_is_strict_in_fp32),
-      TEST(excitation_leaves_out_means_that_others_read),
+/* ---- Any sizes, in any tiling ---- */
+
+static const char *random_spec(uint64_t *random, bool excites) {
+    nb_label *spec = test_memory(sizeof *spec);
+    int threads = 32 * random_int(random, 1, 16), passes = random_int(random, 1, 4);
+    int columns = 16 * random_int(random, 1, 5), lanes = 1 << random_int(random, 0, 3);
+    int down = random_int(random, 1, 3), across = random_int(random, 1, 2);
+    nb_label_append(
+        spec, "%s threads=%d passes=%d columns=%d lanes=%d patch_rows=%d patch_columns=%d",
+        excites ? "excitation" : "fused_gemm", threads, passes, columns, lanes, down, across);
+    return spec->text;
+}
+
+static void check_random_chain(uint64_t seed) {
+    static const model models[] = {separable, gated, normalized_first};
+    static const nb_type types[] = {NB_FLOAT16, NB_BFLOAT16, NB_FLOAT32};
+    static const nb_precision precisions[] = {NB_PRECISION_FP16, NB_PRECISION_BF16,
+                                              NB_PRECISION_TF32};
+    uint64_t random = seed;
+    int type = random_int(&random, 0, 2), rows = random_int(&random, 2, 9);
+    layer_sizes sizes = {.type = types[type], .channels = (int64_t)8 * random_int(&random, 1, 36)};
+    sizes.maps = random_int(&random, 5, 100);
+    sizes.window = 2 * random_int(&random, 2, 3) - 1;
+    sizes.stride = sizes.maps == sizes.channels ? 1 : random_int(&random, 1, 2);
+    subject s = {models[seed % 3], &sizes, precisions[type], RANGES(1, 2, 3, 1, rows, rows + 1)};
+    forced wish = {.count = s.model == gated ? 2 : 1};
+    for (int i = 0; i < SPEC_LIMIT; i++)
+        wish.specs[i] = random_spec(&random, i % 8 == 0);
+    conform_fused(s, wish);
+}
+
+static void random_sizes_and_tilings_are_right(void **state) {
+    (void)state;
+    for_each_seed(3, check_random_chain);
+}
+
+GROUP(chains, TEST(random_sizes_and_tilings_are_right), TEST(separable_with_a_residual_in_fp16),
+      TEST(separable_with_a_stride_in_tf32), TEST(separable_in_tall_patches_in_bf16),
+      TEST(excitation_and_gate_in_fp16), TEST(excitation_of_one_image_in_tf32),
+      TEST(excitation_is_strict_in_fp32), TEST(excitation_leaves_out_means_that_others_read),
       TEST(a_norm_that_a_later_step_reads_in_fp16), TEST(a_norm_that_is_an_output_in_tf32),
       TEST(a_norm_of_wide_values_in_bf16), TEST(a_softmax_of_one_row_in_fp16),
       TEST(a_norm_that_is_the_residual_too_stays_apart));
