@@ -57,7 +57,8 @@ static source read_source(const char *path) {
 static int least_capability(const char *text) {
     const char *rest = strstr(text, nb_source_intrinsics);
     require(rest);
-    if (!strstr(rest + strlen(nb_source_intrinsics), "multiply_tiles"))
+    rest += strlen(nb_source_intrinsics);
+    if (!strstr(rest, "multiply_tiles") && !strstr(rest, "copy_async"))
         return 75;
     return strstr(text, "#define X_TYPE Float8") ? 89 : 80;
 }
