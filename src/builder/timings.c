@@ -1,7 +1,6 @@
 /* The timing cache: the tactics that a builder has chosen, and their file.
  *
- * The file is JSON. Each of its sections holds for one device with its library versions, one
- * optimization level and one workspace limit, and lists the tactics of each problem. */
+ * docs/engine-format.md specifies the file. */
 #include "base/file.h"
 #include "builder/builder.h"
 #include <inttypes.h>

@@ -21,6 +21,7 @@ fi
 run_test() {
   local name=$1 start=$SECONDS command=(test_conformance cuda 3 "$1")
   [[ $name == conv_relu_on_stream ]] && command=("$name" "$logs/conv.engine")
+  [[ $name == engine_fixtures ]] && command=(test_engine_fixtures cuda "$here/fixtures")
   if timeout 150 "${command[@]}" >"$logs/$name.log" 2>&1; then
     touch "$logs/$name.passed"
     echo "passed $name ($((SECONDS - start)) s)"
@@ -29,7 +30,7 @@ run_test() {
   fi
 }
 export -f run_test
-export logs
+export here logs
 
 run_recipe() {
   local name=$1 digits=$here/digits arguments=()
@@ -47,7 +48,8 @@ run_recipe() {
 
 names=("$@") tests=() recipes=()
 if ((${#names[@]} == 0)); then
-  mapfile -t names < <(test_conformance --list && echo conv_relu_on_stream && ls "$here/cookbook")
+  mapfile -t names < <(test_conformance --list && ls "$here/cookbook")
+  names+=(conv_relu_on_stream engine_fixtures)
 fi
 for name in "${names[@]}"; do
   if [[ -f $here/cookbook/$name ]]; then recipes+=("$name"); else tests+=("$name"); fi
