@@ -93,7 +93,11 @@ static cli_status show_report(const cli_job *job) {
     cJSON *description;
     CLI_TRY(cli_describe(job->engine, NULL, &description));
     cli_clear_progress();
-    cli_print_accuracy(options->engine_path && !options->json ? stdout : stderr, description);
+    cli_print_accuracy(options->engine_path && !options->json &&
+                               !cli_is_standard_output(options->engine_path)
+                           ? stdout
+                           : stderr,
+                       description);
     cJSON_Delete(description);
     return CLI_OK;
 }

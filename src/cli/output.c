@@ -25,11 +25,15 @@ cli_status cli_check_destination(const char *path, const char *source) {
     return S_ISREG(file.st_mode) && access(path, W_OK) != 0 ? cannot_write(path) : CLI_OK;
 }
 
+bool cli_is_standard_output(const char *path) {
+    struct stat file, standard;
+    return stat(path, &file) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
+           are_one_file(&file, &standard);
+}
+
 cli_status cli_save_engine(const nb_engine *engine, const char *path, const char *verb,
                            double start) {
-    struct stat file, standard;
-    bool is_output = stat(path, &file) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
-                     are_one_file(&file, &standard);
+    bool is_output = cli_is_standard_output(path); /* before a new file takes the name */
     const char *summary;
     CLI_CALL(nb_engine_save(engine, path));
     CLI_TRY(cli_summarize_engine(engine, &summary));

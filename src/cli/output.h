@@ -9,6 +9,9 @@
 /* Refuses a path that cannot be written or that is `source`, if given, ahead of long work. */
 cli_status cli_check_destination(const char *path, const char *source);
 
+/* If so, what would be printed there goes to standard error. */
+bool cli_is_standard_output(const char *path);
+
 /* Also prints a line that starts with `verb`. The work began at `start`. */
 cli_status cli_save_engine(const nb_engine *engine, const char *path, const char *verb,
                            double start);

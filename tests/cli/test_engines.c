@@ -89,7 +89,10 @@ static void a_self_test_takes_any_kind_of_input(void **state) {
 
 static void an_engine_can_go_to_standard_output(void **state) {
     (void)state;
-    assert_runs("build models/image.onnx --self-test -o /dev/stdout", "NBENG");
+    assert_int_equal(mkdir("samples", 0777), 0);
+    save("samples/a.npy", FLOATS(NB_DIMS(1, 2), 1, 2));
+    assert_runs("build models/affine.onnx --shapes 1x2 --samples samples -o /dev/stdout", NULL);
+    assert_memory_equal(output, "\x89NBENG", 6);
     assert_holds(errors, "Built /dev/stdout");
 }
 

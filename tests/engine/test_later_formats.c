@@ -86,6 +86,7 @@ static void the_optional_sections_can_be_left_out(void **state) {
 static nb_status load_with(const nb_engine *first, size_t section, const char *field,
                            nb_engine **engine) {
     file f = taken_apart(first);
+    require(f.parts[section].bytes);
     memcpy(f.parts[section].bytes + f.parts[section].size, field, strlen(field));
     f.parts[section].size += strlen(field);
     return load(&f, engine);
