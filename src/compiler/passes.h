@@ -20,6 +20,7 @@ nb_status nb_narrow_weights(nb_graph *graph);
 
 nb_status nb_match_attention(nb_graph *graph);
 nb_status nb_shape_library_calls(nb_graph *graph);
+nb_status nb_multiply_integers_as_floats(nb_graph *graph);
 nb_status nb_multiply_codes(nb_graph *graph, const nb_preferences *preferences);
 nb_status nb_fuse_epilogues(nb_graph *graph, const nb_preferences *preferences);
 nb_status nb_fold_channels(nb_graph *graph);

@@ -25,6 +25,7 @@ static nb_status run_plan_passes(nb_graph *graph, const nb_preferences *preferen
         nb_fold_constants,
         preferences->fuses_attention ? nb_match_attention : NULL,
         nb_shape_library_calls,
+        nb_multiply_integers_as_floats,
     };
     NB_TRY(run_passes(graph, passes, NB_COUNT(passes)));
     NB_TRY(nb_multiply_codes(graph, preferences));

@@ -6,7 +6,8 @@
  * moves, picks or adds narrow values. The rest, such as a norm's squares and sums, stays float32 if
  * it is stored at all. So does a value that may be as large as a constant which the narrow type
  * cannot hold, such as a mask of -3.4e38, and any library call that reads one. So do a softmax's
- * scores, whose rounding error would become the relative error of its weights.
+ * scores, whose rounding error would become the relative error of its weights, and sums that
+ * are cast to integers.
  *
  * A target that has no use for codes stores in float32 what another would never store: the values
  * of quantized operands, and sums that are about to be quantized. */
@@ -117,13 +118,15 @@ static void find_scores(placer *p) {
     }
 }
 
-static void find_quantized_sums(placer *p) {
+static void find_rounded_sums(placer *p) {
     for (size_t i = 0; i < p->graph->nodes.count; i++) {
         nb_value node = p->graph->nodes.items[i];
-        nb_value sums = nb_quantizes_to(node) ? node->inputs[0] : node;
+        bool is_integer = nb_node_is_map(node, NB_CAST) && nb_type_is_integer(node->type);
+        if (!is_integer && !(nb_quantizes_to(node) && p->preferences->mirrors_codes))
+            continue;
+        nb_value sums = node->inputs[0];
         sums = nb_is_plain_reindex(sums) ? sums->inputs[0] : sums;
-        p->stay_wide[sums->id] |=
-            nb_quantizes_to(node) && nb_node_is_library(sums) && sums->uses == 1;
+        p->stay_wide[sums->id] |= nb_node_is_library(sums) && (is_integer || sums->uses == 1);
     }
 }
 
@@ -360,8 +363,7 @@ nb_status nb_place_values(nb_graph *graph, const nb_preferences *preferences) {
         return NB_ERROR_OUT_OF_MEMORY;
     }
     find_scores(&p);
-    if (preferences->mirrors_codes)
-        find_quantized_sums(&p);
+    find_rounded_sums(&p);
     for (size_t i = 0; i < graph->outputs.count; i++)
         bind_output(graph, i);
     bool narrows = narrows_anything(graph);

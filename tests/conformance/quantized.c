@@ -265,11 +265,27 @@ static void all_float8(const void *unused) {
 
 CONFORMS(codes_round_to_even_and_saturate, .model = all_float8)
 
-GROUP(quantized, TEST(codes_round_to_even_and_saturate), TEST(int8_matmul_by_every_tactic),
-      TEST(int8_matmul_to_floats), TEST(float8_matmul_by_every_tactic),
-      TEST(float8_matmul_with_a_scale_for_each_column), TEST(padding_reads_the_zero_point),
-      TEST(sums_are_rounded_before_the_residual), TEST(int8_convolution_in_groups),
-      TEST(int8_depthwise_convolution), TEST(float8_convolution),
+/* As MatMulInteger spells it, with sums that a float32 could not hold. */
+static void integer_product(const void *unused) {
+    (void)unused;
+    tensor *a = cast(input_between(NB_UINT8, NB_DIMS(N0, 700), 230, 255), NB_INT32);
+    tensor *zero_point = cast(input_between(NB_UINT8, NB_DIMS(1), 0, 5), NB_INT32);
+    tensor *b = cast(weights(NB_UINT8, NB_DIMS(700, 9), 230, 255), NB_INT32);
+    expect(matrix_multiply(subtract(a, zero_point), b, (nb_matrix_multiply_options){0}));
+}
+
+static void integer_matmuls_are_exact_as_floats(void **state) {
+    (void)state;
+    subject s = {.model = integer_product, RANGE(1, 3, 4), .precision = NB_PRECISION_FP16};
+    conform(s);
+    assert_int_equal(count_steps(build(&s), "matmul float32"), 3);
+}
+
+GROUP(quantized, TEST(integer_matmuls_are_exact_as_floats), TEST(codes_round_to_even_and_saturate),
+      TEST(int8_matmul_by_every_tactic), TEST(int8_matmul_to_floats),
+      TEST(float8_matmul_by_every_tactic), TEST(float8_matmul_with_a_scale_for_each_column),
+      TEST(padding_reads_the_zero_point), TEST(sums_are_rounded_before_the_residual),
+      TEST(int8_convolution_in_groups), TEST(int8_depthwise_convolution), TEST(float8_convolution),
       TEST(a_stem_stays_wide_but_gives_codes), TEST(only_codes_lie_between_the_layers_of_a_block),
       TEST(other_uses_of_codes_stay_right), TEST(two_activations_multiply_as_codes),
       TEST(a_float16_model_multiplies_codes));
