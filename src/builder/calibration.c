@@ -3,6 +3,7 @@
  * makes once it is quantized alone, and the mean of that goes into its bias. */
 #include "builder/histogram.h"
 #include "compiler/passes.h"
+#include <math.h>
 
 /* The outputs of one run take about this many bytes at most; further ones get another run. */
 #define MOST_PROBED_BYTES 0x1p30
@@ -147,17 +148,33 @@ static size_t channels_at(const calibrator *c, size_t site) {
     return nb_channel_count(c->scales->graph, c->scales->sites.items[site].call);
 }
 
+static double sum_of_squares(const float *row, size_t count) {
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += (double)row[i] * row[i];
+    return sum;
+}
+
+/* A transformer has a few tokens with huge values, whose errors would become every token's bias. So
+ * a row counts only if its error is at most four times the geometric mean. */
 static void add_rows(moments *m, const nb_array *errors, size_t channels) {
-    size_t rows = (size_t)nb_dims_volume(errors->shape) / channels;
-    const float *row = errors->data;
-    double squares = 0;
-    for (size_t i = 0; i < rows; i++, row += channels)
-        for (size_t k = 0; k < channels; k++) {
+    const float *first = errors->data, *end = first + nb_dims_volume(errors->shape);
+    double logarithms = 0, count = 0;
+    for (const float *row = first; row < end; row += channels) {
+        double squares = sum_of_squares(row, channels);
+        logarithms += squares > 0 ? log(squares) : 0;
+        count += squares > 0;
+    }
+    double most = count > 0 ? 4 * 4 * exp(logarithms / count) : 0;
+    for (const float *row = first; row < end; row += channels) {
+        double squares = sum_of_squares(row, channels);
+        if (!(squares <= most))
+            continue;
+        for (size_t k = 0; k < channels; k++)
             m->sums[k] += row[k];
-            squares += (double)row[k] * row[k];
-        }
-    m->squares += squares;
-    m->rows += (double)rows;
+        m->squares += squares;
+        m->rows++;
+    }
 }
 
 static nb_status add_errors(void *state, size_t sample, nb_array *outputs) {

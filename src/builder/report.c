@@ -158,6 +158,10 @@ nb_status nb_budget_report(const nb_budget *budget) {
         nb_log(NB_LOG_WARNING,
                "on the samples, %s; an error budget (--max-error) widens the layers that overflow",
                outcome(budget).text);
+    else if (!has_budget && worst_error(budget) > 0.5)
+        nb_log(NB_LOG_WARNING,
+               "on the samples, %s; an error budget (--max-error) widens the layers that cause it",
+               outcome(budget).text);
     if (search->count > 0 && wide_count(search) == search->count)
         nb_log(NB_LOG_WARNING, "the error budget leaves no layer narrow");
     return NB_OK;

@@ -61,7 +61,7 @@ static size_t find_input(const lister *l, nb_bytes stem, nb_bytes *rest) {
         nb_bytes other;
         if (has_name(stem, i < l->name_count ? l->names[i] : numbered.text, &other) &&
             (found == l->name_count || other.size < rest->size)) {
-            found = i % l->name_count;
+            found = i < l->name_count ? i : i - l->name_count;
             *rest = other;
         }
     }

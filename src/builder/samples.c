@@ -28,11 +28,12 @@ static bool copy_source(nb_sample_source *source, const char *folder,
         path[--end] = '\0';
     source->folder = path;
     source->makes_batches = options->makes_batches;
-    source->name_count = options->input_names ? options->input_count : 0;
-    source->names = nb_heap_allocate(&source->heap, (source->name_count + 1) * sizeof(char *));
+    const char *const *names = options->input_names;
+    size_t count = source->name_count = names ? options->input_count : 0;
+    source->names = nb_heap_allocate(&source->heap, (count + 1) * sizeof(char *));
     bool ok = path && source->names;
-    for (size_t i = 0; ok && i < source->name_count; i++)
-        ok = (source->names[i] = nb_heap_copy_string(&source->heap, options->input_names[i]));
+    for (size_t i = 0; ok && i < count; i++)
+        ok = (source->names[i] = nb_heap_copy_string(&source->heap, names[i]));
     return ok;
 }
 

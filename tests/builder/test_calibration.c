@@ -104,6 +104,19 @@ static void bias_correction_removes_the_mean_error(void **state) {
     assert_true(worst_distance(f, built(f)) < 0.85 * plain);
 }
 
+static void a_row_that_saturates_does_not_become_a_bias(void **state) {
+    (void)state;
+    fixture *f = begin(NB_DIMS(ROWS, DEPTH));
+    end_with(f, multiplied(f, "dense", f->x, COLUMNS, 1));
+    for (int i = 0; i < SAMPLE_COUNT; i++)
+        ((float *)f->samples[i].data)[0] = 100;
+    nb_calibration_options options = {.method = NB_CALIBRATION_PERCENTILE, .percentile = 99.9};
+    assert_ok(nb_builder_set_quantization(f->builder, NB_INT8, &options));
+    nb_array ordinary = random_floats(f, f->samples[0].shape, 1);
+    nb_array actual = run_on(built(f), &ordinary), expected = run_on(built_exactly(f), &ordinary);
+    assert_true(distance(&actual, &expected) < 0.01);
+}
+
 /* ---- Places ---- */
 
 /* A stem, a pool, a block with a shortcut convolution and one without, and a depthwise layer. */
@@ -298,6 +311,7 @@ int test_calibration(void) {
         TEST(a_matmul_computes_what_its_scales_say),
         TEST(each_method_picks_its_range),
         TEST(bias_correction_removes_the_mean_error),
+        TEST(a_row_that_saturates_does_not_become_a_bias),
         TEST(a_resnet_has_one_pair_for_each_tensor),
         TEST(pinned_layers_are_not_quantized),
         TEST(a_transformer_keeps_its_attention_and_its_stream_in_floats),
