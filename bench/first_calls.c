@@ -56,9 +56,8 @@ static nb_dims shape_at(const rig *r, int32_t input, int place) {
 
 static void give_buffers(rig *r) {
     for (int32_t i = 0; i < r->count; i++) {
-        nb_dims shape;
-        check(nb_context_get_max_shape(r->context, r->io[i].name, &shape));
-        size_t size = nb_type_bytes(r->io[i].type, (size_t)nb_dims_volume(shape));
+        size_t size;
+        check(nb_context_get_tensor_size(r->context, r->io[i].name, &size));
         check_cuda(cudaFree(r->buffers[i]));
         check_cuda(cudaMalloc(&r->buffers[i], size + 1));
         check_cuda(cudaMemsetAsync(r->buffers[i], 0, size, r->stream));

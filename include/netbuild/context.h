@@ -45,6 +45,9 @@ NB_API nb_status nb_context_get_tensor_shape(nb_context *context, const char *na
  * gaps. */
 NB_API nb_status nb_context_get_max_shape(nb_context *context, const char *name, nb_dims *shape);
 
+/* The bytes of that shape: the room that the tensor's address needs. */
+NB_API nb_status nb_context_get_tensor_size(nb_context *context, const char *name, size_t *size);
+
 /* Needed for each input and output that has elements. An output must not overlap another tensor.
  * The engine never writes to an input. */
 NB_API nb_status nb_context_set_tensor_address(nb_context *context, const char *name,

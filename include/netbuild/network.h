@@ -33,7 +33,7 @@ NB_API nb_tensor *nb_network_add_input_with_names(nb_network *network, const cha
                                                   nb_type type, nb_dims shape,
                                                   const char *const *axis_names);
 
-/* Copies `values`, which are row-major. */
+/* Copies `values`, which are row-major and need not be aligned. */
 NB_API nb_tensor *nb_network_add_constant(nb_network *network, nb_type type, nb_dims shape,
                                           const void *values);
 

@@ -79,6 +79,17 @@ nb_status nb_context_get_max_shape(nb_context *context, const char *name, nb_dim
     return nb_context_bound_shape(context, index, &context->current->sizes, shape);
 }
 
+nb_status nb_context_get_tensor_size(nb_context *context, const char *name, size_t *size) {
+    NB_REQUIRE(size);
+    nb_dims shape;
+    size_t index;
+    NB_TRY(nb_context_get_max_shape(context, name, &shape));
+    NB_TRY(nb_port_find(context->engine->graph, name, &index));
+    *size = nb_type_bytes(nb_port_at(context->engine->graph, index)->type,
+                          (size_t)nb_dims_volume(shape));
+    return NB_OK;
+}
+
 nb_status nb_context_set_output_allocator(nb_context *context, const char *name,
                                           nb_output_allocator allocator, void *user) {
     NB_REQUIRE(context);

@@ -184,8 +184,11 @@ static void an_output_is_bounded_ahead_and_known_afterwards(void **state) {
     assert_dims(shape, NB_DIMS(3, -1));
     assert_ok(nb_context_get_max_shape(context, "y1", &shape));
     assert_dims(shape, NB_DIMS(3, 30));
+    size_t size = 0;
+    assert_ok(nb_context_get_tensor_size(context, "y1", &size));
+    assert_int_equal(size, sizeof(int64_t) * 3 * 30);
 
-    r->buffers[1] = buffer_create(r->buffers[1].on_gpu, NULL, sizeof(int64_t) * 3 * 30);
+    r->buffers[1] = buffer_create(r->buffers[1].on_gpu, NULL, size);
     assert_ok(nb_context_set_tensor_address(context, "y1", r->buffers[1].address));
     nb_stream stream = make_stream();
     assert_ok(nb_context_execute_async(context, stream));
