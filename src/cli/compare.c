@@ -66,6 +66,10 @@ static void add_figures(cJSON *item, const cli_difference *difference) {
 static double rounding_of(const comparison *c) {
     const char *modes = cli_join(cli_text_of(cli_member(c->report, "tested"), "mode"), " ",
                                  cli_text_of(cli_member(c->report, "reference"), "mode"));
+    if (strstr(modes, "fp8"))
+        return 0x1p-5;
+    if (strstr(modes, "int8"))
+        return 0x1p-7;
     if (c->pairing.has_bfloat16 || strstr(modes, "bf16"))
         return 0x1p-8;
     return c->pairing.has_float16 || strstr(modes, "fp16") || strstr(modes, "tf32") ? 0x1p-11
@@ -126,7 +130,9 @@ static const char *error_text(const cJSON *item) {
 
 static const char *title_of(const cJSON *tensor) {
     const char *name = cli_text_of(tensor, "name");
-    return name[0] ? name : cli_format("(from %s)", cli_list_of(tensor, "layers", ", ", 3));
+    const cJSON *layers = cli_member(tensor, "layers");
+    const cJSON *last = cJSON_GetArrayItem(layers, cJSON_GetArraySize(layers) - 1);
+    return name[0] || !last ? name : cli_format("(in %s)", cli_printable(last->valuestring));
 }
 
 static void print_side(const char *heading, const cJSON *side) {

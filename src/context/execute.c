@@ -136,9 +136,9 @@ static nb_status run_with(nb_context *context, executor execute, nb_stream strea
     NB_TRY(nb_context_begin_run(context));
     if (context->finite)
         nb_finite_check_begin(context->finite);
-    NB_RANGE_BEGIN("netbuild");
+    nb_range_begin("netbuild");
     nb_status status = execute(context, stream);
-    NB_RANGE_END();
+    nb_range_end();
     return status == NB_OK && context->finite ? nb_finite_check_end(context->finite) : status;
 }
 

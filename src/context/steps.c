@@ -62,12 +62,12 @@ static nb_status enqueue_step(const nb_run *r, const nb_plan *plan, size_t index
     if (!bound->tactic)
         return NB_OK;
     const nb_origin *origin = step->origin;
-    NB_RANGE_BEGIN(origin ? plan->graph->layers.items[origin->layers[origin->count - 1]].name
+    nb_range_begin(origin ? plan->graph->layers.items[origin->layers[origin->count - 1]].name
                           : "step");
     nb_status status = context->figures
                            ? nb_context_time_step(context, index, bound->tactic, &launch)
                            : bound->tactic->methods->launch(bound->tactic, &launch);
-    NB_RANGE_END();
+    nb_range_end();
     if (status == NB_OK && context->observer.show)
         status = nb_context_show_step(context, index, bound->tactic, &launch);
     if (status == NB_OK && context->finite)

@@ -11,7 +11,7 @@ netbuild_add_test(conformance_sanitized EMULATED ${suite} ARGUMENTS cpu 0)
 netbuild_add_run(conformance_gpu test_conformance cuda 3)
 
 # Groups run side by side. Together they make the kernel texts that NVRTC is then given.
-foreach(groups control recurrent observing,finite serving chains
+foreach(groups control recurrent observing,finite serving,scratch chains
                tactics,tuning networks convolution matrices,attention elements,precision reductions shapes
                contexts,streams,refusals,engines attention_spellings transformers ordering selection quantized compact,plugins,real_extents)
   string(REPLACE "," ";" arguments ${groups})

@@ -13,8 +13,8 @@ static const group *const groups[] = {
     &streams_group,      &refusals_group,  &ordering_group,
     &selection_group,    &compact_group,   &quantized_group,
     &real_extents_group, &plugins_group,   &engines_group,
-    &observing_group,    &finite_group,    &serving_group,
-    &chains_group};
+    &observing_group,    &finite_group,    &scratch_group,
+    &serving_group,      &chains_group};
 
 enum { TEST_LIMIT = 512 };
 

@@ -16,6 +16,7 @@ if(NETBUILD_HAS_CUDA)
   list(APPEND sources ${NETBUILD_CUDA_SOURCES})
   list(FILTER sources EXCLUDE REGEX "/cuda/loader\\.c$")
 endif()
+set(NETBUILD_EMULATED_SOURCES ${sources} PARENT_SCOPE)
 set_source_files_properties(${NETBUILD_MADE_SOURCES} PROPERTIES GENERATED ON)
 add_library(netbuild_emulated STATIC ${sources})
 add_dependencies(netbuild_emulated netbuild_generated)
@@ -35,29 +36,41 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
   set(kernel_speed -Og --param=asan-stack=0 --param=asan-globals=0)
 endif()
 
-# The C compiler's driver compiles the kernels, so that they share its sanitizer runtime.
-set(command ${CMAKE_C_COMPILER} -x c++ -std=c++17 ${kernel_speed} -g1 -w -pipe -shared -fPIC
-  -nostdlib -fvisibility=hidden -fno-exceptions -fno-rtti -fno-strict-aliasing -fno-threadsafe-statics
-  -ffp-contract=off ${kernel_sanitizers} -DNB_EMULATED ${CMAKE_CURRENT_SOURCE_DIR}/kernel.hpp)
-set(recipe "${command};${CMAKE_C_COMPILER_VERSION}")
-foreach(header kernel.hpp builtins.hpp calls.h)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
-  file(MD5 ${CMAKE_CURRENT_SOURCE_DIR}/${header} hash)
-  string(APPEND recipe ${hash})
-endforeach()
-string(MD5 recipe "${recipe}")
-list(JOIN command "\",\"" command)
-
 set(NETBUILD_KERNEL_TEXTS ${CMAKE_CURRENT_BINARY_DIR}/texts)
 set(NETBUILD_KERNEL_TEXTS ${NETBUILD_KERNEL_TEXTS} PARENT_SCOPE)
+
+# Adds the object library NAME, which compiles kernels with the flags that follow. The C compiler's
+# driver does that, so that they share its sanitizer runtime.
+function(add_kernel_compiler name)
+  set(command ${CMAKE_C_COMPILER} -x c++ -std=c++17 -g1 -w -pipe -shared -fPIC -nostdlib
+    -fvisibility=hidden -fno-exceptions -fno-rtti -fno-strict-aliasing -fno-threadsafe-statics
+    -ffp-contract=off ${ARGN} -DNB_EMULATED ${CMAKE_CURRENT_SOURCE_DIR}/kernel.hpp)
+  set(recipe "${command};${CMAKE_C_COMPILER_VERSION}")
+  foreach(header kernel.hpp builtins.hpp calls.h)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+    file(MD5 ${CMAKE_CURRENT_SOURCE_DIR}/${header} hash)
+    string(APPEND recipe ${hash})
+  endforeach()
+  string(MD5 recipe "${recipe}")
+  list(JOIN command "\",\"" command)
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL compiler.c)
+  target_link_libraries(${name} PRIVATE netbuild_internal)
+  target_compile_definitions(${name} PRIVATE EMULATOR_COMMAND="${command}"
+    EMULATOR_TEXTS="${NETBUILD_KERNEL_TEXTS}" EMULATOR_CACHE="${CMAKE_CURRENT_BINARY_DIR}/code-${recipe}")
+endfunction()
+
+add_kernel_compiler(sanitized_kernels ${kernel_speed} ${kernel_sanitizers})
+add_kernel_compiler(plain_kernels -O1)
+set_target_properties(plain_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 add_library(cuda_emulator OBJECT
-  block.c compiler.c device.c fiber.c graph.c launch.c loader.c memory.c stream.c warp.c)
+  block.c device.c fiber.c graph.c launch.c loader.c memory.c stream.c warp.c)
 target_link_libraries(cuda_emulator PRIVATE netbuild_internal)
 target_compile_options(cuda_emulator PRIVATE -O2 -g1)
-set_source_files_properties(compiler.c PROPERTIES COMPILE_DEFINITIONS
-  "EMULATOR_COMMAND=\"${command}\";EMULATOR_TEXTS=\"${NETBUILD_KERNEL_TEXTS}\";EMULATOR_CACHE=\"${CMAKE_CURRENT_BINARY_DIR}/code-${recipe}\"")
+# For a program that has another sanitizer.
+set(NETBUILD_PLAIN_EMULATOR $<TARGET_OBJECTS:cuda_emulator> $<TARGET_OBJECTS:plain_kernels> PARENT_SCOPE)
 
-target_sources(netbuild_emulated PRIVATE $<TARGET_OBJECTS:cuda_emulator>)
+target_sources(netbuild_emulated PRIVATE
+  $<TARGET_OBJECTS:cuda_emulator> $<TARGET_OBJECTS:sanitized_kernels>)
 target_compile_definitions(netbuild_emulated INTERFACE NB_TESTS_EMULATED)
 target_link_options(netbuild_emulated INTERFACE -rdynamic)
 # The folder holds only texts that today's library generates.

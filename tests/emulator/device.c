@@ -16,13 +16,29 @@ static int device_count = -1;
 static const char *posed_name;
 static int posed_capability;
 
+/* ThreadSanitizer's, where a program has it. It is not to see the emulator, whose one lock would
+ * put all threads in an order that a real driver does not promise, and so hide their races. */
+#define ANNOTATION(name) __attribute__((weak)) void Annotate##name(const char *file, int line)
+ANNOTATION(IgnoreSyncBegin);
+ANNOTATION(IgnoreSyncEnd);
+ANNOTATION(IgnoreWritesBegin); /* and reads */
+ANNOTATION(IgnoreWritesEnd);
+
 int runtime_lock(void) {
+    if (AnnotateIgnoreSyncBegin) {
+        AnnotateIgnoreSyncBegin(__FILE__, __LINE__);
+        AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+    }
     return pthread_mutex_lock(&lock);
 }
 
 void runtime_unlock(const int *unused) {
     (void)unused;
     pthread_mutex_unlock(&lock);
+    if (AnnotateIgnoreSyncEnd) {
+        AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+        AnnotateIgnoreSyncEnd(__FILE__, __LINE__);
+    }
 }
 
 cudaError_t runtime_refuse(cudaError_t error, const char *reason) {

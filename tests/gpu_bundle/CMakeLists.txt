@@ -16,7 +16,7 @@ add_custom_target(gpu_bundle
   COMMAND ${CMAKE_COMMAND} -E make_directory bin cookbook
   COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:netbuild_command> $<TARGET_FILE:test_conformance>
           $<TARGET_FILE:conv_relu_on_stream> $<TARGET_FILE:first_calls>
-          $<TARGET_FILE:test_engine_fixtures> bin
+          $<TARGET_FILE:test_engine_fixtures> $<TARGET_FILE:test_load> bin
   COMMAND ${CMAKE_COMMAND} -E copy ${recipe_files} cookbook)
 add_dependencies(gpu_bundle netbuild_command test_conformance conv_relu_on_stream first_calls
-  test_engine_fixtures ${recipes})
+  test_engine_fixtures test_load ${recipes})

@@ -4,9 +4,12 @@
 # machine's GPU. It needs the driver, CUDA's libraries and cuDNN; set CUDA_HOME and CUDNN_HOME if the
 # loader cannot find them. $JOBS tests run at once. Each has a process of its own, so a fault on the
 # GPU hides no other. Recipes run one at a time and at full size, since they print timings.
+# Last come three further tests: load, on eight streams, and memcheck and racecheck, which run the
+# conformance tests under compute-sanitizer.
 set -uo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
-export PATH=$here/bin:$PATH LD_LIBRARY_PATH=$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+export PATH=$here/bin:$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+export LD_LIBRARY_PATH=$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export OMP_WAIT_POLICY=passive
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
@@ -46,18 +49,50 @@ run_recipe() {
   timeout 300 "$here/cookbook/$name" "${arguments[@]}" && touch "$logs/$name.passed"
 }
 
-names=("$@") tests=() recipes=()
+# Some tests expect a CUDA call to fail, and some make none, so neither is an error here. The tool
+# can exit with 0 though the program never ran, so the test's own verdict has to be there too.
+sanitize_test() {
+  local tool=$1 name=$2 log=$logs/$1-$2.log
+  timeout 900 compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no \
+    --require-cuda-init no test_conformance cuda 0 "$name" >"$log" 2>&1 &&
+    grep -q '^\[  PASSED  \]' "$log" && ! grep -q '^\[  FAILED  \]' "$log" && return
+  echo "FAILED $name under $tool"
+  grep -m 10 '^=========' "$log" || tail -n 10 "$log"
+  return 1
+}
+export -f sanitize_test
+
+run_further() {
+  if [[ $1 == load ]]; then
+    timeout 900 test_load cuda 100000
+  elif command -v compute-sanitizer >/dev/null; then
+    # The tool waits for launches itself, which is what one test forbids.
+    # shellcheck disable=SC2016  # the inner shell expands it
+    test_conformance --list | grep -vx the_second_enqueue_neither_allocates_nor_waits |
+      xargs -P "$jobs" -n 1 bash -c 'sanitize_test "$1" "$2"' - "$1"
+  else
+    echo "skipped $1: compute-sanitizer is neither on the PATH nor in CUDA_HOME"
+    touch "$logs/$1.skipped"
+    return 1
+  fi
+}
+
+names=("$@") tests=() recipes=() further=()
 if ((${#names[@]} == 0)); then
   mapfile -t names < <(test_conformance --list && ls "$here/cookbook")
-  names+=(conv_relu_on_stream engine_fixtures)
+  names+=(conv_relu_on_stream engine_fixtures load memcheck racecheck)
 fi
 for name in "${names[@]}"; do
-  if [[ -f $here/cookbook/$name ]]; then recipes+=("$name"); else tests+=("$name"); fi
+  case $name in
+    load | memcheck | racecheck) further+=("$name") ;;
+    *) if [[ -f $here/cookbook/$name ]]; then recipes+=("$name"); else tests+=("$name"); fi ;;
+  esac
 done
 cores=$(nproc)
+jobs=${JOBS:-$((cores < 12 ? cores : 12))}
 # shellcheck disable=SC2016  # the inner shell expands it
 printf '%s\n' "${tests[@]}" |
-  xargs -r -P "${JOBS:-$((cores < 12 ? cores : 12))}" -n 1 bash -c 'run_test "$1"' -
+  xargs -r -P "$jobs" -n 1 bash -c 'run_test "$1"' -
 
 for name in "${recipes[@]}"; do
   echo "==== $name"
@@ -69,12 +104,21 @@ if [[ -e $logs/stream_overlap.passed ]]; then
     "$logs/stream_overlap.log"
 fi
 
-failures=0
+for name in "${further[@]}"; do
+  echo "==== $name"
+  run_further "$name" 2>&1 | tee "$logs/$name.log" && touch "$logs/$name.passed"
+done
+
+failures=0 skipped=0
 for name in "${names[@]}"; do
   [[ -e $logs/$name.passed ]] && continue
+  if [[ -e $logs/$name.skipped ]]; then
+    skipped=$((skipped + 1))
+    continue
+  fi
   failures=$((failures + 1))
   echo "---- $name"
   grep -v '^\[ *\(=*\|RUN\|PASSED\|FAILED\) *\]\|FAILED TEST\|^$' "$logs/$name.log" | tail -n 12
 done
-echo "$((${#names[@]} - failures)) of ${#names[@]} tests passed in $SECONDS s"
+echo "$((${#names[@]} - failures - skipped)) of ${#names[@]} tests passed and $skipped were skipped, in $SECONDS s"
 ((failures == 0))

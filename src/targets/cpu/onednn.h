@@ -12,7 +12,7 @@ typedef struct nb_packing nb_packing;
 /* A device's share of the library. */
 typedef struct nb_onednn {
     nb_onednn_engine engine;
-    pthread_mutex_t lock; /* held while a packing's weights are looked up or added */
+    pthread_rwlock_t lock; /* held while a packing's weights are looked up or added */
     nb_packing *packings;
 } nb_onednn;
 

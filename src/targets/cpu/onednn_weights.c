@@ -24,7 +24,7 @@ nb_status nb_onednn_open(nb_cpu_device *device) {
     nb_onednn *onednn = NB_NEW(nb_onednn, 1);
     if (!onednn)
         return NB_ERROR_OUT_OF_MEMORY;
-    pthread_mutex_init(&onednn->lock, NULL);
+    pthread_rwlock_init(&onednn->lock, NULL);
     nb_status status = nb_onednn_engine_init(&onednn->engine, device->base.info.processors);
     if (status == NB_OK)
         device->onednn = onednn;
@@ -37,7 +37,7 @@ void nb_onednn_close(nb_onednn *onednn) {
     if (!onednn)
         return;
     nb_onednn_engine_release(&onednn->engine);
-    pthread_mutex_destroy(&onednn->lock);
+    pthread_rwlock_destroy(&onednn->lock);
     nb_free(onednn);
 }
 
@@ -86,18 +86,22 @@ static bool has_address(const void *weights, const void *address) {
     return ((const packed_weights *)weights)->address == address;
 }
 
+static bool find(const nb_packing *packing, const void *address, void **packed) {
+    const packed_weights *weights =
+        nb_table_find(&packing->index, nb_hash_mix(0, (uintptr_t)address), has_address, address);
+    *packed = weights ? weights->packed : NULL;
+    return weights != NULL;
+}
+
 static nb_status find_or_pack(nb_packing *packing, const void *address, nb_packer pack,
                               const void *state, void **packed) {
-    uint64_t hash = nb_hash_mix(0, (uintptr_t)address);
-    packed_weights *weights = nb_table_find(&packing->index, hash, has_address, address);
-    if (weights) {
-        *packed = weights->packed;
+    if (find(packing, address, packed))
         return NB_OK;
-    }
-    weights = NB_NEW(packed_weights, 1);
+    packed_weights *weights = NB_NEW(packed_weights, 1);
     *packed = nb_allocate_aligned(nb_onednn_weights_size(packing->reader));
     nb_status status = weights && *packed ? pack(state, *packed) : NB_ERROR_OUT_OF_MEMORY;
-    if (status == NB_OK && !nb_table_insert(&packing->index, hash, weights))
+    if (status == NB_OK &&
+        !nb_table_insert(&packing->index, nb_hash_mix(0, (uintptr_t)address), weights))
         status = NB_ERROR_OUT_OF_MEMORY;
     if (status != NB_OK) {
         nb_free(*packed);
@@ -111,8 +115,14 @@ static nb_status find_or_pack(nb_packing *packing, const void *address, nb_packe
 
 nb_status nb_packing_find(nb_packing *packing, const void *address, nb_packer pack,
                           const void *state, void **packed) {
-    pthread_mutex_lock(&packing->onednn->lock);
+    /* Every launch comes here, so those that find their weights must not take turns. */
+    pthread_rwlock_rdlock(&packing->onednn->lock);
+    bool is_packed = find(packing, address, packed);
+    pthread_rwlock_unlock(&packing->onednn->lock);
+    if (is_packed)
+        return NB_OK;
+    pthread_rwlock_wrlock(&packing->onednn->lock);
     nb_status status = find_or_pack(packing, address, pack, state, packed);
-    pthread_mutex_unlock(&packing->onednn->lock);
+    pthread_rwlock_unlock(&packing->onednn->lock);
     return status;
 }

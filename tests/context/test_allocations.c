@@ -1,0 +1,102 @@
+/* The library's allocations on the host during a run, which the linker sends through here. */
+#include "base/memory.h"
+#include "support/networks.h"
+#include <math.h>
+
+static int allocations, failing = -1;
+
+static bool may_allocate(void) {
+    if (allocations++ != failing)
+        return true;
+    nb_set_error("out of host memory");
+    return false;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+void *__real_nb_allocate(size_t count, size_t size);
+void *__real_nb_allocate_aligned(size_t size);
+bool __real_nb_reserve(void *items, size_t *capacity, size_t count, size_t size);
+
+void *__wrap_nb_allocate(size_t count, size_t size) {
+    return may_allocate() ? __real_nb_allocate(count, size) : NULL;
+}
+
+void *__wrap_nb_allocate_aligned(size_t size) {
+    return may_allocate() ? __real_nb_allocate_aligned(size) : NULL;
+}
+
+bool __wrap_nb_reserve(void *items, size_t *capacity, size_t count, size_t size) {
+    return (count <= *capacity || may_allocate()) &&
+           __real_nb_reserve(items, capacity, count, size);
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+static int allocations_of_enqueue(const run *r, nb_context *context, nb_stream stream) {
+    allocations = 0;
+    assert_ok(nb_context_set_input_shape(context, "x0", r->expected->ports[0].value->dims));
+    assert_ok(nb_context_set_tensor_address(context, "x0", r->buffers[0].address));
+    assert_ok(nb_context_set_tensor_address(context, "y1", r->buffers[1].address));
+    assert_ok(nb_context_execute_async(context, stream));
+    return allocations;
+}
+
+static void check_second_enqueue(nb_target target) {
+    const subject *s = &small_network;
+    test_target = target;
+    nb_context *context = make_context(build(s));
+    nb_stream stream = make_stream();
+    const run *runs[] = {run_create(s, s->opt, false), run_create(s, s->max, false)};
+    for (int i = 0; i < 4; i++)
+        assert_int_equal(allocations_of_enqueue(runs[i % 2], context, stream) == 0, i >= 2);
+#ifdef NB_WITH_CUDA
+    if (target == NB_TARGET_CUDA) {
+        cudaGraph_t graph = NULL;
+        assert_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+        assert_int_equal(allocations_of_enqueue(runs[0], context, stream), 0);
+        assert_cuda(cudaStreamEndCapture(stream, &graph));
+        assert_cuda(cudaGraphDestroy(graph));
+    }
+#endif
+    wait_for(stream);
+    run_check(runs[0]);
+}
+
+static void the_second_enqueue_allocates_nothing(void **state) {
+    (void)state;
+    check_second_enqueue(NB_TARGET_CPU);
+#ifdef NB_WITH_CUDA
+    check_second_enqueue(NB_TARGET_CUDA);
+#endif
+}
+
+static void masked_overflow(const void *unused) {
+    (void)unused;
+    tensor *x = input_of(NB_FLOAT32, NB_DIMS(3), (const double[]){-INFINITY, 1, 1e30});
+    expect(multiply(x, x));
+}
+
+static void a_check_that_runs_out_of_memory_says_so(void **state) {
+    (void)state;
+    const subject s = {.model = masked_overflow};
+    test_target = NB_TARGET_CPU;
+    nb_context *context = make_context_with(build(&s), (nb_context_options){.check_finite = true});
+    run_bind(run_create(&s, s.opt, true), context);
+    assert_ok(nb_context_prepare(context));
+    for (failing = 0;; failing++) {
+        allocations = 0;
+        nb_status status = nb_context_execute_host(context);
+        if (allocations <= failing) {
+            assert_fails(status, NB_ERROR_WRONG_RESULT, "first at [2]");
+            break;
+        }
+        assert_fails(status, NB_ERROR_OUT_OF_MEMORY, "memory");
+    }
+    assert_true(failing > 10);
+    failing = -1;
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {TEST(the_second_enqueue_allocates_nothing),
+                                       TEST(a_check_that_runs_out_of_memory_says_so)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
