@@ -85,8 +85,8 @@ def render_page(page: Page) -> str:
     source = f"[`{page.header}`](../../{page.header}), one page of the [API reference](README.md)."
     parts = [f"# {page.header.name}", NOTICE, source, markdown(page.introduction)]
     for entry in page.entries:
-        if title := re.fullmatch(r"---- (.*) ----", entry.comment):
-            parts.append(f"## {markdown(title[1])}")
+        if title := re.match(r"---- (.*) ----", entry.comment):
+            parts.append(markdown(f"## {title[1]}{entry.comment[title.end() :]}"))
             continue
         if entry.names:
             parts.append("### " + ", ".join(f"`{name}`" for name in entry.names))
