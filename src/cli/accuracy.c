@@ -22,16 +22,16 @@ static cli_status parse_calibration(const cli_options *options, nb_calibration_o
     if (options->percentile < 0)
         return CLI_OK;
     if (parsed->method != NB_CALIBRATION_PERCENTILE)
-        return CLI_MISUSE("--percentile goes with --calibration percentile");
+        return CLI_MISUSE("--calibration-percentile goes with --calibration percentile");
     if (options->percentile == 0 || options->percentile > 100)
-        return CLI_MISUSE("--percentile has to be above 0, and at most 100");
+        return CLI_MISUSE("--calibration-percentile has to be above 0, and at most 100");
     parsed->percentile = options->percentile;
     return CLI_OK;
 }
 
 cli_status cli_check_accuracy_flags(const cli_options *options) {
     const char *given = options->calibration          ? "--calibration"
-                        : options->percentile >= 0    ? "--percentile"
+                        : options->percentile >= 0    ? "--calibration-percentile"
                         : options->calibration_cache  ? "--calibration-cache"
                         : options->no_bias_correction ? "--no-bias-correction"
                                                       : NULL;

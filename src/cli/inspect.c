@@ -93,9 +93,23 @@ static void print_engine(const cJSON *engine) {
         print_profile(profile, number++);
 }
 
+/* A model's layers show its shapes, formats and pins, but nothing else that a build is given. */
+static void warn_of_unused(const cli_job *job) {
+    const cli_options *options = job->options;
+    if (!job->is_model && (options->shapes[CLI_EXACT] || options->values[CLI_EXACT]))
+        cli_say("warning: %s is ignored, since %s is built already",
+                options->shapes[CLI_EXACT] ? "--shapes" : "--values", job->path);
+    for (const cli_spec *flag = options->model_flags; flag && job->is_model && !options->plan;
+         flag = flag->next)
+        if (!strstr(flag->name, "-shapes") && !strstr(flag->name, "-values") &&
+            !strstr(flag->name, "-formats") && !strstr(flag->name, "-precisions"))
+            cli_say("warning: %s is ignored without --plan", flag->name);
+}
+
 static cli_status inspect(cli_job *job) {
     const cli_options *options = job->options;
     CLI_TRY(cli_job_open(job, true));
+    warn_of_unused(job);
     if (job->is_model) {
         CLI_TRY(cli_read_inputs(job));
         CLI_TRY(options->plan ? cli_job_build(job) : cli_job_import(job));

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     FROM_MODEL = CLI_SHAPING | CLI_RANGING | CLI_BUILDING | CLI_GENERAL,
@@ -69,6 +70,9 @@ static cli_status find_command(const char *name, const cli_command **command) {
             return CLI_OK;
         }
     }
+    if (strchr(name, '.') && access(name, F_OK) == 0)
+        return CLI_MISUSE("a command comes before the file, as in `netbuild inspect %s`",
+                          cli_shell_word(name));
     return CLI_MISUSE("\"%s\" is not a command%s", name,
                       cli_hint(name, names, CLI_COUNT(names), "the commands are"));
 }
@@ -96,7 +100,7 @@ static cli_status start_with_flags(char *const *words, size_t count, const cli_c
 static cli_status dispatch(char *const *words, size_t count, const cli_command **command) {
     bool wants_help =
         !strcmp(words[0], "--help") || !strcmp(words[0], "-h") || !strcmp(words[0], "help");
-    if (strcmp(words[0], "--version") == 0) {
+    if (!strcmp(words[0], "--version") || !strcmp(words[0], "version")) {
         printf("netbuild %s\n", nb_version());
         return CLI_OK;
     }

@@ -1,6 +1,7 @@
 /* From an ONNX file and the flags to a network, and on to an engine. */
 #include "accuracy.h"
 #include "job.h"
+#include "output.h"
 #include "self_test.h"
 #include <string.h>
 #include <sys/stat.h>
@@ -224,9 +225,11 @@ static cli_status build_with(nb_builder *builder, cli_job *job) {
         CLI_TRY(add_profile(job, builder, profile));
     CLI_TRY(cli_set_self_test(builder, job));
     const char *cache = job->options->timing_cache;
-    struct stat facts; /* an empty file, as mktemp makes, is a new cache */
-    bool is_ignored = cache && stat(cache, &facts) == 0 && facts.st_size > 0 &&
-                      nb_builder_load_timing_cache(builder, cache) != NB_OK;
+    struct stat facts;
+    bool is_new = cache && (stat(cache, &facts) != 0 || facts.st_size == 0); /* as from mktemp */
+    if (is_new)
+        CLI_TRY(cli_check_destination(cache, NULL));
+    bool is_ignored = cache && !is_new && nb_builder_load_timing_cache(builder, cache) != NB_OK;
     if (is_ignored)
         cli_say("warning: %s; it is ignored and left as it is", nb_last_error());
     CLI_TRY(job->is_model ? cli_build_accurately(builder, job) : retune(builder, job));

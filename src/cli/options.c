@@ -1,5 +1,6 @@
 #include "accuracy.h"
 #include "commands.h"
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -47,8 +48,8 @@ static const flag flags[] = {
     {"--top", "K", CLI_WRITING, COUNT, AT(top), "print the K largest values of each row"},
     {"--check-finite", NULL, CLI_WRITING, SWITCH, AT(check_finite),
      "name the first step that makes a NaN or an infinity"},
-    {"--reference-target", "TARGET", CLI_REFERENCE, TARGET, AT(reference_target),
-     "cuda or cpu: where the reference runs"},
+    {"--reference-target", "cuda|cpu", CLI_REFERENCE, TARGET, AT(reference_target),
+     "where the reference runs"},
     {"--reference-precision", "P", CLI_REFERENCE, PRECISION, AT(reference_precision),
      "fp32 (default), tf32, fp16 or bf16"},
     {"--tolerance", "T", CLI_REFERENCE, NUMBER, AT(tolerance),
@@ -97,7 +98,7 @@ static const flag flags[] = {
      "widen layers until each output's error is within E"},
     {"--calibration", "METHOD", CLI_BUILDING, PATH, AT(calibration),
      "minmax, percentile, entropy or mse"},
-    {"--percentile", "P", CLI_BUILDING, NUMBER, AT(percentile),
+    {"--calibration-percentile", "P", CLI_BUILDING, NUMBER, AT(percentile),
      "of the percentile method (default 99.99)"},
     {"--no-bias-correction", NULL, CLI_BUILDING, SWITCH, AT(no_bias_correction),
      "leave the biases of quantized layers as they are"},
@@ -114,7 +115,7 @@ static const flag flags[] = {
     {"--optimization-level", "N", CLI_BUILDING, LEVEL, AT(level),
      "0 times no tactics, 5 the most (default 3)"},
     {"--timing-cache", "FILE", CLI_BUILDING, PATH, AT(timing_cache),
-     "reuse the tactics in this file, and add new ones to it"},
+     "reuse the tactics in this file, and add new ones"},
     {"--strict", NULL, CLI_LOADING, SWITCH, AT(strict),
      "refuse an engine that was tuned elsewhere"},
     {"--ignore-code", NULL, CLI_LOADING, SWITCH, AT(ignore_code),
@@ -126,16 +127,18 @@ static const flag flags[] = {
      "the CPU's threads (default: one for each core)"},
     {"--plugin", "LIBRARY", CLI_GENERAL, PLUGIN, AT(plugins),
      "load a shared library of plugins; may be repeated"},
-    {"--verbose", NULL, CLI_GENERAL, SWITCH, AT(is_verbose), "show all of the library's messages"},
+    {"--verbose", NULL, CLI_GENERAL, SWITCH, AT(is_verbose),
+     "show all of the library's messages; also -v"},
     {"--help", NULL, CLI_GENERAL, SWITCH, AT(wants_help), "show this text; also -h"},
 };
 
 static cli_status parse_choice(flag_kind kind, const char *text, void *field) {
-    static const char *const targets[] = {"cpu", "cuda"}, *const formats[] = {"npy", "pb", "raw"};
+    static const char *const targets[] = {"cpu", "cuda", "gpu"}, *const formats[] = {"npy", "pb",
+                                                                                     "raw"};
     size_t index;
     if (kind == TARGET) {
         CLI_TRY(cli_parse_word(text, targets, CLI_COUNT(targets), &index));
-        *(nb_target *)field = (nb_target)(NB_TARGET_CPU + index);
+        *(nb_target *)field = index == 0 ? NB_TARGET_CPU : NB_TARGET_CUDA;
     } else {
         CLI_TRY(cli_parse_word(text, formats, CLI_COUNT(formats), &index));
         *(nb_array_format *)field = (nb_array_format)index;
@@ -181,7 +184,10 @@ const char **cli_flag_names(unsigned groups, size_t *count) {
 }
 
 static cli_status find_flag(const cli_command *command, const char *name, const flag **found) {
-    name = strcmp(name, "-o") == 0 ? "--output" : strcmp(name, "-h") == 0 ? "--help" : name;
+    static const char *const letters[][2] = {
+        {"-o", "--output"}, {"-v", "--verbose"}, {"-h", "--help"}};
+    for (size_t i = 0; i < CLI_COUNT(letters); i++)
+        name = strcmp(name, letters[i][0]) == 0 ? letters[i][1] : name;
     bool exists = false;
     for (size_t i = 0; i < CLI_COUNT(flags); i++) {
         bool is_named = strcmp(flags[i].name, name) == 0;
@@ -228,12 +234,30 @@ static cli_status parse_flag(const cli_command *command, char *const *words, siz
     return CLI_OK;
 }
 
+static const char *hint_for_extra(const cli_command *command, const cli_options *options,
+                                  const char *word) {
+    if (!strncmp(word, "\u2013", 3) || !strncmp(word, "\u2014", 3))
+        return "; it starts with a dash of print, and a flag with two hyphens";
+    if (options->times_steps && isdigit((unsigned char)word[0]))
+        return "; --profile times the steps, and --use-profile N chooses a profile";
+    if (command->groups & CLI_SAVING && !options->engine_path)
+        return "; the file to write follows -o";
+    if (command->groups & CLI_FEEDING)
+        return command->most_operands ? "; an input's file follows --input"
+                                      : "; a model follows --onnx=, and an engine --loadEngine=";
+    return "";
+}
+
 static cli_status check_whole(const cli_command *command, const cli_options *options) {
     if (options->operand_count < command->least_operands)
         return CLI_MISUSE("%s needs %s", command->name, command->operands);
-    if (options->operand_count > command->most_operands)
-        return CLI_MISUSE("%s does not expect \"%s\"", command->name,
-                          options->operands[command->most_operands]);
+    if (options->operand_count > command->most_operands) {
+        const char *extra = options->operands[command->most_operands];
+        return CLI_MISUSE("%s does not expect \"%s\"%s", command->name, extra,
+                          hint_for_extra(command, options, extra));
+    }
+    if (options->output_format != NB_ARRAY_NPY && !options->output_folder)
+        return CLI_MISUSE("--output-format needs --output-dir");
     if (options->fp16 && options->bf16)
         return CLI_MISUSE("give --fp16 or --bf16, not both; --layer-precisions can mix them");
     if (options->json && options->dot)
@@ -295,7 +319,7 @@ void cli_print_command_help(const cli_command *command) {
         if (strcmp(shown, heading(item->group)) != 0)
             printf("\n%s:\n", heading(item->group));
         shown = heading(item->group);
-        printf("  %-26s%s\n", item->value ? cli_join(item->name, " ", item->value) : item->name,
+        printf("  %-28s%s\n", item->value ? cli_join(item->name, " ", item->value) : item->name,
                item->help);
     }
 }

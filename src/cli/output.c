@@ -21,7 +21,7 @@ cli_status cli_check_destination(const char *path, const char *source) {
     if (S_ISDIR(file.st_mode))
         return CLI_FAIL("%s is a folder; give the name of a file to write", path);
     if (source && stat(source, &read) == 0 && are_one_file(&read, &file))
-        return CLI_FAIL("%s is the model itself; give another name to write to", path);
+        return CLI_FAIL("%s is the file that is being read; give another name to write to", path);
     return S_ISREG(file.st_mode) && access(path, W_OK) != 0 ? cannot_write(path) : CLI_OK;
 }
 

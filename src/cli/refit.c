@@ -20,7 +20,7 @@ static cli_status list_weights(const nb_engine *engine) {
     for (int32_t i = 0; i < nb_engine_weights_count(engine); i++) {
         nb_weights_info info;
         CLI_CALL(nb_engine_get_weights_info(engine, i, &info));
-        printf("%s: %s%s%s%s\n", cli_printable(info.name), nb_type_name(info.type),
+        printf("%s: %s %s%s%s\n", cli_printable(info.name), nb_type_name(info.type),
                cli_dims_text(info.shape, NULL), info.why_fixed ? ", fixed since " : "",
                info.why_fixed ? info.why_fixed : "");
     }

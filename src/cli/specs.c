@@ -33,7 +33,7 @@ cli_status cli_parse_size(const char *text, size_t *bytes) {
     double number = strtod(text, &end), size = *end ? -1 : ldexp(number, 20);
     for (int power = 0; power < (int)CLI_COUNT(units); power++)
         for (size_t spelling = 0; spelling < CLI_COUNT(units[0]); spelling++)
-            if (strcasecmp(end, units[power][spelling]) == 0)
+            if (strcasecmp(end + strspn(end, " "), units[power][spelling]) == 0)
                 size = ldexp(number, 10 * power);
     if (end == text || !(size >= 0 && size < 0x1p62))
         return CLI_MISUSE("\"%s\" is not a size such as 512M or 1.5G", text);

@@ -37,7 +37,8 @@ static void scales_are_saved_and_reused(void **state) {
     (void)state;
     assert_refuses(BUILD "--int8", "--samples DIR");
     assert_refuses(BUILD "--int8 --calibration-cache c.json", "c.json");
-    assert_runs(BUILD "--fp8 --samples overflow --percentile 99.9 --calibration-cache c.json",
+    assert_runs(BUILD
+                "--fp8 --samples overflow --calibration-percentile 99.9 --calibration-cache c.json",
                 "Quantized 12 of 12 eligible layers to fp8, calibrated by percentile on 3 samples");
     assert_runs(BUILD "--fp8 --calibration-cache c.json", "calibrated by percentile on 3 samples");
     assert_refuses(
@@ -85,8 +86,9 @@ static void flags_that_make_no_sense_are_misuse(void **state) {
     assert_misused(BUILD "--int8 --fp8", "not both");
     assert_misused(BUILD "--calibration entropy", "needs --int8 or --fp8");
     assert_misused(BUILD "--int8 --calibration entropi", "did you mean");
-    assert_misused(BUILD "--int8 --calibration mse --percentile 99", "--calibration percentile");
-    assert_misused(BUILD "--int8 --percentile 101", "at most 100");
+    assert_misused(BUILD "--int8 --calibration mse --calibration-percentile 99",
+                   "--calibration percentile");
+    assert_misused(BUILD "--int8 --calibration-percentile 101", "at most 100");
     assert_misused(BUILD "--fp16 --max-error 0", "above 0");
 }
 

@@ -6,8 +6,8 @@ static void refit_takes_arrays_and_lists_names(void **state) {
     (void)state;
     save("x.npy", FLOATS(NB_DIMS(1, 2), 1, 2));
     assert_runs("build models/affine.onnx --shapes 1x2 --refittable --self-test -o e", "Built e");
-    assert_runs("refit e", "fc.weight: float32[2,2]");
-    assert_holds(output, "size: int64[1], fixed since");
+    assert_runs("refit e", "fc.weight: float32 [2,2]");
+    assert_holds(output, "size: int64 [1], fixed since");
     assert_runs("inspect e", "Refittable");
 
     save("b.npy", ARRAY(NB_FLOAT64, double, NB_DIMS(2), 10, 20));

@@ -103,6 +103,7 @@ static void inspect_shows_layers_or_steps(void **state) {
     assert_runs("inspect digits/model.onnx --layer-precisions '/0/*:fp32'",
                 "image: float32 [batch,1,8,8]");
     assert_holds(output, "pinned to fp32");
+    assert_string_equal(errors, "");
     assert_runs("inspect digits/model.onnx --shapes image:3x1x8x8",
                 "probabilities: float32 [3,10]");
     assert_runs("build digits/model.onnx -o e --fp16 --min-shapes 1x1x8x8 --opt-shapes 2x1x8x8 "
@@ -117,7 +118,8 @@ static void inspect_shows_layers_or_steps(void **state) {
     assert_runs("inspect e --dot", "profile0_step0 -> profile0_step1");
     assert_holds(output, "profile 0: cpu, fp16");
     assert_holds(output, ">float16 [batch,");
-    assert_runs("inspect digits/model.onnx --dot", "<B>convolution: Conv</B>");
+    assert_runs("inspect digits/model.onnx --dot --fp16", "<B>convolution: Conv</B>");
+    assert_holds(errors, "--fp16 is ignored without --plan");
     assert_holds(output, ">constant float32 [");
     assert_null(strstr(output, "<B>constant"));
     assert_runs("inspect models/image.onnx --plan --no-tf32 --json", "\"fp32\"");
@@ -137,7 +139,7 @@ static void names_cannot_break_the_output(void **state) {
     size_t size = read_file("models/names.onnx", bytes, sizeof bytes);
     *(char *)memmem(bytes, size, "break", 5) = '\xFF';
     write_file("latin.onnx", bytes, size);
-    assert_runs("inspect latin.onnx", "\\xffreak");
+    assert_runs("inspect latin.onnx", "\uFFFDreak");
     assert_runs("inspect latin.onnx --json", "\uFFFDreak");
     cJSON_Delete(output_as_json());
 }

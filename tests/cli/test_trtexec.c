@@ -239,6 +239,7 @@ static void mistakes_are_named_before_any_work(void **state) {
         {PAIR "--percentile=101", "from 0 to 100"},
         {PAIR "--infStreams=0", "whole number"},
         {PAIR "--useProfile=1", "1 profile"},
+        {PAIR "--saveEngine=e --exportTimes=e", "two flags write e"},
         {PAIR "--exportTimes", "needs a value"}};
     for (size_t i = 0; i < COUNT_OF(misuses); i++)
         assert_misused(misuses[i][0], misuses[i][1]);

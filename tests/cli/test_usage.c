@@ -15,6 +15,26 @@ static void help_and_version_go_to_standard_output(void **state) {
     assert_refuses("--version >/dev/full", "standard output");
 }
 
+static void the_manual_has_every_flag(void **state) {
+    (void)state;
+    static const char *const commands[] = {"build",   "refit",   "run",     "bench",  "verify",
+                                           "compare", "inspect", "devices", "trtexec"};
+    static char page[1 << 16];
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        char text[64];
+        bool is_own = strcmp(commands[i], "trtexec") != 0;
+        read_file(is_own ? "digits/../../docs/command.md" : "digits/../../docs/trtexec.md", page,
+                  sizeof page);
+        snprintf(text, sizeof text, "help %s", commands[i]);
+        assert_runs(text, "\n  --");
+        for (const char *at = output; (at = strstr(at, "\n  --")); at++) {
+            snprintf(text, sizeof text, "%.*s", (int)strcspn(at + 3, " ="), at + 3);
+            if (!strstr(page, text))
+                fail_msg("the manual lacks %s of %s", text, commands[i]);
+        }
+    }
+}
+
 static void a_mistyped_word_gets_the_nearest_match(void **state) {
     (void)state;
     assert_misused("biuld", "did you mean \"build\"?");
@@ -33,7 +53,12 @@ static void wrong_usage_is_status_2(void **state) {
     static const char *const cases[][2] = {
         {"build models/image.onnx", "-o FILE"},
         {"run", "MODEL|ENGINE"},
-        {"run a b", "\"b\""},
+        {"run a b.npy", "follows --input"},
+        {"build m.onnx e", "follows -o"},
+        {"bench e --profile 1", "--use-profile N"},
+        {"run m \u2013fp16", "two hyphens"},
+        {"models/pair.onnx", "netbuild inspect models/pair.onnx"},
+        {"run m --output-format pb", "needs --output-dir"},
         {"run m --shapes", "needs a value"},
         {"run m --output-dir --fp16", "needs a value"},
         {"run m --fp16=1", "takes no value"},
@@ -104,11 +129,13 @@ static void a_failed_build_loses_nothing(void **state) {
     (void)state;
     char bytes[1024];
     write_file("m.onnx", bytes, read_file("models/pair.onnx", bytes, sizeof bytes));
-    assert_refuses("build m.onnx --shapes 1x2 -o ./m.onnx", "the model itself");
+    assert_refuses("build m.onnx --shapes 1x2 -o ./m.onnx", "the file that is being read");
     assert_refuses("build m.onnx --shapes 1x2 -o absent/e", "absent/e: cannot write");
     assert_refuses("build m.onnx --shapes 1x2 -o .", "a folder");
     assert_runs("build m.onnx --shapes 1x2 -o e", NULL);
     assert_refuses("build m.onnx --shapes 1x3 -o e", "[batch,2], but --shapes gives [1,3]");
+    assert_refuses("bench e --trace e", "the file that is being read");
+    assert_refuses("run e --threads 100000", "at most");
     assert_runs("run e", "difference");
     assert_refuses("run e --output-dir m.onnx/results", "cannot create the folder");
 }
@@ -136,12 +163,13 @@ static void with_no_gpu_the_cpu_is_used_and_named(void **state) {
     assert_runs("devices", "cuda: unavailable: ");
     assert_holds(output, "cpu 0: ");
     assert_refuses("devices --target cuda", "unavailable");
-    assert_refuses("run models/image.onnx --target cuda", "CUDA");
+    assert_refuses("run models/image.onnx --target gpu", "CUDA");
 }
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         COMMAND_TEST(help_and_version_go_to_standard_output),
+        COMMAND_TEST(the_manual_has_every_flag),
         COMMAND_TEST(a_mistyped_word_gets_the_nearest_match),
         COMMAND_TEST(wrong_usage_is_status_2),
         COMMAND_TEST(shapes_are_read_as_people_type_them),

@@ -2,14 +2,21 @@
 #include "../commands.h"
 #include "../output.h"
 #include "trtexec.h"
+#include <string.h>
 
 /* Building can take minutes, so files that cannot be read or written are refused first. */
 static cli_status check_files(const trt_options *options, const char *source) {
     const char *written[] = {options->save_path, options->times_path, options->output_path,
                              options->profile_path, options->layers_path};
-    for (size_t i = 0; i < CLI_COUNT(written); i++)
-        if (written[i])
-            CLI_TRY(cli_check_destination(written[i], source));
+    for (size_t i = 0; i < CLI_COUNT(written); i++) {
+        if (!written[i])
+            continue;
+        CLI_TRY(cli_check_destination(written[i], source));
+        for (size_t k = 0; k < i; k++)
+            if (written[k] && !strcmp(written[k], written[i]) &&
+                strncmp(written[i], "/dev/", 5) != 0)
+                return CLI_MISUSE("two flags write %s", written[i]);
+    }
     nb_array_format format;
     for (const cli_spec *file = options->input_files; file; file = file->next)
         CLI_CALL(nb_array_file_format(file->path, &format));
@@ -22,11 +29,12 @@ static cli_status build(cli_job *job, trt_options *options) {
     CLI_TRY(cli_job_open(job, true));
     if (!job->is_model)
         return CLI_FAIL("%s is an engine; give it with --loadEngine", job->path);
-    CLI_TRY(trt_settle_model(job, options));
+    trt_settle_model(job, options);
     size_t file_count = common->input_count;
     common->input_count = 0; /* the engine is for any inputs, not for the files */
     CLI_TRY(cli_read_inputs(job));
     common->input_count = file_count;
+    trt_assume_batch(job, common);
     CLI_TRY(cli_job_import(job));
     CLI_TRY(trt_set_formats(job->network, options->input_formats, true, &common->input_formats));
     CLI_TRY(trt_set_formats(job->network, options->output_formats, false, &common->output_formats));

@@ -209,7 +209,10 @@ static cli_status apply(const flag *given, const char *text, translation *t) {
 
 static cli_status refuse_unknown(const char *name) {
     size_t own_count, foreign_count, count = 0;
-    const char **own = cli_flag_names(native.groups, &own_count);
+    const char **own = cli_flag_names(~0U, &own_count);
+    if (is_among(name, own, own_count))
+        return CLI_MISUSE("%s is a flag of one of netbuild's commands, and not of trtexec", name);
+    own = cli_flag_names(native.groups, &own_count);
     const char **foreign = trt_foreign_names(&foreign_count);
     const char **names = CLI_NEW(const char *, CLI_COUNT(flags) + own_count + foreign_count);
     for (size_t i = 0; i < CLI_COUNT(flags); i++)

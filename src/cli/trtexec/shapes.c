@@ -30,7 +30,9 @@ static void move_to_values(cli_options *options, const char *name) {
 }
 
 /* trtexec takes 1 for every extent that is left open. That is a fair guess only at a batch. */
-static void assume_batch_of_one(const cli_job *job, cli_options *options) {
+void trt_assume_batch(const cli_job *job, cli_options *options) {
+    if (options->profile_count > 1)
+        return;
     const char *names = "", *example = "";
     cli_spec *assumed = NULL;
     for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
@@ -54,15 +56,12 @@ static void assume_batch_of_one(const cli_job *job, cli_options *options) {
         cli_append_spec(&options->shapes[CLI_EXACT], *assumed);
 }
 
-cli_status trt_settle_model(const cli_job *job, trt_options *options) {
+void trt_settle_model(const cli_job *job, trt_options *options) {
     cli_options *common = &options->common;
     assign_to_profile(common, common->used_profile);
     for (size_t i = 0; i < job->input_count; i++)
         if (has_values_as_shape(common, &job->inputs[i]))
             move_to_values(common, job->inputs[i].name);
-    if (common->profile_count == 1)
-        assume_batch_of_one(job, common);
-    return CLI_OK;
 }
 
 /* ---- Engines ---- */

@@ -43,8 +43,11 @@ cli_status trt_answer_foreign(const char *name, const char *value, bool may_leav
 /* ---- shapes.c ---- */
 
 /* Each gives the flags the meaning that trtexec does, for the open model or engine of `job`. */
-cli_status trt_settle_model(const cli_job *job, trt_options *options);
+void trt_settle_model(const cli_job *job, trt_options *options);
 cli_status trt_settle_engine(const cli_job *job, trt_options *options);
+
+/* Fixes a dynamic batch that no flag gives at 1, with a warning. */
+void trt_assume_batch(const cli_job *job, cli_options *options);
 
 /* ---- formats.c ---- */
 

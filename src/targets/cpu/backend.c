@@ -48,6 +48,11 @@ static nb_status count_devices(int *count) {
 }
 
 static nb_status open_device(const nb_device_options *options, nb_device **device) {
+    /* OpenMP ends the process if it cannot start its threads. */
+    int most_threads = (int)nb_larger(1024, omp_get_num_procs());
+    if (options->threads > most_threads)
+        return NB_INVALID("the number of threads is %d, and can be %d at most", options->threads,
+                          most_threads);
     static pthread_once_t described = PTHREAD_ONCE_INIT;
     if (options->device != 0 && options->device != NB_CURRENT_DEVICE)
         return NB_INVALID("there is no device %d: the CPU target has only device 0",
