@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { CACHE_LINE = 64, HEAP_BLOCK = 32 << 10, HUGE_PAGE = 2 << 20 };
+enum { CACHE_LINE = 64, HEAP_BLOCK = 32 << 10, LARGEST_BLOCK = 8 << 20, HUGE_PAGE = 2 << 20 };
 
 struct nb_heap_block {
     struct nb_heap_block *next;
@@ -19,11 +19,8 @@ static void *checked(void *memory, size_t count, size_t size) {
     return memory;
 }
 
-void *nb_allocate(size_t count, size_t size) {
-    return checked(count && size ? calloc(count, size) : calloc(1, 1), count, size);
-}
-
-/* Faulting a large tensor in by small pages takes longer than filling it. */
+/* Faulting a large tensor in by small pages takes longer than filling it, and a large table
+ * misses the TLB at every look-up. */
 static void prefer_huge_pages(char *memory, size_t size) {
 #ifdef MADV_HUGEPAGE
     size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
@@ -32,6 +29,12 @@ static void prefer_huge_pages(char *memory, size_t size) {
 #else
     (void)memory, (void)size;
 #endif
+}
+
+void *nb_allocate(size_t count, size_t size) {
+    void *memory = count && size ? calloc(count, size) : calloc(1, 1);
+    prefer_huge_pages(memory, count * size);
+    return checked(memory, count, size);
 }
 
 void *nb_allocate_aligned(size_t size) {
@@ -69,7 +72,9 @@ bool nb_reserve(void *items, size_t *capacity, size_t count, size_t size) {
 void *nb_heap_allocate(nb_heap *heap, size_t size) {
     size = nb_round_up(size, alignof(max_align_t));
     if (!heap->blocks || size > heap->blocks->size - heap->used) {
-        size_t room = size > HEAP_BLOCK ? size : HEAP_BLOCK;
+        size_t usual = heap->blocks ? heap->blocks->size + heap->blocks->size / 4 : HEAP_BLOCK;
+        usual = nb_round_up(usual < LARGEST_BLOCK ? usual : LARGEST_BLOCK, alignof(max_align_t));
+        size_t room = size > usual ? size : usual;
         struct nb_heap_block *block = nb_allocate(1, sizeof *block + room);
         if (!block)
             return NULL;

@@ -347,7 +347,9 @@ nb_status nb_graph_sweep(nb_graph *graph) {
         graph->nodes.items[order.items[i]->id] = NULL;
     for (size_t i = 0; i < graph->nodes.count; i++)
         destroy_node(graph->nodes.items[i]);
-    nb_table_release(&graph->index);
+    if (graph->index.count)
+        memset(graph->index.slots, 0, graph->index.capacity * sizeof *graph->index.slots);
+    graph->index.count = 0;
     graph->nodes.count = order.count;
     for (size_t i = 0; i < order.count; i++) {
         nb_value node = graph->nodes.items[i] = order.items[i];

@@ -1,55 +1,8 @@
-/* Walking, rewriting and copying whole graphs. None of it recurses as deep as a graph. */
+/* Rewriting and copying whole graphs. None of it recurses as deep as a graph. */
 #include "base/images.h"
 #include "ir/expr_internal.h"
 #include "ir/expr_walk.h"
 #include "ir/ops.h"
-
-typedef struct {
-    nb_value node;
-    int next_input;
-} frame;
-
-/* Releases `seen`. */
-static nb_status walk(const nb_value *roots, size_t count, nb_images *seen, nb_values *order) {
-    NB_VECTOR(frame) stack = {0};
-    bool ok = true;
-    for (size_t root = 0; ok && (root < count || stack.count);) {
-        frame *top = stack.count ? &stack.items[stack.count - 1] : NULL;
-        if (top && top->next_input == top->node->input_count) {
-            ok = NB_APPEND(order, top->node);
-            stack.count--;
-            continue;
-        }
-        nb_value next = top ? top->node->inputs[top->next_input++] : roots[root++];
-        if (!nb_image_of(seen, next->id))
-            ok = nb_images_set(seen, next->id, next) && NB_APPEND(&stack, (frame){next, 0});
-    }
-    nb_free(stack.items);
-    nb_images_release(seen);
-    if (ok)
-        return NB_OK;
-    nb_free(order->items);
-    *order = (nb_values){0};
-    return NB_ERROR_OUT_OF_MEMORY;
-}
-
-nb_status nb_graph_walk(nb_value root, nb_values *order) {
-    return walk(&root, 1, &(nb_images){0}, order);
-}
-
-nb_status nb_graph_walk_outputs(const nb_graph *graph, nb_values *order) {
-    size_t measures = graph->measures.count, count = measures + graph->outputs.count;
-    nb_value *roots = NB_NEW(nb_value, count);
-    for (size_t i = 0; roots && i < count; i++)
-        roots[i] =
-            i < measures ? graph->measures.items[i] : graph->outputs.items[i - measures].value;
-    nb_images seen = {0};
-    nb_status status = roots && nb_images_make_dense(&seen, graph->nodes.count)
-                           ? walk(roots, count, &seen, order)
-                           : NB_ERROR_OUT_OF_MEMORY;
-    nb_free(roots);
-    return status;
-}
 
 /* Adds `draft` with each input replaced by its image. */
 static nb_value add_with_images(nb_graph *graph, nb_node draft, const nb_images *images) {
@@ -116,9 +69,11 @@ nb_status nb_graph_rewrite(nb_graph *graph, nb_rewriter rewriter, void *state) {
     size_t count = graph->nodes.count;
     nb_images images = {0};
     bool ok = nb_graph_allocated(graph, nb_images_make_dense(&images, count));
+    bool changed = false;
     for (size_t i = 0; ok && i < count; i++) {
         nb_value image = rewrite_node(graph, graph->nodes.items[i], &images, rewriter, state);
         ok = image && nb_images_set(&images, i, image);
+        changed |= image != graph->nodes.items[i];
     }
     for (size_t i = 0; ok && i < graph->outputs.count; i++)
         graph->outputs.items[i].value = nb_image_of(&images, graph->outputs.items[i].value->id);
@@ -126,7 +81,7 @@ nb_status nb_graph_rewrite(nb_graph *graph, nb_rewriter rewriter, void *state) {
         graph->measures.items[i] = nb_image_of(&images, graph->measures.items[i]->id);
     nb_images_release(&images);
     graph->origin = NULL;
-    return nb_graph_sweep(graph);
+    return changed || graph->nodes.count > count ? nb_graph_sweep(graph) : nb_graph_status(graph);
 }
 
 /* ---- Copying ---- */

@@ -111,8 +111,16 @@ static nb_status bridge_result(nb_onednn_tactic *self) {
 
 /* ---- Routes ---- */
 
+/* While a matrix is packed it is in memory twice, so one of over 2 GiB as float32 is read where it
+ * lies. */
+static bool is_too_large_to_pack(const nb_step *step) {
+    enum { MOST_ELEMENTS = 1 << 29 };
+    return step->kind == NB_STEP_MATMUL &&
+           nb_shape_fixed_volume(step->pool, &step->w.shape) > MOST_ELEMENTS;
+}
+
 static bool has_fixed_weights(const nb_step *step) {
-    bool fixed = step->slots[step->w.slot].constant;
+    bool fixed = step->slots[step->w.slot].constant && !is_too_large_to_pack(step);
     for (int axis = 0; axis < step->w.shape.rank; axis++)
         fixed = fixed && nb_expr_is_number(step->pool, step->w.shape.d[axis]) &&
                 nb_expr_is_number(step->pool, step->w.strides[axis]);

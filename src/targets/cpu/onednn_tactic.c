@@ -146,25 +146,33 @@ static void cross(const run *r, int index) {
         nb_interpreter_run(r->self->bridges[index].interpreter, r->sizes, r->slots, r->scratch);
 }
 
+/* Takes the weights as NB_COPY_W has left them. */
 static nb_status pack(const run *r, void *packed) {
-    cross(r, NB_COPY_W);
     return nb_onednn_kernel_run(r->binding->packer,
                                 &(nb_onednn_addresses){.x = address_of(r, &r->self->core.w),
                                                        .result = packed,
                                                        .scratch = r->scratch});
 }
 
+static void evict_original(const run *r) {
+    const nb_step *step = r->self->base.problem.step;
+    const nb_slot *original = &step->slots[step->w.slot];
+    nb_file_evict(r->slots[step->w.slot],
+                  (size_t)nb_evaluate(r->sizes, original->elements) * nb_type_size(original->type));
+}
+
 /* The workspace has no room for a copy that only the first run makes. */
 static nb_status pack_once(const void *state, void *packed) {
     run r = *(const run *)state;
     void *copy = nb_allocate_aligned(buffer_size(&r.self->bridges[NB_COPY_W], r.sizes));
+    if (!copy)
+        return NB_ERROR_OUT_OF_MEMORY;
     r.slots[NB_BRIDGE_SLOT + NB_COPY_W] = copy;
-    nb_status status = copy ? pack(&r, packed) : NB_ERROR_OUT_OF_MEMORY;
+    cross(&r, NB_COPY_W);
+    evict_original(&r);
+    nb_status status = pack(&r, packed);
     nb_free(copy);
-    const nb_step *step = r.self->base.problem.step;
-    const nb_slot *original = &step->slots[step->w.slot];
-    nb_file_evict(r.slots[step->w.slot],
-                  (size_t)nb_evaluate(r.sizes, original->elements) * nb_type_size(original->type));
+    evict_original(&r);
     return status;
 }
 
@@ -175,6 +183,7 @@ static nb_status ready_weights(const run *r, char *memory, void **weights) {
                                r, weights);
     if (self->packs) {
         *weights = memory + r->binding->packed;
+        cross(r, NB_COPY_W);
         return pack(r, *weights);
     }
     cross(r, NB_COPY_W);
