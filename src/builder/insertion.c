@@ -180,7 +180,7 @@ static nb_status mark_and_insert(nb_graph *graph, inserter *in, const bool *left
     NB_TRY(nb_find_sites(graph, &in->sites));
     if (in->sites.count != in->scales->sites.count)
         return NB_FAIL(NB_ERROR_INTERNAL, "a copy of the graph has other layers to quantize");
-    const nb_site *end = in->sites.items + in->sites.count;
+    const nb_site *end = in->sites.count ? in->sites.items + in->sites.count : in->sites.items;
     for (const nb_site *site = in->sites.items; site < end; site++) {
         if (left_wide[site - in->sites.items] ||
             !nb_site_is_quantized(graph, site, scales_of(in, site)))

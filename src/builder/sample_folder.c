@@ -170,7 +170,7 @@ static nb_status gather(lister *l, nb_samples *samples) {
     const char **path = samples->paths = NB_NEW(const char *, l->files.count * graph->inputs.count);
     if (!path)
         return NB_ERROR_OUT_OF_MEMORY;
-    const sample_file *end = l->files.items + l->files.count;
+    const sample_file *end = l->files.count ? l->files.items + l->files.count : l->files.items;
     for (const sample_file *first = l->files.items, *next = first; first < end; first = next) {
         while (next < end && strcmp(next->sample, first->sample) == 0)
             next++;

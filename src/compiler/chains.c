@@ -224,7 +224,8 @@ nb_status nb_chains_time(const nb_plan *plan, nb_device *device, const nb_tuning
 static void replace_steps(nb_plan *plan, nb_chains *chains) {
     nb_step *steps = plan->steps.items;
     size_t from = 0, to = 0;
-    for (nb_chain *chain = chains->items; chain < chains->items + chains->count; chain++) {
+    for (size_t number = 0; number < chains->count; number++) {
+        nb_chain *chain = &chains->items[number];
         if (!nb_chain_is_taken(chain))
             continue;
         while (from < chain->first)
@@ -246,7 +247,8 @@ static nb_status drop_unused_buffers(nb_plan *plan) {
     int *numbers = NB_NEW(int, plan->buffers.count); /* 1 + the new one, or 0 */
     if (!numbers)
         return NB_ERROR_OUT_OF_MEMORY;
-    const nb_step *end = plan->steps.items + plan->steps.count;
+    const nb_step *end =
+        plan->steps.count ? plan->steps.items + plan->steps.count : plan->steps.items;
     for (const nb_step *step = plan->steps.items; step < end; step++)
         for (int slot = 0; slot < step->slot_count; slot++)
             numbers[step->slots[slot].buffer] = 1;
@@ -266,7 +268,8 @@ static nb_status drop_unused_buffers(nb_plan *plan) {
 
 nb_status nb_chains_apply(nb_plan *plan, nb_chains *chains) {
     bool takes_any = false;
-    for (const nb_chain *chain = chains->items; chain < chains->items + chains->count; chain++) {
+    for (size_t number = 0; number < chains->count; number++) {
+        const nb_chain *chain = &chains->items[number];
         takes_any |= nb_chain_is_taken(chain);
         if (!nb_chain_is_taken(chain) &&
             !NB_APPEND(&plan->separate, nb_plan_key(plan, &chain->step)))

@@ -257,7 +257,8 @@ static nb_status save_spec(nb_cache *cache, const char *key, const char *spec) {
 static nb_status choose_again(nb_plan *plan, nb_device *device, const nb_tuning *tuning,
                               nb_chains *chains, nb_cache *chosen) {
     NB_TRY(nb_plan_save_tactics(plan, chosen));
-    for (const nb_chain *chain = chains->items; chain < chains->items + chains->count; chain++) {
+    for (size_t number = 0; number < chains->count; number++) {
+        const nb_chain *chain = &chains->items[number];
         NB_TRY(save_spec(chosen, nb_plan_key(plan, &chain->step).text, chain->spec.text));
         nb_choice timed = {.hash = nb_step_hash(&chain->step), .microseconds = chain->microseconds};
         if (!NB_APPEND(&plan->choices, timed))

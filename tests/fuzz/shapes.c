@@ -27,9 +27,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     cli_parse_size(text, &(size_t){0});
     cli_parse_number(text, &(double){0});
     cli_parse_integer(text, 0, INT32_MAX, &(int32_t){0});
-    while (blocks) {
-        struct block *block = blocks;
-        blocks = block->next;
+    cli_set_error("%s", ""); /* the newest block is the error, which has to stay */
+    while (blocks->next) {
+        struct block *block = blocks->next;
+        blocks->next = block->next;
         free(block);
     }
     return 0;
