@@ -22,12 +22,20 @@ static bool same_problem(const void *choice, const void *hash) {
     return ((const nb_choice *)choice)->hash == *(const uint64_t *)hash;
 }
 
-static nb_status group_steps(nb_plan *plan) {
+/* On the host, a tactic keeps inside the slots of the step that it was made for. */
+static uint64_t hash_of(const nb_step *step, const nb_device *device) {
+    uint64_t hash = nb_step_hash(step);
+    for (int slot = 0; device->backend->uses_host_memory && slot < step->slot_count; slot++)
+        hash = nb_hash_mix(hash, (uint64_t)step->slots[slot].elements);
+    return hash;
+}
+
+static nb_status group_steps(nb_plan *plan, const nb_device *device) {
     nb_table index = {0};
     plan->choice_of_step = NB_NEW(size_t, plan->steps.count);
     bool ok = plan->choice_of_step && NB_RESERVE(&plan->choices, plan->steps.count);
     for (size_t i = 0; ok && i < plan->steps.count; i++) {
-        uint64_t hash = nb_step_hash(&plan->steps.items[i]);
+        uint64_t hash = hash_of(&plan->steps.items[i], device);
         nb_choice *choice = nb_table_find(&index, hash, same_problem, &hash);
         if (!choice) {
             choice = &plan->choices.items[plan->choices.count++];
@@ -232,7 +240,7 @@ static nb_status choose_all(chooser *c) {
 }
 
 static nb_status choose_for_steps(nb_plan *plan, nb_device *device, const nb_tuning *tuning) {
-    NB_TRY(group_steps(plan));
+    NB_TRY(group_steps(plan, device));
     size_t count = plan->choices.count;
     chooser c = {plan, device, tuning, NB_NEW(nb_candidates, count), NB_NEW(bool, count), NULL};
     nb_status status = c.candidates && c.measures ? choose_all(&c) : NB_ERROR_OUT_OF_MEMORY;

@@ -120,10 +120,11 @@ static bool trace(tracer *t, const nb_region *original) {
 nb_status nb_trace_blame(const nb_step *step, const nb_sizes *sizes, void *const *slots) {
     tracer t = {0};
     nb_status status = trace(&t, &step->region) ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
-    nb_step traced = {.pool = step->pool,
-                      .slot_count = step->slot_count,
-                      .slots = step->slots,
-                      .region = t.region};
+    nb_slot described[NB_MAX_SLOTS];
+    memcpy(described, step->slots, (size_t)step->slot_count * sizeof *described);
+    described[0].type = NB_FLOAT32;
+    nb_step traced = {
+        .pool = step->pool, .slot_count = step->slot_count, .slots = described, .region = t.region};
     if (status == NB_OK)
         status = nb_run_on_host(&traced, sizes, slots);
     nb_region_release(&t.region);

@@ -13,7 +13,7 @@ size_t nb_loop_offset(const nb_context *context, const nb_buffer *buffer, nb_val
     if (writer->primitive != NB_STACK)
         return writer->primitive == NB_NEXT ? current_half(context, buffer, 1) : 0;
     int64_t row = nb_evaluate(&context->latest->sizes, writer->shape.d[1]);
-    return (size_t)(context->iterations[buffer->span] * row) * nb_type_size(writer->type);
+    return (size_t)context->iterations[buffer->span] * (size_t)row * nb_type_size(writer->type);
 }
 
 typedef struct {

@@ -18,6 +18,24 @@ static void *address_of(const nb_run *r, const nb_plan *plan, const nb_buffer *b
     }
 }
 
+/* A step keeps to its slots' elements, which only a file that was made to could put past their
+ * buffers. */
+static nb_status check_room(const nb_context *context, const nb_plan *plan, const nb_step *step,
+                            int slot) {
+    const nb_slot *own = &step->slots[slot];
+    const nb_buffer *buffer = &plan->buffers.items[own->buffer];
+    size_t port = buffer->port + (buffer->kind == NB_BUFFER_OUTPUT ? plan->graph->inputs.count : 0);
+    size_t room = buffer->size, start = 0;
+    if (buffer->kind == NB_BUFFER_ARENA)
+        start = nb_loop_offset(context, buffer, slot ? NULL : step->node);
+    else if (buffer->kind != NB_BUFFER_WEIGHTS)
+        room = context->current->bytes[port];
+    int64_t elements = nb_larger(nb_evaluate(&context->latest->sizes, own->elements), 0);
+    if (start > room || (size_t)elements > (room - start) / nb_type_size(own->type))
+        return NB_INVALID("at these shapes it would reach outside its tensors");
+    return NB_OK;
+}
+
 /* Calls the allocator of an output that a step is about to write, unless it has an address. */
 static nb_status provide_output(const nb_run *r, const nb_plan *plan, const nb_slot *slot) {
     const nb_buffer *buffer = &plan->buffers.items[slot->buffer];
@@ -44,6 +62,7 @@ static nb_status enqueue_step(const nb_run *r, const nb_plan *plan, size_t index
     }
     void *slots[NB_MAX_SLOTS];
     for (int slot = 0; slot < step->slot_count; slot++) {
+        NB_TRY(check_room(context, plan, step, slot));
         if (nb_step_writes(step, slot))
             NB_TRY(provide_output(r, plan, &step->slots[slot]));
         slots[slot] = address_of(r, plan, &plan->buffers.items[step->slots[slot].buffer],

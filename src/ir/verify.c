@@ -207,9 +207,14 @@ nb_status nb_node_verify(const nb_graph *graph, const nb_node *draft) {
                           nb_type_name(nb_misused_compact_type(draft)), nb_node_name(draft));
     bool ok = nb_type_size(draft->type) != 0 &&
               (!draft->blob || draft->primitive == NB_CONSTANT || draft->primitive == NB_PLUGIN);
-    for (int axis = 0; axis < draft->shape.rank; axis++)
+    double least = 1; /* of its elements, where an extent of 0 counts as 1 */
+    for (int axis = 0; axis < draft->shape.rank; axis++) {
         ok = ok && !nb_expr_variables(pool, draft->shape.d[axis]) &&
              nb_expr_high(pool, draft->shape.d[axis]) >= 0;
+        least *= (double)nb_larger(nb_expr_low(pool, draft->shape.d[axis]), 1);
+    }
+    if (least > 0x1p59)
+        return NB_INVALID("the shape %s is too large", nb_shape_label(pool, &draft->shape).text);
     nb_attributes attributes = draft->is;
     for (int i = 0; i < NB_ATTRIBUTE_EXPRS; i++) {
         const nb_expr_node *e = nb_expr_at(pool, nb_attribute_exprs(&attributes)[i]);

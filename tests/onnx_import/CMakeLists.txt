@@ -15,4 +15,7 @@ set(NETBUILD_ONNX_TEST_DATA /usr/share/libonnx-testdata/data CACHE PATH "ONNX's 
 set(suites node simple pytorch-converted pytorch-operator)
 list(TRANSFORM suites PREPEND ${NETBUILD_ONNX_TEST_DATA}/)
 netbuild_add_run(onnx_suite test_onnx_cases cpu 1 ${suites})
+netbuild_add_run(onnx_suite_sanitized test_onnx_cases_emulated
+  cpu 1 ${suites} ${CMAKE_CURRENT_SOURCE_DIR}/ordinary ${CMAKE_CURRENT_SOURCE_DIR}/variants)
+set_tests_properties(onnx_suite_sanitized PROPERTIES LABELS long)
 netbuild_add_run(onnx_suite_emulated test_onnx_cases_emulated cuda 37 ${suites})

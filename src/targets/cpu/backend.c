@@ -1,5 +1,6 @@
 /* The CPU target's entry points. */
 #include "targets/cpu/cpu.h"
+#include "targets/cpu/room.h"
 #include "targets/cpu/routines.h"
 #include <omp.h>
 #include <pthread.h>
@@ -84,8 +85,10 @@ typedef struct {
 } generated_tactic;
 
 static nb_status launch_generated(const nb_tactic *tactic, const nb_launch *launch) {
+    size_t room[NB_MAX_SLOTS];
+    nb_step_room(tactic->problem.step, launch->sizes, room);
     nb_interpreter_run(((const generated_tactic *)tactic)->interpreter, launch->sizes,
-                       launch->slots, launch->workspace);
+                       launch->slots, room, launch->workspace);
     return NB_OK;
 }
 

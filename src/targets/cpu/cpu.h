@@ -20,8 +20,9 @@ void nb_interpreter_destroy(nb_interpreter *interpreter);
 /* The bytes of workspace that a run needs. */
 size_t nb_interpreter_workspace(const nb_interpreter *interpreter);
 
+/* `room` has the bytes of each slot. A load outside them gives 0, and a store there is dropped. */
 void nb_interpreter_run(const nb_interpreter *interpreter, const nb_sizes *sizes,
-                        void *const *slots, void *workspace);
+                        void *const *slots, const size_t *room, void *workspace);
 
 /* ---- oneDNN, where NB_WITH_ONEDNN is defined ---- */
 

@@ -20,6 +20,7 @@ typedef struct {
     const nb_interpreter *self;
     const nb_instruction *instructions;
     void *const *slots;
+    const size_t *room;
     nb_cursor cursor;
     spaced_tile *tiles; /* for each instruction, and a spare */
     int64_t extents[NB_MAX_AXES];
@@ -74,12 +75,28 @@ static nb_lanes constant(const machine *m, int instruction, nb_scalar value) {
     return (nb_lanes){.data = tile, .alike = true};
 }
 
+static uint64_t elements_in(const machine *m, int slot, nb_type type) {
+    return m->room[slot] >> __builtin_ctzll(nb_type_size(type));
+}
+
+/* Whether the lanes from `first` to below `end` of a flat or sloped index lie in a slot. */
+static bool lies_inside(const machine *m, int slot, nb_type type, nb_index index, int64_t first,
+                        int64_t end) {
+    uint64_t count = elements_in(m, slot, type), slope = (uint64_t)index.slope;
+    return (end == 1 || slope + ((uint64_t)1 << 48) < (uint64_t)1 << 49) &&
+           (uint64_t)index.start + (uint64_t)first * slope < count &&
+           (uint64_t)index.start + (uint64_t)(end - 1) * slope < count;
+}
+
 static nb_lanes gather(const machine *m, int instruction, int count) {
     const nb_instruction *at = &m->instructions[instruction];
     nb_access access = m->self->accesses[instruction];
     int64_t indices[NB_TILE], guards[NB_TILE];
     nb_cursor_lanes(&m->cursor, access.index, count, indices);
     nb_cursor_lanes(&m->cursor, access.guard, count, guards);
+    uint64_t elements = elements_in(m, at->slot, at->type);
+    for (int i = 0; i < count; i++)
+        guards[i] = (uint64_t)indices[i] < elements ? guards[i] : 0;
     nb_lanes_gather(tile_of(m, instruction), at->type, m->slots[at->slot], indices, guards, count);
     return (nb_lanes){.data = tile_of(m, instruction)};
 }
@@ -94,10 +111,11 @@ static nb_lanes load(const machine *m, int instruction, int count) {
     int64_t first = span.first, end = nb_smaller(span.end, count);
     if (first >= end)
         return (nb_lanes){.data = &zero, .alike = true};
-    if (course_of(m, access.index) > NB_SLOPED)
+    nb_index index = m->cursor.values[access.index];
+    if (course_of(m, access.index) > NB_SLOPED ||
+        !lies_inside(m, at->slot, at->type, index, first, end))
         return gather(m, instruction, count);
 
-    nb_index index = m->cursor.values[access.index];
     size_t size = nb_lane_size(at->type);
     const char *buffer = m->slots[at->slot];
     bool is_whole = end - first == count, alike = is_whole && (index.slope == 0 || count == 1);
@@ -185,7 +203,8 @@ static void execute_and_store(machine *m, size_t first, size_t end, int count) {
     const nb_index *index = &m->cursor.values[formula];
     nb_type type = region->store.type, computed = m->instructions[region->store.value].type;
     char *buffer = m->slots[region->store.slot], *target = NULL;
-    bool is_line = course_of(m, formula) <= NB_SLOPED;
+    bool is_line = course_of(m, formula) <= NB_SLOPED &&
+                   lies_inside(m, region->store.slot, type, *index, 0, count);
     bool converts = nb_compute_type(type) != nb_compute_type(computed);
     if (is_line && index->slope == 1 && nb_is_lane_type(type) && !converts)
         target = buffer + (size_t)index->start * nb_lane_size(type);
@@ -204,9 +223,11 @@ static void execute_and_store(machine *m, size_t first, size_t end, int count) {
         return;
     }
     int64_t indices[NB_TILE];
+    uint64_t elements = elements_in(m, region->store.slot, type);
     nb_cursor_lanes(&m->cursor, formula, count, indices);
     for (int i = 0; i < count; i++)
-        nb_lanes_store(lanes + (size_t)i * nb_lane_size(type), type, buffer, indices[i], 1, 1);
+        if ((uint64_t)indices[i] < elements)
+            nb_lanes_store(lanes + (size_t)i * nb_lane_size(type), type, buffer, indices[i], 1, 1);
 }
 
 /* ---- Loops ---- */
@@ -309,14 +330,21 @@ static void run_share(machine m, const nb_sizes *sizes, char *workspace, int64_t
 }
 
 void nb_interpreter_run(const nb_interpreter *interpreter, const nb_sizes *sizes,
-                        void *const *slots, void *workspace) {
+                        void *const *slots, const size_t *room, void *workspace) {
     const nb_region *region = interpreter->region;
-    machine m = {interpreter, region->instructions.items, slots,
-                 .cursor.indices = &interpreter->indices, .row_tiles = 1};
+    machine m = {interpreter,
+                 region->instructions.items,
+                 slots,
+                 room,
+                 .cursor.indices = &interpreter->indices,
+                 .row_tiles = 1};
     int64_t items = 1;
-    double work = (double)region->instructions.count;
+    double work = (double)region->instructions.count, points = 1;
     for (int axis = 0; axis < region->axis_count; axis++) {
         m.extents[axis] = nb_larger(0, nb_evaluate(sizes, region->extents[axis]));
+        points *= (double)nb_larger(m.extents[axis], 1);
+        if (points > 0x1p56) /* it would never end, and the counts below would wrap */
+            return;
         *(axis < region->outer_count ? &items : &m.row_tiles) *= steps_along(&m, axis);
         work *= (double)m.extents[axis];
     }

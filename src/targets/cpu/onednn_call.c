@@ -10,11 +10,17 @@ nb_onednn_tensor nb_onednn_tensor_of(const nb_view *view, const nb_sizes *sizes)
     return tensor;
 }
 
-static bool is_empty(const nb_onednn_tensor *tensor) {
-    for (int axis = 0; axis < tensor->rank; axis++)
-        if (tensor->dims[axis] <= 0)
-            return true;
-    return false;
+/* Not empty, and with numbers whose products cannot wrap. */
+static bool is_ordinary(const nb_onednn_tensor *tensor) {
+    double volume = 1;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        double extent = (double)tensor->dims[axis];
+        volume *= extent;
+        if (extent < 1 || extent > INT32_MAX ||
+            __builtin_fabs(extent * (double)tensor->strides[axis]) > 0x1p44)
+            return false;
+    }
+    return volume <= 0x1p44;
 }
 
 /* Gives each axis of extent 1 the stride that a dense tensor would have. It addresses nothing, but
@@ -103,8 +109,11 @@ nb_status nb_onednn_describe(const nb_step *step, const nb_sizes *sizes, bool as
                              .w = nb_onednn_tensor_of(&step->w, sizes),
                              .result = nb_onednn_tensor_of(&step->result, sizes),
                              .epilogue = step->is.epilogue};
-    if (is_empty(&call->x) || is_empty(&call->w) || is_empty(&call->result))
-        return NB_FAIL(NB_ERROR_UNSUPPORTED, "oneDNN is given no empty tensors");
+    bool ok = is_ordinary(&call->x) && is_ordinary(&call->w) && is_ordinary(&call->result);
+    for (int axis = 0; axis < NB_MAX_SPATIAL; axis++)
+        ok = ok && __builtin_fabs((double)nb_evaluate(sizes, step->is.padding[axis])) <= INT32_MAX;
+    if (!ok)
+        return NB_FAIL(NB_ERROR_UNSUPPORTED, "oneDNN is given no tensors that are empty or huge");
     if (step->kind == NB_STEP_MATMUL)
         return describe_matmul(call, as_convolution);
     describe_convolution(step, sizes, call);

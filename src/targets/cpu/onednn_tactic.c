@@ -1,6 +1,7 @@
 /* Binding and running the oneDNN tactic. */
 #include "targets/cpu/onednn_tactic.h"
 #include "base/file.h"
+#include "targets/cpu/room.h"
 
 enum { ALIGNMENT = 64 };
 
@@ -134,6 +135,7 @@ typedef struct {
     const binding *binding;
     const nb_sizes *sizes;
     void *slots[NB_MAX_SLOTS], *scratch;
+    size_t room[NB_MAX_SLOTS];
 } run;
 
 static void *address_of(const run *r, const nb_view *view) {
@@ -143,7 +145,8 @@ static void *address_of(const run *r, const nb_view *view) {
 
 static void cross(const run *r, int index) {
     if (r->self->bridges[index].interpreter)
-        nb_interpreter_run(r->self->bridges[index].interpreter, r->sizes, r->slots, r->scratch);
+        nb_interpreter_run(r->self->bridges[index].interpreter, r->sizes, r->slots, r->room,
+                           r->scratch);
 }
 
 /* Takes the weights as NB_COPY_W has left them. */
@@ -191,6 +194,14 @@ static nb_status ready_weights(const run *r, char *memory, void **weights) {
     return NB_OK;
 }
 
+static nb_status check_views(const run *r) {
+    const nb_step *core = &r->self->core;
+    NB_TRY(nb_check_view(&core->x, r->sizes, r->room));
+    NB_TRY(nb_check_view(&core->w, r->sizes, r->room));
+    NB_TRY(nb_check_view(&core->result, r->sizes, r->room));
+    return core->is.epilogue.has_bias ? nb_check_view(&core->bias, r->sizes, r->room) : NB_OK;
+}
+
 static nb_status launch(const nb_tactic *tactic, const nb_launch *given) {
     const binding *b = given->binding;
     char *memory = b->memory ? b->memory : given->workspace;
@@ -198,8 +209,12 @@ static nb_status launch(const nb_tactic *tactic, const nb_launch *given) {
     const nb_step *core = &r.self->core;
     for (int slot = 0; slot < core->slot_count; slot++)
         r.slots[slot] = given->slots[slot];
-    for (int i = 0; i < NB_BRIDGE_COUNT; i++)
+    nb_step_room(core, r.sizes, r.room);
+    for (int i = 0; i < NB_BRIDGE_COUNT; i++) {
         r.slots[NB_BRIDGE_SLOT + i] = memory + b->buffers[i];
+        r.room[NB_BRIDGE_SLOT + i] = buffer_size(&r.self->bridges[i], r.sizes);
+    }
+    NB_TRY(check_views(&r));
     nb_onednn_addresses addresses = {.x = address_of(&r, &core->x),
                                      .bias = address_of(&r, &core->bias),
                                      .result = address_of(&r, &core->result),

@@ -1,5 +1,6 @@
 /* Scanning, sorting, scattering, compacting and suppressing boxes. None needs a workspace. */
 #include "targets/cpu/routines.h"
+#include "targets/cpu/room.h"
 #include <math.h>
 
 /* Less work than this many elements is not worth waking threads for. */
@@ -199,6 +200,10 @@ static nb_status launch(const nb_tactic *tactic, const nb_launch *launch) {
              launch->sizes};
     if (nb_dims_volume(j.shape) <= 0)
         return NB_OK;
+    size_t room[NB_MAX_SLOTS];
+    nb_step_room(tactic->problem.step, launch->sizes, room);
+    for (int slot = 0; slot <= node->input_count; slot++)
+        NB_TRY(nb_check_dense(slot ? node->inputs[slot - 1] : node, launch->sizes, room[slot]));
     switch (node->primitive) {
     case NB_SCAN: for_each_row(tactic, &j, j.shape.d[0], scan_row); break;
     case NB_SORT: for_each_row(tactic, &j, j.first.d[1] ? j.shape.d[0] : 0, sort_row); break;

@@ -14,7 +14,10 @@ static inline void interpret(const nb_region *region, int threads, void *const *
     void *workspace = nb_allocate_aligned(nb_interpreter_workspace(interpreter));
     assert_non_null(workspace);
     memset(workspace, 0xFF, nb_interpreter_workspace(interpreter));
-    nb_interpreter_run(interpreter, &sizes, slots, workspace);
+    size_t room[NB_MAX_SLOTS];
+    for (int slot = 0; slot < NB_MAX_SLOTS; slot++)
+        room[slot] = PTRDIFF_MAX;
+    nb_interpreter_run(interpreter, &sizes, slots, room, workspace);
     nb_free(workspace);
     nb_sizes_release(&sizes);
     nb_interpreter_destroy(interpreter);
