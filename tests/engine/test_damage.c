@@ -49,7 +49,7 @@ static void run_engine(nb_engine *engine, const run *r) {
     nb_context_destroy(context);
 }
 
-static void check_engine(nb_engine *engine, uint64_t first_seed, uint64_t end_seed) {
+static void check_damage(nb_engine *engine, uint64_t first_seed, uint64_t end_seed) {
     file sound = {0};
     assert_ok(nb_engine_serialize(engine, (void **)&sound.bytes, &sound.size));
     test_defer(nb_free, sound.bytes);
@@ -83,7 +83,7 @@ static void check_engine(nb_engine *engine, uint64_t first_seed, uint64_t end_se
 static void a_plain_engine(void **state) {
     (void)state;
     seeds range = random_seeds(FILES);
-    check_engine(build(&small_network), range.first, range.end);
+    check_damage(build(&small_network), range.first, range.end);
 }
 
 /* Every kind of section: on the emulator, the cache holds code too. */
@@ -101,7 +101,7 @@ static void an_engine_with_all_sections(void **state) {
     assert_ok(nb_builder_set_self_test_input(
         builder, "x0", &(nb_array){NB_FLOAT64, .shape = x->dims, .data = x->values}));
     seeds range = random_seeds(FILES);
-    check_engine(build_with(builder, definition), range.first, range.end);
+    check_damage(build_with(builder, definition), range.first, range.end);
 }
 
 int main(void) {
