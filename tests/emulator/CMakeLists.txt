@@ -2,6 +2,10 @@
 
 include(CheckCSourceRuns)
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+# With overflow, clang also reports NULL + 0, the end of an empty vector. gcc checks overflow alone.
+if(CMAKE_C_COMPILER_ID MATCHES Clang)
+  list(APPEND sanitizers -fno-sanitize=pointer-overflow)
+endif()
 set(kernel_sanitizers -fsanitize=address,alignment,bounds -fno-sanitize-recover=all)
 set(CMAKE_REQUIRED_LINK_OPTIONS ${sanitizers})
 check_c_source_runs("int main(void) { return 0; }" NETBUILD_HAS_SANITIZERS)
