@@ -1,4 +1,5 @@
 #include "ir/compact.h"
+#include "ir/control.h"
 #include <math.h>
 
 nb_value nb_relabel(nb_graph *graph, nb_value x, nb_type type) {
@@ -15,7 +16,8 @@ nb_value nb_relabel(nb_graph *graph, nb_value x, nb_type type) {
 nb_type nb_misused_compact_type(const nb_node *node) {
     bool only_moves = node->primitive == NB_REINDEX || node->primitive == NB_GATHER ||
                       node->primitive == NB_CONCAT || node->primitive == NB_INPUT ||
-                      node->primitive == NB_CONSTANT || nb_node_is_map(node, NB_SELECT);
+                      node->primitive == NB_CONSTANT || nb_node_is_map(node, NB_SELECT) ||
+                      nb_node_is_control(node);
     bool relabels = nb_node_is_map(node, NB_CAST) && node->input_count == 1 &&
                     nb_storage_type(node->type) == nb_storage_type(node->inputs[0]->type);
     if (only_moves || relabels)
