@@ -30,7 +30,8 @@ typedef struct {
 static nb_status checked(cublasStatus_t result, const char *function) {
     if (result == CUBLAS_STATUS_SUCCESS)
         return NB_OK;
-    bool declines = result == CUBLAS_STATUS_NOT_SUPPORTED || result == CUBLAS_STATUS_INVALID_VALUE;
+    bool declines = result == CUBLAS_STATUS_NOT_SUPPORTED ||
+                    result == CUBLAS_STATUS_INVALID_VALUE || result == CUBLAS_STATUS_ARCH_MISMATCH;
     return NB_FAIL(declines ? NB_ERROR_UNSUPPORTED : NB_ERROR_DEVICE, "cublasLt%s failed: %s",
                    function, nb_cublaslt.GetStatusName(result));
 }
@@ -93,11 +94,32 @@ static nb_status describe_arithmetic(const nb_step *step, call *made) {
     return NB_OK;
 }
 
+static nb_status set_scales(const nb_codings *fused, const call *c, const float *scales) {
+    SET(MatmulDesc, c->operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, address,
+        scales + NB_FACTORS);
+    if (fused->result)
+        SET(MatmulDesc, c->operation, CUBLASLT_MATMUL_DESC_D_SCALE_POINTER, address,
+            scales + NB_RESULT_SCALE + NB_INVERSE_OF_SCALE);
+    return NB_OK;
+}
+
+/* Not every kernel can scale, and cuBLASLt chooses one by which scales have an address. So they get
+ * one now, which nothing reads, and their real one at each launch. */
+static nb_status describe_codes(const nb_step *step, const nb_epilogue *fused, const call *c) {
+    static _Alignas(NB_DEVICE_ALIGNMENT) const float stand_in[NB_FACTORS + 1] = {0};
+    if (fused->codes.result && fused->has_bias) /* by default it would follow the result */
+        SET(MatmulDesc, c->operation, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, int32_t,
+            data_type(step->bias.type));
+    return set_scales(&fused->codes, c, stand_in);
+}
+
 static nb_status describe_call(const matmul_tactic *tactic, const nb_sizes *sizes, call *made) {
     const nb_step *step = &tactic->matmul;
     const nb_epilogue *fused = &tactic->vendor.fused;
     NB_TRY(nb_cuda_cublaslt(nb_cuda_device_of(&tactic->vendor.base), &made->handle));
     NB_TRY(describe_arithmetic(step, made));
+    if (fused->codes.operands)
+        NB_TRY(describe_codes(step, fused, made));
     uint32_t epilogue = (fused->has_bias ? CUBLASLT_EPILOGUE_BIAS : 0) |
                         (fused->clamps ? CUBLASLT_EPILOGUE_RELU : 0) |
                         (fused->activation ? CUBLASLT_EPILOGUE_GELU : 0);
@@ -213,15 +235,9 @@ static nb_status set_addresses(const nb_vendor_tactic *tactic, const nb_launch *
     if (tactic->fused.has_bias)
         SET(MatmulDesc, c->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, address,
             nb_vendor_address(tactic, &step->bias, now));
-    if (!tactic->fused.codes.operands)
-        return NB_OK;
-    const float *scales = nb_vendor_address(tactic, &step->scales, now);
-    SET(MatmulDesc, c->operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, address,
-        scales + NB_FACTORS);
-    if (tactic->fused.codes.result)
-        SET(MatmulDesc, c->operation, CUBLASLT_MATMUL_DESC_D_SCALE_POINTER, address,
-            scales + NB_RESULT_SCALE + NB_INVERSE_OF_SCALE);
-    return NB_OK;
+    return tactic->fused.codes.operands
+               ? set_scales(&tactic->fused.codes, c, nb_vendor_address(tactic, &step->scales, now))
+               : NB_OK;
 }
 
 static nb_status launch(const nb_tactic *base, const nb_launch *now) {
