@@ -43,14 +43,18 @@ static nb_type real_type(nb_type type) {
     return nb_type_is_float(type) ? nb_compute_type(type) : NB_FLOAT32;
 }
 
-/* From a real value to an element of `type`, or back. Codes stand for values up to about 1. */
+/* Codes stand for values up to about 1. */
+static double scale_of(nb_type codes) {
+    return codes == NB_INT8 ? 0x1p-7 : 0x1p-5;
+}
+
+/* From a real value to an element of `type`, or back. */
 static int convert(nb_region *region, nb_type type, bool to_element, int value) {
     if (nb_type_is_float(type))
         return value;
     nb_opcode code = type == NB_INT8 ? (to_element ? NB_QUANTIZE : NB_DEQUANTIZE)
                                      : (to_element ? NB_QUANTIZE_E4M3 : NB_DEQUANTIZE_E4M3);
-    int scale = nb_region_literal(region, NB_FLOAT32,
-                                  (nb_scalar){.real = type == NB_INT8 ? 0x1p-7 : 0x1p-5});
+    int scale = nb_region_literal(region, NB_FLOAT32, (nb_scalar){.real = scale_of(type)});
     return nb_region_apply(region, code, nb_opcode_result(code, NB_FLOAT32), value, scale,
                            nb_region_literal(region, NB_FLOAT32, (nb_scalar){.real = 0}));
 }
@@ -201,10 +205,31 @@ static nb_status prepare_operands(nb_tuner *tuner, const nb_plan *plan, const nb
     return reserve(tuner, &tuner->summary, sizeof(float[2][CHUNKS]));
 }
 
-/* The largest difference from the expected result, over that result's largest magnitude. It is 0 if
- * the expected result is not finite, and so can prove nothing. */
+/* A value between two int8 codes may take either. This is how far that can move a result, which is
+ * no fixed share of its range: the sums' codes may be far coarser than its own. */
+static nb_status find_slack(nb_tuner *tuner, const nb_step *step, void *const *slots,
+                            double *slack) {
+    const double steepest = 1.5; /* of the activations: hard swish */
+    const nb_codings *codes = &step->is.epilogue.codes;
+    *slack = codes->result == NB_INT8 ? scale_of(NB_INT8) : 0;
+    if (codes->sums != NB_INT8)
+        return NB_OK;
+    float scales[NB_FACTORS];
+    NB_TRY(tuner->device->backend->copy(tuner->device, scales, slots[step->scales.slot],
+                                        sizeof scales));
+    double moved = scales[NB_ROUNDED_SUM_SCALE + NB_SCALE];
+    if (step->is.epilogue.activation)
+        moved *= steepest;
+    if (codes->result)
+        moved *= scale_of((nb_type)codes->result) / scales[NB_RESULT_SCALE + NB_SCALE];
+    *slack += fabs(moved);
+    return NB_OK;
+}
+
+/* The largest difference from the expected result beyond `slack`, over that result's largest
+ * magnitude. It is 0 if the expected result is not finite, and so can prove nothing. */
 static nb_status find_error(nb_tuner *tuner, const nb_slot *slot, int64_t count, void *result,
-                            double *error) {
+                            double slack, double *error) {
     const nb_backend *backend = tuner->device->backend;
     float summary[2][CHUNKS];
     NB_TRY(do_chore(
@@ -217,7 +242,7 @@ static nb_status find_error(nb_tuner *tuner, const nb_slot *slot, int64_t count,
         for (int i = 0; i < CHUNKS; i++)
             most[which] =
                 fmax(most[which], isnan(summary[which][i]) ? INFINITY : summary[which][i]);
-    *error = isfinite(most[1]) ? most[0] / most[1] : 0;
+    *error = isfinite(most[1]) ? (most[0] - slack) / most[1] : 0;
     return NB_OK;
 }
 
@@ -254,12 +279,13 @@ static nb_status check_and_time(nb_tuner *tuner, nb_trial *now, double to_beat,
     if (status == NB_ERROR_UNSUPPORTED)
         return NB_OK;
     NB_TRY(status);
-    double error = 0;
+    double error = 0, slack;
+    NB_TRY(find_slack(tuner, step, now->launch.slots, &slack));
     for (int i = 0; i < step->slot_count && error <= tolerance(step); i++)
         if (nb_step_writes(step, i))
             NB_TRY(find_error(tuner, &step->slots[i],
                               nb_evaluate(now->launch.sizes, step->slots[i].elements),
-                              now->launch.slots[i], &error));
+                              now->launch.slots[i], slack, &error));
     if (error <= tolerance(step))
         return backend->time(tuner->queue, nb_enqueue_trial, now, to_beat, microseconds);
     nb_log(NB_LOG_WARNING,

@@ -237,6 +237,35 @@ static void batches(const void *unused) {
 
 FUSES(two_activations_multiply_as_codes, "matmul int8", .model = batches, RANGE(1, 2, 3))
 
+/* Codes enter a branch and leave it, and a loop carries and stacks them. */
+static void bodies(const void *unused) {
+    (void)unused;
+    const coding c = FLOAT8(1);
+    nb_network *n = network();
+    tensor *x = cast(input_between(NB_INT32, NB_DIMS(N0, 16), -4, 4), NB_FLOAT32);
+    tensor *codes = quantize(x, c), *holds = input_of(NB_BOOL, NB_DIMS(1), (double[]){1});
+    nb_tensor *chosen, *results[2];
+    assert_ok(nb_network_begin_if(n, holds->handle));
+    tensor *y = matrix_multiply(dequantize(codes, c), coded_weights(c.type, NB_DIMS(16, 16), 1),
+                                (nb_matrix_multiply_options){0});
+    y = quantize(y, c);
+    assert_ok(nb_network_begin_else(n, &y->handle, 1));
+    assert_ok(nb_network_end_if(n, &codes->handle, 1, &chosen));
+
+    nb_network_begin_loop(n, &(nb_loop_options){.length = scalar(NB_INT64, 1)->handle});
+    nb_tensor *carried = y->handle = nb_network_add_carried(n, chosen);
+    y = quantize(relu(dequantize(y, c)), c);
+    nb_loop_output outputs[] = {{y->handle, .carried = carried}, {.value = y->handle}};
+    assert_ok(nb_network_end_loop(n, NULL, outputs, 2, results));
+    for (int i = 0; i < 2; i++) {
+        tensor *left = result_of(results[i], c.type, i ? NB_DIMS(1, y->dims.d[0], 16) : y->dims);
+        left->values = y->values;
+        expect(dequantize(left, c));
+    }
+}
+
+CONFORMS(float8_codes_pass_through_branches_and_loops, .model = bodies, RANGE(1, 2, 3))
+
 /* A model of float16 has scales of float16. */
 static void halves(const void *unused) {
     (void)unused;
@@ -265,6 +294,28 @@ static void all_float8(const void *unused) {
 
 CONFORMS(codes_round_to_even_and_saturate, .model = all_float8)
 
+/* The sums are often ties of a scale whose inverse is inexact, so right tactics differ by a code.
+ * That is a large part of the result, which is small or has a much finer scale. */
+static void coarse_codes(const void *unused) {
+    (void)unused;
+    const coding whole = INT8(1, 0);
+    tensor *x = coded_input((coding)INT8(0x1p-4, 0), NB_DIMS(16, 8));
+    for (int rounds_sums = 0; rounds_sums < 2; rounds_sums++) {
+        tensor *y = matrix_multiply(x, requantize(on_grid(NB_DIMS(8, 64), 1, 1), whole),
+                                    (nb_matrix_multiply_options){0});
+        expect(rounds_sums
+                   ? quantize(relu(requantize(y, (coding)INT8(0.375, 0))), (coding)INT8(0x1p-6, 0))
+                   : quantize(y, (coding)INT8(6, 0)));
+    }
+}
+
+static void the_tuner_lets_a_tie_take_either_code(void **state) {
+    (void)state;
+    nb_engine *engine = build(&(subject){.model = coarse_codes, .level = 1});
+    assert_int_equal(count_messages("wrong result"), 0);
+    assert_int_equal(count_steps(engine, "matmul"), 2);
+}
+
 /* As MatMulInteger spells it, with sums that a float32 could not hold. */
 static void integer_product(const void *unused) {
     (void)unused;
@@ -288,4 +339,5 @@ GROUP(quantized, TEST(integer_matmuls_are_exact_as_floats), TEST(codes_round_to_
       TEST(int8_convolution_in_groups), TEST(int8_depthwise_convolution), TEST(float8_convolution),
       TEST(a_stem_stays_wide_but_gives_codes), TEST(only_codes_lie_between_the_layers_of_a_block),
       TEST(other_uses_of_codes_stay_right), TEST(two_activations_multiply_as_codes),
-      TEST(a_float16_model_multiplies_codes));
+      TEST(a_float16_model_multiplies_codes), TEST(the_tuner_lets_a_tie_take_either_code),
+      TEST(float8_codes_pass_through_branches_and_loops));
