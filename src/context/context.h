@@ -14,15 +14,15 @@ typedef struct nb_part {
 } nb_part;
 
 /* A run is split in two where an event has to say that the inputs are consumed. */
-enum { NB_MAX_PARTS = 2 };
+enum { NB_MAX_RUN_PARTS = 2 };
 
 /* A run that was recorded for one set of addresses. */
 typedef struct nb_replay {
     void **addresses;
     const char *memory;
     int part_count;
-    nb_recording *recordings[NB_MAX_PARTS];
-    bool is_current[NB_MAX_PARTS];
+    nb_recording *recordings[NB_MAX_RUN_PARTS];
+    bool is_current[NB_MAX_RUN_PARTS];
     uint64_t last_use;
 } nb_replay;
 

@@ -53,7 +53,7 @@ static nb_status find_replay(nb_context *context, void *const *addresses, int pa
 
 static nb_status submit(nb_context *context, void *const *addresses, nb_stream stream) {
     const nb_backend *backend = context->engine->device->backend;
-    nb_part parts[NB_MAX_PARTS];
+    nb_part parts[NB_MAX_RUN_PARTS];
     int count = split_run(context, parts);
     nb_replay *replay = NULL;
     NB_TRY(is_stepwise(context) ? check_device_addresses(context, addresses)

@@ -12,7 +12,7 @@ void nb_prepared_destroy(const nb_engine *engine, nb_prepared *prepared) {
     if (!prepared)
         return;
     for (size_t i = 0; i < NB_CACHED_RECORDINGS; i++) {
-        for (int part = 0; part < NB_MAX_PARTS; part++)
+        for (int part = 0; part < NB_MAX_RUN_PARTS; part++)
             if (prepared->replays[i].recordings[part])
                 engine->device->backend->destroy_recording(prepared->replays[i].recordings[part]);
         nb_free((void *)prepared->replays[i].addresses);

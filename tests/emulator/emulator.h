@@ -10,6 +10,8 @@ typedef struct emulator_counts {
     int64_t compilations, launches, allocations, waits, instantiations, graph_launches;
     /* Made and not yet destroyed: allocations, streams, events, graphs and libraries. */
     int64_t live_objects, live_graphs, live_bytes;
+    /* The host memory that streams have ever taken to remember when their work ended. */
+    int64_t history_bytes;
 } emulator_counts;
 
 emulator_counts emulator_get_counts(void);

@@ -80,6 +80,8 @@ static void finish_first(cudaStream_t stream, double time) {
         stream->finish_times = realloc(stream->finish_times, 2 * (stream->done + 1) * sizeof time);
         if (!stream->finish_times)
             runtime_fault("out of host memory");
+        runtime_counts.history_bytes +=
+            (int64_t)((stream->done ? stream->done + 1 : 2) * sizeof time);
     }
     stream->finish_times[stream->done++] = time;
     drop_first(&stream->pending);

@@ -26,6 +26,14 @@ static int64_t host_bytes(void) {
 }
 #endif
 
+static int64_t own_bytes(void) {
+#ifdef NB_TESTS_EMULATED
+    return host_bytes() - emulator_get_counts().history_bytes;
+#else
+    return host_bytes();
+#endif
+}
+
 /* An engine that outlives test_clean_up, which releases each run's own memory. */
 static nb_engine *lasting_engine(const subject *s) {
     nb_engine *engine = NULL;
@@ -59,9 +67,9 @@ static int64_t run_shapes(const subject *s, nb_context *context) {
         run_check(r);
         test_clean_up(NULL);
         if (i + 1 == NB_CACHED_SHAPES)
-            warm = host_bytes();
+            warm = own_bytes();
     }
-    return host_bytes() - warm;
+    return own_bytes() - warm;
 }
 
 static const subject bert = {.model = reduced_bert,
