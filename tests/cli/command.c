@@ -31,11 +31,15 @@ int set_up(void **state) {
            link_folder("cookbook", "digits") || link_folder("tests", "builder");
 }
 
-void use_emulated_gpu(void) {
+void require_cuda(void) {
 #ifndef NB_WITH_CUDA
     print_message("this build has no CUDA target\n");
     skip();
 #endif
+}
+
+void use_emulated_gpu(void) {
+    require_cuda();
     unsetenv("CUDA_VISIBLE_DEVICES");
 }
 

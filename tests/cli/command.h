@@ -13,7 +13,8 @@ void use_command(int argc, char **argv);
 int set_up(void **state);
 #define COMMAND_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, leave_scratch)
 
-/* Skips the test in a build with no CUDA. */
+/* These skip the test in a build with no CUDA. */
+void require_cuda(void);
 void use_emulated_gpu(void);
 
 /* What the last command wrote. */

@@ -23,10 +23,7 @@ static void the_report_is_printed_and_stays_in_the_engine(void **state) {
 
 static void a_cuda_engine_is_measured_on_the_cpu_if_there_is_no_gpu(void **state) {
     (void)state;
-#ifndef NB_WITH_CUDA
-    print_message("this build has no CUDA target\n");
-    skip();
-#endif
+    require_cuda();
     assert_runs("build overflow/model.onnx -o e --target cuda --int8 --samples overflow",
                 "measured on cpu");
     assert_holds(output, "cuda, tf32 and int8");

@@ -46,6 +46,7 @@ static void refit_refuses_by_name(void **state) {
 
 static void an_engine_from_no_gpu_is_qualified_and_tuned_on_one(void **state) {
     (void)state;
+    require_cuda();
     save("x.npy", FLOATS(NB_DIMS(3, 2), 1, 2, 3, 4, 5, 6));
     assert_runs("build models/affine.onnx --min-shapes 1x2 --max-shapes 4x2 --target cuda "
                 "--self-test --input x.npy -o e",

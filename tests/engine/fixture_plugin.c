@@ -30,9 +30,10 @@ static const char *enqueue(const nb_plugin_call *call, nb_stream stream) {
                                 cudaMemcpyDeviceToDevice, stream);
     return error == cudaSuccess ? NULL : cudaGetErrorString(error);
 }
+#define CUDA_FORM enqueue
 #else
-#define enqueue NULL
+#define CUDA_FORM NULL
 #endif
 
 const nb_plugin split_plugin = {
-    .name = "fixture.Split", .infer = infer, .enqueue = enqueue, .compute = compute};
+    .name = "fixture.Split", .infer = infer, .enqueue = CUDA_FORM, .compute = compute};
