@@ -2,7 +2,7 @@
  *
  * Conventions of the whole API:
  * - The library never aborts, exits or prints. A failed call leaves its objects usable.
- * - Every destroy function takes NULL.
+ * - Every destroy function takes NULL. Other calls refuse a NULL handle, or else give 0 or NULL.
  * - A NULL options pointer means the usual values. Initialize an options struct with zeros: its
  *   `reserved` space has to be zero, and later releases give it meanings. */
 #ifndef NETBUILD_BASE_H
@@ -52,6 +52,7 @@ typedef enum nb_status {
     NB_ERROR_WRONG_RESULT = 10     /* a run ended, but its values failed a check */
 } nb_status;
 
+/* "out of memory" and so on; "unknown" for a number that is no status. */
 NB_API const char *nb_status_name(nb_status status);
 
 /* Explains this thread's latest failure. Valid until the thread's next call into the library. */

@@ -7,6 +7,7 @@
 
 #include "base.h"
 
+/* A builder starts with the defaults below. Its profiles end with it; its engines do not. */
 NB_API nb_status nb_builder_create(nb_builder **builder);
 NB_API void nb_builder_destroy(nb_builder *builder);
 
@@ -19,6 +20,7 @@ NB_API nb_status nb_builder_set_device(nb_builder *builder, int32_t device);
 /* The threads of the CPU target. 0, the default, is one for each core. */
 NB_API nb_status nb_builder_set_threads(nb_builder *builder, int32_t threads);
 
+/* How float32 tensors are stored and multiplied in layers with no pin. The default is TF32. */
 NB_API nb_status nb_builder_set_precision(nb_builder *builder, nb_precision precision);
 
 /* The most scratch memory that a vendor library may use for one step. The default is 1 GiB. */

@@ -7,6 +7,7 @@
 
 #include "base.h"
 
+/* Gives up the caller's hold on the engine. Its contexts and refitters keep it alive. */
 NB_API void nb_engine_destroy(nb_engine *engine);
 
 /* ---- Saving and loading ---- */
@@ -59,6 +60,7 @@ NB_API int32_t nb_engine_io_count(const nb_engine *engine);
 NB_API nb_status nb_engine_get_io_info(const nb_engine *engine, int32_t index, nb_io_info *info);
 NB_API nb_status nb_engine_find_io(const nb_engine *engine, const char *name, int32_t *index);
 
+/* At least 1: an engine that was built with no profile has one for its fixed shapes. */
 NB_API int32_t nb_engine_profile_count(const nb_engine *engine);
 
 /* An input's range in a profile. For an output: bounds on its extents, and its shape at `opt`. Any

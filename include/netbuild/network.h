@@ -10,6 +10,7 @@
 
 #include "base.h"
 
+/* A network starts empty. Its tensors and layers end with it; engines built from it do not. */
 NB_API nb_status nb_network_create(nb_network **network);
 NB_API void nb_network_destroy(nb_network *network);
 

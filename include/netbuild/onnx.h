@@ -43,6 +43,8 @@ typedef struct nb_onnx_options {
     uint64_t reserved[16];
 } nb_onnx_options;
 
+/* Imports a model file, which is not needed after the call. Files of external data are mapped: do
+ * not write into them while the network, or an engine built from it, lives. */
 NB_API nb_status nb_network_import_onnx(nb_network *network, const char *path,
                                         const nb_onnx_options *options);
 

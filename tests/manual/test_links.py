@@ -46,6 +46,7 @@ class Links(unittest.TestCase):
             with self.subTest(page=str(page.relative_to(ROOT))):
                 self.assertEqual(names(prose(page)) - known, set())
                 paths = re.findall(rf"`((?:{folders})/[\w./*-]+)`", prose(page))
+                paths = [path for path in paths if not re.search(r"/[A-Z]+(/|$)", path)]  # NAME
                 self.assertEqual([path for path in paths if not any(ROOT.glob(path))], [])
 
 

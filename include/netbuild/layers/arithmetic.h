@@ -72,6 +72,7 @@ typedef enum nb_unary_operation {
     NB_UNARY_IS_INF = 24
 } nb_unary_operation;
 
+/* Applies the operation to each element, which is floating-point unless the list says otherwise. */
 NB_API nb_tensor *nb_network_add_unary(nb_network *network, nb_tensor *input,
                                        nb_unary_operation operation);
 
@@ -99,6 +100,7 @@ typedef enum nb_elementwise_operation {
     NB_ELEMENTWISE_GREATER_EQUAL = 19
 } nb_elementwise_operation;
 
+/* a `operation` b, element by element, in the shape that the two broadcast to. */
 NB_API nb_tensor *nb_network_add_elementwise(nb_network *network, nb_tensor *a, nb_tensor *b,
                                              nb_elementwise_operation operation);
 
@@ -122,6 +124,7 @@ typedef struct nb_cast_options {
     uint64_t reserved[4];
 } nb_cast_options;
 
+/* As nb_network_add_cast, with a choice of how a value becomes a float8. */
 NB_API nb_tensor *nb_network_add_cast_with_options(nb_network *network, nb_tensor *input,
                                                    nb_type type, const nb_cast_options *options);
 
@@ -151,6 +154,7 @@ typedef enum nb_reduction {
 NB_API nb_tensor *nb_network_add_reduce(nb_network *network, nb_tensor *input,
                                         nb_reduction reduction, nb_dims axes, bool keep_axes);
 
+/* exp(x) / sum of exp(x) along one axis, and its logarithm. Large values do not overflow. */
 NB_API nb_tensor *nb_network_add_softmax(nb_network *network, nb_tensor *input, int32_t axis);
 NB_API nb_tensor *nb_network_add_log_softmax(nb_network *network, nb_tensor *input, int32_t axis);
 

@@ -72,7 +72,7 @@ typedef struct nb_nms_options {
     nb_tensor *max_per_class;   /* an integer; default: no limit */
     nb_tensor *iou_threshold;   /* a box goes if it overlaps a kept one by more; default 0 */
     nb_tensor *score_threshold; /* only greater scores count; default: all do */
-    bool centered; /* a box is its centre and its size, rather than two opposite corners */
+    bool centered; /* a box is its center and its size, rather than two opposite corners */
     uint64_t reserved[8];
 } nb_nms_options;
 

@@ -57,6 +57,7 @@ NB_API nb_tensor *nb_network_add_unsqueeze(nb_network *network, nb_tensor *input
 /* Broadcasts the input against the shape that a shape tensor gives. */
 NB_API nb_tensor *nb_network_add_expand(nb_network *network, nb_tensor *input, nb_tensor *shape);
 
+/* Joins one or more inputs along `axis`. Their types, ranks and other extents have to agree. */
 NB_API nb_tensor *nb_network_add_concatenation(nb_network *network, nb_tensor *const *inputs,
                                                int32_t count, int32_t axis);
 
