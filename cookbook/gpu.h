@@ -17,7 +17,7 @@ static inline void check_cuda(cudaError_t error, const char *call) {
 /* Having no GPU is not a failure. */
 static inline void exit_if_no_gpu(void) {
     int32_t count;
-    if (nb_target_device_count(NB_TARGET_CUDA, &count) == NB_OK)
+    if (nb_target_get_device_count(NB_TARGET_CUDA, &count) == NB_OK)
         return;
     printf("This recipe needs a GPU: %s\n", nb_last_error());
     exit(EXIT_SUCCESS);

@@ -25,13 +25,13 @@ static const command_line usage = {
 
 static int32_t list_devices(nb_target target, const char *kind) {
     int32_t count;
-    if (nb_target_device_count(target, &count) != NB_OK) {
+    if (nb_target_get_device_count(target, &count) != NB_OK) {
         printf("No %s: %s\n", kind, nb_last_error());
         return 0;
     }
     for (int32_t device = 0; device < count; device++) {
         nb_device_info info;
-        CHECK(nb_target_device_info(target, device, &info));
+        CHECK(nb_target_get_device_info(target, device, &info));
         printf("%s %d: %s, %.1f GiB\n", kind, device, info.name, (double)info.memory / (1 << 30));
     }
     return count;

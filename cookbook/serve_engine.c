@@ -239,7 +239,7 @@ static void ask_to_stop(int signal_number) {
 
 static nb_engine *load(const char *path) {
     nb_device_info cpu;
-    CHECK(nb_target_device_info(NB_TARGET_CPU, 0, &cpu));
+    CHECK(nb_target_get_device_info(NB_TARGET_CPU, 0, &cpu));
     int share = cpu.processors > threads ? cpu.processors / threads : 1; /* of the cores */
     nb_load_options options = {.use_device = gpu > 0, .device = gpu, .threads = share};
     nb_engine *engine;

@@ -304,7 +304,7 @@ int main(int argc, char **argv) {
     parse_command_line(argc, argv, &usage);
     exit_if_no_gpu();
     nb_device_info gpu;
-    CHECK(nb_target_device_info(NB_TARGET_CUDA, 0, &gpu));
+    CHECK(nb_target_get_device_info(NB_TARGET_CUDA, 0, &gpu));
     printf("%s: batches of %d, %d warm-up and %d timed runs\n\n", gpu.name, BATCH, warm_up, runs);
     run_case(256, 1, 3);
     run_case(128, 64, 9);

@@ -179,8 +179,8 @@ typedef struct nb_device_info {
 } nb_device_info;
 
 /* Fails with NB_ERROR_UNAVAILABLE, and the reason, if the target cannot run here. */
-NB_API nb_status nb_target_device_count(nb_target target, int32_t *count);
-NB_API nb_status nb_target_device_info(nb_target target, int32_t device, nb_device_info *info);
+NB_API nb_status nb_target_get_device_count(nb_target target, int32_t *count);
+NB_API nb_status nb_target_get_device_info(nb_target target, int32_t device, nb_device_info *info);
 
 /* Takes the place of cudaMalloc and cudaFree. Both functions may be called from several threads at
  * once, with `device` as the current GPU, and must not call the library. */

@@ -125,7 +125,7 @@ nb_status nb_builder_build(nb_builder *builder, const nb_network *network, nb_en
 
 static nb_status retune(nb_builder *builder, const nb_engine *old, nb_engine **made) {
     int32_t gpus;
-    if (!builder->target && nb_target_device_count(old->built_for, &gpus) != NB_OK)
+    if (!builder->target && nb_target_get_device_count(old->built_for, &gpus) != NB_OK)
         return NB_FAIL(NB_ERROR_UNAVAILABLE,
                        "there is nothing to tune for, since CUDA is not available: %s. Name a "
                        "target for a CPU engine, or for an untuned CUDA engine",

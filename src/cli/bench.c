@@ -82,7 +82,7 @@ static void add_figures(measurement *m, cJSON *report) {
 static cli_status add_setting(const cli_job *job, cJSON *report) {
     nb_target target = nb_engine_target(job->engine);
     nb_device_info device;
-    CLI_CALL(nb_target_device_info(target, job->options->device, &device));
+    CLI_CALL(nb_target_get_device_info(target, job->options->device, &device));
     cJSON_AddStringToObject(report, "target", target == NB_TARGET_CUDA ? "cuda" : "cpu");
     cJSON_AddStringToObject(report, "device", device.name);
     cJSON_AddNumberToObject(report, "profile", job->profile);

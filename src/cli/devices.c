@@ -5,10 +5,10 @@
 
 static nb_status add_devices(nb_target target, cJSON *devices) {
     int32_t count = 0;
-    nb_status status = nb_target_device_count(target, &count);
+    nb_status status = nb_target_get_device_count(target, &count);
     for (int32_t i = 0; status == NB_OK && i < count; i++) {
         nb_device_info info;
-        status = nb_target_device_info(target, i, &info);
+        status = nb_target_get_device_info(target, i, &info);
         if (status != NB_OK)
             break;
         cJSON *device = cJSON_CreateObject();

@@ -156,7 +156,7 @@ static cli_status refit(cli_job *job) {
     bool only_lists = r->options.operand_count == 1;
     /* With no GPU, a CUDA engine keeps the tactics and code that it has. */
     bool has_device = r->options.target == NB_TARGET_CPU ||
-                      nb_target_device_count(NB_TARGET_CUDA, &gpus) == NB_OK;
+                      nb_target_get_device_count(NB_TARGET_CUDA, &gpus) == NB_OK;
     CLI_TRY(cli_job_open(job, only_lists || !has_device));
     if (job->is_model)
         return CLI_FAIL("%s is a model; build an engine from it with --refittable", job->path);

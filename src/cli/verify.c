@@ -176,7 +176,7 @@ cli_status cli_verify(const cli_options *given) {
     for (size_t i = 0; i < options.operand_count; i++)
         has_cases |= !is_file(options.operands[i]);
     if (has_cases && options.target == NB_TARGET_DEFAULT &&
-        nb_target_device_count(NB_TARGET_CUDA, &gpus) != NB_OK) {
+        nb_target_get_device_count(NB_TARGET_CUDA, &gpus) != NB_OK) {
         cli_say("warning: verifying on the CPU, since CUDA is not available: %s", nb_last_error());
         options.target = NB_TARGET_CPU; /* or each case would say so */
     }

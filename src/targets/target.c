@@ -18,7 +18,7 @@ nb_status nb_backend_find(nb_target target, const nb_backend **backend) {
 #endif
 }
 
-nb_status nb_target_device_count(nb_target target, int32_t *count) {
+nb_status nb_target_get_device_count(nb_target target, int32_t *count) {
     NB_REQUIRE(count);
     const nb_backend *backend;
     *count = 0;
@@ -26,7 +26,7 @@ nb_status nb_target_device_count(nb_target target, int32_t *count) {
     return backend->count_devices(count);
 }
 
-nb_status nb_target_device_info(nb_target target, int32_t device, nb_device_info *info) {
+nb_status nb_target_get_device_info(nb_target target, int32_t device, nb_device_info *info) {
     NB_REQUIRE(info);
     const nb_backend *backend;
     nb_device *opened;

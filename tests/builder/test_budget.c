@@ -78,7 +78,7 @@ static void only_the_block_that_overflows_is_widened(void **state) {
 static void a_gpu_measures_its_own_plan(void **state) {
     (void)state;
     int32_t gpus = 0;
-    if (nb_target_device_count(NB_TARGET_CUDA, &gpus) != NB_OK) {
+    if (nb_target_get_device_count(NB_TARGET_CUDA, &gpus) != NB_OK) {
         print_message("this build has no CUDA target\n");
         skip();
     }

@@ -49,7 +49,7 @@ int main(int argc, char **argv) {
     test_target = strcmp(argv[1], "cpu") ? NB_TARGET_CUDA : NB_TARGET_CPU;
     test_level = (int)strtol(argv[2], NULL, 10);
     int32_t devices = 0;
-    if (nb_target_device_count(test_target, &devices) != NB_OK) {
+    if (nb_target_get_device_count(test_target, &devices) != NB_OK) {
         printf("skipped: %s\n", nb_last_error());
         return EXIT_SKIPPED;
     }

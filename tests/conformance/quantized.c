@@ -140,7 +140,7 @@ static void check(subject s, const char *description) {
     nb_device_info info;
     if (test_target != NB_TARGET_CUDA)
         return;
-    assert_ok(nb_target_device_info(test_target, 0, &info));
+    assert_ok(nb_target_get_device_info(test_target, 0, &info));
     s.level = 0;
     if (info.compute_capability >= (strstr(description, "float8") ? 89 : 80))
         assert_int_equal(count_steps(build(&s), description), 1);

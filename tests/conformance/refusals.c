@@ -172,8 +172,8 @@ static void null_arguments_are_refused(void **state) {
     assert_null_refused(nb_context_set_tensor_address(context, NULL, &size));
     assert_null_refused(nb_context_execute_async(NULL, NULL));
     assert_null_refused(nb_context_execute_host(NULL));
-    assert_null_refused(nb_target_device_count(test_target, NULL));
-    assert_null_refused(nb_target_device_info(test_target, 0, NULL));
+    assert_null_refused(nb_target_get_device_count(test_target, NULL));
+    assert_null_refused(nb_target_get_device_info(test_target, 0, NULL));
     assert_null(nb_network_add_input(NULL, "x", NB_FLOAT32, shape));
     assert_invalid(nb_context_create(engine, &(nb_context_options){.reserved[3] = 1}, &unmade),
                    "reserved");

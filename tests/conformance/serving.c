@@ -231,7 +231,7 @@ static void return_to_first_device(void *unused) {
 static void skip_unless_two_gpus(void) {
     int32_t count = 0;
     skip_unless_cuda();
-    assert_ok(nb_target_device_count(NB_TARGET_CUDA, &count));
+    assert_ok(nb_target_get_device_count(NB_TARGET_CUDA, &count));
     test_defer(return_to_first_device, NULL);
     if (count >= 2)
         return;
@@ -299,7 +299,7 @@ static void every_call_leaves_the_current_gpu_and_its_streams(void **state) {
     assert_ok(nb_builder_set_device(builder, 1));
     assert_cuda(cudaStreamBeginCapture(capturing, cudaStreamCaptureModeGlobal));
 
-    LEAVES_ALONE(assert_ok(nb_target_device_info(NB_TARGET_CUDA, 1, &info)));
+    LEAVES_ALONE(assert_ok(nb_target_get_device_info(NB_TARGET_CUDA, 1, &info)));
     LEAVES_ALONE(assert_ok(nb_builder_build(builder, definition->network, &engine)));
     LEAVES_ALONE(assert_ok(nb_engine_save(engine, path)));
     LEAVES_ALONE(nb_engine_destroy(engine));

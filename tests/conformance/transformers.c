@@ -76,7 +76,7 @@ static void attention_tactics_for_little_work(void **state) {
 static void attention_tactics_for_much_work(void **state) {
     (void)state;
     nb_device_info device;
-    assert_ok(nb_target_device_info(test_target, 0, &device));
+    assert_ok(nb_target_get_device_info(test_target, 0, &device));
     if (test_target == NB_TARGET_CUDA && device.processors > 8)
         check_tactics((packing){4, 64, false}, (extents){{device.processors / 16 + 1, 197}});
     else

@@ -136,7 +136,7 @@ int choose_target(const char *word) {
         (void)fputs("the first argument is cpu or cuda\n", stderr);
         return 2;
     }
-    if (nb_target_device_count(test_target, &devices) == NB_OK)
+    if (nb_target_get_device_count(test_target, &devices) == NB_OK)
         return 0;
     printf("skipped: %s\n", nb_last_error());
     return EXIT_SKIPPED;

@@ -35,7 +35,7 @@ static bool choose_device(int member) {
 #ifdef NB_WITH_CUDA
     int32_t count = 0;
     if (test_target == NB_TARGET_CUDA)
-        return OK(nb_target_device_count(NB_TARGET_CUDA, &count)) &&
+        return OK(nb_target_get_device_count(NB_TARGET_CUDA, &count)) &&
                HOLDS(!cudaSetDevice(member % count));
 #endif
     (void)member;

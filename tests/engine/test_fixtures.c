@@ -189,7 +189,7 @@ int main(int argc, char **argv) {
                                                  release_all, folder};
     }
     int result = EXIT_SKIPPED;
-    if (nb_target_device_count(target, &devices) != NB_OK)
+    if (nb_target_get_device_count(target, &devices) != NB_OK)
         print_message("skipped: %s\n", nb_last_error());
     else
         result = count == 0 || nb_register_plugin(&split_plugin) != NB_OK ||

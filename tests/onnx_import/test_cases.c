@@ -234,7 +234,7 @@ int main(int argc, char **argv) {
         return 2;
     }
     target = strcmp(argv[1], "cuda") == 0 ? NB_TARGET_CUDA : NB_TARGET_CPU;
-    if (nb_target_device_count(target, &devices) != NB_OK) {
+    if (nb_target_get_device_count(target, &devices) != NB_OK) {
         print_message("skipped: %s\n", nb_last_error());
         return EXIT_SKIPPED;
     }

@@ -30,7 +30,8 @@ static const char *plain(double value) {
 cli_status trt_print_setting(const cli_job *job, const trt_options *options) {
     bool is_gpu = nb_engine_target(job->engine) == NB_TARGET_CUDA;
     nb_device_info device;
-    CLI_CALL(nb_target_device_info(nb_engine_target(job->engine), job->options->device, &device));
+    CLI_CALL(
+        nb_target_get_device_info(nb_engine_target(job->engine), job->options->device, &device));
     trt_print("Device: %s%s", device.name, is_gpu ? "" : " (the times called GPU are the CPU's)");
     for (int32_t i = 0; i < job->io_count; i++) {
         const nb_io_info *io = &job->io[i];

@@ -36,7 +36,7 @@ static void with_no_gpu_the_default_is_the_cpu(void **state) {
     (void)state;
     int32_t count = 0;
     emulator_set_device_count(0);
-    assert_fails(nb_target_device_count(NB_TARGET_CUDA, &count), NB_ERROR_UNAVAILABLE, "GPU");
+    assert_fails(nb_target_get_device_count(NB_TARGET_CUDA, &count), NB_ERROR_UNAVAILABLE, "GPU");
     test_target = NB_TARGET_DEFAULT;
     nb_engine *engine = build(s);
     assert_int_equal(nb_engine_target(engine), NB_TARGET_CPU);
