@@ -1,5 +1,6 @@
 #include "fuzz.h"
 #include "engine/engine.h"
+#include "support/random.h"
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -20,6 +21,20 @@ bool succeeded(nb_status status) {
     HOLDS(status != NB_ERROR_INTERNAL);
     HOLDS(status == NB_OK || nb_last_error()[0]);
     return status == NB_OK;
+}
+
+uint64_t other_number(uint64_t *random, uint64_t old) {
+    static const int powers[] = {6, 7, 8, 10, 15, 16, 20, 24, 30, 31, 32, 40, 61, 62, 63};
+    uint64_t edge = (uint64_t)1 << powers[random_bits(random) % NB_COUNT(powers)];
+    edge += random_bits(random) % 3 - 1;
+    switch (random_bits(random) % 8) {
+    case 0:
+    case 1: return old + random_bits(random) % 7 - 3;
+    case 2: return random_bits(random) % 32;
+    case 3: return edge;
+    case 4: return random_bits(random) % 2 ? -edge : edge;
+    default: return random_bits(random) % 10 - 3;
+    }
 }
 
 /* ---- Building ---- */

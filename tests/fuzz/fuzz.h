@@ -15,6 +15,9 @@ bool succeeded(nb_status status);
 #define HOLDS(condition) ((condition) ? (void)0 : report_fault(#condition))
 _Noreturn void report_fault(const char *what);
 
+/* A number near `old`, a small one, or one at the edge of a type. */
+uint64_t other_number(uint64_t *random, uint64_t old);
+
 /* Builds with a small range for all that is dynamic. NULL if the network is refused. */
 nb_engine *build_small(nb_builder *builder, const nb_network *network);
 

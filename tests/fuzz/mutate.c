@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_FIELDS = 4096, MOST_DEPTH = 12, SLACK = 64 };
+enum { MOST_DEPTH = 12, SLACK = 64 };
 
 typedef struct {
     const uint8_t *start, *payload, *end;
@@ -58,19 +58,30 @@ static nb_bytes payload_of(const field *f) {
     return (nb_bytes){f->payload, (size_t)(f->end - f->payload)};
 }
 
-/* A field of the message, each as likely as any other. */
-static bool pick_field(mutator *m, nb_bytes message, field *picked) {
-    const uint8_t *at = message.data, *end = at + message.size;
-    size_t count = 0;
-    for (field f; count < MOST_FIELDS && read_field(at, end, &f); at = f.end)
-        if (below(m, ++count) == 0)
-            *picked = f;
-    return count > 0;
-}
-
 static const ProtobufCFieldDescriptor *declared(const ProtobufCMessageDescriptor *kind,
                                                 const field *f) {
     return protobuf_c_message_descriptor_get_field(kind, (unsigned)(f->key >> 3));
+}
+
+/* Most of what matters is a number inside a large part; another name mostly breaks a link. */
+static size_t weight_of(const ProtobufCFieldDescriptor *is, const field *f) {
+    if (!is || is->type == PROTOBUF_C_TYPE_STRING)
+        return is ? 2 : 0;
+    return 8 +
+           (is->type == PROTOBUF_C_TYPE_MESSAGE ? (size_t)nb_smaller(f->end - f->payload, 128) : 0);
+}
+
+/* Picks a field that `kind` declares, and returns its declaration; NULL if there is none. */
+static const ProtobufCFieldDescriptor *
+pick_field(mutator *m, const ProtobufCMessageDescriptor *kind, nb_bytes message, field *picked) {
+    const uint8_t *at = message.data, *end = at + message.size;
+    size_t total = 0;
+    for (field f; read_field(at, end, &f); at = f.end) {
+        size_t weight = weight_of(declared(kind, &f), &f);
+        if (weight && below(m, total += weight) < weight)
+            *picked = f;
+    }
+    return total ? declared(kind, picked) : NULL;
 }
 
 static void put(output *out, const void *data, size_t size) {
@@ -86,27 +97,13 @@ static void put_varint(output *out, uint64_t value) {
     put(out, &(uint8_t){(uint8_t)value}, 1);
 }
 
-/* A number near `old`, a small one, or one at the edge of a type. */
-static uint64_t other_number(mutator *m, uint64_t old) {
-    static const int powers[] = {6, 7, 8, 10, 15, 16, 20, 24, 30, 31, 32, 40, 61, 62, 63};
-    uint64_t edge = ((uint64_t)1 << powers[below(m, NB_COUNT(powers))]) + below(m, 3) - 1;
-    switch (below(m, 8)) {
-    case 0:
-    case 1: return old + below(m, 7) - 3;
-    case 2: return below(m, 32);
-    case 3: return edge;
-    case 4: return below(m, 2) ? -edge : edge;
-    default: return below(m, 10) - 3;
-    }
-}
-
 /* The bytes of a field of this type from anywhere in the file, such as a tensor's name. */
 static bool borrow(mutator *m, const ProtobufCFieldDescriptor *like, output *out) {
     for (int attempt = 0; attempt < 16; attempt++) {
         const ProtobufCMessageDescriptor *kind = m->kind;
-        field f;
-        for (nb_bytes in = m->whole; pick_field(m, in, &f); in = payload_of(&f)) {
-            const ProtobufCFieldDescriptor *found = declared(kind, &f);
+        field f = {0};
+        for (nb_bytes in = m->whole;; in = payload_of(&f)) {
+            const ProtobufCFieldDescriptor *found = pick_field(m, kind, in, &f);
             if (found && found->type == like->type && found->descriptor == like->descriptor) {
                 put(out, f.payload, payload_of(&f).size);
                 return true;
@@ -128,11 +125,11 @@ static void change_packed(mutator *m, nb_bytes old, output *out) {
         if (!changes || action == 0)
             put_varint(out, value);
         if (changes && action != 1)
-            put_varint(out, other_number(m, value));
+            put_varint(out, other_number(&m->random, value));
         done |= changes;
     }
     if (!done)
-        put_varint(out, other_number(m, 0));
+        put_varint(out, other_number(&m->random, 0));
 }
 
 /* Raw bytes are often a tensor of int64, such as a shape. */
@@ -142,7 +139,7 @@ static void change_bytes(mutator *m, nb_bytes old, output *out) {
         uint64_t value;
         uint8_t *at = out->data + 8 * below(m, out->size / 8);
         memcpy(&value, at, 8);
-        memcpy(at, &(uint64_t){other_number(m, value)}, 8);
+        memcpy(at, &(uint64_t){other_number(&m->random, value)}, 8);
     } else {
         out->size = LLVMFuzzerMutate(out->data, out->size, out->room);
     }
@@ -171,11 +168,11 @@ static void put_changed(mutator *m, const ProtobufCFieldDescriptor *is, const fi
     static const float reals[] = {0, -1, 0.5F, 3, 1e-30F, 1e9F, 1e30F, 1.0F / 0.0F, 0.0F / 0.0F};
     put_varint(out, f->key);
     if ((f->key & 7) == PROTOBUF_C_WIRE_TYPE_VARINT) {
-        put_varint(out, other_number(m, f->value));
+        put_varint(out, other_number(&m->random, f->value));
     } else if ((f->key & 7) == PROTOBUF_C_WIRE_TYPE_32BIT) {
         put(out, &reals[below(m, NB_COUNT(reals))], sizeof *reals);
     } else if ((f->key & 7) == PROTOBUF_C_WIRE_TYPE_64BIT) {
-        put(out, &(uint64_t){other_number(m, 0)}, 8);
+        put(out, &(uint64_t){other_number(&m->random, 0)}, 8);
     } else {
         size_t room = 2 * payload_of(f).size + m->whole.size + SLACK;
         output inner = {malloc(room), 0, room};
@@ -201,10 +198,8 @@ static void change_message(mutator *m, const ProtobufCMessageDescriptor *kind, n
                            int depth, output *out) {
     const uint8_t *start = message.data;
     field f = {0};
-    const ProtobufCFieldDescriptor *is = NULL;
-    for (int attempt = 0; !is && attempt < 8 && pick_field(m, message, &f); attempt++)
-        is = declared(kind, &f);
-    size_t action = below(m, 24);
+    const ProtobufCFieldDescriptor *is = pick_field(m, kind, message, &f);
+    size_t action = below(m, depth ? 32 : 128);
     if (!is || action < 2 || depth > MOST_DEPTH) {
         put(out, start, message.size);
         if (depth <= MOST_DEPTH)
