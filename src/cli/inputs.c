@@ -30,10 +30,22 @@ static nb_dims own_shape(const cli_job *job, const cli_input *input, int32_t pro
     return spec ? spec->shape : input->declared;
 }
 
+static bool has_axis(const cli_input *input, const char *name) {
+    for (int axis = 0; axis < input->declared.rank; axis++)
+        if (input->axis_names[axis] && !strcmp(input->axis_names[axis], name))
+            return true;
+    return false;
+}
+
 /* The extent that some input gives the axes of a name, or -1. A range counts before a file. */
 static int64_t named_extent(const cli_job *job, const char *name, int32_t profile, cli_point point,
                             bool needs_range) {
+    cli_spec *const *shapes = job->options->shapes;
+    if (needs_range && !shapes[CLI_MIN] && !shapes[CLI_OPT] && !shapes[CLI_MAX])
+        return -1;
     for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
+        if (!has_axis(input, name))
+            continue;
         bool is_ranged;
         nb_dims shape = own_shape(job, input, profile, point, &is_ranged);
         for (int axis = 0; axis < shape.rank && (is_ranged || !needs_range); axis++)

@@ -64,11 +64,15 @@ static const char *example_shape(const cli_input *input, nb_dims shape) {
 }
 
 static cli_status check_shapes_are_given(const cli_job *job, int32_t profile) {
+    enum { MOST_LISTED = 256 };
     const char *open = "", *example = "";
+    int listed = 0;
     for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
         nb_dims shape = cli_input_shape(job, input, profile, CLI_OPT);
         if (!is_open(shape))
             continue;
+        if (++listed > MOST_LISTED)
+            break;
         open = cli_join(open, ", and ",
                         cli_format("input \"%s\" has the dynamic shape %s", input->name,
                                    cli_dims_text(input->declared, input->axis_names)));
@@ -146,14 +150,6 @@ cli_status cli_job_import(cli_job *job) {
 
 /* ---- Profiles ---- */
 
-/* The input's place in the network, or -1 if it was frozen. */
-static int32_t network_index(const cli_job *job, const cli_input *input) {
-    int32_t index = nb_network_input_count(job->network) - 1;
-    while (index >= 0 && strcmp(nb_network_input_name(job->network, index), input->name) != 0)
-        index--;
-    return index;
-}
-
 static cli_status set_value_range(const cli_job *job, const cli_input *input, int32_t index,
                                   nb_profile *profile) {
     const cli_spec *given[CLI_POINTS];
@@ -176,10 +172,12 @@ static cli_status set_value_range(const cli_job *job, const cli_input *input, in
 static cli_status add_profile(const cli_job *job, nb_builder *builder, int32_t index) {
     nb_profile *profile;
     CLI_CALL(nb_builder_add_profile(builder, &profile));
+    int32_t place = -1; /* the network has the inputs in the same order */
     for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
-        int32_t place = network_index(job, input);
-        if (place < 0)
+        const char *next = nb_network_input_name(job->network, place + 1);
+        if (!next || strcmp(next, input->name) != 0) /* it was frozen */
             continue;
+        place++;
         CLI_CALL(nb_profile_set_shape(profile, input->name,
                                       cli_input_shape(job, input, index, CLI_MIN),
                                       cli_input_shape(job, input, index, CLI_OPT),

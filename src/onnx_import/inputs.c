@@ -94,14 +94,23 @@ static nb_status check_sample(const nb_onnx_input *input, const nb_onnx_sample *
     return NB_OK;
 }
 
+/* `count` if there is none. Samples mostly come in order, so the search goes round from `start`. */
+static size_t find_input(const nb_onnx_input *inputs, size_t count, const char *name,
+                         size_t start) {
+    for (size_t step = 0; step < count; step++)
+        if (strcmp(inputs[(start + step) % count].name, name) == 0)
+            return (start + step) % count;
+    return count;
+}
+
 /* samples[i] becomes the sample for inputs[i], if there is one. */
 static nb_status match_samples(const nb_onnx_input *inputs, size_t count,
                                const nb_onnx_options *options, const nb_onnx_sample **samples) {
-    for (size_t k = 0; k < options->sample_count; k++) {
+    for (size_t k = 0, previous = 0; k < options->sample_count; k++) {
         const nb_onnx_sample *sample = &options->samples[k];
-        size_t i = sample->name ? 0 : (size_t)sample->position;
-        while (sample->name && i < count && strcmp(inputs[i].name, sample->name) != 0)
-            i++;
+        size_t i = sample->name ? find_input(inputs, count, sample->name, previous)
+                                : (size_t)sample->position;
+        previous = i;
         if (i >= count && sample->name)
             return NB_INVALID("the model has no input named \"%s\"", sample->name);
         if (i >= count)
@@ -115,16 +124,34 @@ static nb_status match_samples(const nb_onnx_input *inputs, size_t count,
     return NB_OK;
 }
 
+typedef struct {
+    const char *name, *input;
+    int64_t extent;
+} named_extent;
+
+static bool has_name(const void *extent, const void *name) {
+    return strcmp(((const named_extent *)extent)->name, name) == 0;
+}
+
 /* Once extents are numbers, nothing else would notice that those of one name differ. */
-static nb_status check_shared(const nb_onnx_input *a, nb_dims a_shape, const nb_onnx_input *b,
-                              nb_dims b_shape) {
-    for (int i = 0; i < a->shape.rank; i++)
-        for (int k = 0; a->axis_names[i] && k < b->shape.rank; k++)
-            if (b->axis_names[k] && strcmp(a->axis_names[i], b->axis_names[k]) == 0 &&
-                a_shape.d[i] != b_shape.d[k])
-                return NB_INVALID("the dimension \"%s\" is %" PRId64
-                                  " in input \"%s\", but %" PRId64 " in input \"%s\"",
-                                  a->axis_names[i], a_shape.d[i], a->name, b_shape.d[k], b->name);
+static nb_status check_shared(nb_onnx_import *import, nb_table *extents, const nb_onnx_input *input,
+                              nb_dims shape) {
+    for (int axis = 0; axis < input->shape.rank; axis++) {
+        const char *name = input->axis_names[axis];
+        if (!name)
+            continue;
+        named_extent *first = nb_table_find(extents, nb_hash_string(name), has_name, name);
+        if (first && first->extent != shape.d[axis])
+            return NB_INVALID("the dimension \"%s\" is %" PRId64 " in input \"%s\", but %" PRId64
+                              " in input \"%s\"",
+                              name, first->extent, first->input, shape.d[axis], input->name);
+        if (first)
+            continue;
+        first = nb_onnx_allocate(import, 1, sizeof *first);
+        if (!first || !nb_table_insert(extents, nb_hash_string(name), first))
+            return NB_ERROR_OUT_OF_MEMORY;
+        *first = (named_extent){name, input->name, shape.d[axis]};
+    }
     return NB_OK;
 }
 
@@ -162,12 +189,14 @@ nb_status nb_onnx_define_inputs(nb_onnx_scope *scope, const nb_onnx_options *opt
     if (!samples)
         return NB_ERROR_OUT_OF_MEMORY;
     NB_TRY(match_samples(inputs, count, options, samples));
-    for (size_t i = 0; i < count; i++)
-        for (size_t k = i; samples[i] && k < count; k++)
-            if (samples[k])
-                NB_TRY(check_shared(&inputs[i], samples[i]->shape, &inputs[k], samples[k]->shape));
-    nb_table needed = {0};
-    nb_status status = options->sample_count ? nb_onnx_find_needed(scope->import, &needed) : NB_OK;
+    nb_table extents = {0}, needed = {0};
+    nb_status status = NB_OK;
+    for (size_t i = 0; status == NB_OK && i < count; i++)
+        if (samples[i])
+            status = check_shared(scope->import, &extents, &inputs[i], samples[i]->shape);
+    nb_table_release(&extents);
+    if (status == NB_OK && options->sample_count)
+        status = nb_onnx_find_needed(scope->import, &needed);
     for (size_t i = 0; status == NB_OK && i < count; i++)
         status = add_input(scope, inputs[i], samples[i], options->use_sample_shapes, &needed);
     nb_table_release(&needed);

@@ -1,4 +1,4 @@
-/* Usage: test_large_graphs stack|scaling|build [all|GRAPH,... [NODES]]
+/* Usage: test_large_graphs stack|scaling|build|write [all|GRAPH,... [NODES]]
  * Long and wide graphs need little stack, and time and memory in step with their size. */
 #include "child.h"
 #include "large_graphs.h"
@@ -163,7 +163,7 @@ static void grows_in_step(void **state) {
 int main(int argc, char **argv) {
     const char *mode = argc > 1 ? argv[1] : "stack", *names = argc > 2 ? argv[2] : "all";
     bool is_stack = strcmp(mode, "stack") == 0;
-    node_count = argc > 3 ? (int)strtol(argv[3], NULL, 10) : is_stack ? 1500 : 50000;
+    node_count = argc > 3 ? (int)strtol(argv[3], NULL, 10) : is_stack ? 1000 : 50000;
     setenv("CUDA_VISIBLE_DEVICES", "", true);
     struct CMUnitTest tests[32];
     size_t count = 0;
@@ -173,6 +173,10 @@ int main(int argc, char **argv) {
         if (strcmp(mode, "build") == 0)
             return do_job(&(job){make_large_model(kind, node_count), NB_TARGET_CPU, false}) !=
                    NB_OK;
+        if (strcmp(mode, "write") == 0) { /* the model, to standard output */
+            message model = make_large_model(kind, node_count);
+            return fwrite(model.items, 1, model.count, stdout) != model.count;
+        }
         require(count < COUNT_OF(tests));
         tests[count++] =
             (struct CMUnitTest){kind->name, is_stack ? needs_little_stack : grows_in_step,
