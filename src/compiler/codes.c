@@ -172,7 +172,7 @@ static nb_value multiply_codes(nb_graph *graph, nb_value call, nb_value x, nb_va
 
 /* Weights that stay floats are computed now, so that later passes can see their range. */
 static nb_value folded(nb_graph *graph, nb_value operand, nb_value dequantized) {
-    if (!dequantized || !operand->constant)
+    if (!operand || !dequantized || !operand->constant)
         return operand;
     nb_value distinct = nb_shrink(graph, operand, UINT8_MAX);
     return nb_broadcast(graph,

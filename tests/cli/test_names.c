@@ -213,7 +213,7 @@ static void external_data_stays_in_the_folder(void **state) {
     require(symlink("../secret", "in/link") == 0 && symlink("..", "in/up") == 0);
     const char *locations[] = {"../secret", absolute,    "deeper/../../secret",
                                "link",      "up/secret", "up/in/../secret",
-                               NASTY};
+                               (NASTY)};
     for (size_t i = 0; i < COUNT_OF(locations); i++) {
         message graph = {0}, tensor = make_tensor(NB_FLOAT32, NB_DIMS(4), NULL, "w" NASTY);
         put_external(&tensor, locations[i], 0);

@@ -8,7 +8,7 @@ static nb_label key_of(const nb_kernel *kernel) {
     return key;
 }
 
-static nb_status explain(nvrtcProgram program, nvrtcResult result, const nb_kernel *kernel) {
+static void explain(nvrtcProgram program, nvrtcResult result, const nb_kernel *kernel) {
     size_t size = 0;
     char *log = program && nb_nvrtc.GetProgramLogSize(program, &size) == NVRTC_SUCCESS
                     ? NB_NEW(char, size + 1)
@@ -20,7 +20,6 @@ static nb_status explain(nvrtcProgram program, nvrtcResult result, const nb_kern
     nb_set_error("NVRTC cannot compile a %s kernel: %s: %s", kernel->name,
                  nb_nvrtc.GetErrorString(result), log ? log : "");
     nb_free(log);
-    return result == NVRTC_ERROR_OUT_OF_MEMORY ? NB_ERROR_OUT_OF_MEMORY : NB_ERROR_DEVICE;
 }
 
 static nb_status compile(const nb_cuda_device *device, nb_kernel *kernel) {
@@ -38,12 +37,13 @@ static nb_status compile(const nb_cuda_device *device, nb_kernel *kernel) {
         result = nb_nvrtc.GetCUBINSize(program, &size);
     if (result == NVRTC_SUCCESS && (kernel->code = nb_blob_create(size)))
         result = nb_nvrtc.GetCUBIN(program, kernel->code->data);
-    nb_status status = result != NVRTC_SUCCESS ? explain(program, result, kernel)
-                       : kernel->code          ? NB_OK
-                                               : NB_ERROR_OUT_OF_MEMORY;
+    if (result != NVRTC_SUCCESS)
+        explain(program, result, kernel);
     if (program)
         nb_nvrtc.DestroyProgram(&program);
-    return status;
+    if (result != NVRTC_SUCCESS)
+        return result == NVRTC_ERROR_OUT_OF_MEMORY ? NB_ERROR_OUT_OF_MEMORY : NB_ERROR_DEVICE;
+    return kernel->code ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
 }
 
 nb_status nb_kernel_ready(const nb_cuda_device *device, nb_kernel *kernel, const nb_cache *cache) {
