@@ -284,7 +284,8 @@ static int lower(fuser *f, nb_value node, const point *where) {
     if (size > MAX_INDEX_SIZE || (copies >= MAX_COPIES && !is_free))
         return refuse(f, node, &(point){0});
     now.instruction = lower_computed(f, node, where);
-    f->step->origin = nb_origin_union(f->graph, f->step->origin, node->origin);
+    if (!node->constant) /* equal constants are merged, so theirs holds layers from all over */
+        f->step->origin = nb_origin_union(f->graph, f->step->origin, node->origin);
     f->pool->failed |= !NB_APPEND(&f->visits, now);
     return now.instruction;
 }

@@ -141,7 +141,7 @@ static nb_status describe_call(nb_graph *graph, nb_value call, nb_step *step,
             return NB_FAIL(NB_ERROR_INTERNAL, "operand %d of a %s has no strides", i,
                            nb_node_name(call));
         views[i]->slot = nb_operands_slot(operands, base);
-        for (; operand != base; operand = operand->inputs[0])
+        for (; operand != base && !operand->constant; operand = operand->inputs[0])
             step->origin = nb_origin_union(graph, step->origin, operand->origin);
     }
     return step->kind == NB_STEP_ATTENTION ? NB_OK : nb_step_generate(step);

@@ -86,22 +86,11 @@ static void count_elements(const inquiry *q, const nb_stored_tensor *tensor, tal
     }
 }
 
-/* Weights and inputs are left out, unless there is nothing else. */
 static void append_layers(nb_text *text, const nb_graph *graph, const nb_origin *origin) {
-    int count = 0;
-    for (int any = 0; origin && any < 2 && !count; any++) {
-        const char *last = NULL;
-        for (int i = 0; i < origin->count; i++) {
-            const nb_source *layer = &graph->layers.items[origin->layers[i]];
-            bool computes =
-                strcmp(layer->kind, "constant") != 0 && strcmp(layer->kind, "input") != 0;
-            if ((!computes && !any) || (last && strcmp(last, layer->name) == 0))
-                continue;
-            last = layer->name;
-            if (count++ < MOST_NAMED_LAYERS)
-                nb_text_append(text, "%s\"%.160s\"", count > 1 ? ", " : " in ", last);
-        }
-    }
+    int count = 0, at = 0;
+    for (const char *name; (name = nb_next_layer_name(graph, origin, &at));)
+        if (count++ < MOST_NAMED_LAYERS)
+            nb_text_append(text, "%s\"%.160s\"", count > 1 ? ", " : " in ", name);
     if (count > MOST_NAMED_LAYERS)
         nb_text_append(text, " and %d more layers", count - MOST_NAMED_LAYERS);
 }

@@ -108,11 +108,9 @@ nb_status nb_context_show_step(const nb_context *context, size_t index, const nb
                             .operation = operation.text,
                             .tactic = tactic->spec.text,
                             .layers = layers};
-    for (int i = 0; i < count; i++) {
-        const char *name = plan->graph->layers.items[step->origin->layers[i]].name;
-        if (!shown.layer_count || strcmp(name, layers[shown.layer_count - 1]) != 0)
-            layers[shown.layer_count++] = name;
-    }
+    int at = 0;
+    for (const char *name; (name = nb_next_layer_name(plan->graph, step->origin, &at));)
+        layers[shown.layer_count++] = name;
     nb_status status = NB_OK;
     for (int slot = 0; status == NB_OK && slot < step->slot_count; slot++)
         if (nb_step_writes(step, slot))

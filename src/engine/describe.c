@@ -50,6 +50,16 @@ static void describe_ranges(nb_json *json, cJSON *parent, const nb_graph *graph,
     }
 }
 
+/* A step may store a reshape of the network's tensor, such as a matmul's three axes. */
+static const nb_shape *network_shape(const nb_graph *graph, const nb_buffer *buffer) {
+    nb_value node = buffer->node;
+    if (buffer->kind == NB_BUFFER_OUTPUT)
+        return nb_port_shape(&graph->outputs.items[buffer->port]);
+    if (node->primitive == NB_COPY && !node->name && !node->reshaped.name)
+        node = node->inputs[0];
+    return !node->name && node->reshaped.name ? &node->reshaped.shape : &node->shape;
+}
+
 static void describe_buffers(nb_json *json, cJSON *parent, const nb_plan *plan) {
     static const char *const kinds[] = {"input", "output", "weights", "arena"};
     const nb_graph *graph = plan->graph;
@@ -65,23 +75,40 @@ static void describe_buffers(nb_json *json, cJSON *parent, const nb_plan *plan) 
                                .name);
         nb_json_string(json, item, "type", nb_type_name(buffer->node->place.type));
         nb_json_string(json, item, "shape",
-                       nb_shape_label(&graph->pool, &buffer->node->shape).text);
+                       nb_shape_label(&graph->pool, network_shape(graph, buffer)).text);
         nb_json_number(json, item, "bytes", (double)buffer->size);
         if (buffer->kind == NB_BUFFER_ARENA)
             nb_json_number(json, item, "offset", (double)buffer->offset);
     }
 }
 
+static const nb_source *layer_at(const nb_graph *graph, const nb_origin *origin, int at) {
+    return &graph->layers.items[origin->layers[at]];
+}
+
+static bool computes(const nb_source *layer) {
+    return strcmp(layer->kind, "constant") != 0 && strcmp(layer->kind, "input") != 0;
+}
+
+const char *nb_next_layer_name(const nb_graph *graph, const nb_origin *origin, int *at) {
+    const char *last = *at ? layer_at(graph, origin, *at - 1)->name : "";
+    bool any_computes = *at && computes(layer_at(graph, origin, *at - 1));
+    for (int i = 0; origin && !any_computes && i < origin->count; i++)
+        any_computes = computes(layer_at(graph, origin, i));
+    while (origin && *at < origin->count) {
+        const nb_source *layer = layer_at(graph, origin, (*at)++);
+        if ((computes(layer) || !any_computes) && strcmp(layer->name, last) != 0)
+            return layer->name;
+    }
+    return NULL;
+}
+
 void nb_describe_layers(nb_json *json, cJSON *item, const nb_graph *graph,
                         const nb_origin *origin) {
     cJSON *layers = nb_json_array(json, item, "layers");
-    const char *last = "";
-    for (int i = 0; origin && i < origin->count; i++) {
-        const char *name = graph->layers.items[origin->layers[i]].name;
-        if (strcmp(name, last) != 0) /* one ONNX node is often several layers */
-            nb_json_string(json, layers, NULL, name);
-        last = name;
-    }
+    int at = 0;
+    for (const char *name; (name = nb_next_layer_name(graph, origin, &at));)
+        nb_json_string(json, layers, NULL, name);
 }
 
 static void describe_step(nb_json *json, cJSON *item, const nb_plan *plan, size_t index) {

@@ -126,6 +126,14 @@ static void inspect_shows_layers_or_steps(void **state) {
     assert_runs("inspect digits/model.onnx --plan --shapes 1x1x8x8", "Engine for cpu, fp32");
 }
 
+static void steps_show_the_networks_own_layers_and_shapes(void **state) {
+    (void)state;
+    assert_runs("inspect builder/overflow/model.onnx --plan --shapes 4x32 --fp16",
+                "relu -> float16 [4,64]");
+    assert_holds(output, "from    block0.gate, block0.relu\n");
+    assert_null(strstr(output, ".w,"));
+}
+
 static void names_cannot_break_the_output(void **state) {
     (void)state;
     assert_runs("inspect models/names.onnx", "line\\x0abreak\\x1b[2J");
@@ -161,6 +169,7 @@ int main(int argc, char **argv) {
         COMMAND_TEST(a_damaged_timing_cache_is_reported_and_left_alone),
         COMMAND_TEST(verify_reports_every_case),
         COMMAND_TEST(inspect_shows_layers_or_steps),
+        COMMAND_TEST(steps_show_the_networks_own_layers_and_shapes),
         COMMAND_TEST(names_cannot_break_the_output),
         COMMAND_TEST(devices_come_as_json_too),
     };
