@@ -63,10 +63,10 @@ static nb_status find_candidates(nb_budget *budget) {
         if (nb_site_is_quantized(graph, &scales->sites.items[i], &scales->of_site[i]))
             budget->sites[count++] = i;
     if (scales->type && count == 0)
-        nb_log(NB_LOG_WARNING,
-               "nothing is quantized to %s: no convolution or matmul has constant weights, enough "
-               "channels and no pin",
-               nb_code_name(scales->type));
+        nb_log(NB_LOG_WARNING, "nothing is quantized to %s: %s", nb_code_name(scales->type),
+               scales->sites.count
+                   ? "each eligible layer is pinned, or has no scale"
+                   : "no convolution or matmul has constant weights and enough channels");
     budget->search.count = budget->group_count + count;
     return NB_OK;
 }

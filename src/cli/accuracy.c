@@ -1,7 +1,6 @@
 #include "accuracy.h"
 #include "output.h"
 #include <string.h>
-#include <unistd.h>
 
 enum { SHOWN_LAYERS = 4 };
 
@@ -76,7 +75,7 @@ static cli_status configure(nb_builder *builder, const cli_job *job) {
 static cli_status open_cache(nb_builder *builder, const cli_job *job, bool *is_new) {
     const cli_options *options = job->options;
     const char *path = options->calibration_cache;
-    *is_new = path && options->samples && access(path, F_OK) != 0;
+    *is_new = path && options->samples && cli_is_new_file(path);
     if (!path || *is_new)
         return path ? cli_check_destination(path, job->path) : CLI_OK;
     CLI_CALL(nb_builder_load_calibration_cache(builder, path));

@@ -148,8 +148,6 @@ static cli_status measure(measurement *m) {
 }
 
 static cli_status bench(cli_job *job) {
-    if (job->options->trace_path)
-        CLI_TRY(cli_check_destination(job->options->trace_path, job->path));
     CLI_TRY(cli_job_prepare(job));
     measurement m = {.job = job};
     cli_status status = measure(&m);

@@ -17,7 +17,6 @@ static cli_status check_retuning(const cli_job *job) {
 static cli_status build(cli_job *job) {
     const char *path = job->options->engine_path;
     double start = cli_now();
-    CLI_TRY(cli_check_destination(path, NULL));
     CLI_TRY(cli_job_open(job, true));
     CLI_TRY(job->is_model ? cli_check_destination(path, job->path) : check_retuning(job));
     CLI_TRY(cli_read_inputs(job));

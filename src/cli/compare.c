@@ -36,7 +36,9 @@ static cli_status take_input(const cli_job *tested, cli_input *input, const char
         values = io->decides_shape ? usual : tested->buffers[i];
     }
     if (!values.type)
-        return CLI_FAIL("%s has the input \"%s\", which %s lacks", path, input->name, tested->path);
+        return CLI_FAIL(
+            "%s has the input \"%s\", which %s lacks; if its build froze that, repeat its --values",
+            path, input->name, tested->path);
     cli_status status = cli_give_input(input, &values, tested->path);
     nb_array_release(&usual);
     return status;
@@ -187,8 +189,10 @@ static cli_status prepare_reference(comparison *c, cli_job *reference) {
     if (!reference->is_model && options->reference_precision)
         cli_say("warning: --reference-precision is ignored, since %s is built already",
                 reference->path);
+    CLI_TRY(cli_read_inputs(reference));
     for (size_t i = 0; i < reference->input_count; i++)
-        CLI_TRY(take_input(c->tested, &reference->inputs[i], reference->path));
+        if (!reference->inputs[i].is_given)
+            CLI_TRY(take_input(c->tested, &reference->inputs[i], reference->path));
     return cli_job_finish(reference);
 }
 
@@ -229,11 +233,35 @@ static cli_status set_reference_options(const cli_job *tested, cli_options *own)
     return CLI_OK;
 }
 
+/* Takes the --values of inputs that were frozen in an engine, which its model still has. */
+static cli_spec *take_frozen_values(const cli_job *tested, cli_options *options) {
+    cli_spec *frozen = NULL;
+    if (tested->is_model || options->operand_count == 1)
+        return NULL;
+    for (cli_spec **link = &options->values[CLI_EXACT]; *link;) {
+        cli_spec *spec = *link;
+        int32_t index;
+        if (strchr(spec->name, '*') ||
+            nb_engine_find_io(tested->engine, spec->name, &index) == NB_OK) {
+            link = &spec->next;
+            continue;
+        }
+        *link = spec->next;
+        spec->next = frozen;
+        frozen = spec;
+    }
+    return frozen;
+}
+
 static cli_status compare(cli_job *tested) {
-    const cli_options *options = tested->options;
+    cli_options *options = (cli_options *)tested->options;
     comparison c = {.tested = tested};
-    CLI_TRY(cli_job_prepare(tested));
+    CLI_TRY(cli_job_open(tested, false));
+    cli_spec *frozen = take_frozen_values(tested, options);
+    CLI_TRY(cli_read_inputs(tested));
+    CLI_TRY(cli_job_finish(tested));
     CLI_TRY(set_reference_options(tested, &c.options));
+    c.options.values[CLI_EXACT] = frozen;
     cli_note_generated_inputs(tested);
     c.report = cJSON_CreateObject();
     cli_status status =
@@ -244,5 +272,6 @@ static cli_status compare(cli_job *tested) {
 }
 
 cli_status cli_compare(const cli_options *options) {
-    return cli_with_job(options, options->operands[0], compare);
+    cli_options own = *options;
+    return cli_with_job(&own, options->operands[0], compare);
 }

@@ -67,7 +67,9 @@ const char *cli_mode_text(const cJSON *engine) {
         cli_join(cli_text_of(engine, "target"), ", ", cli_text_of(engine, "precision"));
     const cJSON *calibration = cli_member(cli_member(engine, "accuracy"), "calibration");
     mode = strcmp(mode, "cpu, tf32") == 0 ? "cpu, fp32" : mode; /* only a GPU has TF32 */
-    return calibration ? cli_join(mode, " and ", cli_text_of(calibration, "type")) : mode;
+    return cli_number_of(calibration, "quantized_layers") > 0
+               ? cli_join(mode, " and ", cli_text_of(calibration, "type"))
+               : mode;
 }
 
 const cJSON **cli_index(const cJSON *object, const char *key) {

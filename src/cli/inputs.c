@@ -17,13 +17,30 @@ const cli_spec *cli_spec_at(const cli_spec *const *given, cli_point point) {
     return NULL;
 }
 
+bool cli_is_open(nb_dims shape) {
+    bool open = shape.rank < 0;
+    for (int axis = 0; axis < shape.rank; axis++)
+        open |= shape.d[axis] < 0;
+    return open;
+}
+
+typedef struct {
+    const cli_job *job;
+    int32_t profile;
+    bool uses_files;
+} shaping;
+
+static bool gives_shape(const shaping *s, const cli_input *input) {
+    return input->is_given && (s->uses_files || !input->has_file);
+}
+
 /* The shape that a file or a flag gives this very input, or else the declared one. */
-static nb_dims own_shape(const cli_job *job, const cli_input *input, int32_t profile,
-                         cli_point point, bool *is_ranged) {
+static nb_dims own_shape(const shaping *s, const cli_input *input, cli_point point,
+                         bool *is_ranged) {
     const cli_spec *given[CLI_POINTS], file = {.shape = input->values.shape};
     for (int k = 0; k < CLI_POINTS; k++)
-        given[k] = cli_find_spec(job->options->shapes[k], profile, input->name);
-    if (input->is_given && (point == CLI_EXACT || !given[CLI_EXACT]))
+        given[k] = cli_find_spec(s->job->options->shapes[k], s->profile, input->name);
+    if (gives_shape(s, input) && (point == CLI_EXACT || !given[CLI_EXACT]))
         given[CLI_EXACT] = &file;
     *is_ranged = given[CLI_MIN] || given[CLI_OPT] || given[CLI_MAX];
     const cli_spec *spec = cli_spec_at(given, point);
@@ -38,8 +55,8 @@ static bool has_axis(const cli_input *input, const char *name) {
 }
 
 /* The extent that some input gives the axes of a name, or -1. A range counts before a file. */
-static int64_t named_extent(const cli_job *job, const char *name, int32_t profile, cli_point point,
-                            bool needs_range) {
+static int64_t named_extent(const shaping *s, const char *name, cli_point point, bool needs_range) {
+    const cli_job *job = s->job;
     cli_spec *const *shapes = job->options->shapes;
     if (needs_range && !shapes[CLI_MIN] && !shapes[CLI_OPT] && !shapes[CLI_MAX])
         return -1;
@@ -47,7 +64,7 @@ static int64_t named_extent(const cli_job *job, const char *name, int32_t profil
         if (!has_axis(input, name))
             continue;
         bool is_ranged;
-        nb_dims shape = own_shape(job, input, profile, point, &is_ranged);
+        nb_dims shape = own_shape(s, input, point, &is_ranged);
         for (int axis = 0; axis < shape.rank && (is_ranged || !needs_range); axis++)
             if (input->axis_names[axis] && !strcmp(input->axis_names[axis], name) &&
                 shape.d[axis] >= 0)
@@ -58,31 +75,40 @@ static int64_t named_extent(const cli_job *job, const char *name, int32_t profil
 
 /* Whether a point of an input's range is left to the other end of it. The shape that is run comes
  * first then, even if only another input gives it. */
-static bool lacks_point(const cli_job *job, const cli_input *input, int32_t profile,
-                        cli_point point) {
-    cli_spec *const *shapes = job->options->shapes;
-    return !input->is_given && !cli_find_spec(shapes[point], profile, input->name) &&
-           !cli_find_spec(shapes[CLI_OPT], profile, input->name) &&
-           !cli_find_spec(shapes[CLI_EXACT], profile, input->name);
+static bool lacks_point(const shaping *s, const cli_input *input, cli_point point) {
+    cli_spec *const *shapes = s->job->options->shapes;
+    return !gives_shape(s, input) && !cli_find_spec(shapes[point], s->profile, input->name) &&
+           !cli_find_spec(shapes[CLI_OPT], s->profile, input->name) &&
+           !cli_find_spec(shapes[CLI_EXACT], s->profile, input->name);
 }
 
-nb_dims cli_input_shape(const cli_job *job, const cli_input *input, int32_t profile,
-                        cli_point point) {
+static nb_dims shape_at(const shaping *s, const cli_input *input, cli_point point) {
     bool is_ranged;
-    nb_dims shape = own_shape(job, input, profile, point, &is_ranged);
+    nb_dims shape = own_shape(s, input, point, &is_ranged);
     for (int axis = 0; axis < shape.rank; axis++) {
         const char *name = input->axis_names[axis];
-        int64_t ranged = name && !is_ranged && point != CLI_EXACT
-                             ? named_extent(job, name, profile, point, true)
-                             : -1;
-        if (name && is_ranged && point != CLI_EXACT && lacks_point(job, input, profile, point))
-            ranged = named_extent(job, name, profile, CLI_EXACT, false);
+        int64_t ranged =
+            name && !is_ranged && point != CLI_EXACT ? named_extent(s, name, point, true) : -1;
+        if (name && is_ranged && point != CLI_EXACT && lacks_point(s, input, point))
+            ranged = named_extent(s, name, CLI_EXACT, false);
         if (ranged >= 0)
             shape.d[axis] = ranged;
         else if (name && shape.d[axis] < 0)
-            shape.d[axis] = named_extent(job, name, profile, point, false);
+            shape.d[axis] = named_extent(s, name, point, false);
     }
     return shape;
+}
+
+/* A file is run in one profile only, and a saved engine is not for its self-test's sample alone. So
+ * there a file settles only what the flags leave open. */
+nb_dims cli_input_shape(const cli_job *job, const cli_input *input, int32_t profile,
+                        cli_point point) {
+    if (point != CLI_EXACT && (job->options->profile_count > 1 || job->options->self_test)) {
+        nb_dims shape = shape_at(&(shaping){job, profile, false}, input, point);
+        if (!cli_is_open(shape))
+            return shape;
+    }
+    return shape_at(&(shaping){job, profile, true}, input, point);
 }
 
 static bool fits(nb_dims shape, nb_dims declared) {
@@ -239,6 +265,7 @@ static cli_status read_file(const cli_job *job, cli_input *input, const char *pa
                 are_bits ? "taken as the bits of" : "converted to", nb_type_name(buffer.type),
                 input->name);
     CLI_TRY(status);
+    input->has_file = true;
 
     const cli_spec *spec =
         cli_find_spec(job->options->shapes[CLI_EXACT], running_profile(job), input->name);

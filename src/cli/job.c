@@ -1,5 +1,6 @@
 /* Opening a model or an engine, and binding a context to host buffers. */
 #include "job.h"
+#include "output.h"
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,9 +21,9 @@ static cli_status tell_kind(const char *path, bool expects_engine, bool *is_mode
     const char *dot = strrchr(path, '.');
     bool is_named_engine =
         dot && (!strcmp(dot, ".engine") || !strcmp(dot, ".plan") || !strcmp(dot, ".trt"));
-    bool starts_as_engine = !strncmp(start, "\x89NBENG", 6);
     bool starts_as_model = size > 0 && start[0] == '\x08';
-    *is_model = starts_as_model || !(starts_as_engine || is_named_engine || expects_engine);
+    *is_model =
+        starts_as_model || !(cli_starts_as_engine(start) || is_named_engine || expects_engine);
     return CLI_OK;
 }
 
@@ -87,6 +88,8 @@ static cli_status open_engine(cli_job *job, bool inspect_only) {
                                .ignore_code = options->ignore_code,
                                .inspect_only = inspect_only};
     nb_status status = nb_engine_load(job->path, &loading, &job->engine);
+    if (status == NB_ERROR_UNAVAILABLE && strstr(nb_last_error(), "which is not registered"))
+        return CLI_FAIL("%s\nGive its library with --plugin.", nb_last_error());
     if (status == NB_ERROR_UNAVAILABLE && options->target == NB_TARGET_DEFAULT)
         return CLI_FAIL("%s\nTo run it on the CPU, add --target cpu.", nb_last_error());
     CLI_CALL(status);

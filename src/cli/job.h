@@ -10,6 +10,7 @@ typedef struct cli_input {
     nb_dims declared; /* of rank -1 if the model states none */
     const char *axis_names[NB_MAX_RANK];
     bool is_given; /* by a file or --values, into `values` */
+    bool has_file; /* which gave the values, rather than a flag */
     nb_array values;
 } cli_input;
 
@@ -59,6 +60,9 @@ cli_status cli_job_execute(cli_job *job);
 int64_t cli_job_batch(const cli_job *job);
 
 /* ---- inputs.c ---- */
+
+/* Whether the rank or an extent is not known. */
+bool cli_is_open(nb_dims shape);
 
 /* Reads the files and --values, and checks the names and shapes that the flags give. */
 cli_status cli_read_inputs(cli_job *job);

@@ -1,5 +1,6 @@
 /* The netbuild command. docs/command.md describes it. */
 #include "commands.h"
+#include "output.h"
 #include <cjson/cJSON.h>
 #include <errno.h>
 #include <stdio.h>
@@ -121,6 +122,7 @@ static cli_status dispatch(char *const *words, size_t count, const cli_command *
         cli_print_command_help(*command);
         return CLI_OK;
     }
+    CLI_TRY(cli_check_results(&options, NULL, 0));
     CLI_TRY(cli_start(&options));
     return (*command)->run(&options);
 }

@@ -4,7 +4,6 @@
 #include "output.h"
 #include "self_test.h"
 #include <string.h>
-#include <sys/stat.h>
 
 /* ---- Formats ---- */
 
@@ -44,13 +43,6 @@ static cli_status set_formats(nb_network *network, const cli_spec *formats, bool
 
 /* ---- Importing ---- */
 
-static bool is_open(nb_dims shape) {
-    bool open = shape.rank < 0;
-    for (int axis = 0; axis < shape.rank; axis++)
-        open |= shape.d[axis] < 0;
-    return open;
-}
-
 /* An item of --shapes with a guess at each open extent: a batch of one, of a modest size. */
 static const char *example_shape(const cli_input *input, nb_dims shape) {
     if (shape.rank < 0)
@@ -69,7 +61,7 @@ static cli_status check_shapes_are_given(const cli_job *job, int32_t profile) {
     int listed = 0;
     for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
         nb_dims shape = cli_input_shape(job, input, profile, CLI_OPT);
-        if (!is_open(shape))
+        if (!cli_is_open(shape))
             continue;
         if (++listed > MOST_LISTED)
             break;
@@ -98,7 +90,7 @@ static bool values_vary(const cli_options *options, const char *name) {
 static bool has_fixed_shape(const cli_job *job, const cli_input *input) {
     nb_dims min = cli_input_shape(job, input, 0, CLI_MIN),
             max = cli_input_shape(job, input, 0, CLI_MAX);
-    return job->options->profile_count == 1 && !is_open(min) && min.rank == max.rank &&
+    return job->options->profile_count == 1 && !cli_is_open(min) && min.rank == max.rank &&
            memcmp(min.d, max.d, (size_t)min.rank * sizeof *min.d) == 0;
 }
 
@@ -115,9 +107,11 @@ static cli_status make_samples(const cli_job *job, nb_onnx_options *importing) {
         nb_dims shape = cli_input_shape(job, input, 0, CLI_OPT);
         if (shape.rank < 0)
             return check_shapes_are_given(job, 0);
-        if (is_open(shape) || (importing->use_sample_shapes && !has_fixed_shape(job, input)))
+        if (cli_is_open(shape) || (importing->use_sample_shapes && !has_fixed_shape(job, input)))
             continue;
-        bool has_values = input->is_given && !values_vary(job->options, input->name);
+        /* The file of a build is a self-test's sample, which must not change the engine. */
+        bool has_values = input->is_given && !values_vary(job->options, input->name) &&
+                          !(input->has_file && job->options->self_test);
         samples[importing->sample_count++] =
             (nb_onnx_sample){.name = input->name,
                              .type = input->type,
@@ -185,7 +179,7 @@ static cli_status add_profile(const cli_job *job, nb_builder *builder, int32_t i
         if (nb_network_input_decides_shape(job->network, place))
             CLI_TRY(set_value_range(job, input, index, profile));
         else if (values_vary(job->options, input->name) ||
-                 (input->is_given && job->options->engine_path && !job->options->self_test))
+                 (input->is_given && !input->has_file && job->options->engine_path))
             cli_say("warning: input \"%s\" decides no shape, so the engine takes any values",
                     input->name);
     }
@@ -223,8 +217,7 @@ static cli_status build_with(nb_builder *builder, cli_job *job) {
         CLI_TRY(add_profile(job, builder, profile));
     CLI_TRY(cli_set_self_test(builder, job));
     const char *cache = job->options->timing_cache;
-    struct stat facts;
-    bool is_new = cache && (stat(cache, &facts) != 0 || facts.st_size == 0); /* as from mktemp */
+    bool is_new = cache && cli_is_new_file(cache);
     if (is_new)
         CLI_TRY(cli_check_destination(cache, NULL));
     bool is_ignored = cache && !is_new && nb_builder_load_timing_cache(builder, cache) != NB_OK;

@@ -17,6 +17,8 @@ typedef struct {
 } refitting;
 
 static cli_status list_weights(const nb_engine *engine) {
+    if (nb_engine_weights_count(engine) == 0)
+        cli_say("note: the engine has no named weights");
     for (int32_t i = 0; i < nb_engine_weights_count(engine); i++) {
         nb_weights_info info;
         CLI_CALL(nb_engine_get_weights_info(engine, i, &info));
@@ -130,7 +132,6 @@ static cli_status set_from(refitting *r, const char *source) {
     bool exists = stat(source, &facts) == 0;
     if (!exists && strchr(source, '='))
         return set_from_pair(r, source);
-    CLI_TRY(cli_check_destination(r->options.engine_path, source));
     if (exists && S_ISDIR(facts.st_mode))
         return set_from_folder(r, source);
     return stem_of(source) ? set_from_file(r, stem_of(source), source)
@@ -171,8 +172,6 @@ cli_status cli_refit(const cli_options *options) {
         return CLI_MISUSE("refit needs the file to write: -o FILE");
     if (options->operand_count == 1 && options->engine_path)
         return CLI_MISUSE("refit needs weights: a model, a folder of arrays, or NAME=FILE");
-    if (options->engine_path)
-        CLI_TRY(cli_check_destination(options->engine_path, NULL));
     refitting r = {.options = *options};
     cli_status status = cli_with_job(&r.options, options->operands[0], refit);
     nb_refitter_destroy(r.refitter);

@@ -68,8 +68,24 @@ void cli_respell_messages(const char *(*respell)(const char *text)) {
     respelled = respell;
 }
 
+/* One command may build or load several times over, and meet the same lack each time. */
+static bool is_repeated(const char *warning) {
+    static const char *shown[32];
+    for (size_t i = 0; i < CLI_COUNT(shown); i++) {
+        if (!shown[i]) {
+            shown[i] = cli_format("%s", warning);
+            return false;
+        }
+        if (strcmp(shown[i], warning) == 0)
+            return true;
+    }
+    return false;
+}
+
 static void show_message(void *user, nb_severity severity, const char *message) {
     (void)user;
+    if (severity == NB_LOG_WARNING && is_repeated(message))
+        return;
     cli_say("%s%s", severity == NB_LOG_WARNING ? "warning: " : "", message);
 }
 

@@ -104,7 +104,7 @@ static cli_status list_folder(const char *folder, const char ***names, size_t *c
     struct dirent **entries;
     int found = scandir(folder, &entries, NULL, versionsort);
     if (found < 0)
-        return CLI_FAIL("%s: cannot list: %s", folder, strerror(errno));
+        return CLI_FAIL("%s: cannot open: %s", folder, strerror(errno));
     *names = CLI_NEW(const char *, (size_t)found);
     *count = 0;
     for (int i = 0; i < found; i++) {
@@ -139,8 +139,14 @@ static bool is_case(const char *folder) {
 }
 
 static void count_outcome(tally *counts, const char *path, bool passed, const char *remark) {
-    printf("%s %s\n", passed ? "PASS" : "FAIL",
-           cli_printable(remark ? cli_join(path, ": ", remark) : path));
+    const char *start = cli_format("%s: ", path);
+    if (remark && strncmp(remark, start, strlen(start)) == 0)
+        remark += strlen(start);
+    char *lines = remark ? cli_format("%s", remark) : NULL;
+    printf("%s %s", passed ? "PASS" : "FAIL", cli_printable(path));
+    for (const char *lead = ": "; lines; lead = "\n  ")
+        printf("%s%s", lead, cli_printable(strsep(&lines, "\n")));
+    putchar('\n');
     fflush(stdout);
     ++*(passed ? &counts->passed : &counts->failed);
 }

@@ -126,8 +126,9 @@ static nb_status check_range(const nb_context *context, const char *name, const 
     if (min != max)
         nb_label_append(&allowed, " to %" PRId64, max);
     return NB_INVALID("input \"%s\": %s %zu is %" PRId64
-                      ", but profile %zu allows %s; build with a %s",
+                      ", but profile %zu allows %s; %sbuild with a %s",
                       name, what, at, value, context->profile, allowed.text,
+                      context->engine->profiles.count > 1 ? "choose another profile, or " : "",
                       value > max ? "larger maximum" : "smaller minimum");
 }
 

@@ -34,10 +34,13 @@ static void scales_are_saved_and_reused(void **state) {
     (void)state;
     assert_refuses(BUILD "--int8", "--samples DIR");
     assert_refuses(BUILD "--int8 --calibration-cache c.json", "c.json");
+    write_file("c.json", "", 0); /* as from mktemp */
     assert_runs(BUILD
                 "--fp8 --samples overflow --calibration-percentile 99.9 --calibration-cache c.json",
                 "Quantized 12 of 12 eligible layers to fp8, calibrated by percentile on 3 samples");
     assert_runs(BUILD "--fp8 --calibration-cache c.json", "calibrated by percentile on 3 samples");
+    assert_runs(BUILD "--fp8 --calibration-cache c.json --layer-precisions '*:fp32'", "fp32, ");
+    assert_holds(errors, "each eligible layer is pinned");
     assert_refuses(
         "run digits/model.onnx --input digits/sample.npy --fp8 --calibration-cache c.json",
         "c.json: the calibration cache is for another model");

@@ -89,6 +89,15 @@ static void both_sides_get_the_same_generated_inputs(void **state) {
     assert_runs("compare models/reshape.onnx --values size:3x2 --tolerance 0", NULL);
 }
 
+static void an_engine_with_a_frozen_input_is_compared_with_its_model(void **state) {
+    (void)state;
+    assert_runs("build models/reshape.onnx --values size:3x2 -o e", NULL);
+    assert_refuses("compare e models/reshape.onnx", "repeat its --values");
+    assert_runs("compare e models/reshape.onnx --values size:3x2 --tolerance 0", "reshaped");
+    assert_refuses("compare e models/reshape.onnx --values size:2x3 --tolerance 0", "tolerance");
+    assert_refuses("compare e models/reshape.onnx --values sise:3x2", "did you mean \"size\"");
+}
+
 static void what_cannot_be_compared_is_refused(void **state) {
     (void)state;
     assert_runs("build " OVERFLOW "-o e", NULL);
@@ -105,6 +114,7 @@ int main(int argc, char **argv) {
         COMMAND_TEST(compare_points_at_the_block_that_overflows),
         COMMAND_TEST(the_error_is_that_of_two_runs),
         COMMAND_TEST(both_sides_get_the_same_generated_inputs),
+        COMMAND_TEST(an_engine_with_a_frozen_input_is_compared_with_its_model),
         COMMAND_TEST(what_cannot_be_compared_is_refused),
     };
     use_command(argc, argv);

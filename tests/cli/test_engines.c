@@ -65,7 +65,10 @@ static void an_engine_from_no_gpu_is_qualified_and_tuned_on_one(void **state) {
     assert_holds(errors, "untuned");
     assert_refuses("run e --strict", "no GPU");
     assert_runs("build e --optimization-level 0 -o e", "Tuned e");
-    assert_runs("verify e --strict", "on CUDA");
+    assert_runs("verify e e --strict", "on CUDA");
+    const char *warning = strstr(errors, "cuDNN is missing");
+    assert_non_null(warning);
+    assert_null(strstr(warning + 1, "cuDNN is missing"));
 }
 
 static void a_self_test_takes_any_kind_of_input(void **state) {
@@ -88,6 +91,28 @@ static void a_self_test_takes_any_kind_of_input(void **state) {
     assert_misused("build models/image.onnx --input x.npy -o e", "--self-test");
 }
 
+static void the_sample_does_not_change_the_engine(void **state) {
+    (void)state;
+    save("size.npy", ARRAY(NB_INT64, int64_t, NB_DIMS(2), 3, 2));
+    assert_refuses("build models/reshape.onnx --self-test --input size=size.npy -o e",
+                   "decide a shape");
+    save("x.npy", FLOATS(NB_DIMS(3, 2), 1, 2, 3, 4, 5, 6));
+#define PROFILES                                                                                   \
+    "models/affine.onnx --min-shapes 1x2 --max-shapes 2x2 --for-profile 1 --min-shapes 3x2 "       \
+    "--max-shapes 4x2 --input x.npy"
+    assert_runs("run " PROFILES, "1 2 3 4 5 6");
+    assert_runs("build " PROFILES " --self-test -o e", NULL);
+    assert_runs("verify e", "PASS");
+    assert_refuses("run e --use-profile 0 --input x.npy", "choose another profile");
+    assert_runs("run e --use-profile 1", "[8]"); /* opt is max, and not the sample's shape */
+    assert_runs("build models/affine.onnx --self-test --input x.npy -o e", NULL);
+    assert_runs("run e", "[6]");
+    assert_runs("--onnx=models/affine.onnx --self-test --input=x.npy --saveEngine=e --buildOnly",
+                NULL);
+    static char bytes[4096];
+    assert_non_null(memmem(bytes, read_file("e", bytes, sizeof bytes), (float[]){4, 5, 6}, 12));
+}
+
 static void an_engine_can_go_to_standard_output(void **state) {
     (void)state;
     assert_int_equal(mkdir("samples", 0777), 0);
@@ -100,9 +125,11 @@ static void an_engine_can_go_to_standard_output(void **state) {
 int main(int argc, char **argv) {
     use_command(argc, argv);
     const struct CMUnitTest tests[] = {
-        COMMAND_TEST(refit_takes_arrays_and_lists_names), COMMAND_TEST(refit_refuses_by_name),
+        COMMAND_TEST(refit_takes_arrays_and_lists_names),
+        COMMAND_TEST(refit_refuses_by_name),
         COMMAND_TEST(an_engine_from_no_gpu_is_qualified_and_tuned_on_one),
         COMMAND_TEST(a_self_test_takes_any_kind_of_input),
+        COMMAND_TEST(the_sample_does_not_change_the_engine),
         COMMAND_TEST(an_engine_can_go_to_standard_output)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

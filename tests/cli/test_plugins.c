@@ -21,6 +21,10 @@ static void what_is_missing_is_named(void **state) {
     assert_refuses("run models/custom.onnx --input x.npy", "unsupported operators: test.Affine");
     assert_runs("build models/custom.onnx --plugin affine.so --shapes x:2x2 -o e", NULL);
     assert_refuses("run e", "version 2 of plugin \"test.Affine\", which is not registered");
+    assert_null(strstr(errors, "--target cpu"));
+    assert_refuses("verify e", "1 case failed");
+    assert_holds(output, "FAIL e: the engine needs");
+    assert_holds(output, "\n  Give its library with --plugin.\n");
     assert_runs("inspect e", "plugin");
     assert_refuses("run e --plugin absent.so", "absent.so");
     assert_refuses("run e --plugin x.npy", "cannot load plugins");

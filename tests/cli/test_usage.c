@@ -129,7 +129,9 @@ static void a_failed_build_loses_nothing(void **state) {
     (void)state;
     char bytes[1024];
     write_file("m.onnx", bytes, read_file("models/pair.onnx", bytes, sizeof bytes));
-    assert_refuses("build m.onnx --shapes 1x2 -o ./m.onnx", "the file that is being read");
+    assert_refuses("build m.onnx --shapes 1x2 -o ./m.onnx", "m.onnx exists, and is named as");
+    write_file("m", bytes, read_file("m.onnx", bytes, sizeof bytes));
+    assert_refuses("build m --shapes 1x2 -o ./m", "the file that is being read");
     assert_refuses("build m.onnx --shapes 1x2 -o absent/e", "absent/e: cannot write");
     assert_refuses("build m.onnx --shapes 1x2 -o .", "a folder");
     assert_runs("build m.onnx --shapes 1x2 -o e", NULL);
@@ -138,6 +140,28 @@ static void a_failed_build_loses_nothing(void **state) {
     assert_refuses("run e --threads 100000", "at most");
     assert_runs("run e", "difference");
     assert_refuses("run e --output-dir m.onnx/results", "cannot create the folder");
+}
+
+static void a_result_replaces_no_other_file_of_the_command(void **state) {
+    (void)state;
+    const nb_array *values = FLOATS(NB_DIMS(1, 2), 1, 2);
+    save("x.npy", values);
+    save("x.raw", values);
+    save("m.onnx.data", values);
+    assert_runs("build models/affine.onnx --shapes 1x2 --refittable -o e", NULL);
+    assert_refuses("build e --self-test --input x=x.raw -o x.raw", "being read");
+    assert_refuses("bench e --input x.raw --trace ./x.raw", "being read");
+    assert_refuses("refit e fc.bias=x.raw -o x.raw", "being read");
+    assert_refuses("--loadEngine=e --loadInputs=x:x.raw --exportOutput=x.raw", "being read");
+    assert_refuses("build e -o m.onnx.data", "named as a model, its weights or an array");
+    assert_refuses("--loadEngine=e --exportTimes=x.npy", "named as a model");
+    assert_file_is("x.npy", values);
+    assert_misused("build e -o c --timing-cache ./c", "two flags write c");
+    assert_misused("run models/affine.onnx --int8 --calibration-cache c --timing-cache c",
+                   "two flags write c");
+    assert_misused("--onnx=models/affine.onnx --saveEngine=c --timingCacheFile=./c", "two flags");
+    assert_runs("build e -o misnamed.onnx", NULL);
+    assert_runs("build misnamed.onnx -o misnamed.onnx", "Tuned");
 }
 
 static void only_a_terminal_gets_a_progress_bar(void **state) {
@@ -176,6 +200,7 @@ int main(int argc, char **argv) {
         COMMAND_TEST(what_is_missing_comes_with_the_flag_to_type),
         COMMAND_TEST(a_file_of_the_wrong_kind_is_named),
         COMMAND_TEST(a_failed_build_loses_nothing),
+        COMMAND_TEST(a_result_replaces_no_other_file_of_the_command),
         COMMAND_TEST(only_a_terminal_gets_a_progress_bar),
         COMMAND_TEST(with_no_gpu_the_cpu_is_used_and_named),
     };

@@ -8,16 +8,14 @@
 static cli_status check_files(const trt_options *options, const char *source) {
     const char *written[] = {options->save_path, options->times_path, options->output_path,
                              options->profile_path, options->layers_path};
-    for (size_t i = 0; i < CLI_COUNT(written); i++) {
-        if (!written[i])
-            continue;
-        CLI_TRY(cli_check_destination(written[i], source));
-        for (size_t k = 0; k < i; k++)
-            if (written[k] && !strcmp(written[k], written[i]) &&
-                strncmp(written[i], "/dev/", 5) != 0)
-                return CLI_MISUSE("two flags write %s", written[i]);
-    }
     nb_array_format format;
+    for (size_t i = 0; i < CLI_COUNT(written); i++) {
+        if (written[i])
+            CLI_TRY(cli_check_destination(written[i], source));
+        for (const cli_spec *file = options->input_files; written[i] && file; file = file->next)
+            CLI_TRY(cli_check_destination(written[i], file->path));
+    }
+    CLI_TRY(cli_check_results(&options->common, written, CLI_COUNT(written)));
     for (const cli_spec *file = options->input_files; file; file = file->next)
         CLI_CALL(nb_array_file_format(file->path, &format));
     return CLI_OK;
@@ -31,7 +29,8 @@ static cli_status build(cli_job *job, trt_options *options) {
         return CLI_FAIL("%s is an engine; give it with --loadEngine", job->path);
     trt_settle_model(job, options);
     size_t file_count = common->input_count;
-    common->input_count = 0; /* the engine is for any inputs, not for the files */
+    if (!common->self_test) /* the engine is for any inputs, not for the files */
+        common->input_count = 0;
     CLI_TRY(cli_read_inputs(job));
     common->input_count = file_count;
     trt_assume_batch(job, common);
