@@ -9,6 +9,7 @@ netbuild_add_run(large_graphs_deep test_large_graphs stack cheap_unary,polynomia
 netbuild_add_run(large_graphs_scaling test_large_graphs scaling
   elementwise,moves,constant_chain,wide_concat,ports,skips)
 set_tests_properties(large_graphs_deep large_graphs_scaling PROPERTIES LABELS long TIMEOUT 1800)
+set_tests_properties(large_graphs_scaling PROPERTIES RUN_SERIAL ON)
 
 netbuild_add_test(ceilings SOURCES test_ceilings.c LIBRARIES limits_support)
 # Each thread would take a share of the capped address space.

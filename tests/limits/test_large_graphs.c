@@ -133,16 +133,23 @@ static double count_instructions(const char *graph, int nodes) {
     return count;
 }
 
-/* The small job fits the processor's cache and the large one does not, and other work on the
- * machine adds to either's time. So where the times do not settle it, the instructions do. */
+/* The quickest of a few builds, since other work on the machine adds to any one. */
+static outcome quickest_build(const large_graph *kind, int nodes) {
+    job j = {make_large_model(kind, nodes), NB_TARGET_CPU, false};
+    outcome best = measure(&j, (caps){.seconds = 60});
+    for (int i = 1; i < 3; i++) {
+        outcome next = measure(&j, (caps){.seconds = 60});
+        best = next.seconds < best.seconds ? next : best;
+    }
+    nb_free(j.model.items);
+    return best;
+}
+
+/* The small job fits the processor's cache and the large one does not, which matters the more the
+ * busier the machine is. So where the times do not settle it, the instructions do. */
 static void grows_in_step(void **state) {
     const large_graph *kind = *state;
-    outcome results[2];
-    for (int i = 0; i < 2; i++) {
-        job j = {make_large_model(kind, i ? node_count : node_count / 10), NB_TARGET_CPU, false};
-        results[i] = measure(&j, (caps){.seconds = 60});
-        nb_free(j.model.items);
-    }
+    outcome results[] = {quickest_build(kind, node_count / 10), quickest_build(kind, node_count)};
     double growth = results[1].seconds / results[0].seconds;
     print_message("%.3f s and %.3f s (%.1f times), %.0f MB and %.0f MB\n", results[0].seconds,
                   results[1].seconds, growth, results[0].peak / 1e6, results[1].peak / 1e6);
