@@ -138,8 +138,10 @@ static nb_status describe_call(nb_graph *graph, nb_value call, nb_step *step,
     for (int i = 0; i < call->input_count && i < (int)NB_COUNT(views); i++) {
         nb_value operand = call->inputs[i], base = base_of(operand);
         if (!nb_find_view(graph, operand, base, nb_operand_order(call, i), views[i]))
-            return NB_FAIL(NB_ERROR_INTERNAL, "operand %d of a %s has no strides", i,
-                           nb_node_name(call));
+            return NB_FAIL(NB_ERROR_INTERNAL, "operand %d of a %s, %s%s from %s%s, has no strides",
+                           i, nb_node_name(call), nb_node_name(operand),
+                           nb_shape_label(step->pool, &operand->shape).text, nb_node_name(base),
+                           nb_shape_label(step->pool, &base->shape).text);
         views[i]->slot = nb_operands_slot(operands, base);
         for (; operand != base && !operand->constant; operand = operand->inputs[0])
             step->origin = nb_origin_union(graph, step->origin, operand->origin);

@@ -27,11 +27,14 @@ bool nb_find_view(nb_graph *graph, nb_value operand, nb_value base, nb_order ord
     }
     nb_expr address = nb_dense_address(pool, &base->shape, base->place.order, at);
     view->offset = nb_expr_substitute(pool, address, UINT8_MAX, origin);
+    /* A copy is read forwards, though its extents, and so its strides, may have no proved sign. */
+    bool is_own_copy = base->primitive == NB_COPY && !base->place.output;
     for (int axis = 0; axis < view->shape.rank; axis++) {
         nb_expr *stride = &view->strides[axis];
         if (view->shape.d[axis] != NB_ONE &&
             (!nb_expr_stride(pool, address, axis, view->shape.d[axis], stride) ||
-             nb_expr_variables(pool, *stride) || !nb_expr_never_negative(pool, *stride)))
+             nb_expr_variables(pool, *stride) ||
+             !(is_own_copy || nb_expr_never_negative(pool, *stride))))
             return false;
     }
     return true;
