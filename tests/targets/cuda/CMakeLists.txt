@@ -13,3 +13,7 @@ netbuild_add_test(cuda_offline SOURCES test_offline.c LIBRARIES test_support
 netbuild_add_test(cuda_nvrtc SOURCES test_nvrtc.c LIBRARIES test_support
   ARGUMENTS ${NETBUILD_KERNEL_TEXTS})
 set_tests_properties(cuda_nvrtc PROPERTIES FIXTURES_REQUIRED kernel_texts PROCESSORS 2)
+
+netbuild_add_run(cuda_nvrtc_all test_cuda_nvrtc ${NETBUILD_KERNEL_TEXTS} all)
+set_tests_properties(cuda_nvrtc_all PROPERTIES
+  FIXTURES_REQUIRED kernel_texts PROCESSORS 2 LABELS long TIMEOUT 1800)

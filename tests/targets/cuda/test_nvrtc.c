@@ -1,7 +1,8 @@
-/* test_cuda_nvrtc FOLDER
+/* test_cuda_nvrtc FOLDER [all]
  *
  * The real NVRTC compiles the kernel texts that the emulated tests left in the folder, and those
- * that only a Hopper is given. */
+ * that only a Hopper is given: a sample for each architecture, or with `all` every one for Hopper.
+ */
 #include "base/file.h"
 #include "engine/engine.h"
 #include "support/networks.h"
@@ -87,6 +88,11 @@ static void every_kernel_compiles_for_hopper(void **state) {
     check_generated("-arch=sm_90a", 1, 90);
 }
 
+static void a_sample_compiles_for_hopper(void **state) {
+    (void)state;
+    check_generated("-arch=sm_90a", 11, 90);
+}
+
 static void a_sample_compiles_for_turing_ampere_and_ada(void **state) {
     (void)state;
     check_generated("-arch=sm_75", 37, 75);
@@ -159,7 +165,7 @@ static void the_tactics_of_hopper_compile(void **state) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 2)
+    if (argc != 2 && argc != 3)
         return 2;
     folder = argv[1];
     setenv("CUDA_VISIBLE_DEVICES", "", 1);
@@ -169,6 +175,8 @@ int main(int argc, char **argv) {
     }
     const struct CMUnitTest tests[] = {
         TEST(the_tactics_of_hopper_compile), TEST(a_sample_compiles_for_turing_ampere_and_ada),
-        TEST(a_sample_compiles_for_blackwell), TEST(every_kernel_compiles_for_hopper)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+        TEST(a_sample_compiles_for_blackwell), TEST(a_sample_compiles_for_hopper)};
+    const struct CMUnitTest all[] = {TEST(every_kernel_compiles_for_hopper)};
+    return argc == 3 ? cmocka_run_group_tests(all, NULL, NULL)
+                     : cmocka_run_group_tests(tests, NULL, NULL);
 }
