@@ -2,7 +2,7 @@
 #ifndef NB_BASE_TYPES_H
 #define NB_BASE_TYPES_H
 
-#include "base/compact.h"
+#include "base/small_types.h"
 #include <string.h>
 
 bool nb_type_is_float(nb_type type);

@@ -1,6 +1,6 @@
 /* Network in, engine out. */
 #include "builder/builder.h"
-#include "ir/compact.h"
+#include "ir/graph/small_types.h"
 #include "layers/network.h"
 
 static nb_status open_device(const nb_builder *builder, nb_target target, nb_engine *engine) {

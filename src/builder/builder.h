@@ -2,7 +2,7 @@
 #ifndef NB_BUILDER_BUILDER_H
 #define NB_BUILDER_BUILDER_H
 
-#include "builder/accuracy.h"
+#include "builder/accuracy/accuracy.h"
 #include "engine/engine.h"
 #include "netbuild/arrays.h"
 #include "netbuild/builder.h"

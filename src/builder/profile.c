@@ -1,6 +1,6 @@
 /* Optimization profiles. */
 #include "builder/builder.h"
-#include "ir/routines.h"
+#include "ir/graph/routines.h"
 #include <inttypes.h>
 
 static void release(nb_input_range *input) {

@@ -1,6 +1,6 @@
 /* A builder's sample for the self-test, and embedding it. */
-#include "context/self_test.h"
-#include "builder/samples.h"
+#include "context/debug/self_test.h"
+#include "builder/accuracy/samples.h"
 #include "netbuild/self_test.h"
 
 static nb_sample_input *find_input(const nb_builder *builder, const char *name) {

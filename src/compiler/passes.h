@@ -3,9 +3,9 @@
 #ifndef NB_COMPILER_PASSES_H
 #define NB_COMPILER_PASSES_H
 
-#include "compiler/plan.h"
-#include "ir/control.h"
-#include "ir/ops.h"
+#include "compiler/plan/plan.h"
+#include "ir/graph/control.h"
+#include "ir/graph/ops.h"
 
 /* ---- On the portable graph ---- */
 

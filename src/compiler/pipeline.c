@@ -106,11 +106,3 @@ void nb_plan_destroy(nb_plan *plan) {
     nb_graph_destroy(plan->graph);
     nb_free(plan);
 }
-
-nb_status nb_progress_report(const nb_progress *progress, const char *phase, size_t done,
-                             size_t total) {
-    if (!progress->callback ||
-        progress->callback(progress->user, phase, (int64_t)done, (int64_t)total))
-        return NB_OK;
-    return NB_FAIL(NB_ERROR_CANCELLED, "the progress callback cancelled the build while %s", phase);
-}

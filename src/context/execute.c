@@ -1,6 +1,6 @@
 /* Runs: recording and replaying them, and moving host memory to and from a GPU. */
 #include "context/context.h"
-#include "context/ranges.h"
+#include "context/debug/nvtx.h"
 
 static bool is_stepwise(const nb_context *context) {
     return nb_context_plan(context)->synchronizes || context->figures || context->observer.show ||

@@ -1,6 +1,6 @@
 /* Running a plan's loops. The host writes out their iterations, so a recording holds them all. */
 #include "context/context.h"
-#include "ir/control.h"
+#include "ir/graph/control.h"
 
 static size_t current_half(const nb_context *context, const nb_buffer *buffer, int ahead) {
     bool is_second = buffer->alternates && (context->iterations[buffer->span] + ahead) % 2;

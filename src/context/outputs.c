@@ -1,6 +1,6 @@
 /* Outputs whose shapes depend on data: their bounds, their real shapes, and their allocators. */
 #include "context/context.h"
-#include "ir/routines.h"
+#include "ir/graph/routines.h"
 
 static const nb_graph *graph_of(const nb_context *context) {
     return context->engine->plans.items[context->profile]->graph;

@@ -1,6 +1,6 @@
 /* Launching a plan's steps. */
 #include "context/context.h"
-#include "context/ranges.h"
+#include "context/debug/nvtx.h"
 
 /* A plan that needs no scratch memory may have been given none. */
 static void *scratch_at(const nb_context *context, size_t offset) {

@@ -3,10 +3,13 @@
 #define NB_ENGINE_ENGINE_H
 
 #include "base/json.h"
-#include "compiler/plan.h"
-#include "engine/originals.h"
+#include "engine/refit_graph.h"
 #include "engine/self_test.h"
+#include "engine/weights.h"
+#include "ir/graph/describe.h"
+#include "ir/graph/ports.h"
 #include "netbuild/engine.h"
+#include "tuning/tactics.h"
 
 struct nb_engine {
     atomic_size_t references;
@@ -56,45 +59,6 @@ nb_status nb_engine_keep_tactics(nb_engine *engine);
 
 nb_status nb_engine_check_refittable(const nb_engine *engine);
 
-/* The inputs, then the outputs. */
-static inline size_t nb_port_count(const nb_graph *graph) {
-    return graph->inputs.count + graph->outputs.count;
-}
-
-static inline nb_port *nb_port_at(const nb_graph *graph, size_t index) {
-    return index < graph->inputs.count ? &graph->inputs.items[index]
-                                       : &graph->outputs.items[index - graph->inputs.count];
-}
-
-/* The value of a packed output is a row of bytes, so its port keeps the shape. */
-static inline const nb_shape *nb_port_shape(const nb_port *port) {
-    return port->value && !nb_type_is_packed(port->type) ? &port->value->shape : &port->shape;
-}
-
-/* Fails with a message that lists the names there are. */
-nb_status nb_port_find(const nb_graph *graph, const char *name, size_t *index);
-
-/* An input's shape for these values of the symbols. */
-nb_dims nb_input_dims(const nb_graph *graph, const nb_port *input, const int64_t *symbols);
-
-/* The symbol that is an input's extent, or -1 if that is fixed. */
-int64_t nb_input_symbol(const nb_graph *graph, const nb_port *input, int axis);
-
-/* Refuses an input that does not decide a shape, or another number of values than it has. */
-nb_status nb_port_check_values(const nb_graph *graph, const nb_port *port, size_t count);
-
 nb_status nb_engine_check_profile(const nb_engine *engine, int32_t profile);
-
-/* Adds "inputs" and "outputs" to a description. */
-void nb_describe_ports(nb_json *json, const nb_graph *graph);
-
-/* The name of the next of an origin's layers, or NULL; `*at` starts at 0. Weights and inputs are
- * left out unless there is nothing else, and an ONNX node that is several layers comes once. */
-const char *nb_next_layer_name(const nb_graph *graph, const nb_origin *origin, int *at);
-
-/* Adds "layers": those names. */
-void nb_describe_layers(nb_json *json, cJSON *item, const nb_graph *graph, const nb_origin *origin);
-
-const char *nb_precision_name(nb_precision precision);
 
 #endif

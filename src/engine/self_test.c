@@ -1,6 +1,6 @@
 #include "netbuild/self_test.h"
 #include "engine/engine.h"
-#include "ir/quantize.h"
+#include "ir/graph/quantize.h"
 #include <math.h>
 
 nb_status nb_self_test_add(nb_self_test *test, nb_dims shape, nb_blob *values) {

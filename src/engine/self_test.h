@@ -1,8 +1,8 @@
-/* The sample and outputs that an engine carries. src/context/self_test.c runs them. */
+/* The sample and outputs that an engine carries. src/context/debug/self_test.c runs them. */
 #ifndef NB_ENGINE_SELF_TEST_H
 #define NB_ENGINE_SELF_TEST_H
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 /* In its port's type and layout, but int64 for an input that decides a shape. */
 typedef struct nb_kept_tensor {

@@ -2,7 +2,7 @@
 #ifndef NB_LAYERS_BODIES_H
 #define NB_LAYERS_BODIES_H
 
-#include "ir/control.h"
+#include "ir/graph/control.h"
 #include "layers/checks.h"
 
 typedef enum nb_body_kind { NB_BODY_LOOP, NB_BODY_THEN, NB_BODY_ELSE } nb_body_kind;

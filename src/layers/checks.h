@@ -3,7 +3,7 @@
 #ifndef NB_LAYERS_CHECKS_H
 #define NB_LAYERS_CHECKS_H
 
-#include "base/images.h"
+#include "base/id_map.h"
 #include "layers/network.h"
 
 /* Like nb_layer_operand, but NULL is allowed, and gives NULL. */

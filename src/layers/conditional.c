@@ -1,5 +1,5 @@
 /* A conditional is two loops, of which one runs once, and a choice between what they left. */
-#include "ir/routines.h"
+#include "ir/graph/routines.h"
 #include "layers/bodies.h"
 
 nb_status nb_network_begin_if(nb_network *network, nb_tensor *condition) {

@@ -1,5 +1,5 @@
 /* A network as JSON. */
-#include "engine/engine.h"
+#include "ir/graph/describe.h"
 #include "layers/network.h"
 
 /* Returns its list of the outputs that it is marked as, to be filled in. */

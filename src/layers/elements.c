@@ -1,8 +1,8 @@
 /* The values of tensors that decide shapes, as expressions. */
-#include "base/images.h"
-#include "compiler/plan.h"
-#include "ir/check.h"
-#include "ir/int32.h"
+#include "base/id_map.h"
+#include "compiler/plan/plan.h"
+#include "ir/graph/check.h"
+#include "ir/graph/int32.h"
 #include "layers/checks.h"
 
 static bool is_small_integer(const nb_graph *graph, nb_value value) {

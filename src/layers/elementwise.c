@@ -1,5 +1,5 @@
 /* Unary and binary operations, select and cast. */
-#include "ir/compact.h"
+#include "ir/graph/small_types.h"
 #include "layers/ranges.h"
 #include <math.h>
 

@@ -1,8 +1,9 @@
 /* A network's life, its layers and its tensors. */
 #include "layers/network.h"
 #include "base/ceilings.h"
-#include "engine/engine.h"
-#include "ir/compact.h"
+#include "compiler/plan/plan.h"
+#include "ir/graph/describe.h"
+#include "ir/graph/small_types.h"
 #include <fnmatch.h>
 
 nb_status nb_network_create(nb_network **network) {

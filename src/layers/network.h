@@ -10,7 +10,7 @@
 #ifndef NB_LAYERS_NETWORK_H
 #define NB_LAYERS_NETWORK_H
 
-#include "ir/ops.h"
+#include "ir/graph/ops.h"
 #include "netbuild/layers.h"
 #include "netbuild/network.h"
 

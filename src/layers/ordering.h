@@ -2,7 +2,7 @@
 #ifndef NB_LAYERS_ORDERING_H
 #define NB_LAYERS_ORDERING_H
 
-#include "ir/routines.h"
+#include "ir/graph/routines.h"
 #include "layers/checks.h"
 
 /* The elements of x at `positions` along one axis. They have x's rank, and the result's shape. */

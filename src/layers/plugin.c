@@ -1,5 +1,5 @@
 /* The layer of a registered plugin. */
-#include "ir/plugin.h"
+#include "ir/graph/plugin.h"
 #include "layers/checks.h"
 
 /* The plugin sees its parameters as it will when an engine is loaded: unpacked from the record. */

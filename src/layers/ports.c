@@ -1,6 +1,6 @@
 /* Inputs, constants and outputs. */
-#include "engine/engine.h"
-#include "ir/compact.h"
+#include "ir/graph/ports.h"
+#include "ir/graph/small_types.h"
 #include "layers/network.h"
 
 static nb_status check_new_name(const nb_graph *graph, const char *name) {

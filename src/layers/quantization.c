@@ -1,5 +1,5 @@
-#include "ir/compact.h"
-#include "ir/quantize.h"
+#include "ir/graph/quantize.h"
+#include "ir/graph/small_types.h"
 #include "layers/checks.h"
 #include <inttypes.h>
 

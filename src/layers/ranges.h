@@ -2,7 +2,7 @@
 #ifndef NB_LAYERS_RANGES_H
 #define NB_LAYERS_RANGES_H
 
-#include "ir/check.h"
+#include "ir/graph/check.h"
 #include "layers/checks.h"
 
 /* Integers as int64, held to their kind's range unless the network allows otherwise. An index lies

@@ -3,7 +3,7 @@
  * The plugin infers its shapes again, for the plan's ranges. That gives its workspace and the
  * outputs that nothing reads, which go after the workspace, and shows whether the plugin that is
  * registered now agrees with the one that the engine was built with. */
-#include "ir/plugin.h"
+#include "ir/graph/plugin.h"
 #include "targets/target.h"
 
 enum { ALIGNMENT = 256 };

@@ -5,8 +5,8 @@
 #ifndef NB_TARGETS_TARGET_H
 #define NB_TARGETS_TARGET_H
 
-#include "base/cache.h"
-#include "ir/check.h"
+#include "ir/graph/check.h"
+#include "targets/cache.h"
 
 /* The spec of the tactic that runs a step's own region. It serves every shape. */
 #define NB_GENERATED "generated"

@@ -1,7 +1,7 @@
 /* Which function a calibrated engine computes, where its Q/DQ pairs lie, and its cache. */
-#include "builder/histogram.h"
+#include "builder/accuracy/histogram.h"
 #include "fixtures.h"
-#include "ir/quantize.h"
+#include "ir/graph/quantize.h"
 #include <math.h>
 
 enum { ROWS = 64, DEPTH = 32, COLUMNS = 16 };

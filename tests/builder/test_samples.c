@@ -1,5 +1,5 @@
 /* The layouts of a folder of samples, and what is refused. */
-#include "builder/samples.h"
+#include "builder/accuracy/samples.h"
 #include "fixtures.h"
 #include "support/scratch.h"
 #include <math.h>

@@ -1,5 +1,5 @@
 /* The budget's search, on made-up errors, so that it can have thousands of layers. */
-#include "builder/search.h"
+#include "builder/accuracy/search.h"
 #include "fixtures.h"
 #include "support/random.h"
 #include <math.h>

@@ -8,7 +8,7 @@
 #include <wchar.h>
 #ifdef NB_WITH_CUDA
 #include "engine/engine.h"
-#include "targets/cuda/kernel.h"
+#include "targets/cuda/codegen/kernel.h"
 #endif
 
 /* Escape sequences of 7 and of 8 bits, a forged line, a turn of direction, bytes that are no UTF-8,

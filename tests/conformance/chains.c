@@ -3,7 +3,7 @@
  * as they are. */
 #include "builder/builder.h"
 #include "conformance/suite.h"
-#include "ir/chain.h"
+#include "ir/step/chain.h"
 #include "support/description.h"
 #include "support/random.h"
 

@@ -1,4 +1,4 @@
-// The host's translation unit for a kernel: the functions of kernels/intrinsics.cuh, around the
+// The host's translation unit for a kernel: the functions of intrinsics.cuh, around the
 // text in the file EMULATED_TEXT. EMULATED_BOUNDS is the arguments of its __launch_bounds__.
 
 #include "builtins.hpp"

@@ -1,5 +1,5 @@
 /* Stands in for the CUDA target's loader, and opens the doubles of NVIDIA's libraries. */
-#include "targets/cuda/loader.h"
+#include "targets/cuda/runtime/loader.h"
 #include "base/status.h"
 #include "libraries.h"
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #include "support/description.h"
 #include "support/networks.h"
 #include "support/tactics.h"
-#include "targets/cuda/kernel.h"
+#include "targets/cuda/codegen/kernel.h"
 #include "test_rig.h"
 
 typedef struct fault {

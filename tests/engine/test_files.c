@@ -1,5 +1,5 @@
 /* Engine files that are damaged, foreign, or from a later release. */
-#include "engine/format.h"
+#include "engine/file/format.h"
 #include "support/networks.h"
 #include "support/random.h"
 

@@ -2,7 +2,7 @@
  * Whatever this release can write into an engine file has to be in one of the fixtures. */
 #include "base/file.h"
 #include "engine.pb-c.h"
-#include "engine/format.h"
+#include "engine/file/format.h"
 #include "support/test.h"
 #include <glob.h>
 #include <unistd.h>

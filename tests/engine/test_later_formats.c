@@ -1,5 +1,5 @@
 /* The rules by which a later release may add to the engine file and to the timing cache. */
-#include "engine/format.h"
+#include "engine/file/format.h"
 #include "support/variants.h"
 #include <cJSON.h>
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 /* fixture_writer FOLDER
  * Writes the fixtures of this release's format into FOLDER/<version>, in place of any there. */
 #include "emulator/emulator.h"
+#include "engine/file/format.h"
 #include "engine/fixtures.h"
-#include "engine/format.h"
 #include "support/scratch.h"
 #include "support/variants.h"
 #include <sys/stat.h>

@@ -1,6 +1,6 @@
 /* An engine file whose checksums are made right: loaded, described, and run if it is small. */
 #include "engine.pb-c.h"
-#include "engine/format.h"
+#include "engine/file/format.h"
 #include "fuzz.h"
 #include "mutate.h"
 #include <stdlib.h>

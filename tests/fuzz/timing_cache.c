@@ -1,5 +1,5 @@
 /* A timing cache whose checksum is made right: merged, written again, and used for a build. */
-#include "builder/timings.c" /* NOLINT(bugprone-suspicious-include): for checksum_of */
+#include "builder/timing_cache.c" /* NOLINT(bugprone-suspicious-include): for checksum_of */
 #include "tuned.h"
 
 static void merge_and_use(const char *text, size_t size) {

@@ -1,7 +1,7 @@
 /* CUDA's libraries work from a folder that the dynamic linker does not search, which is where
  * scripts/setup puts them. */
 #include "support/test.h"
-#include "targets/cuda/libraries.h"
+#include "targets/cuda/runtime/libraries.h"
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>

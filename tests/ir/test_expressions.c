@@ -1,5 +1,5 @@
 /* The simplifier against direct evaluation, on random expressions. */
-#include "ir/expr.h"
+#include "ir/expr/expr.h"
 #include "support/random.h"
 #include "support/test.h"
 

@@ -1,7 +1,7 @@
 /* The CPU target's entry points. */
 #include "base/fork.h"
+#include "targets/cpu/bounds.h"
 #include "targets/cpu/cpu.h"
-#include "targets/cpu/room.h"
 #include "targets/cpu/routines.h"
 #include <omp.h>
 #include <stdio.h>

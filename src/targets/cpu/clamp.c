@@ -1,6 +1,6 @@
 #include "targets/cpu/clamp.h"
 #include "base/memory.h"
-#include "targets/cpu/clones.h"
+#include "targets/cpu/interpreter/clones.h"
 
 enum { PIECE = 1 << 12, PARALLEL_WORK = 1 << 14 };
 

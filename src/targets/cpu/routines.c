@@ -1,7 +1,7 @@
 /* Scanning, sorting, scattering, compacting and suppressing boxes. None needs a workspace. */
 #include "targets/cpu/routines.h"
+#include "targets/cpu/bounds.h"
 #include "targets/cpu/roi_align.h"
-#include "targets/cpu/room.h"
 #include <math.h>
 
 /* Less work than this many elements is not worth waking threads for. */

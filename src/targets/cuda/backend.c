@@ -1,6 +1,6 @@
 /* The CUDA target's entry points, and its families of tactics. */
-#include "targets/cuda/kernel.h"
-#include "targets/cuda/routines.h"
+#include "targets/cuda/codegen/kernel.h"
+#include "targets/cuda/kernels/routines/routines.h"
 
 /* With nothing timed, a step takes the first that proposes something. */
 static const nb_cuda_family *const families[] = {

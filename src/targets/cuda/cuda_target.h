@@ -2,7 +2,7 @@
 #ifndef NB_TARGETS_CUDA_TARGET_H
 #define NB_TARGETS_CUDA_TARGET_H
 
-#include "targets/cuda/libraries.h"
+#include "targets/cuda/runtime/libraries.h"
 #include "targets/target.h"
 #include <pthread.h>
 #include <stdatomic.h>

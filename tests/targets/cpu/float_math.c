@@ -1,6 +1,6 @@
 /* The vector code for elementary functions of a float, against the C library's doubles. */
 #include "support/test.h"
-#include "targets/cpu/loops.h"
+#include "targets/cpu/interpreter/loops.h"
 #include <float.h>
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* The oneDNN tactic against the generated form, on seeded random problems. */
-#include "targets/cpu/onednn.h"
+#include "targets/cpu/onednn/onednn.h"
 #include "choices.h"
 #include "support/test.h"
 #include <math.h>

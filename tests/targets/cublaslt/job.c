@@ -1,5 +1,5 @@
 #include "job.h"
-#include "base/compact.h"
+#include "base/small_types.h"
 #include "base/types.h"
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* netbuild steers round the faults that cuBLAS's release notes list, and only where they apply. */
 #include "engine/engine.h"
 #include "models.h"
-#include "targets/cuda/cublaslt_call.h"
+#include "targets/cuda/vendor/cublaslt_call.h"
 
 enum { UNEVEN_DEPTH = 584 }; /* nine parts of 64, and 8 left over */
 

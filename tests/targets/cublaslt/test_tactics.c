@@ -1,7 +1,7 @@
 /* Which of cuBLASLt's algorithms runs at which sizes, and with what workspace. */
 #include "engine/engine.h"
 #include "models.h"
-#include "targets/cuda/vendor.h"
+#include "targets/cuda/vendor/vendor.h"
 
 enum { MEBIBYTE = 1 << 20 };
 

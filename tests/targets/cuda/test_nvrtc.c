@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "engine/engine.h"
 #include "support/networks.h"
-#include "targets/cuda/kernel.h"
+#include "targets/cuda/codegen/kernel.h"
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -6,7 +6,7 @@
 #include "support/description.h"
 #include "support/networks.h"
 #include "support/scratch.h"
-#include "targets/cuda/cudnn_graph.h"
+#include "targets/cuda/vendor/cudnn_graph.h"
 #include <dlfcn.h>
 
 static char device_description[4096];

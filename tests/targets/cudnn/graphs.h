@@ -3,7 +3,7 @@
 #define NB_TESTS_TARGETS_CUDNN_GRAPHS_H
 
 #include "support/model.h"
-#include "targets/cuda/cudnn_graph.h"
+#include "targets/cuda/vendor/cudnn_graph.h"
 
 /* One of rank 0 is absent. */
 typedef struct operand {

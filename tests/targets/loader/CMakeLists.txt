@@ -3,7 +3,7 @@
 if(NOT NETBUILD_HAS_CUDA)
   return()
 endif()
-add_library(loader_library MODULE ${NETBUILD_SOURCE}/targets/cuda/loader.c)
+add_library(loader_library MODULE ${NETBUILD_SOURCE}/targets/cuda/runtime/loader.c)
 set_target_properties(loader_library PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 add_executable(loader_probe probe.c)
 foreach(target loader_library loader_probe)

@@ -3,7 +3,7 @@
  * Opens each file with the loader in the shared library LOADER, or with its own if that is "-".
  * Then prints the last one's path and what its function `finds_its_parts` says, or else the
  * message. */
-#include "targets/cuda/loader.h"
+#include "targets/cuda/runtime/loader.h"
 #include <dlfcn.h>
 #include <netbuild.h>
 #include <stdio.h>

@@ -1,0 +1,89 @@
+/* The convolutions and matmuls that gain from 8 bits. Depthwise convolutions, stems and tiny
+ * matmuls are bound by memory or by their launch, and attention's products have no weights. */
+#include "builder/accuracy/calibration.h"
+#include "compiler/passes.h"
+
+enum { CHANNEL_MULTIPLE = 8, LEAST_MAPS = 8, LEAST_DEPTH = 16 };
+
+int nb_channel_axis(nb_value call) {
+    return call->primitive == NB_CONV ? 1 : call->shape.rank - 1;
+}
+
+size_t nb_channel_count(const nb_graph *graph, nb_value call) {
+    return (size_t)nb_expr_low(&graph->pool, call->shape.d[nb_channel_axis(call)]);
+}
+
+const char *nb_first_layer_name(const nb_graph *graph, nb_value node) {
+    return node->origin ? graph->layers.items[node->origin->layers[0]].name : "";
+}
+
+bool nb_is_pinned(const nb_graph *graph, nb_value node) {
+    bool pinned = false;
+    for (int i = 0; node->origin && i < node->origin->count; i++)
+        pinned |= graph->layers.items[node->origin->layers[i]].pin != NB_PRECISION_DEFAULT;
+    return pinned;
+}
+
+bool nb_site_is_quantized(const nb_graph *graph, const nb_site *site,
+                          const nb_site_scales *scales) {
+    return scales->input.scale > 0 && !nb_is_pinned(graph, site->call) &&
+           !nb_is_pinned(graph, site->biased);
+}
+
+static bool suits_matrix_units(const nb_graph *graph, nb_value call) {
+    nb_value weights = call->inputs[1];
+    nb_dims dims = nb_shape_to_dims(&graph->pool, &weights->shape);
+    if (call->primitive == NB_CONV)
+        return nb_dims_volume(dims) > 0 && dims.d[0] >= LEAST_MAPS &&
+               dims.d[1] % CHANNEL_MULTIPLE == 0;
+    int64_t depth = dims.d[dims.rank - 2], columns = dims.d[dims.rank - 1];
+    return weights->varying == 3U << (dims.rank - 2) && columns >= LEAST_MAPS &&
+           depth >= LEAST_DEPTH && depth % CHANNEL_MULTIPLE == 0;
+}
+
+/* A tensor inside a loop or a branch cannot be an output, so the samples never show its range. */
+static bool is_site(const nb_graph *graph, nb_value node) {
+    if ((node->primitive != NB_CONV && node->primitive != NB_MATMUL) || node->scope ||
+        nb_compute_type(node->type) != NB_FLOAT32 || node->inputs[0]->constant ||
+        !node->inputs[1]->constant || !suits_matrix_units(graph, node))
+        return false;
+    nb_value weights = nb_underlying_constant(node->inputs[1]);
+    bool finite = false;
+    return weights && nb_constant_magnitude(weights, &finite) > 0 && finite;
+}
+
+/* The other input of the addition that is a value's only reader, or NULL. */
+static nb_value addend_of(nb_value value, const nb_value *readers) {
+    nb_value sum = readers[value->id];
+    return value->uses == 1 && sum && nb_node_is_map(sum, NB_ADD)
+               ? sum->inputs[sum->inputs[0] == value]
+               : NULL;
+}
+
+static nb_site site_of(nb_value call, const nb_value *readers) {
+    nb_site site = {.call = call, .biased = call};
+    nb_value addend = addend_of(call, readers);
+    if (addend && addend->constant && !(addend->varying & ~(1U << nb_channel_axis(call)))) {
+        site.biased = readers[call->id];
+        addend = addend_of(site.biased, readers);
+    }
+    if (addend && call->primitive == NB_CONV && !addend->constant &&
+        addend->varying == nb_shape_long_axes(&addend->shape)) {
+        site.sum = readers[site.biased->id];
+        site.residual = addend;
+    }
+    return site;
+}
+
+nb_status nb_find_sites(const nb_graph *graph, nb_sites *sites) {
+    nb_value *readers = NB_NEW(nb_value, graph->nodes.count);
+    bool ok = readers;
+    for (size_t i = 0; ok && i < graph->nodes.count; i++)
+        for (int k = 0; k < graph->nodes.items[i]->input_count; k++)
+            readers[graph->nodes.items[i]->inputs[k]->id] = graph->nodes.items[i];
+    for (size_t i = 0; ok && i < graph->nodes.count; i++)
+        if (is_site(graph, graph->nodes.items[i]))
+            ok = NB_APPEND(sites, site_of(graph->nodes.items[i], readers));
+    nb_free((void *)readers);
+    return ok ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
+}

@@ -1,0 +1,320 @@
+/* Recognises softmax(q k^T) v and makes it one NB_ATTENTION, whose scores are never stored.
+ *
+ * Between the two matmuls there may be scales, masks, casts and reshapes that keep the last axis,
+ * and after the softmax a selection that puts 0 for NaN, or for the rows that the masks leave no
+ * key. Scales may be on q and k too. Anything else, such as a cap on the scores or a second reader
+ * of the weights, stays as it is written. */
+#include "compiler/passes/attention_masks.h"
+#include <math.h>
+
+enum { MAX_DEPTH = 12, MAX_HEAD_SIZE = 512 };
+
+typedef struct {
+    nb_graph *graph;
+    const nb_origin *origin; /* of what the attention replaces */
+    nb_value product;        /* q by k */
+    double scale;
+    nb_zeroed_rows zeroed_rows;
+    nb_value zeroed; /* for NB_MASKED_ROWS: true where the model puts 0 for a weight */
+    nb_maskings maskings;
+} pattern;
+
+static void claim(pattern *p, nb_value value) {
+    p->origin = nb_origin_union(p->graph, p->origin, value->origin);
+}
+
+static nb_expr from_end(nb_value value, int place) {
+    return value->shape.d[value->shape.rank - place];
+}
+
+static bool has_float32_arithmetic(nb_value value) {
+    return nb_compute_type(value->type) == NB_FLOAT32;
+}
+
+/* Skips casts, and reshapes that leave each row as it is. */
+static nb_value past_moves(pattern *p, nb_value value) {
+    for (;; value = value->inputs[0]) {
+        bool casts = nb_node_is_map(value, NB_CAST) && has_float32_arithmetic(value->inputs[0]);
+        bool reshapes =
+            nb_is_plain_reindex(value) && value->inputs[0]->shape.rank > 0 &&
+            nb_expr_same(&p->graph->pool, from_end(value, 1), from_end(value->inputs[0], 1)) &&
+            nb_is_reshape(p->graph, value);
+        if (!casts && !reshapes)
+            return value;
+        claim(p, value);
+    }
+}
+
+/* The other operand, if `value` multiplies or divides it by a positive number; else NULL. */
+static nb_value under_scale(const nb_graph *graph, nb_value value, double *factor) {
+    bool divides = nb_node_is_map(value, NB_DIV);
+    for (int i = divides; (divides || nb_node_is_map(value, NB_MUL)) && i < 2; i++)
+        if (nb_uniform(graph, value->inputs[i], factor) && *factor > 0 && isfinite(*factor)) {
+            *factor = divides ? 1 / *factor : *factor;
+            return value->inputs[1 - i];
+        }
+    return NULL;
+}
+
+/* ---- From the weights down to the product ---- */
+
+/* Whether `total` is `code` over each row of `rows`, repeated along the row. */
+static bool is_row_total(pattern *p, nb_value total, nb_opcode code, nb_value rows) {
+    nb_value reduced = nb_reduce(p->graph, code, rows, 1U << (rows->shape.rank - 1));
+    return reduced && reduced->primitive == NB_REDUCE &&
+           total == nb_broadcast(p->graph, reduced, rows->shape);
+}
+
+/* The scores that `weights` is the softmax of, or NULL. */
+static nb_value under_softmax(pattern *p, nb_value weights) {
+    if (!nb_node_is_map(weights, NB_DIV) || !nb_node_is_map(weights->inputs[0], NB_EXP))
+        return NULL;
+    nb_value powers = weights->inputs[0], shifted = powers->inputs[0];
+    if (!nb_node_is_map(shifted, NB_SUB) || !is_row_total(p, weights->inputs[1], NB_ADD, powers) ||
+        !is_row_total(p, shifted->inputs[1], NB_MAX, shifted->inputs[0]))
+        return NULL;
+    nb_value parts[] = {weights, weights->inputs[1], powers, shifted, shifted->inputs[1]};
+    for (size_t i = 0; i < NB_COUNT(parts); i++)
+        claim(p, parts[i]);
+    return shifted->inputs[0];
+}
+
+/* x, if `value` is x with 0 for each NaN; else `value`. */
+static nb_value under_nan_guard(pattern *p, nb_value value) {
+    if (!nb_node_is_map(value, NB_SELECT))
+        return value;
+    bool negated = nb_node_is_map(value->inputs[0], NB_NOT);
+    nb_value test = negated ? value->inputs[0]->inputs[0] : value->inputs[0];
+    nb_value x = value->inputs[1 + negated];
+    double zero;
+    if (!nb_node_is_map(test, NB_EQUAL) || test->inputs[0] != x || test->inputs[1] != x ||
+        !nb_uniform(p->graph, value->inputs[2 - negated], &zero) || zero != 0)
+        return value;
+    claim(p, value);
+    claim(p, test);
+    p->zeroed_rows = NB_NAN_ROWS;
+    return x;
+}
+
+/* x, if `value` is x with 0 for some rows; else `value`. Which rows is checked later. */
+static nb_value under_row_guard(pattern *p, nb_value value) {
+    double zero;
+    if (p->zeroed_rows || !nb_node_is_map(value, NB_SELECT) ||
+        !nb_uniform(p->graph, value->inputs[1], &zero) || zero != 0)
+        return value;
+    claim(p, value);
+    p->zeroed_rows = NB_MASKED_ROWS;
+    p->zeroed = value->inputs[0];
+    return value->inputs[2];
+}
+
+/* What `value` does to its input `position`, if that is to mask it. */
+static bool as_masking(const nb_graph *graph, nb_value value, int position, nb_masking *masking) {
+    if (nb_node_is_map(value, NB_SELECT)) {
+        *masking = (nb_masking){value->inputs[0], 1, .keeps_when = position == 1};
+        return position > 0 && nb_uniform(graph, value->inputs[3 - position], &masking->fill) &&
+               masking->fill < INFINITY;
+    }
+    bool subtracts = nb_node_is_map(value, NB_SUB) && position == 0;
+    if (!subtracts && !nb_node_is_map(value, NB_ADD))
+        return false;
+    *masking = (nb_masking){.value = value->inputs[1 - position], .factor = subtracts ? -1 : 1};
+    return true;
+}
+
+/* Changes `p` only if it finds a matmul. */
+static bool find_product(pattern *p, nb_value scores, int depth) {
+    pattern found = *p;
+    nb_maskings *maskings = &found.maskings;
+    scores = past_moves(&found, scores);
+    claim(&found, scores);
+    double factor;
+    nb_value unscaled = under_scale(p->graph, scores, &factor);
+    if (scores->primitive == NB_MATMUL) {
+        found.product = scores;
+    } else if (depth == MAX_DEPTH) {
+        return false;
+    } else if (unscaled && find_product(&found, unscaled, depth + 1)) {
+        found.scale *= factor;
+        for (int i = 0; i < maskings->count; i++)
+            maskings->items[i].factor *= factor;
+    }
+    for (int i = 0; !found.product && i < scores->input_count; i++) {
+        nb_masking masking;
+        if (!as_masking(p->graph, scores, i, &masking) ||
+            !find_product(&found, scores->inputs[i], depth + 1))
+            continue;
+        if (maskings->count == NB_MAX_MASKINGS)
+            return false;
+        maskings->items[maskings->count++] = masking;
+    }
+    if (found.product)
+        *p = found;
+    return found.product;
+}
+
+/* ---- Operands ---- */
+
+static nb_value without_scale(pattern *p, nb_value operand, int depth) {
+    double factor;
+    nb_value unscaled = under_scale(p->graph, operand, &factor);
+    if (unscaled && depth < MAX_DEPTH) {
+        claim(p, operand);
+        p->scale *= factor;
+        return without_scale(p, unscaled, depth + 1);
+    }
+    if (!nb_is_plain_reindex(operand) || depth == MAX_DEPTH)
+        return operand;
+    nb_value source = without_scale(p, operand->inputs[0], depth + 1);
+    p->graph->origin = operand->origin;
+    operand = nb_with_inputs(p->graph, operand, &source);
+    p->graph->origin = NULL;
+    return operand;
+}
+
+/* The number that `e` divides the variable of axis 0 by, or 1. */
+static nb_expr batch_divisor(const nb_pool *pool, nb_expr e) {
+    const nb_expr_node *node = nb_expr_at(pool, e);
+    if (!(node->variables & 1) || node->kind == NB_EXPR_VARIABLE)
+        return NB_ONE;
+    if ((node->kind == NB_EXPR_DIVIDE || node->kind == NB_EXPR_MODULO) &&
+        nb_expr_at(pool, node->terms[0].expr)->kind == NB_EXPR_VARIABLE &&
+        nb_expr_is_number(pool, node->terms[1].expr))
+        return node->terms[1].expr;
+    nb_expr divisor = NB_ONE;
+    for (int i = 0; divisor == NB_ONE && i < node->count; i++)
+        divisor = batch_divisor(pool, node->terms[i].expr);
+    return divisor;
+}
+
+/* Any divisor of the number of matrices is right, but the model's own lets operands be read in
+ * place. At rank 3 it shows only in how q was cut from its source. */
+static nb_expr likely_heads(const nb_pool *pool, nb_value node, nb_value q) {
+    if (node->shape.rank > 3 || q->shape.rank > 3)
+        return from_end(node->shape.rank > 3 ? node : q, 3);
+    bool is_inside_rows = false;
+    for (int axis = 0; q->shape.rank == 3 && nb_is_plain_reindex(q) && axis < NB_MAX_RANK; axis++) {
+        nb_expr at = q->is.coordinates[axis];
+        if (batch_divisor(pool, at) != NB_ONE)
+            return batch_divisor(pool, at);
+        if (is_inside_rows && nb_expr_variables(pool, at) & 1)
+            return q->shape.d[0];
+        is_inside_rows |= nb_expr_variables(pool, at) >> 1 & 1;
+    }
+    return NB_ONE;
+}
+
+/* Whether each `group` heads in a row of a [batch, heads, ...] are the same elements. */
+static bool repeats_heads(nb_pool *pool, nb_value x, int64_t group) {
+    nb_expr at[NB_MAX_RANK] = {0};
+    nb_shape_variables(pool, &x->shape, at);
+    at[1] = nb_expr_times(pool, nb_expr_div(pool, at[1], nb_expr_number(pool, group)), group);
+    bool repeats = nb_is_plain_reindex(x);
+    for (int axis = 0; repeats && axis < NB_MAX_RANK; axis++)
+        repeats = nb_expr_same(pool, x->is.coordinates[axis],
+                               nb_expr_substitute(pool, x->is.coordinates[axis], UINT8_MAX, at));
+    return repeats || !(x->varying & 2);
+}
+
+/* Leaves k and v with only their distinct heads. */
+static void share_heads(nb_graph *graph, nb_value *k_and_v, int64_t heads) {
+    nb_pool *pool = &graph->pool;
+    int64_t group = 1;
+    for (int64_t size = heads; size > 1 && group == 1; size--)
+        if (heads % size == 0 && repeats_heads(pool, k_and_v[0], size) &&
+            repeats_heads(pool, k_and_v[1], size))
+            group = size;
+    for (int i = 0; i < 2; i++) {
+        nb_shape shape = k_and_v[i]->shape;
+        nb_expr at[NB_MAX_RANK] = {0};
+        shape.d[1] = nb_expr_number(pool, heads / group);
+        nb_shape_variables(pool, &shape, at);
+        at[1] = nb_expr_times(pool, at[1], group);
+        k_and_v[i] = nb_reindex(graph, k_and_v[i], shape, at);
+    }
+}
+
+/* ---- The replacement ---- */
+
+static nb_expr matrix_count(nb_pool *pool, nb_value matmul) {
+    nb_shape batch = matmul->shape;
+    batch.rank -= 2;
+    return nb_shape_volume(pool, &batch);
+}
+
+static bool is_head_size(const nb_pool *pool, nb_expr extent) {
+    return nb_expr_is_number(pool, extent) && nb_expr_low(pool, extent) >= 1 &&
+           nb_expr_low(pool, extent) <= MAX_HEAD_SIZE;
+}
+
+static bool fits_kernels(nb_pool *pool, nb_value node, nb_value product) {
+    return is_head_size(pool, from_end(product->inputs[0], 1)) &&
+           is_head_size(pool, from_end(node, 1)) &&
+           nb_expr_same(pool, from_end(product, 2), from_end(node, 2)) &&
+           nb_expr_same(pool, matrix_count(pool, product), matrix_count(pool, node));
+}
+
+static nb_value with_heads(nb_graph *graph, nb_value x, nb_shape scores, nb_type type) {
+    if (!x)
+        return NULL;
+    nb_shape shape = {4, {scores.d[0], scores.d[1], from_end(x, 2), from_end(x, 1)}};
+    return nb_cast(graph, nb_reshape(graph, x, shape), type);
+}
+
+/* NULL if the masks or the scale are more than NB_ATTENTION can say. */
+static nb_value replace(pattern *p, nb_value node) {
+    nb_graph *graph = p->graph;
+    nb_pool *pool = &graph->pool;
+    nb_value q = without_scale(p, p->product->inputs[0], 0);
+    nb_value k = without_scale(p, p->product->inputs[1], 0), v = node->inputs[1];
+    if (!q || !k || !(p->scale > 1e-30 && p->scale < 1e30))
+        return NULL;
+    nb_expr count = matrix_count(pool, node), heads = likely_heads(pool, node, q);
+    if (!nb_expr_is_number(pool, heads) || nb_expr_low(pool, heads) < 1 ||
+        nb_expr_low(pool, heads) > UINT16_MAX || nb_expr_mod(pool, count, heads) != NB_ZERO)
+        heads = NB_ONE;
+    nb_shape scores = {
+        4, {nb_expr_div(pool, count, heads), heads, from_end(node, 2), from_end(p->product, 1)}};
+    nb_node draft = {.primitive = NB_ATTENTION,
+                     .type = q->type == v->type ? v->type : NB_FLOAT32,
+                     .shape = {4, {scores.d[0], scores.d[2], heads, from_end(node, 1)}},
+                     .is = {.scale = p->scale, .zeroed_rows = p->zeroed_rows}};
+    nb_value mask = nb_combine_maskings(graph, &p->maskings, scores, &draft.is);
+    if (p->zeroed && draft.is.fill.real != -INFINITY) /* then no row is left without a key */
+        draft.is.zeroed_rows = NB_NO_ROWS;
+    graph->origin = NULL;
+    nb_value inputs[] = {
+        with_heads(graph, q, scores, draft.type),
+        nb_transpose(graph, with_heads(graph, k, scores, draft.type), (int[]){0, 1, 3, 2}),
+        with_heads(graph, v, scores, draft.type), mask};
+    if (!mask || !inputs[1] || !inputs[2])
+        return NULL;
+    share_heads(graph, &inputs[1], nb_expr_low(pool, heads));
+    double everywhere;
+    draft.input_count = nb_uniform(graph, mask, &everywhere) && everywhere == 0 ? 3 : 4;
+    graph->origin = p->origin;
+    nb_value result = nb_with_inputs(graph, &draft, inputs);
+    graph->origin = NULL;
+    result = nb_transpose(graph, result, (int[]){0, 2, 1, 3});
+    return nb_cast(graph, nb_reshape(graph, result, node->shape), node->type);
+}
+
+static nb_value match(nb_graph *graph, nb_value node, void *state) {
+    (void)state;
+    if (node->primitive != NB_MATMUL || !has_float32_arithmetic(node) || node->inputs[0]->uses > 1)
+        return node;
+    pattern p = {.graph = graph, .origin = node->origin, .scale = 1};
+    graph->origin = NULL; /* matching finds nodes by adding their equals */
+    nb_value weights = under_nan_guard(&p, past_moves(&p, node->inputs[0]));
+    nb_value scores = under_softmax(&p, past_moves(&p, under_row_guard(&p, weights)));
+    if (!scores || !find_product(&p, scores, 0) || !fits_kernels(&graph->pool, node, p.product))
+        return node;
+    if (p.zeroed && !nb_marks_masked_rows(graph, p.zeroed, &p.maskings))
+        return node;
+    nb_value result = replace(&p, node);
+    return result ? result : node;
+}
+
+nb_status nb_match_attention(nb_graph *graph) {
+    return nb_graph_rewrite(graph, match, NULL);
+}

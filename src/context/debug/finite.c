@@ -1,0 +1,175 @@
+/* Finding the first step that turns finite values into NaN or infinity. */
+#include "context/context.h"
+#include "context/debug/nonfinite_origin.h"
+#include <math.h>
+
+enum { MOST_NAMED_LAYERS = 16 };
+
+/* One tensor that a step has stored. */
+typedef struct {
+    nb_context *context;
+    const nb_step *step;
+    const nb_launch *launch;
+    int slot;
+    nb_blob *copies[NB_MAX_SLOTS];
+    nb_blame given; /* the highest among all that the step reads */
+    float *blames;  /* of each stored element; NULL where `given` has to speak for all */
+} inquiry;
+
+typedef struct {
+    int64_t count, first; /* that is a row-major index */
+    double value;
+} tally;
+
+static nb_blame worst_in(const nb_blob *bytes, nb_type type) {
+    nb_blame worst = NB_NO_BLAME;
+    for (size_t i = 0, count = bytes->size / nb_type_size(type); i < count; i++)
+        worst = (nb_blame)nb_larger(worst,
+                                    nb_blame_of_given(nb_scalar_load(type, bytes->data, i).real));
+    return worst;
+}
+
+static nb_status read_sources(inquiry *q) {
+    const nb_step *step = q->step;
+    for (int slot = 1; slot < step->slot_count; slot++) {
+        if (nb_step_writes(step, slot))
+            continue;
+        NB_TRY(nb_context_read_slot(q->context, step, q->launch, slot, &q->copies[slot]));
+        if (nb_type_is_float(step->slots[slot].type))
+            q->given =
+                (nb_blame)nb_larger(q->given, worst_in(q->copies[slot], step->slots[slot].type));
+    }
+    for (size_t i = 0; i < step->region.instructions.count; i++) {
+        const nb_instruction *at = &step->region.instructions.items[i];
+        if (at->kind == NB_LITERAL && nb_type_is_float(at->type))
+            q->given = (nb_blame)nb_larger(q->given, nb_blame_of_given(at->literal.real));
+    }
+    return NB_OK;
+}
+
+static nb_status find_blames(inquiry *q) {
+    NB_TRY(read_sources(q));
+    if (!q->step->region.instructions.count || q->slot != 0)
+        return NB_OK;
+    bool reduces_nothing = false;
+    for (int axis = q->step->region.outer_count; axis < q->step->region.axis_count; axis++)
+        reduces_nothing |= nb_evaluate(q->launch->sizes, q->step->region.extents[axis]) <= 0;
+    if (q->given == NB_NO_BLAME && !reduces_nothing)
+        return NB_OK;
+    q->blames = NB_NEW(float, q->copies[0]->size / nb_type_size(q->step->slots[0].type));
+    void *slots[NB_MAX_SLOTS] = {q->blames};
+    for (int slot = 1; slot < q->step->slot_count; slot++)
+        slots[slot] = q->copies[slot]->data;
+    return q->blames ? nb_trace_blame(q->step, q->launch->sizes, slots) : NB_ERROR_OUT_OF_MEMORY;
+}
+
+static size_t position_of(const nb_stored_tensor *tensor, int64_t index) {
+    int64_t position = 0;
+    for (int axis = tensor->extents.rank; axis-- > 0; index /= tensor->extents.d[axis])
+        position += index % tensor->extents.d[axis] * tensor->strides.d[axis];
+    return (size_t)position;
+}
+
+/* Counts the elements that the step has made, and the NaNs that come of given infinities. */
+static void count_elements(const inquiry *q, const nb_stored_tensor *tensor, tally *made,
+                           tally *worsened) {
+    for (int64_t i = 0, count = nb_dims_volume(tensor->shape); i < count; i++) {
+        size_t position = position_of(tensor, i);
+        double value =
+            nb_scalar_load(q->step->slots[q->slot].type, q->copies[q->slot]->data, position).real;
+        nb_blame blame = q->blames ? (nb_blame)q->blames[position] : q->given ? q->given : NB_MADE;
+        tally *kind = blame == NB_MADE && !isfinite(value)         ? made
+                      : blame == NB_GIVEN_INFINITY && isnan(value) ? worsened
+                                                                   : NULL;
+        if (kind && kind->count++ == 0)
+            *kind = (tally){1, i, value};
+    }
+}
+
+static void append_layers(nb_text *text, const nb_graph *graph, const nb_origin *origin) {
+    int count = 0, at = 0;
+    for (const char *name; (name = nb_next_layer_name(graph, origin, &at));)
+        if (count++ < MOST_NAMED_LAYERS)
+            nb_text_append(text, "%s\"%.160s\"", count > 1 ? ", " : " in ", name);
+    if (count > MOST_NAMED_LAYERS)
+        nb_text_append(text, " and %d more layers", count - MOST_NAMED_LAYERS);
+}
+
+static nb_status report(const inquiry *q, const nb_stored_tensor *tensor, const tally *found,
+                        bool is_made) {
+    nb_dims at = tensor->shape;
+    int64_t rest = found->first;
+    for (int axis = at.rank; axis-- > 0; rest /= tensor->shape.d[axis])
+        at.d[axis] = rest % tensor->shape.d[axis];
+    nb_type type = q->step->slots[q->slot].type;
+    nb_text text = {0};
+    nb_text_append(&text, "%s turn into %s", is_made ? "finite values" : "infinities",
+                   isnan(found->value) ? "NaN" : "infinity");
+    append_layers(&text, nb_context_plan(q->context)->graph, q->step->origin);
+    nb_text_append(&text, ": %lld of the elements of ", (long long)found->count);
+    if (tensor->name)
+        nb_text_append(&text, "\"%.160s\", ", tensor->name);
+    nb_text_append(&text, "%s%s, first at %s", nb_type_name(type),
+                   nb_dims_label(tensor->shape).text, nb_dims_label(at).text);
+    if (is_made && type == NB_FLOAT16 && isinf(found->value))
+        nb_text_append(&text, "; float16 ends at 65504, so pin these layers and their readers to "
+                              "fp32, or build in bf16");
+    nb_status status =
+        text.failed ? NB_NO_MEMORY : NB_FAIL(NB_ERROR_WRONG_RESULT, "%s", nb_text_string(&text));
+    nb_text_release(&text);
+    return status;
+}
+
+static nb_status inquire(inquiry *q) {
+    nb_finite_check *check = q->context->finite;
+    const nb_plan *plan = nb_context_plan(q->context);
+    const nb_slot *slot = &q->step->slots[q->slot];
+    NB_TRY(nb_context_read_slot(q->context, q->step, q->launch, q->slot, &q->copies[q->slot]));
+    const nb_blob *stored = q->copies[q->slot];
+    bool is_finite = true, has_nan = false;
+    for (size_t i = 0, count = stored->size / nb_type_size(slot->type); i < count; i++) {
+        double value = nb_scalar_load(slot->type, stored->data, i).real;
+        is_finite &= isfinite(value) != 0;
+        has_nan |= isnan(value) != 0;
+    }
+    if (is_finite)
+        return NB_OK;
+    check->outputs_nan |= has_nan && plan->buffers.items[slot->buffer].kind == NB_BUFFER_OUTPUT;
+    NB_TRY(find_blames(q));
+    nb_stored_tensor tensor = nb_find_stored_tensor(plan, q->step, q->slot, q->launch->sizes);
+    tally made = {0}, worsened = {0};
+    count_elements(q, &tensor, &made, &worsened);
+    if (made.count)
+        return report(q, &tensor, &made, true);
+    if (worsened.count && check->suspect.status == NB_OK) {
+        nb_status status = report(q, &tensor, &worsened, false);
+        if (status != NB_ERROR_WRONG_RESULT)
+            return status;
+        nb_prefix_step(plan, (size_t)(q->step - plan->steps.items));
+        nb_sticky_keep(&check->suspect, status);
+    }
+    return NB_OK;
+}
+
+nb_status nb_context_check_step(nb_context *context, const nb_step *step, const nb_launch *launch) {
+    for (int slot = 0; slot < step->slot_count; slot++) {
+        if (!nb_step_writes(step, slot) || !nb_type_is_float(step->slots[slot].type))
+            continue;
+        inquiry q = {context, step, launch, .slot = slot};
+        nb_status status = inquire(&q);
+        for (int i = 0; i < step->slot_count; i++)
+            nb_blob_release(q.copies[i]);
+        nb_free(q.blames);
+        NB_TRY(status);
+    }
+    return NB_OK;
+}
+
+void nb_finite_check_begin(nb_finite_check *check) {
+    check->suspect.status = NB_OK;
+    check->outputs_nan = false;
+}
+
+nb_status nb_finite_check_end(const nb_finite_check *check) {
+    return check->outputs_nan ? nb_sticky_status(&check->suspect) : NB_OK;
+}

@@ -1,0 +1,22 @@
+/* Where a value that is not finite came from. */
+#ifndef NB_CONTEXT_DEBUG_NONFINITE_ORIGIN_H
+#define NB_CONTEXT_DEBUG_NONFINITE_ORIGIN_H
+
+#include "targets/target.h"
+
+/* Of a value that has several sources, the last of these that applies. */
+typedef enum nb_blame {
+    NB_NO_BLAME,
+    NB_GIVEN_INFINITY, /* or a mask: the lowest number of a floating-point type */
+    NB_GIVEN_NAN,
+    NB_MADE /* from finite values, by the step itself */
+} nb_blame;
+
+/* Of a value that a step reads. */
+nb_blame nb_blame_of_given(double value);
+
+/* For a step that has a region and stores floats. `slots` are copies on the host, but for slot 0,
+ * which takes the nb_blame of each element as a float32. */
+nb_status nb_trace_blame(const nb_step *step, const nb_sizes *sizes, void *const *slots);
+
+#endif

@@ -1,0 +1,127 @@
+/* Showing the caller what each step stores. */
+#include "context/context.h"
+#include "ir/graph/control.h"
+
+static nb_dims dense_strides(nb_dims shape, nb_order order) {
+    nb_dims strides = {.rank = shape.rank};
+    int64_t stride = 1;
+    for (int place = shape.rank; place-- > 0;) {
+        strides.d[order.axis[place]] = stride;
+        stride *= shape.d[order.axis[place]];
+    }
+    return strides;
+}
+
+static nb_stored_tensor dense_tensor(const char *name, nb_dims shape, nb_order order) {
+    return (nb_stored_tensor){name, shape, shape, dense_strides(shape, order)};
+}
+
+nb_stored_tensor nb_find_stored_tensor(const nb_plan *plan, const nb_step *step, int slot,
+                                       const nb_sizes *sizes) {
+    const nb_buffer *buffer = &plan->buffers.items[step->slots[slot].buffer];
+    if (buffer->kind == NB_BUFFER_OUTPUT) {
+        const nb_port *port = &plan->graph->outputs.items[buffer->port];
+        return dense_tensor(port->name, nb_shape_evaluate(sizes, &port->value->shape),
+                            nb_layout_order(port->layout, port->value->shape.rank));
+    }
+    nb_value node = slot == 0 ? step->node : buffer->node;
+    bool is_copy = node->primitive == NB_COPY || nb_node_is_loop_state(node);
+    nb_value source =
+        node->primitive == NB_STACK || (is_copy && !node->name) ? node->inputs[0] : node;
+    nb_dims shape = nb_shape_evaluate(sizes, &(node->primitive == NB_STACK ? source : node)->shape);
+    nb_stored_tensor found =
+        dense_tensor(source->name, shape,
+                     node->primitive == NB_STACK ? nb_layout_order(NB_LAYOUT_LINEAR, shape.rank)
+                                                 : buffer->node->place.order);
+    if (!found.name && source->reshaped.name) {
+        found.name = source->reshaped.name;
+        found.shape = nb_shape_evaluate(sizes, &source->reshaped.shape);
+    }
+    return found;
+}
+
+static void copy_row_major(char *to, const char *from, const nb_stored_tensor *stored,
+                           size_t size) {
+    const nb_dims *shape = &stored->extents;
+    int64_t at[NB_MAX_RANK] = {0}, position = 0, run = 1;
+    int rank = shape->rank;
+    while (rank > 0 && (stored->strides.d[rank - 1] == run || shape->d[rank - 1] == 1))
+        run *= shape->d[--rank];
+    size_t bytes = (size_t)run * size;
+    for (int64_t left = nb_dims_volume(*shape); left > 0; left -= run, to += bytes) {
+        memcpy(to, from + (size_t)position * size, bytes);
+        for (int axis = rank; axis-- > 0;) {
+            position += stored->strides.d[axis];
+            if (++at[axis] < shape->d[axis])
+                break;
+            position -= at[axis] * stored->strides.d[axis];
+            at[axis] = 0;
+        }
+    }
+}
+
+nb_status nb_context_read_slot(const nb_context *context, const nb_step *step,
+                               const nb_launch *launch, int slot, nb_blob **bytes) {
+    size_t size = (size_t)nb_larger(nb_evaluate(launch->sizes, step->slots[slot].elements), 0) *
+                  nb_type_size(step->slots[slot].type);
+    *bytes = nb_blob_create(size);
+    if (!*bytes)
+        return NB_ERROR_OUT_OF_MEMORY;
+    return size ? nb_device_read(context->engine->device, (*bytes)->data, launch->slots[slot], size,
+                                 launch->stream)
+                : NB_OK;
+}
+
+static nb_status show_slot(const nb_context *context, const nb_launch *launch, int slot,
+                           nb_observation shown) {
+    const nb_plan *plan = nb_context_plan(context);
+    const nb_step *step = &plan->steps.items[shown.step];
+    nb_stored_tensor stored = nb_find_stored_tensor(plan, step, slot, launch->sizes);
+    if (nb_dims_volume(stored.shape) <= 0)
+        return NB_OK;
+    nb_blob *bytes = NULL;
+    nb_status status = nb_context_read_slot(context, step, launch, slot, &bytes);
+    shown.result = step->slots[slot].result;
+    shown.name = stored.name;
+    shown.values = (nb_array){.type = step->slots[slot].type, .shape = stored.shape};
+    if (status == NB_OK && !(shown.values.data = nb_allocate_aligned(bytes->size)))
+        status = NB_ERROR_OUT_OF_MEMORY;
+    if (status == NB_OK)
+        copy_row_major(shown.values.data, bytes->data, &stored, nb_type_size(shown.values.type));
+    nb_blob_release(bytes);
+    if (status == NB_OK && !context->observer.show(context->observer.user, &shown))
+        status = NB_FAIL(NB_ERROR_CANCELLED, "the observer stopped the run");
+    nb_free(shown.values.data);
+    return status;
+}
+
+nb_status nb_context_show_step(const nb_context *context, size_t index, const nb_tactic *tactic,
+                               const nb_launch *launch) {
+    const nb_plan *plan = nb_context_plan(context);
+    const nb_step *step = &plan->steps.items[index];
+    int count = step->origin ? step->origin->count : 0;
+    const char **layers = NB_NEW(const char *, (size_t)count);
+    if (!layers)
+        return NB_ERROR_OUT_OF_MEMORY;
+    nb_label operation = nb_step_label(step);
+    nb_observation shown = {.step = (int32_t)index,
+                            .operation = operation.text,
+                            .tactic = tactic->spec.text,
+                            .layers = layers};
+    int at = 0;
+    for (const char *name; (name = nb_next_layer_name(plan->graph, step->origin, &at));)
+        layers[shown.layer_count++] = name;
+    nb_status status = NB_OK;
+    for (int slot = 0; status == NB_OK && slot < step->slot_count; slot++)
+        if (nb_step_writes(step, slot))
+            status = show_slot(context, launch, slot, shown);
+    nb_free((void *)layers);
+    return status;
+}
+
+nb_status nb_context_set_observer(nb_context *context, nb_observer observer, void *user) {
+    NB_REQUIRE(context);
+    context->observer.show = observer;
+    context->observer.user = user;
+    return NB_OK;
+}

@@ -1,8 +1,0 @@
-/* Named ranges for NVIDIA's profilers. They cost next to nothing when none is attached. */
-#ifndef NB_CONTEXT_RANGES_H
-#define NB_CONTEXT_RANGES_H
-
-void nb_range_begin(const char *name);
-void nb_range_end(void);
-
-#endif

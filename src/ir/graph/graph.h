@@ -1,0 +1,362 @@
+/* The primitive graph: what layers lower to, passes rewrite, and an engine file holds.
+ *
+ * A node is its one result. Nodes are added through nb_graph_add (or ops.h), which verifies and
+ * simplifies. A failure sticks to the graph and gives NULL, and so does any later addition, so
+ * a chain of them is checked once. */
+#ifndef NB_IR_GRAPH_GRAPH_H
+#define NB_IR_GRAPH_GRAPH_H
+
+#include "base/blob.h"
+#include "ir/expr/shape.h"
+#include "ir/opcode.h"
+
+/* Engine files hold these numbers. Coordinates are expressions over the node's own axes. */
+typedef enum nb_primitive {
+    NB_INPUT = 1,    /* the graph's input `port` */
+    NB_CONSTANT = 2, /* `blob`, row-major */
+    NB_IOTA = 3,     /* each element is `value` at its coordinates: ranges, masks, shape tensors */
+    NB_MAP = 4,      /* `code` of inputs that have the node's very shape */
+    NB_REINDEX = 5,  /* the input at `coordinates` where `mask` holds, and `fill` elsewhere */
+    /* Input 0 at `coordinates`, but along each of `axes` at the value of one further input, which
+     * is int64 and has the node's shape. An index outside its axis gives `fill`. */
+    NB_GATHER = 6,
+    NB_CONCAT = 7, /* the inputs one after another along `axis` */
+    NB_REDUCE = 8, /* `code` over `axes`, whose extents become 1 */
+    NB_MATMUL = 9, /* [batch..., M, K] by [batch..., K, N] */
+    /* [N, C, spatial...] with [maps, C / groups, window...]: output position p takes the input at
+     * p * stride + tap * dilation - padding, or 0 outside it. If `transposed`, input position p
+     * adds to the output there instead. */
+    NB_CONV = 10,
+    NB_RESULT = 11, /* further result `port`, from 1 on, of its input, which is a routine */
+    /* Loops and branches, which control.h explains. A scope and a loop have no value. */
+    NB_SCOPE = 12, /* opens body `port`, inside its input if any, for at most `value` iterations */
+    NB_ENTER = 13, /* input 0, inside the scope that is input 1 */
+    NB_CARRIED = 14, /* in the scope that is input 1: input 0 at first, then its last NB_NEXT */
+    NB_NEXT = 15,    /* input 0 is the next value of input 1; input 2 is the link before it */
+    NB_STACK = 16,   /* [iterations, padded row]: each iteration's input 0; input 1 is the link */
+    NB_LOOP = 17, /* ends a body after link 0; it repeats while a carried input 1, if any, holds */
+    NB_EXIT = 18, /* input 0, carried or stacked, once the loop that is input 1 has ended */
+    /* Its int64 input 0, which has to lie in the range that `code` and the highest `value` give;
+     * see check.h. An element outside is reported, and becomes `value` + 1. Input 1 may be a scope.
+     */
+    NB_CHECK = 19,
+    /* From here to NB_COPY are routines: each target has code of its own for them, and nothing is
+     * fused into them. Their inputs and results are stored row-major, in their own types. */
+    NB_FIRST_ROUTINE = 20,
+    NB_SCAN = NB_FIRST_ROUTINE, /* running `code` along each row of a matrix */
+    /* For each row of a matrix, the positions of its least (`code` NB_MIN) or greatest elements, in
+     * that order. Equal ones keep theirs, and a NaN is the greatest. */
+    NB_SORT = 21,
+    /* Input 0 [rows, width], after each row of input 2 [n, width] in turn has replaced, or was
+     * combined by `code` with, the row that input 1 [n] names, if there is such a row. */
+    NB_SCATTER = 22,
+    NB_COMPACT = 23, /* the positions at which a running count rises */
+    /* Which candidates are kept, for boxes [batch, n, 4] as lower and upper corners, candidates
+     * [batch, classes, n] that name them (or none) in the order of choice, the most overlap that is
+     * allowed, and the most to keep for each class. */
+    NB_NMS = 24,
+    NB_MEASURE = 25, /* sets symbol `port` to its input, which is at most `value`; see routines.h */
+    /* [boxes, C, rows, columns] from images [N, C, H, W], boxes [boxes, 4] as x, y, width and
+     * height in pixels, and their int64 images. A bin has ceil(its length) samples along each side,
+     * and gives their mean (`code` NB_ADD) or their greatest weighted corner (NB_MAX). It gives NaN
+     * if a length is NaN, and else 0 if it has no samples or there is no such image. */
+    NB_ROI_ALIGN = 26,
+    NB_PLUGIN = 40, /* the caller's code: `blob` is its record, and `code` whether it waits */
+    /* The compiler makes the rest, and no file holds them. */
+    NB_COPY = 100, /* the input, stored as `place` says */
+    /* softmax(scores) v, as [batch, rows, heads, width], for q [batch, heads, rows, depth],
+     * k [batch, groups, keys, depth], v [batch, groups, keys, width] and perhaps a float32 mask
+     * [batch, heads, rows, keys]. Each group serves heads / groups heads in a row. A score is
+     * `scale` * q k + mask, but `fill` where the mask is -inf or, if `causal`, where
+     * key > row + `value`. A row whose scores are all -inf has weights of NaN, unless it is
+     * among the `zeroed_rows`. */
+    NB_ATTENTION = 101
+} nb_primitive;
+
+/* The rows for which an NB_ATTENTION gives zeros. */
+typedef enum nb_zeroed_rows {
+    NB_NO_ROWS,
+    NB_NAN_ROWS,   /* whose weights are NaN, for any reason */
+    NB_MASKED_ROWS /* whose every score is a `fill` of -inf */
+} nb_zeroed_rows;
+
+/* In float32, adding an attention's score to a number below this changes nothing. */
+#define NB_ABSORBING (-1e30)
+
+enum { NB_MAX_SPATIAL = 3, NB_MAX_CONCAT = 16 };
+
+/* Which of a convolution's or matmul's tensors are 8-bit codes. Each of the first four is NB_INT8,
+ * NB_FLOAT8_E4M3FN or 0. */
+typedef struct nb_codings {
+    int64_t operands; /* the sums of their products are multiplied by each channel's factor */
+    int64_t sums;     /* once the bias is added, they are rounded to what such codes can hold */
+    int64_t residual, result;
+    int64_t has_zero_point; /* of x: padding reads it, and each channel has an offset to add */
+    int64_t has_one_factor; /* the first serves all channels */
+    int64_t in_float32;     /* the target has no use for codes, and must not round their values */
+} nb_codings;
+
+/* Where the parts of a call's scales start. Each is a group of the numbers below, but for the
+ * channels' factors, which their offsets follow. */
+enum {
+    NB_RESULT_SCALE = 0,
+    NB_SUM_SCALE = 4,         /* turns the sums into codes */
+    NB_ROUNDED_SUM_SCALE = 8, /* and those into values again */
+    NB_RESIDUAL_SCALE = 12,
+    NB_X_SCALE = 16,
+    NB_FACTORS = 20
+};
+enum { NB_INVERSE_OF_SCALE, NB_SCALE, NB_ZERO_POINT, NB_SCALE_GROUP = 4 };
+
+/* What a convolution or matmul does to its sums before it stores them: adds the bias (one value a
+ * channel or column), adds the residual, applies `activation`, and clamps. The compiler fills it
+ * in. The inputs after the operands are the bias, the residual and a float32 vector of scales, or
+ * those of them that there are. */
+typedef struct nb_epilogue {
+    int64_t has_bias, has_residual, activation, clamps;
+    double low, high;
+    nb_codings codes;
+} nb_epilogue;
+
+enum { NB_MAX_CALL_INPUTS = 5 };
+
+static inline bool nb_epilogue_has_scales(const nb_epilogue *epilogue) {
+    const nb_codings *codes = &epilogue->codes;
+    return codes->operands || codes->sums || codes->residual || codes->result;
+}
+
+/* Zero wherever a primitive has no use for a field. There is no padding: these compare as bytes. */
+typedef struct nb_attributes {
+    int64_t port, code, axis, axes; /* `axes` has a bit for each */
+    nb_scalar fill;
+    int64_t groups, transposed, stride[NB_MAX_SPATIAL], dilation[NB_MAX_SPATIAL];
+    nb_epilogue epilogue;
+    double scale;
+    int64_t causal, zeroed_rows; /* the second is an nb_zeroed_rows */
+    int64_t variant;             /* tells apart copies of one value that are stored differently */
+    nb_expr coordinates[NB_MAX_RANK], mask, value, padding[NB_MAX_SPATIAL], unused;
+} nb_attributes;
+
+enum { NB_ATTRIBUTE_EXPRS = NB_MAX_RANK + 2 + NB_MAX_SPATIAL };
+
+/* All expressions of the attributes, as one array. */
+static inline nb_expr *nb_attribute_exprs(nb_attributes *attributes) {
+    return (nb_expr *)((char *)attributes + offsetof(nb_attributes, coordinates));
+}
+
+/* The layers that a node came from, in ascending order. NULL is none. */
+typedef struct nb_origin {
+    int count;
+    int32_t layers[];
+} nb_origin;
+
+/* Where the compiler keeps a node's value. */
+typedef struct nb_place {
+    bool stored; /* in a buffer; else computed inside the kernels that use it */
+    nb_type type;
+    nb_order order;
+    int output; /* 1 + the output port whose buffer it is, or 0 */
+} nb_place;
+
+typedef struct nb_node *nb_value;
+
+typedef struct nb_node {
+    nb_primitive primitive;
+    nb_type type;
+    nb_shape shape;
+    nb_attributes is;
+    nb_blob *blob;
+    int32_t weights; /* not 0 for a constant that a refit may replace; see nb_weights_policy */
+    int input_count;
+    nb_value *inputs;
+
+    /* nb_graph_add works these out. */
+    size_t id;        /* its position in the graph, after its inputs' */
+    uint32_t varying; /* a bit for each axis along which values may differ */
+    bool constant;    /* its values depend on no input or symbol; only unvarying extents may */
+    const nb_origin *origin;
+    nb_value scope; /* the NB_SCOPE of the innermost body that it belongs to, or NULL */
+
+    const char *name; /* of a tensor of the network that has its value, or NULL */
+    struct {
+        const char *name;
+        nb_shape shape;
+    } reshaped; /* likewise, of one that is a reshape of it; a copy of the graph has none */
+
+    bool was_read; /* of `weights`: their values have decided what else the graph holds */
+    int uses;      /* by nodes and outputs, as of the last sweep */
+    nb_place place;
+} nb_node;
+
+typedef struct nb_port {
+    const char *name;
+    nb_value value; /* of an output; NULL for an input, whose node may be gone */
+    nb_type type;
+    nb_layout layout;
+    nb_shape shape;                      /* an input's are numbers or symbols; see nb_port_shape */
+    const char *axis_names[NB_MAX_RANK]; /* the ones that the user gave */
+    bool decides_shape;                  /* its values are the symbols from `first_symbol` on */
+    size_t first_symbol;
+} nb_port;
+
+/* A condition that could not be proved, checked when shapes are set. */
+typedef struct nb_guard {
+    nb_expr condition, left, right; /* the last two are the numbers that the message shows */
+    const char *text;
+    int32_t layer;
+    int32_t scope; /* if not 0, it is checked only when data chooses the branch of this number */
+    bool is_of_values; /* of an index or a divisor; a plan is sound though it fails at `opt` */
+} nb_guard;
+
+typedef struct nb_source {
+    const char *name, *kind;
+    nb_precision pin;
+} nb_source;
+
+/* What a graph does with the caller's constants, whose values a refit may change. */
+typedef enum nb_weights_policy {
+    NB_WEIGHTS_PLAIN,   /* they are like any others: folded, and merged when they are equal */
+    NB_WEIGHTS_WATCHED, /* a network's: read only where they may decide a shape, and then marked */
+    NB_WEIGHTS_HIDDEN   /* never read, so the graph is right for any values */
+} nb_weights_policy;
+
+typedef struct nb_graph {
+    nb_pool pool;
+    NB_VECTOR(nb_value) nodes;
+    NB_VECTOR(nb_port) inputs, outputs; /* nb_graph_add_port adds to these */
+    NB_VECTOR(nb_guard) guards;
+    NB_VECTOR(nb_value) measures; /* in the order of their symbols */
+    NB_VECTOR(nb_source) layers;
+    nb_precision precision;
+
+    const nb_origin *origin; /* given to the nodes that are added */
+    bool merges;             /* adding a node that exists gives the existing one */
+    nb_weights_policy weights_policy;
+    nb_table index, port_names;
+    nb_heap heap; /* names and origins */
+    nb_sticky error;
+} nb_graph;
+
+nb_status nb_graph_create(nb_graph **graph);
+void nb_graph_destroy(nb_graph *graph);
+
+/* The failure that has stuck, with its message, or NB_OK. */
+nb_status nb_graph_status(nb_graph *graph);
+
+/* Whether any node is of this primitive, or of a 16-bit float type. */
+bool nb_graph_has(const nb_graph *graph, nb_primitive primitive);
+bool nb_graph_has_halves(const nb_graph *graph);
+
+/* Sticks a failure to the graph, and returns NULL. */
+nb_value nb_graph_fail(nb_graph *graph, nb_status status, const char *format, ...) NB_PRINTF(3);
+
+/* Returns `ok`. If that is false, the failure to allocate sticks to the graph. */
+static inline bool nb_graph_allocated(nb_graph *graph, bool ok) {
+    if (!ok)
+        nb_sticky_keep(&graph->error, NB_NO_MEMORY);
+    return ok;
+}
+
+/* A copy that lives as long as the graph; "" once a failure has stuck. */
+const char *nb_graph_keep_string(nb_graph *graph, const char *text);
+
+/* Appends an output, or an input if it has no value. Returns false if memory has run out. */
+bool nb_graph_add_port(nb_graph *graph, nb_port port);
+
+/* The port of this name, or NULL. */
+nb_port *nb_graph_port(const nb_graph *graph, const char *name);
+
+/* A value equal to what the fields of `draft` up to `inputs` describe, with its type and shape. */
+nb_value nb_graph_add(nb_graph *graph, const nb_node *draft);
+
+/* Refuses `condition` if it can never hold, and leaves a guard if it may not. The message is
+ * "<text>: <left> and <right>". Returns whether the graph is still free of failures. */
+bool nb_graph_require(nb_graph *graph, nb_expr condition, nb_expr left, nb_expr right,
+                      const char *text);
+
+/* Likewise, but leaves a guard even if it can never hold. */
+void nb_graph_guard(nb_graph *graph, nb_expr condition, nb_expr left, nb_expr right,
+                    const char *text);
+
+/* Fails with the first guard of this stage (see nb_expr_node) that these sizes break. */
+nb_status nb_graph_check_guards(const nb_graph *graph, const nb_sizes *sizes, int32_t stage);
+
+/* The first guard of one `scope` that these sizes break, or NULL; and the failure that it is. */
+const nb_guard *nb_graph_broken_guard(const nb_graph *graph, const nb_sizes *sizes, int32_t scope);
+nb_status nb_guard_failure(const nb_graph *graph, const nb_guard *guard, const nb_sizes *sizes);
+
+/* ---- Origins ---- */
+
+const nb_origin *nb_origin_of_layers(nb_graph *graph, const int32_t *layers, int count);
+const nb_origin *nb_origin_union(nb_graph *graph, const nb_origin *a, const nb_origin *b);
+
+/* The nodes that are added next come from `value`'s layers too, since they take its place. */
+void nb_graph_absorb(nb_graph *graph, nb_value value);
+
+/* The widest pin among a node's layers, else the graph's precision. */
+nb_precision nb_node_precision(const nb_graph *graph, nb_value node);
+
+/* ---- Whole graphs ---- */
+
+typedef NB_VECTOR(nb_value) nb_values;
+
+/* Lists what `root` depends on, each node after its inputs, in an order that only the structure
+ * decides. The rest of the graph costs nothing. */
+nb_status nb_graph_walk(nb_value root, nb_values *order);
+
+/* The same, from the graph's measures and outputs. */
+nb_status nb_graph_walk_outputs(const nb_graph *graph, nb_values *order);
+
+/* Frees what no output needs, puts the rest in walking order, and counts uses. */
+nb_status nb_graph_sweep(nb_graph *graph);
+
+/* Returns what is to replace `node`, with its type and shape; `node` itself to keep it. */
+typedef nb_value (*nb_rewriter)(nb_graph *graph, nb_value node, void *state);
+
+/* Shows each node of a swept graph to `rewriter`, after its inputs were replaced, then sweeps. A
+ * replacement inherits the node's uses and origin. */
+nb_status nb_graph_rewrite(nb_graph *graph, nb_rewriter rewriter, void *state);
+
+/* A swept copy that merges equal nodes. With `low` and `high`, symbols get those ranges, and
+ * everything is simplified anew. */
+nb_status nb_graph_clone(const nb_graph *graph, const int64_t *low, const int64_t *high,
+                         nb_graph **clone);
+
+/* Likewise, with NB_WEIGHTS_HIDDEN. A constant's `weights` become numbers[weights]. */
+nb_status nb_graph_clone_hiding(const nb_graph *graph, const int32_t *numbers, nb_graph **clone);
+
+/* Whether the values of an NB_CONSTANT may decide what is added. If so, they count as read. */
+bool nb_constant_may_be_read(const nb_graph *graph, nb_value constant);
+
+/* A swept graph whose one output is a copy of the constant `value`. Its weights count as read. */
+nb_status nb_graph_extract(const nb_graph *graph, nb_value value, nb_graph **part);
+
+/* Checks that a draft is well formed. */
+nb_status nb_node_verify(const nb_graph *graph, const nb_node *draft);
+
+/* Whether two nodes differ at most in which inputs they have. */
+bool nb_node_is_like(const nb_node *a, const nb_node *b);
+
+/* "conv", "reduce", or a map's opcode. */
+const char *nb_node_name(const nb_node *node);
+
+static inline bool nb_node_is_library(const nb_node *node) {
+    return node->primitive == NB_CONV || node->primitive == NB_MATMUL ||
+           node->primitive == NB_ATTENTION;
+}
+
+static inline bool nb_node_is_routine(const nb_node *node) {
+    return node->primitive >= NB_FIRST_ROUTINE && node->primitive < NB_COPY;
+}
+
+/* Whether the host has to wait for a routine's inputs to run it. */
+bool nb_routine_synchronizes(const nb_node *node);
+
+/* Whether a routine of constants is a constant. One that may have further results is not. */
+bool nb_routine_folds(const nb_node *node);
+
+static inline bool nb_node_is_map(const nb_node *node, nb_opcode code) {
+    return node->primitive == NB_MAP && node->is.code == code;
+}
+
+#endif

@@ -1,0 +1,258 @@
+#include "ir/graph/routines.h"
+#include "ir/expr/expr_walk.h"
+#include "ir/graph/ops.h"
+
+const char *nb_builtin_routine_name(nb_primitive primitive) {
+    static const char *const names[] = {"scan", "sort",    "scatter",  "compact",
+                                        "nms",  "measure", "roi_align"};
+    return names[primitive - NB_SCAN];
+}
+
+/* ---- Verifying ---- */
+
+static bool is_like(const nb_node *x, nb_type type, nb_shape shape) {
+    return x->type == type && nb_shape_identical(&x->shape, &shape);
+}
+
+static bool is_wide(nb_type type) {
+    return type == NB_FLOAT32 || type == NB_FLOAT64 || type == NB_INT64;
+}
+
+static bool scatter_is_sound(const nb_node *node) {
+    int64_t code = node->is.code;
+    nb_expr count = node->inputs[1]->shape.d[0];
+    bool combines = code == NB_ADD || code == NB_MUL || code == NB_MIN || code == NB_MAX;
+    return node->shape.rank == 2 && is_like(node->inputs[0], node->type, node->shape) &&
+           is_like(node->inputs[1], NB_INT64, (nb_shape){1, {count}}) &&
+           is_like(node->inputs[2], node->type, (nb_shape){2, {count, node->shape.d[1]}}) &&
+           (code == NB_NO_OPCODE || (combines && (is_wide(node->type) || node->type == NB_UINT64)));
+}
+
+static bool nms_is_sound(nb_pool *pool, const nb_node *node) {
+    nb_shape boxes = {3, {node->shape.d[0], node->shape.d[2], nb_expr_number(pool, 4)}};
+    return node->type == NB_BOOL && node->shape.rank == 3 &&
+           is_like(node->inputs[0], NB_FLOAT32, boxes) &&
+           is_like(node->inputs[1], NB_INT64, node->shape) &&
+           is_like(node->inputs[2], NB_FLOAT32, (nb_shape){0}) &&
+           is_like(node->inputs[3], NB_INT64, (nb_shape){0});
+}
+
+static bool measure_is_sound(const nb_pool *pool, const nb_node *node) {
+    return is_like(node, NB_INT64, (nb_shape){0}) &&
+           is_like(node->inputs[0], NB_INT64, (nb_shape){0}) &&
+           (uint64_t)node->is.port < pool->symbols.count &&
+           pool->symbols.items[node->is.port].is_measured &&
+           nb_expr_at(pool, node->is.value)->stage <= node->is.port;
+}
+
+static bool roi_align_is_sound(nb_pool *pool, const nb_node *node) {
+    const nb_node *x = node->inputs[0];
+    nb_expr boxes = node->shape.d[0];
+    return (node->type == NB_FLOAT32 || node->type == NB_FLOAT64) && node->shape.rank == 4 &&
+           (node->is.code == NB_ADD || node->is.code == NB_MAX) && x->type == node->type &&
+           x->shape.rank == 4 && x->shape.d[1] == node->shape.d[1] &&
+           is_like(node->inputs[1], node->type, (nb_shape){2, {boxes, nb_expr_number(pool, 4)}}) &&
+           is_like(node->inputs[2], NB_INT64, (nb_shape){1, {boxes}});
+}
+
+bool nb_builtin_routine_is_sound(const nb_graph *graph, const nb_node *draft) {
+    int arity = draft->primitive == NB_SCATTER || draft->primitive == NB_ROI_ALIGN ? 3
+                : draft->primitive == NB_NMS                                       ? 4
+                                                                                   : 1;
+    if (draft->input_count != arity)
+        return false;
+    const nb_node *x = draft->inputs[0];
+    int64_t code = draft->is.code;
+    switch (draft->primitive) {
+    case NB_SCAN:
+        return (code == NB_ADD || code == NB_MUL) && is_wide(x->type) && x->shape.rank == 2 &&
+               is_like(draft, x->type, x->shape);
+    case NB_SORT:
+        return (code == NB_MIN || code == NB_MAX) && is_wide(x->type) && x->shape.rank == 2 &&
+               is_like(draft, NB_INT64, (nb_shape){2, {x->shape.d[0], draft->shape.d[1]}});
+    case NB_SCATTER: return scatter_is_sound(draft);
+    case NB_COMPACT:
+        return x->type == NB_INT64 && x->shape.rank == 1 && draft->type == NB_INT64 &&
+               draft->shape.rank == 1;
+    case NB_NMS: return nms_is_sound((nb_pool *)&graph->pool, draft);
+    case NB_ROI_ALIGN: return roi_align_is_sound((nb_pool *)&graph->pool, draft);
+    default: return measure_is_sound(&graph->pool, draft);
+    }
+}
+
+/* ---- Adding ---- */
+
+static nb_type wide_type(nb_type type) {
+    return !nb_type_is_float(type) ? NB_INT64 : type == NB_FLOAT64 ? NB_FLOAT64 : NB_FLOAT32;
+}
+
+static nb_value swapped_with_last(nb_graph *graph, nb_value x, int axis) {
+    if (!x)
+        return NULL;
+    int order[NB_MAX_RANK], last = x->shape.rank - 1;
+    for (int k = 0; k <= last; k++)
+        order[k] = k == axis ? last : k == last ? axis : k;
+    return nb_transpose(graph, x, order);
+}
+
+/* Runs a routine on the rows that x has along `axis`. Each gives `length` elements of `type`. */
+static nb_value along_axis(nb_graph *graph, nb_node draft, nb_value x, int axis, nb_expr length) {
+    x = swapped_with_last(graph, x, axis);
+    if (!x)
+        return NULL;
+    nb_shape shape = x->shape;
+    int last = shape.rank - 1;
+    shape.d[last] = NB_ONE;
+    nb_expr rows = nb_shape_volume(&graph->pool, &shape);
+    shape.d[last] = length;
+    nb_value matrix = nb_reshape(graph, x, (nb_shape){2, {rows, x->shape.d[last]}});
+    draft.shape = (nb_shape){2, {rows, length}};
+    draft.input_count = 1;
+    draft.inputs = &matrix;
+    return swapped_with_last(graph, nb_reshape(graph, nb_graph_add(graph, &draft), shape), axis);
+}
+
+nb_value nb_scan(nb_graph *graph, nb_opcode code, nb_value x, int axis) {
+    if (!x)
+        return NULL;
+    nb_node draft = {.primitive = NB_SCAN, .type = wide_type(x->type), .is.code = code};
+    nb_value wide = nb_cast(graph, x, draft.type);
+    return nb_cast(graph, along_axis(graph, draft, wide, axis, x->shape.d[axis]), x->type);
+}
+
+nb_value nb_sort(nb_graph *graph, nb_opcode code, nb_value x, int axis, nb_expr count) {
+    if (!x)
+        return NULL;
+    nb_value keys = nb_cast(graph, x, wide_type(x->type));
+    if (x->type == NB_UINT64)
+        keys = nb_binary(graph, NB_XOR, keys,
+                         nb_scalar_constant(graph, NB_INT64, (nb_scalar){.integer = INT64_MIN}));
+    nb_node draft = {.primitive = NB_SORT, .type = NB_INT64, .is.code = code};
+    return along_axis(graph, draft, keys, axis, count);
+}
+
+nb_value nb_scatter(nb_graph *graph, nb_opcode code, nb_value data, nb_value targets,
+                    nb_value updates, nb_expr rows, nb_expr width) {
+    if (!data || !targets)
+        return NULL;
+    nb_type type = code && data->type != NB_UINT64 ? wide_type(data->type) : data->type;
+    nb_expr count = nb_shape_volume(&graph->pool, &targets->shape);
+    nb_shape shape = {2, {rows, width}};
+    nb_value inputs[] = {
+        nb_reshape(graph, nb_cast(graph, data, type), shape),
+        nb_reshape(graph, targets, (nb_shape){1, {count}}),
+        nb_reshape(graph, nb_cast(graph, updates, type), (nb_shape){2, {count, width}})};
+    nb_value result = nb_graph_add(graph, &(nb_node){.primitive = NB_SCATTER,
+                                                     .type = type,
+                                                     .shape = shape,
+                                                     .is.code = code,
+                                                     .input_count = NB_COUNT(inputs),
+                                                     .inputs = inputs});
+    return nb_cast(graph, nb_reshape(graph, result, data->shape), data->type);
+}
+
+/* Whether two values are computed alike, as far as `*budget` nodes show. */
+static bool are_alike(nb_value a, nb_value b, int *budget) {
+    if (a == b)
+        return true;
+    bool alike = --*budget >= 0 && nb_node_is_like(a, b);
+    if (alike && (a->weights || b->weights))
+        a->was_read = b->was_read = true;
+    for (int i = 0; alike && i < a->input_count; i++)
+        alike = are_alike(a->inputs[i], b->inputs[i], budget);
+    return alike;
+}
+
+/* Exporters repeat a NonZero for each tensor that a mask selects from. With one symbol, those
+ * tensors have one shape, and a run waits once. */
+static nb_value earlier_measure(const nb_graph *graph, nb_value count, nb_expr most) {
+    enum { COMPARED_NODES = 64 };
+    for (size_t i = 0; i < graph->measures.count; i++) {
+        nb_value measure = graph->measures.items[i];
+        if (measure->is.value == most &&
+            are_alike(measure->inputs[0], count, &(int){COMPARED_NODES}))
+            return measure;
+    }
+    return NULL;
+}
+
+nb_expr nb_measure(nb_graph *graph, nb_value count, nb_expr most) {
+    nb_pool *pool = &graph->pool;
+    int64_t high = nb_smaller(nb_expr_high(pool, most), INT32_MAX);
+    if (!count || high <= 0)
+        return NB_ZERO;
+    nb_value earlier = earlier_measure(graph, count, most);
+    if (earlier)
+        return nb_expr_symbol(pool, (size_t)earlier->is.port);
+    nb_label name = {""};
+    nb_label_append(&name, "count%zu", graph->measures.count);
+    nb_expr symbol = nb_pool_add(pool, (nb_symbol){name.text, 0, high, .is_measured = true});
+    nb_value measure = nb_graph_add(graph, &(nb_node){.primitive = NB_MEASURE,
+                                                      .type = NB_INT64,
+                                                      .is.port = (int64_t)pool->symbols.count - 1,
+                                                      .is.value = most,
+                                                      .input_count = 1,
+                                                      .inputs = &count});
+    return measure && nb_graph_allocated(graph, NB_APPEND(&graph->measures, measure)) ? symbol
+                                                                                      : NB_ZERO;
+}
+
+/* ---- Bounds ---- */
+
+int32_t nb_shape_stage(const nb_pool *pool, const nb_shape *shape) {
+    int64_t stage = 0;
+    for (int axis = 0; axis < shape->rank; axis++)
+        stage = nb_larger(stage, nb_expr_at(pool, shape->d[axis])->stage);
+    return (int32_t)stage;
+}
+
+static bool is_bounded(void *state, nb_expr e) {
+    return ((const nb_bounds *)state)->is_known[e];
+}
+
+static bool bound_node(void *state, const nb_expr_node *node) {
+    nb_bounds *bounds = state;
+    bounds->exprs[node->id] = node->kind == NB_EXPR_SYMBOL
+                                  ? bounds->symbols[node->number]
+                                  : nb_expr_interval(bounds->pool, node, bounds->exprs);
+    bounds->is_known[node->id] = true;
+    return true;
+}
+
+nb_status nb_bounds_high(nb_bounds *bounds, nb_expr e, int64_t *high) {
+    if (!nb_expr_walk(bounds->pool, e, &(nb_expr_visitor){is_bounded, bound_node}, bounds))
+        return NB_ERROR_OUT_OF_MEMORY;
+    *high = nb_larger(bounds->exprs[e].high, 0);
+    return NB_OK;
+}
+
+nb_status nb_bounds_init(nb_bounds *bounds, const nb_graph *graph, const int64_t *low,
+                         const int64_t *high) {
+    const nb_pool *pool = &graph->pool;
+    *bounds = (nb_bounds){pool, NB_NEW(nb_interval, pool->symbols.count),
+                          NB_NEW(nb_interval, pool->nodes.count), NB_NEW(bool, pool->nodes.count)};
+    if (!bounds->symbols || !bounds->exprs || !bounds->is_known) {
+        nb_bounds_release(bounds);
+        return NB_ERROR_OUT_OF_MEMORY;
+    }
+    for (size_t i = 0; i < pool->symbols.count; i++)
+        if (!pool->symbols.items[i].is_measured)
+            bounds->symbols[i] = (nb_interval){low[i], high[i]};
+    for (size_t i = 0; i < graph->measures.count; i++) {
+        const nb_attributes *is = &graph->measures.items[i]->is;
+        int64_t most = 0;
+        if (nb_bounds_high(bounds, is->value, &most) != NB_OK) {
+            nb_bounds_release(bounds);
+            return NB_ERROR_OUT_OF_MEMORY;
+        }
+        bounds->symbols[is->port].high = nb_smaller(most, pool->symbols.items[is->port].high);
+    }
+    return NB_OK;
+}
+
+void nb_bounds_release(nb_bounds *bounds) {
+    nb_free(bounds->symbols);
+    nb_free(bounds->exprs);
+    nb_free(bounds->is_known);
+    *bounds = (nb_bounds){0};
+}

@@ -1,0 +1,54 @@
+/* The routines that scan, sort, scatter and select, and the extents that data decides.
+ *
+ * Such an extent is a measured symbol, which an NB_MEASURE sets during a run. No edge leads from
+ * that node to those that mention its symbol. Instead the graph lists its measures, and a walk
+ * takes them first, in the order of their symbols. */
+#ifndef NB_IR_GRAPH_ROUTINES_H
+#define NB_IR_GRAPH_ROUTINES_H
+
+#include "ir/graph/graph.h"
+
+static inline bool nb_node_is_builtin_routine(const nb_node *node) {
+    return node->primitive >= NB_SCAN && node->primitive <= NB_ROI_ALIGN;
+}
+
+const char *nb_builtin_routine_name(nb_primitive primitive);
+bool nb_builtin_routine_is_sound(const nb_graph *graph, const nb_node *draft);
+
+/* ---- Adding. These take any type, and NULL as the functions of ops.h do. ---- */
+
+/* Running sums (NB_ADD) or products (NB_MUL) along an axis. */
+nb_value nb_scan(nb_graph *graph, nb_opcode code, nb_value x, int axis);
+
+/* The positions of the `count` least (NB_MIN) or greatest (NB_MAX) elements along an axis. The
+ * caller sees to it that there are that many. */
+nb_value nb_sort(nb_graph *graph, nb_opcode code, nb_value x, int axis, nb_expr count);
+
+/* See NB_SCATTER. The operands are reshaped to rows of `width`, and the result to `data`. */
+nb_value nb_scatter(nb_graph *graph, nb_opcode code, nb_value data, nb_value targets,
+                    nb_value updates, nb_expr rows, nb_expr width);
+
+/* A symbol for the int64 scalar `count`, which lies in 0 to `most`. */
+nb_expr nb_measure(nb_graph *graph, nb_value count, nb_expr most);
+
+/* ---- Bounds ---- */
+
+/* The last stage among a shape's extents; see nb_expr_node. */
+int32_t nb_shape_stage(const nb_pool *pool, const nb_shape *shape);
+
+/* The intervals of a graph's expressions when the inputs' symbols are confined. */
+typedef struct nb_bounds {
+    const nb_pool *pool;
+    nb_interval *symbols, *exprs;
+    bool *is_known;
+} nb_bounds;
+
+/* `low` and `high` have an entry for each symbol. Those of measured symbols are worked out. */
+nb_status nb_bounds_init(nb_bounds *bounds, const nb_graph *graph, const int64_t *low,
+                         const int64_t *high);
+void nb_bounds_release(nb_bounds *bounds);
+
+/* The most that an extent can be, and at least 0. */
+nb_status nb_bounds_high(nb_bounds *bounds, nb_expr e, int64_t *high);
+
+#endif

@@ -1,0 +1,100 @@
+/* A fused region: one kernel's worth of loads, scalar operations and reductions, and one store.
+ *
+ * It runs once for each point of its outer axes. The remaining, inner axes are those that its
+ * reductions run over. An instruction that depends on them has a value for each of their points,
+ * and if the result is such a one, it is stored for each. So softmax is one region: two reductions
+ * over a row, then a store along it. Axis k is expression variable k, outermost first. */
+#ifndef NB_IR_STEP_REGION_H
+#define NB_IR_STEP_REGION_H
+
+#include "ir/expr/shape.h"
+#include "ir/opcode.h"
+
+struct nb_node;
+
+/* The buffers that a region or a step may name. Slot 0 is the one that a step writes. */
+enum { NB_MAX_SLOTS = 48 };
+
+typedef enum nb_instruction_kind {
+    NB_LOAD,       /* element `index` of `slot` where `guard` holds, else 0 */
+    NB_LITERAL,    /* `literal` */
+    NB_POSITION,   /* the value of `index` */
+    NB_APPLY,      /* `code` of the operands */
+    NB_ACCUMULATE, /* `code` of operand 0 over all inner axes */
+    /* The int64 operand 0. Where the bool operand 2 holds, that is reported as out of range, and
+     * gives way to 1 + operand 1, the highest allowed. `slot` numbers it among its kind. */
+    NB_REPORT
+} nb_instruction_kind;
+
+/* Values have nb_compute_type(type): only a load, or a cast, treats 16-bit floats as such. */
+typedef struct nb_instruction {
+    nb_instruction_kind kind;
+    nb_type type;
+    nb_opcode code;
+    int operands[3]; /* earlier instructions */
+    int slot;
+    nb_expr index, guard; /* these may name earlier int64 instructions as variables */
+    nb_scalar literal;
+    uint32_t axes; /* those that it depends on, directly or not; set by nb_region_finish */
+    const struct nb_node *check; /* that an NB_REPORT comes from */
+} nb_instruction;
+
+typedef struct nb_region {
+    nb_pool *pool;
+    int outer_count, axis_count;
+    nb_expr extents[NB_MAX_AXES];
+    NB_VECTOR(nb_instruction) instructions;
+    struct {
+        int value; /* an instruction */
+        int slot;
+        nb_type type; /* the value's, or for a float any floating-point type */
+        nb_expr index;
+    } store;
+} nb_region;
+
+void nb_region_release(nb_region *region);
+
+/* Adds an axis after the others, and gives its variable. Outer axes are added first. */
+nb_expr nb_region_add_axis(nb_region *region, nb_expr extent, bool inner);
+
+/* Each gives the number of an instruction, which may have been there already. Running out of memory
+ * sticks to the pool. */
+int nb_region_load(nb_region *region, nb_type type, int slot, nb_expr index, nb_expr guard);
+int nb_region_literal(nb_region *region, nb_type type, nb_scalar value);
+int nb_region_position(nb_region *region, nb_type type, nb_expr index);
+int nb_region_apply(nb_region *region, nb_opcode code, nb_type type, int a, int b, int c);
+int nb_region_accumulate(nb_region *region, nb_opcode code, nb_type type, int value);
+
+int nb_region_report(nb_region *region, const struct nb_node *check, int value, int highest,
+                     int is_wrong);
+int nb_region_report_count(const nb_region *region);
+
+/* Renumbers the axes: axis k becomes the one that was order[k]. */
+void nb_region_reorder(nb_region *region, const int *order);
+
+/* Drops axes of extent 1, merges neighbours that every index treats as one, and fills in `axes`.
+ * Afterwards there is an outer axis, if only of extent 1. */
+nb_status nb_region_finish(nb_region *region);
+
+static inline uint32_t nb_region_inner_axes(const nb_region *region) {
+    return (1U << region->axis_count) - (1U << region->outer_count);
+}
+
+static inline bool nb_region_stores_inner(const nb_region *region) {
+    return nb_expr_variables(region->pool, region->store.index) & nb_region_inner_axes(region);
+}
+
+/* The number of entries of `operands` that an instruction uses. */
+int nb_instruction_arity(const nb_instruction *instruction);
+
+/* Sets needed[i] for instruction `last` and all that it needs, but not for what lies behind a
+ * reduction: the instructions to run, in order, for one point. */
+void nb_region_mark_needed(const nb_region *region, int last, bool *needed);
+
+/* Equal for regions that do the same; without literals, for those that differ only in them. */
+uint64_t nb_region_hash(const nb_region *region, bool with_literals);
+
+/* One line for the axes, each instruction, and the store. */
+void nb_region_print(const nb_region *region, nb_text *text);
+
+#endif

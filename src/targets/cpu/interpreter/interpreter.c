@@ -1,0 +1,396 @@
+/* Runs a prepared region. Each instruction has a tile for its lanes, but leaves them where they are
+ * if it can: in the buffer that it loads, in the operand that it selects, or in the result. */
+#include "targets/cpu/interpreter/loops.h"
+#include "targets/cpu/interpreter/program.h"
+#include <omp.h>
+
+/* Below this many scalar operations, waking other threads costs more than it saves. */
+enum { PARALLEL_WORK = 1 << 15 };
+
+enum { CACHE_LINE = 64 };
+
+/* The gap keeps the tiles from all falling into the same sets of the cache. */
+typedef struct {
+    nb_tile tile;
+    char gap[CACHE_LINE];
+} spaced_tile;
+
+/* One thread's state. */
+typedef struct {
+    const nb_interpreter *self;
+    const nb_instruction *instructions;
+    void *const *slots;
+    const size_t *room;
+    const nb_launch *launch;
+    nb_cursor cursor;
+    spaced_tile *tiles; /* for each instruction, and a spare */
+    int64_t extents[NB_MAX_AXES];
+    int width;         /* the most lanes that a tile has in this run */
+    int64_t row_tiles; /* for each outer point */
+} machine;
+
+static const union {
+    int64_t i64;
+    double f64;
+    float f32;
+} zero = {0};
+
+static size_t workspace_of_thread(const nb_interpreter *self) {
+    size_t count = self->region->instructions.count;
+    return nb_round_up((count + 1) * sizeof(spaced_tile) + count * sizeof(nb_lanes) +
+                           self->indices.formulas.count * sizeof(nb_index),
+                       CACHE_LINE);
+}
+
+size_t nb_interpreter_workspace(const nb_interpreter *interpreter) {
+    return (size_t)interpreter->threads * workspace_of_thread(interpreter);
+}
+
+/* ---- Instructions ---- */
+
+static nb_tile *tile_of(const machine *m, int instruction) {
+    return &m->tiles[instruction].tile;
+}
+
+static nb_course course_of(const machine *m, int formula) {
+    return m->self->indices.formulas.items[formula].course;
+}
+
+/* All of an instruction's lanes. */
+static const void *spread(const machine *m, int instruction) {
+    nb_lanes *lanes = &m->cursor.lanes[instruction];
+    if (lanes->alike && !lanes->is_spread) {
+        nb_lanes_fill(tile_of(m, instruction), m->instructions[instruction].type, lanes->data,
+                      m->width);
+        *lanes = (nb_lanes){tile_of(m, instruction), true, true};
+    }
+    return lanes->data;
+}
+
+static nb_lanes constant(const machine *m, int instruction, nb_scalar value) {
+    nb_tile *tile = tile_of(m, instruction);
+    if (nb_lane_size(m->instructions[instruction].type) == sizeof(float))
+        tile->f32[0] = (float)value.real;
+    else
+        memcpy(tile, &value, sizeof value);
+    return (nb_lanes){.data = tile, .alike = true};
+}
+
+static uint64_t elements_in(const machine *m, int slot, nb_type type) {
+    return m->room[slot] >> __builtin_ctzll(nb_type_size(type));
+}
+
+/* Whether the lanes from `first` to below `end` of a flat or sloped index lie in a slot. */
+static bool lies_inside(const machine *m, int slot, nb_type type, nb_index index, int64_t first,
+                        int64_t end) {
+    uint64_t count = elements_in(m, slot, type), slope = (uint64_t)index.slope;
+    return (end == 1 || slope + ((uint64_t)1 << 48) < (uint64_t)1 << 49) &&
+           (uint64_t)index.start + (uint64_t)first * slope < count &&
+           (uint64_t)index.start + (uint64_t)(end - 1) * slope < count;
+}
+
+static nb_lanes gather(const machine *m, int instruction, int count) {
+    const nb_instruction *at = &m->instructions[instruction];
+    nb_access access = m->self->accesses[instruction];
+    int64_t indices[NB_TILE], guards[NB_TILE];
+    nb_cursor_lanes(&m->cursor, access.index, count, indices);
+    nb_cursor_lanes(&m->cursor, access.guard, count, guards);
+    uint64_t elements = elements_in(m, at->slot, at->type);
+    for (int i = 0; i < count; i++)
+        guards[i] = (uint64_t)indices[i] < elements ? guards[i] : 0;
+    nb_lanes_gather(tile_of(m, instruction), at->type, m->slots[at->slot], indices, guards, count);
+    return (nb_lanes){.data = tile_of(m, instruction)};
+}
+
+static nb_lanes load(const machine *m, int instruction, int count) {
+    const nb_instruction *at = &m->instructions[instruction];
+    nb_access access = m->self->accesses[instruction];
+    nb_course guard = course_of(m, access.guard);
+    if (guard != NB_FLAT && guard != NB_SPAN)
+        return gather(m, instruction, count);
+    nb_index span = nb_cursor_span(&m->cursor, access.guard);
+    int64_t first = span.first, end = nb_smaller(span.end, count);
+    if (first >= end)
+        return (nb_lanes){.data = &zero, .alike = true};
+    nb_index index = m->cursor.values[access.index];
+    if (course_of(m, access.index) > NB_SLOPED ||
+        !lies_inside(m, at->slot, at->type, index, first, end))
+        return gather(m, instruction, count);
+
+    size_t size = nb_lane_size(at->type);
+    const char *buffer = m->slots[at->slot];
+    bool is_whole = end - first == count, alike = is_whole && (index.slope == 0 || count == 1);
+    if (is_whole && (alike || index.slope == 1) && nb_is_lane_type(at->type))
+        return (nb_lanes){.data = buffer + (size_t)index.start * size, .alike = alike};
+    char *lanes = (char *)tile_of(m, instruction);
+    if (!is_whole)
+        memset(lanes, 0, (size_t)count * size);
+    nb_lanes_load(lanes + (size_t)first * size, at->type, buffer, index.start + first * index.slope,
+                  index.slope, alike ? 1 : (int)(end - first));
+    return (nb_lanes){.data = lanes, .alike = alike};
+}
+
+static nb_lanes position(const machine *m, int instruction, int count) {
+    int formula = m->self->accesses[instruction].index;
+    const nb_index *value = &m->cursor.values[formula];
+    nb_type type = m->instructions[instruction].type;
+    nb_course course = course_of(m, formula);
+    if (course == NB_FLAT && type == NB_BOOL)
+        return constant(m, instruction, (nb_scalar){.integer = value->start != 0});
+    bool alike =
+        course == NB_FLAT || (course == NB_SPAN && (value->first >= nb_smaller(value->end, count) ||
+                                                    (value->first == 0 && value->end >= count)));
+    bool converts = type != NB_INT64 && !(type == NB_BOOL && course == NB_SPAN);
+    nb_tile *tile = tile_of(m, instruction);
+    int64_t *numbers =
+        converts ? tile_of(m, (int)m->self->region->instructions.count)->i64 : tile->i64;
+    nb_cursor_lanes(&m->cursor, formula, alike ? 1 : count, numbers);
+    if (converts)
+        nb_lanes_cast(tile, type, numbers, NB_INT64, alike ? 1 : count);
+    return (nb_lanes){.data = tile, .alike = alike};
+}
+
+/* `target` may take the lanes in place of the instruction's own tile. */
+static nb_lanes apply(const machine *m, const nb_task *task, int count, void *target) {
+    const nb_instruction *at = &m->instructions[task->instruction];
+    const nb_lanes *all = m->cursor.lanes;
+    if (at->code == NB_SELECT && all[at->operands[0]].alike)
+        return all[at->operands[*(const int64_t *)all[at->operands[0]].data ? 1 : 2]];
+    bool alike = true;
+    for (int k = 0; k < task->arity; k++)
+        alike &= all[at->operands[k]].alike;
+    const void *operands[3];
+    int last = at->operands[0];
+    for (int k = 0; k < 3; k++) {
+        last = k < task->arity ? at->operands[k] : last;
+        operands[k] = alike ? all[last].data : spread(m, last);
+    }
+    void *result = target && !alike ? target : tile_of(m, task->instruction);
+    nb_type type = m->instructions[last].type;
+    if (at->code == NB_CAST)
+        nb_lanes_cast(result, at->type, operands[0], type, alike ? 1 : count);
+    else
+        nb_lanes_apply(result, at->code, type, operands, alike ? 1 : count);
+    return (nb_lanes){.data = result, .alike = alike};
+}
+
+static nb_lanes report(const machine *m, int instruction, int count) {
+    const nb_instruction *at = &m->instructions[instruction];
+    const nb_lanes *all = m->cursor.lanes;
+    const int64_t *is_wrong = all[at->operands[2]].data;
+    int64_t any = 0;
+    for (int i = 0; i < (all[at->operands[2]].alike ? 1 : count); i++)
+        any |= is_wrong[i];
+    if (!any)
+        return all[at->operands[0]];
+    const int64_t *values = spread(m, at->operands[0]);
+    int64_t *result = tile_of(m, instruction)->i64,
+            highest = *(const int64_t *)all[at->operands[1]].data;
+    nb_fault *fault = m->launch->fault;
+    is_wrong = spread(m, at->operands[2]);
+    for (int i = 0; i < count; i++) {
+        result[i] = is_wrong[i] ? highest + 1 : values[i];
+        if (is_wrong[i] && fault &&
+            __atomic_compare_exchange_n(&fault->check, &(uint32_t){0},
+                                        m->launch->first_check + (uint32_t)at->slot + 1, false,
+                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+            fault->value = values[i];
+            fault->count = (uint32_t)nb_smaller(nb_larger(highest, -1), UINT32_MAX - 1) + 1;
+        }
+    }
+    return (nb_lanes){.data = result, .alike = count == 1};
+}
+
+/* Runs some tasks. The value to be stored may be written to `target`, unless that is NULL. */
+static void execute(machine *m, size_t first, size_t end, int count, void *target) {
+    const nb_interpreter *self = m->self;
+    for (size_t i = first; i < end; i++) {
+        const nb_task *task = &self->tasks.items[i];
+        int number = task->instruction;
+        nb_instruction_kind kind = m->instructions[number].kind;
+        nb_lanes *result = &m->cursor.lanes[number];
+        if (task->repeats && m->row_tiles == 1)
+            continue;
+        if (kind == NB_APPLY) {
+            *result = apply(m, task, count, number == self->region->store.value ? target : NULL);
+            continue;
+        }
+        if (kind == NB_REPORT) {
+            *result = report(m, number, count);
+            continue;
+        }
+        const nb_formula *formulas = self->indices.formulas.items;
+        nb_access access = self->accesses[number];
+        if ((formulas[access.index].variables | formulas[access.guard].variables) &
+            NB_DATA_VARIABLES)
+            nb_cursor_update(&m->cursor, NB_DATA_VARIABLES);
+        *result = kind == NB_LOAD ? load(m, number, count) : position(m, number, count);
+    }
+}
+
+/* Runs some tasks, and stores what they give. */
+static void execute_and_store(machine *m, size_t first, size_t end, int count) {
+    const nb_region *region = m->self->region;
+    int spare = (int)region->instructions.count, formula = m->self->accesses[spare].index;
+    const nb_index *index = &m->cursor.values[formula];
+    nb_type type = region->store.type, computed = m->instructions[region->store.value].type;
+    char *buffer = m->slots[region->store.slot], *target = NULL;
+    bool is_line = course_of(m, formula) <= NB_SLOPED &&
+                   lies_inside(m, region->store.slot, type, *index, 0, count);
+    bool converts = nb_compute_type(type) != nb_compute_type(computed);
+    if (is_line && index->slope == 1 && nb_is_lane_type(type) && !converts)
+        target = buffer + (size_t)index->start * nb_lane_size(type);
+    execute(m, first, end, count, target);
+
+    const char *lanes =
+        count == 1 ? m->cursor.lanes[region->store.value].data : spread(m, region->store.value);
+    if (lanes == target)
+        return;
+    if (converts) {
+        nb_lanes_cast(tile_of(m, spare), type, lanes, computed, count);
+        lanes = (const char *)tile_of(m, spare);
+    }
+    if (is_line) {
+        nb_lanes_store(lanes, type, buffer, index->start, index->slope, count);
+        return;
+    }
+    int64_t indices[NB_TILE];
+    uint64_t elements = elements_in(m, region->store.slot, type);
+    nb_cursor_lanes(&m->cursor, formula, count, indices);
+    for (int i = 0; i < count; i++)
+        if ((uint64_t)indices[i] < elements)
+            nb_lanes_store(lanes + (size_t)i * nb_lane_size(type), type, buffer, indices[i], 1, 1);
+}
+
+/* ---- Loops ---- */
+
+static int step_along(const machine *m, int axis) {
+    return axis == m->self->indices.tile_axis ? m->self->indices.width : 1;
+}
+
+static int lanes_here(const machine *m) {
+    int axis = m->self->indices.tile_axis;
+    return (int)nb_smaller(m->self->indices.width, m->extents[axis] - m->cursor.at[axis]);
+}
+
+/* Moves the axes in these places of the order to their next point; after the last, back to their
+ * first, and gives false. */
+static bool advance(machine *m, int first, int end) {
+    uint32_t moved = 0;
+    bool wrapped = true;
+    for (int place = end - 1; wrapped && place >= first; place--) {
+        int axis = m->self->order[place];
+        int64_t before = m->cursor.at[axis], next = before + step_along(m, axis);
+        wrapped = next >= m->extents[axis];
+        m->cursor.at[axis] = wrapped ? 0 : next;
+        moved |= (uint32_t)(!wrapped || before) << axis;
+    }
+    if (moved)
+        nb_cursor_update(&m->cursor, moved);
+    return !wrapped;
+}
+
+static bool next_inner_point(machine *m) {
+    return advance(m, m->self->region->outer_count, m->self->region->axis_count);
+}
+
+static bool tiles_lie_along_rows(const machine *m) {
+    return m->self->indices.tile_axis >= m->self->region->outer_count;
+}
+
+static void reduce(machine *m, const nb_phase *phase) {
+    const nb_instruction *at = &m->instructions[phase->reduction];
+    nb_lanes *total = &m->cursor.lanes[phase->reduction];
+    nb_tile *sums = tile_of(m, phase->reduction);
+    execute(m, phase->first, phase->first_inner, tiles_lie_along_rows(m) ? 1 : lanes_here(m), NULL);
+    *total = constant(m, phase->reduction, nb_opcode_identity(at->code, at->type));
+    spread(m, phase->reduction);
+    for (bool more = m->row_tiles > 0; more; more = next_inner_point(m)) {
+        int count = lanes_here(m);
+        execute(m, phase->first_inner, phase->end, count, NULL);
+        const void *terms = spread(m, at->operands[0]);
+        nb_lanes_apply(sums, at->code, at->type, (const void *[]){sums, terms, terms}, count);
+    }
+    *total = (nb_lanes){.data = sums, .alike = tiles_lie_along_rows(m)};
+    if (total->alike)
+        nb_lanes_total(sums, at->code, at->type, m->width);
+}
+
+static void store(machine *m, const nb_phase *phase) {
+    int count = tiles_lie_along_rows(m) ? 1 : lanes_here(m);
+    if (!m->self->stores_inner) {
+        execute_and_store(m, phase->first, phase->first_inner, count);
+        return;
+    }
+    execute(m, phase->first, phase->first_inner, count, NULL);
+    for (bool more = m->row_tiles > 0; more; more = next_inner_point(m))
+        execute_and_store(m, phase->first_inner, phase->end, lanes_here(m));
+}
+
+static int64_t steps_along(const machine *m, int axis) {
+    return nb_divide_up(m->extents[axis], step_along(m, axis));
+}
+
+/* An item is a point of the outer axes, or a tile of such points. */
+static void run_items(machine *m, const nb_sizes *sizes, int64_t first, int64_t end) {
+    const nb_interpreter *self = m->self;
+    const nb_region *region = self->region;
+    for (int i = 0; i < (int)region->instructions.count; i++)
+        m->cursor.lanes[i] = constant(m, i, m->instructions[i].literal);
+    int64_t rest = first;
+    for (int place = region->outer_count - 1; place >= 0; place--) {
+        int axis = self->order[place];
+        m->cursor.at[axis] = rest % steps_along(m, axis) * step_along(m, axis);
+        rest /= steps_along(m, axis);
+    }
+    nb_cursor_start(&m->cursor, sizes);
+    for (int64_t item = first; item < end; item++) {
+        for (size_t i = 0; i + 1 < self->phases.count; i++)
+            reduce(m, &self->phases.items[i]);
+        store(m, &self->phases.items[self->phases.count - 1]);
+        advance(m, 0, region->outer_count);
+    }
+}
+
+static void run_share(machine m, const nb_sizes *sizes, char *workspace, int64_t items, int thread,
+                      int threads) {
+    size_t count = m.self->region->instructions.count;
+    m.tiles = (spaced_tile *)(workspace + (size_t)thread * workspace_of_thread(m.self));
+    m.cursor.lanes = (nb_lanes *)(m.tiles + count + 1);
+    m.cursor.values = (nb_index *)(m.cursor.lanes + count);
+    run_items(&m, sizes, items * thread / threads, items * (thread + 1) / threads);
+}
+
+void nb_interpreter_run(const nb_interpreter *interpreter, const nb_launch *launch,
+                        const size_t *room) {
+    const nb_region *region = interpreter->region;
+    const nb_sizes *sizes = launch->sizes;
+    char *workspace = launch->workspace;
+    machine m = {interpreter,   region->instructions.items,
+                 launch->slots, room,
+                 launch,        .cursor.indices = &interpreter->indices,
+                 .row_tiles = 1};
+    int64_t items = 1;
+    double work = (double)region->instructions.count, points = 1;
+    for (int axis = 0; axis < region->axis_count; axis++) {
+        m.extents[axis] = nb_larger(0, nb_evaluate(sizes, region->extents[axis]));
+        points *= (double)nb_larger(m.extents[axis], 1);
+        if (points > 0x1p56) /* it would never end, and the counts below would wrap */
+            return;
+        *(axis < region->outer_count ? &items : &m.row_tiles) *= steps_along(&m, axis);
+        work *= (double)m.extents[axis];
+    }
+    m.width = (int)nb_larger(1, lanes_here(&m));
+    int threads = (int)nb_smaller(work < PARALLEL_WORK ? 1 : interpreter->threads, items);
+    if (threads == 1)
+        run_share(m, sizes, workspace, items, 0, 1);
+    if (threads <= 1)
+        return;
+        /* A smaller team would end OpenMP's spare threads, and the next step start them again. */
+#pragma omp parallel num_threads(interpreter->threads)
+    {
+        int busy = (int)nb_smaller(threads, omp_get_num_threads());
+        if (omp_get_thread_num() < busy)
+            run_share(m, sizes, workspace, items, omp_get_thread_num(), busy);
+    }
+}

@@ -1,0 +1,200 @@
+/* Prepares a region for the interpreter: which way its tiles lie, and what runs when. */
+#include "targets/cpu/interpreter/program.h"
+#include "targets/cpu/interpreter/loops.h"
+#include <math.h>
+
+/* A transposing tile touches a cache line with each lane, and all have to stay for the next. Where
+ * they crowd into few sets of the cache, the tile is narrower. */
+enum { TRANSPOSING_WIDTH = 64, LINE_ELEMENTS = 16 };
+
+/* Rough nanoseconds: to start a loop, to total a row's lanes, and for each lane of an access. */
+static const double loop_cost = 8, total_cost = 50;
+static const double dense_cost = 0.1, near_cost = 0.5, far_cost = 1, irregular_cost = 4;
+
+/* ---- Tiles ---- */
+
+/* What is learned by laying the tiles along one axis. The masks have a bit for each of the first
+ * accesses. */
+typedef struct {
+    double cost; /* for each point of the region */
+    uint64_t dense, strided;
+    int width, crowding;
+} trial;
+
+static double access_cost(const nb_cursor *cursor, nb_access access, size_t number, trial *found) {
+    const nb_formula *formulas = cursor->indices->formulas.items;
+    nb_course index = formulas[access.index].course, guard = formulas[access.guard].course;
+    if (index > NB_SLOPED || guard == NB_SLOPED || guard == NB_IRREGULAR)
+        return irregular_cost;
+    double stride = fabs((double)cursor->values[access.index].slope);
+    uint64_t bit = number < 64 ? (uint64_t)1 << number : 0;
+    found->dense |= stride == 1 ? bit : 0;
+    found->strided |= stride > 1 ? bit : 0;
+    if (stride < LINE_ELEMENTS)
+        return stride <= 1 ? dense_cost : near_cost;
+    /* The higher the power of two in a stride, the fewer sets of the cache its lines share. */
+    int crowding = __builtin_ctzll((uint64_t)cursor->values[access.index].slope) - 6;
+    found->crowding = (int)nb_larger(found->crowding, crowding);
+    return far_cost * (1 + 0.25 * (double)nb_larger(crowding, 0));
+}
+
+static double most_of(const nb_region *region, int axis) {
+    return fmax(1, fmin((double)nb_expr_high(region->pool, region->extents[axis]), 1e9));
+}
+
+/* An axis that is not the last of its kind is often a batch, and far below its bound. */
+static double lanes_along(const nb_region *region, int axis, int width) {
+    bool is_last = axis == region->outer_count - 1 || axis == region->axis_count - 1;
+    double least = fmax(1, (double)nb_expr_low(region->pool, region->extents[axis]));
+    double extent = is_last ? most_of(region, axis) : least;
+    return extent / ceil(extent / width);
+}
+
+static trial try_tiles(nb_interpreter *self, nb_cursor *cursor, int axis, int width) {
+    const nb_region *region = self->region;
+    nb_indices_orient(&self->indices, region, axis, width);
+    nb_cursor_start(cursor, NULL);
+    double row = 1, lanes = lanes_along(region, axis, width);
+    for (int inner = region->outer_count; inner < region->axis_count; inner++)
+        row *= most_of(region, inner);
+    bool along_rows = axis >= region->outer_count;
+    size_t count = region->instructions.count;
+    trial found = {.width = width};
+    for (size_t i = 0; i <= count; i++) {
+        const nb_instruction *at = i < count ? &region->instructions.items[i] : NULL;
+        bool reduces = at && at->kind == NB_ACCUMULATE;
+        bool is_inner =
+            at ? reduces || at->axes & nb_region_inner_axes(region) : self->stores_inner;
+        double cost = is_inner || !along_rows ? loop_cost / lanes : loop_cost;
+        if (!at || at->kind == NB_LOAD || at->kind == NB_POSITION)
+            cost += (at ? 1 : 1.25) * access_cost(cursor, self->accesses[i], i, &found);
+        if (!at || at->kind != NB_LITERAL)
+            found.cost += (is_inner ? cost : cost / row) + reduces * along_rows * total_cost / row;
+    }
+    return found;
+}
+
+static trial try_axis(nb_interpreter *self, nb_cursor *cursor, int axis) {
+    trial widest = try_tiles(self, cursor, axis, NB_TILE);
+    int64_t period = nb_indices_period(&self->indices, axis);
+    int width = NB_TILE;
+    while (period % width)
+        width--;
+    trial aligned = width < NB_TILE ? try_tiles(self, cursor, axis, width) : widest;
+    return aligned.cost < widest.cost ? aligned : widest;
+}
+
+static void move_last(nb_interpreter *self, int axis) {
+    int place = 0;
+    while (self->order[place] != axis)
+        place++;
+    for (; place + 1 < self->region->outer_count; place++)
+        self->order[place] = self->order[place + 1];
+    self->order[place] = axis;
+}
+
+/* Where tiles cut across memory, the axis that runs along it moves fastest. */
+static void order_axes(nb_interpreter *self, trial *trials, int tile_axis) {
+    const nb_region *region = self->region;
+    for (int axis = 0; axis < region->axis_count; axis++)
+        self->order[axis] = axis;
+    for (int axis = region->outer_count - 1; tile_axis < region->outer_count && axis >= 0; axis--) {
+        if (!(trials[axis].dense & trials[tile_axis].strided))
+            continue;
+        move_last(self, tile_axis);
+        move_last(self, axis);
+        if (trials[tile_axis].crowding > 2 && trials[tile_axis].width == NB_TILE)
+            trials[tile_axis].width = TRANSPOSING_WIDTH;
+        return;
+    }
+}
+
+static bool lay_tiles(nb_interpreter *self) {
+    nb_cursor cursor = {.indices = &self->indices,
+                        .values = NB_NEW(nb_index, self->indices.formulas.count)};
+    if (!cursor.values)
+        return false;
+    trial trials[NB_MAX_AXES] = {{0}};
+    int best = 0;
+    for (int axis = 0; axis < self->region->axis_count; axis++) {
+        trials[axis] = try_axis(self, &cursor, axis);
+        best = trials[axis].cost <= trials[best].cost ? axis : best;
+    }
+    nb_free(cursor.values);
+    order_axes(self, trials, best);
+    nb_indices_orient(&self->indices, self->region, best, trials[best].width);
+    return true;
+}
+
+/* ---- Phases ---- */
+
+static bool add_phase(nb_interpreter *self, int reduction, int value, bool *needed, bool *done) {
+    const nb_region *region = self->region;
+    size_t count = region->instructions.count;
+    memset(needed, 0, count);
+    nb_region_mark_needed(region, value, needed);
+    nb_phase next = {.reduction = reduction, .first = self->tasks.count};
+    for (int inner = 0; inner < 2; inner++) {
+        next.first_inner = self->tasks.count;
+        for (size_t i = 0; i < count; i++) {
+            const nb_instruction *at = &region->instructions.items[i];
+            if (!needed[i] || (done[i] && !inner) || at->kind == NB_ACCUMULATE ||
+                at->kind == NB_LITERAL || inner != ((at->axes & nb_region_inner_axes(region)) != 0))
+                continue;
+            if (!NB_APPEND(&self->tasks, (nb_task){(int)i, nb_instruction_arity(at), done[i]}))
+                return false;
+            done[i] = true;
+        }
+    }
+    next.end = self->tasks.count;
+    return NB_APPEND(&self->phases, next);
+}
+
+static bool add_access(nb_interpreter *self, size_t number, nb_expr index, nb_expr guard) {
+    nb_access *access = &self->accesses[number];
+    access->index = nb_indices_add(&self->indices, self->region->pool, index);
+    access->guard = nb_indices_add(&self->indices, self->region->pool, guard);
+    return access->index >= 0 && access->guard >= 0;
+}
+
+static bool prepare(nb_interpreter *self) {
+    const nb_region *region = self->region;
+    size_t count = region->instructions.count;
+    self->stores_inner = nb_region_stores_inner(region);
+    self->accesses = NB_NEW(nb_access, count + 1);
+    bool *flags = NB_NEW(bool, 2 * count);
+    bool ok = self->accesses && flags && nb_indices_add(&self->indices, region->pool, NB_ONE) == 0;
+    for (size_t i = 0; ok && i < count; i++) {
+        const nb_instruction *at = &region->instructions.items[i];
+        ok = add_access(self, i, at->index, at->guard) &&
+             (at->kind != NB_ACCUMULATE ||
+              add_phase(self, (int)i, at->operands[0], flags, flags + count));
+    }
+    ok = ok && add_access(self, count, region->store.index, NB_ONE) &&
+         add_phase(self, -1, region->store.value, flags, flags + count) && lay_tiles(self);
+    nb_free(flags);
+    return ok;
+}
+
+nb_status nb_interpreter_create(const nb_region *region, int threads,
+                                nb_interpreter **interpreter) {
+    *interpreter = NB_NEW(nb_interpreter, 1);
+    if (!*interpreter)
+        return NB_ERROR_OUT_OF_MEMORY;
+    **interpreter = (nb_interpreter){.region = region, .threads = threads};
+    if (prepare(*interpreter))
+        return NB_OK;
+    nb_interpreter_destroy(*interpreter);
+    *interpreter = NULL;
+    return NB_ERROR_OUT_OF_MEMORY;
+}
+
+void nb_interpreter_destroy(nb_interpreter *interpreter) {
+    if (!interpreter)
+        return;
+    nb_indices_release(&interpreter->indices);
+    nb_free(interpreter->accesses);
+    nb_free(interpreter->phases.items);
+    nb_free(interpreter->tasks.items);
+    nb_free(interpreter);
+}

@@ -1,0 +1,102 @@
+/* Launching kernels. */
+#include "targets/cuda/codegen/kernel.h"
+#include <inttypes.h>
+
+void nb_kernel_call_release(nb_kernel_call *call) {
+    if (call->kernel)
+        call->kernel->users--;
+    nb_free(call->sizes.items);
+    *call = (nb_kernel_call){0};
+}
+
+nb_status nb_kernel_launch(const nb_cuda_device *device, const nb_kernel_call *call,
+                           const nb_launch *launch) {
+    if (!call->kernel)
+        return NB_OK;
+    union {
+        void *address;
+        int64_t size;
+    } arguments[NB_MAX_SLOTS + 1 + NB_MAX_KERNEL_SIZES + 4], *next = arguments;
+    for (int slot = 0; slot <= call->slot_count; slot++)
+        next++->address = slot < call->slot_count ? launch->slots[slot] : launch->workspace;
+    for (size_t i = 0; i <= call->sizes.count; i++)
+        next++->size = i < call->sizes.count ? nb_evaluate(launch->sizes, call->sizes.items[i]) : 0;
+
+    next++->size = launch->beside_previous && device->overlaps_launches;
+    next++->address = launch->fault;
+    next->size = launch->first_check;
+
+    int64_t grid[3];
+    for (int axis = 0; axis < 3; axis++)
+        if ((grid[axis] = nb_evaluate(launch->sizes, call->grid[axis])) <= 0)
+            return NB_OK;
+    if (grid[0] > INT32_MAX)
+        return NB_FAIL(NB_ERROR_UNSUPPORTED, "a kernel would need %" PRId64 " blocks", grid[0]);
+    cudaLaunchAttribute attributes[2];
+    unsigned count = 0;
+    if (device->overlaps_launches)
+        attributes[count++] =
+            (cudaLaunchAttribute){.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                  .val.programmaticStreamSerializationAllowed = 1};
+    if (call->cluster > 1)
+        attributes[count++] = (cudaLaunchAttribute){.id = cudaLaunchAttributeClusterDimension,
+                                                    .val.clusterDim = {1, call->cluster, 1}};
+    cudaLaunchConfig_t config = {
+        .gridDim = {(unsigned)grid[0], (unsigned)grid[1], (unsigned)grid[2]},
+        .blockDim = {call->threads, 1, 1},
+        .dynamicSmemBytes = call->kernel->shared,
+        .stream = launch->stream,
+        .attrs = attributes,
+        .numAttrs = count};
+    return NB_CUDA(cudaLaunchKernelExC, &config, (const void *)call->kernel->function,
+                   (void *[]){arguments});
+}
+
+/* ---- Tactics that are one call ---- */
+
+static nb_status launch_tactic(const nb_tactic *tactic, const nb_launch *launch) {
+    return nb_kernel_launch(nb_cuda_device_of(tactic), &((const nb_kernel_tactic *)tactic)->call,
+                            launch);
+}
+
+static nb_status save_tactic(const nb_tactic *tactic, nb_cache *cache) {
+    return nb_kernel_save(&((const nb_kernel_tactic *)tactic)->call, cache);
+}
+
+static void destroy_tactic(nb_tactic *tactic) {
+    nb_kernel_call_release(&((nb_kernel_tactic *)tactic)->call);
+    nb_free(tactic);
+}
+
+nb_status nb_kernel_tactic_make(nb_cuda_device *device, const nb_problem *problem, const char *spec,
+                                nb_status (*describe)(nb_cuda_device *, const nb_problem *,
+                                                      const char *spec, nb_kernel_call *),
+                                nb_tactic **tactic) {
+    static const nb_tactic_methods methods = {
+        .launch = launch_tactic, .save = save_tactic, .destroy = destroy_tactic};
+    nb_kernel_tactic *made = nb_tactic_create(sizeof *made, &methods, &device->base, problem, spec);
+    if (!made)
+        return NB_ERROR_OUT_OF_MEMORY;
+    made->base.hands_over_late = true;
+    nb_status status = describe(device, problem, spec, &made->call);
+    if (status == NB_OK)
+        *tactic = &made->base;
+    else
+        destroy_tactic(&made->base);
+    return status;
+}
+
+bool nb_step_is_small(const nb_step *step) {
+    for (int slot = 0; slot < step->slot_count; slot++)
+        if (nb_expr_high(step->pool, step->slots[slot].elements) > INT32_MAX - (1 << 24))
+            return false;
+    return true;
+}
+
+nb_expr nb_patch_count(const nb_step *step, int64_t rows, int64_t columns) {
+    nb_pool *pool = step->pool;
+    const nb_expr *extents = step->result.shape.d;
+    nb_expr down = nb_expr_div_up(pool, extents[2], nb_expr_number(pool, rows));
+    nb_expr across = nb_expr_div_up(pool, extents[3], nb_expr_number(pool, columns));
+    return nb_expr_mul(pool, extents[0], nb_expr_mul(pool, down, across));
+}

@@ -1,0 +1,115 @@
+/* netbuild's own kernels: writing their text, compiling it, and launching the result. */
+#ifndef NB_TARGETS_CUDA_CODEGEN_KERNEL_H
+#define NB_TARGETS_CUDA_CODEGEN_KERNEL_H
+
+#include "targets/cuda/cuda_target.h"
+
+/* The files of kernels/, embedded by the build. */
+extern const char nb_source_intrinsics[], nb_source_scalars[], nb_source_epilogue[],
+    nb_source_depthwise[], nb_source_planar[], nb_source_stem[], nb_source_pixel[],
+    nb_source_gemm[], nb_source_hopper[], nb_source_check[];
+
+struct nb_kernel {
+    char *text;    /* until it is readied */
+    char *failure; /* why it could not be compiled or loaded, or NULL */
+    const char *name;
+    uint64_t hash;
+    size_t shared; /* bytes of shared memory for each block */
+    int users;     /* the calls that hold it; one with none is not compiled */
+    nb_blob *code;
+    cudaLibrary_t library;
+    cudaKernel_t function;
+};
+
+enum { NB_MAX_KERNEL_SIZES = 320 };
+
+/* A kernel with all that a launch needs. Its Arguments are `slots`, the addresses of a step's
+ * buffers and then of the workspace, and `sizes`, the values of the expressions here. */
+typedef struct nb_kernel_call {
+    nb_kernel *kernel; /* NULL in a call that does nothing */
+    int slot_count;    /* the step's; that number names the workspace */
+    NB_VECTOR(nb_expr) sizes;
+    nb_expr grid[3];
+    unsigned threads;
+    unsigned cluster; /* blocks along y that share their shared memory; 0 or 1 for none */
+} nb_kernel_call;
+
+/* A kernel's text under way. Start with nb_source_begin, and always finish with nb_source_end. */
+typedef struct nb_kernel_source {
+    nb_pool *pool;
+    nb_kernel_call *call;
+    nb_text text;
+} nb_kernel_source;
+
+/* The text has intrinsics.cuh, scalars.cuh and `struct Arguments` before whatever is appended. */
+nb_kernel_source nb_source_begin(const nb_step *step, nb_kernel_call *call);
+
+/* "float", "Half", "unsigned char": how the kernels spell a type in memory. */
+const char *nb_source_type(nb_type type);
+
+/* "64", or "arguments.sizes[2]" for what is known only at launch. */
+nb_label nb_source_size(nb_kernel_source *source, nb_expr size);
+
+/* Each appends a #define. A size is an int, and needs `arguments` in scope unless it is a number.
+ */
+void nb_source_define(nb_kernel_source *source, const char *name, int64_t value);
+void nb_source_define_size(nb_kernel_source *source, const char *name, nb_expr size);
+
+/* Defines <name>_TYPE, and <name>_DATA: a pointer to the view's first element. */
+void nb_source_define_view(nb_kernel_source *source, const char *name, const nb_view *view);
+
+/* Defines the views X, W and Y of a convolution or matmul, and appends epilogue.cuh for it. */
+void nb_source_define_operands(nb_kernel_source *source, const nb_step *step);
+
+/* Defines IMAGES, IN_, OUT_ and TAP_ROWS and _COLUMNS, and ROW_ and COLUMN_STRIDE, _DILATION and
+ * _PADDING, for a convolution with two spatial axes; and PLANAR, if its result is NCHW. */
+void nb_source_define_window(nb_kernel_source *source, const nb_step *step);
+
+/* What is appended between these two lies in a namespace, and its macros end with it. So one text
+ * can define the operands of several steps. The first gives the `start` for the second. */
+size_t nb_source_open_namespace(nb_kernel_source *source, const char *name);
+void nb_source_close_namespace(nb_kernel_source *source, size_t start);
+
+/* Sets the call's kernel: the function `name` in the text. Its grid and threads are the caller's to
+ * set. The kernel is compiled when the tactics are readied. */
+nb_status nb_source_end(nb_kernel_source *source, nb_cuda_device *device, const char *name,
+                        size_t shared);
+
+/* Renders a region of `step`, which may also name the workspace. */
+nb_status nb_region_call(nb_cuda_device *device, const nb_problem *problem, const nb_region *region,
+                         nb_kernel_call *call);
+
+nb_status nb_kernel_launch(const nb_cuda_device *device, const nb_kernel_call *call,
+                           const nb_launch *launch);
+nb_status nb_kernel_save(const nb_kernel_call *call, nb_cache *cache);
+void nb_kernel_call_release(nb_kernel_call *call);
+
+/* Compiles and loads one kernel, from the cache if that has it. Any thread may do so. What
+ * goes wrong with this kernel alone becomes its `failure`. */
+nb_status nb_kernel_ready(const nb_cuda_device *device, nb_kernel *kernel, const nb_cache *cache);
+void nb_kernels_release(nb_cuda_device *device);
+
+/* A tactic that is one kernel call. */
+typedef struct nb_kernel_tactic {
+    nb_tactic base;
+    nb_kernel_call call;
+} nb_kernel_tactic;
+
+/* Makes one, with `describe` filling in its call. */
+nb_status nb_kernel_tactic_make(nb_cuda_device *device, const nb_problem *problem, const char *spec,
+                                nb_status (*describe)(nb_cuda_device *, const nb_problem *,
+                                                      const char *spec, nb_kernel_call *),
+                                nb_tactic **tactic);
+
+/* Whether every buffer of the step can be indexed with an int. */
+bool nb_step_is_small(const nb_step *step);
+
+/* An extent of the step, or 0 if it is not a number. */
+static inline int64_t nb_fixed_extent(const nb_step *step, nb_expr extent) {
+    return nb_expr_is_number(step->pool, extent) ? nb_expr_low(step->pool, extent) : 0;
+}
+
+/* The patches of this size that cover the images which a convolution gives. */
+nb_expr nb_patch_count(const nb_step *step, int64_t rows, int64_t columns);
+
+#endif

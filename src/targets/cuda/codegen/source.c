@@ -1,0 +1,176 @@
+/* Writing a kernel's text. Nothing in it comes from a model but numbers. */
+#include "targets/cuda/codegen/kernel.h"
+#include <inttypes.h>
+#include <math.h>
+
+nb_kernel_source nb_source_begin(const nb_step *step, nb_kernel_call *call) {
+    *call = (nb_kernel_call){.slot_count = step->slot_count, .grid = {NB_ONE, NB_ONE, NB_ONE}};
+    return (nb_kernel_source){.pool = step->pool, .call = call};
+}
+
+const char *nb_source_type(nb_type type) {
+    static const char *const names[] = {
+        [NB_FLOAT32] = "float",       [NB_FLOAT16] = "Half",
+        [NB_BFLOAT16] = "BFloat",     [NB_FLOAT64] = "double",
+        [NB_INT8] = "signed char",    [NB_INT16] = "short",
+        [NB_INT32] = "int",           [NB_INT64] = "long long",
+        [NB_UINT8] = "unsigned char", [NB_UINT16] = "unsigned short",
+        [NB_UINT32] = "unsigned",     [NB_UINT64] = "unsigned long long",
+        [NB_BOOL] = "Flag",           [NB_FLOAT8_E4M3FN] = "Float8"};
+    return names[type];
+}
+
+nb_label nb_source_size(nb_kernel_source *source, nb_expr size) {
+    nb_label label = {""};
+    if (nb_expr_is_number(source->pool, size)) {
+        int64_t value = nb_expr_low(source->pool, size);
+        if (value > INT32_MIN && value <= INT32_MAX)
+            nb_label_append(&label, value < 0 ? "(%" PRId64 ")" : "%" PRId64, value);
+        else
+            nb_label_append(&label, "(long long)0x%" PRIx64 "ULL", (uint64_t)value);
+        return label;
+    }
+    size_t index = 0;
+    while (index < source->call->sizes.count && source->call->sizes.items[index] != size)
+        index++;
+    if (index == source->call->sizes.count)
+        source->text.failed |= !NB_APPEND(&source->call->sizes, size);
+    nb_label_append(&label, "arguments.sizes[%zu]", index);
+    return label;
+}
+
+void nb_source_define(nb_kernel_source *source, const char *name, int64_t value) {
+    nb_text_append(&source->text, "#define %s %" PRId64 "\n", name, value);
+}
+
+void nb_source_define_size(nb_kernel_source *source, const char *name, nb_expr size) {
+    nb_text_append(&source->text, "#define %s ((int)%s)\n", name,
+                   nb_source_size(source, size).text);
+}
+
+void nb_source_define_view(nb_kernel_source *source, const char *name, const nb_view *view) {
+    nb_text_append(&source->text,
+                   "#define %s_TYPE %s\n#define %s_DATA ((%s_TYPE *)arguments.slots[%d] + %s)\n",
+                   name, nb_source_type(view->type), name, name, view->slot,
+                   nb_source_size(source, view->offset).text);
+}
+
+static void define_coded_view(nb_kernel_source *source, const char *name, nb_view view,
+                              int64_t codes) {
+    view.type = codes ? (nb_type)codes : view.type;
+    nb_source_define_view(source, name, &view);
+}
+
+void nb_source_define_operands(nb_kernel_source *source, const nb_step *step) {
+    const nb_epilogue *epilogue = &step->is.epilogue;
+    const nb_codings *codes = &epilogue->codes;
+    const nb_view absent = {.type = NB_FLOAT32};
+    define_coded_view(source, "X", step->x, codes->operands);
+    define_coded_view(source, "W", step->w, codes->operands);
+    define_coded_view(source, "Y", step->result, codes->result);
+    define_coded_view(source, "RESIDUAL", epilogue->has_residual ? step->residual : absent,
+                      codes->residual);
+    nb_source_define_view(source, "BIAS", epilogue->has_bias ? &step->bias : &absent);
+    nb_source_define_view(source, "SCALES",
+                          nb_epilogue_has_scales(epilogue) ? &step->scales : &absent);
+    nb_source_define(source, "HAS_SCALES", nb_epilogue_has_scales(epilogue));
+    nb_source_define(source, "HAS_FACTORS", codes->operands != 0);
+    nb_source_define(source, "HAS_ZERO_POINT", codes->has_zero_point);
+    if (codes->sums)
+        nb_text_append(&source->text, "#define SUM_CODE_TYPE %s\n",
+                       nb_source_type((nb_type)codes->sums));
+    nb_source_define(source, "HAS_BIAS", epilogue->has_bias);
+    nb_source_define(source, "HAS_RESIDUAL", epilogue->has_residual);
+    nb_source_define(source, "W_IS_CONSTANT", step->slots[step->w.slot].constant);
+    nb_source_define(source, "BIAS_IS_CONSTANT",
+                     epilogue->has_bias && step->slots[step->bias.slot].constant);
+    if (epilogue->activation)
+        nb_text_append(&source->text, "#define ACTIVATION op_%s\n",
+                       nb_opcode_name((nb_opcode)epilogue->activation));
+    if (epilogue->clamps && epilogue->low != -INFINITY)
+        nb_source_define(source, "LOW_BITS", nb_float_bits((float)epilogue->low));
+    if (epilogue->clamps && epilogue->high != INFINITY)
+        nb_source_define(source, "HIGH_BITS", nb_float_bits((float)epilogue->high));
+    nb_text_append(&source->text, "%s", nb_source_epilogue);
+}
+
+void nb_source_define_window(nb_kernel_source *source, const nb_step *step) {
+    static const char *const names[2][6] = {
+        {"IN_ROWS", "OUT_ROWS", "TAP_ROWS", "ROW_PADDING", "ROW_STRIDE", "ROW_DILATION"},
+        {"IN_COLUMNS", "OUT_COLUMNS", "TAP_COLUMNS", "COLUMN_PADDING", "COLUMN_STRIDE",
+         "COLUMN_DILATION"}};
+    nb_source_define(source, "PLANAR",
+                     !nb_view_is_dense(step->pool, &step->result, nb_step_library_order(step)));
+    nb_source_define_size(source, "IMAGES", step->x.shape.d[0]);
+    for (int axis = 0; axis < 2; axis++) {
+        nb_source_define_size(source, names[axis][0], step->x.shape.d[2 + axis]);
+        nb_source_define_size(source, names[axis][1], step->result.shape.d[2 + axis]);
+        nb_source_define_size(source, names[axis][2], step->w.shape.d[2 + axis]);
+        nb_source_define_size(source, names[axis][3], step->is.padding[axis]);
+        nb_source_define(source, names[axis][4], step->is.stride[axis]);
+        nb_source_define(source, names[axis][5], step->is.dilation[axis]);
+    }
+}
+
+size_t nb_source_open_namespace(nb_kernel_source *source, const char *name) {
+    size_t start = source->text.length;
+    nb_text_append(&source->text, "namespace %s {\n", name);
+    return start;
+}
+
+void nb_source_close_namespace(nb_kernel_source *source, size_t start) {
+    static const char word[] = "\n#define ";
+    nb_text_append(&source->text, "}\n");
+    for (const char *found;
+         !source->text.failed && (found = strstr(source->text.chars + start, word));) {
+        nb_label name = {""}; /* a copy, since appending may move the text */
+        found += strlen(word);
+        nb_label_append(&name, "%.*s", (int)strcspn(found, " (\n"), found);
+        start = (size_t)(found - source->text.chars);
+        nb_text_append(&source->text, "#undef %s\n", name.text);
+    }
+}
+
+static bool has_hash(const void *kernel, const void *hash) {
+    return ((const nb_kernel *)kernel)->hash == *(const uint64_t *)hash;
+}
+
+/* Takes over the text if the device has no such kernel yet. */
+static nb_kernel *find_or_add(nb_cuda_device *device, nb_text *text, const char *name,
+                              size_t shared) {
+    uint64_t hash = nb_hash_mix(nb_hash_bytes(text->chars, text->length), shared);
+    nb_kernel *kernel = nb_table_find(&device->kernel_index, hash, has_hash, &hash);
+    if (kernel)
+        return kernel;
+    kernel = NB_NEW(nb_kernel, 1);
+    if (!kernel || !NB_RESERVE(&device->kernels, device->kernels.count + 1) ||
+        !nb_table_insert(&device->kernel_index, hash, kernel)) {
+        nb_free(kernel);
+        return NULL;
+    }
+    *kernel = (nb_kernel){.text = text->chars, .name = name, .hash = hash, .shared = shared};
+    *text = (nb_text){0};
+    return device->kernels.items[device->kernels.count++] = kernel;
+}
+
+nb_status nb_source_end(nb_kernel_source *source, nb_cuda_device *device, const char *name,
+                        size_t shared) {
+    nb_kernel_call *call = source->call;
+    nb_text whole = {.failed = source->text.failed || source->pool->failed};
+    nb_text_append(&whole,
+                   "%s%sstruct Arguments {\n    void *slots[%d];\n    long long sizes[%zu];\n    "
+                   "long long beside_previous;\n    long long *fault, first_check;\n};\n%s",
+                   nb_source_intrinsics, nb_source_scalars, call->slot_count + 1,
+                   call->sizes.count + 1, nb_text_string(&source->text));
+    bool fits = call->sizes.count <= NB_MAX_KERNEL_SIZES && shared <= device->shared_limit;
+    call->kernel = whole.failed || !fits ? NULL : find_or_add(device, &whole, name, shared);
+    nb_text_release(&whole);
+    nb_text_release(&source->text);
+    if (!fits)
+        return NB_FAIL(NB_ERROR_UNSUPPORTED,
+                       "a %s kernel needs too many arguments or too much shared memory", name);
+    if (!call->kernel)
+        return NB_NO_MEMORY;
+    call->kernel->users++;
+    return NB_APPEND(&device->requests, call->kernel) ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
+}

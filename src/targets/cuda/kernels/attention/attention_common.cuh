@@ -1,0 +1,105 @@
+// What both attention kernels share; NB_ATTENTION in ir/graph/graph.h defines what they compute.
+//
+// The text ahead of this one defines the views Q, K, V, MASK and Y, their _STRIDES, and:
+//   ROW_COUNT, KEY_COUNT, CAUSAL_OFFSET
+//   HEADS, GROUP          the heads of q, and how many of them share one head of k and v
+//   DEPTH, VALUE_DEPTH    the head size of q and k, and that of v
+//   SCALE_BITS, FILL_BITS floats
+//   HAS_MASK, MASK_ROWS   whether there is a mask, and whether it differs from row to row
+//   CAUSAL, SKIPS_FUTURE  the second says that keys in a row's future are sure to weigh nothing
+//   ZEROES_NAN, ZEROES_MASKED   which rows give zeros, as in nb_zeroed_rows
+
+typedef Q_TYPE Element;
+typedef Y_TYPE Result;
+
+#define SCALE __uint_as_float(SCALE_BITS)
+#define FILL __uint_as_float(FILL_BITS)
+#define MINUS_INFINITY __uint_as_float(0xFF800000U)
+
+struct Strides {
+    long long batch, head, row, column;
+};
+
+struct Problem {
+    Result *result;
+    const Element *q, *k, *v;
+    const float *mask;
+    int rows, keys;
+    long long causal_offset;
+    Strides q_strides, k_strides, v_strides, mask_strides;
+};
+
+INLINE Problem read_problem(const Arguments &arguments) {
+    return {Y_DATA,    Q_DATA,        K_DATA,      V_DATA,      MASK_DATA,   ROW_COUNT,
+            KEY_COUNT, CAUSAL_OFFSET, {Q_STRIDES}, {K_STRIDES}, {V_STRIDES}, {MASK_STRIDES}};
+}
+
+// One block's share: some rows of one head.
+struct Share {
+    Result *result; // these point to row 0 of the head
+    const Element *q, *k, *v;
+    const float *mask;
+    int first_row;
+};
+
+// Neighbouring blocks read the same keys. The last rows go first, since causal ones take longest.
+template <int ROWS>
+INLINE Share find_share(const Problem &a) {
+    unsigned blocks = ((unsigned)a.rows + ROWS - 1) / ROWS, matrix = blockIdx.x / blocks;
+    long long batch = matrix / HEADS, head = matrix % HEADS;
+    return {a.result + (batch * a.rows * HEADS + head) * VALUE_DEPTH,
+            a.q + batch * a.q_strides.batch + head * a.q_strides.head,
+            a.k + batch * a.k_strides.batch + head / GROUP * a.k_strides.head,
+            a.v + batch * a.v_strides.batch + head / GROUP * a.v_strides.head,
+            a.mask + batch * a.mask_strides.batch + head * a.mask_strides.head,
+            (int)(blocks - 1 - blockIdx.x % blocks) * ROWS};
+}
+
+// The number of keys that are not in the future of `row`.
+INLINE int keys_seen_by(const Problem &a, int row) {
+    long long count = CAUSAL ? row + a.causal_offset + 1 : a.keys;
+    return (int)(count < 0 ? 0 : count < a.keys ? count : a.keys);
+}
+
+// The number of keys that the rows below `end` have to visit.
+INLINE int keys_to_visit(const Problem &a, int end) {
+    return SKIPS_FUTURE ? keys_seen_by(a, end - 1) : a.keys;
+}
+
+// Rows and keys past the end read the last one.
+INLINE float load_mask(const Problem &a, const Share &share, int row, int key) {
+    return share.mask[(row < a.rows ? row : a.rows - 1) * a.mask_strides.row +
+                      (key < a.keys ? key : a.keys - 1) * a.mask_strides.column];
+}
+
+// A mask of -3.4e38 absorbs the product, as it does in the model's own graph.
+INLINE float masked_score(float product, float mask) {
+    if (!HAS_MASK)
+        return product * SCALE;
+    return FILL != MINUS_INFINITY && mask == MINUS_INFINITY ? FILL : fmaf(product, SCALE, mask);
+}
+
+// What to subtract from a row's scores, so that -inf gives a weight of 0 rather than NaN.
+INLINE float finite_peak(float peak) {
+    return peak == MINUS_INFINITY ? 0.0F : peak;
+}
+
+// Whether a row whose weights add up to `total` gives zeros rather than its quotients. The whole
+// warp calls this, and LANES neighbours have one row.
+//
+// An infinity or a NaN in q or k leaves a row without weights too, and must not turn into zeros. So
+// such a row, and no other, reads its mask again.
+template <int LANES>
+INLINE bool gives_zeros(const Problem &a, const Share &share, int row, float total) {
+    bool has_weights = total > 0.0F;
+    if (!ZEROES_MASKED)
+        return a.keys == 0 || (ZEROES_NAN && !has_weights);
+    int end = has_weights || row >= a.rows ? 0 : keys_seen_by(a, row), has_key = has_weights;
+#pragma unroll 4
+    for (int key = threadIdx.x % LANES; key < end; key += LANES)
+        has_key |= !HAS_MASK || load_mask(a, share, row, key) != MINUS_INFINITY;
+#pragma unroll
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        has_key |= __shfl_xor_sync(~0U, has_key, distance);
+    return !has_key;
+}

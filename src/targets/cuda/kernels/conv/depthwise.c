@@ -1,0 +1,94 @@
+/* Tactics for depthwise.cu: "depthwise lanes=8 rows=2 columns=2". */
+#include "targets/cuda/kernels/conv/depthwise.h"
+
+enum { THREADS = 128, MOST_TAPS = 81, MOST_SPAN = 64, MOST_REGISTERS = 170 };
+
+typedef nb_patch patch;
+
+static int64_t taps_of(const nb_step *step) {
+    return nb_fixed_extent(step, step->w.shape.d[2]) * nb_fixed_extent(step, step->w.shape.d[3]);
+}
+
+bool nb_depthwise_applies(const nb_step *step, nb_patch p) {
+    if (step->kind != NB_STEP_CONV || step->x.shape.rank != 4 || step->is.transposed ||
+        (nb_compute_type(step->x.type) != NB_FLOAT32 && !step->is.epilogue.codes.operands) ||
+        !nb_step_is_small(step) || step->is.groups == 1 ||
+        nb_fixed_extent(step, step->x.shape.d[1]) != step->is.groups ||
+        nb_fixed_extent(step, step->w.shape.d[0]) != step->is.groups)
+        return false;
+    int64_t size = (int64_t)nb_type_size(step->x.type), taps = taps_of(step);
+    if (p.lanes < 1 || p.lanes * size > 16 || p.lanes & (p.lanes - 1) || p.rows < 1 ||
+        p.rows > 16 || p.columns < 1 || p.columns > 16)
+        return false;
+    for (int axis = 0; axis < 2; axis++)
+        if (step->is.stride[axis] > 4 ||
+            nb_fixed_extent(step, step->w.shape.d[2 + axis]) * step->is.dilation[axis] >
+                MOST_SPAN ||
+            nb_expr_high(step->pool, step->is.padding[axis]) > MOST_SPAN)
+            return false;
+    int64_t registers =
+        p.lanes * (taps * (p.rows * p.columns > 1 ? 4 : size) / 4 + p.rows * p.columns);
+    return taps >= 1 && taps <= MOST_TAPS && step->is.groups % p.lanes == 0 &&
+           registers <= MOST_REGISTERS;
+}
+
+static nb_expr thread_count(const nb_step *step, patch p) {
+    return nb_expr_times(step->pool, nb_patch_count(step, p.rows, p.columns),
+                         step->is.groups / p.lanes);
+}
+
+/* From the most work for a thread to the least. Those that leave the GPU mostly idle come last. */
+static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_specs *specs) {
+    static const patch patches[] = {{4, 4, 2}, {8, 2, 2}, {4, 7, 2}, {4, 2, 2}, {2, 4, 4},
+                                    {2, 7, 2}, {8, 4, 1}, {4, 7, 1}, {2, 7, 7}, {2, 7, 1},
+                                    {4, 2, 1}, {2, 2, 2}, {8, 1, 1}, {4, 1, 1}, {2, 1, 1},
+                                    {1, 2, 2}, {1, 1, 1}};
+    int room = 1 + 2 * problem->level;
+    for (size_t i = 0; i < NB_COUNT(patches) && room; i++) {
+        patch p = patches[i];
+        if (!nb_depthwise_applies(problem->step, p))
+            continue;
+        int64_t threads = nb_evaluate(problem->opt, thread_count(problem->step, p));
+        if (p.rows * p.columns > 1 && problem->level < 5 &&
+            threads < (int64_t)device->base.info.processors * THREADS)
+            continue;
+        NB_TRY(nb_specs_add(specs, "depthwise lanes=%d rows=%d columns=%d", (int)p.lanes,
+                            (int)p.rows, (int)p.columns));
+        room--;
+    }
+    return NB_OK;
+}
+
+void nb_depthwise_define(nb_kernel_source *source, const nb_step *step, nb_patch p) {
+    nb_source_define_operands(source, step);
+    nb_source_define_window(source, step);
+    nb_source_define(source, "CHANNELS", step->is.groups);
+    nb_source_define(source, "LANES", p.lanes);
+    nb_source_define(source, "PATCH_ROWS", p.rows);
+    nb_source_define(source, "PATCH_COLUMNS", p.columns);
+    nb_text_append(&source->text, "%s", nb_source_depthwise_patch);
+}
+
+static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
+                          nb_kernel_call *call) {
+    const nb_step *step = problem->step;
+    patch p = {nb_spec_number(spec, "lanes", 0), nb_spec_number(spec, "rows", 0),
+               nb_spec_number(spec, "columns", 0)};
+    if (!nb_depthwise_applies(step, p))
+        return NB_DECLINE(spec);
+    nb_kernel_source source = nb_source_begin(step, call);
+    nb_depthwise_define(&source, step, p);
+    nb_source_define(&source, "THREADS", THREADS);
+    nb_text_append(&source.text, "%s%s", nb_source_pixel, nb_source_depthwise);
+    call->threads = THREADS;
+    call->grid[0] =
+        nb_expr_div_up(step->pool, thread_count(step, p), nb_expr_number(step->pool, THREADS));
+    return nb_source_end(&source, device, "depthwise", 0);
+}
+
+static nb_status make(nb_cuda_device *device, const nb_problem *problem, const char *spec,
+                      nb_tactic **tactic) {
+    return nb_kernel_tactic_make(device, problem, spec, describe, tactic);
+}
+
+const nb_cuda_family nb_depthwise_family = {"depthwise", propose, make, NULL};

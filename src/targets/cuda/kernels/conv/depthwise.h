@@ -1,0 +1,20 @@
+/* depthwise_patch.cuh from the host's side. */
+#ifndef NB_TARGETS_CUDA_KERNELS_CONV_DEPTHWISE_H
+#define NB_TARGETS_CUDA_KERNELS_CONV_DEPTHWISE_H
+
+#include "targets/cuda/codegen/kernel.h"
+
+extern const char nb_source_depthwise_patch[];
+
+/* One thread's channels, and its rows and columns of outputs. */
+typedef struct nb_patch {
+    int64_t lanes, rows, columns;
+} nb_patch;
+
+/* Whether the step is a depthwise convolution that can be computed in such patches. */
+bool nb_depthwise_applies(const nb_step *step, nb_patch patch);
+
+/* Defines the step's operands and window, and appends depthwise_patch.cuh. */
+void nb_depthwise_define(nb_kernel_source *source, const nb_step *step, nb_patch patch);
+
+#endif

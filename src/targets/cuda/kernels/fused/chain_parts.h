@@ -1,0 +1,38 @@
+/* What the kernels for chains ask of their parts. */
+#ifndef NB_TARGETS_CUDA_KERNELS_FUSED_CHAIN_PARTS_H
+#define NB_TARGETS_CUDA_KERNELS_FUSED_CHAIN_PARTS_H
+
+#include "ir/step/chain.h"
+#include "targets/cuda/codegen/kernel.h"
+
+/* A matmul or 1x1 convolution as dense [rows, depth] by constant, dense [columns, depth]. */
+typedef struct nb_product {
+    const nb_step *step;
+    nb_expr rows;
+    int64_t depth, columns;
+    int size; /* of an operand's element */
+} nb_product;
+
+/* Whether a convolution or matmul computes in float32, with no codes, from weights and a bias that
+ * are constant, and all its tensors can be indexed with an int. */
+bool nb_part_is_plain(const nb_step *part);
+
+bool nb_part_as_product(const nb_step *part, nb_product *product);
+
+/* An index over at most three axes of a region, counted from its last. */
+typedef struct nb_strides {
+    nb_expr offset, along[3];
+} nb_strides;
+
+/* False if the region has more axes, or the index is not linear in them. */
+bool nb_index_strides(const nb_region *region, nb_expr index, nb_strides *strides);
+
+/* The extent of an axis, counted from the last; 1 past the first. */
+static inline nb_expr nb_extent_from_last(const nb_region *region, int axis) {
+    return axis < region->axis_count ? region->extents[region->axis_count - 1 - axis] : NB_ONE;
+}
+
+/* Whether `index` has these strides, wherever the extent is not 1, and no offset. */
+bool nb_index_is(const nb_region *region, nb_expr index, const nb_expr along[3]);
+
+#endif

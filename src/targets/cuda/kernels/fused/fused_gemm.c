@@ -1,0 +1,88 @@
+/* Tactics for fused_gemm.cu: "fused_gemm threads=256 passes=1 columns=64", and after a
+ * depthwise convolution "lanes=4 patch_rows=2 patch_columns=2" as well. */
+#include "targets/cuda/kernels/fused/fused_gemm.h"
+
+enum { MOST_ROW_BYTES = 8 << 10 };
+
+static bool depthwise_applies(const nb_fused_gemm *gemm) {
+    const nb_step *step = gemm->producer;
+    nb_pool *pool = step->pool;
+    return nb_depthwise_applies(step, (nb_patch){1, 1, 1}) && nb_part_is_plain(step) &&
+           !step->is.epilogue.has_residual && step->is.groups == gemm->product.depth &&
+           nb_view_is_dense(pool, &step->result, nb_step_library_order(step)) &&
+           nb_expr_same(pool, nb_shape_volume(pool, &step->result.shape),
+                        nb_expr_times(pool, gemm->product.rows, gemm->product.depth));
+}
+
+static bool as_fused_gemm(const nb_cuda_device *device, const nb_step *chain, nb_fused_gemm *gemm) {
+    const nb_step *first = &chain->parts[0], *second = &chain->parts[1];
+    gemm->producer = first;
+    if (chain->part_count != 2 || device->architecture < 80 ||
+        !nb_part_as_product(second, &gemm->product))
+        return false;
+    int between = first->region.store.slot;
+    int64_t row_bytes = gemm->product.depth * gemm->product.size;
+    return (nb_type_is_half(second->x.type) || second->allows_tf32) && row_bytes % 16 == 0 &&
+           row_bytes <= MOST_ROW_BYTES && second->x.slot == between &&
+           !(second->is.epilogue.has_residual && second->residual.slot == between) &&
+           (first->kind == NB_STEP_REGION ? nb_rows_apply(gemm) : depthwise_applies(gemm));
+}
+
+static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_specs *specs) {
+    nb_fused_gemm gemm;
+    return as_fused_gemm(device, problem->step, &gemm)
+               ? nb_fused_propose(device, problem, &gemm, specs)
+               : NB_OK;
+}
+
+static void define_tiling(nb_kernel_source *source, const nb_fused_tiling *tiling) {
+    nb_source_define(source, "THREADS", tiling->threads);
+    nb_source_define(source, "PASSES", tiling->passes);
+    nb_source_define(source, "TEAM", tiling->team);
+    nb_source_define(source, "ITEMS", tiling->items);
+    nb_source_define(source, "TILE_ROWS", tiling->rows);
+    nb_source_define(source, "TILE_COLUMNS", tiling->columns);
+    nb_source_define(source, "WARPS_DOWN", tiling->warps_down);
+    nb_source_define(source, "WARPS_ACROSS", tiling->warps_across);
+    nb_source_define(source, "WARPS_DEEP", tiling->warps_deep);
+    nb_source_define(source, "BLOCKS_AT_ONCE", tiling->blocks_at_once);
+}
+
+static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
+                          nb_kernel_call *call) {
+    nb_fused_gemm gemm;
+    nb_fused_tiling tiling;
+    if (!as_fused_gemm(device, problem->step, &gemm) ||
+        !nb_fused_parse(device, &gemm, spec, &tiling))
+        return NB_DECLINE(spec);
+    nb_kernel_source source = nb_source_begin(problem->step, call);
+    define_tiling(&source, &tiling);
+    nb_source_define(&source, "DEPTH", gemm.product.depth);
+    nb_source_define(&source, "COLUMNS", gemm.product.columns);
+    nb_source_define(&source, "KEEPS_X", nb_part_is_kept(gemm.producer));
+    nb_source_define(&source, "W_FIRST",
+                     gemm.producer->kind == NB_STEP_CONV ||
+                         (device->architecture >= 90 && tiling.blocks_at_once > 1));
+
+    size_t start = nb_source_open_namespace(&source, "producer");
+    if (gemm.producer->kind == NB_STEP_REGION) {
+        nb_rows_define(&source, &gemm);
+    } else {
+        nb_depthwise_define(&source, gemm.producer, tiling.patch);
+        nb_text_append(&source.text, "%s", nb_source_fused_depthwise);
+    }
+    nb_source_close_namespace(&source, start);
+    nb_source_define_operands(&source, gemm.product.step);
+    nb_text_append(&source.text, "%s", nb_source_fused_gemm);
+    call->threads = (unsigned)tiling.threads;
+    call->grid[0] = nb_expr_times(source.pool, nb_fused_row_tiles(&gemm, &tiling),
+                                  nb_divide_up(gemm.product.columns, tiling.columns));
+    return nb_source_end(&source, device, "fused_gemm", tiling.shared);
+}
+
+static nb_status make(nb_cuda_device *device, const nb_problem *problem, const char *spec,
+                      nb_tactic **tactic) {
+    return nb_kernel_tactic_make(device, problem, spec, describe, tactic);
+}
+
+const nb_cuda_family nb_fused_gemm_family = {"fused_gemm", propose, make, NULL};

@@ -1,0 +1,296 @@
+#include "tuning/chains.h"
+#include "compiler/passes.h"
+#include "ir/step/chain.h"
+#include "tuning/tuner.h"
+
+/* A chain has to beat its steps by more than timings vary. */
+static const double margin = 0.97;
+
+/* A chain's one tactic serves all of a profile, and would be slow far above the size it won at. */
+enum { MOST_GROWTH = 4 };
+
+typedef struct {
+    const nb_plan *plan;
+    nb_device *device;
+    const nb_tuning *tuning;
+} setting;
+
+static nb_problem problem_of(const setting *s, const nb_chain *chain) {
+    return (nb_problem){&chain->step, &s->plan->opt, s->tuning->workspace_limit, s->tuning->level};
+}
+
+static size_t end_of(const nb_chain *chain) {
+    return chain->first + (size_t)chain->step.part_count;
+}
+
+/* ---- Finding ---- */
+
+/* Takes what the cache says, unless that is a tactic which does not apply here. */
+static nb_status recall(const setting *s, nb_chain *chain) {
+    nb_specs specs = {0};
+    nb_status status = nb_recall_specs(s->tuning->known, s->plan, &chain->step, &specs);
+    if (specs.count)
+        chain->spec = specs.items[0];
+    nb_free(specs.items);
+    if (status != NB_OK || !nb_chain_is_taken(chain))
+        return status;
+    nb_problem problem = problem_of(s, chain);
+    nb_tactic *tactic = NULL;
+    status = s->device->backend->make_tactic(s->device, &problem, chain->spec.text, &tactic);
+    nb_tactic_destroy(tactic);
+    if (status != NB_ERROR_UNSUPPORTED)
+        return status;
+    chain->spec = (nb_label){""};
+    return NB_OK;
+}
+
+static nb_status can_be_timed(const setting *s, const nb_chain *chain, bool *can) {
+    *can = s->tuning->level > 0;
+    for (int part = 0; *can && part < chain->step.part_count; part++) {
+        nb_expr elements = s->plan->steps.items[chain->first + (size_t)part].slots[0].elements;
+        int64_t usual = nb_evaluate(&s->plan->opt, elements);
+        *can = usual > 0 && nb_expr_high(chain->step.pool, elements) <= MOST_GROWTH * usual;
+    }
+    nb_problem problem = problem_of(s, chain);
+    nb_specs specs = {0};
+    nb_status status = *can ? s->device->backend->propose(s->device, &problem, &specs) : NB_OK;
+    *can = specs.count > 0;
+    nb_free(specs.items);
+    return status;
+}
+
+/* Appends the chain of `count` steps from `first`, if they make one that is decided or can be. */
+static nb_status try_chain(const setting *s, const size_t *last_uses, size_t first, int count,
+                           nb_chains *chains) {
+    const nb_step *steps = &s->plan->steps.items[first];
+    size_t end = first + (size_t)count;
+    if (end > s->plan->steps.count || !nb_steps_form_chain(steps, count))
+        return NB_OK;
+    bool kept[NB_MAX_PARTS], is_wanted = true;
+    for (int i = 0; i < count; i++) {
+        int buffer = steps[i].slots[0].buffer;
+        kept[i] =
+            last_uses[buffer] >= end || s->plan->buffers.items[buffer].kind != NB_BUFFER_ARENA;
+    }
+    nb_chain chain = {.first = first};
+    nb_status status = nb_chain_create(steps, count, kept, &chain.step);
+    if (status == NB_OK)
+        status = recall(s, &chain);
+    if (status == NB_OK && !chain.spec.text[0])
+        status = can_be_timed(s, &chain, &is_wanted);
+    if (status == NB_OK && is_wanted && !NB_APPEND(chains, chain))
+        status = NB_ERROR_OUT_OF_MEMORY;
+    if (status != NB_OK || !is_wanted)
+        nb_step_release(&chain.step);
+    return status;
+}
+
+typedef NB_VECTOR(nb_tactic *) tactics;
+
+static void release_tactics(tactics *all) {
+    for (size_t i = 0; i < all->count; i++)
+        nb_tactic_destroy(all->items[i]);
+    nb_free((void *)all->items);
+}
+
+/* A chain has no generated form to fall back on, so the kernel that a cache names has to compile
+ * before it takes the place of its steps. */
+static nb_status ready_recalled(const setting *s, nb_chains *chains, tactics *all) {
+    if (!NB_RESERVE(all, chains->count))
+        return NB_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < chains->count; i++) {
+        nb_problem problem = problem_of(s, &chains->items[i]);
+        if (!nb_chain_is_taken(&chains->items[i]))
+            continue;
+        NB_TRY(s->device->backend->make_tactic(s->device, &problem, chains->items[i].spec.text,
+                                               &all->items[all->count]));
+        all->count++;
+    }
+    NB_TRY(s->device->backend->ready_tactics(s->device, all->items, all->count,
+                                             s->tuning->ignore_code ? NULL : s->tuning->known));
+    for (size_t i = 0, taken = 0; i < chains->count; i++)
+        if (nb_chain_is_taken(&chains->items[i]) && !all->items[taken++]->usable)
+            chains->items[i].spec = (nb_label){NB_SEPARATE};
+    return NB_OK;
+}
+
+nb_status nb_chains_find(const nb_plan *plan, nb_device *device, const nb_tuning *tuning,
+                         nb_chains *chains) {
+    if (!device->backend->time || device->offline || plan->spans.count)
+        return NB_OK;
+    size_t *last_uses = NB_NEW(size_t, plan->buffers.count);
+    if (!last_uses)
+        return NB_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < plan->steps.count; i++)
+        for (int slot = 0; slot < plan->steps.items[i].slot_count; slot++)
+            last_uses[plan->steps.items[i].slots[slot].buffer] = i;
+    nb_status status = NB_OK;
+    for (size_t first = 0; status == NB_OK && first < plan->steps.count;) {
+        size_t found = chains->count;
+        for (int count = NB_MAX_PARTS; status == NB_OK && count > 1 && chains->count == found;
+             count--)
+            status = try_chain(&(setting){plan, device, tuning}, last_uses, first, count, chains);
+        first = chains->count > found ? end_of(&chains->items[found]) : first + 1;
+    }
+    nb_free(last_uses);
+    tactics recalled = {0};
+    if (status == NB_OK)
+        status = ready_recalled(&(setting){plan, device, tuning}, chains, &recalled);
+    release_tactics(&recalled);
+    return status;
+}
+
+void nb_chains_release(nb_chains *chains) {
+    for (size_t i = 0; i < chains->count; i++)
+        nb_step_release(&chains->items[i].step);
+    nb_free(chains->items);
+}
+
+/* ---- Timing ---- */
+
+/* The timing of one chain, and of all that pose its problem. */
+typedef struct {
+    size_t judged_by; /* the first of those */
+    uint64_t key;
+    nb_candidates candidates;
+} contest;
+
+static nb_status add_candidates(const setting *s, const nb_chain *chain, nb_candidates *candidates,
+                                tactics *all) {
+    nb_problem problem = problem_of(s, chain);
+    nb_specs specs = {0};
+    nb_status status = s->device->backend->propose(s->device, &problem, &specs);
+    for (size_t i = 0; status == NB_OK && i < specs.count; i++) {
+        nb_tactic *tactic = NULL;
+        status = s->device->backend->make_tactic(s->device, &problem, specs.items[i].text, &tactic);
+        if (status == NB_ERROR_UNSUPPORTED) {
+            status = NB_OK;
+        } else if (status == NB_OK && !NB_APPEND(all, tactic)) {
+            nb_tactic_destroy(tactic);
+            status = NB_ERROR_OUT_OF_MEMORY;
+        } else if (status == NB_OK && !NB_APPEND(candidates, (nb_candidate){tactic, 0})) {
+            status = NB_ERROR_OUT_OF_MEMORY;
+        }
+    }
+    nb_free(specs.items);
+    return status;
+}
+
+static nb_status decide(const setting *s, nb_tuner *tuner, nb_chain *chain,
+                        nb_candidates *candidates) {
+    double separate;
+    NB_TRY(
+        nb_tuner_measure_chain(tuner, s->plan, &chain->step, chain->first, candidates, &separate));
+    chain->spec = (nb_label){NB_SEPARATE};
+    chain->microseconds = margin * separate;
+    for (size_t i = 0; i < candidates->count; i++)
+        if (candidates->items[i].microseconds < chain->microseconds) {
+            chain->spec = candidates->items[i].tactic->spec;
+            chain->microseconds = candidates->items[i].microseconds;
+        }
+    return NB_OK;
+}
+
+static nb_status time_all(const setting *s, nb_chains *chains, contest *contests, tactics *all,
+                          nb_tuner **tuner) {
+    static const char phase[] = "timing fused steps";
+    NB_TRY(nb_progress_report(&s->tuning->progress, phase, 0, chains->count));
+    for (size_t i = 0; i < chains->count; i++) {
+        contest *own = &contests[i];
+        own->key = nb_step_key(&chains->items[i].step, &s->plan->opt);
+        while (contests[own->judged_by].key != own->key)
+            own->judged_by++;
+        if (own->judged_by == i && !chains->items[i].spec.text[0])
+            NB_TRY(add_candidates(s, &chains->items[i], &own->candidates, all));
+    }
+    NB_TRY(s->device->backend->ready_tactics(s->device, all->items, all->count, NULL));
+    NB_TRY(nb_tuner_create(s->device, tuner));
+    for (size_t i = 0; i < chains->count; i++) {
+        nb_chain *chain = &chains->items[i], *judge = &chains->items[contests[i].judged_by];
+        if (!judge->spec.text[0])
+            NB_TRY(decide(s, *tuner, chain, &contests[i].candidates));
+        chain->spec = judge->spec;
+        chain->microseconds = judge->microseconds;
+        NB_TRY(nb_progress_report(&s->tuning->progress, phase, i + 1, chains->count));
+    }
+    return NB_OK;
+}
+
+nb_status nb_chains_time(const nb_plan *plan, nb_device *device, const nb_tuning *tuning,
+                         nb_chains *chains) {
+    contest *contests = NB_NEW(contest, chains->count);
+    tactics all = {0};
+    nb_tuner *tuner = NULL;
+    nb_status status =
+        contests ? time_all(&(setting){plan, device, tuning}, chains, contests, &all, &tuner)
+                 : NB_ERROR_OUT_OF_MEMORY;
+    nb_tuner_destroy(tuner);
+    release_tactics(&all);
+    for (size_t i = 0; contests && i < chains->count; i++)
+        nb_free(contests[i].candidates.items);
+    nb_free(contests);
+    return status;
+}
+
+/* ---- Applying ---- */
+
+static void replace_steps(nb_plan *plan, nb_chains *chains) {
+    nb_step *steps = plan->steps.items;
+    size_t from = 0, to = 0;
+    for (size_t number = 0; number < chains->count; number++) {
+        nb_chain *chain = &chains->items[number];
+        if (!nb_chain_is_taken(chain))
+            continue;
+        while (from < chain->first)
+            steps[to++] = steps[from++];
+        for (; from < end_of(chain); from++) {
+            chain->step.origin =
+                nb_origin_union(plan->graph, chain->step.origin, steps[from].origin);
+            nb_step_release(&steps[from]);
+        }
+        steps[to++] = chain->step;
+        chain->step = (nb_step){0};
+    }
+    while (from < plan->steps.count)
+        steps[to++] = steps[from++];
+    plan->steps.count = to;
+}
+
+static nb_status drop_unused_buffers(nb_plan *plan) {
+    int *numbers = NB_NEW(int, plan->buffers.count); /* 1 + the new one, or 0 */
+    if (!numbers)
+        return NB_ERROR_OUT_OF_MEMORY;
+    const nb_step *end =
+        plan->steps.count ? plan->steps.items + plan->steps.count : plan->steps.items;
+    for (const nb_step *step = plan->steps.items; step < end; step++)
+        for (int slot = 0; slot < step->slot_count; slot++)
+            numbers[step->slots[slot].buffer] = 1;
+    int count = 0;
+    for (size_t i = 0; i < plan->buffers.count; i++)
+        if (numbers[i]) {
+            plan->buffers.items[count] = plan->buffers.items[i];
+            numbers[i] = ++count;
+        }
+    plan->buffers.count = (size_t)count;
+    for (const nb_step *step = plan->steps.items; step < end; step++)
+        for (int slot = 0; slot < step->slot_count; slot++)
+            step->slots[slot].buffer = numbers[step->slots[slot].buffer] - 1;
+    nb_free(numbers);
+    return NB_OK;
+}
+
+nb_status nb_chains_apply(nb_plan *plan, nb_chains *chains) {
+    bool takes_any = false;
+    for (size_t number = 0; number < chains->count; number++) {
+        const nb_chain *chain = &chains->items[number];
+        takes_any |= nb_chain_is_taken(chain);
+        if (!nb_chain_is_taken(chain) &&
+            !NB_APPEND(&plan->separate, nb_plan_key(plan, &chain->step)))
+            return NB_ERROR_OUT_OF_MEMORY;
+    }
+    if (!takes_any)
+        return NB_OK;
+    replace_steps(plan, chains);
+    NB_TRY(drop_unused_buffers(plan));
+    return nb_plan_memory(plan);
+}

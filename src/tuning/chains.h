@@ -1,0 +1,36 @@
+/* Chains: neighbouring steps that one kernel can run. A plan starts with the separate steps, and a
+ * chain takes their place only where it was timed, now or for a cache, and found faster. */
+#ifndef NB_TUNING_CHAINS_H
+#define NB_TUNING_CHAINS_H
+
+#include "tuning/tactics.h"
+
+typedef struct nb_chain {
+    size_t first; /* of the plan's steps that it stands for */
+    nb_step step;
+    nb_label spec;       /* its tactic, or NB_SEPARATE; empty until that is decided */
+    double microseconds; /* if this process timed it */
+} nb_chain;
+
+/* In the order of the steps; no two share one. */
+typedef NB_VECTOR(nb_chain) nb_chains;
+
+/* Finds those that the cache has decided and, at a level above 0, those that can be timed. */
+nb_status nb_chains_find(const nb_plan *plan, nb_device *device, const nb_tuning *tuning,
+                         nb_chains *chains);
+
+/* Decides the rest. The plan's steps have to have their tactics. */
+nb_status nb_chains_time(const nb_plan *plan, nb_device *device, const nb_tuning *tuning,
+                         nb_chains *chains);
+
+static inline bool nb_chain_is_taken(const nb_chain *chain) {
+    return chain->spec.text[0] && !nb_spec_is(chain->spec.text, NB_SEPARATE);
+}
+
+/* Puts those that are taken in their steps' place, and plans the memory anew. If there are any, the
+ * plan must have no choices. */
+nb_status nb_chains_apply(nb_plan *plan, nb_chains *chains);
+
+void nb_chains_release(nb_chains *chains);
+
+#endif
