@@ -70,9 +70,9 @@ nb_status nb_array_file_format(const char *path, nb_array_format *format) {
 
 /* ---- Reading ---- */
 
-static nb_status unpack_tensor(const nb_blob *file, nb_heap *heap, void **tensor) {
+static nb_status unpack_tensor(const nb_blob *file, nb_bump *bump, void **tensor) {
     return nb_message_unpack(&nbonnx__tensor__descriptor, bytes_of(file),
-                             "it is truncated or no ONNX tensor, and", heap, tensor);
+                             "it is truncated or no ONNX tensor, and", bump, tensor);
 }
 
 nb_status nb_array_file_name(const char *path, char **name) {
@@ -83,22 +83,22 @@ nb_status nb_array_file_name(const char *path, char **name) {
         return NB_OK;
     nb_blob *file;
     NB_TRY(nb_file_read(path, NB_KEEP_IN_MEMORY, &file));
-    nb_heap heap = {0};
+    nb_bump bump = {0};
     void *tensor;
-    nb_status status = unpack_tensor(file, &heap, &tensor);
+    nb_status status = unpack_tensor(file, &bump, &tensor);
     const char *stored = status == NB_OK ? ((const nb_onnx_tensor *)tensor)->name : NULL;
     if (stored && stored[0] && !(*name = nb_copy_string(stored)))
         status = NB_ERROR_OUT_OF_MEMORY;
-    nb_heap_release(&heap);
+    nb_bump_release(&bump);
     return finish(status, path, file, NULL);
 }
 
-static nb_status read_onnx(const nb_blob *file, nb_heap *heap, nb_array *array) {
+static nb_status read_onnx(const nb_blob *file, nb_bump *bump, nb_array *array) {
     void *tensor;
     nb_type type;
     nb_dims shape;
     size_t size;
-    NB_TRY(unpack_tensor(file, heap, &tensor));
+    NB_TRY(unpack_tensor(file, bump, &tensor));
     if (nb_onnx_tensor_is_external(tensor))
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "its values are stored in another file");
     NB_TRY(nb_onnx_tensor_measure(tensor, &type, &shape, &size));
@@ -113,9 +113,9 @@ static nb_status read_described(const char *path, const nb_blob *file, nb_array 
         return DAMAGED("it is empty");
     if (format == NB_ARRAY_NPY)
         return nb_npy_read(bytes_of(file), array);
-    nb_heap heap = {0};
-    nb_status status = read_onnx(file, &heap, array);
-    nb_heap_release(&heap);
+    nb_bump bump = {0};
+    nb_status status = read_onnx(file, &bump, array);
+    nb_bump_release(&bump);
     return status;
 }
 

@@ -9,7 +9,7 @@
 
 enum { MAGIC_SIZE = sizeof MAGIC - 1, LENGTH_AT = MAGIC_SIZE + 2, HEADER_ALIGNMENT = 64 };
 
-static const char *const codes[] = {
+static const char *const quantized[] = {
     [NB_FLOAT16] = "f2", [NB_FLOAT32] = "f4", [NB_FLOAT64] = "f8", [NB_INT8] = "i1",
     [NB_INT16] = "i2",   [NB_INT32] = "i4",   [NB_INT64] = "i8",   [NB_UINT8] = "u1",
     [NB_UINT16] = "u2",  [NB_UINT32] = "u4",  [NB_UINT64] = "u8",  [NB_BOOL] = "b1"};
@@ -83,8 +83,8 @@ static nb_status parse_type(cursor *text, header *facts) {
         return malformed();
     facts->is_big_endian = name.text[0] == '>';
     const char *code = name.text + (name.text[0] && strchr("<>|=", name.text[0]));
-    for (size_t type = 0; type < NB_COUNT(codes); type++)
-        if (codes[type] && strcmp(code, codes[type]) == 0) {
+    for (size_t type = 0; type < NB_COUNT(quantized); type++)
+        if (quantized[type] && strcmp(code, quantized[type]) == 0) {
             facts->type = (nb_type)type;
             return NB_OK;
         }
@@ -172,7 +172,7 @@ nb_status nb_npy_read(nb_bytes file, nb_array *array) {
 nb_status nb_npy_write(const nb_array *array, const char *path) {
     nb_text text = {0};
     nb_text_append(&text, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-                   nb_type_size(array->type) == 1 ? '|' : '<', codes[array->type]);
+                   nb_type_size(array->type) == 1 ? '|' : '<', quantized[array->type]);
     for (int axis = 0; axis < array->shape.rank; axis++)
         nb_text_append(&text, "%s%" PRId64, axis ? ", " : "", array->shape.d[axis]);
     nb_text_append(&text, "%s), }", array->shape.rank == 1 ? "," : "");

@@ -6,8 +6,8 @@
 
 enum { CACHE_LINE = 64, HEAP_BLOCK = 32 << 10, LARGEST_BLOCK = 8 << 20, HUGE_PAGE = 2 << 20 };
 
-struct nb_heap_block {
-    struct nb_heap_block *next;
+struct nb_bump_block {
+    struct nb_bump_block *next;
     size_t size;
     alignas(max_align_t) char bytes[];
 };
@@ -69,33 +69,33 @@ bool nb_reserve(void *items, size_t *capacity, size_t count, size_t size) {
     return true;
 }
 
-void *nb_heap_allocate(nb_heap *heap, size_t size) {
+void *nb_bump_allocate(nb_bump *bump, size_t size) {
     size = nb_round_up(size, alignof(max_align_t));
-    if (!heap->blocks || size > heap->blocks->size - heap->used) {
-        size_t usual = heap->blocks ? heap->blocks->size + heap->blocks->size / 4 : HEAP_BLOCK;
+    if (!bump->blocks || size > bump->blocks->size - bump->used) {
+        size_t usual = bump->blocks ? bump->blocks->size + bump->blocks->size / 4 : HEAP_BLOCK;
         usual = nb_round_up(usual < LARGEST_BLOCK ? usual : LARGEST_BLOCK, alignof(max_align_t));
         size_t room = size > usual ? size : usual;
-        struct nb_heap_block *block = nb_allocate(1, sizeof *block + room);
+        struct nb_bump_block *block = nb_allocate(1, sizeof *block + room);
         if (!block)
             return NULL;
-        block->next = heap->blocks;
+        block->next = bump->blocks;
         block->size = room;
-        *heap = (nb_heap){.blocks = block};
+        *bump = (nb_bump){.blocks = block};
     }
-    heap->used += size;
-    return heap->blocks->bytes + heap->used - size;
+    bump->used += size;
+    return bump->blocks->bytes + bump->used - size;
 }
 
-char *nb_heap_copy_string(nb_heap *heap, const char *text) {
+char *nb_bump_copy_string(nb_bump *bump, const char *text) {
     size_t size = strlen(text) + 1;
-    char *copy = nb_heap_allocate(heap, size);
+    char *copy = nb_bump_allocate(bump, size);
     return copy ? memcpy(copy, text, size) : NULL;
 }
 
-void nb_heap_release(nb_heap *heap) {
-    while (heap->blocks) {
-        struct nb_heap_block *block = heap->blocks;
-        heap->blocks = block->next;
+void nb_bump_release(nb_bump *bump) {
+    while (bump->blocks) {
+        struct nb_bump_block *block = bump->blocks;
+        bump->blocks = block->next;
         nb_free(block);
     }
 }

@@ -54,13 +54,13 @@ bool nb_reserve(void *items, size_t *capacity, size_t count, size_t size);
      ((vector)->items[(vector)->count] = (__VA_ARGS__), (vector)->count++, true))
 
 /* Small allocations that all end together. Empty when zeroed. */
-typedef struct nb_heap {
-    struct nb_heap_block *blocks;
+typedef struct nb_bump {
+    struct nb_bump_block *blocks;
     size_t used;
-} nb_heap;
+} nb_bump;
 
-void *nb_heap_allocate(nb_heap *heap, size_t size); /* zeroed */
-char *nb_heap_copy_string(nb_heap *heap, const char *text);
-void nb_heap_release(nb_heap *heap);
+void *nb_bump_allocate(nb_bump *bump, size_t size); /* zeroed */
+char *nb_bump_copy_string(nb_bump *bump, const char *text);
+void nb_bump_release(nb_bump *bump);
 
 #endif

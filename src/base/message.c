@@ -2,13 +2,13 @@
 
 /* protobuf-c gives no reason for a failure, so its allocator notes whether it was the cause. */
 typedef struct {
-    nb_heap *heap;
+    nb_bump *bump;
     bool exhausted;
 } unpacking;
 
 static void *unpacking_allocate(void *state, size_t size) {
     unpacking *u = state;
-    void *memory = nb_heap_allocate(u->heap, size);
+    void *memory = nb_bump_allocate(u->bump, size);
     u->exhausted |= !memory;
     return memory;
 }
@@ -18,8 +18,8 @@ static void unpacking_free(void *state, void *memory) {
 }
 
 nb_status nb_message_unpack(const ProtobufCMessageDescriptor *kind, nb_bytes bytes,
-                            const char *what, nb_heap *heap, void **message) {
-    unpacking u = {heap, false};
+                            const char *what, nb_bump *bump, void **message) {
+    unpacking u = {bump, false};
     ProtobufCAllocator allocator = {unpacking_allocate, unpacking_free, &u};
     *message = protobuf_c_message_unpack(kind, &allocator, bytes.size, bytes.data);
     if (*message)

@@ -9,6 +9,6 @@
  * "<what> cannot be parsed". protobuf-c has no limit on nesting, so `kind` must not be recursive.
  */
 nb_status nb_message_unpack(const ProtobufCMessageDescriptor *kind, nb_bytes bytes,
-                            const char *what, nb_heap *heap, void **message);
+                            const char *what, nb_bump *bump, void **message);
 
 #endif

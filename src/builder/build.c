@@ -27,16 +27,16 @@ static nb_status open_device(const nb_builder *builder, nb_target target, nb_eng
 static nb_value adapt_input(nb_graph *graph, nb_value node, void *network) {
     if (node->primitive != NB_INPUT)
         return node;
-    const nb_port *port = &graph->inputs.items[node->is.port];
+    const nb_port *port = &graph->inputs.items[node->attributes.port];
     if (port->decides_shape)
         return nb_input_as_symbols(graph, node);
     nb_node draft = *node;
     draft.type = nb_storage_type(port->type);
     draft.shape = nb_packed_shape(&graph->pool, port->type, node->shape);
     nb_value given = nb_unpack(graph, nb_graph_add(graph, &draft), port->type, node->shape);
-    return nb_convert_codes(graph, given, port->type,
-                            nb_tensor_type(nb_network_input(network, (int32_t)node->is.port)),
-                            NULL);
+    return nb_convert_small_floats(
+        graph, given, port->type,
+        nb_tensor_type(nb_network_input(network, (int32_t)node->attributes.port)), NULL);
 }
 
 nb_status nb_adapt_to_ports(nb_graph *graph, const nb_network *network) {
@@ -45,8 +45,8 @@ nb_status nb_adapt_to_ports(nb_graph *graph, const nb_network *network) {
         nb_port *port = &graph->outputs.items[i];
         graph->origin = port->value->origin;
         nb_type own = nb_tensor_type(nb_network_output(network, (int32_t)i));
-        port->value =
-            nb_pack(graph, nb_convert_codes(graph, port->value, own, port->type, NULL), port->type);
+        port->value = nb_pack(
+            graph, nb_convert_small_floats(graph, port->value, own, port->type, NULL), port->type);
     }
     return nb_graph_sweep(graph);
 }
@@ -57,7 +57,7 @@ static nb_status make_portable_graph(const nb_builder *builder, const nb_network
     nb_graph *graph = engine->graph;
     graph->precision = builder->precision;
     for (size_t i = 0; i < builder->profiles.count || i == 0; i++) {
-        nb_range *range;
+        nb_profile_bounds *range;
         NB_TRY(nb_engine_add_profile(engine, graph->pool.symbols.count, &range));
         nb_status status = nb_profile_resolve(
             builder->profiles.count ? builder->profiles.items[i] : NULL, graph, range);
@@ -94,7 +94,7 @@ static nb_status build(nb_builder *builder, const nb_network *network, nb_engine
     engine->workspace_limit = builder->workspace_limit;
     engine->excluded = builder->device.excluded;
     NB_TRY(make_portable_graph(builder, network, engine));
-    NB_TRY(nb_keep_originals(builder, network, engine));
+    NB_TRY(nb_keep_refit_graph(builder, network, engine));
     NB_TRY(open_device(builder, builder->target, engine));
     NB_TRY(nb_settle_precisions(builder, network, engine));
     NB_TRY(tune(builder, engine));
@@ -140,8 +140,8 @@ static nb_status retune(nb_builder *builder, const nb_engine *old, nb_engine **m
     if (builder->has_exclusions)
         engine->excluded = builder->device.excluded;
     NB_TRY(nb_graph_clone(old->graph, NULL, NULL, &engine->graph));
-    if (old->originals.graph)
-        NB_TRY(nb_originals_copy(&old->originals, NULL, &engine->originals));
+    if (old->refit_graph.graph)
+        NB_TRY(nb_refit_graph_copy(&old->refit_graph, NULL, &engine->refit_graph));
     NB_TRY(nb_self_test_copy(&old->self_test, old->self_test.tensors.count, &engine->self_test));
     if (old->accuracy && !(engine->accuracy = nb_copy_string(old->accuracy)))
         return NB_ERROR_OUT_OF_MEMORY;

@@ -61,17 +61,18 @@ struct nb_builder {
 nb_status nb_adapt_to_ports(nb_graph *graph, const nb_network *network);
 
 /* Fills in all but the graph; the names and nodes are the network's. */
-nb_status nb_list_named_weights(const nb_network *network, nb_originals *list);
+nb_status nb_list_named_weights(const nb_network *network, nb_refit_graph *list);
 
 /* These do nothing unless the builder asks for a refittable engine, or for a self-test. */
-nb_status nb_keep_originals(const nb_builder *builder, const nb_network *network,
-                            nb_engine *engine);
+nb_status nb_keep_refit_graph(const nb_builder *builder, const nb_network *network,
+                              nb_engine *engine);
 nb_status nb_embed_self_test(nb_builder *builder, nb_engine *engine);
 
 void nb_profile_destroy(nb_profile *profile);
 
 /* Turns a profile, which may be NULL, into values for the graph's symbols. */
-nb_status nb_profile_resolve(const nb_profile *profile, const nb_graph *graph, nb_range *range);
+nb_status nb_profile_resolve(const nb_profile *profile, const nb_graph *graph,
+                             nb_profile_bounds *range);
 
 /* Fails with the first difference, unless the network computes what a refittable engine would with
  * these values of its weights. */

@@ -85,7 +85,7 @@ nb_status nb_profile_set_values(nb_profile *profile, const char *input, const in
 }
 
 /* `givers` has, for each symbol, the input that gave its range. */
-static nb_status apply(const nb_graph *graph, const nb_input_range *given, nb_range *range,
+static nb_status apply(const nb_graph *graph, const nb_input_range *given, nb_profile_bounds *range,
                        const char **givers) {
     size_t index;
     NB_TRY(nb_port_find(graph, given->name, &index));
@@ -147,14 +147,15 @@ static nb_status bound_measures(const nb_graph *graph, const int64_t *low, const
     nb_bounds bounds;
     NB_TRY(nb_bounds_init(&bounds, graph, low, high));
     for (size_t i = 0; i < graph->measures.count; i++) {
-        int64_t symbol = graph->measures.items[i]->is.port;
+        int64_t symbol = graph->measures.items[i]->attributes.port;
         point[symbol] = bounds.symbols[symbol].high;
     }
     nb_bounds_release(&bounds);
     return NB_OK;
 }
 
-nb_status nb_profile_resolve(const nb_profile *profile, const nb_graph *graph, nb_range *range) {
+nb_status nb_profile_resolve(const nb_profile *profile, const nb_graph *graph,
+                             nb_profile_bounds *range) {
     const char **givers = NB_NEW(const char *, graph->pool.symbols.count);
     nb_status status = givers ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
     for (size_t i = 0; status == NB_OK && profile && i < profile->inputs.count; i++)

@@ -47,7 +47,7 @@ static nb_status arrange_output(nb_graph *graph, nb_type type, nb_order order) {
     return nb_graph_sweep(graph);
 }
 
-static double work_of(const nb_pool *pool, const nb_step *step) {
+static double work_of(const nb_expr_pool *pool, const nb_step *step) {
     double work = (double)step->region.instructions.count;
     for (int axis = 0; axis < step->region.axis_count; axis++)
         work *= (double)nb_expr_high(pool, step->region.extents[axis]);

@@ -23,7 +23,7 @@ nb_status nb_narrow_weights(nb_graph *graph);
 nb_status nb_match_attention(nb_graph *graph);
 nb_status nb_shape_library_calls(nb_graph *graph);
 nb_status nb_multiply_integers_as_floats(nb_graph *graph);
-nb_status nb_multiply_codes(nb_graph *graph, const nb_preferences *preferences);
+nb_status nb_quantize_calls(nb_graph *graph, const nb_preferences *preferences);
 nb_status nb_fuse_epilogues(nb_graph *graph, const nb_preferences *preferences);
 nb_status nb_fold_channels(nb_graph *graph);
 
@@ -53,7 +53,7 @@ double nb_constant_magnitude(nb_value constant, bool *finite);
 
 /* Whether a convolution is so light, for having few channels or few maps, that it takes less time
  * than copying its input to the layout and type that matrix units need. */
-bool nb_convolution_is_light(const nb_pool *pool, nb_value conv);
+bool nb_convolution_is_light(const nb_expr_pool *pool, nb_value conv);
 
 /* The largest finite value of a floating-point type. */
 double nb_type_limit(nb_type type);

@@ -29,14 +29,15 @@ static nb_status run_plan_passes(nb_graph *graph, const nb_preferences *preferen
         nb_multiply_integers_as_floats,
     };
     NB_TRY(run_passes(graph, passes, NB_COUNT(passes)));
-    NB_TRY(nb_multiply_codes(graph, preferences));
+    NB_TRY(nb_quantize_calls(graph, preferences));
     NB_TRY(nb_fuse_epilogues(graph, preferences));
     return preferences->folds_channels ? nb_fold_channels(graph) : NB_OK;
 }
 
 /* A guard of values refuses only a profile in which it can never hold: a decoder's `opt` often has
  * the greatest of each length, which no run combines. */
-static nb_status check_guards(const nb_graph *graph, const nb_range *range, bool of_values) {
+static nb_status check_guards(const nb_graph *graph, const nb_profile_bounds *range,
+                              bool of_values) {
     nb_sizes sizes;
     NB_TRY(nb_sizes_init(&sizes, &graph->pool, range->opt));
     nb_status status = NB_OK;
@@ -52,7 +53,7 @@ static nb_status check_guards(const nb_graph *graph, const nb_range *range, bool
     return status;
 }
 
-static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_range *range,
+static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_profile_bounds *range,
                          const nb_preferences *preferences) {
     /* A broken guard explains itself better than the node that it would break. */
     NB_TRY(check_guards(graph, range, false));
@@ -62,7 +63,7 @@ static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_range *r
     NB_TRY(nb_place_values(plan->graph, preferences));
     NB_TRY(nb_schedule(plan, true));
     NB_TRY(nb_arrange_loops(plan));
-    plan->overlaps_steps = preferences->overlaps_steps && plan->spans.count == 0;
+    plan->uses_pdl = preferences->uses_pdl && plan->spans.count == 0;
     NB_TRY(nb_plan_memory(plan));
     plan->is_static = true;
     for (size_t i = 0; i < graph->pool.symbols.count; i++)
@@ -70,7 +71,7 @@ static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_range *r
     return nb_sizes_init(&plan->opt, &plan->graph->pool, range->opt);
 }
 
-nb_status nb_plan_create(const nb_graph *graph, const nb_range *range,
+nb_status nb_plan_create(const nb_graph *graph, const nb_profile_bounds *range,
                          const nb_preferences *preferences, nb_plan **plan) {
     *plan = NB_NEW(nb_plan, 1);
     nb_status status = *plan ? compile(*plan, graph, range, preferences) : NB_ERROR_OUT_OF_MEMORY;

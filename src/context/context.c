@@ -100,7 +100,7 @@ nb_status nb_context_set_profile(nb_context *context, int32_t profile) {
     NB_REQUIRE(context);
     NB_TRY(nb_engine_check_profile(context->engine, profile));
     const nb_graph *graph = context->engine->graph;
-    const nb_range *range = &context->engine->profiles.items[profile];
+    const nb_profile_bounds *range = &context->engine->profiles.items[profile];
     context->profile = (size_t)profile;
     context->current = NULL;
     context->reading_inputs = nb_part_reading_inputs(nb_context_plan(context));
@@ -147,7 +147,7 @@ nb_status nb_context_set_input_shape(nb_context *context, const char *name, nb_d
     NB_TRY(find_input(context, name, &index));
     const nb_graph *graph = context->engine->graph;
     const nb_port *port = &graph->inputs.items[index];
-    const nb_range *range = &context->engine->profiles.items[context->profile];
+    const nb_profile_bounds *range = &context->engine->profiles.items[context->profile];
     nb_dims least = nb_input_dims(graph, port, range->min),
             most = nb_input_dims(graph, port, range->max);
     bool fits = shape.rank == least.rank;
@@ -178,7 +178,7 @@ nb_status nb_context_set_input_values(nb_context *context, const char *name, con
     size_t index;
     NB_TRY(find_input(context, name, &index));
     const nb_port *port = &context->engine->graph->inputs.items[index];
-    const nb_range *range = &context->engine->profiles.items[context->profile];
+    const nb_profile_bounds *range = &context->engine->profiles.items[context->profile];
     NB_TRY(nb_port_check_values(context->engine->graph, port, count));
     for (size_t i = 0; i < count; i++)
         NB_TRY(check_range(context, name, "value", i, values[i], range->min[port->first_symbol + i],

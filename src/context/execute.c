@@ -190,9 +190,9 @@ static nb_status run_with(nb_context *context, executor execute, nb_stream strea
     NB_TRY(nb_context_begin_run(context));
     if (context->finite)
         nb_finite_check_begin(context->finite);
-    nb_range_begin("netbuild");
+    nb_nvtx_begin("netbuild");
     nb_status status = execute(context, stream);
-    nb_range_end();
+    nb_nvtx_end();
     /* It comes before any failure that it may have caused. */
     if (waits || context->finite || context->observer.show ||
         (status != NB_OK && is_stepwise(context)))

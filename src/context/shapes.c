@@ -88,7 +88,7 @@ static nb_status evaluate(const nb_context *context, int32_t stage, nb_prepared 
 
 /* Sets `latest` to the entry for the context's symbols, with those from `stage` on not known. */
 static nb_status look_up(nb_context *context, int32_t stage) {
-    const nb_pool *pool = &context->engine->graph->pool;
+    const nb_expr_pool *pool = &context->engine->graph->pool;
     for (size_t i = (size_t)stage; i < pool->symbols.count; i++)
         if (pool->symbols.items[i].is_measured)
             context->symbols[i] = context->engine->profiles.items[context->profile].opt[i];
@@ -128,8 +128,8 @@ nb_status nb_context_resolve_shapes(nb_context *context) {
 }
 
 nb_status nb_context_advance(nb_context *context, nb_value measure, int64_t count) {
-    size_t symbol = (size_t)measure->is.port;
-    int64_t most = nb_smaller(nb_evaluate(&context->latest->sizes, measure->is.value),
+    size_t symbol = (size_t)measure->attributes.port;
+    int64_t most = nb_smaller(nb_evaluate(&context->latest->sizes, measure->attributes.value),
                               context->engine->profiles.items[context->profile].max[symbol]);
     if (count < 0 || count > nb_larger(most, 0))
         return NB_FAIL(NB_ERROR_UNSUPPORTED,

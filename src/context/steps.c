@@ -20,8 +20,8 @@ static void *address_of(const nb_run *r, const nb_plan *plan, const nb_buffer *b
 
 /* A step keeps to its slots' elements, which only a file that was made to could put past their
  * buffers. */
-static nb_status check_room(const nb_context *context, const nb_plan *plan, const nb_step *step,
-                            int slot) {
+static nb_status check_bounds(const nb_context *context, const nb_plan *plan, const nb_step *step,
+                              int slot) {
     const nb_slot *own = &step->slots[slot];
     const nb_buffer *buffer = &plan->buffers.items[own->buffer];
     size_t port = buffer->port + (buffer->kind == NB_BUFFER_OUTPUT ? plan->graph->inputs.count : 0);
@@ -62,7 +62,7 @@ static nb_status launch_step(nb_context *context, size_t index, const nb_bound_t
         NB_TRY(nb_context_bind_fallback(context, index));
         context->launched = bound->tactic;
         launch->binding = bound->binding;
-        launch->beside_previous = false;
+        launch->pdl_independent = false;
     }
 }
 
@@ -78,7 +78,7 @@ static nb_status enqueue_step(const nb_run *r, const nb_plan *plan, size_t index
     }
     void *slots[NB_MAX_SLOTS];
     for (int slot = 0; slot < step->slot_count; slot++) {
-        NB_TRY(check_room(context, plan, step, slot));
+        NB_TRY(check_bounds(context, plan, step, slot));
         if (nb_step_writes(step, slot))
             NB_TRY(provide_output(r, plan, &step->slots[slot]));
         slots[slot] = address_of(r, plan, &plan->buffers.items[step->slots[slot].buffer],
@@ -91,18 +91,18 @@ static nb_status enqueue_step(const nb_run *r, const nb_plan *plan, size_t index
                         slots,
                         scratch_at(context, plan->arena_size),
                         stream,
-                        step->beside_previous && context->launched &&
-                            context->launched->hands_over_late,
+                        step->pdl_independent && context->launched &&
+                            context->launched->pdl_triggers_late,
                         context->fault,
                         step->first_check};
     context->launched = bound->tactic;
     if (!bound->tactic)
         return NB_OK;
     const nb_origin *origin = step->origin;
-    nb_range_begin(origin ? plan->graph->layers.items[origin->layers[origin->count - 1]].name
-                          : "step");
+    nb_nvtx_begin(origin ? plan->graph->layers.items[origin->layers[origin->count - 1]].name
+                         : "step");
     nb_status status = launch_step(context, index, bound, &launch);
-    nb_range_end();
+    nb_nvtx_end();
     if (status == NB_OK && context->observer.show)
         status = nb_context_show_step(context, index, bound->tactic, &launch);
     if (status == NB_OK && context->finite)

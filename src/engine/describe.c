@@ -2,7 +2,7 @@
 #include "engine/engine.h"
 
 static void describe_ranges(nb_json *json, cJSON *parent, const nb_graph *graph,
-                            const nb_range *range) {
+                            const nb_profile_bounds *range) {
     static const char *const keys[] = {"min", "opt", "max"};
     const int64_t *points[] = {range->min, range->opt, range->max};
     cJSON *ranges = nb_json_array(json, parent, "ranges");
@@ -72,16 +72,17 @@ static void describe_step(nb_json *json, cJSON *item, const nb_plan *plan, size_
     nb_describe_layers(json, item, plan->graph, step->origin);
 }
 
-static void describe_named_weights(nb_json *json, const nb_originals *originals) {
+static void describe_named_weights(nb_json *json, const nb_refit_graph *refit_graph) {
     cJSON *list = nb_json_array(json, json->root, "named_weights");
-    for (size_t i = 0; i < originals->weights.count; i++) {
-        const nb_named_weights *weights = &originals->weights.items[i];
+    for (size_t i = 0; i < refit_graph->weights.count; i++) {
+        const nb_named_weights *weights = &refit_graph->weights.items[i];
         cJSON *item = nb_json_object(json, list, NULL);
         nb_json_string(json, item, "name", weights->name);
         nb_json_string(json, item, "type", nb_type_name(weights->type));
         nb_json_string(json, item, "shape", nb_dims_label(weights->shape).text);
-        if (weights->fixing)
-            nb_json_string(json, item, "why_fixed", nb_fixing_reason(weights->fixing));
+        if (weights->refit_blocker)
+            nb_json_string(json, item, "why_fixed",
+                           nb_refit_blocker_reason(weights->refit_blocker));
     }
 }
 
@@ -105,10 +106,10 @@ nb_status nb_engine_describe(const nb_engine *engine, char **text) {
     nb_json_string(&json, json.root, "tuned_for", engine->cache_identity.text);
     nb_json_string(&json, json.root, "precision", nb_precision_name(engine->graph->precision));
     nb_json_number(&json, json.root, "weight_bytes", (double)engine->weights.size);
-    nb_json_bool(&json, json.root, "refittable", engine->originals.graph != NULL);
+    nb_json_bool(&json, json.root, "refittable", engine->refit_graph.graph != NULL);
     nb_json_bool(&json, json.root, "has_self_test", engine->self_test.tensors.count > 0);
-    if (engine->originals.graph)
-        describe_named_weights(&json, &engine->originals);
+    if (engine->refit_graph.graph)
+        describe_named_weights(&json, &engine->refit_graph);
     describe_accuracy(&json, engine);
     nb_describe_ports(&json, engine->graph);
     cJSON *profiles = nb_json_array(&json, json.root, "profiles");

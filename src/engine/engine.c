@@ -31,16 +31,16 @@ void nb_engine_destroy(nb_engine *engine) {
     nb_free(engine->profiles.items);
     nb_free(engine->accuracy);
     nb_cache_release(&engine->cache);
-    nb_originals_release(&engine->originals);
+    nb_refit_graph_release(&engine->refit_graph);
     nb_self_test_release(&engine->self_test);
     nb_graph_destroy(engine->graph);
     nb_free(engine);
 }
 
-nb_status nb_engine_add_profile(nb_engine *engine, size_t count, nb_range **range) {
+nb_status nb_engine_add_profile(nb_engine *engine, size_t count, nb_profile_bounds **range) {
     int64_t *values = NB_NEW(int64_t, 3 * count);
-    if (!values ||
-        !NB_APPEND(&engine->profiles, (nb_range){values, values + count, values + 2 * count})) {
+    if (!values || !NB_APPEND(&engine->profiles,
+                              (nb_profile_bounds){values, values + count, values + 2 * count})) {
         nb_free(values);
         return NB_ERROR_OUT_OF_MEMORY;
     }
@@ -182,7 +182,7 @@ nb_status nb_engine_get_profile_values(const nb_engine *engine, int32_t profile,
     NB_TRY(nb_engine_find_io(engine, name, &index));
     NB_TRY(nb_engine_check_profile(engine, profile));
     const nb_port *port = nb_port_at(engine->graph, (size_t)index);
-    const nb_range *range = &engine->profiles.items[profile];
+    const nb_profile_bounds *range = &engine->profiles.items[profile];
     NB_TRY(nb_port_check_values(engine->graph, port, count));
     int64_t *to[] = {min, opt, max}, *from[] = {range->min, range->opt, range->max};
     for (size_t i = 0; i < NB_COUNT(to); i++)

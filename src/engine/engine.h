@@ -16,14 +16,14 @@ struct nb_engine {
 
     /* What a file holds. */
     nb_graph *graph;
-    NB_VECTOR(nb_range) profiles;
+    NB_VECTOR(nb_profile_bounds) profiles;
     nb_target built_for;
     size_t workspace_limit;
     nb_families excluded;
     char *accuracy; /* the builder's report as JSON, or NULL */
     nb_cache cache;
     nb_label cache_identity;
-    nb_originals originals;
+    nb_refit_graph refit_graph;
     nb_self_test self_test;
 
     nb_device *device;
@@ -43,7 +43,7 @@ nb_engine *nb_engine_create(void);
 nb_status nb_engine_create_like(const nb_engine *model, nb_engine **engine);
 
 /* Adds a profile in which each of `count` symbols is 0. */
-nb_status nb_engine_add_profile(nb_engine *engine, size_t count, nb_range **range);
+nb_status nb_engine_add_profile(nb_engine *engine, size_t count, nb_profile_bounds **range);
 
 /* Makes the plans for the engine's device, and loads their weights. */
 nb_status nb_engine_make_plans(nb_engine *engine, const nb_tuning *tuning);

@@ -2,15 +2,15 @@
 #include "engine/engine.h"
 #include "netbuild/refit.h"
 
-void nb_originals_release(nb_originals *originals) {
-    nb_graph_destroy(originals->graph);
-    nb_free(originals->weights.items);
-    nb_table_release(&originals->index);
-    *originals = (nb_originals){0};
+void nb_refit_graph_release(nb_refit_graph *refit_graph) {
+    nb_graph_destroy(refit_graph->graph);
+    nb_free(refit_graph->weights.items);
+    nb_table_release(&refit_graph->index);
+    *refit_graph = (nb_refit_graph){0};
 }
 
-const char *nb_fixing_reason(nb_fixing fixing) {
-    switch (fixing) {
+const char *nb_refit_blocker_reason(nb_refit_blocker refit_blocker) {
+    switch (refit_blocker) {
     case NB_NOT_FIXED: return NULL;
     case NB_FIXED_AS_UNUSED: return "no output depends on them";
     case NB_FIXED_AS_AMBIGUOUS: return "several constants have that name";
@@ -22,40 +22,41 @@ static bool has_name(const void *weights, const void *name) {
     return strcmp(((const nb_named_weights *)weights)->name, name) == 0;
 }
 
-const nb_named_weights *nb_originals_find(const nb_originals *originals, const char *name) {
-    return nb_table_find(&originals->index, nb_hash_string(name), has_name, name);
+const nb_named_weights *nb_refit_graph_find(const nb_refit_graph *refit_graph, const char *name) {
+    return nb_table_find(&refit_graph->index, nb_hash_string(name), has_name, name);
 }
 
-static bool take_node(nb_originals *originals, nb_value node) {
-    if ((size_t)node->weights > originals->weights.count)
+static bool take_node(nb_refit_graph *refit_graph, nb_value node) {
+    if ((size_t)node->weights > refit_graph->weights.count)
         return false;
-    nb_named_weights *weights = &originals->weights.items[node->weights - 1];
-    bool agrees = !weights->node && !weights->fixing &&
+    nb_named_weights *weights = &refit_graph->weights.items[node->weights - 1];
+    bool agrees = !weights->node && !weights->refit_blocker &&
                   node->type == nb_storage_type(weights->type) &&
                   node->blob->size == nb_named_weights_size(weights);
     weights->node = node;
     return agrees;
 }
 
-nb_status nb_originals_link(nb_originals *originals) {
-    const nb_graph *graph = originals->graph;
-    for (size_t i = 0; i < originals->weights.count; i++)
-        originals->weights.items[i].node = NULL;
+nb_status nb_refit_graph_link(nb_refit_graph *refit_graph) {
+    const nb_graph *graph = refit_graph->graph;
+    for (size_t i = 0; i < refit_graph->weights.count; i++)
+        refit_graph->weights.items[i].node = NULL;
     for (size_t i = 0; i < graph->nodes.count; i++)
-        if (graph->nodes.items[i]->weights && !take_node(originals, graph->nodes.items[i]))
+        if (graph->nodes.items[i]->weights && !take_node(refit_graph, graph->nodes.items[i]))
             return NB_INVALID("a constant does not agree with the list of named weights");
-    for (size_t i = 0; i < originals->weights.count; i++) {
-        nb_named_weights *weights = &originals->weights.items[i];
-        if (!weights->fixing && !weights->node)
-            weights->fixing = NB_FIXED_AS_UNUSED;
-        if (!nb_originals_find(originals, weights->name) &&
-            !nb_table_insert(&originals->index, nb_hash_string(weights->name), weights))
+    for (size_t i = 0; i < refit_graph->weights.count; i++) {
+        nb_named_weights *weights = &refit_graph->weights.items[i];
+        if (!weights->refit_blocker && !weights->node)
+            weights->refit_blocker = NB_FIXED_AS_UNUSED;
+        if (!nb_refit_graph_find(refit_graph, weights->name) &&
+            !nb_table_insert(&refit_graph->index, nb_hash_string(weights->name), weights))
             return NB_ERROR_OUT_OF_MEMORY;
     }
     return NB_OK;
 }
 
-nb_status nb_originals_copy(const nb_originals *from, nb_blob *const *values, nb_originals *to) {
+nb_status nb_refit_graph_copy(const nb_refit_graph *from, nb_blob *const *values,
+                              nb_refit_graph *to) {
     size_t count = from->weights.count;
     to->lowering = from->lowering;
     int32_t *numbers = NB_NEW(int32_t, count + 1);
@@ -71,7 +72,7 @@ nb_status nb_originals_copy(const nb_originals *from, nb_blob *const *values, nb
         nb_graph_allocated(to->graph, NB_APPEND(&to->weights, weights));
     }
     NB_TRY(nb_graph_status(to->graph));
-    NB_TRY(nb_originals_link(to));
+    NB_TRY(nb_refit_graph_link(to));
     for (size_t i = 0; values && i < count; i++) {
         nb_value node = to->weights.items[i].node;
         if (node && values[i]) {
@@ -83,17 +84,18 @@ nb_status nb_originals_copy(const nb_originals *from, nb_blob *const *values, nb
 }
 
 bool nb_engine_is_refittable(const nb_engine *engine) {
-    return engine && engine->originals.graph;
+    return engine && engine->refit_graph.graph;
 }
 
 int32_t nb_engine_weights_count(const nb_engine *engine) {
-    return engine ? (int32_t)engine->originals.weights.count : 0;
+    return engine ? (int32_t)engine->refit_graph.weights.count : 0;
 }
 
 nb_status nb_engine_check_refittable(const nb_engine *engine) {
-    return engine->originals.graph ? NB_OK
-                                   : NB_INVALID("the engine is not refittable; build it with "
-                                                "nb_builder_set_refittable, or with --refittable");
+    return engine->refit_graph.graph
+               ? NB_OK
+               : NB_INVALID("the engine is not refittable; build it with "
+                            "nb_builder_set_refittable, or with --refittable");
 }
 
 nb_status nb_engine_get_weights_info(const nb_engine *engine, int32_t index,
@@ -104,11 +106,11 @@ nb_status nb_engine_get_weights_info(const nb_engine *engine, int32_t index,
     if (index < 0 || index >= nb_engine_weights_count(engine))
         return NB_INVALID("there are no weights %d: the engine has %d, numbered from 0", index,
                           nb_engine_weights_count(engine));
-    const nb_named_weights *weights = &engine->originals.weights.items[index];
+    const nb_named_weights *weights = &engine->refit_graph.weights.items[index];
     *info = (nb_weights_info){.name = weights->name,
                               .type = weights->type,
                               .shape = weights->shape,
-                              .why_fixed = nb_fixing_reason(weights->fixing)};
+                              .why_fixed = nb_refit_blocker_reason(weights->refit_blocker)};
     return NB_OK;
 }
 
@@ -117,9 +119,9 @@ nb_status nb_engine_find_weights(const nb_engine *engine, const char *name, int3
     NB_REQUIRE(name);
     NB_REQUIRE(index);
     NB_TRY(nb_engine_check_refittable(engine));
-    const nb_named_weights *found = nb_originals_find(&engine->originals, name);
+    const nb_named_weights *found = nb_refit_graph_find(&engine->refit_graph, name);
     if (!found)
         return NB_INVALID("the engine has no weights named \"%s\"", name);
-    *index = (int32_t)(found - engine->originals.weights.items);
+    *index = (int32_t)(found - engine->refit_graph.weights.items);
     return NB_OK;
 }

@@ -70,7 +70,7 @@ nb_status nb_engine_create_like(const nb_engine *model, nb_engine **engine) {
     made->threads = model->threads;
     size_t symbols = model->graph->pool.symbols.count;
     for (size_t i = 0; i < model->profiles.count; i++) {
-        nb_range *range;
+        nb_profile_bounds *range;
         NB_TRY(nb_engine_add_profile(made, symbols, &range));
         memcpy(range->min, model->profiles.items[i].min, 3 * symbols * sizeof *range->min);
     }

@@ -22,7 +22,7 @@ static nb_value heads_operand(nb_network *network, nb_tensor *tensor, const char
 }
 
 static bool check_operands(nb_graph *graph, const attention *a) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     const nb_expr *q = a->query->shape.d, *k = a->key->shape.d, *v = a->value->shape.d;
     nb_expr left_over = nb_expr_mod(pool, q[HEADS], k[HEADS]);
     return nb_check_same_type(graph, a->query, a->key) &&
@@ -38,7 +38,7 @@ static bool check_operands(nb_graph *graph, const attention *a) {
 
 /* A key or value with each of its heads repeated for the query's heads that share it. */
 static nb_value for_each_head(nb_graph *graph, nb_value x, nb_value query) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_shape shape = x->shape;
     nb_expr at[NB_MAX_RANK] = {0};
     shape.d[BATCH] = query->shape.d[BATCH];
@@ -78,7 +78,7 @@ static nb_value key_lengths(nb_graph *graph, const attention *a, nb_shape shape)
  * `direction` is 1 for later keys, and -1 for earlier ones. */
 static nb_value within_window(nb_graph *graph, const attention *a, nb_shape shape, int direction,
                               int64_t count) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr at[NB_MAX_RANK] = {0}, reach = nb_expr_number(pool, nb_smaller(count, widest_window));
     nb_shape_variables(pool, &shape, at);
     nb_expr ahead = nb_expr_sub(pool, at[KEYS], at[LENGTH]);
@@ -118,7 +118,7 @@ static nb_value masked(nb_graph *graph, const attention *a, nb_value scores,
 }
 
 /* By position alone, a query loses every key only if its window starts past the last. */
-static bool may_leave_no_key(nb_pool *pool, const attention *a,
+static bool may_leave_no_key(nb_expr_pool *pool, const attention *a,
                              const nb_attention_options *options) {
     nb_expr spare = nb_expr_sub(pool, a->key->shape.d[LENGTH],
                                 nb_expr_add(pool, a->past, a->query->shape.d[LENGTH]));
@@ -227,7 +227,7 @@ nb_tensor *nb_network_add_attention(nb_network *network, nb_tensor *query, nb_te
 static nb_value angles(nb_network *network, nb_value table, nb_value positions, nb_shape shape,
                        nb_expr pair) {
     nb_graph *graph = network->graph;
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_shape rows = {3, {shape.d[BATCH], shape.d[LENGTH], table->shape.d[table->shape.rank - 1]}};
     nb_expr at[NB_MAX_RANK] = {0};
     nb_shape_variables(pool, &shape, at);
@@ -245,7 +245,7 @@ static nb_value angles(nb_network *network, nb_value table, nb_value positions, 
 static nb_value lower_rotary(nb_network *network, nb_value x, nb_value cosines, nb_value sines,
                              nb_value positions, bool interleaved) {
     nb_graph *graph = network->graph;
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int rank = positions ? 2 : 3;
     if (!nb_check_same_type(graph, x, cosines) || !nb_check_same_type(graph, x, sines) ||
         !nb_check_rank(graph, cosines, "the table of cosines", rank, rank) ||
@@ -270,8 +270,8 @@ static nb_value lower_rotary(nb_network *network, nb_value x, nb_value cosines, 
                               nb_from_expression(graph, x->type, shape, sign));
     nb_value along = nb_mul(graph, own, angles(network, cosines, positions, shape, pair));
     nb_value across = nb_mul(graph, partner, angles(network, sines, positions, shape, pair));
-    nb_value rest = nb_narrow(graph, x, DEPTH, shape.d[DEPTH],
-                              nb_expr_sub(pool, x->shape.d[DEPTH], shape.d[DEPTH]));
+    nb_value rest = nb_slice_axis(graph, x, DEPTH, shape.d[DEPTH],
+                                  nb_expr_sub(pool, x->shape.d[DEPTH], shape.d[DEPTH]));
     return nb_concat(graph, (nb_value[]){nb_add(graph, along, across), rest}, 2, DEPTH);
 }
 

@@ -22,7 +22,7 @@ nb_body *nb_body_create(nb_network *network, nb_body_kind kind, nb_body *outer, 
                       NB_MAX_NESTING);
     nb_value scope =
         nb_scope(graph, outer ? outer->scope : NULL, (int64_t)graph->nodes.count + 1, trips);
-    nb_body *body = scope ? nb_heap_allocate(&graph->heap, sizeof *body) : NULL;
+    nb_body *body = scope ? nb_bump_allocate(&graph->bump, sizeof *body) : NULL;
     if (!scope || !nb_graph_allocated(graph, body))
         return NULL;
     *body = (nb_body){kind, outer, scope, .first_guard = graph->guards.count};
@@ -41,10 +41,10 @@ nb_body *nb_body_expect(nb_network *network, nb_body_kind kind) {
 }
 
 void nb_body_confine(nb_graph *graph, const nb_body *body, nb_guard *guard) {
-    nb_expr skipped = nb_expr_less(&graph->pool, body->scope->is.value, NB_ONE);
+    nb_expr skipped = nb_expr_less(&graph->pool, body->scope->attributes.value, NB_ONE);
     guard->condition = nb_expr_max(&graph->pool, guard->condition, skipped);
     if (body->condition && !guard->scope)
-        guard->scope = (int32_t)body->scope->is.port;
+        guard->scope = (int32_t)body->scope->attributes.port;
 }
 
 nb_value nb_body_carry(nb_graph *graph, nb_value initial, nb_value scope) {
@@ -61,7 +61,7 @@ nb_value nb_body_condition(nb_graph *graph, nb_value condition, nb_expr *known) 
 }
 
 nb_value nb_with_shape(nb_graph *graph, nb_value x, nb_shape shape, const char *text) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr at[NB_MAX_RANK] = {0};
     bool may_fit = x && x->shape.rank == shape.rank;
     for (int axis = 0; may_fit && axis < shape.rank; axis++)

@@ -101,7 +101,7 @@ bool nb_check_shape(nb_graph *graph, const nb_shape *shape) {
 }
 
 nb_value nb_broadcast_to(nb_graph *graph, nb_value x, const char *what, nb_shape shape) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     if (!x || !nb_check_rank(graph, x, what, 0, shape.rank))
         return NULL;
     nb_label text = {""};
@@ -130,7 +130,7 @@ nb_value nb_along_axis(nb_graph *graph, nb_value vector, const char *what, nb_sh
 }
 
 nb_value nb_from_expression(nb_graph *graph, nb_type type, nb_shape shape, nb_expr value) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     if (nb_expr_is_number(pool, value) && nb_type_is_float(type)) {
         nb_scalar number = {.real = (double)nb_expr_low(pool, value)};
         return nb_broadcast(graph, nb_scalar_constant(graph, type, number), shape);

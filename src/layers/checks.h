@@ -75,13 +75,13 @@ nb_value nb_transpose_matrices(nb_graph *graph, nb_value x);
 nb_value nb_saturated(nb_graph *graph, nb_value x, nb_type type);
 
 /* The position inside an axis that a border repeats at `position`. */
-nb_expr nb_position_inside(nb_pool *pool, nb_expr position, nb_expr extent, nb_border border);
+nb_expr nb_position_inside(nb_expr_pool *pool, nb_expr position, nb_expr extent, nb_border border);
 
 /* The values of a constant of a fixed shape, as an NB_CONSTANT. */
 nb_value nb_computed(nb_graph *graph, nb_value value);
 
 /* A cast of a few floats to integers as expressions, or NULL if it cannot be followed. images[id]
  * stands for each integer tensor that it depends on. */
-nb_value nb_follow_reals(nb_graph *graph, nb_value cast, const nb_images *images);
+nb_value nb_follow_reals(nb_graph *graph, nb_value cast, const nb_id_map *images);
 
 #endif

@@ -23,7 +23,7 @@ static void close_branch(nb_network *network, nb_body *body, nb_tensor *const *v
         NB_REFUSE(graph, "a branch has to give a value");
         return;
     }
-    body->values = nb_heap_allocate(&graph->heap, 2 * (size_t)count * sizeof(nb_value));
+    body->values = nb_bump_allocate(&graph->bump, 2 * (size_t)count * sizeof(nb_value));
     if (!nb_graph_allocated(graph, body->values))
         return;
     body->stacks = body->values + count;
@@ -54,7 +54,8 @@ nb_status nb_network_begin_else(nb_network *network, nb_tensor *const *values, i
         close_branch(network, then, values, count);
         opposite = nb_unary(graph, NB_NOT, then->condition);
         body = nb_body_create(network, NB_BODY_ELSE, then->outer,
-                              opposite ? NB_ONE : nb_expr_not(&graph->pool, then->scope->is.value));
+                              opposite ? NB_ONE
+                                       : nb_expr_not(&graph->pool, then->scope->attributes.value));
     }
     if (nb_layer_end(network, body ? then->values[0] : NULL) && body) {
         confine_guards(graph, then, graph->guards.count);
@@ -112,8 +113,9 @@ static nb_value choose(nb_graph *graph, const nb_body *body, int index, nb_expr 
             "depend on a condition; fix the dimension or the input that decides it",
             index, nb_type_name(yes->type), nb_shape_label(&graph->pool, &yes->shape).text,
             nb_type_name(no->type), nb_shape_label(&graph->pool, &no->shape).text);
-    return body->condition ? choose_by_data(graph, body, index, measured)
-                           : choose_by_shapes(graph, body, index, body->then->scope->is.value);
+    return body->condition
+               ? choose_by_data(graph, body, index, measured)
+               : choose_by_shapes(graph, body, index, body->then->scope->attributes.value);
 }
 
 static nb_value *join_branches(nb_network *network, nb_body *body, nb_tensor *const *values,
@@ -126,7 +128,7 @@ static nb_value *join_branches(nb_network *network, nb_body *body, nb_tensor *co
         close_branch(network, body, values, count);
     if (nb_graph_status(graph) != NB_OK)
         return NULL;
-    nb_value *chosen = nb_heap_allocate(&graph->heap, (size_t)count * sizeof(nb_value));
+    nb_value *chosen = nb_bump_allocate(&graph->bump, (size_t)count * sizeof(nb_value));
     nb_expr measured = NB_ZERO;
     for (int i = 0; nb_graph_allocated(graph, chosen) && i < count; i++)
         chosen[i] = choose(graph, body, i, &measured);

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 static bool check_operands(nb_graph *graph, nb_value x, nb_value w, nb_value bias, int64_t groups) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_label input = nb_shape_label(pool, &x->shape), kernel = nb_shape_label(pool, &w->shape),
              text = {""};
     if (x->shape.rank < 3 || x->shape.rank > 2 + NB_MAX_SPATIAL || w->shape.rank != x->shape.rank)
@@ -39,14 +39,14 @@ static nb_value convolve(nb_graph *graph, nb_value x, nb_value w, nb_value bias,
     nb_node draft = {.primitive = NB_CONV,
                      .type = x->type,
                      .shape = {x->shape.rank, {x->shape.d[0], w->shape.d[0]}},
-                     .is = {.groups = groups, .transposed = transposed},
+                     .attributes = {.groups = groups, .transposed = transposed},
                      .input_count = 2,
                      .inputs = (nb_value[]){x, w}};
     for (int axis = 0; axis < x->shape.rank - 2; axis++) {
         draft.shape.d[2 + axis] = axes[axis].output;
-        draft.is.stride[axis] = axes[axis].stride;
-        draft.is.dilation[axis] = axes[axis].dilation;
-        draft.is.padding[axis] = axes[axis].before;
+        draft.attributes.stride[axis] = axes[axis].stride;
+        draft.attributes.dilation[axis] = axes[axis].dilation;
+        draft.attributes.padding[axis] = axes[axis].before;
     }
     nb_value y = nb_graph_add(graph, &draft);
     nb_expr channel = nb_expr_variable(&graph->pool, 1, draft.shape.d[1]);
@@ -81,7 +81,7 @@ nb_tensor *nb_network_add_convolution_nd(nb_network *network, nb_tensor *input, 
 
 /* A kernel [C, maps / groups, window...] as [maps, C / groups, window...]. */
 static nb_value by_output_map(nb_graph *graph, nb_value w, int64_t groups) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     if (w->shape.rank < 2 || groups < 1 || groups > INT32_MAX)
         return w; /* which check_operands refuses */
     nb_expr count = nb_expr_number(pool, groups), channels = w->shape.d[0], maps = w->shape.d[1];

@@ -5,7 +5,7 @@
 /* Returns its list of the outputs that it is marked as, to be filled in. */
 static cJSON *describe_layer(nb_json *json, cJSON *item, const nb_layer *layer) {
     const nb_graph *graph = layer->network->graph;
-    const nb_source *source = &graph->layers.items[layer->index];
+    const nb_layer_info *source = &graph->layers.items[layer->index];
     nb_json_string(json, item, "name", source->name);
     nb_json_string(json, item, "kind", source->kind);
     if (source->pin)

@@ -12,7 +12,7 @@ static bool is_small_integer(const nb_graph *graph, nb_value value) {
 }
 
 nb_value nb_input_as_symbols(nb_graph *graph, nb_value input) {
-    nb_port *port = &graph->inputs.items[input->is.port];
+    nb_port *port = &graph->inputs.items[input->attributes.port];
     nb_expr elements[NB_MAX_ELEMENTS];
     if (!port->decides_shape)
         port->first_symbol = graph->pool.symbols.count;
@@ -21,7 +21,7 @@ nb_value nb_input_as_symbols(nb_graph *graph, nb_value input) {
         nb_label_append(&name, "%.200s[%d]", port->name, (int)i);
         elements[i] = port->decides_shape
                           ? nb_expr_symbol(&graph->pool, port->first_symbol + (size_t)i)
-                          : nb_pool_add_symbol(&graph->pool, name.text, INT32_MIN, INT32_MAX);
+                          : nb_expr_pool_add_symbol(&graph->pool, name.text, INT32_MIN, INT32_MAX);
     }
     port->decides_shape = true;
     return nb_from_elements(graph, input->type, input->shape, elements);
@@ -42,16 +42,17 @@ nb_value nb_computed(nb_graph *graph, nb_value value) {
 }
 
 /* The guards name the check's own layer. */
-static bool became_guards(nb_graph *graph, nb_value check, const nb_images *images) {
+static bool became_guards(nb_graph *graph, nb_value check, const nb_id_map *images) {
     const nb_origin *own = graph->origin;
     graph->origin = check->origin;
-    bool became = nb_check_by_guards(graph, nb_image_of(images, check->inputs[0]->id),
-                                     (nb_check_kind)check->is.code, check->is.value);
+    bool became =
+        nb_check_by_guards(graph, nb_id_map_get(images, check->inputs[0]->id),
+                           (nb_check_kind)check->attributes.code, check->attributes.value);
     graph->origin = own;
     return became;
 }
 
-static nb_value restated(nb_graph *graph, nb_value node, const nb_images *images) {
+static nb_value restated(nb_graph *graph, nb_value node, const nb_id_map *images) {
     nb_expr known;
     if (is_small_integer(graph, node) && node->primitive == NB_INPUT)
         return nb_input_as_symbols(graph, node);
@@ -64,11 +65,11 @@ static nb_value restated(nb_graph *graph, nb_value node, const nb_images *images
             return followed;
     }
     if (node->primitive == NB_CHECK && became_guards(graph, node, images))
-        return nb_image_of(images, node->inputs[0]->id);
+        return nb_id_map_get(images, node->inputs[0]->id);
     nb_value inputs[NB_MAX_CONCAT];
     bool changed = false;
     for (int i = 0; i < node->input_count; i++) {
-        inputs[i] = nb_image_of(images, node->inputs[i]->id);
+        inputs[i] = nb_id_map_get(images, node->inputs[i]->id);
         changed |= inputs[i] != node->inputs[i];
     }
     return changed ? nb_with_inputs(graph, node, inputs) : node;
@@ -77,15 +78,15 @@ static nb_value restated(nb_graph *graph, nb_value node, const nb_images *images
 /* Builds `value` again, with small integer inputs as symbols and constants computed. */
 static nb_value made_symbolic(nb_graph *graph, nb_value value) {
     nb_values order = {0};
-    nb_images images = {0};
+    nb_id_map images = {0};
     nb_value image = NULL;
     bool ok = nb_layer_check(graph, nb_graph_walk(value, &order));
     for (size_t i = 0; ok && i < order.count; i++) {
         image = restated(graph, order.items[i], &images);
-        ok = image && nb_graph_allocated(graph, nb_images_set(&images, order.items[i]->id, image));
+        ok = image && nb_graph_allocated(graph, nb_id_map_set(&images, order.items[i]->id, image));
     }
     nb_free(order.items);
-    nb_images_release(&images);
+    nb_id_map_release(&images);
     return ok ? image : NULL;
 }
 

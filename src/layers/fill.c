@@ -41,7 +41,7 @@ nb_tensor *nb_network_add_fill(nb_network *network, nb_tensor *shape, nb_tensor 
 
 static nb_value integer_range(nb_graph *graph, const nb_value *bounds) {
     static const char *const names[] = {"the start", "the limit", "the step"};
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr of[3] = {0};
     for (int i = 0; i < 3; i++)
         if (!nb_check_elements(graph, nb_cast(graph, bounds[i], NB_INT64), names[i], 1, &of[i]))
@@ -63,7 +63,7 @@ static nb_value integer_range(nb_graph *graph, const nb_value *bounds) {
 }
 
 static nb_value real_range(nb_graph *graph, const nb_value *bounds) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_value start = nb_widened(graph, bounds[0]), step = nb_widened(graph, bounds[2]);
     nb_value steps = nb_div(graph, nb_sub(graph, nb_widened(graph, bounds[1]), start), step);
     nb_value count = nb_cast(graph, nb_unary(graph, NB_CEIL, steps), NB_INT64);

@@ -46,7 +46,7 @@ static nb_value lower_gather_elements(nb_network *network, nb_value data, nb_val
 
 /* How many coordinates the last axis of `indices` holds, or -1. */
 static int check_tuples(nb_graph *graph, nb_value data, nb_value indices, int batch) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int outer = indices->shape.rank - 1;
     bool ok = batch >= 0 && batch <= outer && nb_expr_is_number(pool, indices->shape.d[outer]);
     int64_t depth = ok ? nb_expr_low(pool, indices->shape.d[outer]) : 0;
@@ -66,7 +66,7 @@ static int check_tuples(nb_graph *graph, nb_value data, nb_value indices, int ba
 static nb_value lower_gather_nd(nb_network *network, nb_value data, nb_value indices,
                                 int32_t batch) {
     nb_graph *graph = network->graph;
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int outer = indices->shape.rank - 1, depth = check_tuples(graph, data, indices, batch);
     if (depth < 0 || !check_result_rank(graph, outer + data->shape.rank - batch - depth))
         return NULL;
@@ -80,7 +80,7 @@ static nb_value lower_gather_nd(nb_network *network, nb_value data, nb_value ind
         at[k] = k < batch ? own[k] : k < rest ? NB_ZERO : own[k - rest + outer];
     nb_value coordinates[NB_MAX_RANK] = {0};
     for (int i = 0; i < depth; i++) {
-        nb_value column = nb_narrow(graph, indices, outer, nb_expr_number(pool, i), NB_ONE);
+        nb_value column = nb_slice_axis(graph, indices, outer, nb_expr_number(pool, i), NB_ONE);
         /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): a rank is small */
         column = nb_squeeze(graph, column, 1U << outer);
         column = nb_checked_indices(network, column, data->shape.d[batch + i]);

@@ -17,9 +17,9 @@ typedef struct {
 /* Component `component` of each point, as [N, 1, spatial...], in pixels of an axis of `extent`. */
 static nb_value pixel_coordinates(nb_graph *graph, nb_value grid, int component, nb_expr extent,
                                   bool align_corners) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int last = grid->shape.rank - 1;
-    nb_value unit = nb_narrow(graph, grid, last, nb_expr_number(pool, component), NB_ONE);
+    nb_value unit = nb_slice_axis(graph, grid, last, nb_expr_number(pool, component), NB_ONE);
     unit = nb_widened(graph, nb_unsqueeze(graph, nb_squeeze(graph, unit, 1U << last), 1U << 1));
     nb_value span = nb_from_expression(graph, nb_compute_type(grid->type), (nb_shape){0},
                                        nb_expr_plus(pool, extent, align_corners ? -1 : 0));
@@ -31,7 +31,7 @@ static nb_value pixel_coordinates(nb_graph *graph, nb_value grid, int component,
 
 static nb_value index_inside(nb_graph *graph, nb_value index, nb_expr extent,
                              const nb_grid_sample_options *options) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr last = nb_expr_plus(pool, extent, -1);
     if (options->border == NB_BORDER_CONSTANT)
         return index;

@@ -32,7 +32,7 @@ nb_tensor *nb_network_begin_loop(nb_network *network, const nb_loop_options *opt
     nb_loop_options given = options ? *options : (nb_loop_options){0};
     if (!graph || !nb_layer_check(graph, NB_CHECK_RESERVED(&given)))
         return nb_layer_end(network, NULL);
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr trips = nb_expr_number(pool, endless), starts;
     nb_value length = nb_layer_optional(network, given.length, "the length");
     if (length)
@@ -145,7 +145,7 @@ static nb_value advance(closer *c, nb_value goes_on) {
     if (known != NB_ONE)
         goes_on = nb_iota(graph, NB_BOOL, (nb_shape){0}, known);
     goes_on = both(graph, goes_on, nb_binary(graph, NB_LESS, next, body->trip_count));
-    if (!goes_on && nb_expr_low(&graph->pool, body->scope->is.value) == endless)
+    if (!goes_on && nb_expr_low(&graph->pool, body->scope->attributes.value) == endless)
         return NB_REFUSE(graph,
                          "the loop has neither a trip count nor a condition that can end it");
     if (!goes_on && !body->condition)
@@ -161,7 +161,7 @@ static nb_value advance(closer *c, nb_value goes_on) {
 static nb_value *close_loop(closer *c, nb_tensor *condition, const nb_loop_output *outputs,
                             int count) {
     nb_graph *graph = c->graph;
-    c->held = nb_heap_allocate(&graph->heap, (size_t)count * sizeof(nb_value));
+    c->held = nb_bump_allocate(&graph->bump, (size_t)count * sizeof(nb_value));
     if (!nb_graph_allocated(graph, c->held))
         return NULL;
     for (int i = 0; i < count; i++)

@@ -76,10 +76,10 @@ nb_graph *nb_layer_begin(nb_network *network, const char *kind) {
     }
     nb_label name = {""};
     nb_label_append(&name, "%s_%d", kind, index);
-    nb_source source = {network->next_name ? network->next_name
-                                           : nb_graph_keep_string(graph, name.text),
-                        kind, NB_PRECISION_DEFAULT};
-    nb_layer *layer = nb_heap_allocate(&graph->heap, sizeof *layer);
+    nb_layer_info source = {network->next_name ? network->next_name
+                                               : nb_graph_keep_string(graph, name.text),
+                            kind, NB_PRECISION_DEFAULT};
+    nb_layer *layer = nb_bump_allocate(&graph->bump, sizeof *layer);
     if (!nb_graph_allocated(graph, layer &&
                                        NB_RESERVE(&network->layers, network->layers.count + 1) &&
                                        NB_APPEND(&graph->layers, source)))
@@ -112,7 +112,7 @@ bool nb_layer_check(nb_graph *graph, nb_status status) {
 nb_tensor *nb_layer_output(nb_network *network, nb_value value) {
     if (!value || !network || !network->open)
         return NULL;
-    nb_tensor *tensor = nb_heap_allocate(&network->graph->heap, sizeof *tensor);
+    nb_tensor *tensor = nb_bump_allocate(&network->graph->bump, sizeof *tensor);
     if (!nb_graph_allocated(network->graph, tensor && NB_APPEND(&network->open->outputs, tensor)))
         return NULL;
     *tensor = (nb_tensor){network, value, .layer = network->open};
@@ -127,7 +127,7 @@ static void take_back(nb_network *network, nb_layer *layer) {
     nb_sticky_keep(&graph->error, status);
     graph->guards.count = network->guard_count;
     while (graph->measures.count &&
-           (size_t)graph->measures.items[graph->measures.count - 1]->is.port >=
+           (size_t)graph->measures.items[graph->measures.count - 1]->attributes.port >=
                network->symbol_count)
         graph->measures.count--;
     for (size_t i = 0; i < graph->inputs.count; i++)
@@ -158,12 +158,12 @@ nb_tensor *nb_layer_end(nb_network *network, nb_value value) {
 
 /* ---- Layers ---- */
 
-static nb_source *source_of(const nb_layer *layer) {
+static nb_layer_info *source_of(const nb_layer *layer) {
     return &layer->network->graph->layers.items[layer->index];
 }
 
 static nb_status keep_name(nb_network *network, const char *name, const char **copy) {
-    const char *kept = nb_heap_copy_string(&network->graph->heap, name);
+    const char *kept = nb_bump_copy_string(&network->graph->bump, name);
     if (kept)
         *copy = kept;
     return kept ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
@@ -284,7 +284,7 @@ nb_status nb_tensor_add_name(nb_tensor *tensor, const char *name) {
         return NB_ERROR_OUT_OF_MEMORY;
     nb_named_tensor *entry = find_name(network, name);
     if (!entry) {
-        entry = nb_heap_allocate(&network->graph->heap, sizeof *entry);
+        entry = nb_bump_allocate(&network->graph->bump, sizeof *entry);
         if (!entry || keep_name(network, name, &entry->name) != NB_OK ||
             !nb_table_insert(&network->latest, nb_hash_string(name), entry))
             return NB_ERROR_OUT_OF_MEMORY;

@@ -135,7 +135,7 @@ static nb_value by_channel(nb_network *network, nb_value x, nb_shape grouped, nb
 }
 
 static bool split_channels(nb_graph *graph, nb_value x, int64_t groups, nb_shape *grouped) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr count = nb_expr_number(pool, groups), channels = x->shape.d[1];
     if (groups < 1)
         return NB_REFUSE(graph, "there cannot be %" PRId64 " groups", groups);
@@ -169,7 +169,7 @@ nb_tensor *nb_network_add_instance_normalization(nb_network *network, nb_tensor 
 
 static nb_value lower_lrn(nb_graph *graph, nb_value x, int64_t window, double alpha, double beta,
                           double bias) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     if (window < 1 || window > INT32_MAX)
         return NB_REFUSE(graph, "there cannot be a window of %" PRId64 " channels", window);
     if (!nb_check_rank(graph, x, "the input", 2, NB_MAX_RANK - 1))

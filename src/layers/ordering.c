@@ -12,7 +12,7 @@ nb_value nb_take_along(nb_graph *graph, nb_value x, nb_value positions, int axis
 nb_value nb_shifted(nb_graph *graph, nb_value x, int axis, int distance, nb_scalar fill) {
     if (!x)
         return NULL;
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr at[NB_MAX_RANK] = {0};
     nb_shape_variables(pool, &x->shape, at);
     at[axis] = nb_expr_plus(pool, at[axis], distance);

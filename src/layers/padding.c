@@ -1,6 +1,6 @@
 #include "layers/checks.h"
 
-nb_expr nb_position_inside(nb_pool *pool, nb_expr position, nb_expr extent, nb_border border) {
+nb_expr nb_position_inside(nb_expr_pool *pool, nb_expr position, nb_expr extent, nb_border border) {
     nb_expr last = nb_expr_plus(pool, extent, -1);
     if (border == NB_BORDER_EDGE)
         return nb_expr_min(pool, nb_expr_max(pool, position, NB_ZERO), last);
@@ -14,7 +14,7 @@ nb_expr nb_position_inside(nb_pool *pool, nb_expr position, nb_expr extent, nb_b
 /* Pads one axis of `shape` and of `at`. Returns where a coordinate lies inside the input. */
 static nb_expr pad_axis(nb_graph *graph, nb_shape *shape, nb_expr *at, int axis, nb_expr before,
                         nb_expr after, nb_border border) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr extent = shape->d[axis];
     if (before == NB_ZERO && after == NB_ZERO)
         return NB_ONE;

@@ -5,12 +5,12 @@
 /* The plugin sees its parameters as it will when an engine is loaded: unpacked from the record. */
 static bool infer(nb_graph *graph, const nb_plugin *plugin, const nb_node *draft, int count,
                   nb_plugin_shapes *found) {
-    nb_heap heap = {0};
+    nb_bump bump = {0};
     nb_plugin_record record;
     bool ok =
-        nb_layer_check(graph, nb_plugin_record_unpack(draft->blob, &heap, &record)) &&
+        nb_layer_check(graph, nb_plugin_record_unpack(draft->blob, &bump, &record)) &&
         nb_layer_check(graph, nb_plugin_infer(plugin, &record, draft, &graph->pool, graph, found));
-    nb_heap_release(&heap);
+    nb_bump_release(&bump);
     for (int i = 0; ok && i < count; i++)
         ok = nb_check_shape(graph, &found->shapes[i]);
     return ok;
@@ -23,13 +23,13 @@ static void lower(nb_graph *graph, const nb_plugin *plugin, nb_node draft,
         infer(graph, plugin, &draft, record->output_count, &found)) {
         draft.type = found.types[0];
         draft.shape = found.shapes[0];
-        draft.is.code = plugin->synchronizes;
+        draft.attributes.code = plugin->synchronizes;
         results[0] = nb_graph_add(graph, &draft);
         for (int i = 1; i < record->output_count; i++)
             results[i] = nb_graph_add(graph, &(nb_node){.primitive = NB_RESULT,
                                                         .type = found.types[i],
                                                         .shape = found.shapes[i],
-                                                        .is.port = i,
+                                                        .attributes.port = i,
                                                         .input_count = 1,
                                                         .inputs = results});
     }

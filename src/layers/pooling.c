@@ -13,7 +13,7 @@ typedef struct {
 
 static bool make_windows(nb_graph *graph, nb_value x, nb_dims window,
                          const nb_pooling_options *options, windows *view) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int rank = x->shape.rank;
     if (!nb_layer_check(graph, nb_dims_check(window, "the window", 1)))
         return false;
@@ -46,7 +46,7 @@ static bool make_windows(nb_graph *graph, nb_value x, nb_dims window,
 }
 
 /* How many of each window's taps an average counts. */
-static nb_expr counted_taps(nb_pool *pool, nb_value x, const windows *view,
+static nb_expr counted_taps(nb_expr_pool *pool, nb_value x, const windows *view,
                             const nb_pooling_options *options) {
     nb_expr count = NB_ONE;
     for (int axis = 0; axis < view->spatial; axis++) {
@@ -76,7 +76,7 @@ static nb_value tapped(nb_graph *graph, nb_value x, const windows *view, nb_opco
 }
 
 static nb_value position_of_maximum(nb_graph *graph, nb_value x, const windows *view) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr flat = NB_ZERO, end = NB_ONE;
     for (int axis = 2; axis < x->shape.rank; axis++) {
         flat = nb_expr_add(pool, nb_expr_mul(pool, flat, x->shape.d[axis]), view->at[axis]);

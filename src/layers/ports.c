@@ -42,8 +42,8 @@ static nb_expr extent_named(nb_network *network, const char *name) {
     if (extent)
         return extent->symbol;
     named_extent made = {nb_graph_keep_string(graph, name),
-                         nb_pool_add_symbol(&graph->pool, name, 0, INT32_MAX)};
-    extent = nb_graph_status(graph) == NB_OK ? nb_heap_allocate(&graph->heap, sizeof made) : NULL;
+                         nb_expr_pool_add_symbol(&graph->pool, name, 0, INT32_MAX)};
+    extent = nb_graph_status(graph) == NB_OK ? nb_bump_allocate(&graph->bump, sizeof made) : NULL;
     if (extent)
         *extent = made;
     nb_graph_allocated(graph, extent && nb_table_insert(&network->extents, hash, extent));
@@ -63,8 +63,9 @@ static nb_port make_input_port(nb_network *network, const char *name, nb_type ty
             axis_names && axis_names[axis] && axis_names[axis][0] ? axis_names[axis] : NULL;
         nb_label made_up = {""};
         nb_label_append(&made_up, "%.200s.%d", name, axis);
-        port.shape.d[axis] = given ? extent_named(network, given)
-                                   : nb_pool_add_symbol(&graph->pool, made_up.text, 0, INT32_MAX);
+        port.shape.d[axis] =
+            given ? extent_named(network, given)
+                  : nb_expr_pool_add_symbol(&graph->pool, made_up.text, 0, INT32_MAX);
         port.axis_names[axis] = given ? nb_graph_keep_string(graph, given) : NULL;
     }
     return port;
@@ -87,7 +88,7 @@ nb_tensor *nb_network_add_input_with_names(nb_network *network, const char *name
         value = nb_graph_add(graph, &(nb_node){.primitive = NB_INPUT,
                                                .type = type,
                                                .shape = port.shape,
-                                               .is.port = (int64_t)index});
+                                               .attributes.port = (int64_t)index});
     }
     nb_tensor *tensor = nb_layer_end(network, value);
     if (tensor)
@@ -161,7 +162,7 @@ nb_status nb_network_mark_output(nb_network *network, nb_tensor *tensor, const c
         return NB_INVALID(
             "output \"%s\": the tensor belongs to a loop or a branch; mark one of its results",
             name);
-    nb_port port = {.name = nb_heap_copy_string(&graph->heap, name),
+    nb_port port = {.name = nb_bump_copy_string(&graph->bump, name),
                     .value = tensor->value,
                     .type = tensor->value->type,
                     .shape = tensor->value->shape};

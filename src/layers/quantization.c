@@ -5,7 +5,7 @@
 
 static nb_value by_block(nb_graph *graph, nb_value values, const char *what, nb_shape shape,
                          int axis, int64_t block_size) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr block = nb_expr_number(pool, block_size), at[NB_MAX_RANK] = {0};
     nb_shape blocks = shape;
     blocks.d[axis] = nb_expr_div_up(pool, shape.d[axis], block);
@@ -79,7 +79,7 @@ static nb_value lower_dequantize(nb_graph *graph, nb_value x, nb_value scale, nb
 
 /* The largest magnitude in each block, or in all of x. */
 static nb_value peaks_of(nb_graph *graph, nb_value x, const nb_quantization_options *options) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int rank = x->shape.rank;
     nb_value magnitudes = nb_unary(graph, NB_ABS, nb_widened(graph, x));
     if (!options->block_size)

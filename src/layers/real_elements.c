@@ -17,8 +17,8 @@ typedef struct {
 
 typedef struct {
     nb_graph *graph;
-    nb_pool *pool;
-    const nb_images *images;
+    nb_expr_pool *pool;
+    const nb_id_map *images;
     int steps;
     bool repeats; /* then each `top` is a float32, as nb_expr_real holds one */
 } follower;
@@ -27,7 +27,7 @@ static ratio whole(nb_expr value) {
     return (ratio){value, NB_ONE, 1, false};
 }
 
-static bool of_number(nb_pool *pool, nb_type type, double value, ratio *result) {
+static bool of_number(nb_expr_pool *pool, nb_type type, double value, ratio *result) {
     int64_t bottom = 1;
     while (bottom <= EXACT_DENOMINATOR && value * (double)bottom != floor(value * (double)bottom))
         bottom *= 2;
@@ -39,24 +39,24 @@ static bool of_number(nb_pool *pool, nb_type type, double value, ratio *result) 
     return fabs(value) < 0x1p32 && (bottom <= EXACT_DENOMINATOR || type == NB_FLOAT32);
 }
 
-static nb_expr floor_of(nb_pool *pool, ratio x) {
+static nb_expr floor_of(nb_expr_pool *pool, ratio x) {
     return x.factor == 1 ? nb_expr_div(pool, x.top, x.bottom)
                          : nb_expr_scale(pool, x.top, x.factor);
 }
 
-static nb_expr ceiling_of(nb_pool *pool, ratio x) {
+static nb_expr ceiling_of(nb_expr_pool *pool, ratio x) {
     if (x.factor == 1)
         return nb_expr_div_up(pool, x.top, x.bottom);
     return nb_expr_times(pool, nb_expr_scale(pool, x.top, -x.factor), -1);
 }
 
-static nb_expr truncated(nb_pool *pool, ratio x) {
+static nb_expr truncated(nb_expr_pool *pool, ratio x) {
     nb_expr down = floor_of(pool, x);
     return nb_expr_select(pool, nb_expr_less(pool, down, NB_ZERO), ceiling_of(pool, x), down);
 }
 
 /* To the nearest, and from halfway to the even one. */
-static nb_expr nearest(nb_pool *pool, ratio x) {
+static nb_expr nearest(nb_expr_pool *pool, ratio x) {
     nb_expr top = nb_expr_add(pool, nb_expr_times(pool, x.top, 2), x.bottom);
     nb_expr bottom = nb_expr_times(pool, x.bottom, 2), up = nb_expr_div(pool, top, bottom);
     nb_expr is_tie = nb_expr_equal(pool, nb_expr_mod(pool, top, bottom), NB_ZERO);
@@ -64,7 +64,7 @@ static nb_expr nearest(nb_pool *pool, ratio x) {
                        nb_expr_min(pool, is_tie, nb_expr_mod(pool, up, nb_expr_number(pool, 2))));
 }
 
-static bool multiply(nb_pool *pool, ratio a, ratio b, ratio *result) {
+static bool multiply(nb_expr_pool *pool, ratio a, ratio b, ratio *result) {
     bool is_scaled = a.factor != 1 || b.factor != 1;
     *result = (ratio){nb_expr_mul(pool, a.top, b.top), nb_expr_mul(pool, a.bottom, b.bottom),
                       a.factor * b.factor, is_scaled};
@@ -72,7 +72,7 @@ static bool multiply(nb_pool *pool, ratio a, ratio b, ratio *result) {
            (!is_scaled || (result->bottom == NB_ONE && (a.factor == 1 || b.factor == 1)));
 }
 
-static bool divide(nb_pool *pool, ratio a, ratio b, ratio *result) {
+static bool divide(nb_expr_pool *pool, ratio a, ratio b, ratio *result) {
     int64_t sign = nb_expr_high(pool, b.top) < 0 ? -1 : 1;
     ratio inverse = {nb_expr_times(pool, b.bottom, sign), nb_expr_times(pool, b.top, sign),
                      b.factor, b.is_rounded};
@@ -85,7 +85,7 @@ static bool divide(nb_pool *pool, ratio a, ratio b, ratio *result) {
 }
 
 /* Adding an exact value to a rounded quotient cannot move it across an integer. */
-static bool combine(nb_pool *pool, nb_opcode code, ratio a, ratio b, ratio *result) {
+static bool combine(nb_expr_pool *pool, nb_opcode code, ratio a, ratio b, ratio *result) {
     nb_expr x = nb_expr_mul(pool, a.top, b.bottom), y = nb_expr_mul(pool, b.top, a.bottom);
     nb_expr top = code == NB_ADD   ? nb_expr_add(pool, x, y)
                   : code == NB_SUB ? nb_expr_sub(pool, x, y)
@@ -95,18 +95,18 @@ static bool combine(nb_pool *pool, nb_opcode code, ratio a, ratio b, ratio *resu
     return a.factor == 1 && b.factor == 1 && !(a.is_rounded && b.is_rounded);
 }
 
-static nb_expr rounded_real(nb_pool *pool, nb_expr x, int64_t direction) {
+static nb_expr rounded_real(nb_expr_pool *pool, nb_expr x, int64_t direction) {
     nb_expr down =
         nb_expr_real(pool, NB_EXPR_REAL_FLOOR, nb_expr_times(pool, x, -direction), NB_ZERO);
     return nb_expr_times(pool, down, -direction);
 }
 
-static nb_expr truncated_real(nb_pool *pool, nb_expr x) {
+static nb_expr truncated_real(nb_expr_pool *pool, nb_expr x) {
     return nb_expr_select(pool, nb_expr_less(pool, x, NB_ZERO), rounded_real(pool, x, 1),
                           rounded_real(pool, x, -1));
 }
 
-static bool repeat(nb_pool *pool, nb_opcode code, nb_expr a, nb_expr b, nb_expr *result) {
+static bool repeat(nb_expr_pool *pool, nb_opcode code, nb_expr a, nb_expr b, nb_expr *result) {
     switch (code) {
     case NB_CAST: *result = a; return true;
     case NB_FLOOR:
@@ -128,11 +128,11 @@ static bool repeat(nb_pool *pool, nb_opcode code, nb_expr a, nb_expr b, nb_expr 
 static bool follow(follower *f, nb_value x, const nb_expr *at, ratio *result);
 
 static bool follow_map(follower *f, nb_value x, const nb_expr *at, ratio *result) {
-    nb_pool *pool = f->pool;
-    nb_opcode code = (nb_opcode)x->is.code;
+    nb_expr_pool *pool = f->pool;
+    nb_opcode code = (nb_opcode)x->attributes.code;
     nb_expr value = NB_ZERO;
     if (code == NB_CAST && !nb_type_is_float(x->inputs[0]->type)) {
-        bool known = nb_as_expression(f->graph, nb_image_of(f->images, x->inputs[0]->id), &value);
+        bool known = nb_as_expression(f->graph, nb_id_map_get(f->images, x->inputs[0]->id), &value);
         *result = whole(nb_expr_substitute(pool, value, UINT8_MAX, at));
         if (f->repeats)
             result->top = nb_expr_real(pool, NB_EXPR_TO_REAL, result->top, NB_ZERO);
@@ -179,9 +179,9 @@ static bool follow_constant(follower *f, nb_value x, const nb_expr *at, ratio *r
 static bool follow_concat(follower *f, nb_value x, const nb_expr *at, ratio *result) {
     nb_expr inner[NB_MAX_RANK];
     memcpy(inner, at, sizeof inner);
-    nb_expr *position = &inner[x->is.axis];
+    nb_expr *position = &inner[x->attributes.axis];
     for (int i = 0; i < x->input_count; i++) {
-        nb_expr extent = x->inputs[i]->shape.d[x->is.axis];
+        nb_expr extent = x->inputs[i]->shape.d[x->attributes.axis];
         nb_expr is_here = nb_expr_less(f->pool, *position, extent);
         if (is_here != NB_ZERO)
             return is_here == NB_ONE && follow(f, x->inputs[i], inner, result);
@@ -197,7 +197,8 @@ static bool follow(follower *f, nb_value x, const nb_expr *at, ratio *result) {
     if (nb_is_plain_reindex(x)) {
         nb_expr inner[NB_MAX_RANK] = {0};
         for (int axis = 0; axis < x->inputs[0]->shape.rank; axis++)
-            inner[axis] = nb_expr_substitute(f->pool, x->is.coordinates[axis], UINT8_MAX, at);
+            inner[axis] =
+                nb_expr_substitute(f->pool, x->attributes.coordinates[axis], UINT8_MAX, at);
         return follow(f, x->inputs[0], inner, result);
     }
     if (x->constant)
@@ -212,8 +213,8 @@ static bool follow(follower *f, nb_value x, const nb_expr *at, ratio *result) {
     return x->primitive == NB_MAP && follow_map(f, x, at, result);
 }
 
-nb_value nb_follow_reals(nb_graph *graph, nb_value cast, const nb_images *images) {
-    nb_pool *pool = &graph->pool;
+nb_value nb_follow_reals(nb_graph *graph, nb_value cast, const nb_id_map *images) {
+    nb_expr_pool *pool = &graph->pool;
     nb_expr elements[NB_MAX_ELEMENTS] = {0};
     for (int64_t i = 0; i < nb_shape_fixed_volume(pool, &cast->shape); i++) {
         nb_expr at[NB_MAX_RANK] = {0};

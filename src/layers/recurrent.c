@@ -19,7 +19,7 @@ static const struct {
 typedef struct {
     nb_network *network;
     nb_graph *graph;
-    nb_pool *pool;
+    nb_expr_pool *pool;
     nb_cell cell;
     nb_recurrent_options is;
     nb_type type;
@@ -50,8 +50,8 @@ static nb_value argument(layer *l, nb_tensor *tensor, const char *what, nb_shape
 
 /* `count` gates from the `first` on, along the last of three axes. */
 static nb_value gates_of(const layer *l, nb_value x, int first, int count) {
-    return nb_narrow(l->graph, x, 2, nb_expr_times(l->pool, l->hidden, first),
-                     nb_expr_times(l->pool, l->hidden, count));
+    return nb_slice_axis(l->graph, x, 2, nb_expr_times(l->pool, l->hidden, first),
+                         nb_expr_times(l->pool, l->hidden, count));
 }
 
 static nb_value plus(const layer *l, nb_value x, nb_value optional) {

@@ -34,7 +34,7 @@ nb_value nb_position_of(nb_graph *graph, nb_value x, nb_value peak, nb_expr posi
 
 static nb_value position_of_extreme(nb_graph *graph, nb_value x, nb_opcode code, uint32_t axes,
                                     bool last) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_shape part = reduced_part(x, axes);
     nb_expr at[NB_MAX_RANK] = {0}, count = nb_shape_volume(pool, &part);
     if (count == NB_ZERO)

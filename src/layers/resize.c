@@ -15,7 +15,7 @@ typedef struct {
 } resized_axis;
 
 /* The first of value's continued fractions that is the same float32: 3/5 for 0.6F. */
-static ratio simplest_ratio(nb_pool *pool, double value, double largest_bottom) {
+static ratio simplest_ratio(nb_expr_pool *pool, double value, double largest_bottom) {
     double top = floor(value), bottom = 1, earlier_top = 1, earlier_bottom = 0;
     for (double rest = value - top; (float)(top / bottom) != (float)value && rest > 0;) {
         double term = floor(1 / rest), next_top = term * top + earlier_top;
@@ -31,7 +31,7 @@ static ratio simplest_ratio(nb_pool *pool, double value, double largest_bottom) 
     return (ratio){nb_expr_number(pool, (int64_t)top), nb_expr_number(pool, (int64_t)bottom)};
 }
 
-static ratio reduced(nb_pool *pool, nb_expr top, nb_expr bottom) {
+static ratio reduced(nb_expr_pool *pool, nb_expr top, nb_expr bottom) {
     if (top != NB_ZERO && bottom != NB_ZERO && nb_expr_mod(pool, top, bottom) == NB_ZERO)
         return (ratio){nb_expr_div(pool, top, bottom), NB_ONE};
     if (top != NB_ZERO && bottom != NB_ZERO && nb_expr_mod(pool, bottom, top) == NB_ZERO)
@@ -39,7 +39,7 @@ static ratio reduced(nb_pool *pool, nb_expr top, nb_expr bottom) {
     return (ratio){nb_expr_max(pool, top, NB_ONE), nb_expr_max(pool, bottom, NB_ONE)};
 }
 
-static nb_expr scaled_extent(nb_pool *pool, nb_expr extent, double scale) {
+static nb_expr scaled_extent(nb_expr_pool *pool, nb_expr extent, double scale) {
     if (scale * 256 != floor(scale * 256))
         return nb_expr_scale(pool, extent, (float)scale);
     ratio exact = simplest_ratio(pool, scale, 256);
@@ -49,14 +49,15 @@ static nb_expr scaled_extent(nb_pool *pool, nb_expr extent, double scale) {
 /* ---- Where an output element lies in the input ---- */
 
 /* (position + shift / 2) / scale - back / 2 */
-static ratio between_centers(nb_pool *pool, ratio scale, nb_expr position, int shift, int back) {
+static ratio between_centers(nb_expr_pool *pool, ratio scale, nb_expr position, int shift,
+                             int back) {
     nb_expr twice = nb_expr_plus(pool, nb_expr_times(pool, position, 2), shift);
     return (ratio){nb_expr_sub(pool, nb_expr_mul(pool, twice, scale.bottom),
                                nb_expr_times(pool, scale.top, back)),
                    nb_expr_times(pool, scale.top, 2)};
 }
 
-static ratio in_crop(nb_pool *pool, const resized_axis *along, nb_expr position,
+static ratio in_crop(nb_expr_pool *pool, const resized_axis *along, nb_expr position,
                      const nb_resize_options *options) {
     ratio a = simplest_ratio(pool, options->crop_start[along->axis], 1 << 15);
     ratio b = simplest_ratio(pool, options->crop_end[along->axis], 1 << 15);
@@ -72,7 +73,8 @@ static ratio in_crop(nb_pool *pool, const resized_axis *along, nb_expr position,
                    nb_expr_mul(pool, steps, nb_expr_mul(pool, a.bottom, b.bottom))};
 }
 
-static ratio source_of(nb_pool *pool, const resized_axis *along, const nb_resize_options *options) {
+static ratio source_of(nb_expr_pool *pool, const resized_axis *along,
+                       const nb_resize_options *options) {
     nb_expr position = nb_expr_variable(pool, along->axis, along->to);
     nb_expr spanned = nb_expr_mul(pool, position, nb_expr_plus(pool, along->from, -1));
     ratio scale = along->scale, source = between_centers(pool, scale, position, 1, 1);
@@ -98,7 +100,7 @@ static ratio source_of(nb_pool *pool, const resized_axis *along, const nb_resize
     }
 }
 
-static nb_expr rounded(nb_pool *pool, ratio source, nb_nearest rounding) {
+static nb_expr rounded(nb_expr_pool *pool, ratio source, nb_nearest rounding) {
     if (rounding == NB_NEAREST_DOWN)
         return nb_expr_div(pool, source.top, source.bottom);
     if (rounding == NB_NEAREST_UP)
@@ -153,7 +155,7 @@ typedef struct {
 static contribution contribution_of(nb_graph *graph, nb_value x, nb_shape shape,
                                     const resized_axis *along, nb_expr tap,
                                     const nb_resize_options *options) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     ratio source = along->source;
     nb_expr position = nb_expr_add(pool, nb_expr_div(pool, source.top, source.bottom), tap);
     nb_shape line = shape;
@@ -181,7 +183,7 @@ static contribution contribution_of(nb_graph *graph, nb_value x, nb_shape shape,
 /* A filter that is widened against aliasing has any number of taps, so they get an axis. */
 static nb_value filtered(nb_graph *graph, nb_value x, nb_shape shape, const resized_axis *along,
                          int radius, const nb_resize_options *options) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     if (!nb_check_rank(graph, x, "an input that is antialiased", 1, NB_MAX_RANK - 1))
         return NULL;
     nb_expr reach =
@@ -200,7 +202,7 @@ static nb_value filtered(nb_graph *graph, nb_value x, nb_shape shape, const resi
 
 static nb_value resize_axis(nb_graph *graph, nb_value x, const resized_axis *along,
                             const nb_resize_options *options) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_shape shape = x->shape;
     shape.d[along->axis] = along->to;
     if (options->interpolation == NB_INTERPOLATION_NEAREST)
@@ -238,7 +240,7 @@ static nb_status check_options(const nb_resize_options *options, int rank) {
 /* Whether the axis changes at all. `extent` is NULL if the scale decides it. */
 static bool plan_axis(nb_graph *graph, const nb_expr *extent, const nb_resize_options *options,
                       resized_axis *along) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     double scale = options->scales[along->axis];
     along->to = extent ? *extent : scaled_extent(pool, along->from, scale ? scale : 1);
     along->scale =
@@ -256,7 +258,7 @@ static bool plan_axis(nb_graph *graph, const nb_expr *extent, const nb_resize_op
 
 static nb_value lower_resize(nb_graph *graph, nb_value x, nb_value extents,
                              const nb_resize_options *options) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_shape shape = x->shape;
     bool computes = options->interpolation != NB_INTERPOLATION_NEAREST;
     if (!nb_layer_check(graph, check_options(options, shape.rank)) ||

@@ -58,7 +58,7 @@ static void find_neighbours(nb_graph *graph, nb_value at, nb_value extent, sampl
 
 static sample_axis sample_along(nb_graph *graph, nb_value x, nb_value boxes, int axis, int64_t bins,
                                 const nb_roi_align_options *options) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_type type = nb_compute_type(x->type);
     int32_t count = options->samples;
     nb_value start = box_edge(graph, boxes, COLUMN - axis, options);
@@ -95,7 +95,7 @@ static nb_opcode combining(const nb_roi_align_options *options) {
 
 static nb_value with_given_samples(nb_graph *graph, nb_value x, nb_value boxes, nb_value items,
                                    nb_dims size, const nb_roi_align_options *options) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_opcode code = combining(options);
     int32_t count = options->samples;
     sample_axis down = sample_along(graph, x, boxes, ROW, size.d[0], options);
@@ -126,14 +126,15 @@ static nb_value spans_of(nb_graph *graph, nb_value boxes, const nb_roi_align_opt
     double most = (boxes->type == NB_FLOAT64 ? DBL_MAX : FLT_MAX) / 2;
     nb_value edges = nb_with_number(graph, NB_MAX, in_pixels(graph, boxes, options), -most);
     edges = nb_with_number(graph, NB_MIN, edges, most);
-    nb_value starts = nb_narrow(graph, edges, 1, NB_ZERO, two);
-    nb_value lengths = length_between(graph, starts, nb_narrow(graph, edges, 1, two, two), options);
+    nb_value starts = nb_slice_axis(graph, edges, 1, NB_ZERO, two);
+    nb_value lengths =
+        length_between(graph, starts, nb_slice_axis(graph, edges, 1, two, two), options);
     return nb_concat(graph, (nb_value[]){starts, lengths}, 2, 1);
 }
 
 static nb_value with_own_samples(nb_graph *graph, nb_value x, nb_value boxes, nb_value items,
                                  nb_dims size, const nb_roi_align_options *options) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_value inputs[] = {nb_widened(graph, x), spans_of(graph, boxes, options), items};
     nb_shape shape = {4,
                       {items->shape.d[0], x->shape.d[1], nb_expr_number(pool, size.d[0]),
@@ -141,7 +142,7 @@ static nb_value with_own_samples(nb_graph *graph, nb_value x, nb_value boxes, nb
     return nb_graph_add(graph, &(nb_node){.primitive = NB_ROI_ALIGN,
                                           .type = nb_compute_type(x->type),
                                           .shape = shape,
-                                          .is.code = combining(options),
+                                          .attributes.code = combining(options),
                                           .input_count = NB_COUNT(inputs),
                                           .inputs = inputs});
 }

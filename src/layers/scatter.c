@@ -49,7 +49,7 @@ static bool check_updates(nb_graph *graph, nb_value updates, const nb_shape *nee
 }
 
 static nb_value lower_scatter_elements(nb_graph *graph, const scattering *s, int32_t given) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     const nb_shape *shape = &s->data->shape, *own = &s->indices->shape;
     int axis = nb_check_axis(graph, given, shape->rank);
     if (axis < 0 ||
@@ -85,12 +85,13 @@ nb_tensor *nb_network_add_scatter_elements(nb_network *network, nb_tensor *data,
 
 /* The row of the data that each tuple of `depth` coordinates names, or -1. */
 static nb_value rows_named(nb_graph *graph, const scattering *s, int depth, nb_shape tuples) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_value row = nb_iota(graph, NB_INT64, tuples, NB_ZERO);
     nb_value is_valid = nb_iota(graph, NB_BOOL, tuples, NB_ONE);
     for (int i = 0; i < depth; i++) {
         nb_expr extent = s->data->shape.d[i];
-        nb_value index = nb_narrow(graph, s->indices, tuples.rank, nb_expr_number(pool, i), NB_ONE);
+        nb_value index =
+            nb_slice_axis(graph, s->indices, tuples.rank, nb_expr_number(pool, i), NB_ONE);
         index = nb_checked_indices(s->network, nb_squeeze(graph, index, 1U << tuples.rank), extent);
         is_valid = nb_binary(graph, NB_AND, is_valid, lie_within(graph, index, extent));
         row = nb_add(graph, nb_mul(graph, row, number(graph, extent)), index);
@@ -99,7 +100,7 @@ static nb_value rows_named(nb_graph *graph, const scattering *s, int depth, nb_s
 }
 
 static nb_value lower_scatter_nd(nb_graph *graph, const scattering *s) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     const nb_shape *shape = &s->data->shape, *own = &s->indices->shape;
     int outer = own->rank - 1;
     int64_t depth = outer >= 0 && nb_expr_is_number(pool, own->d[outer])
@@ -137,7 +138,7 @@ nb_tensor *nb_network_add_scatter_nd(nb_network *network, nb_tensor *data, nb_te
 static nb_value lower_cache_update(nb_network *network, nb_value cache, nb_value update,
                                    nb_value starts, int32_t given, bool circular) {
     nb_graph *graph = network->graph;
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_shape shape = cache->shape, needed = shape;
     int axis = nb_check_axis(graph, given, shape.rank);
     if (axis == 0)
@@ -181,7 +182,7 @@ nb_tensor *nb_network_add_kv_cache_update(nb_network *network, nb_tensor *cache,
 /* The image, with a last axis for the taps of the window that may reach each pixel. */
 static nb_value spread_columns(nb_graph *graph, nb_value x, nb_shape image, const nb_shape *window,
                                const nb_window_axis *axes) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr taps = nb_shape_volume(pool, window), own[NB_MAX_RANK] = {0};
     image.d[image.rank++] = taps;
     nb_shape_variables(pool, &image, own);
@@ -210,7 +211,7 @@ static nb_value spread_columns(nb_graph *graph, nb_value x, nb_shape image, cons
 
 static nb_value lower_col2im(nb_graph *graph, nb_value x, nb_value extents, nb_value taps,
                              const nb_convolution_options *options) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_shape space, window;
     if (!nb_layer_check(graph, NB_CHECK_RESERVED(options)) ||
         !nb_check_rank(graph, x, "the input", 3, 3) || !nb_check_numbers(graph, x, "the input") ||

@@ -21,7 +21,7 @@ static nb_expr extent_from(nb_graph *graph, nb_value count, nb_expr most) {
 }
 
 nb_value nb_positions_where(nb_graph *graph, nb_value flags, nb_expr most) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_value all = vector_of(graph, flags);
     if (!all)
         return NULL;
@@ -83,7 +83,8 @@ typedef struct {
 static nb_value corners_of(nb_graph *graph, nb_value boxes, bool centered) {
     nb_expr two = nb_expr_number(&graph->pool, 2);
     boxes = nb_cast(graph, boxes, NB_FLOAT32);
-    nb_value a = nb_narrow(graph, boxes, 2, NB_ZERO, two), b = nb_narrow(graph, boxes, 2, two, two);
+    nb_value a = nb_slice_axis(graph, boxes, 2, NB_ZERO, two),
+             b = nb_slice_axis(graph, boxes, 2, two, two);
     nb_value half = nb_with_number(graph, NB_MUL, b, 0.5);
     nb_value corners[] = {centered ? nb_sub(graph, a, half) : nb_binary(graph, NB_MIN, a, b),
                           centered ? nb_add(graph, a, half) : nb_binary(graph, NB_MAX, a, b)};
@@ -120,7 +121,7 @@ static nb_value candidates_of(nb_graph *graph, const suppression *s) {
 }
 
 static nb_value lower_nms(nb_graph *graph, const suppression *s) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     if (!check_boxes(graph, s))
         return NULL;
     nb_shape shape = s->scores->shape, most = shape;
@@ -183,12 +184,12 @@ static nb_value ascending(nb_graph *graph, nb_value vector) {
 
 /* The order of a matrix's rows, by stable sorts from its last column to its first. */
 static nb_value order_of_rows(nb_graph *graph, nb_value matrix, int64_t width) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr length = matrix->shape.d[0];
     nb_value order =
         nb_iota(graph, NB_INT64, (nb_shape){1, {length}}, nb_expr_variable(pool, 0, length));
     for (int64_t i = width - 1; i >= 0; i--) {
-        nb_value column = nb_narrow(graph, matrix, 1, nb_expr_number(pool, i), NB_ONE);
+        nb_value column = nb_slice_axis(graph, matrix, 1, nb_expr_number(pool, i), NB_ONE);
         order = take(graph, order, ascending(graph, take(graph, vector_of(graph, column), order)));
     }
     return order;
@@ -198,7 +199,7 @@ static nb_value order_of_rows(nb_graph *graph, nb_value matrix, int64_t width) {
 static nb_value starts_of_runs(nb_graph *graph, nb_value rows) {
     if (!rows)
         return NULL;
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_value same =
         nb_binary(graph, NB_EQUAL, rows, nb_shifted(graph, rows, 0, -1, (nb_scalar){0}));
     nb_value differences = nb_cast(graph, nb_unary(graph, NB_NOT, same), NB_INT32);
@@ -225,7 +226,7 @@ static void find_sorted_unique(nb_graph *graph, nb_value matrix, int64_t width, 
 }
 
 static nb_value lower_unique(nb_graph *graph, nb_value x, int axis, bool sorted, nb_value *found) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_shape slice = x->shape;
     slice.d[axis] = NB_ONE;
     int64_t width = nb_shape_fixed_volume(pool, &slice);

@@ -23,8 +23,8 @@ static nb_value lower_one_hot(nb_graph *graph, nb_value indices, nb_value depth,
     if (!nb_check_shape(graph, &shape))
         return NULL;
     nb_value is_hot = nb_binary(graph, NB_EQUAL, indices, coordinates_along(graph, shape, axis));
-    return nb_select(graph, is_hot, nb_narrow(graph, values, 0, NB_ONE, NB_ONE),
-                     nb_narrow(graph, values, 0, NB_ZERO, NB_ONE));
+    return nb_select(graph, is_hot, nb_slice_axis(graph, values, 0, NB_ONE, NB_ONE),
+                     nb_slice_axis(graph, values, 0, NB_ZERO, NB_ONE));
 }
 
 nb_tensor *nb_network_add_one_hot(nb_network *network, nb_tensor *indices, nb_tensor *depth,

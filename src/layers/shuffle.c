@@ -18,7 +18,7 @@ static nb_value transposed(nb_graph *graph, nb_value x, nb_dims order) {
 
 /* Whether `e` depends on the values of an input: only their symbols can be negative. A very deep
  * expression is taken to, which is safe. */
-static bool depends_on_values(const nb_pool *pool, nb_expr e, int *budget) {
+static bool depends_on_values(const nb_expr_pool *pool, nb_expr e, int *budget) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     bool depends = node->kind == NB_EXPR_SYMBOL ? node->low < 0 : --*budget < 0;
     for (int i = 0; !depends && i < node->count; i++)
@@ -28,13 +28,13 @@ static bool depends_on_values(const nb_pool *pool, nb_expr e, int *budget) {
 
 /* An entry that is worked out from extents stands for itself, so that extents stay simple. Only a
  * number, or the value of an input, is a 0 or a -1 with a meaning. */
-static bool may_be_placeholder(const nb_pool *pool, nb_expr entry) {
+static bool may_be_placeholder(const nb_expr_pool *pool, nb_expr entry) {
     int budget = 1024;
     return nb_expr_is_number(pool, entry) || depends_on_values(pool, entry, &budget);
 }
 
 static bool keep_extents(nb_graph *graph, const nb_shape *from, nb_shape *shape) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     for (int axis = 0; axis < shape->rank; axis++) {
         nb_expr entry = shape->d[axis], is_zero = nb_expr_equal(pool, entry, NB_ZERO);
         if (axis >= from->rank && entry == NB_ZERO)
@@ -57,7 +57,7 @@ static bool keep_extents(nb_graph *graph, const nb_shape *from, nb_shape *shape)
 }
 
 static bool infer_extent(nb_graph *graph, nb_expr volume, nb_shape *shape) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr open[NB_MAX_RANK] = {0}, count = NB_ZERO, known = NB_ONE;
     for (int axis = 0; axis < shape->rank; axis++) {
         nb_expr entry = shape->d[axis];
@@ -77,7 +77,7 @@ static bool infer_extent(nb_graph *graph, nb_expr volume, nb_shape *shape) {
 }
 
 static nb_value reshaped(nb_graph *graph, nb_value x, nb_shape shape, bool zero_is_empty) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_label text = {""};
     nb_label_append(&text, "cannot reshape %s to %s, since the numbers of elements differ",
                     nb_shape_label(pool, &x->shape).text, nb_shape_label(pool, &shape).text);

@@ -5,7 +5,8 @@
 static const int64_t endless = (int64_t)1 << 48;
 
 /* A bound counted from the start of its axis, and clamped to least..most. */
-static nb_expr clamped(nb_pool *pool, nb_expr bound, nb_expr extent, nb_expr least, nb_expr most) {
+static nb_expr clamped(nb_expr_pool *pool, nb_expr bound, nb_expr extent, nb_expr least,
+                       nb_expr most) {
     if (nb_expr_low(pool, bound) >= endless)
         return most;
     if (nb_expr_high(pool, bound) <= -endless)
@@ -20,7 +21,7 @@ typedef struct {
     nb_expr start, count;
 } span;
 
-static span slice_axis(nb_pool *pool, nb_expr extent, nb_expr start, nb_expr end, nb_expr step,
+static span slice_axis(nb_expr_pool *pool, nb_expr extent, nb_expr start, nb_expr end, nb_expr step,
                        bool backward) {
     nb_expr most = backward ? nb_expr_plus(pool, extent, -1) : extent;
     start = clamped(pool, start, extent, NB_ZERO, most);
@@ -35,7 +36,7 @@ static span slice_axis(nb_pool *pool, nb_expr extent, nb_expr start, nb_expr end
 
 static nb_value lower_slice(nb_graph *graph, nb_value x, nb_value starts, nb_value ends,
                             nb_value steps, nb_dims axes) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_shape start = {0}, end = {0}, step = {0}, shape = x->shape;
     uint32_t bits = 0;
     if (!nb_check_list(graph, starts, "the start", &start) ||

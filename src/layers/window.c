@@ -29,7 +29,7 @@ static int64_t entry(nb_dims list, int axis, int64_t otherwise) {
 
 bool nb_slide_window(nb_graph *graph, const nb_shape *input, const nb_expr *taps,
                      const nb_window_options *options, nb_window_axis *axes) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     bool ok = nb_layer_check(graph, check_options(options, input->rank - 2));
     for (int axis = 0; ok && axis < input->rank - 2; axis++) {
         nb_window_axis *along = &axes[axis];
@@ -77,7 +77,7 @@ static nb_status check_spreading(const nb_deconvolution_options *options, int sp
 
 bool nb_spread_window(nb_graph *graph, const nb_shape *input, const nb_expr *taps,
                       const nb_deconvolution_options *options, nb_window_axis *axes) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     bool ok = nb_layer_check(graph, check_spreading(options, input->rank - 2));
     for (int axis = 0; ok && axis < input->rank - 2; axis++) {
         nb_window_axis *along = &axes[axis];

@@ -62,7 +62,7 @@ nb_status nb_onnx_index_functions(nb_onnx_model *model) {
         signature s = signature_of(function->domain, function->name, function->overload);
         if (find(model, s)) /* the first counts */
             continue;
-        entry *added = nb_heap_allocate(&model->heap, sizeof *added);
+        entry *added = nb_bump_allocate(&model->heap, sizeof *added);
         if (!added || !nb_table_insert(&model->functions, hash_of(s), added))
             return NB_ERROR_OUT_OF_MEMORY;
         added->function = function;

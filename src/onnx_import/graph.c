@@ -137,7 +137,7 @@ static nb_status read_inputs(nb_onnx_node *node) {
     size_t outputs = (size_t)nb_larger(node->output_count, NB_ONNX_SLOTS);
     nb_label joined = {""};
     nb_label_append(&joined, "%s/%s", nb_onnx_text(prefix), own);
-    node->name = prefix ? nb_heap_copy_string(&import->model.heap, joined.text) : own;
+    node->name = prefix ? nb_bump_copy_string(&import->model.heap, joined.text) : own;
     node->in = NB_NEW(nb_tensor *, inputs);
     node->values = NB_NEW(nb_onnx_value, inputs + outputs);
     node->use_counts = NB_NEW(size_t, inputs);

@@ -40,7 +40,7 @@ static nb_status locate(nb_onnx_model *model, const char *path, const char *fold
     model->folder = folder || !path ? folder : ".";
     if (folder || !slash)
         return NB_OK;
-    char *copy = nb_heap_copy_string(&model->heap, path);
+    char *copy = nb_bump_copy_string(&model->heap, path);
     if (!copy)
         return NB_ERROR_OUT_OF_MEMORY;
     copy[slash == path ? 1 : slash - path] = '\0';

@@ -112,7 +112,7 @@ static void *allocate_large(nb_onnx_model *model, size_t size) {
 
 static void *allocate(void *user, size_t size) {
     nb_onnx_model *model = user;
-    void *memory = size < LARGE_FIELD ? nb_heap_allocate(&model->heap, size ? size : 1)
+    void *memory = size < LARGE_FIELD ? nb_bump_allocate(&model->heap, size ? size : 1)
                                       : allocate_large(model, size);
     model->ran_out_of_memory |= !memory;
     return memory;
@@ -156,6 +156,6 @@ void nb_onnx_model_release(nb_onnx_model *model) {
     nb_free(model->files.items);
     nb_table_release(&model->blob_index);
     nb_table_release(&model->functions);
-    nb_heap_release(&model->heap);
+    nb_bump_release(&model->heap);
     *model = (nb_onnx_model){0};
 }

@@ -22,7 +22,7 @@ typedef struct nb_onnx_file {
 /* Empty when zeroed. */
 typedef struct nb_onnx_model {
     Nbonnx__Model *proto;
-    nb_heap heap;
+    nb_bump heap;
 
     /* Large fields are blobs, found by their address, so that weights can outlive the model. */
     NB_VECTOR(nb_blob *) blobs;

@@ -31,7 +31,7 @@ void nb_onnx_scope_release(nb_onnx_scope *scope) {
 }
 
 void *nb_onnx_allocate(nb_onnx_import *import, size_t count, size_t size) {
-    return nb_heap_allocate(&import->model.heap, (count ? count : 1) * size);
+    return nb_bump_allocate(&import->model.heap, (count ? count : 1) * size);
 }
 
 static nb_status bind(nb_onnx_scope *scope, binding fresh) {

@@ -12,7 +12,7 @@ static const int64_t max_scratch = (int64_t)1 << 44;
 typedef struct {
     nb_tactic base;
     const nb_plugin *plugin;
-    nb_heap heap;
+    nb_bump bump;
     nb_plugin_record record;
     nb_plugin_shapes outputs;
     int slots[NB_MAX_PLUGIN_TENSORS];      /* of each output, or -1 */
@@ -92,7 +92,7 @@ static void destroy(nb_tactic *tactic) {
     plugin_tactic *self = (plugin_tactic *)tactic;
     if (self->has_state && self->plugin->destroy)
         self->plugin->destroy(self->plugin->user, self->state);
-    nb_heap_release(&self->heap);
+    nb_bump_release(&self->bump);
     nb_free(self);
 }
 
@@ -128,7 +128,7 @@ static nb_status set_up(plugin_tactic *self) {
     const nb_device *device = self->base.device;
     const nb_plugin_record *record = &self->record;
     NB_TRY(
-        nb_plugin_record_unpack(self->base.problem.step->node->blob, &self->heap, &self->record));
+        nb_plugin_record_unpack(self->base.problem.step->node->blob, &self->bump, &self->record));
     const nb_plugin *plugin = self->plugin = nb_find_plugin(record->name, record->version);
     if (!plugin || plugin->version != record->version)
         return device->offline /* describing an engine needs none of its plugins */

@@ -32,9 +32,10 @@ typedef struct nb_preferences {
     bool folds_channels;  /* make the channels of a convolution a multiple of 16 bytes */
     bool fuses_attention; /* make steps of kind NB_STEP_ATTENTION */
     bool reads_planar;    /* leave NCHW input as it is for a light convolution */
-    bool overlaps_steps;  /* keep the memory of independent neighbours apart */
+    bool uses_pdl;        /* keep the memory of independent neighbours apart */
     bool takes_int8, takes_float8; /* let convolutions and matmuls read and write such codes */
-    bool mirrors_codes; /* compute in float32 what another target would compute from codes */
+    bool
+        emulates_quantization; /* compute in float32 what another target would compute from codes */
 } nb_preferences;
 
 /* An open device. A target's own struct starts with this one. */
@@ -74,7 +75,7 @@ typedef struct nb_launch {
     nb_stream stream;
     /* It has nothing to do with the launch before it, whose tactic hands over late, so it may run
      * beside that one. It still must not end first. */
-    bool beside_previous;
+    bool pdl_independent;
     nb_fault *fault; /* where its checks report, under numbers from `first_check` on; or NULL */
     uint32_t first_check;
 } nb_launch;
@@ -100,8 +101,8 @@ struct nb_tactic {
     nb_reach reach;
     size_t workspace; /* the bytes that any launch may use; final once it is readied */
     bool usable; /* false once readying it has shown that it is declined, or does not compile */
-    bool may_hide_nan;    /* a library does its activation, so only the tuner can vouch for it */
-    bool hands_over_late; /* the next launch cannot start until all before this one has ended */
+    bool may_hide_nan;      /* a library does its activation, so only the tuner can vouch for it */
+    bool pdl_triggers_late; /* the next launch cannot start until all before this one has ended */
     size_t first_kernel, end_kernel; /* the target's own numbers for what it needs compiled */
 };
 

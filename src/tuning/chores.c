@@ -50,7 +50,7 @@ static int symbol_as(nb_region *region, nb_type type, int symbol) {
 }
 
 static void describe_randomizing(nb_region *region, nb_type type, nb_expr count) {
-    nb_pool *pool = region->pool;
+    nb_expr_pool *pool = region->pool;
     nb_type real = real_type(type);
     nb_expr at = region->store.index = nb_region_add_axis(region, count, false);
     int value =
@@ -92,7 +92,7 @@ static int difference_of(nb_region *region, nb_type type, int got, int wanted) {
 
 /* For each chunk of slots 1 and 2: the first member of an nb_comparison, then the second. */
 static void describe_comparison(nb_region *region, nb_type type, nb_expr count) {
-    nb_pool *pool = region->pool;
+    nb_expr_pool *pool = region->pool;
     nb_type real = real_type(type);
     nb_expr chunks = nb_expr_number(pool, CHUNKS), length = nb_expr_div_up(pool, count, chunks);
     nb_expr which = nb_region_add_axis(region, nb_expr_number(pool, 2), false);
@@ -119,7 +119,7 @@ static void describe_comparison(nb_region *region, nb_type type, nb_expr count) 
 
 static nb_status make_kernel(nb_chores *chores, nb_chore chore, nb_type type,
                              struct nb_chore_kernel *made) {
-    nb_pool *pool = &chores->pool;
+    nb_expr_pool *pool = &chores->pool;
     bool compares = chore == NB_CHORE_COMPARE;
     nb_step_release(&made->step); /* of an attempt that failed */
     made->step = (nb_step){.pool = pool, .slot_count = compares ? 3 : 1, .region.pool = pool};
@@ -184,13 +184,13 @@ nb_status nb_chores_compare(nb_chores *chores, void *got, void *wanted, nb_type 
 /* ---- Life ---- */
 
 nb_status nb_chores_init(nb_chores *chores, nb_device *device) {
-    nb_pool *pool = &chores->pool;
+    nb_expr_pool *pool = &chores->pool;
     chores->device = device;
-    NB_TRY(nb_pool_init(pool));
-    nb_pool_add_symbol(pool, "count", 0, (int64_t)1 << 40);
-    nb_pool_add_symbol(pool, "seed", 0, INT32_MAX);
-    nb_pool_add_symbol(pool, "centre", 0, INT32_MAX);
-    nb_pool_add_symbol(pool, "divisor", 1, INT32_MAX);
+    NB_TRY(nb_expr_pool_init(pool));
+    nb_expr_pool_add_symbol(pool, "count", 0, (int64_t)1 << 40);
+    nb_expr_pool_add_symbol(pool, "seed", 0, INT32_MAX);
+    nb_expr_pool_add_symbol(pool, "centre", 0, INT32_MAX);
+    nb_expr_pool_add_symbol(pool, "divisor", 1, INT32_MAX);
     NB_TRY(pool->failed ? NB_NO_MEMORY
                         : nb_sizes_init(&chores->typical, pool, (int64_t[]){1 << 22, 0, 0, 1}));
     return device->backend->create_queue(device, &chores->queue);
@@ -206,7 +206,7 @@ void nb_chores_release(nb_chores *chores) {
         }
     nb_device_release(chores->device, chores->summary.address);
     nb_sizes_release(&chores->typical);
-    nb_pool_release(&chores->pool);
+    nb_expr_pool_release(&chores->pool);
 }
 
 nb_stream nb_chores_stream(const nb_chores *chores) {

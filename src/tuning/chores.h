@@ -18,7 +18,7 @@ typedef struct nb_scratch {
 typedef struct nb_chores {
     nb_device *device;
     nb_queue *queue;
-    nb_pool pool;
+    nb_expr_pool pool;
     nb_sizes typical;
     struct nb_chore_kernel {
         nb_step step;
@@ -35,8 +35,8 @@ nb_stream nb_chores_stream(const nb_chores *chores);
 nb_status nb_chores_reserve(nb_chores *chores, nb_scratch *memory, size_t size);
 
 /* What the chores take one unit of a code for. Random codes then stand for -1 to 1. */
-static inline double nb_chore_scale(nb_type codes) {
-    return codes == NB_INT8 ? 0x1p-7 : 0x1p-5;
+static inline double nb_chore_scale(nb_type quantized) {
+    return quantized == NB_INT8 ? 0x1p-7 : 0x1p-5;
 }
 
 /* Values within 1 of `centre`, over `divisor`. */

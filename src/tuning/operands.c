@@ -20,19 +20,19 @@ static double spread_of_sums(const nb_step *step, const nb_sizes *opt) {
 
 /* ---- Scales ---- */
 
-static void set_group(float *group, int64_t codes, double scale, int zero_point) {
+static void set_group(float *group, int64_t quantized, double scale, int zero_point) {
     group[NB_INVERSE_OF_SCALE] = (float)(1 / scale);
     group[NB_SCALE] = (float)scale;
-    group[NB_ZERO_POINT] = codes == NB_INT8 ? (float)zero_point : 0;
+    group[NB_ZERO_POINT] = quantized == NB_INT8 ? (float)zero_point : 0;
 }
 
 /* A channel's offset is the sum of its weights, times the negative of x's zero point. */
 static nb_status find_offsets(nb_device *device, const nb_step *step, const nb_sizes *opt,
                               const void *weights, float *offsets) {
     size_t size = (size_t)nb_evaluate(opt, step->slots[step->w.slot].elements);
-    int8_t *codes = NB_NEW(int8_t, size);
-    nb_status status =
-        codes ? device->backend->copy(device, codes, weights, size) : NB_ERROR_OUT_OF_MEMORY;
+    int8_t *quantized = NB_NEW(int8_t, size);
+    nb_status status = quantized ? device->backend->copy(device, quantized, weights, size)
+                                 : NB_ERROR_OUT_OF_MEMORY;
     nb_dims w = nb_shape_evaluate(opt, &step->w.shape), at = {0};
     int64_t strides[NB_MAX_RANK] = {0}, index = nb_evaluate(opt, step->w.offset);
     for (int axis = 0; axis < w.rank; axis++)
@@ -40,7 +40,7 @@ static nb_status find_offsets(nb_device *device, const nb_step *step, const nb_s
     if (step->kind == NB_STEP_MATMUL)
         w.d[0] = 1; /* such weights are the same for the whole batch */
     for (int64_t left = status == NB_OK ? nb_dims_volume(w) : 0; left > 0; left--) {
-        offsets[at.d[channel_axis_of_weights(step)]] += codes[index];
+        offsets[at.d[channel_axis_of_weights(step)]] += quantized[index];
         for (int axis = w.rank - 1; axis >= 0; axis--) {
             index += strides[axis];
             if (++at.d[axis] < w.d[axis])
@@ -51,32 +51,34 @@ static nb_status find_offsets(nb_device *device, const nb_step *step, const nb_s
     }
     for (int64_t channel = 0; channel < w.d[channel_axis_of_weights(step)]; channel++)
         offsets[channel] *= -X_ZERO_POINT;
-    nb_free(codes);
+    nb_free(quantized);
     return status;
 }
 
 static nb_status write_scales(nb_device *device, const nb_step *step, const nb_sizes *opt,
                               void *const *slots) {
-    const nb_codings *codes = &step->is.epilogue.codes;
+    const nb_quantization *quantized = &step->attributes.epilogue.quantized;
     size_t count = (size_t)nb_evaluate(opt, step->scales.shape.d[0]);
     int64_t channels = nb_evaluate(opt, step->w.shape.d[channel_axis_of_weights(step)]);
     float *scales = NB_NEW(float, count);
     if (!scales)
         return NB_ERROR_OUT_OF_MEMORY;
-    double unit = nb_chore_scale((nb_type)codes->operands);
-    set_group(scales + NB_RESULT_SCALE, codes->result, NB_TRIAL_SCALE, OTHER_ZERO_POINT);
-    set_group(scales + NB_SUM_SCALE, codes->sums, NB_TRIAL_SCALE, OTHER_ZERO_POINT);
-    set_group(scales + NB_ROUNDED_SUM_SCALE, codes->sums, NB_TRIAL_SCALE, OTHER_ZERO_POINT);
-    set_group(scales + NB_RESIDUAL_SCALE, codes->residual, nb_chore_scale((nb_type)codes->residual),
-              OTHER_ZERO_POINT);
-    set_group(scales + NB_X_SCALE, codes->operands, unit, codes->has_zero_point ? X_ZERO_POINT : 0);
-    for (int64_t channel = 0; codes->operands && channel < channels; channel++) {
-        double variation = codes->has_one_factor ? 1 : 0.7 + 0.05 * (double)(channel * 5 % 13);
+    double unit = nb_chore_scale((nb_type)quantized->operands);
+    set_group(scales + NB_RESULT_SCALE, quantized->result, NB_TRIAL_SCALE, OTHER_ZERO_POINT);
+    set_group(scales + NB_SUM_SCALE, quantized->sums, NB_TRIAL_SCALE, OTHER_ZERO_POINT);
+    set_group(scales + NB_ROUNDED_SUM_SCALE, quantized->sums, NB_TRIAL_SCALE, OTHER_ZERO_POINT);
+    set_group(scales + NB_RESIDUAL_SCALE, quantized->residual,
+              nb_chore_scale((nb_type)quantized->residual), OTHER_ZERO_POINT);
+    set_group(scales + NB_X_SCALE, quantized->operands, unit,
+              quantized->has_zero_point ? X_ZERO_POINT : 0);
+    for (int64_t channel = 0; quantized->operands && channel < channels; channel++) {
+        double variation = quantized->has_one_factor ? 1 : 0.7 + 0.05 * (double)(channel * 5 % 13);
         scales[NB_FACTORS + channel] = (float)(variation * unit * unit / spread_of_sums(step, opt));
     }
-    nb_status status = codes->has_zero_point ? find_offsets(device, step, opt, slots[step->w.slot],
-                                                            scales + NB_FACTORS + channels)
-                                             : NB_OK;
+    nb_status status =
+        quantized->has_zero_point
+            ? find_offsets(device, step, opt, slots[step->w.slot], scales + NB_FACTORS + channels)
+            : NB_OK;
     if (status == NB_OK)
         status = device->backend->copy(
             device, (float *)slots[step->scales.slot] + nb_evaluate(opt, step->scales.offset),
@@ -93,12 +95,12 @@ static bool choose_spread(const nb_step *parts, int part_count, int slot, const 
     const nb_slot *own = &parts->slots[slot];
     *spread = (nb_spread){0, 1};
     for (const nb_step *part = parts; part < parts + part_count; part++) {
-        const nb_epilogue *epilogue = &part->is.epilogue;
+        const nb_epilogue *epilogue = &part->attributes.epilogue;
         if (part->kind == NB_STEP_REGION)
             continue;
         if (part->kind == NB_STEP_ATTENTION)
             return slot != part->mask.slot || !own->constant;
-        if (slot == part->w.slot && slot != part->x.slot && !epilogue->codes.operands)
+        if (slot == part->w.slot && slot != part->x.slot && !epilogue->quantized.operands)
             spread->divisor = nb_larger(llround(spread_of_sums(part, opt)), 1);
         if (slot == part->w.slot || slot == part->x.slot ||
             (epilogue->has_bias && slot == part->bias.slot) ||
@@ -131,7 +133,7 @@ nb_status nb_make_operands(nb_chores *chores, const nb_plan *plan, const nb_step
     }
     NB_TRY(chores->device->backend->wait(chores->queue));
     for (const nb_step *part = parts; part < parts + part_count; part++)
-        if (is_product(part) && nb_epilogue_has_scales(&part->is.epilogue))
+        if (is_product(part) && nb_epilogue_has_scales(&part->attributes.epilogue))
             NB_TRY(write_scales(chores->device, part, &plan->opt, slots));
     return NB_OK;
 }

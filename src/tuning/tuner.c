@@ -31,11 +31,11 @@ void nb_tuner_destroy(nb_tuner *tuner) {
 /* ---- What counts as right ---- */
 
 static double tolerance(const nb_step *step) {
-    const nb_codings *codes = &step->is.epilogue.codes;
+    const nb_quantization *quantized = &step->attributes.epilogue.quantized;
     double loosest = 0;
     for (const nb_step *part = step->parts; part && part < step->parts + step->part_count; part++) {
         /* A value between two codes may take either, and a later part passes that on. */
-        const nb_codings *own = &part->is.epilogue.codes;
+        const nb_quantization *own = &part->attributes.epilogue.quantized;
         double flipped = own->result == NB_FLOAT8_E4M3FN ? 0.15
                          : own->result || own->sums      ? 5e-2
                                                          : 0;
@@ -43,12 +43,12 @@ static double tolerance(const nb_step *step) {
     }
     if (step->kind == NB_STEP_CHAIN)
         return loosest;
-    if (codes->sums == NB_FLOAT8_E4M3FN)
+    if (quantized->sums == NB_FLOAT8_E4M3FN)
         return 0.15;
     if (step->x.type == NB_BFLOAT16 || step->result.type == NB_BFLOAT16)
         return 4e-2;
     return step->x.type == NB_FLOAT16 || step->result.type == NB_FLOAT16 || step->allows_tf32 ||
-                   codes->operands == NB_FLOAT8_E4M3FN || codes->result || codes->sums
+                   quantized->operands == NB_FLOAT8_E4M3FN || quantized->result || quantized->sums
                ? 1e-2
                : 1e-4;
 }
@@ -57,12 +57,13 @@ static double tolerance(const nb_step *step) {
  * between two int8 codes takes the other. */
 static double error_of(const nb_step *step, nb_comparison found) {
     const double steepest = 1.5; /* of the activations: hard swish */
-    const nb_epilogue *epilogue = &step->is.epilogue;
-    const nb_codings *codes = &epilogue->codes;
+    const nb_epilogue *epilogue = &step->attributes.epilogue;
+    const nb_quantization *quantized = &epilogue->quantized;
     /* What a value of 1 is in the comparison. */
-    double unit = codes->result ? nb_chore_scale((nb_type)codes->result) / NB_TRIAL_SCALE : 1;
-    double slack = codes->result == NB_INT8 ? NB_TRIAL_SCALE : 0;
-    if (codes->sums == NB_INT8)
+    double unit =
+        quantized->result ? nb_chore_scale((nb_type)quantized->result) / NB_TRIAL_SCALE : 1;
+    double slack = quantized->result == NB_INT8 ? NB_TRIAL_SCALE : 0;
+    if (quantized->sums == NB_INT8)
         slack += NB_TRIAL_SCALE * (epilogue->activation ? steepest : 1);
     /* A product's few results may all be small by chance, though its terms are not. */
     bool is_product = step->kind == NB_STEP_MATMUL || step->kind == NB_STEP_CONV;

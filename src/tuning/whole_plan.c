@@ -111,14 +111,14 @@ static nb_status enqueue_steps(void *state, nb_stream stream) {
     for (size_t i = 0; i < plan->steps.count; i++) {
         const nb_step *step = &plan->steps.items[i];
         const pairing *p = &v->contest->pairings[plan->choice_of_step[i]];
-        bool overlaps = step->beside_previous && previous && previous->hands_over_late;
+        bool overlaps = step->pdl_independent && previous && previous->pdl_triggers_late;
         previous = p->runs ? p->tactics[takes_own(v, p)] : NULL;
         void *slots[NB_MAX_SLOTS];
         for (int slot = 0; slot < step->slot_count; slot++)
             slots[slot] = address_of(v->contest, step->slots[slot].buffer);
         nb_launch launch = {&plan->opt, p->bindings[takes_own(v, p)],
                             slots,      v->contest->workspace.address,
-                            stream,     .beside_previous = overlaps};
+                            stream,     .pdl_independent = overlaps};
         NB_TRY(previous ? previous->methods->launch(previous, &launch) : NB_OK);
     }
     return NB_OK;

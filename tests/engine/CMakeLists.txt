@@ -21,8 +21,8 @@ netbuild_add_run(out_of_memory_all test_out_of_memory all)
 set_tests_properties(engine_damage_sanitized out_of_memory_all PROPERTIES LABELS long TIMEOUT 1800)
 target_compile_definitions(test_out_of_memory PRIVATE
   ONNX_CASES="${PROJECT_SOURCE_DIR}/tests/onnx_import")
-foreach(name nb_allocate nb_allocate_aligned nb_copy_string nb_reserve nb_heap_allocate
-             nb_heap_copy_string cudaMalloc cudaStreamCreateWithFlags cudaEventCreateWithFlags
+foreach(name nb_allocate nb_allocate_aligned nb_copy_string nb_reserve nb_bump_allocate
+             nb_bump_copy_string cudaMalloc cudaStreamCreateWithFlags cudaEventCreateWithFlags
              cudaGraphInstantiate)
   target_link_options(test_out_of_memory PRIVATE LINKER:--wrap=${name})
 endforeach()

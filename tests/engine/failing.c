@@ -49,8 +49,8 @@ static bool fails_on_host(const void *site) {
 ON_HOST(void *, nb_allocate, (size_t count, size_t size), (count, size))
 ON_HOST(void *, nb_allocate_aligned, (size_t size), (size))
 ON_HOST(char *, nb_copy_string, (const char *text), (text))
-ON_HOST(void *, nb_heap_allocate, (nb_heap * heap, size_t size), (heap, size))
-ON_HOST(char *, nb_heap_copy_string, (nb_heap * heap, const char *text), (heap, text))
+ON_HOST(void *, nb_bump_allocate, (nb_bump * heap, size_t size), (heap, size))
+ON_HOST(char *, nb_bump_copy_string, (nb_bump * heap, const char *text), (heap, text))
 WRAP(bool, nb_reserve, (void *items, size_t *capacity, size_t count, size_t size),
      (items, capacity, count, size), count > *capacity && fails_on_host(SITE), false)
 #ifdef NB_WITH_CUDA

@@ -66,7 +66,7 @@ static void note_graph(const Nbfile__Engine *graph) {
         seen.types[graph->inputs[i]->type] = true;
 }
 
-static void note_section(const nb_blob *file, const nb_section *section, nb_heap *heap) {
+static void note_section(const nb_blob *file, const nb_section *section, nb_bump *heap) {
     nb_blob bytes = {.data = (char *)file->data + section->offset, .size = section->size};
     void *message, *original;
     seen.sections[section->kind] = true;
@@ -86,12 +86,12 @@ static void note_section(const nb_blob *file, const nb_section *section, nb_heap
 
 static void note_file(const char *path) {
     nb_blob *file;
-    nb_heap heap = {0};
+    nb_bump heap = {0};
     assert_ok(nb_file_read(path, NB_KEEP_IN_MEMORY, &file));
     const nb_file_header *header = file->data;
     for (size_t i = 0; i < header->section_count; i++)
         note_section(file, (const nb_section *)(header + 1) + i, &heap);
-    nb_heap_release(&heap);
+    nb_bump_release(&heap);
     nb_blob_release(file);
 }
 

@@ -185,7 +185,7 @@ static void weights_are_read_from_the_mapped_file(void **state) {
     assert_in_range(emulator_get_counts().live_bytes - before, TABLE_BYTES, TABLE_BYTES + 4096);
     const void *source = table_of(on_gpu)->node->blob->data;
     assert_true(is_mapped_from(source, path));
-    assert_ptr_equal(on_gpu->originals.weights.items[0].node->blob->data, source);
+    assert_ptr_equal(on_gpu->refit_graph.weights.items[0].node->blob->data, source);
 }
 
 #define ON_GPU(function) cmocka_unit_test_setup_teardown(function, set_up, test_clean_up)

@@ -14,7 +14,7 @@ typedef struct term {
 
 typedef struct trial {
     uint64_t seed, random;
-    nb_pool pool;
+    nb_expr_pool pool;
     int64_t symbols[POINTS][SYMBOLS], variables[POINTS][NB_MAX_AXES];
     term extents[VARIABLES], terms[TERMS];
     int count;
@@ -47,7 +47,7 @@ static int64_t floor_quotient(int64_t a, int64_t b) {
 enum { ADD, SUB, MUL, DIV, MOD, MIN, MAX, LESS, EQUAL, SELECT };
 
 static term combine(trial *t, int operation, const term *a, const term *b) {
-    static nb_expr (*const constructors[])(nb_pool *, nb_expr, nb_expr) = {
+    static nb_expr (*const constructors[])(nb_expr_pool *, nb_expr, nb_expr) = {
         nb_expr_add, nb_expr_sub, nb_expr_mul,  nb_expr_div,   nb_expr_mod,
         nb_expr_min, nb_expr_max, nb_expr_less, nb_expr_equal, nb_expr_equal};
     term made = {.expr = constructors[operation](&t->pool, a->expr, b->expr)};
@@ -69,7 +69,7 @@ static void add_leaves(trial *t) {
         int low = choose(t, s == SYMBOLS - 1 ? -5 : 0, 3), high = low + choose(t, 0, 9);
         term *symbol = &t->terms[t->count++];
         *symbol = number(t, 0);
-        symbol->expr = nb_pool_add_symbol(&t->pool, "s", low, high);
+        symbol->expr = nb_expr_pool_add_symbol(&t->pool, "s", low, high);
         for (int p = 0; p < POINTS; p++)
             symbol->values[p] = t->symbols[p][s] = sample(t, low, high);
     }
@@ -119,7 +119,7 @@ static nb_expr mirrored(trial *t, nb_expr e) {
 }
 
 static void check_term(trial *t, const term *x, const term *other) {
-    nb_pool *pool = &t->pool;
+    nb_expr_pool *pool = &t->pool;
     nb_expr e = x->expr, recombined = nb_expr_recombine(pool, e), mirror = mirrored(t, e);
     bool natural = nb_expr_never_negative(pool, e), even = nb_expr_is_multiple(pool, e, 2);
     bool same = nb_expr_same(pool, e, other->expr);
@@ -145,22 +145,22 @@ static void simplifying_keeps_every_value(void **state) {
     seeds range = random_seeds(4000);
     for (uint64_t seed = range.first; seed < range.end; seed++) {
         t = (trial){.seed = seed, .random = seed};
-        assert_ok(nb_pool_init(&t.pool));
+        assert_ok(nb_expr_pool_init(&t.pool));
         for (add_leaves(&t); t.count < TERMS; t.count++) {
             t.terms[t.count] = grow(&t);
             check_term(&t, &t.terms[t.count], &t.terms[choose(&t, 0, t.count - 1)]);
         }
         assert_false(t.pool.failed);
-        nb_pool_release(&t.pool);
+        nb_expr_pool_release(&t.pool);
     }
 }
 
 static void a_reshape_and_its_inverse_cancel(void **state) {
     (void)state;
-    nb_pool storage, *pool = &storage;
-    assert_ok(nb_pool_init(pool));
-    nb_expr batch = nb_pool_add_symbol(pool, "batch", 1, 32);
-    nb_expr length = nb_pool_add_symbol(pool, "length", 1, 512);
+    nb_expr_pool storage, *pool = &storage;
+    assert_ok(nb_expr_pool_init(pool));
+    nb_expr batch = nb_expr_pool_add_symbol(pool, "batch", 1, 32);
+    nb_expr length = nb_expr_pool_add_symbol(pool, "length", 1, 512);
     nb_expr item = nb_expr_variable(pool, 0, batch), token = nb_expr_variable(pool, 1, length);
     nb_expr row = nb_expr_add(pool, nb_expr_mul(pool, item, length), token);
     assert_int_equal(nb_expr_div(pool, row, length), item);
@@ -173,7 +173,7 @@ static void a_reshape_and_its_inverse_cancel(void **state) {
     assert_int_equal(nb_expr_div(pool, nb_expr_times(pool, rows, 768), batch),
                      nb_expr_times(pool, length, 768));
     assert_int_equal(nb_expr_high(pool, nb_expr_sub(pool, nb_expr_number(pool, 512), length)), 511);
-    nb_pool_release(pool);
+    nb_expr_pool_release(pool);
 }
 
 int main(void) {

@@ -29,14 +29,14 @@ static nb_status build(nb_builder *builder, const nb_network *network, nb_target
     return nb_builder_build(builder, network, engine);
 }
 
-static nb_status set_ports(const nb_engine *engine, nb_context *context, nb_heap *heap) {
+static nb_status set_ports(const nb_engine *engine, nb_context *context, nb_bump *heap) {
     for (int32_t i = 0; i < nb_engine_io_count(engine); i++) {
         nb_io_info port;
         nb_dims shape = NB_DIMS(2, 4, 6);
         NB_TRY(nb_engine_get_io_info(engine, i, &port));
         NB_TRY(port.is_input ? nb_context_set_input_shape(context, port.name, shape)
                              : nb_context_get_max_shape(context, port.name, &shape));
-        void *address = nb_heap_allocate(heap, sizeof(float) * (size_t)nb_dims_volume(shape) + 1);
+        void *address = nb_bump_allocate(heap, sizeof(float) * (size_t)nb_dims_volume(shape) + 1);
         NB_TRY(nb_context_set_tensor_address(context, port.name, address));
     }
     return NB_OK;
@@ -44,12 +44,12 @@ static nb_status set_ports(const nb_engine *engine, nb_context *context, nb_heap
 
 static nb_status run(nb_engine *engine) {
     nb_context *context = NULL;
-    nb_heap heap = {0};
+    nb_bump heap = {0};
     NB_TRY(nb_context_create(engine, NULL, &context));
     NB_TRY(set_ports(engine, context, &heap));
     NB_TRY(nb_context_execute_host(context));
     nb_context_destroy(context);
-    nb_heap_release(&heap);
+    nb_bump_release(&heap);
     return NB_OK;
 }
 

@@ -12,7 +12,7 @@ void nb_accuracy_forget_build(nb_accuracy *accuracy) {
 
 void nb_accuracy_release(nb_accuracy *accuracy) {
     nb_accuracy_forget_build(accuracy);
-    nb_heap_release(&accuracy->samples.heap);
+    nb_bump_release(&accuracy->samples.bump);
     nb_free(accuracy->given_cache);
     nb_free(accuracy->given_cache_path);
 }
@@ -64,7 +64,7 @@ static void note_own_scales(const nb_graph *graph, nb_type type) {
         nb_log(NB_LOG_INFO, "the network has Q/DQ nodes, so it is not calibrated");
     else
         nb_log(NB_LOG_WARNING, "the network has Q/DQ nodes of another type than %s, and keeps them",
-               nb_code_name(type));
+               nb_quantized_type_name(type));
 }
 
 /* Leaves `scales` with no type if nothing is to be quantized. */
@@ -87,7 +87,7 @@ static nb_status find_scales(nb_samples *samples, const nb_network *network, nb_
             "%s needs scales, but the model has no Q/DQ nodes and there are no samples to "
             "calibrate on; give samples (--samples DIR, nb_builder_set_sample_folder) or a saved "
             "calibration cache, or export the model with QuantizeLinear and DequantizeLinear",
-            nb_code_name(type));
+            nb_quantized_type_name(type));
     NB_TRY(nb_scales_init(scales, graph, type, &accuracy->calibration));
     NB_TRY(nb_weights_fingerprint(network->graph, &scales->model));
     NB_TRY(accuracy->given_cache ? nb_scales_read(scales, accuracy)

@@ -15,7 +15,7 @@ typedef struct nb_sample_source {
     const char *folder, **names;
     size_t name_count;
     bool makes_batches;
-    nb_heap heap;
+    nb_bump bump;
 } nb_sample_source;
 
 typedef struct nb_accuracy {

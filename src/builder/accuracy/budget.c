@@ -50,8 +50,8 @@ static nb_status find_candidates(nb_budget *budget) {
     const nb_graph *graph = budget->samples->engine->graph;
     const nb_scales *scales = budget->scales;
     budget->group_of_layer = NB_NEW(size_t, graph->layers.count);
-    budget->sites = NB_NEW(size_t, scales->sites.count);
-    if (!budget->group_of_layer || !budget->sites)
+    budget->candidates = NB_NEW(size_t, scales->candidates.count);
+    if (!budget->group_of_layer || !budget->candidates)
         return NB_ERROR_OUT_OF_MEMORY;
     bool is_exact = graph->precision == NB_PRECISION_FP32 ||
                     (graph->precision == NB_PRECISION_TF32 &&
@@ -59,12 +59,14 @@ static nb_status find_candidates(nb_budget *budget) {
     if (!is_exact)
         find_groups(budget, graph);
     size_t count = 0;
-    for (size_t i = 0; i < scales->sites.count; i++)
-        if (nb_site_is_quantized(graph, &scales->sites.items[i], &scales->of_site[i]))
-            budget->sites[count++] = i;
+    for (size_t i = 0; i < scales->candidates.count; i++)
+        if (nb_candidate_is_quantized(graph, &scales->candidates.items[i],
+                                      &scales->of_candidate[i]))
+            budget->candidates[count++] = i;
     if (scales->type && count == 0)
-        nb_log(NB_LOG_WARNING, "nothing is quantized to %s: %s", nb_code_name(scales->type),
-               scales->sites.count
+        nb_log(NB_LOG_WARNING, "nothing is quantized to %s: %s",
+               nb_quantized_type_name(scales->type),
+               scales->candidates.count
                    ? "each eligible layer is pinned, or has no scale"
                    : "no convolution or matmul has constant weights and enough channels");
     budget->search.count = budget->group_count + count;
@@ -74,12 +76,12 @@ static nb_status find_candidates(nb_budget *budget) {
 /* ---- Trials ---- */
 
 static nb_status quantize(const nb_budget *budget, const bool *wide, nb_graph *graph) {
-    bool *left_wide = NB_NEW(bool, budget->scales->sites.count);
+    bool *left_wide = NB_NEW(bool, budget->scales->candidates.count);
     if (!left_wide)
         return NB_ERROR_OUT_OF_MEMORY;
     for (size_t i = budget->group_count; i < budget->search.count; i++)
-        left_wide[budget->sites[i - budget->group_count]] = wide[i];
-    nb_status status = nb_insert_quantization(graph, budget->scales, left_wide);
+        left_wide[budget->candidates[i - budget->group_count]] = wide[i];
+    nb_status status = nb_insert_qdq(graph, budget->scales, left_wide);
     nb_free(left_wide);
     return status;
 }
@@ -163,7 +165,7 @@ nb_status nb_apply_budget(nb_samples *samples, const nb_network *network, const 
     nb_status status = apply(&budget, network, graph);
     nb_reference_release(&budget.reference);
     nb_free(budget.group_of_layer);
-    nb_free(budget.sites);
+    nb_free(budget.candidates);
     nb_free(budget.search.wide);
     nb_free(budget.search.errors);
     nb_free(budget.search.errors_if_narrow);

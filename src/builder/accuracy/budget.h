@@ -14,7 +14,7 @@ typedef struct nb_budget {
     const nb_scales *scales;
     size_t group_count;
     size_t *group_of_layer; /* 1 + the group, or 0 */
-    size_t *sites;          /* of the further candidates, in the scales */
+    size_t *candidates;     /* of the further candidates, in the scales */
     nb_reference reference;
     nb_search search; /* its results count only if there are samples */
     bool tunes;
@@ -29,8 +29,9 @@ nb_status nb_apply_budget(nb_samples *samples, const nb_network *network, const 
 /* ---- report.c ---- */
 
 /* The site of a candidate that is no group. */
-static inline const nb_site *nb_budget_site(const nb_budget *budget, size_t candidate) {
-    return &budget->scales->sites.items[budget->sites[candidate - budget->group_count]];
+static inline const nb_quantization_candidate *nb_budget_candidate(const nb_budget *budget,
+                                                                   size_t candidate) {
+    return &budget->scales->candidates.items[budget->candidates[candidate - budget->group_count]];
 }
 
 /* Leaves the builder its report. Fails if the budget was missed, and says what came closest. */

@@ -34,15 +34,15 @@ nb_status nb_scales_init(nb_scales *scales, const nb_graph *graph, nb_type type,
         scales->options.method = type == NB_INT8 ? NB_CALIBRATION_MSE : NB_CALIBRATION_MIN_MAX;
     if (options->percentile == 0)
         scales->options.percentile = 99.99;
-    NB_TRY(nb_find_sites(graph, &scales->sites));
-    scales->of_site = NB_NEW(nb_site_scales, scales->sites.count);
-    return scales->of_site ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
+    NB_TRY(nb_find_quantization_candidates(graph, &scales->candidates));
+    scales->of_candidate = NB_NEW(nb_candidate_scales, scales->candidates.count);
+    return scales->of_candidate ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
 }
 
 void nb_scales_release(nb_scales *scales) {
-    nb_free(scales->sites.items);
-    nb_free(scales->of_site);
-    nb_heap_release(&scales->heap);
+    nb_free(scales->candidates.items);
+    nb_free(scales->of_candidate);
+    nb_bump_release(&scales->bump);
 }
 
 /* ---- Probes ---- */
@@ -73,24 +73,24 @@ static nb_value error_of(nb_graph *graph, nb_value call, nb_scale scale, nb_type
 }
 
 static nb_status add_probes(calibrator *c, nb_graph *graph) {
-    nb_sites sites = {0};
-    nb_sticky_keep(&graph->error, nb_find_sites(graph, &sites));
+    nb_quantization_candidates candidates = {0};
+    nb_sticky_keep(&graph->error, nb_find_quantization_candidates(graph, &candidates));
     graph->outputs.count = 0;
-    for (size_t i = c->first; i < c->end && i < sites.count; i++) {
-        const nb_site *site = &sites.items[i];
-        nb_scale scale = c->scales->of_site[i].input;
-        bool is_image = site->call->primitive == NB_CONV;
+    for (size_t i = c->first; i < c->end && i < candidates.count; i++) {
+        const nb_quantization_candidate *candidate = &candidates.items[i];
+        nb_scale scale = c->scales->of_candidate[i].input;
+        bool is_image = candidate->call->primitive == NB_CONV;
         size_t probe = PROBES_A_SITE * i;
         c->port_of_probe[probe] = c->port_of_probe[probe + 1] = 0;
         if (!c->errors)
-            add_probe(c, graph, probe, site->call->inputs[0], is_image);
-        if (!c->errors && site->residual)
-            add_probe(c, graph, probe + 1, site->residual, is_image);
+            add_probe(c, graph, probe, candidate->call->inputs[0], is_image);
+        if (!c->errors && candidate->residual)
+            add_probe(c, graph, probe + 1, candidate->residual, is_image);
         if (c->errors && scale.scale > 0)
-            add_probe(c, graph, probe, error_of(graph, site->call, scale, c->scales->type),
+            add_probe(c, graph, probe, error_of(graph, candidate->call, scale, c->scales->type),
                       is_image);
     }
-    nb_free(sites.items);
+    nb_free(candidates.items);
     c->port_count = graph->outputs.count;
     NB_TRY(nb_graph_sweep(graph));
     return nb_fold_constants(graph);
@@ -129,14 +129,14 @@ static nb_status find_ranges(calibrator *c) {
                            ? run_probes(c, &(nb_sample_run){"calibrating", false, count_values, c})
                            : NB_ERROR_OUT_OF_MEMORY;
     for (size_t i = c->first; status == NB_OK && i < c->end; i++) {
-        nb_site_scales *own = &c->scales->of_site[i];
+        nb_candidate_scales *own = &c->scales->of_candidate[i];
         own->input = scale_of_probe(c, PROBES_A_SITE * i);
         own->residual = scale_of_probe(c, PROBES_A_SITE * i + 1);
         if (own->input.scale <= 0)
             nb_log(NB_LOG_WARNING,
                    "layer \"%s\" is not quantized: on the samples, its input is all zeros or is "
                    "not finite",
-                   nb_first_layer_name(c->scales->graph, c->scales->sites.items[i].call));
+                   nb_first_layer_name(c->scales->graph, c->scales->candidates.items[i].call));
     }
     nb_free(c->histograms);
     return status;
@@ -144,8 +144,8 @@ static nb_status find_ranges(calibrator *c) {
 
 /* ---- Biases ---- */
 
-static size_t channels_at(const calibrator *c, size_t site) {
-    return nb_channel_count(c->scales->graph, c->scales->sites.items[site].call);
+static size_t channels_at(const calibrator *c, size_t candidate) {
+    return nb_channel_count(c->scales->graph, c->scales->candidates.items[candidate].call);
 }
 
 static double sum_of_squares(const float *row, size_t count) {
@@ -197,9 +197,9 @@ static double trust_in(const moments *m, size_t channels) {
 }
 
 static nb_status correct_biases(calibrator *c) {
-    nb_heap *heap = &c->scales->heap;
+    nb_bump *bump = &c->scales->bump;
     for (size_t i = c->first; i < c->end; i++)
-        if (!(c->errors[i].sums = nb_heap_allocate(heap, channels_at(c, i) * sizeof(double))))
+        if (!(c->errors[i].sums = nb_bump_allocate(bump, channels_at(c, i) * sizeof(double))))
             return NB_ERROR_OUT_OF_MEMORY;
     NB_TRY(run_probes(c, &(nb_sample_run){"correcting biases", false, add_errors, c}));
     for (size_t i = c->first; i < c->end; i++) {
@@ -207,12 +207,12 @@ static nb_status correct_biases(calibrator *c) {
         double trust = trust_in(m, channels_at(c, i));
         if (!(trust > 0))
             continue;
-        float *correction = nb_heap_allocate(heap, channels_at(c, i) * sizeof *correction);
+        float *correction = nb_bump_allocate(bump, channels_at(c, i) * sizeof *correction);
         if (!correction)
             return NB_ERROR_OUT_OF_MEMORY;
         for (size_t k = 0; k < channels_at(c, i); k++)
             correction[k] = (float)(trust * m->sums[k] / m->rows);
-        c->scales->of_site[i].correction = correction;
+        c->scales->of_candidate[i].correction = correction;
     }
     return NB_OK;
 }
@@ -224,13 +224,14 @@ static double bytes_at(const nb_sizes *sizes, nb_value value) {
 }
 
 static nb_status in_parts(calibrator *c, nb_status (*work)(calibrator *)) {
-    const nb_sites *sites = &c->scales->sites;
+    const nb_quantization_candidates *candidates = &c->scales->candidates;
     nb_sizes opt;
     NB_TRY(nb_sizes_init(&opt, &c->scales->graph->pool, c->samples->engine->profiles.items[0].opt));
     nb_status status = NB_OK;
-    for (c->first = c->end = 0; status == NB_OK && c->first < sites->count; c->first = c->end) {
-        for (double bytes = 0; c->end < sites->count && bytes < MOST_PROBED_BYTES; c->end++) {
-            nb_value call = sites->items[c->end].call;
+    for (c->first = c->end = 0; status == NB_OK && c->first < candidates->count;
+         c->first = c->end) {
+        for (double bytes = 0; c->end < candidates->count && bytes < MOST_PROBED_BYTES; c->end++) {
+            nb_value call = candidates->items[c->end].call;
             bytes += bytes_at(&opt, c->errors ? call : call->inputs[0]);
         }
         status = work(c);
@@ -240,7 +241,7 @@ static nb_status in_parts(calibrator *c, nb_status (*work)(calibrator *)) {
 }
 
 nb_status nb_calibrate(nb_samples *samples, nb_scales *scales) {
-    size_t count = scales->sites.count;
+    size_t count = scales->candidates.count;
     scales->sample_count = samples->count;
     calibrator c = {samples, scales, .port_of_probe = NB_NEW(size_t, PROBES_A_SITE * count)};
     nb_status status = c.port_of_probe ? in_parts(&c, find_ranges) : NB_ERROR_OUT_OF_MEMORY;

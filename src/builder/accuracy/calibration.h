@@ -5,24 +5,24 @@
 #include "builder/accuracy/samples.h"
 
 /* A convolution or matmul that is worth quantizing. */
-typedef struct nb_site {
+typedef struct nb_quantization_candidate {
     nb_value call;
     nb_value biased;   /* the addition of its bias, or else the call */
     nb_value sum;      /* of `biased` and a residual, for a convolution; or NULL */
     nb_value residual; /* that sum's other input */
-} nb_site;
+} nb_quantization_candidate;
 
-typedef NB_VECTOR(nb_site) nb_sites;
+typedef NB_VECTOR(nb_quantization_candidate) nb_quantization_candidates;
 
 /* A scale of 0 leaves the tensor in floats. */
 typedef struct nb_scale {
     float scale, zero_point;
 } nb_scale;
 
-typedef struct nb_site_scales {
+typedef struct nb_candidate_scales {
     nb_scale input, residual;
     float *correction; /* to add to each channel; may be NULL */
-} nb_site_scales;
+} nb_candidate_scales;
 
 typedef struct nb_scales {
     nb_type type;
@@ -30,20 +30,23 @@ typedef struct nb_scales {
     size_t sample_count;
     uint64_t model;
     const nb_graph *graph;
-    nb_sites sites; /* of `graph`; each copy of it has the same ones in the same order */
-    nb_site_scales *of_site;
-    nb_heap heap;
+    nb_quantization_candidates
+        candidates; /* of `graph`; each copy of it has the same ones in the same order */
+    nb_candidate_scales *of_candidate;
+    nb_bump bump;
 } nb_scales;
 
 /* ---- sites.c ---- */
 
 /* They do not depend on pins. */
-nb_status nb_find_sites(const nb_graph *graph, nb_sites *sites);
+nb_status nb_find_quantization_candidates(const nb_graph *graph,
+                                          nb_quantization_candidates *candidates);
 
 bool nb_is_pinned(const nb_graph *graph, nb_value node);
 
 /* Whether a site has a scale and no pin. */
-bool nb_site_is_quantized(const nb_graph *graph, const nb_site *site, const nb_site_scales *scales);
+bool nb_candidate_is_quantized(const nb_graph *graph, const nb_quantization_candidate *candidate,
+                               const nb_candidate_scales *scales);
 
 int nb_channel_axis(nb_value call);
 size_t nb_channel_count(const nb_graph *graph, nb_value call);
@@ -58,7 +61,7 @@ nb_value nb_rounded_tensor(nb_graph *graph, nb_value x, nb_scale scale, nb_type 
 nb_value nb_rounded_weights(nb_graph *graph, nb_value call, nb_type type);
 
 /* Quantizes the sites of a copy of the scales' graph, but for those that are `left_wide`. */
-nb_status nb_insert_quantization(nb_graph *graph, const nb_scales *scales, const bool *left_wide);
+nb_status nb_insert_qdq(nb_graph *graph, const nb_scales *scales, const bool *left_wide);
 
 /* ---- calibration.c ---- */
 
@@ -72,7 +75,7 @@ nb_status nb_calibrate(nb_samples *samples, nb_scales *scales);
 /* ---- calibration_cache.c ---- */
 
 /* "int8" or "fp8". */
-const char *nb_code_name(nb_type type);
+const char *nb_quantized_type_name(nb_type type);
 
 /* NULL for a number that is no method. */
 const char *nb_calibration_name(nb_calibration method);

@@ -16,7 +16,7 @@ static const char format_key[] = "netbuild_calibration_cache";
 
 #define DAMAGED(...) NB_FAIL(NB_ERROR_INVALID_FILE, __VA_ARGS__)
 
-const char *nb_code_name(nb_type type) {
+const char *nb_quantized_type_name(nb_type type) {
     return type == NB_INT8 ? "int8" : "fp8";
 }
 
@@ -71,7 +71,7 @@ static void write_scale(nb_json *json, cJSON *layer, const char *key, nb_scale s
 }
 
 void nb_scales_describe(const nb_scales *scales, nb_json *json, cJSON *object) {
-    nb_json_string(json, object, "type", nb_code_name(scales->type));
+    nb_json_string(json, object, "type", nb_quantized_type_name(scales->type));
     nb_json_string(json, object, "method", nb_calibration_name(scales->options.method));
     if (scales->options.method == NB_CALIBRATION_PERCENTILE)
         nb_json_number(json, object, "percentile", scales->options.percentile);
@@ -84,9 +84,9 @@ nb_status nb_scales_write(const nb_scales *scales, char **text) {
     nb_json_string(&json, json.root, "model", model_label(scales).text);
     nb_scales_describe(scales, &json, json.root);
     cJSON *layers = nb_json_array(&json, json.root, "layers");
-    for (size_t i = 0; i < scales->sites.count; i++) {
-        const nb_site_scales *own = &scales->of_site[i];
-        nb_value call = scales->sites.items[i].call;
+    for (size_t i = 0; i < scales->candidates.count; i++) {
+        const nb_candidate_scales *own = &scales->of_candidate[i];
+        nb_value call = scales->candidates.items[i].call;
         size_t channels = nb_channel_count(scales->graph, call);
         cJSON *layer = nb_json_object(&json, layers, NULL);
         nb_json_string(&json, layer, "name", nb_first_layer_name(scales->graph, call));
@@ -170,8 +170,9 @@ static nb_status check_file(const cJSON *root) {
         return NB_FAIL(NB_ERROR_UNSUPPORTED,
                        "the calibration cache has format %g, and netbuild %s reads format %d",
                        number_in(root, format_key), nb_version(), FORMAT);
-    bool is_int8 = strcmp(text_in(root, "type"), nb_code_name(NB_INT8)) == 0;
-    if ((!is_int8 && strcmp(text_in(root, "type"), nb_code_name(NB_FLOAT8_E4M3FN)) != 0) ||
+    bool is_int8 = strcmp(text_in(root, "type"), nb_quantized_type_name(NB_INT8)) == 0;
+    if ((!is_int8 &&
+         strcmp(text_in(root, "type"), nb_quantized_type_name(NB_FLOAT8_E4M3FN)) != 0) ||
         !method_in(root) || !is_whole(number_in(root, "samples"), 0, INT32_MAX) ||
         (method_in(root) == NB_CALIBRATION_PERCENTILE && !(number_in(root, "percentile") > 0)) ||
         !cJSON_IsArray(member(root, "layers")))
@@ -241,8 +242,8 @@ static nb_scale scale_in(const cJSON *layer, const char *key) {
 }
 
 /* Each entry serves once, since names need not be unique. */
-static nb_status read_site(nb_scales *scales, size_t site, cJSON *layers) {
-    nb_value call = scales->sites.items[site].call;
+static nb_status read_candidate(nb_scales *scales, size_t candidate, cJSON *layers) {
+    nb_value call = scales->candidates.items[candidate].call;
     const char *name = nb_first_layer_name(scales->graph, call);
     size_t channels = nb_channel_count(scales->graph, call);
     cJSON *layer = layers->child;
@@ -253,11 +254,11 @@ static nb_status read_site(nb_scales *scales, size_t site, cJSON *layers) {
         return NB_INVALID("the calibration cache has no layer \"%s\" of %zu channels: it is for "
                           "another model, or pins have changed which layers merge",
                           name, channels);
-    nb_site_scales *own = &scales->of_site[site];
-    *own = (nb_site_scales){scale_in(layer, "input"), scale_in(layer, "residual"), NULL};
+    nb_candidate_scales *own = &scales->of_candidate[candidate];
+    *own = (nb_candidate_scales){scale_in(layer, "input"), scale_in(layer, "residual"), NULL};
     const cJSON *item = cJSON_GetArrayItem(member(layer, "bias_correction"), 0);
     if (item && !scales->options.no_bias_correction &&
-        !(own->correction = nb_heap_allocate(&scales->heap, channels * sizeof(float))))
+        !(own->correction = nb_bump_allocate(&scales->bump, channels * sizeof(float))))
         return NB_ERROR_OUT_OF_MEMORY;
     for (size_t k = 0; own->correction && item; k++, item = item->next)
         own->correction[k] = (float)item->valuedouble;
@@ -268,9 +269,9 @@ static nb_status read_site(nb_scales *scales, size_t site, cJSON *layers) {
 static nb_status read_file(nb_scales *scales, const nb_calibration_options *asked, cJSON *root) {
     if (strcmp(text_in(root, "model"), model_label(scales).text) != 0)
         return NB_INVALID("the calibration cache is for another model, whose weights differ");
-    if (strcmp(text_in(root, "type"), nb_code_name(scales->type)) != 0)
+    if (strcmp(text_in(root, "type"), nb_quantized_type_name(scales->type)) != 0)
         return NB_INVALID("the calibration cache has scales for %s, not for %s",
-                          text_in(root, "type"), nb_code_name(scales->type));
+                          text_in(root, "type"), nb_quantized_type_name(scales->type));
     scales->options.method = method_in(root);
     scales->options.percentile = number_in(root, "percentile");
     scales->sample_count = (size_t)number_in(root, "samples");
@@ -280,8 +281,8 @@ static nb_status read_file(nb_scales *scales, const nb_calibration_options *aske
         return NB_INVALID(
             "the calibration cache was made by the %s method, and not as is asked now",
             text_in(root, "method"));
-    for (size_t i = 0; i < scales->sites.count; i++)
-        NB_TRY(read_site(scales, i, cJSON_GetObjectItemCaseSensitive(root, "layers")));
+    for (size_t i = 0; i < scales->candidates.count; i++)
+        NB_TRY(read_candidate(scales, i, cJSON_GetObjectItemCaseSensitive(root, "layers")));
     return NB_OK;
 }
 

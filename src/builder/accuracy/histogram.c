@@ -83,9 +83,10 @@ static double squared_error(const nb_histogram *h, size_t used, size_t covered) 
 static double divergence(const nb_histogram *h, size_t used, size_t covered) {
     double end = edge(h, covered), beyond = count_in(h, covered, used);
     double within = count_in(h, 0, covered), sum = 0;
-    size_t codes = (size_t)fmin(round(end / step_for(h, end)), (double)covered);
-    for (size_t code = 0; code < codes; code++) {
-        size_t first = code * covered / codes, next = (code + 1) * covered / codes, filled = 0;
+    size_t quantized = (size_t)fmin(round(end / step_for(h, end)), (double)covered);
+    for (size_t code = 0; code < quantized; code++) {
+        size_t first = code * covered / quantized, next = (code + 1) * covered / quantized,
+               filled = 0;
         for (size_t i = first; i < next; i++)
             filled += h->bins[i] > 0 || (i == covered - 1 && beyond > 0);
         double q = fmax(count_in(h, first, next), 0.5) / within / fmax((double)filled, 1);

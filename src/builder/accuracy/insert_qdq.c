@@ -10,14 +10,15 @@ enum { MOST_MOVES = 6 };
 /* About a node of the graph as it was. */
 typedef struct {
     nb_value image;
-    const nb_site *site; /* the quantized one whose call, bias or residual sum it is */
+    const nb_quantization_candidate
+        *candidate;      /* the quantized one whose call, bias or residual sum it is */
     int coded_reads;     /* those of its uses that take codes */
-    bool ends_site;      /* it is a quantized site's `biased` */
+    bool ends_candidate; /* it is a quantized site's `biased` */
 } note;
 
 typedef struct {
     const nb_scales *scales;
-    nb_sites sites;
+    nb_quantization_candidates candidates;
     note *notes;
     size_t visited;
 } inserter;
@@ -31,8 +32,9 @@ static nb_value pair(nb_graph *graph, nb_value x, nb_value scale, double zero_po
     const nb_origin *origin = graph->origin;
     graph->origin = NULL;
     nb_value zero = zero_point != 0 ? number(graph, zero_point) : NULL;
-    nb_value codes = nb_quantize(graph, nb_cast(graph, x, NB_FLOAT32), scale, zero, type);
-    nb_value y = x ? nb_cast(graph, nb_dequantize(graph, codes, scale, zero, type), x->type) : NULL;
+    nb_value quantized = nb_quantize(graph, nb_cast(graph, x, NB_FLOAT32), scale, zero, type);
+    nb_value y =
+        x ? nb_cast(graph, nb_dequantize(graph, quantized, scale, zero, type), x->type) : NULL;
     graph->origin = origin;
     return y;
 }
@@ -79,7 +81,7 @@ static bool only_rearranges(nb_graph *graph, nb_value node) {
 
 static bool is_max_pool(nb_value node) {
     nb_value windows = node->primitive == NB_REDUCE ? node->inputs[0] : NULL;
-    return windows && node->is.code == NB_MAX && windows->primitive == NB_REINDEX &&
+    return windows && node->attributes.code == NB_MAX && windows->primitive == NB_REINDEX &&
            windows->uses == 1 && windows->inputs[0]->uses == 1;
 }
 
@@ -118,18 +120,21 @@ static nb_value rounded(nb_graph *graph, const inserter *in, nb_value old, nb_sc
 
 /* ---- Sites ---- */
 
-static const nb_site_scales *scales_of(const inserter *in, const nb_site *site) {
-    return &in->scales->of_site[site - in->sites.items];
+static const nb_candidate_scales *scales_of(const inserter *in,
+                                            const nb_quantization_candidate *candidate) {
+    return &in->scales->of_candidate[candidate - in->candidates.items];
 }
 
-static nb_value corrected(nb_graph *graph, const inserter *in, const nb_site *site, nb_value x) {
-    const float *correction = scales_of(in, site)->correction;
+static nb_value corrected(nb_graph *graph, const inserter *in,
+                          const nb_quantization_candidate *candidate, nb_value x) {
+    const float *correction = scales_of(in, candidate)->correction;
     if (!correction || !x)
         return x;
-    nb_shape shape = site->call->shape;
+    nb_shape shape = candidate->call->shape;
     for (int axis = 0; axis < shape.rank; axis++)
-        shape.d[axis] = axis == nb_channel_axis(site->call) ? shape.d[axis] : NB_ONE;
-    nb_blob *blob = nb_blob_copy(correction, nb_channel_count(graph, site->call) * sizeof(float));
+        shape.d[axis] = axis == nb_channel_axis(candidate->call) ? shape.d[axis] : NB_ONE;
+    nb_blob *blob =
+        nb_blob_copy(correction, nb_channel_count(graph, candidate->call) * sizeof(float));
     nb_value shift =
         nb_graph_allocated(graph, blob) ? nb_constant(graph, NB_FLOAT32, shape, blob) : NULL;
     nb_blob_release(blob);
@@ -137,21 +142,21 @@ static nb_value corrected(nb_graph *graph, const inserter *in, const nb_site *si
 }
 
 static nb_value quantized(nb_graph *graph, const inserter *in, nb_value old, nb_value node) {
-    const nb_site *site = in->notes[old->id].site;
+    const nb_quantization_candidate *candidate = in->notes[old->id].candidate;
     nb_value inputs[2] = {in->notes[old->inputs[0]->id].image, in->notes[old->inputs[1]->id].image};
-    if (old == site->call) {
-        inputs[0] = rounded(graph, in, old->inputs[0], scales_of(in, site)->input, 0);
+    if (old == candidate->call) {
+        inputs[0] = rounded(graph, in, old->inputs[0], scales_of(in, candidate)->input, 0);
         graph->origin = NULL;
         inputs[1] = nb_rounded_weights(graph, node, in->scales->type);
         nb_value call = like(graph, old, inputs);
-        return site->biased == old ? corrected(graph, in, site, call) : call;
+        return candidate->biased == old ? corrected(graph, in, candidate, call) : call;
     }
-    if (old == site->biased) {
-        int bias = old->inputs[0] == site->call;
-        inputs[bias] = corrected(graph, in, site, inputs[bias]);
+    if (old == candidate->biased) {
+        int bias = old->inputs[0] == candidate->call;
+        inputs[bias] = corrected(graph, in, candidate, inputs[bias]);
     } else {
-        inputs[old->inputs[0] == site->biased] =
-            rounded(graph, in, site->residual, scales_of(in, site)->residual, 0);
+        inputs[old->inputs[0] == candidate->biased] =
+            rounded(graph, in, candidate->residual, scales_of(in, candidate)->residual, 0);
     }
     return like(graph, old, inputs);
 }
@@ -160,46 +165,51 @@ static nb_value insert(nb_graph *graph, nb_value node, void *state) {
     inserter *in = state;
     nb_value old = graph->nodes.items[in->visited];
     note *own = &in->notes[in->visited++];
-    own->image = own->site ? quantized(graph, in, old, node) : node;
+    own->image = own->candidate ? quantized(graph, in, old, node) : node;
     return own->image;
 }
 
 /* A residual is quantized if its codes exist anyway, or if it is a shortcut that a quantized
  * convolution writes for this sum alone. A residual stream that only norms read stays in floats. */
-static void mark_residual(const nb_graph *graph, inserter *in, const nb_site *site) {
-    note *sum = &in->notes[site->sum->id], *residual = &in->notes[site->residual->id];
-    bool is_shortcut = residual->ends_site && site->residual->uses == 1;
-    if (sum->site || (!is_shortcut && residual->coded_reads == 0) ||
-        nb_is_pinned(graph, site->sum) || scales_of(in, site)->residual.scale <= 0)
+static void mark_residual(const nb_graph *graph, inserter *in,
+                          const nb_quantization_candidate *candidate) {
+    note *sum = &in->notes[candidate->sum->id], *residual = &in->notes[candidate->residual->id];
+    bool is_shortcut = residual->ends_candidate && candidate->residual->uses == 1;
+    if (sum->candidate || (!is_shortcut && residual->coded_reads == 0) ||
+        nb_is_pinned(graph, candidate->sum) || scales_of(in, candidate)->residual.scale <= 0)
         return;
-    sum->site = site;
+    sum->candidate = candidate;
     residual->coded_reads++;
 }
 
 static nb_status mark_and_insert(nb_graph *graph, inserter *in, const bool *left_wide) {
-    NB_TRY(nb_find_sites(graph, &in->sites));
-    if (in->sites.count != in->scales->sites.count)
+    NB_TRY(nb_find_quantization_candidates(graph, &in->candidates));
+    if (in->candidates.count != in->scales->candidates.count)
         return NB_FAIL(NB_ERROR_INTERNAL, "a copy of the graph has other layers to quantize");
-    const nb_site *end = in->sites.count ? in->sites.items + in->sites.count : in->sites.items;
-    for (const nb_site *site = in->sites.items; site < end; site++) {
-        if (left_wide[site - in->sites.items] ||
-            !nb_site_is_quantized(graph, site, scales_of(in, site)))
+    const nb_quantization_candidate *end =
+        in->candidates.count ? in->candidates.items + in->candidates.count : in->candidates.items;
+    for (const nb_quantization_candidate *candidate = in->candidates.items; candidate < end;
+         candidate++) {
+        if (left_wide[candidate - in->candidates.items] ||
+            !nb_candidate_is_quantized(graph, candidate, scales_of(in, candidate)))
             continue;
-        in->notes[site->call->id].site = in->notes[site->biased->id].site = site;
-        in->notes[site->biased->id].ends_site = true;
-        in->notes[site->call->inputs[0]->id].coded_reads++;
+        in->notes[candidate->call->id].candidate = in->notes[candidate->biased->id].candidate =
+            candidate;
+        in->notes[candidate->biased->id].ends_candidate = true;
+        in->notes[candidate->call->inputs[0]->id].coded_reads++;
     }
-    for (const nb_site *site = in->sites.items; site < end; site++)
-        if (site->sum && in->notes[site->call->id].site)
-            mark_residual(graph, in, site);
+    for (const nb_quantization_candidate *candidate = in->candidates.items; candidate < end;
+         candidate++)
+        if (candidate->sum && in->notes[candidate->call->id].candidate)
+            mark_residual(graph, in, candidate);
     NB_TRY(nb_graph_rewrite(graph, insert, in));
     return nb_fold_constants(graph);
 }
 
-nb_status nb_insert_quantization(nb_graph *graph, const nb_scales *scales, const bool *left_wide) {
+nb_status nb_insert_qdq(nb_graph *graph, const nb_scales *scales, const bool *left_wide) {
     inserter in = {.scales = scales, .notes = NB_NEW(note, graph->nodes.count)};
     nb_status status = in.notes ? mark_and_insert(graph, &in, left_wide) : NB_ERROR_OUT_OF_MEMORY;
-    nb_free(in.sites.items);
+    nb_free(in.candidates.items);
     nb_free(in.notes);
     return status;
 }

@@ -24,10 +24,10 @@ bool nb_is_pinned(const nb_graph *graph, nb_value node) {
     return pinned;
 }
 
-bool nb_site_is_quantized(const nb_graph *graph, const nb_site *site,
-                          const nb_site_scales *scales) {
-    return scales->input.scale > 0 && !nb_is_pinned(graph, site->call) &&
-           !nb_is_pinned(graph, site->biased);
+bool nb_candidate_is_quantized(const nb_graph *graph, const nb_quantization_candidate *candidate,
+                               const nb_candidate_scales *scales) {
+    return scales->input.scale > 0 && !nb_is_pinned(graph, candidate->call) &&
+           !nb_is_pinned(graph, candidate->biased);
 }
 
 static bool suits_matrix_units(const nb_graph *graph, nb_value call) {
@@ -42,7 +42,7 @@ static bool suits_matrix_units(const nb_graph *graph, nb_value call) {
 }
 
 /* A tensor inside a loop or a branch cannot be an output, so the samples never show its range. */
-static bool is_site(const nb_graph *graph, nb_value node) {
+static bool is_candidate(const nb_graph *graph, nb_value node) {
     if ((node->primitive != NB_CONV && node->primitive != NB_MATMUL) || node->scope ||
         nb_compute_type(node->type) != NB_FLOAT32 || node->inputs[0]->constant ||
         !node->inputs[1]->constant || !suits_matrix_units(graph, node))
@@ -60,30 +60,31 @@ static nb_value addend_of(nb_value value, const nb_value *readers) {
                : NULL;
 }
 
-static nb_site site_of(nb_value call, const nb_value *readers) {
-    nb_site site = {.call = call, .biased = call};
+static nb_quantization_candidate candidate_of(nb_value call, const nb_value *readers) {
+    nb_quantization_candidate candidate = {.call = call, .biased = call};
     nb_value addend = addend_of(call, readers);
     if (addend && addend->constant && !(addend->varying & ~(1U << nb_channel_axis(call)))) {
-        site.biased = readers[call->id];
-        addend = addend_of(site.biased, readers);
+        candidate.biased = readers[call->id];
+        addend = addend_of(candidate.biased, readers);
     }
     if (addend && call->primitive == NB_CONV && !addend->constant &&
         addend->varying == nb_shape_long_axes(&addend->shape)) {
-        site.sum = readers[site.biased->id];
-        site.residual = addend;
+        candidate.sum = readers[candidate.biased->id];
+        candidate.residual = addend;
     }
-    return site;
+    return candidate;
 }
 
-nb_status nb_find_sites(const nb_graph *graph, nb_sites *sites) {
+nb_status nb_find_quantization_candidates(const nb_graph *graph,
+                                          nb_quantization_candidates *candidates) {
     nb_value *readers = NB_NEW(nb_value, graph->nodes.count);
     bool ok = readers;
     for (size_t i = 0; ok && i < graph->nodes.count; i++)
         for (int k = 0; k < graph->nodes.items[i]->input_count; k++)
             readers[graph->nodes.items[i]->inputs[k]->id] = graph->nodes.items[i];
     for (size_t i = 0; ok && i < graph->nodes.count; i++)
-        if (is_site(graph, graph->nodes.items[i]))
-            ok = NB_APPEND(sites, site_of(graph->nodes.items[i], readers));
+        if (is_candidate(graph, graph->nodes.items[i]))
+            ok = NB_APPEND(candidates, candidate_of(graph->nodes.items[i], readers));
     nb_free((void *)readers);
     return ok ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
 }

@@ -36,11 +36,11 @@ static void describe_quantization(nb_json *json, const nb_budget *budget) {
     size_t quantized = 0;
     for (size_t i = budget->group_count; i < budget->search.count; i++)
         quantized += !budget->search.wide[i] &&
-                     !is_in_wide_group(budget, nb_budget_site(budget, i)->call) &&
-                     !is_in_wide_group(budget, nb_budget_site(budget, i)->biased);
+                     !is_in_wide_group(budget, nb_budget_candidate(budget, i)->call) &&
+                     !is_in_wide_group(budget, nb_budget_candidate(budget, i)->biased);
     cJSON *item = nb_json_object(json, json->root, "calibration");
     nb_scales_describe(budget->scales, json, item);
-    nb_json_number(json, item, "eligible_layers", (double)budget->scales->sites.count);
+    nb_json_number(json, item, "eligible_layers", (double)budget->scales->candidates.count);
     nb_json_number(json, item, "quantized_layers", (double)quantized);
 }
 
@@ -81,8 +81,9 @@ static void describe_widening(nb_json *json, cJSON *item, const nb_budget *budge
         describe_group(json, item, budget, candidate);
     else
         nb_describe_layers(json, item, graph_of(budget),
-                           nb_budget_site(budget, candidate)->call->origin);
-    nb_json_string(json, item, "from", is_group ? usual : nb_code_name(budget->scales->type));
+                           nb_budget_candidate(budget, candidate)->call->origin);
+    nb_json_string(json, item, "from",
+                   is_group ? usual : nb_quantized_type_name(budget->scales->type));
     nb_json_string(json, item, "to", is_group ? nb_precision_name(NB_PRECISION_FP32) : usual);
     double error = budget->search.errors_if_narrow[candidate];
     if (error < 0)

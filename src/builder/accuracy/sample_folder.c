@@ -13,7 +13,7 @@ typedef struct {
 } sample_file;
 
 typedef struct {
-    nb_heap *heap;
+    nb_bump *bump;
     const char *root;
     const char **names;
     size_t name_count;
@@ -23,7 +23,7 @@ typedef struct {
 /* "folder/name", with only the first `length` characters of the name. */
 static char *join(const lister *l, const char *folder, const char *name, size_t length) {
     size_t start = strlen(folder) + 1;
-    char *path = nb_heap_allocate(l->heap, start + length + 1);
+    char *path = nb_bump_allocate(l->bump, start + length + 1);
     if (path) {
         memcpy(path, folder, start);
         path[start - 1] = '/';
@@ -184,10 +184,10 @@ static nb_status gather(lister *l, nb_samples *samples) {
 nb_status nb_samples_list_folder(nb_samples *samples) {
     const nb_sample_source *source = &samples->builder->accuracy.samples;
     const nb_graph *graph = samples->engine->graph;
-    lister l = {&samples->heap, source->folder, source->names, source->name_count, {0}};
+    lister l = {&samples->bump, source->folder, source->names, source->name_count, {0}};
     if (l.name_count == 0) {
         l.name_count = graph->inputs.count;
-        l.names = nb_heap_allocate(l.heap, (l.name_count + 1) * sizeof *l.names);
+        l.names = nb_bump_allocate(l.bump, (l.name_count + 1) * sizeof *l.names);
         if (!l.names)
             return NB_ERROR_OUT_OF_MEMORY;
         for (size_t i = 0; i < l.name_count; i++)

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 static void replace_source(nb_builder *builder, nb_sample_source source) {
-    nb_heap_release(&builder->accuracy.samples.heap);
+    nb_bump_release(&builder->accuracy.samples.bump);
     builder->accuracy.samples = source;
 }
 
@@ -23,17 +23,17 @@ nb_status nb_builder_set_sample_callback(nb_builder *builder, nb_sample_callback
 
 static bool copy_source(nb_sample_source *source, const char *folder,
                         const nb_sample_folder_options *options) {
-    char *path = nb_heap_copy_string(&source->heap, folder);
+    char *path = nb_bump_copy_string(&source->bump, folder);
     for (size_t end = strlen(folder); path && end > 1 && path[end - 1] == '/';)
         path[--end] = '\0';
     source->folder = path;
     source->makes_batches = options->makes_batches;
     const char *const *names = options->input_names;
     size_t count = source->name_count = names ? options->input_count : 0;
-    source->names = nb_heap_allocate(&source->heap, (count + 1) * sizeof(char *));
+    source->names = nb_bump_allocate(&source->bump, (count + 1) * sizeof(char *));
     bool ok = path && source->names;
     for (size_t i = 0; ok && i < count; i++)
-        ok = (source->names[i] = nb_heap_copy_string(&source->heap, names[i]));
+        ok = (source->names[i] = nb_bump_copy_string(&source->bump, names[i]));
     return ok;
 }
 
@@ -52,7 +52,7 @@ nb_status nb_builder_set_sample_folder(nb_builder *builder, const char *folder,
         return NB_INVALID("%s is a file; give the folder that holds the samples", folder);
     nb_sample_source source = {0};
     if (folder && !copy_source(&source, folder, options)) {
-        nb_heap_release(&source.heap);
+        nb_bump_release(&source.bump);
         return NB_ERROR_OUT_OF_MEMORY;
     }
     replace_source(builder, source);
@@ -73,7 +73,7 @@ void nb_samples_release(nb_samples *samples) {
     nb_free(samples->held);
     nb_free(samples->batches.items);
     nb_free((void *)samples->paths);
-    nb_heap_release(&samples->heap);
+    nb_bump_release(&samples->bump);
     nb_cache_release(&samples->code);
 }
 

@@ -23,7 +23,7 @@ typedef struct nb_samples {
     const char **paths;          /* from a folder: for each sample, the file of each input */
     NB_VECTOR(nb_batch) batches; /* if there are any, they are the `count` samples that run */
     nb_held_array *held;         /* then, for each input */
-    nb_heap heap;
+    nb_bump bump;
     nb_cache code; /* the kernels of earlier runs */
 } nb_samples;
 

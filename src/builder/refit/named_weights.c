@@ -27,7 +27,7 @@ static bool same_text(const void *weights, const void *name) {
     return strcmp(((const nb_named_weights *)weights)->name, name) == 0;
 }
 
-nb_status nb_list_named_weights(const nb_network *network, nb_originals *list) {
+nb_status nb_list_named_weights(const nb_network *network, nb_refit_graph *list) {
     const char **names = find_names(network);
     bool ok = names;
     for (size_t i = 0; ok && i < network->layers.count; i++) {
@@ -45,20 +45,21 @@ nb_status nb_list_named_weights(const nb_network *network, nb_originals *list) {
         uint64_t hash = nb_hash_string(weights->name);
         nb_named_weights *first = nb_table_find(&list->index, hash, same_text, weights->name);
         if (first)
-            first->fixing = weights->fixing = NB_FIXED_AS_AMBIGUOUS;
+            first->refit_blocker = weights->refit_blocker = NB_FIXED_AS_AMBIGUOUS;
         else if (weights->node->was_read)
-            weights->fixing = NB_FIXED_AS_READ;
+            weights->refit_blocker = NB_FIXED_AS_READ;
         ok = first || nb_table_insert(&list->index, hash, weights);
     }
     return ok ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
 }
 
-static nb_status copy_graph(const nb_network *network, const nb_originals *list, nb_graph **graph) {
+static nb_status copy_graph(const nb_network *network, const nb_refit_graph *list,
+                            nb_graph **graph) {
     int32_t *numbers = NB_NEW(int32_t, network->layers.count + 1);
     if (!numbers)
         return NB_ERROR_OUT_OF_MEMORY;
     for (size_t i = 0; i < list->weights.count; i++)
-        if (!list->weights.items[i].fixing)
+        if (!list->weights.items[i].refit_blocker)
             numbers[list->weights.items[i].node->weights] = (int32_t)i + 1;
     nb_status status = nb_graph_clone_hiding(network->graph, numbers, graph);
     nb_free(numbers);
@@ -66,7 +67,7 @@ static nb_status copy_graph(const nb_network *network, const nb_originals *list,
     return nb_adapt_to_ports(*graph, network);
 }
 
-static nb_status keep(const nb_network *network, const nb_originals *list, nb_originals *kept) {
+static nb_status keep(const nb_network *network, const nb_refit_graph *list, nb_refit_graph *kept) {
     kept->lowering = NB_LOWERING;
     NB_TRY(copy_graph(network, list, &kept->graph));
     for (size_t i = 0; i < list->weights.count; i++) {
@@ -75,25 +76,25 @@ static nb_status keep(const nb_network *network, const nb_originals *list, nb_or
         nb_graph_allocated(kept->graph, NB_APPEND(&kept->weights, weights));
     }
     NB_TRY(nb_graph_status(kept->graph));
-    NB_TRY(nb_originals_link(kept));
+    NB_TRY(nb_refit_graph_link(kept));
     for (size_t i = 0; i < list->weights.count; i++) {
         const nb_blob *values = list->weights.items[i].node->blob;
-        if (kept->weights.items[i].fixing)
+        if (kept->weights.items[i].refit_blocker)
             kept->weights.items[i].checksum = nb_hash_bytes(values->data, values->size);
     }
     return NB_OK;
 }
 
-nb_status nb_keep_originals(const nb_builder *builder, const nb_network *network,
-                            nb_engine *engine) {
+nb_status nb_keep_refit_graph(const nb_builder *builder, const nb_network *network,
+                              nb_engine *engine) {
     if (!builder->is_refittable)
         return NB_OK;
-    nb_originals list = {0};
+    nb_refit_graph list = {0};
     nb_status status = nb_list_named_weights(network, &list);
     if (status == NB_OK)
-        status = keep(network, &list, &engine->originals);
-    nb_originals_release(&list);
+        status = keep(network, &list, &engine->refit_graph);
+    nb_refit_graph_release(&list);
     if (status == NB_OK)
-        engine->originals.graph->precision = builder->precision;
+        engine->refit_graph.graph->precision = builder->precision;
     return status;
 }

@@ -15,7 +15,7 @@ nb_status nb_refitter_create(nb_engine *engine, nb_refitter **refitter) {
     *refitter = NULL;
     NB_REQUIRE(engine);
     NB_TRY(nb_engine_check_refittable(engine));
-    nb_blob **values = NB_NEW(nb_blob *, engine->originals.weights.count);
+    nb_blob **values = NB_NEW(nb_blob *, engine->refit_graph.weights.count);
     if (!values || !(*refitter = NB_NEW(nb_refitter, 1))) {
         nb_free((void *)values);
         return NB_ERROR_OUT_OF_MEMORY;
@@ -26,7 +26,7 @@ nb_status nb_refitter_create(nb_engine *engine, nb_refitter **refitter) {
 }
 
 static void release_values(const nb_engine *engine, nb_blob **values) {
-    for (size_t i = 0; values && i < engine->originals.weights.count; i++)
+    for (size_t i = 0; values && i < engine->refit_graph.weights.count; i++)
         nb_blob_release(values[i]);
     nb_free((void *)values);
 }
@@ -44,7 +44,7 @@ void nb_refitter_destroy(nb_refitter *refitter) {
 static nb_status refuse_fixed(const nb_named_weights *weights) {
     return NB_FAIL(NB_ERROR_UNSUPPORTED,
                    "the weights \"%s\" cannot be refitted, since %s; build a new engine",
-                   weights->name, nb_fixing_reason(weights->fixing));
+                   weights->name, nb_refit_blocker_reason(weights->refit_blocker));
 }
 
 static nb_status check_values(const nb_named_weights *weights, nb_type type, nb_dims shape,
@@ -58,7 +58,7 @@ static nb_status check_values(const nb_named_weights *weights, nb_type type, nb_
     size_t size = nb_named_weights_size(weights);
     if (size && !values)
         return NB_INVALID("the values for \"%s\" are NULL", weights->name);
-    return weights->fixing && nb_hash_bytes(values, size) != weights->checksum
+    return weights->refit_blocker && nb_hash_bytes(values, size) != weights->checksum
                ? refuse_fixed(weights)
                : NB_OK;
 }
@@ -68,8 +68,8 @@ nb_status nb_refitter_set_named_weights(nb_refitter *refitter, const char *name,
     NB_REQUIRE(refitter);
     int32_t index;
     NB_TRY(nb_engine_find_weights(refitter->engine, name, &index));
-    const nb_named_weights *weights = &refitter->engine->originals.weights.items[index];
-    if (weights->fixing == NB_FIXED_AS_AMBIGUOUS)
+    const nb_named_weights *weights = &refitter->engine->refit_graph.weights.items[index];
+    if (weights->refit_blocker == NB_FIXED_AS_AMBIGUOUS)
         return refuse_fixed(weights);
     NB_TRY(check_values(weights, type, shape, values));
     nb_blob *copy = nb_blob_copy(values, nb_named_weights_size(weights));
@@ -86,8 +86,8 @@ nb_status nb_refitter_get_named_weights(const nb_refitter *refitter, const char 
     NB_REQUIRE(values);
     int32_t index;
     NB_TRY(nb_engine_find_weights(refitter->engine, name, &index));
-    const nb_named_weights *weights = &refitter->engine->originals.weights.items[index];
-    if (weights->fixing)
+    const nb_named_weights *weights = &refitter->engine->refit_graph.weights.items[index];
+    if (weights->refit_blocker)
         return refuse_fixed(weights);
     const nb_blob *known = refitter->values[index] ? refitter->values[index] : weights->node->blob;
     if (size != known->size)
@@ -100,10 +100,10 @@ nb_status nb_refitter_get_named_weights(const nb_refitter *refitter, const char 
 /* ---- Another network's values ---- */
 
 /* Of several constants with one name, the nth stands for the nth. */
-static const nb_named_weights *counterpart(const nb_originals *own, const nb_originals *theirs,
+static const nb_named_weights *counterpart(const nb_refit_graph *own, const nb_refit_graph *theirs,
                                            const nb_named_weights *weights) {
-    if (weights->fixing != NB_FIXED_AS_AMBIGUOUS)
-        return nb_originals_find(theirs, weights->name);
+    if (weights->refit_blocker != NB_FIXED_AS_AMBIGUOUS)
+        return nb_refit_graph_find(theirs, weights->name);
     size_t earlier = 0;
     for (const nb_named_weights *other = own->weights.items; other < weights; other++)
         earlier += strcmp(other->name, weights->name) == 0;
@@ -118,7 +118,7 @@ static nb_status take_copy(const nb_network *network, const nb_named_weights *we
                            nb_blob **values) {
     const nb_tensor *tensor = nb_network_find_tensor(network, weights->name);
     if (!nb_tensor_is_constant(tensor))
-        return weights->fixing
+        return weights->refit_blocker
                    ? NB_OK
                    : NB_INVALID("the network has no weights named \"%s\"", weights->name);
     nb_dims shape = nb_tensor_shape(tensor);
@@ -129,11 +129,11 @@ static nb_status take_copy(const nb_network *network, const nb_named_weights *we
     return check_values(weights, nb_tensor_type(tensor), shape, (*values)->data);
 }
 
-static nb_status take_all(const nb_originals *own, const nb_network *network, nb_originals *theirs,
-                          nb_blob **values) {
+static nb_status take_all(const nb_refit_graph *own, const nb_network *network,
+                          nb_refit_graph *theirs, nb_blob **values) {
     NB_TRY(nb_list_named_weights(network, theirs));
     for (size_t i = 0; i < theirs->weights.count; i++)
-        if (!nb_originals_find(own, theirs->weights.items[i].name))
+        if (!nb_refit_graph_find(own, theirs->weights.items[i].name))
             return NB_INVALID("the engine has no weights named \"%s\", so it was built from "
                               "another graph, or from a file that stored equal weights once",
                               theirs->weights.items[i].name);
@@ -144,7 +144,7 @@ static nb_status take_all(const nb_originals *own, const nb_network *network, nb
             NB_TRY(take_copy(network, weights, &values[i]));
             continue;
         }
-        if (given->fixing == NB_FIXED_AS_AMBIGUOUS && !weights->fixing)
+        if (given->refit_blocker == NB_FIXED_AS_AMBIGUOUS && !weights->refit_blocker)
             return refuse_fixed(given);
         NB_TRY(check_values(weights, given->type, given->shape, given->node->blob->data));
         values[i] = nb_blob_retain(given->node->blob);
@@ -155,11 +155,11 @@ static nb_status take_all(const nb_originals *own, const nb_network *network, nb
 nb_status nb_refitter_set_from_network(nb_refitter *refitter, const nb_network *network) {
     NB_REQUIRE(refitter);
     NB_TRY(nb_network_status(network));
-    const nb_originals *own = &refitter->engine->originals;
-    nb_originals theirs = {0};
+    const nb_refit_graph *own = &refitter->engine->refit_graph;
+    nb_refit_graph theirs = {0};
     nb_blob **values = NB_NEW(nb_blob *, own->weights.count);
     nb_status status = values ? take_all(own, network, &theirs, values) : NB_ERROR_OUT_OF_MEMORY;
-    nb_originals_release(&theirs);
+    nb_refit_graph_release(&theirs);
     if (status == NB_OK)
         status = nb_check_same_graph(refitter->engine, values, network);
     release_values(refitter->engine, status == NB_OK ? refitter->values : values);
@@ -186,8 +186,8 @@ static nb_status refit(const nb_refitter *refitter, nb_engine **made) {
     const nb_engine *old = refitter->engine;
     NB_TRY(nb_engine_create_like(old, made));
     nb_engine *engine = *made;
-    NB_TRY(nb_originals_copy(&old->originals, refitter->values, &engine->originals));
-    NB_TRY(nb_graph_clone(engine->originals.graph, NULL, NULL, &engine->graph));
+    NB_TRY(nb_refit_graph_copy(&old->refit_graph, refitter->values, &engine->refit_graph));
+    NB_TRY(nb_graph_clone(engine->refit_graph.graph, NULL, NULL, &engine->graph));
     NB_TRY(nb_simplify(engine->graph));
     NB_TRY(nb_narrow_weights(engine->graph));
     NB_TRY(nb_engine_plan_like(old, engine));

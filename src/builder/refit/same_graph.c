@@ -23,7 +23,7 @@ typedef struct {
 
 /* The layers of one ONNX node have its name, and follow each other. */
 static nb_status mark_opaque_layers(side *s, bool in_halves) {
-    const nb_source *layers = s->whole->layers.items;
+    const nb_layer_info *layers = s->whole->layers.items;
     size_t count = s->whole->layers.count;
     if (!(s->is_opaque = NB_NEW(bool, count)))
         return NB_ERROR_OUT_OF_MEMORY;
@@ -85,7 +85,8 @@ static uint64_t of_expr(const side *s, const nb_expr_node *e) {
 static bool is_checked_quotient(nb_value node) {
     nb_value test = nb_node_is_map(node, NB_SELECT) ? node->inputs[0] : NULL;
     for (int i = 0; test && nb_node_is_map(test, NB_EQUAL) && i < 2; i++)
-        if (test->inputs[i]->primitive == NB_CHECK && test->inputs[i]->is.code == NB_CHECK_DIVISOR)
+        if (test->inputs[i]->primitive == NB_CHECK &&
+            test->inputs[i]->attributes.code == NB_CHECK_DIVISOR)
             return true;
     return false;
 }
@@ -98,22 +99,22 @@ static uint64_t of_node(const side *s, nb_value node, int64_t *numbered) {
         return s->nodes[node->inputs[1]->id];
     if (is_opaque(s, node))
         return of_opaque_node(s, node);
-    nb_attributes is = node->is;
+    nb_attributes attributes = node->attributes;
     if (s->skips_checks && node->primitive == NB_GATHER)
-        is.fill = (nb_scalar){0};
+        attributes.fill = (nb_scalar){0};
     if (node->primitive == NB_INPUT)
-        is.port = (int64_t)s->ports[is.port];
+        attributes.port = (int64_t)s->ports[attributes.port];
     if (node->primitive == NB_SCOPE || node->primitive == NB_CARRIED)
-        is.port = ++*numbered;
+        attributes.port = ++*numbered;
     if (node->primitive == NB_MEASURE)
-        is.port = s->symbols[is.port];
+        attributes.port = s->symbols[attributes.port];
     uint64_t hash = nb_hash_mix(nb_hash_mix(0, node->primitive), node->type);
-    for (nb_expr *e = nb_attribute_exprs(&is); e < nb_attribute_exprs(&is) + NB_ATTRIBUTE_EXPRS;
-         e++) {
+    for (nb_expr *e = nb_attribute_exprs(&attributes);
+         e < nb_attribute_exprs(&attributes) + NB_ATTRIBUTE_EXPRS; e++) {
         hash = nb_hash_mix(hash, s->exprs[*e]);
         *e = NB_ZERO;
     }
-    hash = nb_hash_mix(hash, nb_hash_bytes(&is, sizeof is));
+    hash = nb_hash_mix(hash, nb_hash_bytes(&attributes, sizeof attributes));
     for (int axis = 0; axis < node->shape.rank; axis++)
         hash = nb_hash_mix(hash, s->exprs[node->shape.d[axis]]);
     for (int i = 0; i < node->input_count; i++)
@@ -142,9 +143,9 @@ static nb_status take_fingerprints(side *s) {
 static nb_label describe(const side *s, nb_value node) {
     nb_label label = {""};
     if (node->primitive == NB_INPUT) {
-        nb_label_append(&label, "input \"%s\"", s->graph->inputs.items[node->is.port].name);
+        nb_label_append(&label, "input \"%s\"", s->graph->inputs.items[node->attributes.port].name);
     } else if (node->origin) {
-        const nb_source *layer =
+        const nb_layer_info *layer =
             &s->graph->layers.items[node->origin->layers[node->origin->count - 1]];
         nb_label_append(&label, "layer \"%.100s\" (%s)", layer->name, layer->kind);
     } else {
@@ -155,7 +156,7 @@ static nb_label describe(const side *s, nb_value node) {
 
 /* Goes back from two nodes that differ, for as long as like nodes only pass a difference on. */
 static nb_status refuse_nodes(const side *own, nb_value a, const side *theirs, nb_value b) {
-    while (a->primitive == b->primitive && a->is.code == b->is.code &&
+    while (a->primitive == b->primitive && a->attributes.code == b->attributes.code &&
            a->input_count == b->input_count) {
         int i = 0;
         while (i < a->input_count &&
@@ -262,13 +263,14 @@ static nb_status match_input(const side *own, side *theirs, size_t index) {
     return NB_OK;
 }
 
-static nb_status compare_in_profile(side *own, side *theirs, const nb_range *range) {
+static nb_status compare_in_profile(side *own, side *theirs, const nb_profile_bounds *range) {
     const nb_graph *a = own->whole, *b = theirs->whole;
     for (size_t i = 0; i < a->pool.symbols.count; i++)
         if (!a->pool.symbols.items[i].is_measured)
             take_symbol(own, (int64_t)i, (int64_t)i, range->min[i], range->max[i]);
     for (size_t i = 0; i < a->measures.count && i < b->measures.count; i++)
-        theirs->symbols[b->measures.items[i]->is.port] = a->measures.items[i]->is.port;
+        theirs->symbols[b->measures.items[i]->attributes.port] =
+            a->measures.items[i]->attributes.port;
     for (size_t i = 0; i < b->inputs.count; i++)
         NB_TRY(match_input(own, theirs, i));
     side *both[] = {own, theirs};
@@ -326,7 +328,7 @@ static nb_status compare(const nb_engine *engine, side *own, const nb_network *n
     NB_TRY(nb_adapt_to_ports(adapted, network));
     adapted->precision = own->whole->precision;
     nb_status status = compare_in_profiles(engine, own, theirs);
-    if (status != NB_ERROR_INVALID_ARGUMENT || engine->originals.lowering == NB_LOWERING)
+    if (status != NB_ERROR_INVALID_ARGUMENT || engine->refit_graph.lowering == NB_LOWERING)
         return status;
     bool in_halves = nb_graph_has_halves(own->whole);
     NB_TRY(mark_opaque_layers(own, in_halves));
@@ -341,10 +343,10 @@ static nb_status compare(const nb_engine *engine, side *own, const nb_network *n
 
 nb_status nb_check_same_graph(const nb_engine *engine, nb_blob *const *values,
                               const nb_network *network) {
-    nb_originals refitted = {0};
+    nb_refit_graph refitted = {0};
     nb_graph *adapted = NULL;
     side own = {0}, theirs = {0};
-    nb_status status = nb_originals_copy(&engine->originals, values, &refitted);
+    nb_status status = nb_refit_graph_copy(&engine->refit_graph, values, &refitted);
     if (status == NB_OK)
         status = begin_side(&own, refitted.graph);
     if (status == NB_OK)
@@ -354,6 +356,6 @@ nb_status nb_check_same_graph(const nb_engine *engine, nb_blob *const *values,
     release_side(&own);
     release_side(&theirs);
     nb_graph_destroy(adapted);
-    nb_originals_release(&refitted);
+    nb_refit_graph_release(&refitted);
     return status;
 }

@@ -173,7 +173,7 @@ static nb_value without_scale(pattern *p, nb_value operand, int depth) {
 }
 
 /* The number that `e` divides the variable of axis 0 by, or 1. */
-static nb_expr batch_divisor(const nb_pool *pool, nb_expr e) {
+static nb_expr batch_divisor(const nb_expr_pool *pool, nb_expr e) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     if (!(node->variables & 1) || node->kind == NB_EXPR_VARIABLE)
         return NB_ONE;
@@ -189,12 +189,12 @@ static nb_expr batch_divisor(const nb_pool *pool, nb_expr e) {
 
 /* Any divisor of the number of matrices is right, but the model's own lets operands be read in
  * place. At rank 3 it shows only in how q was cut from its source. */
-static nb_expr likely_heads(const nb_pool *pool, nb_value node, nb_value q) {
+static nb_expr likely_heads(const nb_expr_pool *pool, nb_value node, nb_value q) {
     if (node->shape.rank > 3 || q->shape.rank > 3)
         return from_end(node->shape.rank > 3 ? node : q, 3);
     bool is_inside_rows = false;
     for (int axis = 0; q->shape.rank == 3 && nb_is_plain_reindex(q) && axis < NB_MAX_RANK; axis++) {
-        nb_expr at = q->is.coordinates[axis];
+        nb_expr at = q->attributes.coordinates[axis];
         if (batch_divisor(pool, at) != NB_ONE)
             return batch_divisor(pool, at);
         if (is_inside_rows && nb_expr_variables(pool, at) & 1)
@@ -205,20 +205,21 @@ static nb_expr likely_heads(const nb_pool *pool, nb_value node, nb_value q) {
 }
 
 /* Whether each `group` heads in a row of a [batch, heads, ...] are the same elements. */
-static bool repeats_heads(nb_pool *pool, nb_value x, int64_t group) {
+static bool repeats_heads(nb_expr_pool *pool, nb_value x, int64_t group) {
     nb_expr at[NB_MAX_RANK] = {0};
     nb_shape_variables(pool, &x->shape, at);
     at[1] = nb_expr_times(pool, nb_expr_div(pool, at[1], nb_expr_number(pool, group)), group);
     bool repeats = nb_is_plain_reindex(x);
     for (int axis = 0; repeats && axis < NB_MAX_RANK; axis++)
-        repeats = nb_expr_same(pool, x->is.coordinates[axis],
-                               nb_expr_substitute(pool, x->is.coordinates[axis], UINT8_MAX, at));
+        repeats =
+            nb_expr_same(pool, x->attributes.coordinates[axis],
+                         nb_expr_substitute(pool, x->attributes.coordinates[axis], UINT8_MAX, at));
     return repeats || !(x->varying & 2);
 }
 
 /* Leaves k and v with only their distinct heads. */
 static void share_heads(nb_graph *graph, nb_value *k_and_v, int64_t heads) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int64_t group = 1;
     for (int64_t size = heads; size > 1 && group == 1; size--)
         if (heads % size == 0 && repeats_heads(pool, k_and_v[0], size) &&
@@ -236,18 +237,18 @@ static void share_heads(nb_graph *graph, nb_value *k_and_v, int64_t heads) {
 
 /* ---- The replacement ---- */
 
-static nb_expr matrix_count(nb_pool *pool, nb_value matmul) {
+static nb_expr matrix_count(nb_expr_pool *pool, nb_value matmul) {
     nb_shape batch = matmul->shape;
     batch.rank -= 2;
     return nb_shape_volume(pool, &batch);
 }
 
-static bool is_head_size(const nb_pool *pool, nb_expr extent) {
+static bool is_head_size(const nb_expr_pool *pool, nb_expr extent) {
     return nb_expr_is_number(pool, extent) && nb_expr_low(pool, extent) >= 1 &&
            nb_expr_low(pool, extent) <= MAX_HEAD_SIZE;
 }
 
-static bool fits_kernels(nb_pool *pool, nb_value node, nb_value product) {
+static bool fits_kernels(nb_expr_pool *pool, nb_value node, nb_value product) {
     return is_head_size(pool, from_end(product->inputs[0], 1)) &&
            is_head_size(pool, from_end(node, 1)) &&
            nb_expr_same(pool, from_end(product, 2), from_end(node, 2)) &&
@@ -264,7 +265,7 @@ static nb_value with_heads(nb_graph *graph, nb_value x, nb_shape scores, nb_type
 /* NULL if the masks or the scale are more than NB_ATTENTION can say. */
 static nb_value replace(pattern *p, nb_value node) {
     nb_graph *graph = p->graph;
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_value q = without_scale(p, p->product->inputs[0], 0);
     nb_value k = without_scale(p, p->product->inputs[1], 0), v = node->inputs[1];
     if (!q || !k || !(p->scale > 1e-30 && p->scale < 1e30))
@@ -278,10 +279,11 @@ static nb_value replace(pattern *p, nb_value node) {
     nb_node draft = {.primitive = NB_ATTENTION,
                      .type = q->type == v->type ? v->type : NB_FLOAT32,
                      .shape = {4, {scores.d[0], scores.d[2], heads, from_end(node, 1)}},
-                     .is = {.scale = p->scale, .zeroed_rows = p->zeroed_rows}};
-    nb_value mask = nb_combine_maskings(graph, &p->maskings, scores, &draft.is);
-    if (p->zeroed && draft.is.fill.real != -INFINITY) /* then no row is left without a key */
-        draft.is.zeroed_rows = NB_NO_ROWS;
+                     .attributes = {.scale = p->scale, .zeroed_rows = p->zeroed_rows}};
+    nb_value mask = nb_combine_maskings(graph, &p->maskings, scores, &draft.attributes);
+    if (p->zeroed &&
+        draft.attributes.fill.real != -INFINITY) /* then no row is left without a key */
+        draft.attributes.zeroed_rows = NB_NO_ROWS;
     graph->origin = NULL;
     nb_value inputs[] = {
         with_heads(graph, q, scores, draft.type),

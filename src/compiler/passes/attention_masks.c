@@ -8,7 +8,7 @@ enum { ROW_AXIS = 2, KEY_AXIS = 3, MAX_DEPTH = 8 };
 typedef struct {
     nb_graph *graph;
     nb_shape shape;
-    nb_attributes *is;
+    nb_attributes *attributes;
     int causal_parts; /* found so far */
 } splitter;
 
@@ -26,7 +26,7 @@ static nb_value opened(nb_graph *graph, nb_value value) {
     nb_node draft = *value->inputs[0];
     nb_value inputs[3];
     for (int i = 0; i < draft.input_count; i++)
-        inputs[i] = nb_reindex(graph, draft.inputs[i], value->shape, value->is.coordinates);
+        inputs[i] = nb_reindex(graph, draft.inputs[i], value->shape, value->attributes.coordinates);
     draft.shape = value->shape;
     nb_value map = nb_with_inputs(graph, &draft, inputs);
     return map ? map : value;
@@ -40,7 +40,7 @@ static double element(nb_value constant, int64_t index) {
 }
 
 /* A constant matrix with one number up to a diagonal and another past it, read at `at`. */
-static bool as_triangle(nb_pool *pool, nb_value constant, const nb_expr *at, choice *result) {
+static bool as_triangle(nb_expr_pool *pool, nb_value constant, const nb_expr *at, choice *result) {
     int rank = constant->shape.rank;
     int64_t volume = nb_shape_fixed_volume(pool, &constant->shape), diagonal = 0;
     if (rank < 2 || volume < 2 || nb_shape_long_axes(&constant->shape) != 3U << (rank - 2))
@@ -70,7 +70,7 @@ static bool apply(const nb_graph *graph, nb_value map, int position, double *num
     if (map->input_count == 2 &&
         !nb_uniform(graph, map->inputs[1 - position], &operands[1 - position]))
         return false;
-    switch (map->is.code) {
+    switch (map->attributes.code) {
     case NB_CAST: result = map->type == NB_BOOL ? *number != 0 : *number; break;
     case NB_NOT: result = map->type == NB_BOOL ? *number == 0 : NAN; break;
     case NB_ADD: result = operands[0] + operands[1]; break;
@@ -90,7 +90,7 @@ static bool as_choice(nb_graph *graph, nb_value value, int depth, choice *result
     if (value->primitive == NB_CONSTANT && as_triangle(&graph->pool, value, at, result))
         return true;
     if (nb_is_plain_reindex(value) && value->inputs[0]->primitive == NB_CONSTANT &&
-        as_triangle(&graph->pool, value->inputs[0], value->is.coordinates, result))
+        as_triangle(&graph->pool, value->inputs[0], value->attributes.coordinates, result))
         return true;
     for (int i = 0; value->primitive == NB_MAP && value->input_count < 3 && depth < MAX_DEPTH &&
                     i < value->input_count;
@@ -101,12 +101,12 @@ static bool as_choice(nb_graph *graph, nb_value value, int depth, choice *result
             return true;
     if (value->type == NB_BOOL) {
         bool is_iota = value->primitive == NB_IOTA;
-        *result = (choice){is_iota ? NULL : value, value->is.value, 1, 0};
+        *result = (choice){is_iota ? NULL : value, value->attributes.value, 1, 0};
         return true;
     }
     if (value->primitive == NB_REINDEX) {
-        *result = (choice){.expression = value->is.mask,
-                           .no = nb_scalar_to_double(value->type, value->is.fill)};
+        *result = (choice){.expression = value->attributes.mask,
+                           .no = nb_scalar_to_double(value->type, value->attributes.fill)};
         return nb_uniform(graph, value->inputs[0], &result->yes);
     }
     if (!nb_node_is_map(value, NB_SELECT))
@@ -119,7 +119,7 @@ static bool as_choice(nb_graph *graph, nb_value value, int depth, choice *result
 /* ---- Taking the causal part out. Each function gives what is left. ---- */
 
 static nb_expr split_expression(splitter *s, nb_expr keeps) {
-    nb_pool *pool = &s->graph->pool;
+    nb_expr_pool *pool = &s->graph->pool;
     const nb_expr_node *node = nb_expr_at(pool, keeps);
     const nb_expr_node *opposite = nb_expr_at(pool, nb_expr_not(pool, keeps));
     if (node->kind == NB_EXPR_MIN || opposite->kind == NB_EXPR_MAX) {
@@ -143,8 +143,9 @@ static nb_expr split_expression(splitter *s, nb_expr keeps) {
     nb_expr offset = nb_expr_add(pool, margin, nb_expr_sub(pool, at[KEY_AXIS], at[ROW_AXIS]));
     if (nb_expr_variables(pool, offset))
         return keeps;
-    s->is->value = s->is->causal ? nb_expr_min(pool, s->is->value, offset) : offset;
-    s->is->causal = 1;
+    s->attributes->value =
+        s->attributes->causal ? nb_expr_min(pool, s->attributes->value, offset) : offset;
+    s->attributes->causal = 1;
     s->causal_parts++;
     return NB_ONE;
 }
@@ -194,7 +195,7 @@ static nb_value split_addend(splitter *s, nb_value addend, bool is_all, int dept
             rest = nb_select(graph, split_choice(s, &chosen, chosen.yes == 0, 0), number(s, 0),
                              number(s, -INFINITY));
         if (s->causal_parts > known)
-            s->is->fill.real = fill;
+            s->attributes->fill.real = fill;
     } else if (depth < MAX_DEPTH / 2 && nb_node_is_map(map, NB_ADD)) {
         rest = split_addend(s, map->inputs[0], false, depth + 1);
         rest = nb_add(graph, rest, split_addend(s, map->inputs[1], false, depth + 1));
@@ -224,7 +225,7 @@ static nb_value combine(splitter *s, nb_value mask, const nb_masking *masking, b
     }
     double fill = rounded(NB_FLOAT32, masking->fill * masking->factor);
     if (is_all || (may_split && fill == -INFINITY)) {
-        s->is->fill.real = fill;
+        s->attributes->fill.real = fill;
         return nb_select(graph, split_condition(s, value, masking->keeps_when, 0), mask,
                          number(s, -INFINITY));
     }
@@ -235,9 +236,9 @@ static nb_value combine(splitter *s, nb_value mask, const nb_masking *masking, b
 }
 
 nb_value nb_combine_maskings(nb_graph *graph, const nb_maskings *maskings, nb_shape shape,
-                             nb_attributes *is) {
-    splitter s = {graph, shape, is, 0};
-    is->fill.real = -INFINITY;
+                             nb_attributes *attributes) {
+    splitter s = {graph, shape, attributes, 0};
+    attributes->fill.real = -INFINITY;
     nb_value mask = number(&s, 0);
     for (int i = 0; mask && i < maskings->count; i++) {
         bool may_split = true;
@@ -280,8 +281,8 @@ bool nb_marks_masked_rows(nb_graph *graph, nb_value marks, const nb_maskings *ma
         nb_broadcast(graph, test, marks->shape) != marks)
         return false;
     nb_value peaks = test->inputs[0];
-    if (peaks->primitive != NB_REDUCE || peaks->is.code != NB_MAX ||
-        peaks->is.axes != 1U << (peaks->shape.rank - 1))
+    if (peaks->primitive != NB_REDUCE || peaks->attributes.code != NB_MAX ||
+        peaks->attributes.axes != 1U << (peaks->shape.rank - 1))
         return false;
     nb_value probe = nb_broadcast(graph, peaks->inputs[0], marks->shape);
     return probe && is_masked_alike(graph, probe, maskings->items, maskings->count);

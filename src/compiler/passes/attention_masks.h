@@ -24,7 +24,7 @@ typedef struct nb_maskings {
  * `causal`, `value` and `fill`. It is zero everywhere if those say it all, and NULL if there is no
  * such mask. */
 nb_value nb_combine_maskings(nb_graph *graph, const nb_maskings *maskings, nb_shape shape,
-                             nb_attributes *is);
+                             nb_attributes *attributes);
 
 /* Whether `marks`, which has the scores' shape, is true in just those rows in which the maskings
  * make every score -inf. */

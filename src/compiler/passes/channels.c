@@ -14,7 +14,7 @@ typedef struct {
 /* Reads `source` so that each position along a folded axis holds its `pixels`, from `-before`. */
 static nb_value folded(nb_graph *graph, nb_value source, const folding *fold,
                        const nb_expr *extents, const nb_expr *before) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_shape shape = {
         4, {source->shape.d[0], nb_expr_number(pool, fold->padded), extents[0], extents[1]}};
     nb_expr at[NB_MAX_RANK] = {0};
@@ -36,15 +36,16 @@ static nb_value folded(nb_graph *graph, nb_value source, const folding *fold,
     return nb_reindex_masked(graph, source, shape, at, mask, (nb_scalar){0});
 }
 
-bool nb_convolution_is_light(const nb_pool *pool, nb_value conv) {
+bool nb_convolution_is_light(const nb_expr_pool *pool, nb_value conv) {
     enum { FEW = 4, MOST_PRODUCTS_AN_INPUT = 50, MOST_PRODUCTS_A_PIXEL = 1536 };
     nb_dims kernel = nb_shape_to_dims(pool, &conv->inputs[1]->shape);
     int64_t weights = nb_dims_volume(kernel);
     bool is_plain = conv->primitive == NB_CONV && kernel.rank == 4 && weights > 0 &&
-                    conv->is.groups == 1 && !conv->is.transposed &&
-                    !conv->is.epilogue.codes.operands;
+                    conv->attributes.groups == 1 && !conv->attributes.transposed &&
+                    !conv->attributes.epilogue.quantized.operands;
     for (int axis = 0; axis < 2; axis++)
-        is_plain = is_plain && conv->is.stride[axis] <= 2 && conv->is.dilation[axis] == 1;
+        is_plain =
+            is_plain && conv->attributes.stride[axis] <= 2 && conv->attributes.dilation[axis] == 1;
     return is_plain &&
            ((kernel.d[0] <= FEW && weights / kernel.d[1] <= MOST_PRODUCTS_AN_INPUT) ||
             (kernel.d[1] <= FEW && kernel.d[0] % 8 == 0 && weights <= MOST_PRODUCTS_A_PIXEL));
@@ -52,9 +53,9 @@ bool nb_convolution_is_light(const nb_pool *pool, nb_value conv) {
 
 static nb_value fold_channels(nb_graph *graph, nb_value node, void *state) {
     (void)state;
-    nb_pool *pool = &graph->pool;
-    if (node->primitive != NB_CONV || node->shape.rank != 4 || node->is.groups != 1 ||
-        node->is.transposed || nb_compute_type(node->inputs[0]->type) != NB_FLOAT32)
+    nb_expr_pool *pool = &graph->pool;
+    if (node->primitive != NB_CONV || node->shape.rank != 4 || node->attributes.groups != 1 ||
+        node->attributes.transposed || nb_compute_type(node->inputs[0]->type) != NB_FLOAT32)
         return node;
     nb_value x = node->inputs[0], w = node->inputs[1];
     nb_dims kernel = nb_shape_to_dims(pool, &w->shape);
@@ -69,22 +70,22 @@ static nb_value fold_channels(nb_graph *graph, nb_value node, void *state) {
     nb_node draft = *node;
     nb_expr extents[2], window[2];
     for (int axis = 0; axis < 2; axis++) {
-        int64_t stride = node->is.stride[axis], taps = kernel.d[2 + axis];
+        int64_t stride = node->attributes.stride[axis], taps = kernel.d[2 + axis];
         extents[axis] = x->shape.d[2 + axis];
         window[axis] = w->shape.d[2 + axis];
-        if (fold.channels >= FEW_CHANNELS || node->is.dilation[axis] != 1 || stride == 1 ||
+        if (fold.channels >= FEW_CHANNELS || node->attributes.dilation[axis] != 1 || stride == 1 ||
             stride > taps || (axis == 0 && stride != taps))
             continue;
         fold.pixels[axis] = stride;
         window[axis] = nb_expr_number(pool, nb_divide_up(taps, stride));
         extents[axis] = nb_expr_plus(pool, node->shape.d[2 + axis], nb_divide_up(taps, stride) - 1);
-        draft.is.stride[axis] = 1;
-        draft.is.padding[axis] = NB_ZERO;
+        draft.attributes.stride[axis] = 1;
+        draft.attributes.padding[axis] = NB_ZERO;
     }
     fold.padded =
         multiple * nb_divide_up(fold.channels * fold.pixels[0] * fold.pixels[1], multiple);
     nb_value inputs[NB_MAX_CALL_INPUTS] = {
-        folded(graph, x, &fold, extents, node->is.padding),
+        folded(graph, x, &fold, extents, node->attributes.padding),
         folded(graph, w, &fold, window, (nb_expr[]){NB_ZERO, NB_ZERO})};
     for (int i = 2; i < node->input_count; i++)
         inputs[i] = node->inputs[i];

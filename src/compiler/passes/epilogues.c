@@ -33,16 +33,16 @@ static bool draft_sole_call(fuser *f, nb_value value) {
 /* Likewise, if more can follow the call's epilogue. Between a call and its residual or activation,
  * a model may quantize and dequantize. */
 static bool draft_open_call(fuser *f, nb_value value) {
-    const nb_epilogue *epilogue = &f->call.node.is.epilogue;
+    const nb_epilogue *epilogue = &f->call.node.attributes.epilogue;
     if (nb_compute_type(value->type) != NB_FLOAT32)
         return false;
     if (!nb_dequantizes_from(value))
         return draft_sole_call(f, value) &&
-               (epilogue->codes.operands || value->type == f->call.x->type);
+               (epilogue->quantized.operands || value->type == f->call.x->type);
     if (!pass(f, value) || !draft_sole_call(f, value->inputs[0]) ||
-        epilogue->codes.result != nb_dequantizes_from(value) || epilogue->codes.sums ||
+        epilogue->quantized.result != nb_dequantizes_from(value) || epilogue->quantized.sums ||
         f->call.residual || epilogue->activation || epilogue->clamps ||
-        !nb_has_plain_coding(f->graph, value, f->preferences))
+        !nb_has_plain_quantization(f->graph, value, f->preferences))
         return false;
     nb_call_draft_round_sums(f->graph, &f->call, value);
     return true;
@@ -73,18 +73,19 @@ static nb_value as_bias(nb_graph *graph, nb_value call, nb_value addend) {
 static bool take_addend(fuser *f, nb_value addend) {
     nb_graph *graph = f->graph;
     nb_call_draft *call = &f->call;
-    nb_epilogue *epilogue = &call->node.is.epilogue;
+    nb_epilogue *epilogue = &call->node.attributes.epilogue;
     addend = nb_reshape(graph, addend, call->node.shape);
     if (!addend || epilogue->activation || epilogue->clamps || call->residual)
         return false;
-    if (!call->bias && !epilogue->codes.sums && (call->bias = as_bias(graph, &call->node, addend)))
+    if (!call->bias && !epilogue->quantized.sums &&
+        (call->bias = as_bias(graph, &call->node, addend)))
         return true;
-    nb_value coded = nb_operand_as_dequantized(graph, addend);
+    nb_value quantized = nb_operand_as_dequantized(graph, addend);
     call->residual = addend;
-    if (nb_has_plain_coding(graph, coded, f->preferences)) {
-        epilogue->codes.residual = nb_dequantizes_from(coded);
-        call->residual = coded->inputs[0];
-        nb_call_draft_set_scale(graph, call, NB_RESIDUAL_SCALE, coded);
+    if (nb_has_plain_quantization(graph, quantized, f->preferences)) {
+        epilogue->quantized.residual = nb_dequantizes_from(quantized);
+        call->residual = quantized->inputs[0];
+        nb_call_draft_set_scale(graph, call, NB_RESIDUAL_SCALE, quantized);
     }
     return addend->varying == nb_shape_long_axes(&addend->shape);
 }
@@ -109,19 +110,19 @@ static bool take_quantization(fuser *f, nb_value node) {
     if (nb_node_is_map(value, NB_CAST) && nb_type_is_half(value->inputs[0]->type) && pass(f, value))
         value = value->inputs[0];
     if (nb_dequantizes_from(value) || !draft_open_call(f, value) ||
-        !nb_has_plain_coding(f->graph, node, f->preferences))
+        !nb_has_plain_quantization(f->graph, node, f->preferences))
         return false;
     f->call.node.type = node->type;
-    f->call.node.is.epilogue.codes.result = nb_quantizes_to(node);
+    f->call.node.attributes.epilogue.quantized.result = nb_quantizes_to(node);
     nb_call_draft_set_scale(f->graph, &f->call, NB_RESULT_SCALE, node);
     return true;
 }
 
 /* Drafts a call that does what `node` does to its input `position` too. */
 static bool take(fuser *f, nb_value node, int position) {
-    nb_opcode code = (nb_opcode)node->is.code;
+    nb_opcode code = (nb_opcode)node->attributes.code;
     nb_value value = node->inputs[position];
-    nb_epilogue *epilogue = &f->call.node.is.epilogue;
+    nb_epilogue *epilogue = &f->call.node.attributes.epilogue;
     double bound;
     if (nb_quantizes_to(node))
         return position == 0 && take_quantization(f, node);

@@ -40,9 +40,9 @@ static double largest_in(nb_value operand) {
 }
 
 static nb_value part_of(nb_graph *graph, nb_value operand, int axis, int64_t start, int64_t end) {
-    nb_pool *pool = &graph->pool;
-    return nb_narrow(graph, nb_cast(graph, operand, NB_FLOAT32), axis, nb_expr_number(pool, start),
-                     nb_expr_number(pool, end - start));
+    nb_expr_pool *pool = &graph->pool;
+    return nb_slice_axis(graph, nb_cast(graph, operand, NB_FLOAT32), axis,
+                         nb_expr_number(pool, start), nb_expr_number(pool, end - start));
 }
 
 static nb_value multiply_as_floats(nb_graph *graph, nb_value node, void *state) {
@@ -61,7 +61,7 @@ static nb_value multiply_as_floats(nb_graph *graph, nb_value node, void *state) 
         int64_t end = nb_smaller(start + most, depth);
         nb_node draft = *node;
         draft.type = NB_FLOAT32;
-        draft.is.epilogue.codes.in_float32 = 1;
+        draft.attributes.epilogue.quantized.in_float32 = 1;
         nb_value parts[] = {part_of(graph, a, 2, start, end), part_of(graph, b, 1, start, end)};
         nb_value product = nb_cast(graph, nb_with_inputs(graph, &draft, parts), NB_INT32);
         sum = start ? nb_add(graph, sum, product) : product;

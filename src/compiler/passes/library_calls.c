@@ -4,7 +4,7 @@
 #include "compiler/passes.h"
 
 static nb_value shape_matmul(nb_graph *graph, nb_value node) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_shape batch = node->shape;
     batch.rank -= 2;
     uint32_t batch_axes = (1U << batch.rank) - 1;
@@ -33,11 +33,11 @@ static nb_value shape_convolution(nb_graph *graph, nb_value node) {
                          nb_unsqueeze(graph, node->inputs[1], 1U << 2)};
     nb_node draft = *node;
     draft.shape = (nb_shape){4, {node->shape.d[0], node->shape.d[1], NB_ONE, node->shape.d[2]}};
-    draft.is = (nb_attributes){.groups = node->is.groups,
-                               .transposed = node->is.transposed,
-                               .stride = {1, node->is.stride[0]},
-                               .dilation = {1, node->is.dilation[0]},
-                               .padding = {NB_ZERO, node->is.padding[0]}};
+    draft.attributes = (nb_attributes){.groups = node->attributes.groups,
+                                       .transposed = node->attributes.transposed,
+                                       .stride = {1, node->attributes.stride[0]},
+                                       .dilation = {1, node->attributes.dilation[0]},
+                                       .padding = {NB_ZERO, node->attributes.padding[0]}};
     graph->origin = node->origin;
     return nb_with_inputs(graph, &draft, inputs);
 }

@@ -41,9 +41,9 @@ static void mark_all(marks *m) {
         m->nodes[graph->outputs.items[i].value->id] = true;
     for (size_t i = graph->nodes.count; i-- > 0;) {
         nb_value node = graph->nodes.items[i];
-        if (node->primitive == NB_MEASURE && m->symbols[node->is.port]) {
+        if (node->primitive == NB_MEASURE && m->symbols[node->attributes.port]) {
             m->nodes[i] = true;
-            mark_guards(m, node->is.port);
+            mark_guards(m, node->attributes.port);
         }
         if (!m->nodes[i])
             continue;
@@ -52,7 +52,7 @@ static void mark_all(marks *m) {
         for (int axis = 0; axis < node->shape.rank; axis++)
             mark_expr(m, node->shape.d[axis]);
         for (int k = 0; k < NB_ATTRIBUTE_EXPRS; k++)
-            mark_expr(m, nb_attribute_exprs(&node->is)[k]);
+            mark_expr(m, nb_attribute_exprs(&node->attributes)[k]);
     }
 }
 

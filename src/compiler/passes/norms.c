@@ -31,7 +31,7 @@ typedef struct {
 } widener;
 
 static bool is_sum(nb_value node) {
-    return node->primitive == NB_REDUCE && node->is.code == NB_ADD;
+    return node->primitive == NB_REDUCE && node->attributes.code == NB_ADD;
 }
 
 static bool is_square(nb_value node) {
@@ -46,7 +46,7 @@ static bool only_passes(nb_value node) {
 
 /* Rounding to whole numbers is left out: there the declared type's last digit decides. */
 static bool can_be_part(nb_value node) {
-    int64_t code = node->is.code;
+    int64_t code = node->attributes.code;
     bool is_arithmetic =
         node->primitive == NB_MAP && code != NB_FLOOR && code != NB_CEIL && code != NB_ROUND;
     return nb_compute_type(node->type) == NB_FLOAT32 &&
@@ -142,7 +142,7 @@ static nb_value wide_operand(nb_graph *graph, const facts *own) {
     if (!declared->constant || !nb_is_plain_reindex(declared))
         return nb_cast(graph, declared, NB_FLOAT32);
     return nb_reindex(graph, nb_cast(graph, declared->inputs[0], NB_FLOAT32), declared->shape,
-                      declared->is.coordinates);
+                      declared->attributes.coordinates);
 }
 
 static nb_value widen(nb_graph *graph, nb_value node, void *state) {

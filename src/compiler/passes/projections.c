@@ -15,7 +15,7 @@ typedef struct projection {
 } projection;
 
 typedef struct {
-    nb_heap heap;
+    nb_bump bump;
     projection **at; /* by the ids of its matmul and of its last node */
     nb_table groups; /* the first of each */
     size_t visited;  /* the id that the node in hand had before the rewriting */
@@ -71,7 +71,7 @@ static bool join_group(merger *m, projection found) {
     projection *first = nb_table_find(&m->groups, hash, can_merge, &found);
     if (first && first->count == NB_MAX_CONCAT)
         return true;
-    projection *p = nb_heap_allocate(&m->heap, sizeof *p);
+    projection *p = nb_bump_allocate(&m->bump, sizeof *p);
     if (!p)
         return false;
     *p = found;
@@ -119,7 +119,7 @@ static nb_value last_axes(nb_graph *graph, nb_value x, int kept) {
 
 /* Each of a group builds the same merged matmul, which the graph then holds once. */
 static nb_value columns_of(nb_graph *graph, const projection *own) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int axis = own->matmul->shape.rank - 1, count = 0;
     nb_value weights[NB_MAX_CONCAT], biases[NB_MAX_CONCAT];
     nb_expr start = NB_ZERO;
@@ -143,7 +143,7 @@ static nb_value columns_of(nb_graph *graph, const projection *own) {
     if (has_bias)
         all = nb_add(graph, all, nb_concat(graph, biases, count, 0));
     graph->origin = NULL;
-    return nb_narrow(graph, all, axis, start, own->matmul->shape.d[axis]);
+    return nb_slice_axis(graph, all, axis, start, own->matmul->shape.d[axis]);
 }
 
 static nb_value merge(nb_graph *graph, nb_value node, void *state) {
@@ -165,6 +165,6 @@ nb_status nb_merge_projections(nb_graph *graph) {
     nb_free(read);
     nb_free((void *)m.at);
     nb_table_release(&m.groups);
-    nb_heap_release(&m.heap);
+    nb_bump_release(&m.bump);
     return status;
 }

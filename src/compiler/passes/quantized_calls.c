@@ -8,7 +8,7 @@
 enum { LEAST_RUN = 8 };
 
 nb_call_draft nb_call_draft_of(nb_value call) {
-    const nb_epilogue *epilogue = &call->is.epilogue;
+    const nb_epilogue *epilogue = &call->attributes.epilogue;
     nb_value *inputs = call->inputs;
     return (nb_call_draft){*call,
                            inputs[0],
@@ -22,8 +22,8 @@ nb_value nb_call_draft_add(nb_graph *graph, const nb_call_draft *draft) {
     nb_value inputs[NB_MAX_CALL_INPUTS] = {draft->x, draft->w};
     nb_value further[] = {draft->bias, draft->residual, draft->scales};
     nb_node node = draft->node;
-    node.is.epilogue.has_bias = draft->bias != NULL;
-    node.is.epilogue.has_residual = draft->residual != NULL;
+    node.attributes.epilogue.has_bias = draft->bias != NULL;
+    node.attributes.epilogue.has_residual = draft->residual != NULL;
     node.input_count = 2;
     for (size_t i = 0; i < NB_COUNT(further); i++)
         if (further[i])
@@ -36,9 +36,9 @@ nb_value nb_call_draft_add(nb_graph *graph, const nb_call_draft *draft) {
 nb_value nb_operand_as_dequantized(nb_graph *graph, nb_value value) {
     nb_value source = nb_is_plain_reindex(value) ? value->inputs[0] : value;
     if (source && nb_node_is_map(source, NB_CAST) && nb_type_is_half(source->type))
-        value = source == value
-                    ? source->inputs[0]
-                    : nb_reindex(graph, source->inputs[0], value->shape, value->is.coordinates);
+        value = source == value ? source->inputs[0]
+                                : nb_reindex(graph, source->inputs[0], value->shape,
+                                             value->attributes.coordinates);
     return nb_as_dequantized(graph, value);
 }
 
@@ -56,21 +56,21 @@ static bool is_parameter(nb_graph *graph, nb_value value, uint32_t axes) {
            nb_shape_fixed_volume(&graph->pool, &distinct->shape) > 0;
 }
 
-static nb_type codes_of(nb_value node) {
+static nb_type quantized_type_of(nb_value node) {
     return nb_quantizes_to(node) ? nb_quantizes_to(node) : nb_dequantizes_from(node);
 }
 
 static bool is_plain(nb_graph *graph, nb_value node) {
     return is_parameter(graph, node->inputs[1], 0) && is_parameter(graph, node->inputs[2], 0) &&
-           (codes_of(node) == NB_INT8 || is_zero(node->inputs[2]));
+           (quantized_type_of(node) == NB_INT8 || is_zero(node->inputs[2]));
 }
 
-static bool takes(const nb_preferences *preferences, nb_type codes) {
-    return codes == NB_INT8 ? preferences->takes_int8 : codes && preferences->takes_float8;
+static bool takes(const nb_preferences *preferences, nb_type quantized) {
+    return quantized == NB_INT8 ? preferences->takes_int8 : quantized && preferences->takes_float8;
 }
 
-bool nb_has_plain_coding(nb_graph *graph, nb_value node, const nb_preferences *preferences) {
-    return node && takes(preferences, codes_of(node)) && is_plain(graph, node);
+bool nb_has_plain_quantization(nb_graph *graph, nb_value node, const nb_preferences *preferences) {
+    return node && takes(preferences, quantized_type_of(node)) && is_plain(graph, node);
 }
 
 /* ---- Scales ---- */
@@ -88,8 +88,8 @@ static nb_value as_vector(nb_graph *graph, nb_value value, int64_t count) {
 }
 
 static nb_value part_of(nb_graph *graph, nb_value scales, int64_t start, int64_t end) {
-    return nb_narrow(graph, scales, 0, nb_expr_number(&graph->pool, start),
-                     nb_expr_number(&graph->pool, end - start));
+    return nb_slice_axis(graph, scales, 0, nb_expr_number(&graph->pool, start),
+                         nb_expr_number(&graph->pool, end - start));
 }
 
 static void set_group(nb_graph *graph, nb_call_draft *draft, int position, nb_value group) {
@@ -112,9 +112,9 @@ void nb_call_draft_set_scale(nb_graph *graph, nb_call_draft *draft, int position
 }
 
 void nb_call_draft_round_sums(nb_graph *graph, nb_call_draft *draft, nb_value dequantized) {
-    nb_codings *codes = &draft->node.is.epilogue.codes;
-    codes->sums = codes->result;
-    codes->result = NB_TYPE_NONE;
+    nb_quantization *quantized = &draft->node.attributes.epilogue.quantized;
+    quantized->sums = quantized->result;
+    quantized->result = NB_TYPE_NONE;
     draft->node.type = dequantized->type;
     set_group(graph, draft, NB_SUM_SCALE,
               part_of(graph, draft->scales, NB_RESULT_SCALE, NB_RESULT_SCALE + NB_SCALE_GROUP));
@@ -127,45 +127,47 @@ static int channel_axis(nb_value call) {
     return call->primitive == NB_CONV ? 0 : 2;
 }
 
-static bool suits_matrix_units(const nb_pool *pool, nb_value call) {
+static bool suits_matrix_units(const nb_expr_pool *pool, nb_value call) {
     nb_dims w = nb_shape_to_dims(pool, &call->inputs[1]->shape);
     if (call->primitive == NB_MATMUL)
         return w.d[1] > 0 && w.d[1] % LEAST_RUN == 0 && w.d[2] > 0;
-    bool is_depthwise = w.d[1] == 1 && w.d[0] == call->is.groups && w.d[0] > 1;
+    bool is_depthwise = w.d[1] == 1 && w.d[0] == call->attributes.groups && w.d[0] > 1;
     return w.rank == 4 && nb_dims_volume(w) > 0 &&
-           (w.d[1] % LEAST_RUN == 0 || (is_depthwise && !call->is.transposed));
+           (w.d[1] % LEAST_RUN == 0 || (is_depthwise && !call->attributes.transposed));
 }
 
-static bool can_multiply_codes(nb_graph *graph, nb_value call, nb_value x, nb_value w) {
-    if (!x || !w || x->constant || codes_of(x) != codes_of(w) || !is_plain(graph, x) ||
-        !is_parameter(graph, w->inputs[1], 1U << channel_axis(call)) || !is_zero(w->inputs[2]))
+static bool can_multiply_quantized(nb_graph *graph, nb_value call, nb_value x, nb_value w) {
+    if (!x || !w || x->constant || quantized_type_of(x) != quantized_type_of(w) ||
+        !is_plain(graph, x) || !is_parameter(graph, w->inputs[1], 1U << channel_axis(call)) ||
+        !is_zero(w->inputs[2]))
         return false;
     bool has_offsets = w->constant && (call->primitive == NB_CONV || !(w->varying & 1));
     return (has_offsets || is_zero(x->inputs[2])) && suits_matrix_units(&graph->pool, call);
 }
 
-static nb_value sums_of_weights(nb_graph *graph, nb_value call, nb_value codes, int64_t channels) {
-    uint32_t others = ((1U << codes->shape.rank) - 1) & ~(1U << channel_axis(call));
+static nb_value sums_of_weights(nb_graph *graph, nb_value call, nb_value quantized,
+                                int64_t channels) {
+    uint32_t others = ((1U << quantized->shape.rank) - 1) & ~(1U << channel_axis(call));
     if (call->primitive == NB_MATMUL)
-        codes = nb_shrink(graph, codes, 1);
-    return as_vector(graph, nb_reduce(graph, NB_ADD, nb_cast(graph, codes, NB_FLOAT32), others),
+        quantized = nb_shrink(graph, quantized, 1);
+    return as_vector(graph, nb_reduce(graph, NB_ADD, nb_cast(graph, quantized, NB_FLOAT32), others),
                      channels);
 }
 
-static nb_value multiply_codes(nb_graph *graph, nb_value call, nb_value x, nb_value w) {
+static nb_value multiply_quantized(nb_graph *graph, nb_value call, nb_value x, nb_value w) {
     nb_call_draft draft = {*call, .x = x->inputs[0], .w = w->inputs[0]};
-    nb_codings *codes = &draft.node.is.epilogue.codes;
-    *codes = (nb_codings){.operands = codes_of(x),
-                          .has_zero_point = !is_zero(x->inputs[2]),
-                          .has_one_factor = !w->inputs[1]->varying};
+    nb_quantization *quantized = &draft.node.attributes.epilogue.quantized;
+    *quantized = (nb_quantization){.operands = quantized_type_of(x),
+                                   .has_zero_point = !is_zero(x->inputs[2]),
+                                   .has_one_factor = !w->inputs[1]->varying};
     int64_t channels = nb_expr_low(&graph->pool, w->shape.d[channel_axis(call)]);
     nb_call_draft_set_scale(graph, &draft, NB_X_SCALE, x);
     nb_value parts[3] = {draft.scales, nb_mul(graph, as_vector(graph, x->inputs[1], channels),
                                               as_vector(graph, w->inputs[1], channels))};
-    if (codes->has_zero_point)
+    if (quantized->has_zero_point)
         parts[2] = nb_mul(graph, sums_of_weights(graph, call, draft.w, channels),
                           nb_unary(graph, NB_NEG, as_vector(graph, x->inputs[2], channels)));
-    draft.scales = nb_concat(graph, parts, 2 + (int)codes->has_zero_point, 0);
+    draft.scales = nb_concat(graph, parts, 2 + (int)quantized->has_zero_point, 0);
     graph->origin = call->origin;
     return nb_call_draft_add(graph, &draft);
 }
@@ -189,13 +191,13 @@ static nb_value code_call(nb_graph *graph, nb_value node, void *preferences) {
     nb_value w = nb_operand_as_dequantized(graph, node->inputs[1]);
     if (!x && !w)
         return node;
-    bool can = can_multiply_codes(graph, node, x, w);
-    if (can && takes(preferences, codes_of(x)))
-        return multiply_codes(graph, node, x, w);
+    bool can = can_multiply_quantized(graph, node, x, w);
+    if (can && takes(preferences, quantized_type_of(x)))
+        return multiply_quantized(graph, node, x, w);
     nb_call_draft draft = nb_call_draft_of(node);
-    draft.node.is.epilogue.codes.in_float32 =
-        can && ((const nb_preferences *)preferences)->mirrors_codes;
-    if (!draft.node.is.epilogue.codes.in_float32) {
+    draft.node.attributes.epilogue.quantized.in_float32 =
+        can && ((const nb_preferences *)preferences)->emulates_quantization;
+    if (!draft.node.attributes.epilogue.quantized.in_float32) {
         draft.x = folded(graph, draft.x, x);
         draft.w = folded(graph, draft.w, w);
     }
@@ -203,7 +205,7 @@ static nb_value code_call(nb_graph *graph, nb_value node, void *preferences) {
     return nb_call_draft_add(graph, &draft);
 }
 
-nb_status nb_multiply_codes(nb_graph *graph, const nb_preferences *preferences) {
+nb_status nb_quantize_calls(nb_graph *graph, const nb_preferences *preferences) {
     return nb_graph_is_quantized(graph) ? nb_graph_rewrite(graph, code_call, (void *)preferences)
                                         : NB_OK;
 }

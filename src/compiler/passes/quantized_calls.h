@@ -1,4 +1,4 @@
-/* Convolutions and matmuls that read and write 8-bit codes; see nb_codings. */
+/* Convolutions and matmuls that read and write 8-bit codes; see nb_quantization. */
 #ifndef NB_COMPILER_PASSES_QUANTIZED_CALLS_H
 #define NB_COMPILER_PASSES_QUANTIZED_CALLS_H
 
@@ -19,7 +19,7 @@ nb_value nb_operand_as_dequantized(nb_graph *graph, nb_value value);
 
 /* Whether a node quantizes or dequantizes with one constant scale and zero point, and so that the
  * target's libraries can do the same. */
-bool nb_has_plain_coding(nb_graph *graph, nb_value node, const nb_preferences *preferences);
+bool nb_has_plain_quantization(nb_graph *graph, nb_value node, const nb_preferences *preferences);
 
 /* Makes that node's scale and zero point the group that starts at `position` of the scales. */
 void nb_call_draft_set_scale(nb_graph *graph, nb_call_draft *draft, int position, nb_value node);

@@ -52,7 +52,7 @@ static int channel_axis(nb_value call) {
 }
 
 static bool is_scaling(nb_value link) {
-    return link->is.code == NB_MUL || link->is.code == NB_DIV;
+    return link->attributes.code == NB_MUL || link->attributes.code == NB_DIV;
 }
 
 /* ---- Finding runs ---- */
@@ -69,7 +69,7 @@ static nb_value constant_of(nb_value link) {
 static bool continues(nb_value call, nb_value value, nb_value link) {
     if (value->uses != 1 || !link || link->primitive != NB_MAP)
         return false;
-    int64_t code = link->is.code;
+    int64_t code = link->attributes.code;
     if (code == NB_CAST)
         return nb_type_is_half(call->type) &&
                (link->type == call->type || link->type == NB_FLOAT32);
@@ -80,13 +80,13 @@ static bool continues(nb_value call, nb_value value, nb_value link) {
 }
 
 static bool cuts(nb_value node) {
-    nb_opcode code = node->primitive == NB_MAP ? (nb_opcode)node->is.code : NB_NO_OPCODE;
+    nb_opcode code = node->primitive == NB_MAP ? (nb_opcode)node->attributes.code : NB_NO_OPCODE;
     return code == NB_FLOOR || code == NB_CEIL || code == NB_ROUND || code == NB_REM ||
            nb_opcode_compares(code) || (code == NB_CAST && !nb_type_is_float(node->type));
 }
 
 static bool passes_on(nb_value node) {
-    int64_t code = node->is.code;
+    int64_t code = node->attributes.code;
     if (node->primitive != NB_MAP && node->primitive != NB_REDUCE)
         return node->primitive == NB_REINDEX || node->primitive == NB_CONCAT;
     return code == NB_MIN || code == NB_MAX ||
@@ -159,7 +159,7 @@ static bool list_links(nb_graph *graph, nb_value end, run *r) {
     bool varies = false;
     for (r->call = end; r->call->primitive == NB_MAP; r->call = subject_of(r->call)) {
         nb_value link = r->call;
-        if (link->is.code == NB_CAST)
+        if (link->attributes.code == NB_CAST)
             continue;
         if (!nb_graph_allocated(graph, NB_APPEND(&r->links, link)))
             return false;
@@ -171,7 +171,7 @@ static bool list_links(nb_graph *graph, nb_value end, run *r) {
     int64_t channels = nb_expr_low(&graph->pool, end->shape.d[channel_axis(r->call)]);
     r->count = varies ? (size_t)channels : 1;
     return r->count > 0 && r->links.count > 0 &&
-           (r->links.count > 1 || r->links.items[0]->is.code != NB_ADD);
+           (r->links.count > 1 || r->links.items[0]->attributes.code != NB_ADD);
 }
 
 static bool work_out(nb_graph *graph, run *r) {
@@ -186,7 +186,8 @@ static bool work_out(nb_graph *graph, run *r) {
         if (!values)
             return false;
         for (size_t c = 0; c < r->count; c++)
-            r->channels[c] = followed_by(r->channels[c], link->is.code, value_for(values, c));
+            r->channels[c] =
+                followed_by(r->channels[c], link->attributes.code, value_for(values, c));
         nb_blob_release(values);
     }
     return true;
@@ -294,10 +295,10 @@ static nb_value scaled_call(nb_graph *graph, const run *r) {
     nb_type wide = nb_compute_type(call->type);
     nb_value factors =
         as_constant(graph, r, true, wide, call->primitive == NB_CONV ? 0 : call->shape.rank - 1);
-    nb_value coded = nb_as_dequantized(graph, weights);
-    if (coded) /* the codes stay, and their scales change */
-        weights = nb_ternary(graph, (nb_opcode)coded->is.code, coded->inputs[0],
-                             nb_mul(graph, coded->inputs[1], factors), coded->inputs[2]);
+    nb_value quantized = nb_as_dequantized(graph, weights);
+    if (quantized) /* the codes stay, and their scales change */
+        weights = nb_ternary(graph, (nb_opcode)quantized->attributes.code, quantized->inputs[0],
+                             nb_mul(graph, quantized->inputs[1], factors), quantized->inputs[2]);
     else
         weights = nb_cast(graph, nb_mul(graph, nb_cast(graph, weights, wide), factors), call->type);
     return nb_with_inputs(graph, call, (nb_value[]){call->inputs[0], weights});
@@ -319,9 +320,9 @@ static nb_value kept_apart(nb_graph *graph, const run *r) {
     nb_value value = r->call;
     for (size_t i = r->links.count; value && i-- > 0;) {
         nb_value link = r->links.items[i], operand = constant_of(link);
-        bool adds = link->is.code == NB_ADD;
+        bool adds = link->attributes.code == NB_ADD;
         graph->origin = link->origin;
-        value = nb_binary(graph, adds ? NB_SUB : (nb_opcode)link->is.code,
+        value = nb_binary(graph, adds ? NB_SUB : (nb_opcode)link->attributes.code,
                           nb_cast(graph, value, link->type),
                           adds ? nb_unary(graph, NB_NEG, operand) : operand);
     }

@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     nb_graph *graph;
-    nb_pool *pool;
+    nb_expr_pool *pool;
     nb_value root;
     nb_step *step;
     nb_region *region;
@@ -60,7 +60,7 @@ static int refuse(fuser *f, nb_value node, const point *where) {
     return placeholder(f, node);
 }
 
-static double most_elements(const nb_pool *pool, const nb_expr *extents, uint32_t axes) {
+static double most_elements(const nb_expr_pool *pool, const nb_expr *extents, uint32_t axes) {
     double count = 1;
     for (int axis = 0; axes >> axis; axis++)
         count *= axes >> axis & 1 ? (double)nb_expr_high(pool, extents[axis]) : 1;
@@ -118,7 +118,7 @@ static int lower_map(fuser *f, nb_value node, const point *where) {
     int operands[3] = {0};
     for (int i = 0; i < node->input_count; i++)
         operands[i] = lower(f, node->inputs[i], where);
-    nb_opcode code = (nb_opcode)node->is.code;
+    nb_opcode code = (nb_opcode)node->attributes.code;
     for (int i = 0; nb_opcode_compares(code) && i < 2; i++)
         operands[i] = as_stored(f, node->inputs[i], operands[i]);
     if (where->repeated && nb_opcode_is_costly(code) && repeats(f, node, where) > max_repeats)
@@ -132,7 +132,8 @@ static point point_below(fuser *f, nb_value node, const point *where) {
     point below = {.guard = where->guard, .repeated = where->repeated};
     for (int axis = 0; axis < source->shape.rank; axis++)
         below.at[axis] = nb_expr_recombine(
-            f->pool, nb_expr_substitute(f->pool, node->is.coordinates[axis], UINT8_MAX, where->at));
+            f->pool,
+            nb_expr_substitute(f->pool, node->attributes.coordinates[axis], UINT8_MAX, where->at));
     if (most_elements(f->pool, node->shape.d, nb_shape_long_axes(&node->shape)) >
         most_elements(f->pool, source->shape.d, nb_shape_long_axes(&source->shape)))
         below.repeated = source;
@@ -148,14 +149,15 @@ static int choose(fuser *f, nb_expr condition, nb_type type, int yes, int no) {
 
 static int lower_reindex(fuser *f, nb_value node, const point *where) {
     point below = point_below(f, node, where);
-    nb_expr mask = nb_expr_substitute(f->pool, node->is.mask, UINT8_MAX, where->at);
+    nb_expr mask = nb_expr_substitute(f->pool, node->attributes.mask, UINT8_MAX, where->at);
     below.guard = nb_expr_min(f->pool, below.guard, mask);
     int value = lower(f, node->inputs[0], &below);
     if (mask == NB_ONE || f->pool->failed ||
-        (node->is.fill.integer == 0 && f->region->instructions.items[value].kind == NB_LOAD))
+        (node->attributes.fill.integer == 0 &&
+         f->region->instructions.items[value].kind == NB_LOAD))
         return value;
     return choose(f, mask, node->type, value,
-                  nb_region_literal(f->region, node->type, node->is.fill));
+                  nb_region_literal(f->region, node->type, node->attributes.fill));
 }
 
 static int lower_gather(fuser *f, nb_value node, const point *where) {
@@ -164,7 +166,7 @@ static int lower_gather(fuser *f, nb_value node, const point *where) {
     point below = point_below(f, node, where);
     int zero = nb_region_literal(region, NB_INT64, (nb_scalar){0}), all_valid = -1;
     for (int axis = 0, next = 1; axis < data->shape.rank; axis++) {
-        if (!(node->is.axes >> axis & 1))
+        if (!(node->attributes.axes >> axis & 1))
             continue;
         nb_expr extent = data->shape.d[axis];
         int index = lower(f, node->inputs[next++], where);
@@ -180,7 +182,7 @@ static int lower_gather(fuser *f, nb_value node, const point *where) {
     }
     int value = lower(f, data, &below);
     return nb_region_apply(region, NB_SELECT, node->type, all_valid, value,
-                           nb_region_literal(region, node->type, node->is.fill));
+                           nb_region_literal(region, node->type, node->attributes.fill));
 }
 
 /* Where the node has no element, what stands in for its value must not be reported. */
@@ -190,9 +192,10 @@ static int lower_check(fuser *f, nb_value node, const point *where) {
     for (int axis = 0; axis < node->shape.rank; axis++)
         exists = nb_expr_min(f->pool, exists, nb_expr_less(f->pool, NB_ZERO, node->shape.d[axis]));
     int value = lower(f, node->inputs[0], where);
-    int highest = nb_region_position(region, NB_INT64, node->is.value);
+    int highest = nb_region_position(region, NB_INT64, node->attributes.value);
     int lowest = nb_region_position(
-        region, NB_INT64, nb_check_lowest(f->pool, (nb_check_kind)node->is.code, node->is.value));
+        region, NB_INT64,
+        nb_check_lowest(f->pool, (nb_check_kind)node->attributes.code, node->attributes.value));
     int is_wrong = nb_region_apply(region, NB_OR, NB_BOOL,
                                    nb_region_apply(region, NB_LESS, NB_BOOL, value, lowest, 0),
                                    nb_region_apply(region, NB_LESS, NB_BOOL, highest, value, 0), 0);
@@ -203,8 +206,8 @@ static int lower_check(fuser *f, nb_value node, const point *where) {
 }
 
 static int lower_concat(fuser *f, nb_value node, const point *where) {
-    nb_pool *pool = f->pool;
-    int axis = (int)node->is.axis, value = 0;
+    nb_expr_pool *pool = f->pool;
+    int axis = (int)node->attributes.axis, value = 0;
     nb_expr start = NB_ZERO;
     for (int i = 0; i < node->input_count; i++) {
         nb_value part = node->inputs[i];
@@ -248,12 +251,13 @@ static void choose_inner_axes(fuser *f, nb_value source, uint32_t reduced, uint3
 
 static int lower_reduce(fuser *f, nb_value node, const point *where) {
     nb_value source = node->inputs[0];
-    uint32_t reduced = (uint32_t)node->is.axes & nb_shape_long_axes(&source->shape), used = 0;
+    uint32_t reduced = (uint32_t)node->attributes.axes & nb_shape_long_axes(&source->shape),
+             used = 0;
     for (int axis = 0; axis < node->shape.rank; axis++)
         used |= nb_expr_variables(f->pool, where->at[axis]);
     if (most_elements(f->pool, source->shape.d, reduced) == 0)
         return nb_region_literal(f->region, node->type,
-                                 nb_opcode_identity((nb_opcode)node->is.code, node->type));
+                                 nb_opcode_identity((nb_opcode)node->attributes.code, node->type));
     if (f->inner_count == 0)
         choose_inner_axes(f, source, reduced, used);
     bool fits = where->guard == NB_ONE && !(used & (f->inner_axes | NB_DATA_VARIABLES)) &&
@@ -270,7 +274,7 @@ static int lower_reduce(fuser *f, nb_value node, const point *where) {
     }
     if (!fits)
         return refuse(f, node, where);
-    return nb_region_accumulate(f->region, (nb_opcode)node->is.code, node->type,
+    return nb_region_accumulate(f->region, (nb_opcode)node->attributes.code, node->type,
                                 lower(f, source, &below));
 }
 
@@ -279,7 +283,7 @@ static int lower_computed(fuser *f, nb_value node, const point *where) {
     case NB_IOTA:
         return nb_region_position(
             f->region, node->type,
-            nb_expr_substitute(f->pool, node->is.value, UINT8_MAX, where->at));
+            nb_expr_substitute(f->pool, node->attributes.value, UINT8_MAX, where->at));
     case NB_MAP: return lower_map(f, node, where);
     case NB_REINDEX: return lower_reindex(f, node, where);
     case NB_GATHER: return lower_gather(f, node, where);

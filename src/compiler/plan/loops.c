@@ -27,8 +27,8 @@ static nb_status arrange_body(arranger *a, nb_value scope, size_t first, size_t 
 static nb_status arrange_loop(arranger *a, nb_value loop) {
     nb_value scope = scope_of_loop(loop);
     nb_span span = {.first = a->placed,
-                    .trips = scope->is.value,
-                    .number = (int32_t)scope->is.port,
+                    .trips = scope->attributes.value,
+                    .number = (int32_t)scope->attributes.port,
                     .condition = loop->input_count > 1 ? buffer_of(a, loop->inputs[1]) : -1};
     if (a->span_of[scope->id])
         return NB_INVALID("a body ends twice");

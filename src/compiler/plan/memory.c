@@ -197,8 +197,8 @@ static bool can_overlap(const nb_plan *plan, size_t index) {
     enum { MOST_BYTES = 2 << 20 };
     const nb_step *step = &plan->steps.items[index], *previous = step - 1;
     bool ok = (step->kind == NB_STEP_CONV || step->kind == NB_STEP_MATMUL) &&
-              !step->is.epilogue.has_residual && previous->region.instructions.count &&
-              !previous->beside_previous &&
+              !step->attributes.epilogue.has_residual && previous->region.instructions.count &&
+              !previous->pdl_independent &&
               plan->buffers.items[step->slots[0].buffer].size <= MOST_BYTES;
     for (int slot = 1; ok && slot < step->slot_count; slot++)
         ok = step->slots[slot].buffer != previous->slots[0].buffer;
@@ -210,7 +210,7 @@ static bool settle_all(nb_plan *plan, tenant *all, tenants *live) {
         for (int slot = 0; slot < plan->steps.items[step].slot_count; slot++) {
             int number = plan->steps.items[step].slots[slot].buffer;
             size_t first = all[number].buffer ? all[number].first
-                                              : step - plan->steps.items[step].beside_previous;
+                                              : step - plan->steps.items[step].pdl_independent;
             all[number] = (tenant){&plan->buffers.items[number], first, step};
         }
     bool is_crowded = false;
@@ -231,8 +231,8 @@ nb_status nb_plan_memory(nb_plan *plan) {
     plan->arena_size = plan->peak_live_size = 0;
     for (size_t i = 0; i < plan->buffers.count; i++)
         NB_TRY(measure(plan->graph, &plan->buffers.items[i]));
-    for (size_t i = 1; plan->overlaps_steps && i < plan->steps.count; i++)
-        plan->steps.items[i].beside_previous = can_overlap(plan, i);
+    for (size_t i = 1; plan->uses_pdl && i < plan->steps.count; i++)
+        plan->steps.items[i].pdl_independent = can_overlap(plan, i);
     tenant *all = NB_NEW(tenant, plan->buffers.count);
     tenants *live = NB_NEW(tenants, plan->steps.count);
     bool ok = all && live && settle_all(plan, all, live);

@@ -22,7 +22,7 @@ typedef struct {
 
 /* ---- Order ---- */
 
-static nb_order order_through(const nb_pool *pool, nb_value node) {
+static nb_order order_through(const nb_expr_pool *pool, nb_value node) {
     nb_value source = node->inputs[0];
     nb_order order = {{0}};
     int count = node->shape.rank;
@@ -31,8 +31,8 @@ static nb_order order_through(const nb_pool *pool, nb_value node) {
         /* Outermost come the axes that index no axis of the source. */
         uint32_t axes = UINT32_MAX;
         if (place > 0)
-            axes =
-                nb_expr_variables(pool, node->is.coordinates[source->place.order.axis[place - 1]]);
+            axes = nb_expr_variables(
+                pool, node->attributes.coordinates[source->place.order.axis[place - 1]]);
         for (int axis = node->shape.rank - 1; axis >= 0; axis--)
             if ((axes & ~placed) >> axis & 1)
                 order.axis[--count] = (int8_t)axis;
@@ -45,7 +45,7 @@ static nb_order natural_order(const nb_graph *graph, nb_value node) {
     nb_order linear = nb_layout_order(NB_LAYOUT_LINEAR, node->shape.rank);
     switch (node->primitive) {
     case NB_INPUT:
-        return nb_layout_order(graph->inputs.items[node->is.port].layout, node->shape.rank);
+        return nb_layout_order(graph->inputs.items[node->attributes.port].layout, node->shape.rank);
     case NB_CONV: return nb_layout_order(NB_LAYOUT_CHANNELS_LAST, node->shape.rank);
     case NB_REINDEX: return node->constant ? linear : order_through(&graph->pool, node);
     case NB_CHECK:
@@ -82,10 +82,11 @@ static double magnitude_of(const placer *p, nb_value node) {
     bool finite;
     if (node->primitive == NB_CONSTANT)
         return node->type == NB_FLOAT32 ? nb_constant_magnitude(node, &finite) : 0;
-    nb_opcode code = node->primitive == NB_MAP ? (nb_opcode)node->is.code : NB_NO_OPCODE;
+    nb_opcode code = node->primitive == NB_MAP ? (nb_opcode)node->attributes.code : NB_NO_OPCODE;
     if (!nb_type_is_float(node->type) || code == NB_EXP || code == NB_SIGMOID || code == NB_TANH)
         return 0;
-    double largest = node->primitive == NB_REINDEX ? __builtin_fabs(node->is.fill.real) : 0, bound;
+    double largest = node->primitive == NB_REINDEX ? __builtin_fabs(node->attributes.fill.real) : 0,
+           bound;
     largest = __builtin_isfinite(largest) ? largest : 0;
     if (node->primitive == NB_ATTENTION)
         return p->magnitudes[node->inputs[2]->id];
@@ -105,7 +106,7 @@ static bool is_below_peak(nb_value value) {
         return false;
     nb_value peak = value->inputs[1];
     peak = peak->primitive == NB_REINDEX ? peak->inputs[0] : peak;
-    return peak->primitive == NB_REDUCE && peak->is.code == NB_MAX;
+    return peak->primitive == NB_REDUCE && peak->attributes.code == NB_MAX;
 }
 
 static void find_scores(placer *p) {
@@ -123,7 +124,7 @@ static void find_rounded_sums(placer *p) {
     for (size_t i = 0; i < p->graph->nodes.count; i++) {
         nb_value node = p->graph->nodes.items[i];
         bool is_integer = nb_node_is_map(node, NB_CAST) && nb_type_is_integer(node->type);
-        if (!is_integer && !(nb_quantizes_to(node) && p->preferences->mirrors_codes))
+        if (!is_integer && !(nb_quantizes_to(node) && p->preferences->emulates_quantization))
             continue;
         nb_value sums = node->inputs[0];
         sums = nb_is_plain_reindex(sums) ? sums->inputs[0] : sums;
@@ -135,7 +136,8 @@ static void find_rounded_sums(placer *p) {
 static void find_compared_peaks(placer *p) {
     for (size_t i = 0; i < p->graph->nodes.count; i++) {
         nb_value node = p->graph->nodes.items[i];
-        bool compares = node->primitive == NB_MAP && nb_opcode_compares((nb_opcode)node->is.code);
+        bool compares =
+            node->primitive == NB_MAP && nb_opcode_compares((nb_opcode)node->attributes.code);
         for (int k = 0; compares && k < 2; k++) {
             nb_value peak = node->inputs[k];
             peak = peak->primitive == NB_REINDEX ? peak->inputs[0] : peak;
@@ -151,7 +153,7 @@ static bool may_narrow(const placer *p, nb_value node, nb_type type) {
 }
 
 static bool keeps_range(nb_value node) {
-    int64_t code = node->is.code;
+    int64_t code = node->attributes.code;
     if (node->primitive == NB_REDUCE)
         return code == NB_MIN || code == NB_MAX;
     return node->primitive != NB_MAP || code == NB_MIN || code == NB_MAX || code == NB_ADD ||
@@ -172,7 +174,7 @@ static nb_type natural_type(const placer *p, nb_value node) {
 /* The type of a call's operands, or if they are codes the type that they would have had. */
 static nb_type operand_type(const placer *p, nb_value call) {
     nb_type type = call->inputs[0]->type, narrow = nb_narrow_type(p->graph, call);
-    if (call->is.epilogue.codes.operands)
+    if (call->attributes.epilogue.quantized.operands)
         return nb_type_is_half(call->type) ? call->type : narrow;
     int count = call->primitive == NB_ATTENTION ? 3 : 2;
     for (int i = 0; type == NB_FLOAT32 && narrow != NB_FLOAT32 && i < count; i++) {
@@ -192,7 +194,7 @@ static nb_value copy_of(nb_graph *graph, nb_value value, nb_place place) {
     nb_value copy = nb_graph_add(graph, &(nb_node){.primitive = NB_COPY,
                                                    .type = value ? value->type : NB_TYPE_NONE,
                                                    .shape = value ? value->shape : (nb_shape){0},
-                                                   .is.variant = variant,
+                                                   .attributes.variant = variant,
                                                    .input_count = 1,
                                                    .inputs = &value});
     if (copy)
@@ -200,7 +202,7 @@ static nb_value copy_of(nb_graph *graph, nb_value value, nb_place place) {
     return copy;
 }
 
-static bool is_matrix(nb_pool *pool, const nb_view *view, int unit, int other) {
+static bool is_matrix(nb_expr_pool *pool, const nb_view *view, int unit, int other) {
     return view->strides[unit] == NB_ONE &&
            nb_expr_never_negative(pool,
                                   nb_expr_sub(pool, view->strides[other], view->shape.d[unit]));
@@ -218,7 +220,7 @@ static uint32_t repeatable_axes(nb_value call, int index) {
 }
 
 static bool library_reads(const placer *p, nb_value call, int index, const nb_view *view) {
-    nb_pool *pool = &p->graph->pool;
+    nb_expr_pool *pool = &p->graph->pool;
     if (call->primitive == NB_ATTENTION)
         return is_mask(call, index) || view->strides[3] == NB_ONE;
     bool is_dense =
@@ -232,7 +234,7 @@ static bool library_reads(const placer *p, nb_value call, int index, const nb_vi
                nb_view_is_dense(pool, view, nb_layout_order(NB_LAYOUT_LINEAR, view->shape.rank));
     if (call->inputs[index]->constant && p->preferences->packs_weights && index == 1)
         return false;
-    if (call->is.epilogue.codes.operands)
+    if (call->attributes.epilogue.quantized.operands)
         return is_matrix(pool, view, 2 - index, 1 + index);
     return is_matrix(pool, view, 2, 1) || is_matrix(pool, view, 1, 2);
 }
@@ -283,18 +285,20 @@ static nb_value readable(placer *p, nb_value call, int index, nb_type type, nb_t
 }
 
 static bool is_residual(nb_value call, int index) {
-    return call->is.epilogue.has_residual && index == 2 + call->is.epilogue.has_bias;
+    return call->attributes.epilogue.has_residual &&
+           index == 2 + call->attributes.epilogue.has_bias;
 }
 
 /* The bias of int8 sums is float32, since it may be thousands of their steps. */
 static nb_type input_type(nb_value call, int index, nb_type floats) {
-    const nb_epilogue *epilogue = &call->is.epilogue;
+    const nb_epilogue *epilogue = &call->attributes.epilogue;
     if (is_mask(call, index) ||
         (nb_epilogue_has_scales(epilogue) && index == call->input_count - 1))
         return NB_FLOAT32;
     if (!nb_type_is_float(call->inputs[index]->type))
         return call->inputs[index]->type;
-    return epilogue->codes.operands == NB_INT8 && !is_residual(call, index) ? NB_FLOAT32 : floats;
+    return epilogue->quantized.operands == NB_INT8 && !is_residual(call, index) ? NB_FLOAT32
+                                                                                : floats;
 }
 
 static void place_call(placer *p, nb_value call) {
@@ -309,7 +313,7 @@ static void place_call(placer *p, nb_value call) {
         type = image->primitive == NB_INPUT && image->type == NB_FLOAT32 ? call->inputs[0]->type
                                                                          : type;
     }
-    type = call->is.epilogue.codes.in_float32 ? call->inputs[0]->type : type;
+    type = call->attributes.epilogue.quantized.in_float32 ? call->inputs[0]->type : type;
     for (int i = 0; i < call->input_count; i++) {
         nb_type wanted = input_type(call, i, type);
         nb_value operand =

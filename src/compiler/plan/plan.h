@@ -5,9 +5,9 @@
 #include "targets/target.h"
 
 /* A profile, as values for each of a graph's symbols. */
-typedef struct nb_range {
+typedef struct nb_profile_bounds {
     int64_t *min, *opt, *max; /* one allocation, which starts at `min` */
-} nb_range;
+} nb_profile_bounds;
 
 typedef enum nb_buffer_kind {
     NB_BUFFER_INPUT,
@@ -51,7 +51,7 @@ void nb_choice_clear(nb_choice *choice); /* destroys its tactics */
 typedef struct nb_plan {
     nb_graph *graph; /* specialized to the profile */
     nb_sizes opt;
-    bool overlaps_steps;
+    bool uses_pdl;
     bool is_static;    /* the profile has one point */
     bool synchronizes; /* one of its steps does */
     NB_VECTOR(nb_step) steps;
@@ -70,7 +70,7 @@ typedef struct nb_plan {
  * which waits until the builder has settled each layer's precision. */
 nb_status nb_simplify(nb_graph *graph);
 
-nb_status nb_plan_create(const nb_graph *graph, const nb_range *range,
+nb_status nb_plan_create(const nb_graph *graph, const nb_profile_bounds *range,
                          const nb_preferences *preferences, nb_plan **plan);
 void nb_plan_destroy(nb_plan *plan);
 

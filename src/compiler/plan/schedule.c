@@ -45,7 +45,7 @@ static int depth_of(const scheduler *s, nb_value node) {
     if (node->primitive == NB_REINDEX) /* if its input is not cheap, that is what gets stored */
         return depth > MAX_RECOMPUTED && node->inputs[0]->primitive != NB_REINDEX ? 1 : depth + 1;
     bool is_cheap = node->primitive == NB_MAP && full_inputs <= 1 &&
-                    !nb_opcode_is_costly((nb_opcode)node->is.code);
+                    !nb_opcode_is_costly((nb_opcode)node->attributes.code);
     return is_cheap ? depth + 1 : MAX_RECOMPUTED + 1;
 }
 
@@ -109,7 +109,7 @@ static bool find_buffer(scheduler *s, nb_value node, nb_slot *slot) {
                         .node = node};
     if (node->primitive == NB_INPUT || node->place.output) {
         buffer.kind = node->place.output ? NB_BUFFER_OUTPUT : NB_BUFFER_INPUT;
-        buffer.port = (size_t)(node->place.output ? node->place.output - 1 : node->is.port);
+        buffer.port = (size_t)(node->place.output ? node->place.output - 1 : node->attributes.port);
     }
     if (!*number && NB_APPEND(&s->plan->buffers, buffer))
         *number = (int)s->plan->buffers.count;
@@ -122,7 +122,7 @@ static bool find_buffer(scheduler *s, nb_value node, nb_slot *slot) {
 
 static nb_status describe_call(nb_graph *graph, nb_value call, nb_step *step,
                                nb_operands *operands) {
-    const nb_epilogue *epilogue = &call->is.epilogue;
+    const nb_epilogue *epilogue = &call->attributes.epilogue;
     nb_view *views[NB_MAX_CALL_INPUTS] = {&step->x, &step->w, &step->bias};
     views[2 + epilogue->has_bias] = &step->residual;
     views[2 + epilogue->has_bias + epilogue->has_residual] = &step->scales;
@@ -132,7 +132,7 @@ static nb_status describe_call(nb_graph *graph, nb_value call, nb_step *step,
         views[2] = &step->v;
         views[3] = &step->mask;
     }
-    step->is = call->is;
+    step->attributes = call->attributes;
     step->allows_tf32 = nb_node_precision(graph, call) == NB_PRECISION_TF32;
     step->result = nb_dense_view(step->pool, 0, call->place.type, call->shape, call->place.order);
     for (int i = 0; i < call->input_count && i < (int)NB_COUNT(views); i++) {
@@ -186,7 +186,7 @@ static nb_status fill_step(scheduler *s, nb_value node, nb_step *step, bool *cha
         ok = find_buffer(s, operands.values[slot], &step->slots[slot]);
     for (int slot = 1 + node->input_count; ok && nb_node_is_routine(node) && slot < operands.count;
          slot++)
-        step->slots[slot].result = (int)operands.values[slot]->is.port;
+        step->slots[slot].result = (int)operands.values[slot]->attributes.port;
     if (ok && node->primitive == NB_STACK)
         step->slots[0].elements = nb_shape_volume(step->pool, &node->inputs[0]->shape);
     s->plan->synchronizes |= step->synchronizes;

@@ -14,14 +14,15 @@ nb_value nb_view_base(nb_value operand, nb_type type) {
 }
 
 bool nb_find_view(nb_graph *graph, nb_value operand, nb_value base, nb_order order, nb_view *view) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr at[NB_MAX_RANK] = {0}, origin[NB_MAX_RANK] = {0};
     *view = nb_dense_view(pool, 0, base->place.type, operand->shape, order);
     nb_shape_variables(pool, &operand->shape, at);
     for (; operand != base; operand = operand->inputs[0]) {
         nb_expr below[NB_MAX_RANK] = {0};
         for (int axis = 0; operand->primitive == NB_REINDEX && axis < NB_MAX_RANK; axis++)
-            below[axis] = nb_expr_substitute(pool, operand->is.coordinates[axis], UINT8_MAX, at);
+            below[axis] =
+                nb_expr_substitute(pool, operand->attributes.coordinates[axis], UINT8_MAX, at);
         if (operand->primitive == NB_REINDEX)
             memcpy(at, below, sizeof at);
     }

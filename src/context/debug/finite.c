@@ -12,8 +12,8 @@ typedef struct {
     const nb_launch *launch;
     int slot;
     nb_blob *copies[NB_MAX_SLOTS];
-    nb_blame given; /* the highest among all that the step reads */
-    float *blames;  /* of each stored element; NULL where `given` has to speak for all */
+    nb_nonfinite_origin given; /* the highest among all that the step reads */
+    float *origins;            /* of each stored element; NULL where `given` has to speak for all */
 } inquiry;
 
 typedef struct {
@@ -21,11 +21,11 @@ typedef struct {
     double value;
 } tally;
 
-static nb_blame worst_in(const nb_blob *bytes, nb_type type) {
-    nb_blame worst = NB_NO_BLAME;
+static nb_nonfinite_origin worst_in(const nb_blob *bytes, nb_type type) {
+    nb_nonfinite_origin worst = NB_FINITE;
     for (size_t i = 0, count = bytes->size / nb_type_size(type); i < count; i++)
-        worst = (nb_blame)nb_larger(worst,
-                                    nb_blame_of_given(nb_scalar_load(type, bytes->data, i).real));
+        worst = (nb_nonfinite_origin)nb_larger(
+            worst, nb_origin_of_given(nb_scalar_load(type, bytes->data, i).real));
     return worst;
 }
 
@@ -36,31 +36,33 @@ static nb_status read_sources(inquiry *q) {
             continue;
         NB_TRY(nb_context_read_slot(q->context, step, q->launch, slot, &q->copies[slot]));
         if (nb_type_is_float(step->slots[slot].type))
-            q->given =
-                (nb_blame)nb_larger(q->given, worst_in(q->copies[slot], step->slots[slot].type));
+            q->given = (nb_nonfinite_origin)nb_larger(
+                q->given, worst_in(q->copies[slot], step->slots[slot].type));
     }
     for (size_t i = 0; i < step->region.instructions.count; i++) {
         const nb_instruction *at = &step->region.instructions.items[i];
         if (at->kind == NB_LITERAL && nb_type_is_float(at->type))
-            q->given = (nb_blame)nb_larger(q->given, nb_blame_of_given(at->literal.real));
+            q->given =
+                (nb_nonfinite_origin)nb_larger(q->given, nb_origin_of_given(at->literal.real));
     }
     return NB_OK;
 }
 
-static nb_status find_blames(inquiry *q) {
+static nb_status find_origins(inquiry *q) {
     NB_TRY(read_sources(q));
     if (!q->step->region.instructions.count || q->slot != 0)
         return NB_OK;
     bool reduces_nothing = false;
     for (int axis = q->step->region.outer_count; axis < q->step->region.axis_count; axis++)
         reduces_nothing |= nb_evaluate(q->launch->sizes, q->step->region.extents[axis]) <= 0;
-    if (q->given == NB_NO_BLAME && !reduces_nothing)
+    if (q->given == NB_FINITE && !reduces_nothing)
         return NB_OK;
-    q->blames = NB_NEW(float, q->copies[0]->size / nb_type_size(q->step->slots[0].type));
-    void *slots[NB_MAX_SLOTS] = {q->blames};
+    q->origins = NB_NEW(float, q->copies[0]->size / nb_type_size(q->step->slots[0].type));
+    void *slots[NB_MAX_SLOTS] = {q->origins};
     for (int slot = 1; slot < q->step->slot_count; slot++)
         slots[slot] = q->copies[slot]->data;
-    return q->blames ? nb_trace_blame(q->step, q->launch->sizes, slots) : NB_ERROR_OUT_OF_MEMORY;
+    return q->origins ? nb_trace_nonfinite(q->step, q->launch->sizes, slots)
+                      : NB_ERROR_OUT_OF_MEMORY;
 }
 
 static size_t position_of(const nb_stored_tensor *tensor, int64_t index) {
@@ -77,10 +79,12 @@ static void count_elements(const inquiry *q, const nb_stored_tensor *tensor, tal
         size_t position = position_of(tensor, i);
         double value =
             nb_scalar_load(q->step->slots[q->slot].type, q->copies[q->slot]->data, position).real;
-        nb_blame blame = q->blames ? (nb_blame)q->blames[position] : q->given ? q->given : NB_MADE;
-        tally *kind = blame == NB_MADE && !isfinite(value)         ? made
-                      : blame == NB_GIVEN_INFINITY && isnan(value) ? worsened
-                                                                   : NULL;
+        nb_nonfinite_origin origin = q->origins ? (nb_nonfinite_origin)q->origins[position]
+                                     : q->given ? q->given
+                                                : NB_MADE;
+        tally *kind = origin == NB_MADE && !isfinite(value)         ? made
+                      : origin == NB_GIVEN_INFINITY && isnan(value) ? worsened
+                                                                    : NULL;
         if (kind && kind->count++ == 0)
             *kind = (tally){1, i, value};
     }
@@ -135,7 +139,7 @@ static nb_status inquire(inquiry *q) {
     if (is_finite)
         return NB_OK;
     check->outputs_nan |= has_nan && plan->buffers.items[slot->buffer].kind == NB_BUFFER_OUTPUT;
-    NB_TRY(find_blames(q));
+    NB_TRY(find_origins(q));
     nb_stored_tensor tensor = nb_find_stored_tensor(plan, q->step, q->slot, q->launch->sizes);
     tally made = {0}, worsened = {0};
     count_elements(q, &tensor, &made, &worsened);
@@ -159,7 +163,7 @@ nb_status nb_context_check_step(nb_context *context, const nb_step *step, const 
         nb_status status = inquire(&q);
         for (int i = 0; i < step->slot_count; i++)
             nb_blob_release(q.copies[i]);
-        nb_free(q.blames);
+        nb_free(q.origins);
         NB_TRY(status);
     }
     return NB_OK;

@@ -8,17 +8,17 @@
 /* Exporters write a mask as the lowest float32, bfloat16 or float16, and sums of masks overflow. */
 static const double lowest_wide = -1e38, lowest_half = -65504, masked_below = -6e4;
 
-nb_blame nb_blame_of_given(double value) {
+nb_nonfinite_origin nb_origin_of_given(double value) {
     if (isnan(value))
         return NB_GIVEN_NAN;
     return isinf(value) || value <= lowest_wide || value == lowest_half ? NB_GIVEN_INFINITY
-                                                                        : NB_NO_BLAME;
+                                                                        : NB_FINITE;
 }
 
 /* The instructions are appended by hand, since the region's pool is shared and cannot change. */
 typedef struct {
     nb_region region;
-    int *blames; /* the instruction that has the blame of each original one */
+    int *origins; /* the instruction that has the blame of each original one */
     int levels[NB_MADE + 1];
     bool failed;
 } tracer;
@@ -58,42 +58,42 @@ static int is_finite(tracer *t, int value) {
     return compare(t, NB_LESS, apply(t, NB_ABS, value, 0), INFINITY);
 }
 
-/* nb_blame_of_given, for a load. */
-static int blame_given(tracer *t, int value) {
+/* nb_origin_of_given, for a load. */
+static int origin_of_load(tracer *t, int value) {
     int is_low = compare(t, NB_LESS_EQUAL, value, lowest_wide);
     int is_mask = apply(t, NB_OR, is_low, compare(t, NB_EQUAL, value, lowest_half));
     int infinite = t->levels[NB_GIVEN_INFINITY];
-    return choose(t, is_finite(t, value), choose(t, is_mask, infinite, t->levels[NB_NO_BLAME]),
+    return choose(t, is_finite(t, value), choose(t, is_mask, infinite, t->levels[NB_FINITE]),
                   choose(t, apply(t, NB_EQUAL, value, value), infinite, t->levels[NB_GIVEN_NAN]));
 }
 
 /* Of a value that is computed from others, of which `worst` is the highest blame. */
-static int blame_result(tracer *t, int value, int worst) {
-    int none = t->levels[NB_NO_BLAME];
+static int origin_of_result(tracer *t, int value, int worst) {
+    int none = t->levels[NB_FINITE];
     return choose(t, is_finite(t, value),
                   choose(t, compare(t, NB_LESS, value, masked_below), worst, none),
                   choose(t, apply(t, NB_EQUAL, worst, none), t->levels[NB_MADE], worst));
 }
 
-static int blame_instruction(tracer *t, int value) {
+static int origin_of_instruction(tracer *t, int value) {
     const nb_instruction at = t->region.instructions.items[value];
     if (!nb_type_is_float(at.type) || at.kind == NB_POSITION)
-        return t->levels[NB_NO_BLAME];
+        return t->levels[NB_FINITE];
     if (at.kind == NB_LITERAL)
-        return t->levels[nb_blame_of_given(at.literal.real)];
+        return t->levels[nb_origin_of_given(at.literal.real)];
     if (at.kind == NB_LOAD)
-        return blame_given(t, value);
+        return origin_of_load(t, value);
     if (at.code == NB_SELECT)
-        return choose(t, at.operands[0], t->blames[at.operands[1]], t->blames[at.operands[2]]);
-    int worst = t->blames[at.operands[0]];
+        return choose(t, at.operands[0], t->origins[at.operands[1]], t->origins[at.operands[2]]);
+    int worst = t->origins[at.operands[0]];
     if (at.kind == NB_ACCUMULATE) {
         worst = append(t, (nb_instruction){NB_ACCUMULATE, NB_FLOAT32, NB_MAX, .operands = {worst}});
         /* The greatest of no elements is -inf by definition. */
         worst = choose(t, compare(t, NB_LESS, worst, 0), t->levels[NB_GIVEN_INFINITY], worst);
     }
     for (int k = 1; k < nb_instruction_arity(&at); k++)
-        worst = apply(t, NB_MAX, worst, t->blames[at.operands[k]]);
-    return blame_result(t, value, worst);
+        worst = apply(t, NB_MAX, worst, t->origins[at.operands[k]]);
+    return origin_of_result(t, value, worst);
 }
 
 static bool trace(tracer *t, const nb_region *original) {
@@ -101,23 +101,23 @@ static bool trace(tracer *t, const nb_region *original) {
     t->region = *original;
     t->region.instructions.items = NULL;
     t->region.instructions.capacity = 0;
-    if (!(t->blames = NB_NEW(int, count)) || !NB_RESERVE(&t->region.instructions, count))
+    if (!(t->origins = NB_NEW(int, count)) || !NB_RESERVE(&t->region.instructions, count))
         return false;
     memcpy(t->region.instructions.items, original->instructions.items,
            count * sizeof(nb_instruction));
     for (int level = 0; level <= NB_MADE; level++)
         t->levels[level] = number(t, NB_FLOAT32, level);
     for (int i = 0; i < (int)count; i++)
-        t->blames[i] = blame_instruction(t, i);
+        t->origins[i] = origin_of_instruction(t, i);
     int value = original->store.value;
     int stored =
         append(t, (nb_instruction){NB_APPLY, original->store.type, NB_CAST, .operands = {value}});
-    t->region.store.value = blame_result(t, stored, t->blames[value]);
+    t->region.store.value = origin_of_result(t, stored, t->origins[value]);
     t->region.store.type = NB_FLOAT32;
     return !t->failed;
 }
 
-nb_status nb_trace_blame(const nb_step *step, const nb_sizes *sizes, void *const *slots) {
+nb_status nb_trace_nonfinite(const nb_step *step, const nb_sizes *sizes, void *const *slots) {
     tracer t = {0};
     nb_status status = trace(&t, &step->region) ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
     nb_slot described[NB_MAX_SLOTS];
@@ -128,6 +128,6 @@ nb_status nb_trace_blame(const nb_step *step, const nb_sizes *sizes, void *const
     if (status == NB_OK)
         status = nb_run_on_host(&traced, sizes, slots, NULL);
     nb_region_release(&t.region);
-    nb_free(t.blames);
+    nb_free(t.origins);
     return status;
 }

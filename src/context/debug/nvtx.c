@@ -8,20 +8,20 @@ static void start_nvtx(void) {
     nvtxInitialize(NULL);
 }
 
-void nb_range_begin(const char *name) {
+void nb_nvtx_begin(const char *name) {
     /* Left to itself, NVTX fills in its table on the first call while other threads read it. */
     static pthread_once_t started = PTHREAD_ONCE_INIT;
     pthread_once(&started, start_nvtx);
     nvtxRangePushA(name);
 }
 
-void nb_range_end(void) {
+void nb_nvtx_end(void) {
     nvtxRangePop();
 }
 #else
-void nb_range_begin(const char *name) {
+void nb_nvtx_begin(const char *name) {
     (void)name;
 }
 
-void nb_range_end(void) {}
+void nb_nvtx_end(void) {}
 #endif

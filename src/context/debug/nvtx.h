@@ -2,7 +2,7 @@
 #ifndef NB_CONTEXT_DEBUG_NVTX_H
 #define NB_CONTEXT_DEBUG_NVTX_H
 
-void nb_range_begin(const char *name);
-void nb_range_end(void);
+void nb_nvtx_begin(const char *name);
+void nb_nvtx_end(void);
 
 #endif

@@ -64,7 +64,7 @@ nb_status nb_context_time_step(nb_context *context, size_t index, const nb_tacti
     const nb_step *step = &context->engine->plans.items[context->profile]->steps.items[index];
     nb_trial now = {tactic, *launch};
     double microseconds = INFINITY;
-    now.launch.beside_previous = false;
+    now.launch.pdl_independent = false;
     /* A routine may wait for the stream or be the caller's code, so it runs only once. */
     bool repeats = step->kind != NB_STEP_ROUTINE;
     for (int round = 0; round < (repeats && !context->queue ? HOST_ROUNDS : 1); round++)

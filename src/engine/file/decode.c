@@ -60,7 +60,7 @@ static nb_expr decode_expression(decoder *d, const Nbfile__Expression *message) 
         terms[i] = (nb_term){message->factors[i], decode_expr(d, message->operands[i])};
     check(d, kind != NB_EXPR_VARIABLE || !nb_expr_variables(&d->graph->pool, terms[0].expr),
           "an extent");
-    nb_pool *pool = &d->graph->pool;
+    nb_expr_pool *pool = &d->graph->pool;
     nb_expr e =
         is_sound(d) ? nb_expr_make(pool, kind, message->number, terms, (int)count) : NB_ZERO;
     check(d, nb_expr_at(pool, e)->size <= NB_MAX_INDEX_SIZE, "the size of an expression");
@@ -68,33 +68,35 @@ static nb_expr decode_expression(decoder *d, const Nbfile__Expression *message) 
 }
 
 static nb_attributes decode_attributes(decoder *d, const Nbfile__Node *message) {
-    nb_attributes is = {.port = message->port,
-                        .code = message->code,
-                        .axis = message->axis,
-                        .axes = message->axes,
-                        .fill.integer = message->fill,
-                        .groups = message->groups,
-                        .transposed = message->transposed != 0,
-                        .mask = decode_expr(d, message->mask),
-                        .value = decode_expr(d, message->value)};
-    decode_exprs(d, message->coordinates, message->n_coordinates, NB_MAX_RANK, is.coordinates);
-    decode_exprs(d, message->padding, message->n_padding, NB_MAX_SPATIAL, is.padding);
+    nb_attributes attributes = {.port = message->port,
+                                .code = message->code,
+                                .axis = message->axis,
+                                .axes = message->axes,
+                                .fill.integer = message->fill,
+                                .groups = message->groups,
+                                .transposed = message->transposed != 0,
+                                .mask = decode_expr(d, message->mask),
+                                .value = decode_expr(d, message->value)};
+    decode_exprs(d, message->coordinates, message->n_coordinates, NB_MAX_RANK,
+                 attributes.coordinates);
+    decode_exprs(d, message->padding, message->n_padding, NB_MAX_SPATIAL, attributes.padding);
     for (size_t axis = 0; axis < NB_MAX_SPATIAL; axis++) {
-        is.stride[axis] = axis < message->n_stride ? message->stride[axis] : 0;
-        is.dilation[axis] = axis < message->n_dilation ? message->dilation[axis] : 0;
+        attributes.stride[axis] = axis < message->n_stride ? message->stride[axis] : 0;
+        attributes.dilation[axis] = axis < message->n_dilation ? message->dilation[axis] : 0;
     }
-    return is;
+    return attributes;
 }
 
 /* A node mentions only symbols that were measured before it, and measures come in order. */
 static void check_stage(decoder *d, nb_node *draft) {
     const nb_graph *graph = d->graph;
     size_t count = graph->measures.count;
-    int64_t stage = count ? graph->measures.items[count - 1]->is.port + 1 : 0;
+    int64_t stage = count ? graph->measures.items[count - 1]->attributes.port + 1 : 0;
     bool ok = nb_shape_stage(&graph->pool, &draft->shape) <= stage &&
-              (draft->primitive != NB_MEASURE || draft->is.port >= stage);
+              (draft->primitive != NB_MEASURE || draft->attributes.port >= stage);
     for (int i = 0; i < NB_ATTRIBUTE_EXPRS; i++)
-        ok = ok && nb_expr_at(&graph->pool, nb_attribute_exprs(&draft->is)[i])->stage <= stage;
+        ok = ok &&
+             nb_expr_at(&graph->pool, nb_attribute_exprs(&draft->attributes)[i])->stage <= stage;
     check(d, ok, "the order of the nodes");
 }
 
@@ -103,7 +105,7 @@ static nb_value decode_node(decoder *d, const Nbfile__Node *message) {
     nb_value inputs[NB_MAX_CONCAT];
     nb_node draft = {.primitive = (nb_primitive)message->primitive,
                      .type = (nb_type)message->type,
-                     .is = decode_attributes(d, message),
+                     .attributes = decode_attributes(d, message),
                      .weights = message->weights,
                      .inputs = inputs};
     draft.shape.rank =
@@ -140,14 +142,14 @@ static nb_value decode_node(decoder *d, const Nbfile__Node *message) {
     if (node && node->primitive == NB_MEASURE)
         nb_graph_allocated(graph, NB_APPEND(&graph->measures, node));
     if (node && node->primitive == NB_INPUT) {
-        const nb_port *port = &graph->inputs.items[node->is.port];
+        const nb_port *port = &graph->inputs.items[node->attributes.port];
         check(d, node->type == nb_storage_type(port->type) && !port->decides_shape, "an input");
     }
     return node;
 }
 
 static nb_port decode_port(decoder *d, const Nbfile__Port *message, bool is_input) {
-    const nb_pool *pool = &d->graph->pool;
+    const nb_expr_pool *pool = &d->graph->pool;
     nb_port port = {.name = nb_graph_keep_string(d->graph, message->name),
                     .value = is_input ? NULL : decode_reference(d, message->node),
                     .type = (nb_type)message->type,
@@ -178,15 +180,15 @@ static void decode_lists(decoder *d) {
         check(d,
               symbol->low >= INT32_MIN && symbol->low < symbol->high && symbol->high <= INT32_MAX,
               "a symbol");
-        nb_pool_add(&graph->pool,
-                    (nb_symbol){symbol->name, symbol->low, symbol->high, symbol->is_measured});
+        nb_expr_pool_add(&graph->pool,
+                         (nb_symbol){symbol->name, symbol->low, symbol->high, symbol->is_measured});
     }
     for (; d->expr_count < file->n_expressions && is_sound(d); d->expr_count++)
         d->exprs[d->expr_count] = decode_expression(d, file->expressions[d->expr_count]);
     for (size_t i = 0; i < file->n_layers; i++) {
         const Nbfile__Layer *layer = file->layers[i];
-        nb_source source = {nb_graph_keep_string(graph, layer->name),
-                            nb_graph_keep_string(graph, layer->kind), (nb_precision)layer->pin};
+        nb_layer_info source = {nb_graph_keep_string(graph, layer->name),
+                                nb_graph_keep_string(graph, layer->kind), (nb_precision)layer->pin};
         check(d, nb_precision_name(source.pin), "a layer's precision");
         nb_graph_allocated(graph, NB_APPEND(&graph->layers, source));
     }
@@ -213,7 +215,7 @@ static void decode_lists(decoder *d) {
 
 static nb_status decode_profile(decoder *d, const Nbfile__Profile *message, nb_engine *engine) {
     size_t count = d->graph->pool.symbols.count;
-    nb_range *range;
+    nb_profile_bounds *range;
     NB_TRY(nb_engine_add_profile(engine, count, &range));
     bool ok = message->n_min == count && message->n_opt == count && message->n_max == count;
     for (size_t i = 0; ok && i < count; i++) {
@@ -252,15 +254,15 @@ static nb_status decode_engine(decoder *d, nb_engine *engine) {
 
 nb_status nb_decode_graph(nb_engine *engine, const nb_blob *graph, nb_blob *weights,
                           nb_weights_policy policy) {
-    nb_heap heap = {0};
+    nb_bump bump = {0};
     void *message;
-    nb_status status = nb_section_unpack(graph, &nbfile__engine__descriptor, &heap, &message);
+    nb_status status = nb_section_unpack(graph, &nbfile__engine__descriptor, &bump, &message);
     if (status == NB_OK) {
         decoder d = {.file = message, .weights = weights, .policy = policy};
-        d.exprs = nb_heap_allocate(&heap, (d.file->n_expressions + 1) * sizeof(nb_expr));
-        d.nodes = nb_heap_allocate(&heap, (d.file->n_nodes + 1) * sizeof(nb_value));
+        d.exprs = nb_bump_allocate(&bump, (d.file->n_expressions + 1) * sizeof(nb_expr));
+        d.nodes = nb_bump_allocate(&bump, (d.file->n_nodes + 1) * sizeof(nb_value));
         status = d.exprs && d.nodes ? decode_engine(&d, engine) : NB_ERROR_OUT_OF_MEMORY;
     }
-    nb_heap_release(&heap);
+    nb_bump_release(&bump);
     return status == NB_ERROR_INVALID_ARGUMENT ? NB_ERROR_INVALID_FILE : status;
 }

@@ -54,25 +54,25 @@ static nb_status decode_original_graph(ProtobufCBinaryData bytes, nb_blob *weigh
     return status;
 }
 
-static nb_status decode_originals(nb_engine *engine, const void *message, nb_blob *weights) {
+static nb_status decode_refit_graph(nb_engine *engine, const void *message, nb_blob *weights) {
     const Nbfile__Originals *file = message;
-    nb_originals *originals = &engine->originals;
-    originals->lowering = file->lowering;
-    NB_TRY(decode_original_graph(file->graph, weights, &originals->graph));
-    if (!have_one_interface(engine->graph, originals->graph))
+    nb_refit_graph *refit_graph = &engine->refit_graph;
+    refit_graph->lowering = file->lowering;
+    NB_TRY(decode_original_graph(file->graph, weights, &refit_graph->graph));
+    if (!have_one_interface(engine->graph, refit_graph->graph))
         return NOT_VALID("the graph for refitting");
     for (size_t i = 0; i < file->n_weights; i++) {
         const Nbfile__NamedWeights *item = file->weights[i];
-        nb_named_weights named = {.name = nb_graph_keep_string(originals->graph, item->name),
+        nb_named_weights named = {.name = nb_graph_keep_string(refit_graph->graph, item->name),
                                   .type = (nb_type)item->type,
-                                  .fixing = (nb_fixing)item->fixing,
+                                  .refit_blocker = (nb_refit_blocker)item->refit_blocker,
                                   .checksum = item->checksum};
         if (!nb_type_size(named.type) || !decode_dims(item->shape, item->n_shape, &named.shape))
             return NOT_VALID("the list of named weights");
-        nb_graph_allocated(originals->graph, NB_APPEND(&originals->weights, named));
+        nb_graph_allocated(refit_graph->graph, NB_APPEND(&refit_graph->weights, named));
     }
-    NB_TRY(nb_graph_status(originals->graph));
-    nb_status status = nb_originals_link(originals);
+    NB_TRY(nb_graph_status(refit_graph->graph));
+    nb_status status = nb_refit_graph_link(refit_graph);
     return status == NB_ERROR_INVALID_ARGUMENT ? NB_ERROR_INVALID_FILE : status;
 }
 
@@ -108,18 +108,18 @@ nb_status nb_decode_optional(nb_engine *engine, nb_blob *const *sections) {
         const ProtobufCMessageDescriptor *message;
         nb_status (*decode)(nb_engine *engine, const void *message, nb_blob *weights);
     } readers[] = {{NB_SECTION_CACHE, &nbfile__cache__descriptor, decode_cache},
-                   {NB_SECTION_ORIGINALS, &nbfile__originals__descriptor, decode_originals},
+                   {NB_SECTION_ORIGINALS, &nbfile__originals__descriptor, decode_refit_graph},
                    {NB_SECTION_SELF_TEST, &nbfile__self_test__descriptor, decode_self_test}};
     nb_status status = NB_OK;
     for (size_t i = 0; status == NB_OK && i < NB_COUNT(readers); i++) {
         if (!sections[readers[i].kind])
             continue;
-        nb_heap heap = {0};
+        nb_bump bump = {0};
         void *message;
-        status = nb_section_unpack(sections[readers[i].kind], readers[i].message, &heap, &message);
+        status = nb_section_unpack(sections[readers[i].kind], readers[i].message, &bump, &message);
         if (status == NB_OK)
             status = readers[i].decode(engine, message, sections[NB_SECTION_WEIGHTS]);
-        nb_heap_release(&heap);
+        nb_bump_release(&bump);
     }
     return status;
 }

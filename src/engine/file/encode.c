@@ -5,7 +5,7 @@
 
 typedef struct {
     const nb_graph *graph;
-    nb_heap *heap;
+    nb_bump *bump;
     uint32_t *positions; /* 1 + each expression's in the file, or 0 */
     NB_VECTOR(Nbfile__Expression *) expressions;
     nb_weights_section *weights;
@@ -13,7 +13,7 @@ typedef struct {
 } encoder;
 
 static void *allocate(encoder *e, size_t count, size_t size) {
-    void *memory = e->failed ? NULL : nb_heap_allocate(e->heap, count * size + 1);
+    void *memory = e->failed ? NULL : nb_bump_allocate(e->bump, count * size + 1);
     e->failed = !memory;
     return memory;
 }
@@ -101,25 +101,25 @@ static size_t encode_exprs(encoder *e, const nb_expr *exprs, int count, uint32_t
 }
 
 static void encode_attributes(encoder *e, nb_value node, Nbfile__Node *message) {
-    nb_attributes *is = &node->is;
+    nb_attributes *attributes = &node->attributes;
     int spatial = node->primitive == NB_CONV ? node->shape.rank - 2 : 0;
     bool has_coordinates = node->primitive == NB_REINDEX || node->primitive == NB_GATHER;
-    message->port = is->port;
-    message->code = is->code;
-    message->axis = is->axis;
-    message->axes = is->axes;
-    message->fill = is->fill.integer;
-    message->groups = is->groups;
-    message->transposed = is->transposed;
+    message->port = attributes->port;
+    message->code = attributes->code;
+    message->axis = attributes->axis;
+    message->axes = attributes->axes;
+    message->fill = attributes->fill.integer;
+    message->groups = attributes->groups;
+    message->transposed = attributes->transposed;
     message->n_stride = message->n_dilation = (size_t)spatial;
-    message->stride = is->stride;
-    message->dilation = is->dilation;
-    message->n_padding = encode_exprs(e, is->padding, spatial, &message->padding);
+    message->stride = attributes->stride;
+    message->dilation = attributes->dilation;
+    message->n_padding = encode_exprs(e, attributes->padding, spatial, &message->padding);
     message->n_coordinates =
-        encode_exprs(e, is->coordinates, has_coordinates ? node->inputs[0]->shape.rank : 0,
+        encode_exprs(e, attributes->coordinates, has_coordinates ? node->inputs[0]->shape.rank : 0,
                      &message->coordinates);
-    message->mask = encode_expr(e, is->mask);
-    message->value = encode_expr(e, is->value);
+    message->mask = encode_expr(e, attributes->mask);
+    message->value = encode_expr(e, attributes->value);
 }
 
 static void encode_node(encoder *e, nb_value node, Nbfile__Node *message) {
@@ -244,21 +244,21 @@ static nb_status encode_cache(encoder e, const nb_engine *engine, nb_bytes *cach
     return pack(&e, &file.base, cache);
 }
 
-static nb_status encode_originals(encoder e, const nb_engine *engine, nb_bytes *bytes) {
-    const nb_originals *originals = &engine->originals;
+static nb_status encode_refit_graph(encoder e, const nb_engine *engine, nb_bytes *bytes) {
+    const nb_refit_graph *refit_graph = &engine->refit_graph;
     nb_bytes graph;
-    NB_TRY(encode_graph(e, engine, originals->graph, &graph));
+    NB_TRY(encode_graph(e, engine, refit_graph->graph, &graph));
     Nbfile__Originals file = NBFILE__ORIGINALS__INIT;
     file.graph = (ProtobufCBinaryData){graph.size, (uint8_t *)graph.data};
-    file.lowering = originals->lowering;
-    for (size_t i = 0, n = MESSAGES(&e, &file, weights, originals->weights.count, named_weights);
+    file.lowering = refit_graph->lowering;
+    for (size_t i = 0, n = MESSAGES(&e, &file, weights, refit_graph->weights.count, named_weights);
          i < n; i++) {
-        nb_named_weights *weights = &originals->weights.items[i];
+        nb_named_weights *weights = &refit_graph->weights.items[i];
         file.weights[i]->name = (char *)weights->name;
         file.weights[i]->type = weights->type;
         file.weights[i]->n_shape = (size_t)weights->shape.rank;
         file.weights[i]->shape = weights->shape.d;
-        file.weights[i]->fixing = weights->fixing;
+        file.weights[i]->refit_blocker = weights->refit_blocker;
         file.weights[i]->checksum = weights->checksum;
     }
     return pack(&e, &file.base, bytes);
@@ -277,13 +277,13 @@ static nb_status encode_self_test(encoder e, const nb_self_test *test, nb_bytes 
     return pack(&e, &file.base, bytes);
 }
 
-nb_status nb_encode_sections(const nb_engine *engine, nb_heap *heap, nb_bytes *sections,
+nb_status nb_encode_sections(const nb_engine *engine, nb_bump *bump, nb_bytes *sections,
                              nb_weights_section *weights) {
-    encoder e = {.heap = heap, .weights = weights};
+    encoder e = {.bump = bump, .weights = weights};
     NB_TRY(encode_graph(e, engine, engine->graph, &sections[NB_SECTION_GRAPH]));
     NB_TRY(encode_cache(e, engine, &sections[NB_SECTION_CACHE]));
-    if (engine->originals.graph)
-        NB_TRY(encode_originals(e, engine, &sections[NB_SECTION_ORIGINALS]));
+    if (engine->refit_graph.graph)
+        NB_TRY(encode_refit_graph(e, engine, &sections[NB_SECTION_ORIGINALS]));
     return engine->self_test.tensors.count
                ? encode_self_test(e, &engine->self_test, &sections[NB_SECTION_SELF_TEST])
                : NB_OK;

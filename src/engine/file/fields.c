@@ -30,8 +30,8 @@ static nb_status check_fields(const ProtobufCMessage *message) {
 }
 
 nb_status nb_section_unpack(const nb_blob *section, const ProtobufCMessageDescriptor *kind,
-                            nb_heap *heap, void **message) {
-    NB_TRY(nb_message_unpack(kind, (nb_bytes){section->data, section->size}, "a section", heap,
+                            nb_bump *bump, void **message) {
+    NB_TRY(nb_message_unpack(kind, (nb_bytes){section->data, section->size}, "a section", bump,
                              message));
     return check_fields(*message);
 }

@@ -53,7 +53,7 @@ typedef struct nb_weights_section {
 
 /* Gives sections[kind] the message of each section that the engine has, and fills the weights. The
  * bytes live in `heap`, or in the engine. */
-nb_status nb_encode_sections(const nb_engine *engine, nb_heap *heap, nb_bytes *sections,
+nb_status nb_encode_sections(const nb_engine *engine, nb_bump *bump, nb_bytes *sections,
                              nb_weights_section *weights);
 
 /* Fill in what a file holds of an engine, and validate all of it. Only a graph with
@@ -69,6 +69,6 @@ size_t nb_field_messages(const ProtobufCMessage *message, const ProtobufCFieldDe
 
 /* The message lives in `heap`. */
 nb_status nb_section_unpack(const nb_blob *section, const ProtobufCMessageDescriptor *kind,
-                            nb_heap *heap, void **message);
+                            nb_bump *bump, void **message);
 
 #endif

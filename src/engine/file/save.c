@@ -7,7 +7,7 @@ typedef struct {
         nb_file_header header;
         nb_section sections[NB_SECTION_END - 1];
     } start;
-    nb_heap heap;
+    nb_bump bump;
     nb_weights_section weights;
     nb_pieces pieces;
     uint64_t size;
@@ -44,12 +44,12 @@ static uint32_t version_of(const nb_graph *graph) {
 }
 
 static uint32_t oldest_reader(const nb_engine *engine) {
-    return (uint32_t)nb_larger(version_of(engine->graph), version_of(engine->originals.graph));
+    return (uint32_t)nb_larger(version_of(engine->graph), version_of(engine->refit_graph.graph));
 }
 
 static nb_status lay_out(const nb_engine *engine, layout *file) {
     nb_bytes messages[NB_SECTION_END] = {{0}};
-    NB_TRY(nb_encode_sections(engine, &file->heap, messages, &file->weights));
+    NB_TRY(nb_encode_sections(engine, &file->bump, messages, &file->weights));
     nb_file_header *header = &file->start.header;
     memcpy(header->magic, NB_FILE_MAGIC, sizeof header->magic);
     header->version = NB_FORMAT_VERSION;
@@ -69,7 +69,7 @@ static nb_status lay_out(const nb_engine *engine, layout *file) {
 }
 
 static void release(layout *file) {
-    nb_heap_release(&file->heap);
+    nb_bump_release(&file->bump);
     nb_free(file->weights.pieces.items);
     nb_table_release(&file->weights.placed);
     nb_free(file->pieces.items);

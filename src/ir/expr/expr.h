@@ -74,117 +74,118 @@ typedef struct nb_interval {
     int64_t low, high;
 } nb_interval;
 
-typedef struct nb_pool {
+typedef struct nb_expr_pool {
     NB_VECTOR(nb_expr_node *) nodes;
     NB_VECTOR(nb_symbol) symbols;
     nb_table index;
     nb_table divisions; /* those that were worked out: nested ones meet the same again and again */
-    nb_heap heap;
+    nb_bump bump;
     bool failed;
-} nb_pool;
+} nb_expr_pool;
 
-nb_status nb_pool_init(nb_pool *pool);
-void nb_pool_release(nb_pool *pool);
+nb_status nb_expr_pool_init(nb_expr_pool *pool);
+void nb_expr_pool_release(nb_expr_pool *pool);
 
 /* Adds a symbol, copying its name. Gives a number if its range has one value. */
-nb_expr nb_pool_add(nb_pool *pool, nb_symbol symbol);
+nb_expr nb_expr_pool_add(nb_expr_pool *pool, nb_symbol symbol);
 
-static inline nb_expr nb_pool_add_symbol(nb_pool *pool, const char *name, int64_t low,
-                                         int64_t high) {
-    return nb_pool_add(pool, (nb_symbol){name, low, high, false});
+static inline nb_expr nb_expr_pool_add_symbol(nb_expr_pool *pool, const char *name, int64_t low,
+                                              int64_t high) {
+    return nb_expr_pool_add(pool, (nb_symbol){name, low, high, false});
 }
 
-static inline const nb_expr_node *nb_expr_at(const nb_pool *pool, nb_expr e) {
+static inline const nb_expr_node *nb_expr_at(const nb_expr_pool *pool, nb_expr e) {
     return pool->nodes.items[e];
 }
 
-static inline bool nb_expr_is_number(const nb_pool *pool, nb_expr e) {
+static inline bool nb_expr_is_number(const nb_expr_pool *pool, nb_expr e) {
     return nb_expr_at(pool, e)->kind == NB_EXPR_NUMBER;
 }
 
-static inline int64_t nb_expr_low(const nb_pool *pool, nb_expr e) {
+static inline int64_t nb_expr_low(const nb_expr_pool *pool, nb_expr e) {
     return nb_expr_at(pool, e)->low;
 }
 
-static inline int64_t nb_expr_high(const nb_pool *pool, nb_expr e) {
+static inline int64_t nb_expr_high(const nb_expr_pool *pool, nb_expr e) {
     return nb_expr_at(pool, e)->high;
 }
 
-static inline uint32_t nb_expr_variables(const nb_pool *pool, nb_expr e) {
+static inline uint32_t nb_expr_variables(const nb_expr_pool *pool, nb_expr e) {
     return nb_expr_at(pool, e)->variables;
 }
 
 /* ---- Constructors ---- */
 
-nb_expr nb_expr_number(nb_pool *pool, int64_t value);
-nb_expr nb_expr_symbol(nb_pool *pool, size_t index);
-nb_expr nb_expr_variable(nb_pool *pool, int index, nb_expr extent);
-nb_expr nb_expr_add(nb_pool *pool, nb_expr a, nb_expr b);
-nb_expr nb_expr_sub(nb_pool *pool, nb_expr a, nb_expr b);
-nb_expr nb_expr_mul(nb_pool *pool, nb_expr a, nb_expr b);
-nb_expr nb_expr_plus(nb_pool *pool, nb_expr a, int64_t number);
-nb_expr nb_expr_times(nb_pool *pool, nb_expr a, int64_t number);
-nb_expr nb_expr_div(nb_pool *pool, nb_expr a, nb_expr b);
-nb_expr nb_expr_div_up(nb_pool *pool, nb_expr a, nb_expr b); /* b > 0 */
-nb_expr nb_expr_mod(nb_pool *pool, nb_expr a, nb_expr b);
-nb_expr nb_expr_min(nb_pool *pool, nb_expr a, nb_expr b); /* of conditions: and */
-nb_expr nb_expr_max(nb_pool *pool, nb_expr a, nb_expr b); /* of conditions: or */
-nb_expr nb_expr_less(nb_pool *pool, nb_expr a, nb_expr b);
-nb_expr nb_expr_less_equal(nb_pool *pool, nb_expr a, nb_expr b);
-nb_expr nb_expr_equal(nb_pool *pool, nb_expr a, nb_expr b);
-nb_expr nb_expr_not(nb_pool *pool, nb_expr condition);
-nb_expr nb_expr_within(nb_pool *pool, nb_expr index, nb_expr extent); /* 0 <= index < extent */
-nb_expr nb_expr_select(nb_pool *pool, nb_expr condition, nb_expr yes, nb_expr no);
+nb_expr nb_expr_number(nb_expr_pool *pool, int64_t value);
+nb_expr nb_expr_symbol(nb_expr_pool *pool, size_t index);
+nb_expr nb_expr_variable(nb_expr_pool *pool, int index, nb_expr extent);
+nb_expr nb_expr_add(nb_expr_pool *pool, nb_expr a, nb_expr b);
+nb_expr nb_expr_sub(nb_expr_pool *pool, nb_expr a, nb_expr b);
+nb_expr nb_expr_mul(nb_expr_pool *pool, nb_expr a, nb_expr b);
+nb_expr nb_expr_plus(nb_expr_pool *pool, nb_expr a, int64_t number);
+nb_expr nb_expr_times(nb_expr_pool *pool, nb_expr a, int64_t number);
+nb_expr nb_expr_div(nb_expr_pool *pool, nb_expr a, nb_expr b);
+nb_expr nb_expr_div_up(nb_expr_pool *pool, nb_expr a, nb_expr b); /* b > 0 */
+nb_expr nb_expr_mod(nb_expr_pool *pool, nb_expr a, nb_expr b);
+nb_expr nb_expr_min(nb_expr_pool *pool, nb_expr a, nb_expr b); /* of conditions: and */
+nb_expr nb_expr_max(nb_expr_pool *pool, nb_expr a, nb_expr b); /* of conditions: or */
+nb_expr nb_expr_less(nb_expr_pool *pool, nb_expr a, nb_expr b);
+nb_expr nb_expr_less_equal(nb_expr_pool *pool, nb_expr a, nb_expr b);
+nb_expr nb_expr_equal(nb_expr_pool *pool, nb_expr a, nb_expr b);
+nb_expr nb_expr_not(nb_expr_pool *pool, nb_expr condition);
+nb_expr nb_expr_within(nb_expr_pool *pool, nb_expr index, nb_expr extent); /* 0 <= index < extent */
+nb_expr nb_expr_select(nb_expr_pool *pool, nb_expr condition, nb_expr yes, nb_expr no);
 
 /* floor((float)a * factor), rounded as float32 arithmetic rounds. `a` has no variables, so only the
  * host computes this. */
-nb_expr nb_expr_scale(nb_pool *pool, nb_expr a, float factor);
+nb_expr nb_expr_scale(nb_expr_pool *pool, nb_expr a, float factor);
 
 /* An operation on float32 values, each held as its bits without the sign, negated if it is
  * negative. Those integers are in the values' order, so min, max and negation are the usual ones. A
  * NaN becomes 0. The operands have no variables, so only the host computes this. */
-nb_expr nb_expr_real(nb_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b);
-nb_expr nb_expr_real_number(nb_pool *pool, float value);
+nb_expr nb_expr_real(nb_expr_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b);
+nb_expr nb_expr_real_number(nb_expr_pool *pool, float value);
 
 /* The expression of this kind, with the operands that nb_expr_arity allows (-1: any number). */
-nb_expr nb_expr_make(nb_pool *pool, nb_expr_kind kind, int64_t number, const nb_term *terms,
+nb_expr nb_expr_make(nb_expr_pool *pool, nb_expr_kind kind, int64_t number, const nb_term *terms,
                      int count);
 int nb_expr_arity(nb_expr_kind kind);
 
 /* ---- Reasoning. False means "not proved". ---- */
 
-bool nb_expr_same(nb_pool *pool, nb_expr a, nb_expr b);
-bool nb_expr_never_negative(nb_pool *pool, nb_expr e);
-bool nb_expr_is_multiple(nb_pool *pool, nb_expr e, int64_t divisor);
+bool nb_expr_same(nb_expr_pool *pool, nb_expr a, nb_expr b);
+bool nb_expr_never_negative(nb_expr_pool *pool, nb_expr e);
+bool nb_expr_is_multiple(nb_expr_pool *pool, nb_expr e, int64_t divisor);
 
 /* A node's interval, given its operands' in `known`, by handle; their own if that is NULL. */
-nb_interval nb_expr_interval(const nb_pool *pool, const nb_expr_node *node,
+nb_interval nb_expr_interval(const nb_expr_pool *pool, const nb_expr_node *node,
                              const nb_interval *known);
 
 /* Replaces each axis variable i that has its bit in `axes` with replacements[i]. */
-nb_expr nb_expr_substitute(nb_pool *pool, nb_expr e, uint32_t axes, const nb_expr *replacements);
+nb_expr nb_expr_substitute(nb_expr_pool *pool, nb_expr e, uint32_t axes,
+                           const nb_expr *replacements);
 
 /* Turns x / n * n + x % n back into x, as where an address follows a reshape. */
-nb_expr nb_expr_recombine(nb_pool *pool, nb_expr e);
+nb_expr nb_expr_recombine(nb_expr_pool *pool, nb_expr e);
 
 /* Whether `e` grows by one `stride` with each step of an axis variable; the stride does not depend
  * on that variable. */
-bool nb_expr_stride(nb_pool *pool, nb_expr e, int axis, nb_expr extent, nb_expr *stride);
+bool nb_expr_stride(nb_expr_pool *pool, nb_expr e, int axis, nb_expr extent, nb_expr *stride);
 
 /* "2*batch+1", cut short if it is long. */
-nb_label nb_expr_label(const nb_pool *pool, nb_expr e);
+nb_label nb_expr_label(const nb_expr_pool *pool, nb_expr e);
 
 /* ---- Evaluation ---- */
 
 /* The values that a pool's expressions have for one choice of its symbols. */
 typedef struct nb_sizes {
-    const nb_pool *pool;
+    const nb_expr_pool *pool;
     int64_t *symbols;
     int64_t *values; /* of the expressions that existed at the time and have no variables */
     size_t count;
 } nb_sizes;
 
-nb_status nb_sizes_init(nb_sizes *sizes, const nb_pool *pool, const int64_t *symbols);
+nb_status nb_sizes_init(nb_sizes *sizes, const nb_expr_pool *pool, const int64_t *symbols);
 void nb_sizes_release(nb_sizes *sizes);
 bool nb_sizes_equal(const nb_sizes *a, const nb_sizes *b); /* of one pool */
 

@@ -25,7 +25,7 @@ int64_t nb_common_divisor(int64_t a, int64_t b) {
 }
 
 /* Only the terms that count, and the first, are set: zeroing all took a third of a build's time. */
-nb_sum nb_expr_as_sum(const nb_pool *pool, nb_expr e) {
+nb_sum nb_expr_as_sum(const nb_expr_pool *pool, nb_expr e) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     bool is_sum = node->kind == NB_EXPR_NUMBER || node->kind == NB_EXPR_SUM;
     nb_sum sum;
@@ -37,7 +37,7 @@ nb_sum nb_expr_as_sum(const nb_pool *pool, nb_expr e) {
     return sum;
 }
 
-static nb_expr from_sum(nb_pool *pool, const nb_sum *sum) {
+static nb_expr from_sum(nb_expr_pool *pool, const nb_sum *sum) {
     if (sum->count == 0)
         return nb_expr_number(pool, sum->constant);
     if (sum->count == 1 && sum->constant == 0 && sum->terms[0].factor == 1)
@@ -45,7 +45,7 @@ static nb_expr from_sum(nb_pool *pool, const nb_sum *sum) {
     return nb_expr_intern(pool, NB_EXPR_SUM, sum->constant, sum->terms, sum->count);
 }
 
-nb_expr nb_expr_add(nb_pool *pool, nb_expr a, nb_expr b) {
+nb_expr nb_expr_add(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     if (a == NB_ZERO || b == NB_ZERO)
         return a == NB_ZERO ? b : a;
     nb_sum x = nb_expr_as_sum(pool, a), y = nb_expr_as_sum(pool, b);
@@ -65,7 +65,7 @@ nb_expr nb_expr_add(nb_pool *pool, nb_expr a, nb_expr b) {
     return from_sum(pool, &sum);
 }
 
-nb_expr nb_expr_times(nb_pool *pool, nb_expr a, int64_t number) {
+nb_expr nb_expr_times(nb_expr_pool *pool, nb_expr a, int64_t number) {
     if (number == 0 || number == 1)
         return number ? a : NB_ZERO;
     nb_sum sum = nb_expr_as_sum(pool, a);
@@ -75,15 +75,15 @@ nb_expr nb_expr_times(nb_pool *pool, nb_expr a, int64_t number) {
     return from_sum(pool, &sum);
 }
 
-nb_expr nb_expr_plus(nb_pool *pool, nb_expr a, int64_t number) {
+nb_expr nb_expr_plus(nb_expr_pool *pool, nb_expr a, int64_t number) {
     return nb_expr_add(pool, a, nb_expr_number(pool, number));
 }
 
-nb_expr nb_expr_sub(nb_pool *pool, nb_expr a, nb_expr b) {
+nb_expr nb_expr_sub(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     return nb_expr_add(pool, a, nb_expr_times(pool, b, -1));
 }
 
-nb_expr nb_expr_fixed_part(nb_pool *pool, nb_expr e) {
+nb_expr nb_expr_fixed_part(nb_expr_pool *pool, nb_expr e) {
     nb_sum sum = nb_expr_as_sum(pool, e), fixed = {.constant = sum.constant};
     for (int i = 0; i < sum.count; i++)
         if (!nb_expr_variables(pool, sum.terms[i].expr))
@@ -91,7 +91,7 @@ nb_expr nb_expr_fixed_part(nb_pool *pool, nb_expr e) {
     return from_sum(pool, &fixed);
 }
 
-nb_product nb_expr_as_product(nb_pool *pool, nb_expr e) {
+nb_product nb_expr_as_product(nb_expr_pool *pool, nb_expr e) {
     nb_sum sum = nb_expr_as_sum(pool, e);
     if (sum.count == 0)
         return (nb_product){.coefficient = sum.constant};
@@ -116,7 +116,7 @@ nb_product nb_expr_as_product(nb_pool *pool, nb_expr e) {
     return product;
 }
 
-nb_expr nb_expr_from_product(nb_pool *pool, const nb_product *product) {
+nb_expr nb_expr_from_product(nb_expr_pool *pool, const nb_product *product) {
     nb_term terms[NB_MAX_TERMS] = {{1, NB_ONE}};
     for (int i = 0; i < product->count; i++)
         terms[i] = (nb_term){1, product->factors[i]};
@@ -126,12 +126,12 @@ nb_expr nb_expr_from_product(nb_pool *pool, const nb_product *product) {
     return nb_expr_times(pool, e, product->coefficient);
 }
 
-static bool distributes(const nb_pool *pool, nb_expr e) {
+static bool distributes(const nb_expr_pool *pool, nb_expr e) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     return node->kind == NB_EXPR_SUM && node->variables;
 }
 
-static nb_expr distribute(nb_pool *pool, nb_expr e, nb_expr multiplier) {
+static nb_expr distribute(nb_expr_pool *pool, nb_expr e, nb_expr multiplier) {
     nb_sum sum = nb_expr_as_sum(pool, e);
     nb_expr total = nb_expr_mul(pool, nb_expr_fixed_part(pool, e), multiplier);
     for (int i = 0; i < sum.count; i++)
@@ -142,7 +142,7 @@ static nb_expr distribute(nb_pool *pool, nb_expr e, nb_expr multiplier) {
     return total;
 }
 
-nb_expr nb_expr_mul(nb_pool *pool, nb_expr a, nb_expr b) {
+nb_expr nb_expr_mul(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     if (nb_expr_is_number(pool, a))
         return nb_expr_times(pool, b, nb_expr_low(pool, a));
     if (nb_expr_is_number(pool, b))

@@ -20,7 +20,7 @@ static nb_product common_part(const nb_product *a, const nb_product *b) {
 }
 
 /* Divides by cancelling factors. */
-static bool cancel(nb_pool *pool, nb_expr a, const nb_product *divisor, nb_expr *quotient) {
+static bool cancel(nb_expr_pool *pool, nb_expr a, const nb_product *divisor, nb_expr *quotient) {
     nb_product whole = nb_expr_as_product(pool, a), rest = {0};
     if (divisor->coefficient <= 0 || whole.coefficient % divisor->coefficient != 0)
         return false;
@@ -39,7 +39,7 @@ static bool cancel(nb_pool *pool, nb_expr a, const nb_product *divisor, nb_expr 
 }
 
 /* a = quotient * b + remainder, where the quotient takes the terms that b divides. */
-static division split(nb_pool *pool, nb_expr a, nb_expr b) {
+static division split(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     nb_product divisor = nb_expr_as_product(pool, b);
     division parts = {NB_ZERO, NB_ZERO};
     if (cancel(pool, a, &divisor, &parts.quotient))
@@ -64,15 +64,15 @@ static division split(nb_pool *pool, nb_expr a, nb_expr b) {
     return parts;
 }
 
-static bool is_below(nb_pool *pool, nb_expr e, nb_expr limit) {
+static bool is_below(nb_expr_pool *pool, nb_expr e, nb_expr limit) {
     return nb_expr_never_negative(pool, e) &&
            nb_expr_never_negative(pool, nb_expr_plus(pool, nb_expr_sub(pool, limit, e), -1));
 }
 
-static division divide(nb_pool *pool, nb_expr a, nb_expr b);
+static division divide(nb_expr_pool *pool, nb_expr a, nb_expr b);
 
 /* (g * high + low) / (g * n) is high / n, if low lies below g. */
-static bool divide_in_two(nb_pool *pool, nb_expr a, nb_expr b, division *result) {
+static bool divide_in_two(nb_expr_pool *pool, nb_expr a, nb_expr b, division *result) {
     nb_product divisor = nb_expr_as_product(pool, b);
     nb_sum sum = nb_expr_as_sum(pool, a);
     for (int i = 0; i < sum.count; i++) {
@@ -94,7 +94,7 @@ static bool divide_in_two(nb_pool *pool, nb_expr a, nb_expr b, division *result)
 }
 
 /* Divides what split() left over. */
-static division divide_rest(nb_pool *pool, nb_expr a, nb_expr b) {
+static division divide_rest(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     division result = {NB_ZERO, a};
     if (is_below(pool, a, b) || divide_in_two(pool, a, b, &result))
         return result;
@@ -125,7 +125,7 @@ static division divide_rest(nb_pool *pool, nb_expr a, nb_expr b) {
     return result;
 }
 
-static division divide_anew(nb_pool *pool, nb_expr a, nb_expr b) {
+static division divide_anew(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     if (nb_expr_is_number(pool, a) && nb_expr_is_number(pool, b)) {
         int64_t x = nb_expr_low(pool, a), y = nb_expr_low(pool, b);
         return (division){nb_expr_number(pool, nb_expr_apply(NB_EXPR_DIVIDE, x, y)),
@@ -151,7 +151,7 @@ static bool same_operands(const void *item, const void *key) {
     return x->a == y->a && x->b == y->b;
 }
 
-static division divide(nb_pool *pool, nb_expr a, nb_expr b) {
+static division divide(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     if (b == NB_ZERO || a == NB_ZERO || b == NB_ONE || pool->failed)
         return (division){b == NB_ONE ? a : NB_ZERO, NB_ZERO};
     uint64_t hash = nb_hash_mix(nb_hash_mix(0, (uint64_t)a), (uint64_t)b);
@@ -160,31 +160,31 @@ static division divide(nb_pool *pool, nb_expr a, nb_expr b) {
     if (known)
         return known->result;
     wanted.result = divide_anew(pool, a, b);
-    known = pool->failed ? NULL : nb_heap_allocate(&pool->heap, sizeof *known);
+    known = pool->failed ? NULL : nb_bump_allocate(&pool->bump, sizeof *known);
     if (known)
         *known = wanted;
     pool->failed = !known || !nb_table_insert(&pool->divisions, hash, known);
     return wanted.result;
 }
 
-nb_expr nb_expr_div(nb_pool *pool, nb_expr a, nb_expr b) {
+nb_expr nb_expr_div(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     return divide(pool, a, b).quotient;
 }
 
-nb_expr nb_expr_mod(nb_pool *pool, nb_expr a, nb_expr b) {
+nb_expr nb_expr_mod(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     return divide(pool, a, b).remainder;
 }
 
-nb_expr nb_expr_div_up(nb_pool *pool, nb_expr a, nb_expr b) {
+nb_expr nb_expr_div_up(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     return nb_expr_div(pool, nb_expr_plus(pool, nb_expr_add(pool, a, b), -1), b);
 }
 
-bool nb_expr_is_multiple(nb_pool *pool, nb_expr e, int64_t divisor) {
+bool nb_expr_is_multiple(nb_expr_pool *pool, nb_expr e, int64_t divisor) {
     return nb_expr_mod(pool, e, nb_expr_number(pool, divisor)) == NB_ZERO;
 }
 
 /* `e` with the remainder x % n in one of its terms spelled x - x / n * n; else `e` itself. */
-static nb_expr spell_out_remainder(nb_pool *pool, nb_expr e, nb_term term) {
+static nb_expr spell_out_remainder(nb_expr_pool *pool, nb_expr e, nb_term term) {
     nb_product product = nb_expr_as_product(pool, term.expr);
     for (int i = 0; i < product.count; i++) {
         const nb_expr_node *node = nb_expr_at(pool, product.factors[i]);
@@ -200,7 +200,7 @@ static nb_expr spell_out_remainder(nb_pool *pool, nb_expr e, nb_term term) {
     return e;
 }
 
-nb_expr nb_expr_recombine(nb_pool *pool, nb_expr e) {
+nb_expr nb_expr_recombine(nb_expr_pool *pool, nb_expr e) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     if (node->recombined)
         return node->recombined - 1;

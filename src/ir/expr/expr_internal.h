@@ -8,9 +8,9 @@
 enum { NB_MAX_TERMS = 32 };
 
 /* The expression exactly as given, or the number that its interval leaves. */
-nb_expr nb_expr_intern(nb_pool *pool, nb_expr_kind kind, int64_t number, const nb_term *terms,
+nb_expr nb_expr_intern(nb_expr_pool *pool, nb_expr_kind kind, int64_t number, const nb_term *terms,
                        int count);
-nb_expr nb_expr_intern_pair(nb_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b);
+nb_expr nb_expr_intern_pair(nb_expr_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b);
 
 /* Any expression, seen as a sum. Terms are in the order of their handles. */
 typedef struct nb_sum {
@@ -19,7 +19,7 @@ typedef struct nb_sum {
     nb_term terms[NB_MAX_TERMS];
 } nb_sum;
 
-nb_sum nb_expr_as_sum(const nb_pool *pool, nb_expr e);
+nb_sum nb_expr_as_sum(const nb_expr_pool *pool, nb_expr e);
 
 /* Any expression, seen as a product. A factor that is a sum has no common divisor. */
 typedef struct nb_product {
@@ -28,11 +28,11 @@ typedef struct nb_product {
     nb_expr factors[NB_MAX_TERMS];
 } nb_product;
 
-nb_product nb_expr_as_product(nb_pool *pool, nb_expr e);
-nb_expr nb_expr_from_product(nb_pool *pool, const nb_product *product);
+nb_product nb_expr_as_product(nb_expr_pool *pool, nb_expr e);
+nb_expr nb_expr_from_product(nb_expr_pool *pool, const nb_product *product);
 
 /* Splits `e` into its terms with variables and the rest. */
-nb_expr nb_expr_fixed_part(nb_pool *pool, nb_expr e);
+nb_expr nb_expr_fixed_part(nb_expr_pool *pool, nb_expr e);
 
 int64_t nb_common_divisor(int64_t a, int64_t b);
 

@@ -4,7 +4,7 @@
 /* A proof multiplies out no more sums and products than this, and none that lie deeper. */
 enum { MAX_EXPANSIONS = 256, MAX_EXPANSION_DEPTH = 12 };
 
-static nb_expr expand_some(nb_pool *pool, nb_expr e, int depth, int *budget) {
+static nb_expr expand_some(nb_expr_pool *pool, nb_expr e, int depth, int *budget) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     if ((node->kind != NB_EXPR_SUM && node->kind != NB_EXPR_PRODUCT) ||
         depth > MAX_EXPANSION_DEPTH || --*budget < 0)
@@ -33,13 +33,13 @@ static nb_expr expand_some(nb_pool *pool, nb_expr e, int depth, int *budget) {
 }
 
 /* Multiplies out products of sums. */
-static nb_expr expand(nb_pool *pool, nb_expr e) {
+static nb_expr expand(nb_expr_pool *pool, nb_expr e) {
     return expand_some(pool, e, 0, &(int){MAX_EXPANSIONS});
 }
 
-static bool bound(nb_pool *pool, nb_expr e, bool upper, nb_expr *result);
+static bool bound(nb_expr_pool *pool, nb_expr e, bool upper, nb_expr *result);
 
-static bool bound_terms(nb_pool *pool, const nb_expr_node *node, bool upper, nb_expr *result) {
+static bool bound_terms(nb_expr_pool *pool, const nb_expr_node *node, bool upper, nb_expr *result) {
     bool is_sum = node->kind == NB_EXPR_SUM;
     *result = is_sum ? nb_expr_number(pool, node->number) : NB_ONE;
     for (int i = 0; i < node->count; i++) {
@@ -55,7 +55,7 @@ static bool bound_terms(nb_pool *pool, const nb_expr_node *node, bool upper, nb_
 }
 
 /* A bound on `e` that has no variables. */
-static bool bound(nb_pool *pool, nb_expr e, bool upper, nb_expr *result) {
+static bool bound(nb_expr_pool *pool, nb_expr e, bool upper, nb_expr *result) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     *result = e;
     if (!node->variables)
@@ -81,7 +81,7 @@ static bool bound(nb_pool *pool, nb_expr e, bool upper, nb_expr *result) {
     return true;
 }
 
-bool nb_expr_never_negative(nb_pool *pool, nb_expr e) {
+bool nb_expr_never_negative(nb_expr_pool *pool, nb_expr e) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     nb_expr least;
     if (node->low >= 0 || node->high < 0 || !node->symbolic)
@@ -90,14 +90,14 @@ bool nb_expr_never_negative(nb_pool *pool, nb_expr e) {
 }
 
 /* Differences with numbers this large, which stand for "to the end" in a slice, could wrap. */
-static bool is_huge(const nb_pool *pool, nb_expr e) {
+static bool is_huge(const nb_expr_pool *pool, nb_expr e) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     return (node->kind == NB_EXPR_NUMBER || node->kind == NB_EXPR_SUM) &&
            (node->number > INT64_MAX / 4 || node->number < INT64_MIN / 4);
 }
 
 /* Whether a + margin <= b is proved, for a margin of 0 or 1. */
-static bool precedes(nb_pool *pool, nb_expr a, int margin, nb_expr b) {
+static bool precedes(nb_expr_pool *pool, nb_expr a, int margin, nb_expr b) {
     int64_t most = nb_expr_high(pool, a), least = nb_expr_low(pool, b);
     if (most < least || (most == least && !margin))
         return true;
@@ -105,16 +105,16 @@ static bool precedes(nb_pool *pool, nb_expr a, int margin, nb_expr b) {
            nb_expr_never_negative(pool, nb_expr_plus(pool, nb_expr_sub(pool, b, a), -margin));
 }
 
-bool nb_expr_same(nb_pool *pool, nb_expr a, nb_expr b) {
+bool nb_expr_same(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     return a == b || expand(pool, nb_expr_sub(pool, a, b)) == NB_ZERO;
 }
 
-static bool has_operand(const nb_pool *pool, nb_expr e, nb_expr_kind kind, nb_expr operand) {
+static bool has_operand(const nb_expr_pool *pool, nb_expr e, nb_expr_kind kind, nb_expr operand) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     return node->kind == kind && (node->terms[0].expr == operand || node->terms[1].expr == operand);
 }
 
-static nb_expr extreme(nb_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b) {
+static nb_expr extreme(nb_expr_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b) {
     if (a == b || has_operand(pool, a, kind, b))
         return a;
     if (has_operand(pool, b, kind, a))
@@ -126,34 +126,34 @@ static nb_expr extreme(nb_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b) {
     return nb_expr_intern_pair(pool, kind, a < b ? a : b, a < b ? b : a);
 }
 
-nb_expr nb_expr_min(nb_pool *pool, nb_expr a, nb_expr b) {
+nb_expr nb_expr_min(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     return extreme(pool, NB_EXPR_MIN, a, b);
 }
 
-nb_expr nb_expr_max(nb_pool *pool, nb_expr a, nb_expr b) {
+nb_expr nb_expr_max(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     return extreme(pool, NB_EXPR_MAX, a, b);
 }
 
-nb_expr nb_expr_less(nb_pool *pool, nb_expr a, nb_expr b) {
+nb_expr nb_expr_less(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     if (a == b || precedes(pool, b, 0, a))
         return NB_ZERO;
     return precedes(pool, a, 1, b) ? NB_ONE : nb_expr_intern_pair(pool, NB_EXPR_LESS, a, b);
 }
 
-nb_expr nb_expr_not(nb_pool *pool, nb_expr condition) {
+nb_expr nb_expr_not(nb_expr_pool *pool, nb_expr condition) {
     return nb_expr_sub(pool, NB_ONE, condition);
 }
 
-nb_expr nb_expr_less_equal(nb_pool *pool, nb_expr a, nb_expr b) {
+nb_expr nb_expr_less_equal(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     return nb_expr_not(pool, nb_expr_less(pool, b, a));
 }
 
-nb_expr nb_expr_within(nb_pool *pool, nb_expr index, nb_expr extent) {
+nb_expr nb_expr_within(nb_expr_pool *pool, nb_expr index, nb_expr extent) {
     return nb_expr_min(pool, nb_expr_less(pool, nb_expr_number(pool, -1), index),
                        nb_expr_less(pool, index, extent));
 }
 
-nb_expr nb_expr_equal(nb_pool *pool, nb_expr a, nb_expr b) {
+nb_expr nb_expr_equal(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     if (nb_expr_same(pool, a, b))
         return NB_ONE;
     if (precedes(pool, a, 1, b) || precedes(pool, b, 1, a))
@@ -161,7 +161,7 @@ nb_expr nb_expr_equal(nb_pool *pool, nb_expr a, nb_expr b) {
     return nb_expr_intern_pair(pool, NB_EXPR_EQUAL, a < b ? a : b, a < b ? b : a);
 }
 
-nb_expr nb_expr_select(nb_pool *pool, nb_expr condition, nb_expr yes, nb_expr no) {
+nb_expr nb_expr_select(nb_expr_pool *pool, nb_expr condition, nb_expr yes, nb_expr no) {
     if (nb_expr_is_number(pool, condition) || yes == no)
         return condition == NB_ZERO ? no : yes;
     if (has_operand(pool, condition, NB_EXPR_EQUAL, yes) &&
@@ -171,7 +171,7 @@ nb_expr nb_expr_select(nb_pool *pool, nb_expr condition, nb_expr yes, nb_expr no
                           3);
 }
 
-nb_expr nb_expr_make(nb_pool *pool, nb_expr_kind kind, int64_t number, const nb_term *terms,
+nb_expr nb_expr_make(nb_expr_pool *pool, nb_expr_kind kind, int64_t number, const nb_term *terms,
                      int count) {
     nb_expr total = NB_ONE;
     switch (kind) {
@@ -202,7 +202,8 @@ nb_expr nb_expr_make(nb_pool *pool, nb_expr_kind kind, int64_t number, const nb_
     }
 }
 
-nb_expr nb_expr_substitute(nb_pool *pool, nb_expr e, uint32_t axes, const nb_expr *replacements) {
+nb_expr nb_expr_substitute(nb_expr_pool *pool, nb_expr e, uint32_t axes,
+                           const nb_expr *replacements) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     if (!(node->variables & axes))
         return e;
@@ -219,7 +220,7 @@ nb_expr nb_expr_substitute(nb_pool *pool, nb_expr e, uint32_t axes, const nb_exp
     return nb_expr_make(pool, node->kind, node->number, terms, node->count);
 }
 
-bool nb_expr_stride(nb_pool *pool, nb_expr e, int axis, nb_expr extent, nb_expr *stride) {
+bool nb_expr_stride(nb_expr_pool *pool, nb_expr e, int axis, nb_expr extent, nb_expr *stride) {
     nb_expr at[NB_MAX_AXES] = {NB_ZERO};
     nb_expr start = nb_expr_substitute(pool, e, 1U << axis, at);
     at[axis] = NB_ONE;

@@ -76,7 +76,8 @@ static interval corners(int64_t (*apply)(int64_t, int64_t), interval a, interval
                       nb_larger(nb_larger(p, q), nb_larger(r, s))};
 }
 
-interval nb_expr_interval(const nb_pool *pool, const nb_expr_node *node, const interval *known) {
+interval nb_expr_interval(const nb_expr_pool *pool, const nb_expr_node *node,
+                          const interval *known) {
     interval of[3] = {{0, 0}, {0, 0}, {0, 0}};
     int64_t start = node->kind == NB_EXPR_PRODUCT ? 1 : node->number;
     interval total = {start, start};
@@ -134,7 +135,7 @@ static bool matches(const void *item, const void *key) {
 }
 
 /* Where operands are ordered by handle, their order must not reach the hash. */
-static uint64_t hash_of(const nb_pool *pool, const draft *wanted) {
+static uint64_t hash_of(const nb_expr_pool *pool, const draft *wanted) {
     bool commutes = nb_expr_arity(wanted->kind) < 0 || wanted->kind == NB_EXPR_MIN ||
                     wanted->kind == NB_EXPR_MAX || wanted->kind == NB_EXPR_EQUAL;
     uint64_t hash = nb_hash_mix(nb_hash_mix(0, wanted->kind), (uint64_t)wanted->number);
@@ -146,7 +147,7 @@ static uint64_t hash_of(const nb_pool *pool, const draft *wanted) {
     return nb_hash_mix(hash, 0);
 }
 
-static void describe(const nb_pool *pool, nb_expr_node *node) {
+static void describe(const nb_expr_pool *pool, nb_expr_node *node) {
     int64_t size = 1;
     node->symbolic = node->kind == NB_EXPR_SYMBOL;
     if (node->symbolic && pool->symbols.items[node->number].is_measured)
@@ -167,13 +168,13 @@ static void describe(const nb_pool *pool, nb_expr_node *node) {
     node->high = range.high;
 }
 
-nb_expr nb_expr_intern(nb_pool *pool, nb_expr_kind kind, int64_t number, const nb_term *terms,
+nb_expr nb_expr_intern(nb_expr_pool *pool, nb_expr_kind kind, int64_t number, const nb_term *terms,
                        int count) {
     draft wanted = {kind, number, terms, count};
     uint64_t hash = hash_of(pool, &wanted);
     nb_expr_node *node = nb_table_find(&pool->index, hash, matches, &wanted);
     if (!node) {
-        node = nb_heap_allocate(&pool->heap, sizeof *node + (size_t)count * sizeof *terms);
+        node = nb_bump_allocate(&pool->bump, sizeof *node + (size_t)count * sizeof *terms);
         pool->failed = pool->failed || !node || !NB_RESERVE(&pool->nodes, pool->nodes.count + 1) ||
                        !nb_table_insert(&pool->index, hash, node);
         if (pool->failed)
@@ -192,33 +193,33 @@ nb_expr nb_expr_intern(nb_pool *pool, nb_expr_kind kind, int64_t number, const n
     return settled && kind != NB_EXPR_NUMBER ? nb_expr_number(pool, node->low) : node->id;
 }
 
-nb_expr nb_expr_intern_pair(nb_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b) {
+nb_expr nb_expr_intern_pair(nb_expr_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b) {
     return nb_expr_intern(pool, kind, 0, (nb_term[]){{1, a}, {1, b}}, 2);
 }
 
-nb_expr nb_expr_number(nb_pool *pool, int64_t value) {
+nb_expr nb_expr_number(nb_expr_pool *pool, int64_t value) {
     return nb_expr_intern(pool, NB_EXPR_NUMBER, value, NULL, 0);
 }
 
-nb_expr nb_expr_symbol(nb_pool *pool, size_t index) {
+nb_expr nb_expr_symbol(nb_expr_pool *pool, size_t index) {
     return nb_expr_intern(pool, NB_EXPR_SYMBOL, (int64_t)index, NULL, 0);
 }
 
-nb_expr nb_expr_variable(nb_pool *pool, int index, nb_expr extent) {
+nb_expr nb_expr_variable(nb_expr_pool *pool, int index, nb_expr extent) {
     return nb_expr_intern(pool, NB_EXPR_VARIABLE, index, &(nb_term){1, extent}, 1);
 }
 
-nb_expr nb_expr_scale(nb_pool *pool, nb_expr a, float factor) {
+nb_expr nb_expr_scale(nb_expr_pool *pool, nb_expr a, float factor) {
     return nb_expr_intern_pair(pool, NB_EXPR_SCALE, a, nb_expr_number(pool, nb_float_bits(factor)));
 }
 
-nb_expr nb_expr_real(nb_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b) {
+nb_expr nb_expr_real(nb_expr_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b) {
     if (nb_expr_variables(pool, a) || nb_expr_variables(pool, b)) /* only in a damaged file */
         return NB_ZERO;
     return nb_expr_intern_pair(pool, kind, a, b);
 }
 
-nb_expr nb_expr_real_number(nb_pool *pool, float value) {
+nb_expr nb_expr_real_number(nb_expr_pool *pool, float value) {
     return nb_expr_number(pool, held(value));
 }
 
@@ -234,23 +235,23 @@ int nb_expr_arity(nb_expr_kind kind) {
     }
 }
 
-nb_status nb_pool_init(nb_pool *pool) {
-    *pool = (nb_pool){0};
+nb_status nb_expr_pool_init(nb_expr_pool *pool) {
+    *pool = (nb_expr_pool){0};
     nb_expr_number(pool, 0);
     nb_expr_number(pool, 1);
     return pool->failed ? NB_ERROR_OUT_OF_MEMORY : NB_OK;
 }
 
-void nb_pool_release(nb_pool *pool) {
+void nb_expr_pool_release(nb_expr_pool *pool) {
     nb_free(pool->nodes.items);
     nb_free(pool->symbols.items);
     nb_table_release(&pool->index);
     nb_table_release(&pool->divisions);
-    nb_heap_release(&pool->heap);
+    nb_bump_release(&pool->bump);
 }
 
-nb_expr nb_pool_add(nb_pool *pool, nb_symbol symbol) {
-    symbol.name = nb_heap_copy_string(&pool->heap, symbol.name);
+nb_expr nb_expr_pool_add(nb_expr_pool *pool, nb_symbol symbol) {
+    symbol.name = nb_bump_copy_string(&pool->bump, symbol.name);
     pool->failed = pool->failed || !symbol.name || !NB_APPEND(&pool->symbols, symbol);
     return pool->failed ? NB_ZERO : nb_expr_symbol(pool, pool->symbols.count - 1);
 }
@@ -307,7 +308,7 @@ int64_t nb_evaluate_at(const nb_sizes *sizes, nb_expr e, const int64_t *variable
     }
 }
 
-nb_status nb_sizes_init(nb_sizes *sizes, const nb_pool *pool, const int64_t *symbols) {
+nb_status nb_sizes_init(nb_sizes *sizes, const nb_expr_pool *pool, const int64_t *symbols) {
     size_t symbol_count = pool->symbols.count;
     *sizes = (nb_sizes){.pool = pool, .symbols = NB_NEW(int64_t, symbol_count + pool->nodes.count)};
     if (!sizes->symbols)
@@ -332,7 +333,7 @@ bool nb_sizes_equal(const nb_sizes *a, const nb_sizes *b) {
 
 /* ---- Printing ---- */
 
-static void print(const nb_pool *pool, nb_expr e, bool nested, nb_label *label) {
+static void print(const nb_expr_pool *pool, nb_expr e, bool nested, nb_label *label) {
     static const char *const separators[NB_EXPR_KIND_COUNT] = {[NB_EXPR_PRODUCT] = "*",
                                                                [NB_EXPR_DIVIDE] = "/",
                                                                [NB_EXPR_MODULO] = "%",
@@ -372,7 +373,7 @@ static void print(const nb_pool *pool, nb_expr e, bool nested, nb_label *label) 
     nb_label_append(label, "%s", function || nested ? ")" : "");
 }
 
-nb_label nb_expr_label(const nb_pool *pool, nb_expr e) {
+nb_label nb_expr_label(const nb_expr_pool *pool, nb_expr e) {
     nb_label label = {""};
     print(pool, e, false, &label);
     return label;

@@ -1,6 +1,7 @@
 #include "ir/expr/expr_walk.h"
 
-bool nb_expr_walk(const nb_pool *pool, nb_expr e, const nb_expr_visitor *visitor, void *state) {
+bool nb_expr_walk(const nb_expr_pool *pool, nb_expr e, const nb_expr_visitor *visitor,
+                  void *state) {
     NB_VECTOR(nb_expr) waiting = {0};
     bool ok = true;
     while (ok && !visitor->is_done(state, e)) {

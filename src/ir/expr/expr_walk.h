@@ -12,6 +12,6 @@ typedef struct nb_expr_visitor {
 } nb_expr_visitor;
 
 /* Visits `e` and those of its parts that are not done. Returns false if memory has run out. */
-bool nb_expr_walk(const nb_pool *pool, nb_expr e, const nb_expr_visitor *visitor, void *state);
+bool nb_expr_walk(const nb_expr_pool *pool, nb_expr e, const nb_expr_visitor *visitor, void *state);
 
 #endif

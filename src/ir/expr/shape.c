@@ -1,14 +1,14 @@
 #include "ir/expr/shape.h"
 #include <string.h>
 
-nb_shape nb_shape_from_dims(nb_pool *pool, nb_dims dims) {
+nb_shape nb_shape_from_dims(nb_expr_pool *pool, nb_dims dims) {
     nb_shape shape = {.rank = dims.rank};
     for (int axis = 0; axis < dims.rank; axis++)
         shape.d[axis] = nb_expr_number(pool, dims.d[axis]);
     return shape;
 }
 
-nb_dims nb_shape_to_dims(const nb_pool *pool, const nb_shape *shape) {
+nb_dims nb_shape_to_dims(const nb_expr_pool *pool, const nb_shape *shape) {
     nb_dims dims = {.rank = shape->rank};
     for (int axis = 0; axis < shape->rank; axis++)
         dims.d[axis] =
@@ -27,14 +27,14 @@ bool nb_shape_identical(const nb_shape *a, const nb_shape *b) {
     return a->rank == b->rank && memcmp(a->d, b->d, (size_t)a->rank * sizeof *a->d) == 0;
 }
 
-nb_expr nb_shape_volume(nb_pool *pool, const nb_shape *shape) {
+nb_expr nb_shape_volume(nb_expr_pool *pool, const nb_shape *shape) {
     nb_expr volume = NB_ONE;
     for (int axis = 0; axis < shape->rank; axis++)
         volume = nb_expr_mul(pool, volume, shape->d[axis]);
     return volume;
 }
 
-int64_t nb_shape_fixed_volume(const nb_pool *pool, const nb_shape *shape) {
+int64_t nb_shape_fixed_volume(const nb_expr_pool *pool, const nb_shape *shape) {
     return nb_dims_volume(nb_shape_to_dims(pool, shape));
 }
 
@@ -45,12 +45,12 @@ uint32_t nb_shape_long_axes(const nb_shape *shape) {
     return axes;
 }
 
-void nb_shape_variables(nb_pool *pool, const nb_shape *shape, nb_expr *coordinates) {
+void nb_shape_variables(nb_expr_pool *pool, const nb_shape *shape, nb_expr *coordinates) {
     for (int axis = 0; axis < shape->rank; axis++)
         coordinates[axis] = nb_expr_variable(pool, axis, shape->d[axis]);
 }
 
-nb_label nb_shape_label(const nb_pool *pool, const nb_shape *shape) {
+nb_label nb_shape_label(const nb_expr_pool *pool, const nb_shape *shape) {
     nb_label label = {"["};
     for (int axis = 0; axis < shape->rank; axis++)
         nb_label_append(&label, "%s%s", axis ? "," : "", nb_expr_label(pool, shape->d[axis]).text);
@@ -67,7 +67,7 @@ nb_order nb_layout_order(nb_layout layout, int rank) {
     return order;
 }
 
-void nb_dense_strides(nb_pool *pool, const nb_shape *shape, nb_order order, nb_expr *strides) {
+void nb_dense_strides(nb_expr_pool *pool, const nb_shape *shape, nb_order order, nb_expr *strides) {
     nb_expr stride = NB_ONE;
     for (int place = shape->rank - 1; place >= 0; place--) {
         strides[order.axis[place]] = stride;
@@ -75,7 +75,7 @@ void nb_dense_strides(nb_pool *pool, const nb_shape *shape, nb_order order, nb_e
     }
 }
 
-nb_expr nb_dense_address(nb_pool *pool, const nb_shape *shape, nb_order order,
+nb_expr nb_dense_address(nb_expr_pool *pool, const nb_shape *shape, nb_order order,
                          const nb_expr *coordinates) {
     nb_expr strides[NB_MAX_RANK] = {0}, address = NB_ZERO;
     nb_dense_strides(pool, shape, order, strides);

@@ -10,7 +10,7 @@ static const char *noun_for(nb_check_kind kind) {
     return kind == NB_CHECK_LENGTH ? "a length" : kind == NB_CHECK_START ? "a start" : "an index";
 }
 
-nb_expr nb_check_lowest(nb_pool *pool, nb_check_kind kind, nb_expr highest) {
+nb_expr nb_check_lowest(nb_expr_pool *pool, nb_check_kind kind, nb_expr highest) {
     return kind == NB_CHECK_SIGNED_INDEX ? nb_expr_times(pool, nb_expr_plus(pool, highest, 1), -1)
                                          : NB_ZERO;
 }
@@ -22,17 +22,18 @@ nb_value nb_check_in_run(nb_graph *graph, nb_value x, nb_check_kind kind, nb_exp
     return nb_graph_add(graph, &(nb_node){.primitive = NB_CHECK,
                                           .type = NB_INT64,
                                           .shape = x->shape,
-                                          .is = {.code = kind, .value = highest},
+                                          .attributes = {.code = kind, .value = highest},
                                           .input_count = scope ? 2 : 1,
                                           .inputs = (nb_value[]){x, scope}});
 }
 
-bool nb_check_is_sound(const nb_pool *pool, const nb_node *draft) {
+bool nb_check_is_sound(const nb_expr_pool *pool, const nb_node *draft) {
     return (draft->input_count == 1 ||
             (draft->input_count == 2 && draft->inputs[1]->primitive == NB_SCOPE)) &&
            draft->type == NB_INT64 && draft->inputs[0]->type == NB_INT64 &&
-           nb_shape_identical(&draft->inputs[0]->shape, &draft->shape) && draft->is.code > 0 &&
-           draft->is.code < NB_CHECK_KIND_END && !nb_expr_variables(pool, draft->is.value);
+           nb_shape_identical(&draft->inputs[0]->shape, &draft->shape) &&
+           draft->attributes.code > 0 && draft->attributes.code < NB_CHECK_KIND_END &&
+           !nb_expr_variables(pool, draft->attributes.value);
 }
 
 /* ---- What can be proved ---- */
@@ -42,14 +43,14 @@ typedef struct {
     bool is_empty;
 } extremes;
 
-static void include(nb_pool *pool, extremes *found, nb_expr element) {
+static void include(nb_expr_pool *pool, extremes *found, nb_expr element) {
     found->least = found->is_empty ? element : nb_expr_min(pool, found->least, element);
     found->most = found->is_empty ? element : nb_expr_max(pool, found->most, element);
     found->is_empty = false;
 }
 
 /* Whether it is linear in each coordinate, so that its extremes lie at corners. */
-static bool is_multilinear(const nb_pool *pool, nb_expr e) {
+static bool is_multilinear(const nb_expr_pool *pool, nb_expr e) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     if (!node->variables || node->kind == NB_EXPR_VARIABLE)
         return true;
@@ -64,7 +65,8 @@ static bool is_multilinear(const nb_pool *pool, nb_expr e) {
     return ok;
 }
 
-static bool find_at_corners(nb_pool *pool, const nb_shape *shape, nb_expr value, extremes *found) {
+static bool find_at_corners(nb_expr_pool *pool, const nb_shape *shape, nb_expr value,
+                            extremes *found) {
     uint32_t axes = nb_expr_variables(pool, value);
     if (__builtin_popcount(axes) > MOST_CORNER_AXES || !is_multilinear(pool, value))
         return false;
@@ -78,7 +80,7 @@ static bool find_at_corners(nb_pool *pool, const nb_shape *shape, nb_expr value,
     }
 }
 
-static void find_in_constant(nb_pool *pool, const nb_blob *blob, extremes *found) {
+static void find_in_constant(nb_expr_pool *pool, const nb_blob *blob, extremes *found) {
     const int64_t *values = blob->data;
     int64_t least = INT64_MAX, most = INT64_MIN;
     for (size_t i = 0; i < blob->size / sizeof *values; i++) {
@@ -109,7 +111,7 @@ static bool find_extremes(nb_graph *graph, nb_value x, extremes *found) {
 /* It is never refused at once, since it may lie in a branch that is not taken. */
 static void add_guard(nb_graph *graph, nb_value x, nb_expr holds, nb_expr value, nb_expr bound,
                       const char *text) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     for (int axis = 0; axis < x->shape.rank; axis++)
         holds = nb_expr_max(pool, holds, nb_expr_less(pool, x->shape.d[axis], NB_ONE));
     size_t own = graph->guards.count;
@@ -119,7 +121,7 @@ static void add_guard(nb_graph *graph, nb_value x, nb_expr holds, nb_expr value,
 }
 
 bool nb_check_by_guards(nb_graph *graph, nb_value x, nb_check_kind kind, nb_expr highest) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     extremes found;
     if (!x || !find_extremes(graph, x, &found))
         return false;
@@ -142,10 +144,10 @@ bool nb_check_by_guards(nb_graph *graph, nb_value x, nb_check_kind kind, nb_expr
 }
 
 nb_value nb_simplify_check(nb_graph *graph, const nb_node *draft) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_value x = draft->inputs[0];
-    nb_check_kind kind = (nb_check_kind)draft->is.code;
-    nb_expr value, highest = draft->is.value;
+    nb_check_kind kind = (nb_check_kind)draft->attributes.code;
+    nb_expr value, highest = draft->attributes.value;
     if (nb_as_expression(graph, x, &value) &&
         nb_expr_less_equal(pool, nb_check_lowest(pool, kind, highest), value) == NB_ONE &&
         nb_expr_less_equal(pool, value, highest) == NB_ONE)
@@ -160,7 +162,7 @@ nb_status nb_fault_failure(const nb_graph *graph, const nb_step *step, int numbe
     const nb_instruction *at = step->region.instructions.items;
     while (at->kind != NB_REPORT || at->slot != number)
         at++;
-    nb_check_kind kind = (nb_check_kind)at->check->is.code;
+    nb_check_kind kind = (nb_check_kind)at->check->attributes.code;
     int64_t count = fault->count;
     if (kind == NB_CHECK_DIVISOR)
         nb_set_error("%s", divided_by_zero);

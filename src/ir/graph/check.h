@@ -25,8 +25,8 @@ nb_value nb_check_in_run(nb_graph *graph, nb_value x, nb_check_kind kind, nb_exp
  * true. */
 bool nb_check_by_guards(nb_graph *graph, nb_value x, nb_check_kind kind, nb_expr highest);
 
-nb_expr nb_check_lowest(nb_pool *pool, nb_check_kind kind, nb_expr highest);
-bool nb_check_is_sound(const nb_pool *pool, const nb_node *draft);
+nb_expr nb_check_lowest(nb_expr_pool *pool, nb_check_kind kind, nb_expr highest);
+bool nb_check_is_sound(const nb_expr_pool *pool, const nb_node *draft);
 nb_value nb_simplify_check(nb_graph *graph, const nb_node *draft);
 
 /* What a kernel has found. One store writes it, and `check` is 0 until then. */

@@ -51,30 +51,31 @@ static bool is_like(const nb_node *a, const nb_node *b) {
     return a->type == b->type && nb_shape_identical(&a->shape, &b->shape);
 }
 
-static nb_expr row_length(nb_pool *pool, nb_value x) {
+static nb_expr row_length(nb_expr_pool *pool, nb_value x) {
     int64_t unit = NB_ROW_ALIGNMENT / (int64_t)nb_type_size(x->type);
     nb_expr volume = nb_expr_max(pool, nb_shape_volume(pool, &x->shape), NB_ZERO);
     return nb_expr_times(pool, nb_expr_div_up(pool, volume, nb_expr_number(pool, unit)), unit);
 }
 
-static bool scope_is_sound(const nb_pool *pool, const nb_node *node) {
+static bool scope_is_sound(const nb_expr_pool *pool, const nb_node *node) {
     if (node->input_count > 1 || (node->input_count && node->inputs[0]->primitive != NB_SCOPE))
         return false;
     int depth = 1;
     for (nb_value outer = nb_scope_parent((nb_value)node); outer; outer = nb_scope_parent(outer))
         depth++;
-    return depth <= NB_MAX_NESTING && node->is.port > 0 && node->is.port <= INT32_MAX &&
-           node->shape.rank == 0 && nb_expr_high(pool, node->is.value) >= 0;
+    return depth <= NB_MAX_NESTING && node->attributes.port > 0 &&
+           node->attributes.port <= INT32_MAX && node->shape.rank == 0 &&
+           nb_expr_high(pool, node->attributes.value) >= 0;
 }
 
-static bool may_equal(const nb_pool *pool, nb_expr a, nb_expr b) {
+static bool may_equal(const nb_expr_pool *pool, nb_expr a, nb_expr b) {
     return a == b || !nb_expr_is_number(pool, a) || !nb_expr_is_number(pool, b);
 }
 
-static bool stack_is_sound(nb_pool *pool, const nb_node *node) {
+static bool stack_is_sound(nb_expr_pool *pool, const nb_node *node) {
     nb_value x = node->inputs[0], link = node->inputs[1];
     return is_link(link) && nb_scope_holds(x->scope, link->scope) && node->type == x->type &&
-           node->shape.rank == 2 && node->shape.d[0] == link->scope->is.value &&
+           node->shape.rank == 2 && node->shape.d[0] == link->scope->attributes.value &&
            may_equal(pool, node->shape.d[1], row_length(pool, x));
 }
 
@@ -88,7 +89,7 @@ static bool loop_is_sound(const nb_node *node) {
 }
 
 bool nb_control_is_sound(const nb_graph *graph, const nb_node *draft) {
-    nb_pool *pool = (nb_pool *)&graph->pool;
+    nb_expr_pool *pool = (nb_expr_pool *)&graph->pool;
     if (draft->primitive == NB_SCOPE || draft->primitive == NB_LOOP)
         return draft->primitive == NB_SCOPE ? scope_is_sound(pool, draft) : loop_is_sound(draft);
     if (draft->input_count != (draft->primitive == NB_NEXT ? 3 : 2))
@@ -124,7 +125,7 @@ static nb_value add_like(nb_graph *graph, nb_node draft, nb_value *inputs, int c
 nb_value nb_scope(nb_graph *graph, nb_value parent, int64_t number, nb_expr trips) {
     return nb_graph_add(graph, &(nb_node){.primitive = NB_SCOPE,
                                           .type = NB_BOOL,
-                                          .is = {.port = number, .value = trips},
+                                          .attributes = {.port = number, .value = trips},
                                           .input_count = parent != NULL,
                                           .inputs = &parent});
 }
@@ -134,7 +135,7 @@ nb_value nb_enter(nb_graph *graph, nb_value x, nb_value scope) {
 }
 
 nb_value nb_carried(nb_graph *graph, nb_value initial, nb_value scope, int64_t number) {
-    return add_like(graph, (nb_node){.primitive = NB_CARRIED, .is.port = number},
+    return add_like(graph, (nb_node){.primitive = NB_CARRIED, .attributes.port = number},
                     (nb_value[]){initial, scope}, 2);
 }
 
@@ -146,11 +147,12 @@ nb_value nb_stack(nb_graph *graph, nb_value x, nb_value link) {
     if (!x || !link)
         return NULL;
     return nb_graph_add(
-        graph, &(nb_node){.primitive = NB_STACK,
-                          .type = x->type,
-                          .shape = {2, {link->scope->is.value, row_length(&graph->pool, x)}},
-                          .input_count = 2,
-                          .inputs = (nb_value[]){x, link}});
+        graph,
+        &(nb_node){.primitive = NB_STACK,
+                   .type = x->type,
+                   .shape = {2, {link->scope->attributes.value, row_length(&graph->pool, x)}},
+                   .input_count = 2,
+                   .inputs = (nb_value[]){x, link}});
 }
 
 nb_value nb_close_scope(nb_graph *graph, nb_value link, nb_value condition) {

@@ -28,11 +28,11 @@ void nb_describe_ports(nb_json *json, const nb_graph *graph) {
     }
 }
 
-static const nb_source *layer_at(const nb_graph *graph, const nb_origin *origin, int at) {
+static const nb_layer_info *layer_at(const nb_graph *graph, const nb_origin *origin, int at) {
     return &graph->layers.items[origin->layers[at]];
 }
 
-static bool computes(const nb_source *layer) {
+static bool computes(const nb_layer_info *layer) {
     return strcmp(layer->kind, "constant") != 0 && strcmp(layer->kind, "input") != 0;
 }
 
@@ -42,7 +42,7 @@ const char *nb_next_layer_name(const nb_graph *graph, const nb_origin *origin, i
     for (int i = 0; origin && !any_computes && i < origin->count; i++)
         any_computes = computes(layer_at(graph, origin, i));
     while (origin && *at < origin->count) {
-        const nb_source *layer = layer_at(graph, origin, (*at)++);
+        const nb_layer_info *layer = layer_at(graph, origin, (*at)++);
         if ((computes(layer) || !any_computes) && strcmp(layer->name, last) != 0)
             return layer->name;
     }

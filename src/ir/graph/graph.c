@@ -9,7 +9,7 @@ enum { MAX_ORIGINS = 512 };
 
 nb_status nb_graph_create(nb_graph **graph) {
     *graph = NB_NEW(nb_graph, 1);
-    if (*graph && nb_pool_init(&(*graph)->pool) == NB_OK)
+    if (*graph && nb_expr_pool_init(&(*graph)->pool) == NB_OK)
         return NB_OK;
     nb_graph_destroy(*graph);
     *graph = NULL;
@@ -35,8 +35,8 @@ void nb_graph_destroy(nb_graph *graph) {
     nb_free(graph->layers.items);
     nb_table_release(&graph->index);
     nb_table_release(&graph->port_names);
-    nb_heap_release(&graph->heap);
-    nb_pool_release(&graph->pool);
+    nb_bump_release(&graph->bump);
+    nb_expr_pool_release(&graph->pool);
     nb_free(graph);
 }
 
@@ -57,7 +57,7 @@ nb_value nb_graph_fail(nb_graph *graph, nb_status status, const char *format, ..
 }
 
 const char *nb_graph_keep_string(nb_graph *graph, const char *text) {
-    const char *copy = nb_heap_copy_string(&graph->heap, text);
+    const char *copy = nb_bump_copy_string(&graph->bump, text);
     return nb_graph_allocated(graph, copy) ? copy : "";
 }
 
@@ -103,7 +103,7 @@ nb_port *nb_graph_port(const nb_graph *graph, const char *name) {
 }
 
 bool nb_graph_add_port(nb_graph *graph, nb_port port) {
-    port_place *place = nb_heap_allocate(&graph->heap, sizeof *place);
+    port_place *place = nb_bump_allocate(&graph->bump, sizeof *place);
     if (!place)
         return false;
     *place = (port_place){graph, port.value != NULL,
@@ -116,7 +116,7 @@ bool nb_graph_add_port(nb_graph *graph, nb_port port) {
 
 const nb_origin *nb_origin_of_layers(nb_graph *graph, const int32_t *layers, int count) {
     size_t size = (size_t)count * sizeof *layers;
-    nb_origin *origin = count ? nb_heap_allocate(&graph->heap, sizeof *origin + size) : NULL;
+    nb_origin *origin = count ? nb_bump_allocate(&graph->bump, sizeof *origin + size) : NULL;
     if (!count || !nb_graph_allocated(graph, origin))
         return NULL;
     origin->count = count;
@@ -161,7 +161,7 @@ nb_precision nb_node_precision(const nb_graph *graph, nb_value node) {
 /* ---- Adding nodes ---- */
 
 static uint64_t hash_node(const nb_node *node) {
-    uint64_t hash = nb_hash_bytes(&node->is, sizeof node->is);
+    uint64_t hash = nb_hash_bytes(&node->attributes, sizeof node->attributes);
     hash = nb_hash_mix(nb_hash_mix(hash, node->primitive), node->type);
     for (int axis = 0; axis < node->shape.rank; axis++)
         hash = nb_hash_mix(hash, (uint64_t)node->shape.d[axis]);
@@ -175,7 +175,8 @@ static uint64_t hash_node(const nb_node *node) {
 bool nb_node_is_like(const nb_node *a, const nb_node *b) {
     return a->primitive == b->primitive && a->type == b->type &&
            nb_shape_identical(&a->shape, &b->shape) && a->input_count == b->input_count &&
-           memcmp((const char *)&a->is, (const char *)&b->is, sizeof a->is) == 0 &&
+           memcmp((const char *)&a->attributes, (const char *)&b->attributes,
+                  sizeof a->attributes) == 0 &&
            nb_blob_equal(a->blob, b->blob);
 }
 
@@ -187,19 +188,19 @@ static bool same_node(const void *item, const void *key) {
     return same && nb_node_is_like(a, b);
 }
 
-static void depend_on(const nb_pool *pool, nb_value node, nb_expr e) {
+static void depend_on(const nb_expr_pool *pool, nb_value node, nb_expr e) {
     node->varying |= nb_expr_variables(pool, e);
     node->constant &= !nb_expr_at(pool, e)->symbolic;
 }
 
-static void depend_on_extents(const nb_pool *pool, nb_value node, const nb_shape *shape,
+static void depend_on_extents(const nb_expr_pool *pool, nb_value node, const nb_shape *shape,
                               uint32_t axes) {
     for (int axis = 0; axis < shape->rank; axis++)
         if (axes >> axis & 1)
             depend_on(pool, node, shape->d[axis]);
 }
 
-static void find_dependence(const nb_pool *pool, nb_value node) {
+static void find_dependence(const nb_expr_pool *pool, nb_value node) {
     bool reads_elsewhere = node->primitive == NB_REINDEX || node->primitive == NB_GATHER;
     node->varying = 0;
     node->constant = nb_node_is_routine(node)
@@ -217,20 +218,22 @@ static void find_dependence(const nb_pool *pool, nb_value node) {
     case NB_ENTER:
     case NB_COPY: break;
     case NB_CHECK:
-    case NB_IOTA: depend_on(pool, node, node->is.value); break;
+    case NB_IOTA: depend_on(pool, node, node->attributes.value); break;
     case NB_REINDEX:
     case NB_GATHER:
-        depend_on(pool, node, node->is.mask);
-        depend_on_extents(pool, node, &first->shape, (uint32_t)node->is.axes);
+        depend_on(pool, node, node->attributes.mask);
+        depend_on_extents(pool, node, &first->shape, (uint32_t)node->attributes.axes);
         for (int axis = 0; axis < first->shape.rank; axis++)
             if (first->varying >> axis & 1)
-                depend_on(pool, node, node->is.coordinates[axis]);
+                depend_on(pool, node, node->attributes.coordinates[axis]);
         break;
-    case NB_REDUCE: depend_on_extents(pool, node, &first->shape, (uint32_t)node->is.axes); break;
+    case NB_REDUCE:
+        depend_on_extents(pool, node, &first->shape, (uint32_t)node->attributes.axes);
+        break;
     case NB_CONCAT:
-        node->varying |= 1U << node->is.axis;
+        node->varying |= 1U << node->attributes.axis;
         for (int i = 0; i < node->input_count; i++)
-            depend_on(pool, node, node->inputs[i]->shape.d[node->is.axis]);
+            depend_on(pool, node, node->inputs[i]->shape.d[node->attributes.axis]);
         break;
     default:
         node->varying = UINT32_MAX;
@@ -258,7 +261,7 @@ static nb_value insert(nb_graph *graph, const nb_node *draft) {
     *node = (nb_node){.primitive = draft->primitive,
                       .type = draft->type,
                       .shape.rank = draft->shape.rank,
-                      .is = draft->is,
+                      .attributes = draft->attributes,
                       .blob = nb_blob_retain(draft->blob),
                       .weights = draft->weights,
                       .input_count = draft->input_count,

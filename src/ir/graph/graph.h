@@ -87,14 +87,14 @@ enum { NB_MAX_SPATIAL = 3, NB_MAX_CONCAT = 16 };
 
 /* Which of a convolution's or matmul's tensors are 8-bit codes. Each of the first four is NB_INT8,
  * NB_FLOAT8_E4M3FN or 0. */
-typedef struct nb_codings {
+typedef struct nb_quantization {
     int64_t operands; /* the sums of their products are multiplied by each channel's factor */
     int64_t sums;     /* once the bias is added, they are rounded to what such codes can hold */
     int64_t residual, result;
     int64_t has_zero_point; /* of x: padding reads it, and each channel has an offset to add */
     int64_t has_one_factor; /* the first serves all channels */
     int64_t in_float32;     /* the target has no use for codes, and must not round their values */
-} nb_codings;
+} nb_quantization;
 
 /* Where the parts of a call's scales start. Each is a group of the numbers below, but for the
  * channels' factors, which their offsets follow. */
@@ -115,14 +115,14 @@ enum { NB_INVERSE_OF_SCALE, NB_SCALE, NB_ZERO_POINT, NB_SCALE_GROUP = 4 };
 typedef struct nb_epilogue {
     int64_t has_bias, has_residual, activation, clamps;
     double low, high;
-    nb_codings codes;
+    nb_quantization quantized;
 } nb_epilogue;
 
 enum { NB_MAX_CALL_INPUTS = 5 };
 
 static inline bool nb_epilogue_has_scales(const nb_epilogue *epilogue) {
-    const nb_codings *codes = &epilogue->codes;
-    return codes->operands || codes->sums || codes->residual || codes->result;
+    const nb_quantization *quantized = &epilogue->quantized;
+    return quantized->operands || quantized->sums || quantized->residual || quantized->result;
 }
 
 /* Zero wherever a primitive has no use for a field. There is no padding: these compare as bytes. */
@@ -164,7 +164,7 @@ typedef struct nb_node {
     nb_primitive primitive;
     nb_type type;
     nb_shape shape;
-    nb_attributes is;
+    nb_attributes attributes;
     nb_blob *blob;
     int32_t weights; /* not 0 for a constant that a refit may replace; see nb_weights_policy */
     int input_count;
@@ -208,10 +208,10 @@ typedef struct nb_guard {
     bool is_of_values; /* of an index or a divisor; a plan is sound though it fails at `opt` */
 } nb_guard;
 
-typedef struct nb_source {
+typedef struct nb_layer_info {
     const char *name, *kind;
     nb_precision pin;
-} nb_source;
+} nb_layer_info;
 
 /* What a graph does with the caller's constants, whose values a refit may change. */
 typedef enum nb_weights_policy {
@@ -221,19 +221,19 @@ typedef enum nb_weights_policy {
 } nb_weights_policy;
 
 typedef struct nb_graph {
-    nb_pool pool;
+    nb_expr_pool pool;
     NB_VECTOR(nb_value) nodes;
     NB_VECTOR(nb_port) inputs, outputs; /* nb_graph_add_port adds to these */
     NB_VECTOR(nb_guard) guards;
     NB_VECTOR(nb_value) measures; /* in the order of their symbols */
-    NB_VECTOR(nb_source) layers;
+    NB_VECTOR(nb_layer_info) layers;
     nb_precision precision;
 
     const nb_origin *origin; /* given to the nodes that are added */
     bool merges;             /* adding a node that exists gives the existing one */
     nb_weights_policy weights_policy;
     nb_table index, port_names;
-    nb_heap heap; /* names and origins */
+    nb_bump bump; /* names and origins */
     nb_sticky error;
 } nb_graph;
 
@@ -356,7 +356,7 @@ bool nb_routine_synchronizes(const nb_node *node);
 bool nb_routine_folds(const nb_node *node);
 
 static inline bool nb_node_is_map(const nb_node *node, nb_opcode code) {
-    return node->primitive == NB_MAP && node->is.code == code;
+    return node->primitive == NB_MAP && node->attributes.code == code;
 }
 
 #endif

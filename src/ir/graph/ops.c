@@ -26,7 +26,8 @@ nb_value nb_full_like(nb_graph *graph, nb_value like, double value) {
 
 nb_value nb_iota(nb_graph *graph, nb_type type, nb_shape shape, nb_expr value) {
     return nb_graph_add(
-        graph, &(nb_node){.primitive = NB_IOTA, .type = type, .shape = shape, .is.value = value});
+        graph,
+        &(nb_node){.primitive = NB_IOTA, .type = type, .shape = shape, .attributes.value = value});
 }
 
 /* ---- Element by element ---- */
@@ -50,7 +51,7 @@ static nb_value map(nb_graph *graph, nb_opcode code, nb_type type, nb_value *ope
     return nb_graph_add(graph, &(nb_node){.primitive = NB_MAP,
                                           .type = type,
                                           .shape = shape,
-                                          .is.code = code,
+                                          .attributes.code = code,
                                           .input_count = count,
                                           .inputs = operands});
 }
@@ -89,14 +90,15 @@ nb_value nb_reindex_masked(nb_graph *graph, nb_value x, nb_shape shape, const nb
                            nb_expr mask, nb_scalar fill) {
     if (!x)
         return NULL;
-    nb_node draft = {.primitive = NB_REINDEX,
-                     .type = x->type,
-                     .shape = shape,
-                     .is = {.mask = mask, .fill.integer = mask == NB_ONE ? 0 : fill.integer},
-                     .input_count = 1,
-                     .inputs = &x};
+    nb_node draft = {
+        .primitive = NB_REINDEX,
+        .type = x->type,
+        .shape = shape,
+        .attributes = {.mask = mask, .fill.integer = mask == NB_ONE ? 0 : fill.integer},
+        .input_count = 1,
+        .inputs = &x};
     for (int axis = 0; axis < x->shape.rank; axis++)
-        draft.is.coordinates[axis] = coordinates[axis];
+        draft.attributes.coordinates[axis] = coordinates[axis];
     return nb_graph_add(graph, &draft);
 }
 
@@ -107,7 +109,7 @@ nb_value nb_reindex(nb_graph *graph, nb_value x, nb_shape shape, const nb_expr *
 nb_value nb_reshape(nb_graph *graph, nb_value x, nb_shape shape) {
     if (!x || nb_shape_identical(&x->shape, &shape))
         return x;
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr at[NB_MAX_RANK] = {0}, strides[NB_MAX_RANK] = {0};
     nb_shape_variables(pool, &shape, at);
     nb_expr flat =
@@ -137,7 +139,7 @@ nb_value nb_transpose(nb_graph *graph, nb_value x, const int *permutation) {
 nb_value nb_reverse(nb_graph *graph, nb_value x, int axis) {
     if (!x)
         return NULL;
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_expr at[NB_MAX_RANK] = {0};
     nb_shape_variables(pool, &x->shape, at);
     at[axis] = nb_expr_sub(pool, nb_expr_plus(pool, x->shape.d[axis], -1), at[axis]);
@@ -170,7 +172,7 @@ nb_value nb_unsqueeze(nb_graph *graph, nb_value x, uint32_t axes) {
     return nb_reindex(graph, x, shape, at);
 }
 
-nb_value nb_narrow(nb_graph *graph, nb_value x, int axis, nb_expr start, nb_expr count) {
+nb_value nb_slice_axis(nb_graph *graph, nb_value x, int axis, nb_expr start, nb_expr count) {
     if (!x)
         return NULL;
     nb_shape shape = x->shape;
@@ -183,7 +185,7 @@ nb_value nb_narrow(nb_graph *graph, nb_value x, int axis, nb_expr start, nb_expr
 
 /* Whether `a` is min(b, something above 1), as where a table is cut to a sequence's length. The two
  * then broadcast only by being equal. */
-static bool is_capped(const nb_pool *pool, nb_expr a, nb_expr b) {
+static bool is_capped(const nb_expr_pool *pool, nb_expr a, nb_expr b) {
     const nb_expr_node *node = nb_expr_at(pool, a);
     for (int i = 0; node->kind == NB_EXPR_MIN && i < 2; i++)
         if (node->terms[i].expr == b && nb_expr_low(pool, node->terms[1 - i].expr) > 1)
@@ -191,7 +193,7 @@ static bool is_capped(const nb_pool *pool, nb_expr a, nb_expr b) {
     return false;
 }
 
-static nb_expr broadcast_extents(nb_pool *pool, nb_expr a, nb_expr b, nb_expr *condition) {
+static nb_expr broadcast_extents(nb_expr_pool *pool, nb_expr a, nb_expr b, nb_expr *condition) {
     *condition = a == NB_ONE || b == NB_ONE ? NB_ONE : nb_expr_equal(pool, a, b);
     if (*condition == NB_ONE || is_capped(pool, b, a) || is_capped(pool, a, b))
         return a == NB_ONE || is_capped(pool, a, b) ? b : a;
@@ -207,7 +209,7 @@ static nb_expr broadcast_extents(nb_pool *pool, nb_expr a, nb_expr b, nb_expr *c
 }
 
 bool nb_broadcast_shapes(nb_graph *graph, const nb_shape *a, const nb_shape *b, nb_shape *result) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_shape shape = {.rank = a->rank > b->rank ? a->rank : b->rank};
     for (int back = 1; back <= shape.rank; back++) {
         nb_expr x = back <= a->rank ? a->d[a->rank - back] : NB_ONE;
@@ -228,7 +230,7 @@ bool nb_broadcast_shapes(nb_graph *graph, const nb_shape *a, const nb_shape *b, 
 nb_value nb_broadcast(nb_graph *graph, nb_value x, nb_shape shape) {
     if (!x || nb_shape_identical(&x->shape, &shape))
         return x;
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int added = shape.rank - x->shape.rank;
     if (added < 0)
         return nb_graph_fail(graph, NB_ERROR_INVALID_ARGUMENT, "cannot broadcast %s to %s",
@@ -280,7 +282,7 @@ nb_value nb_concat(nb_graph *graph, const nb_value *parts, int count, int axis) 
     nb_node draft = {.primitive = NB_CONCAT,
                      .type = groups[0]->type,
                      .shape = groups[0]->shape,
-                     .is.axis = axis,
+                     .attributes.axis = axis,
                      .input_count = group_count,
                      .inputs = groups};
     draft.shape.d[axis] = total;
@@ -301,14 +303,14 @@ nb_value nb_gather_filled(nb_graph *graph, nb_value data, nb_shape shape,
     nb_node draft = {.primitive = NB_GATHER,
                      .type = data->type,
                      .shape = shape,
-                     .is = {.axes = axes, .fill = fill},
+                     .attributes = {.axes = axes, .fill = fill},
                      .input_count = 1,
                      .inputs = inputs};
     for (int axis = 0; axis < data->shape.rank; axis++) {
         if (axes >> axis & 1)
             inputs[draft.input_count++] = nb_broadcast(graph, *indices++, shape);
         else
-            draft.is.coordinates[axis] = coordinates[axis];
+            draft.attributes.coordinates[axis] = coordinates[axis];
     }
     return nb_graph_add(graph, &draft);
 }
@@ -321,7 +323,7 @@ nb_value nb_reduce(nb_graph *graph, nb_opcode code, nb_value x, uint32_t axes) {
     nb_node draft = {.primitive = NB_REDUCE,
                      .type = x->type,
                      .shape = x->shape,
-                     .is = {.code = code, .axes = axes},
+                     .attributes = {.code = code, .axes = axes},
                      .input_count = 1,
                      .inputs = &x};
     for (int axis = 0; axis < x->shape.rank; axis++)
@@ -339,7 +341,7 @@ static nb_value with_batch(nb_graph *graph, nb_value x, nb_shape batch) {
 nb_value nb_matmul(nb_graph *graph, nb_value a, nb_value b) {
     if (!a || !b)
         return NULL;
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_shape a_batch = a->shape, b_batch = b->shape, shape;
     a_batch.rank -= 2;
     b_batch.rank -= 2;
@@ -380,9 +382,9 @@ bool nb_uniform_scalar(const nb_graph *graph, nb_value x, nb_scalar *value) {
         *value = nb_scalar_load(x->type, x->blob->data, 0);
         return true;
     }
-    if (!x || x->primitive != NB_IOTA || !nb_expr_is_number(&graph->pool, x->is.value))
+    if (!x || x->primitive != NB_IOTA || !nb_expr_is_number(&graph->pool, x->attributes.value))
         return false;
-    int64_t number = nb_expr_low(&graph->pool, x->is.value);
+    int64_t number = nb_expr_low(&graph->pool, x->attributes.value);
     *value = nb_scalar_load(x->type, &number, 0);
     return true;
 }
@@ -398,13 +400,13 @@ bool nb_uniform(const nb_graph *graph, nb_value x, double *value) {
 bool nb_is_reshape(nb_graph *graph, nb_value x) {
     if (!nb_is_plain_reindex(x))
         return false;
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     const nb_shape *from = &x->inputs[0]->shape, *to = &x->shape;
     nb_expr at[NB_MAX_RANK] = {0};
     nb_shape_variables(pool, to, at);
     nb_order from_order = nb_layout_order(NB_LAYOUT_LINEAR, from->rank);
     return nb_expr_same(pool, nb_shape_volume(pool, from), nb_shape_volume(pool, to)) &&
            nb_expr_same(
-               pool, nb_dense_address(pool, from, from_order, x->is.coordinates),
+               pool, nb_dense_address(pool, from, from_order, x->attributes.coordinates),
                nb_dense_address(pool, to, nb_layout_order(NB_LAYOUT_LINEAR, to->rank), at));
 }

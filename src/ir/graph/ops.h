@@ -70,7 +70,7 @@ nb_value nb_squeeze(nb_graph *graph, nb_value x, uint32_t axes);
 nb_value nb_unsqueeze(nb_graph *graph, nb_value x, uint32_t axes);
 
 /* `count` elements along one axis, from `start`. */
-nb_value nb_narrow(nb_graph *graph, nb_value x, int axis, nb_expr start, nb_expr count);
+nb_value nb_slice_axis(nb_graph *graph, nb_value x, int axis, nb_expr start, nb_expr count);
 
 /* The shape that both broadcast to, with guards for what cannot be proved. */
 bool nb_broadcast_shapes(nb_graph *graph, const nb_shape *a, const nb_shape *b, nb_shape *result);
@@ -115,7 +115,7 @@ bool nb_as_expression(nb_graph *graph, nb_value x, nb_expr *value);
 int nb_as_elements(nb_graph *graph, nb_value x, nb_expr *elements);
 
 static inline bool nb_is_plain_reindex(nb_value x) {
-    return x && x->primitive == NB_REINDEX && x->is.mask == NB_ONE;
+    return x && x->primitive == NB_REINDEX && x->attributes.mask == NB_ONE;
 }
 
 /* Whether x is its input's elements in the same row-major order. */

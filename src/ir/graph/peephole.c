@@ -14,35 +14,37 @@ static nb_value respelled(nb_graph *graph, nb_value x, nb_shape shape) {
 }
 
 static nb_value compose(nb_graph *graph, const nb_node *outer, nb_value inner) {
-    nb_pool *pool = &graph->pool;
-    bool both_masked = outer->is.mask != NB_ONE && inner->is.mask != NB_ONE;
-    if (both_masked && outer->is.fill.integer != inner->is.fill.integer)
+    nb_expr_pool *pool = &graph->pool;
+    bool both_masked = outer->attributes.mask != NB_ONE && inner->attributes.mask != NB_ONE;
+    if (both_masked && outer->attributes.fill.integer != inner->attributes.fill.integer)
         return NULL;
     nb_expr at[NB_MAX_RANK] = {0};
-    nb_expr mask = nb_expr_substitute(pool, inner->is.mask, UINT8_MAX, outer->is.coordinates);
+    nb_expr mask =
+        nb_expr_substitute(pool, inner->attributes.mask, UINT8_MAX, outer->attributes.coordinates);
     uint64_t size = nb_expr_at(pool, mask)->size;
     for (int axis = 0; axis < inner->inputs[0]->shape.rank; axis++) {
-        at[axis] = nb_expr_recombine(pool, nb_expr_substitute(pool, inner->is.coordinates[axis],
-                                                              UINT8_MAX, outer->is.coordinates));
+        at[axis] =
+            nb_expr_recombine(pool, nb_expr_substitute(pool, inner->attributes.coordinates[axis],
+                                                       UINT8_MAX, outer->attributes.coordinates));
         size += nb_expr_at(pool, at[axis])->size;
     }
     if (size > MAX_COMPOSED_SIZE)
         return NULL;
     nb_graph_absorb(graph, inner);
-    return nb_reindex_masked(graph, inner->inputs[0], outer->shape, at,
-                             nb_expr_min(pool, outer->is.mask, mask),
-                             inner->is.mask == NB_ONE ? outer->is.fill : inner->is.fill);
+    return nb_reindex_masked(
+        graph, inner->inputs[0], outer->shape, at, nb_expr_min(pool, outer->attributes.mask, mask),
+        inner->attributes.mask == NB_ONE ? outer->attributes.fill : inner->attributes.fill);
 }
 
 static nb_value simplify_reindex(nb_graph *graph, const nb_node *draft) {
     nb_value x = draft->inputs[0];
-    if (draft->is.mask == NB_ZERO)
-        return nb_broadcast(graph, nb_scalar_constant(graph, draft->type, draft->is.fill),
+    if (draft->attributes.mask == NB_ZERO)
+        return nb_broadcast(graph, nb_scalar_constant(graph, draft->type, draft->attributes.fill),
                             draft->shape);
     nb_expr own[NB_MAX_RANK] = {0};
     nb_shape_variables(&graph->pool, &draft->shape, own);
-    if (draft->is.mask == NB_ONE && nb_shape_identical(&x->shape, &draft->shape) &&
-        memcmp(own, draft->is.coordinates, sizeof own) == 0)
+    if (draft->attributes.mask == NB_ONE && nb_shape_identical(&x->shape, &draft->shape) &&
+        memcmp(own, draft->attributes.coordinates, sizeof own) == 0)
         return x;
     return x->primitive == NB_REINDEX ? compose(graph, draft, x) : NULL;
 }
@@ -68,7 +70,7 @@ static bool is_neutral(nb_opcode code, nb_type type, int position, double value)
 }
 
 static nb_value simplify_map(nb_graph *graph, const nb_node *draft) {
-    nb_opcode code = (nb_opcode)draft->is.code;
+    nb_opcode code = (nb_opcode)draft->attributes.code;
     nb_value x = draft->inputs[0];
     double value;
     if (code == NB_CAST && x->type == draft->type)
@@ -91,7 +93,7 @@ static nb_value simplify_concat(nb_graph *graph, const nb_node *draft) {
     rest.inputs = parts;
     rest.input_count = 0;
     for (int i = 0; i < draft->input_count; i++)
-        if (draft->inputs[i]->shape.d[draft->is.axis] != NB_ZERO)
+        if (draft->inputs[i]->shape.d[draft->attributes.axis] != NB_ZERO)
             parts[rest.input_count++] = draft->inputs[i];
     if (rest.input_count <= 1)
         return respelled(graph, rest.input_count ? parts[0] : draft->inputs[0], draft->shape);
@@ -104,7 +106,8 @@ static nb_value simplify_matmul(nb_graph *graph, const nb_node *draft) {
     nb_value a = draft->inputs[0], b = draft->inputs[1];
     int last = draft->shape.rank - 1;
     if (a->shape.d[last] != NB_ONE || b->shape.d[last - 1] != NB_ONE || draft->input_count != 2 ||
-        draft->type != a->type || draft->is.epilogue.activation || draft->is.epilogue.clamps)
+        draft->type != a->type || draft->attributes.epilogue.activation ||
+        draft->attributes.epilogue.clamps)
         return NULL;
     return nb_mul(graph, nb_broadcast(graph, a, draft->shape),
                   nb_broadcast(graph, b, draft->shape));
@@ -119,7 +122,7 @@ nb_value nb_simplify_draft(nb_graph *graph, const nb_node *draft) {
     case NB_CONCAT: return simplify_concat(graph, draft);
     case NB_MATMUL: return simplify_matmul(graph, draft);
     case NB_REDUCE:
-        return nb_shape_long_axes(&draft->inputs[0]->shape) & draft->is.axes
+        return nb_shape_long_axes(&draft->inputs[0]->shape) & draft->attributes.axes
                    ? NULL
                    : respelled(graph, draft->inputs[0], draft->shape);
     default: return NULL;

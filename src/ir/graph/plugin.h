@@ -16,7 +16,7 @@ typedef struct nb_plugin_record {
 nb_status nb_plugin_record_pack(const nb_plugin_record *record, nb_blob **blob);
 
 /* What the record points to is in `heap`. */
-nb_status nb_plugin_record_unpack(const nb_blob *blob, nb_heap *heap, nb_plugin_record *record);
+nb_status nb_plugin_record_unpack(const nb_blob *blob, nb_bump *bump, nb_plugin_record *record);
 
 typedef struct nb_plugin_shapes {
     nb_type types[NB_MAX_PLUGIN_TENSORS];
@@ -27,7 +27,7 @@ typedef struct nb_plugin_shapes {
 /* Infers the outputs for `node`'s inputs. What the plugin expects of them becomes guards of
  * `graph`, which owns `pool`, or is NULL if it has those guards already. */
 nb_status nb_plugin_infer(const nb_plugin *plugin, const nb_plugin_record *record,
-                          const nb_node *node, nb_pool *pool, nb_graph *graph,
+                          const nb_node *node, nb_expr_pool *pool, nb_graph *graph,
                           nb_plugin_shapes *result);
 
 #endif

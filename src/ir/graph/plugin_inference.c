@@ -3,7 +3,7 @@
 
 typedef struct {
     nb_inference shown;
-    nb_pool *pool;
+    nb_expr_pool *pool;
     nb_graph *graph;
     const char *misuse;
 } inference;
@@ -29,7 +29,7 @@ static bool is_number(nb_inference *shown, nb_expression expression, int64_t *va
 
 static nb_expression apply(nb_inference *shown, nb_expression a, nb_expression_operation operation,
                            nb_expression b) {
-    static nb_expr (*const operations[])(nb_pool *, nb_expr, nb_expr) = {
+    static nb_expr (*const operations[])(nb_expr_pool *, nb_expr, nb_expr) = {
         [NB_EXPRESSION_ADD] = nb_expr_add,
         [NB_EXPRESSION_SUB] = nb_expr_sub,
         [NB_EXPRESSION_MUL] = nb_expr_mul,
@@ -76,7 +76,7 @@ static void take_output(inference *self, const nb_symbolic_tensor *output, nb_ty
 }
 
 nb_status nb_plugin_infer(const nb_plugin *plugin, const nb_plugin_record *record,
-                          const nb_node *node, nb_pool *pool, nb_graph *graph,
+                          const nb_node *node, nb_expr_pool *pool, nb_graph *graph,
                           nb_plugin_shapes *result) {
     nb_symbolic_tensor inputs[NB_MAX_PLUGIN_TENSORS] = {0}, outputs[NB_MAX_PLUGIN_TENSORS] = {0};
     for (int i = 0; i < node->input_count; i++) {

@@ -56,7 +56,7 @@ nb_status nb_plugin_record_pack(const nb_plugin_record *record, nb_blob **blob) 
     return status;
 }
 
-static nb_status read_parameter(const Nbplugin__Parameter *message, nb_heap *heap,
+static nb_status read_parameter(const Nbplugin__Parameter *message, nb_bump *bump,
                                 nb_parameter *parameter) {
     *parameter = (nb_parameter){.name = message->name, .type = (nb_type)message->type};
     for (size_t axis = 0; axis < message->n_shape && axis < NB_MAX_RANK; axis++)
@@ -64,25 +64,25 @@ static nb_status read_parameter(const Nbplugin__Parameter *message, nb_heap *hea
     size_t size = 0;
     if (measure(parameter, &size) != NB_OK || size != message->values.len)
         return NB_FAIL(NB_ERROR_INVALID_FILE, "a plugin's parameter is not valid");
-    void *values = nb_heap_allocate(heap, size + 1);
+    void *values = nb_bump_allocate(bump, size + 1);
     if (values && size)
         memcpy(values, message->values.data, size);
     parameter->values = values;
     return values ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
 }
 
-nb_status nb_plugin_record_unpack(const nb_blob *blob, nb_heap *heap, nb_plugin_record *record) {
+nb_status nb_plugin_record_unpack(const nb_blob *blob, nb_bump *bump, nb_plugin_record *record) {
     void *unpacked;
     NB_TRY(nb_message_unpack(&nbplugin__record__descriptor, (nb_bytes){blob->data, blob->size},
-                             "a plugin's record", heap, &unpacked));
+                             "a plugin's record", bump, &unpacked));
     const Nbplugin__Record *message = unpacked;
     if (message->output_count < 1 || message->output_count > NB_MAX_PLUGIN_TENSORS)
         return NB_FAIL(NB_ERROR_INVALID_FILE, "a plugin's number of outputs is not valid");
-    nb_parameter *items = nb_heap_allocate(heap, (message->n_parameters + 1) * sizeof *items);
+    nb_parameter *items = nb_bump_allocate(bump, (message->n_parameters + 1) * sizeof *items);
     if (!items)
         return NB_ERROR_OUT_OF_MEMORY;
     for (size_t i = 0; i < message->n_parameters; i++)
-        NB_TRY(read_parameter(message->parameters[i], heap, &items[i]));
+        NB_TRY(read_parameter(message->parameters[i], bump, &items[i]));
     *record = (nb_plugin_record){
         message->name, message->version, message->output_count, {items, message->n_parameters}};
     return NB_OK;

@@ -16,7 +16,7 @@ nb_value nb_quantize(nb_graph *graph, nb_value x, nb_value scale, nb_value zero_
                      nb_type type);
 
 /* (codes - zero_point) * scale, as float32, for codes of `type`. */
-nb_value nb_dequantize(nb_graph *graph, nb_value codes, nb_value scale, nb_value zero_point,
+nb_value nb_dequantize(nb_graph *graph, nb_value quantized, nb_value scale, nb_value zero_point,
                        nb_type type);
 
 /* The type of the codes that a node makes or reads, or NB_TYPE_NONE if it does not. It is never

@@ -5,12 +5,12 @@
 #include "ir/graph/ops.h"
 
 /* Adds `draft` with each input replaced by its image. */
-static nb_value add_with_images(nb_graph *graph, nb_node draft, const nb_images *images) {
+static nb_value add_with_images(nb_graph *graph, nb_node draft, const nb_id_map *images) {
     nb_value *inputs = NB_NEW(nb_value, (size_t)draft.input_count);
     if (!nb_graph_allocated(graph, inputs))
         return NULL;
     for (int i = 0; i < draft.input_count; i++)
-        inputs[i] = nb_image_of(images, draft.inputs[i]->id);
+        inputs[i] = nb_id_map_get(images, draft.inputs[i]->id);
     draft.inputs = inputs;
     nb_value value = nb_graph_add(graph, &draft);
     nb_free(inputs);
@@ -42,11 +42,11 @@ static void name_added_reshape(nb_graph *graph, nb_value node) {
     }
 }
 
-static nb_value rewrite_node(nb_graph *graph, nb_value old, const nb_images *images,
+static nb_value rewrite_node(nb_graph *graph, nb_value old, const nb_id_map *images,
                              nb_rewriter rewriter, void *state) {
     bool changed = false;
     for (int i = 0; i < old->input_count; i++)
-        changed |= nb_image_of(images, old->inputs[i]->id) != old->inputs[i];
+        changed |= nb_id_map_get(images, old->inputs[i]->id) != old->inputs[i];
     graph->origin = old->origin;
     nb_value node = changed ? add_with_images(graph, *old, images) : old;
     if (!node)
@@ -67,19 +67,19 @@ static nb_value rewrite_node(nb_graph *graph, nb_value old, const nb_images *ima
 
 nb_status nb_graph_rewrite(nb_graph *graph, nb_rewriter rewriter, void *state) {
     size_t count = graph->nodes.count;
-    nb_images images = {0};
-    bool ok = nb_graph_allocated(graph, nb_images_make_dense(&images, count));
+    nb_id_map images = {0};
+    bool ok = nb_graph_allocated(graph, nb_id_map_make_dense(&images, count));
     bool changed = false;
     for (size_t i = 0; ok && i < count; i++) {
         nb_value image = rewrite_node(graph, graph->nodes.items[i], &images, rewriter, state);
-        ok = image && nb_images_set(&images, i, image);
+        ok = image && nb_id_map_set(&images, i, image);
         changed |= image != graph->nodes.items[i];
     }
     for (size_t i = 0; ok && i < graph->outputs.count; i++)
-        graph->outputs.items[i].value = nb_image_of(&images, graph->outputs.items[i].value->id);
+        graph->outputs.items[i].value = nb_id_map_get(&images, graph->outputs.items[i].value->id);
     for (size_t i = 0; ok && i < graph->measures.count; i++)
-        graph->measures.items[i] = nb_image_of(&images, graph->measures.items[i]->id);
-    nb_images_release(&images);
+        graph->measures.items[i] = nb_id_map_get(&images, graph->measures.items[i]->id);
+    nb_id_map_release(&images);
     graph->origin = NULL;
     return changed || graph->nodes.count > count ? nb_graph_sweep(graph) : nb_graph_status(graph);
 }
@@ -89,33 +89,33 @@ nb_status nb_graph_rewrite(nb_graph *graph, nb_rewriter rewriter, void *state) {
 typedef struct {
     const nb_graph *from;
     nb_graph *to;
-    nb_images exprs, nodes;
+    nb_id_map exprs, nodes;
     bool is_whole;          /* else it has no layers, and only the symbols that it mentions */
     const int32_t *numbers; /* for the weights that stay hidden, or NULL */
 } copier;
 
 static nb_value image_of(const copier *copy, nb_value node) {
-    return nb_image_of(&copy->nodes, node->id);
+    return nb_id_map_get(&copy->nodes, node->id);
 }
 
 static bool is_copied(void *state, nb_expr e) {
-    return nb_image_of(&((const copier *)state)->exprs, (size_t)e) != NULL;
+    return nb_id_map_get(&((const copier *)state)->exprs, (size_t)e) != NULL;
 }
 
 static nb_expr copied_expr(const copier *copy, nb_expr e) {
-    return ((const nb_expr_node *)nb_image_of(&copy->exprs, (size_t)e))->id;
+    return ((const nb_expr_node *)nb_id_map_get(&copy->exprs, (size_t)e))->id;
 }
 
 static bool copy_expr_node(void *state, const nb_expr_node *node) {
     copier *copy = state;
-    nb_pool *pool = &copy->to->pool;
+    nb_expr_pool *pool = &copy->to->pool;
     nb_term terms[NB_MAX_TERMS];
     for (int i = 0; i < node->count; i++)
         terms[i] = (nb_term){node->terms[i].factor, copied_expr(copy, node->terms[i].expr)};
     nb_expr image = node->kind == NB_EXPR_SYMBOL && !copy->is_whole
-                        ? nb_pool_add(pool, copy->from->pool.symbols.items[node->number])
+                        ? nb_expr_pool_add(pool, copy->from->pool.symbols.items[node->number])
                         : nb_expr_make(pool, node->kind, node->number, terms, node->count);
-    return nb_images_set(&copy->exprs, (size_t)node->id, nb_expr_at(pool, image));
+    return nb_id_map_set(&copy->exprs, (size_t)node->id, nb_expr_at(pool, image));
 }
 
 static nb_expr copy_expr(copier *copy, nb_expr e) {
@@ -147,7 +147,7 @@ static nb_port copy_port(copier *copy, nb_port port) {
 /* Whether narrower ranges leave a node in a body that never runs, where it may make no sense. */
 static bool is_unreachable(copier *copy, nb_value node) {
     if (node->primitive == NB_SCOPE)
-        return nb_expr_high(&copy->to->pool, copy_expr(copy, node->is.value)) <= 0 ||
+        return nb_expr_high(&copy->to->pool, copy_expr(copy, node->attributes.value)) <= 0 ||
                (node->input_count && !image_of(copy, node->inputs[0]));
     nb_value scope = node->primitive == NB_LOOP ? node->inputs[0]->scope : node->scope;
     return scope && !image_of(copy, scope);
@@ -171,10 +171,10 @@ static nb_status copy_nodes(copier *copy, const nb_values *order) {
         draft.type = nb_storage_type(draft.type);
         draft.weights = copy->numbers ? copy->numbers[draft.weights] : 0;
         copy_exprs(copy, draft.shape.d, draft.shape.rank);
-        copy_exprs(copy, nb_attribute_exprs(&draft.is), NB_ATTRIBUTE_EXPRS);
+        copy_exprs(copy, nb_attribute_exprs(&draft.attributes), NB_ATTRIBUTE_EXPRS);
         copy->to->origin = copy_origin(copy, draft.origin);
         nb_value image = copy_node(copy, &draft);
-        nb_graph_allocated(copy->to, !image || nb_images_set(&copy->nodes, draft.id, image));
+        nb_graph_allocated(copy->to, !image || nb_id_map_set(&copy->nodes, draft.id, image));
         if (image && !image->name && draft.name && copy->is_whole)
             image->name = nb_graph_keep_string(copy->to, draft.name);
         NB_TRY(nb_graph_status(copy->to));
@@ -184,20 +184,20 @@ static nb_status copy_nodes(copier *copy, const nb_values *order) {
 }
 
 static nb_status begin_copy(copier *copy, const int64_t *low, const int64_t *high) {
-    const nb_pool *pool = &copy->from->pool;
+    const nb_expr_pool *pool = &copy->from->pool;
     NB_TRY(nb_graph_create(&copy->to));
     copy->to->merges = true;
     copy->to->weights_policy = copy->numbers ? NB_WEIGHTS_HIDDEN : NB_WEIGHTS_PLAIN;
     if (!copy->is_whole)
         return NB_OK;
-    if (!nb_images_make_dense(&copy->exprs, pool->nodes.count) ||
-        !nb_images_make_dense(&copy->nodes, copy->from->nodes.count))
+    if (!nb_id_map_make_dense(&copy->exprs, pool->nodes.count) ||
+        !nb_id_map_make_dense(&copy->nodes, copy->from->nodes.count))
         return NB_ERROR_OUT_OF_MEMORY;
     for (size_t i = 0; i < pool->symbols.count; i++) {
         nb_symbol symbol = pool->symbols.items[i];
         symbol.low = low ? low[i] : symbol.low;
         symbol.high = high ? high[i] : symbol.high;
-        nb_pool_add(&copy->to->pool, symbol);
+        nb_expr_pool_add(&copy->to->pool, symbol);
     }
     return nb_graph_status(copy->to);
 }
@@ -205,8 +205,8 @@ static nb_status begin_copy(copier *copy, const int64_t *low, const int64_t *hig
 static nb_status end_copy(copier *copy, nb_status status, nb_graph **result) {
     if (status == NB_OK)
         status = nb_graph_sweep(copy->to);
-    nb_images_release(&copy->exprs);
-    nb_images_release(&copy->nodes);
+    nb_id_map_release(&copy->exprs);
+    nb_id_map_release(&copy->nodes);
     if (status != NB_OK)
         nb_graph_destroy(copy->to);
     *result = status == NB_OK ? copy->to : NULL;
@@ -218,7 +218,7 @@ static nb_status copy_interface(copier *copy) {
     nb_graph *to = copy->to;
     to->precision = from->precision;
     for (size_t i = 0; i < from->layers.count; i++) {
-        nb_source layer = from->layers.items[i];
+        nb_layer_info layer = from->layers.items[i];
         layer.name = nb_graph_keep_string(to, layer.name);
         layer.kind = nb_graph_keep_string(to, layer.kind);
         nb_graph_allocated(to, NB_APPEND(&to->layers, layer));

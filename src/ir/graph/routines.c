@@ -19,7 +19,7 @@ static bool is_wide(nb_type type) {
 }
 
 static bool scatter_is_sound(const nb_node *node) {
-    int64_t code = node->is.code;
+    int64_t code = node->attributes.code;
     nb_expr count = node->inputs[1]->shape.d[0];
     bool combines = code == NB_ADD || code == NB_MUL || code == NB_MIN || code == NB_MAX;
     return node->shape.rank == 2 && is_like(node->inputs[0], node->type, node->shape) &&
@@ -28,7 +28,7 @@ static bool scatter_is_sound(const nb_node *node) {
            (code == NB_NO_OPCODE || (combines && (is_wide(node->type) || node->type == NB_UINT64)));
 }
 
-static bool nms_is_sound(nb_pool *pool, const nb_node *node) {
+static bool nms_is_sound(nb_expr_pool *pool, const nb_node *node) {
     nb_shape boxes = {3, {node->shape.d[0], node->shape.d[2], nb_expr_number(pool, 4)}};
     return node->type == NB_BOOL && node->shape.rank == 3 &&
            is_like(node->inputs[0], NB_FLOAT32, boxes) &&
@@ -37,20 +37,20 @@ static bool nms_is_sound(nb_pool *pool, const nb_node *node) {
            is_like(node->inputs[3], NB_INT64, (nb_shape){0});
 }
 
-static bool measure_is_sound(const nb_pool *pool, const nb_node *node) {
+static bool measure_is_sound(const nb_expr_pool *pool, const nb_node *node) {
     return is_like(node, NB_INT64, (nb_shape){0}) &&
            is_like(node->inputs[0], NB_INT64, (nb_shape){0}) &&
-           (uint64_t)node->is.port < pool->symbols.count &&
-           pool->symbols.items[node->is.port].is_measured &&
-           nb_expr_at(pool, node->is.value)->stage <= node->is.port;
+           (uint64_t)node->attributes.port < pool->symbols.count &&
+           pool->symbols.items[node->attributes.port].is_measured &&
+           nb_expr_at(pool, node->attributes.value)->stage <= node->attributes.port;
 }
 
-static bool roi_align_is_sound(nb_pool *pool, const nb_node *node) {
+static bool roi_align_is_sound(nb_expr_pool *pool, const nb_node *node) {
     const nb_node *x = node->inputs[0];
     nb_expr boxes = node->shape.d[0];
     return (node->type == NB_FLOAT32 || node->type == NB_FLOAT64) && node->shape.rank == 4 &&
-           (node->is.code == NB_ADD || node->is.code == NB_MAX) && x->type == node->type &&
-           x->shape.rank == 4 && x->shape.d[1] == node->shape.d[1] &&
+           (node->attributes.code == NB_ADD || node->attributes.code == NB_MAX) &&
+           x->type == node->type && x->shape.rank == 4 && x->shape.d[1] == node->shape.d[1] &&
            is_like(node->inputs[1], node->type, (nb_shape){2, {boxes, nb_expr_number(pool, 4)}}) &&
            is_like(node->inputs[2], NB_INT64, (nb_shape){1, {boxes}});
 }
@@ -62,7 +62,7 @@ bool nb_builtin_routine_is_sound(const nb_graph *graph, const nb_node *draft) {
     if (draft->input_count != arity)
         return false;
     const nb_node *x = draft->inputs[0];
-    int64_t code = draft->is.code;
+    int64_t code = draft->attributes.code;
     switch (draft->primitive) {
     case NB_SCAN:
         return (code == NB_ADD || code == NB_MUL) && is_wide(x->type) && x->shape.rank == 2 &&
@@ -74,8 +74,8 @@ bool nb_builtin_routine_is_sound(const nb_graph *graph, const nb_node *draft) {
     case NB_COMPACT:
         return x->type == NB_INT64 && x->shape.rank == 1 && draft->type == NB_INT64 &&
                draft->shape.rank == 1;
-    case NB_NMS: return nms_is_sound((nb_pool *)&graph->pool, draft);
-    case NB_ROI_ALIGN: return roi_align_is_sound((nb_pool *)&graph->pool, draft);
+    case NB_NMS: return nms_is_sound((nb_expr_pool *)&graph->pool, draft);
+    case NB_ROI_ALIGN: return roi_align_is_sound((nb_expr_pool *)&graph->pool, draft);
     default: return measure_is_sound(&graph->pool, draft);
     }
 }
@@ -115,7 +115,7 @@ static nb_value along_axis(nb_graph *graph, nb_node draft, nb_value x, int axis,
 nb_value nb_scan(nb_graph *graph, nb_opcode code, nb_value x, int axis) {
     if (!x)
         return NULL;
-    nb_node draft = {.primitive = NB_SCAN, .type = wide_type(x->type), .is.code = code};
+    nb_node draft = {.primitive = NB_SCAN, .type = wide_type(x->type), .attributes.code = code};
     nb_value wide = nb_cast(graph, x, draft.type);
     return nb_cast(graph, along_axis(graph, draft, wide, axis, x->shape.d[axis]), x->type);
 }
@@ -127,7 +127,7 @@ nb_value nb_sort(nb_graph *graph, nb_opcode code, nb_value x, int axis, nb_expr 
     if (x->type == NB_UINT64)
         keys = nb_binary(graph, NB_XOR, keys,
                          nb_scalar_constant(graph, NB_INT64, (nb_scalar){.integer = INT64_MIN}));
-    nb_node draft = {.primitive = NB_SORT, .type = NB_INT64, .is.code = code};
+    nb_node draft = {.primitive = NB_SORT, .type = NB_INT64, .attributes.code = code};
     return along_axis(graph, draft, keys, axis, count);
 }
 
@@ -145,7 +145,7 @@ nb_value nb_scatter(nb_graph *graph, nb_opcode code, nb_value data, nb_value tar
     nb_value result = nb_graph_add(graph, &(nb_node){.primitive = NB_SCATTER,
                                                      .type = type,
                                                      .shape = shape,
-                                                     .is.code = code,
+                                                     .attributes.code = code,
                                                      .input_count = NB_COUNT(inputs),
                                                      .inputs = inputs});
     return nb_cast(graph, nb_reshape(graph, result, data->shape), data->type);
@@ -169,7 +169,7 @@ static nb_value earlier_measure(const nb_graph *graph, nb_value count, nb_expr m
     enum { COMPARED_NODES = 64 };
     for (size_t i = 0; i < graph->measures.count; i++) {
         nb_value measure = graph->measures.items[i];
-        if (measure->is.value == most &&
+        if (measure->attributes.value == most &&
             are_alike(measure->inputs[0], count, &(int){COMPARED_NODES}))
             return measure;
     }
@@ -177,29 +177,30 @@ static nb_value earlier_measure(const nb_graph *graph, nb_value count, nb_expr m
 }
 
 nb_expr nb_measure(nb_graph *graph, nb_value count, nb_expr most) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int64_t high = nb_smaller(nb_expr_high(pool, most), INT32_MAX);
     if (!count || high <= 0)
         return NB_ZERO;
     nb_value earlier = earlier_measure(graph, count, most);
     if (earlier)
-        return nb_expr_symbol(pool, (size_t)earlier->is.port);
+        return nb_expr_symbol(pool, (size_t)earlier->attributes.port);
     nb_label name = {""};
     nb_label_append(&name, "count%zu", graph->measures.count);
-    nb_expr symbol = nb_pool_add(pool, (nb_symbol){name.text, 0, high, .is_measured = true});
-    nb_value measure = nb_graph_add(graph, &(nb_node){.primitive = NB_MEASURE,
-                                                      .type = NB_INT64,
-                                                      .is.port = (int64_t)pool->symbols.count - 1,
-                                                      .is.value = most,
-                                                      .input_count = 1,
-                                                      .inputs = &count});
+    nb_expr symbol = nb_expr_pool_add(pool, (nb_symbol){name.text, 0, high, .is_measured = true});
+    nb_value measure =
+        nb_graph_add(graph, &(nb_node){.primitive = NB_MEASURE,
+                                       .type = NB_INT64,
+                                       .attributes.port = (int64_t)pool->symbols.count - 1,
+                                       .attributes.value = most,
+                                       .input_count = 1,
+                                       .inputs = &count});
     return measure && nb_graph_allocated(graph, NB_APPEND(&graph->measures, measure)) ? symbol
                                                                                       : NB_ZERO;
 }
 
 /* ---- Bounds ---- */
 
-int32_t nb_shape_stage(const nb_pool *pool, const nb_shape *shape) {
+int32_t nb_shape_stage(const nb_expr_pool *pool, const nb_shape *shape) {
     int64_t stage = 0;
     for (int axis = 0; axis < shape->rank; axis++)
         stage = nb_larger(stage, nb_expr_at(pool, shape->d[axis])->stage);
@@ -228,7 +229,7 @@ nb_status nb_bounds_high(nb_bounds *bounds, nb_expr e, int64_t *high) {
 
 nb_status nb_bounds_init(nb_bounds *bounds, const nb_graph *graph, const int64_t *low,
                          const int64_t *high) {
-    const nb_pool *pool = &graph->pool;
+    const nb_expr_pool *pool = &graph->pool;
     *bounds = (nb_bounds){pool, NB_NEW(nb_interval, pool->symbols.count),
                           NB_NEW(nb_interval, pool->nodes.count), NB_NEW(bool, pool->nodes.count)};
     if (!bounds->symbols || !bounds->exprs || !bounds->is_known) {
@@ -239,13 +240,14 @@ nb_status nb_bounds_init(nb_bounds *bounds, const nb_graph *graph, const int64_t
         if (!pool->symbols.items[i].is_measured)
             bounds->symbols[i] = (nb_interval){low[i], high[i]};
     for (size_t i = 0; i < graph->measures.count; i++) {
-        const nb_attributes *is = &graph->measures.items[i]->is;
+        const nb_attributes *attributes = &graph->measures.items[i]->attributes;
         int64_t most = 0;
-        if (nb_bounds_high(bounds, is->value, &most) != NB_OK) {
+        if (nb_bounds_high(bounds, attributes->value, &most) != NB_OK) {
             nb_bounds_release(bounds);
             return NB_ERROR_OUT_OF_MEMORY;
         }
-        bounds->symbols[is->port].high = nb_smaller(most, pool->symbols.items[is->port].high);
+        bounds->symbols[attributes->port].high =
+            nb_smaller(most, pool->symbols.items[attributes->port].high);
     }
     return NB_OK;
 }

@@ -34,11 +34,11 @@ nb_expr nb_measure(nb_graph *graph, nb_value count, nb_expr most);
 /* ---- Bounds ---- */
 
 /* The last stage among a shape's extents; see nb_expr_node. */
-int32_t nb_shape_stage(const nb_pool *pool, const nb_shape *shape);
+int32_t nb_shape_stage(const nb_expr_pool *pool, const nb_shape *shape);
 
 /* The intervals of a graph's expressions when the inputs' symbols are confined. */
 typedef struct nb_bounds {
-    const nb_pool *pool;
+    const nb_expr_pool *pool;
     nb_interval *symbols, *exprs;
     bool *is_known;
 } nb_bounds;

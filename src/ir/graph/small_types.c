@@ -8,7 +8,7 @@ nb_value nb_relabel(nb_graph *graph, nb_value x, nb_type type) {
     return nb_graph_add(graph, &(nb_node){.primitive = NB_MAP,
                                           .type = type,
                                           .shape = x->shape,
-                                          .is.code = NB_CAST,
+                                          .attributes.code = NB_CAST,
                                           .input_count = 1,
                                           .inputs = &x});
 }
@@ -127,8 +127,8 @@ static nb_value encode(nb_graph *graph, nb_value x, const nb_compact_format *for
     return nb_cast(graph, codes, NB_UINT8);
 }
 
-nb_value nb_convert_codes(nb_graph *graph, nb_value x, nb_type from, nb_type to,
-                          const nb_cast_options *options) {
+nb_value nb_convert_small_floats(nb_graph *graph, nb_value x, nb_type from, nb_type to,
+                                 const nb_cast_options *options) {
     if (x && from != to && nb_type_is_compact(from))
         x = decode(graph, x, nb_compact_format_of(from));
     if (!x || from == to)
@@ -143,12 +143,12 @@ nb_value nb_cast_with_options(nb_graph *graph, nb_value x, nb_type type,
     if (!x || x->type == type)
         return x;
     nb_value codes = nb_relabel(graph, x, nb_storage_type(x->type));
-    return nb_relabel(graph, nb_convert_codes(graph, codes, x->type, type, options), type);
+    return nb_relabel(graph, nb_convert_small_floats(graph, codes, x->type, type, options), type);
 }
 
 /* ---- Packing ---- */
 
-nb_shape nb_packed_shape(nb_pool *pool, nb_type type, nb_shape shape) {
+nb_shape nb_packed_shape(nb_expr_pool *pool, nb_type type, nb_shape shape) {
     if (!nb_type_is_packed(type))
         return shape;
     nb_expr per_byte = nb_expr_number(pool, 8 / nb_type_bits(type));
@@ -158,7 +158,7 @@ nb_shape nb_packed_shape(nb_pool *pool, nb_type type, nb_shape shape) {
 nb_value nb_pack(nb_graph *graph, nb_value codes, nb_type type) {
     if (!codes || !nb_type_is_packed(type))
         return codes;
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int bits = nb_type_bits(type);
     nb_expr count = nb_shape_volume(pool, &codes->shape);
     nb_shape shape = nb_packed_shape(pool, type, codes->shape);
@@ -178,7 +178,7 @@ nb_value nb_pack(nb_graph *graph, nb_value codes, nb_type type) {
 nb_value nb_unpack(nb_graph *graph, nb_value bytes, nb_type type, nb_shape shape) {
     if (!nb_type_is_packed(type))
         return bytes;
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int bits = nb_type_bits(type);
     nb_expr at[NB_MAX_RANK] = {0}, per_byte = nb_expr_number(pool, 8 / bits);
     nb_shape_variables(pool, &shape, at);

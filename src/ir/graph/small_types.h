@@ -12,8 +12,8 @@
 
 /* Converts x, a value of `from`, to `to`. Where either is compact, uint8 codes stand for it.
  * `options` may be NULL. */
-nb_value nb_convert_codes(nb_graph *graph, nb_value x, nb_type from, nb_type to,
-                          const nb_cast_options *options);
+nb_value nb_convert_small_floats(nb_graph *graph, nb_value x, nb_type from, nb_type to,
+                                 const nb_cast_options *options);
 
 /* nb_cast, with options that may be NULL. */
 nb_value nb_cast_with_options(nb_graph *graph, nb_value x, nb_type type,
@@ -23,7 +23,7 @@ nb_value nb_cast_with_options(nb_graph *graph, nb_value x, nb_type type,
 nb_value nb_relabel(nb_graph *graph, nb_value x, nb_type type);
 
 /* The shape of the buffer that holds a tensor of this type and shape. */
-nb_shape nb_packed_shape(nb_pool *pool, nb_type type, nb_shape shape);
+nb_shape nb_packed_shape(nb_expr_pool *pool, nb_type type, nb_shape shape);
 
 /* Between uint8 codes and that buffer. They do nothing unless `type` is packed. */
 nb_value nb_pack(nb_graph *graph, nb_value codes, nb_type type);

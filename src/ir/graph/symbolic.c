@@ -12,12 +12,12 @@ static bool is_followed(nb_type type) {
 }
 
 /* The number of elements, if they are few enough to follow one by one; else -1. */
-static int few_elements(const nb_pool *pool, const nb_shape *shape) {
+static int few_elements(const nb_expr_pool *pool, const nb_shape *shape) {
     int64_t volume = nb_shape_fixed_volume(pool, shape);
     return volume <= NB_MAX_ELEMENTS ? (int)volume : -1;
 }
 
-static nb_expr choose(nb_pool *pool, nb_expr position, const nb_expr *elements, int first,
+static nb_expr choose(nb_expr_pool *pool, nb_expr position, const nb_expr *elements, int first,
                       int end) {
     if (end - first <= 1)
         return end > first ? elements[first] : NB_ZERO;
@@ -27,14 +27,16 @@ static nb_expr choose(nb_pool *pool, nb_expr position, const nb_expr *elements, 
                           choose(pool, position, elements, middle, end));
 }
 
-static nb_expr table_of(nb_pool *pool, const nb_shape *shape, const nb_expr *elements, int count) {
+static nb_expr table_of(nb_expr_pool *pool, const nb_shape *shape, const nb_expr *elements,
+                        int count) {
     nb_expr at[NB_MAX_RANK] = {0};
     nb_shape_variables(pool, shape, at);
     nb_order order = nb_layout_order(NB_LAYOUT_LINEAR, shape->rank);
     return choose(pool, nb_dense_address(pool, shape, order, at), elements, 0, count);
 }
 
-static nb_expr element_of(nb_pool *pool, const nb_shape *shape, nb_expr value, int64_t position) {
+static nb_expr element_of(nb_expr_pool *pool, const nb_shape *shape, nb_expr value,
+                          int64_t position) {
     nb_expr at[NB_MAX_RANK] = {0};
     for (int axis = shape->rank - 1; axis >= 0; axis--) {
         int64_t extent = nb_larger(nb_expr_low(pool, shape->d[axis]), 1);
@@ -45,7 +47,7 @@ static nb_expr element_of(nb_pool *pool, const nb_shape *shape, nb_expr value, i
 }
 
 nb_value nb_from_elements(nb_graph *graph, nb_type type, nb_shape shape, const nb_expr *elements) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int count = (int)nb_shape_fixed_volume(pool, &shape);
     /* As a table, one value would seem to vary along every axis, and so would all that reads it. */
     if (count > 1 && !memcmp(elements, elements + 1, (size_t)(count - 1) * sizeof *elements))
@@ -63,22 +65,23 @@ nb_value nb_from_elements(nb_graph *graph, nb_type type, nb_shape shape, const n
 }
 
 static bool read_through(nb_graph *graph, const nb_node *reindex, nb_expr *value) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     if (reindex->inputs[0]->primitive == NB_REINDEX ||
         !nb_as_expression(graph, reindex->inputs[0], value))
         return false;
-    *value = nb_expr_select(pool, reindex->is.mask,
-                            nb_expr_substitute(pool, *value, UINT8_MAX, reindex->is.coordinates),
-                            nb_expr_number(pool, reindex->is.fill.integer));
+    *value =
+        nb_expr_select(pool, reindex->attributes.mask,
+                       nb_expr_substitute(pool, *value, UINT8_MAX, reindex->attributes.coordinates),
+                       nb_expr_number(pool, reindex->attributes.fill.integer));
     return true;
 }
 
 bool nb_as_expression(nb_graph *graph, nb_value x, nb_expr *value) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     if (!x || !is_followed(x->type))
         return false;
     if (x->primitive == NB_IOTA) {
-        *value = x->is.value;
+        *value = x->attributes.value;
         return true;
     }
     if (x->primitive == NB_REINDEX)
@@ -106,7 +109,7 @@ int nb_as_elements(nb_graph *graph, nb_value x, nb_expr *elements) {
 
 /* ---- Scalar operations ---- */
 
-static nb_expr truncating_quotient(nb_pool *pool, nb_expr a, nb_expr b) {
+static nb_expr truncating_quotient(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     nb_expr inexact = nb_expr_not(pool, nb_expr_equal(pool, nb_expr_mod(pool, a, b), NB_ZERO));
     nb_expr same_sign =
         nb_expr_equal(pool, nb_expr_less(pool, a, NB_ZERO), nb_expr_less(pool, b, NB_ZERO));
@@ -114,7 +117,7 @@ static nb_expr truncating_quotient(nb_pool *pool, nb_expr a, nb_expr b) {
                        nb_expr_min(pool, inexact, nb_expr_not(pool, same_sign)));
 }
 
-static bool apply(nb_pool *pool, nb_opcode code, nb_type type, const nb_expr *operands,
+static bool apply(nb_expr_pool *pool, nb_opcode code, nb_type type, const nb_expr *operands,
                   nb_expr *result) {
     nb_expr a = operands[0], b = operands[1];
     switch (code) {
@@ -149,7 +152,7 @@ static bool apply(nb_pool *pool, nb_opcode code, nb_type type, const nb_expr *op
 /* Expressions reason as if nothing wrapped. In int64, arithmetic on extents and small numbers is
  * taken not to, though its interval may say otherwise, since the tensors that it measures fit in
  * memory. */
-static bool cannot_wrap(const nb_pool *pool, const nb_expr *operands, nb_expr result) {
+static bool cannot_wrap(const nb_expr_pool *pool, const nb_expr *operands, nb_expr result) {
     const nb_expr_node *node = nb_expr_at(pool, result);
     if ((node->low >= -INT64_MAX / 4 && node->high <= INT64_MAX / 4) || result == operands[0] ||
         result == operands[1] || result == operands[2] || node->kind == NB_EXPR_NUMBER)
@@ -161,14 +164,15 @@ static bool cannot_wrap(const nb_pool *pool, const nb_expr *operands, nb_expr re
     return !node->variables && !nb_has_number_above(pool, result, INT32_MAX);
 }
 
-static bool may_leave_range(const nb_pool *pool, nb_opcode code, const nb_expr *operands) {
+static bool may_leave_range(const nb_expr_pool *pool, nb_opcode code, const nb_expr *operands) {
     return code != NB_MIN && code != NB_MAX && code != NB_SELECT && code != NB_REM &&
            (code != NB_DIV || nb_expr_low(pool, operands[1]) < 0);
 }
 
 /* apply(), as the draft's type would. */
-static bool compute(nb_pool *pool, const nb_node *draft, const nb_expr *operands, nb_expr *result) {
-    nb_opcode code = (nb_opcode)draft->is.code;
+static bool compute(nb_expr_pool *pool, const nb_node *draft, const nb_expr *operands,
+                    nb_expr *result) {
+    nb_opcode code = (nb_opcode)draft->attributes.code;
     if (!apply(pool, code, draft->type, operands, result))
         return false;
     if (draft->type != NB_INT32)
@@ -182,7 +186,7 @@ static bool compute(nb_pool *pool, const nb_node *draft, const nb_expr *operands
 /* ---- Nodes ---- */
 
 static nb_value from_expression(nb_graph *graph, const nb_node *draft, nb_expr value) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int count = few_elements(pool, &draft->shape);
     if (count < 0)
         return nb_expr_at(pool, value)->size <= MAX_EXPRESSION_SIZE
@@ -195,7 +199,7 @@ static nb_value from_expression(nb_graph *graph, const nb_node *draft, nb_expr v
 }
 
 static nb_value fold_map(nb_graph *graph, const nb_node *draft, const nb_expr *inputs) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     int count = few_elements(pool, &draft->shape);
     nb_expr results[NB_MAX_ELEMENTS] = {0};
     for (int i = 0; i < (count < 0 ? 1 : count); i++) {
@@ -210,8 +214,8 @@ static nb_value fold_map(nb_graph *graph, const nb_node *draft, const nb_expr *i
 }
 
 static nb_value fold_concat(nb_graph *graph, const nb_node *draft, const nb_expr *inputs) {
-    nb_pool *pool = &graph->pool;
-    int axis = (int)draft->is.axis;
+    nb_expr_pool *pool = &graph->pool;
+    int axis = (int)draft->attributes.axis;
     nb_expr at[NB_MAX_RANK] = {0}, value = NB_ZERO, start = NB_ZERO;
     nb_shape_variables(pool, &draft->shape, at);
     nb_expr position = at[axis];
@@ -239,14 +243,14 @@ static nb_value fold_total(nb_graph *graph, const nb_node *draft) {
 
 /* A gather whose indices are expressions is a reindexing. */
 static nb_value fold_gather(nb_graph *graph, const nb_node *draft) {
-    nb_pool *pool = &graph->pool;
+    nb_expr_pool *pool = &graph->pool;
     nb_value data = draft->inputs[0];
     nb_expr at[NB_MAX_RANK] = {0}, mask = NB_ONE, contents;
     bool is_shape =
         few_elements(pool, &draft->shape) >= 0 && nb_as_expression(graph, data, &contents);
     for (int axis = 0, next = 1; axis < data->shape.rank; axis++) {
-        at[axis] = draft->is.coordinates[axis];
-        if (!(draft->is.axes >> axis & 1))
+        at[axis] = draft->attributes.coordinates[axis];
+        if (!(draft->attributes.axes >> axis & 1))
             continue;
         if (!nb_as_expression(graph, draft->inputs[next++], &at[axis]) ||
             (!is_shape && nb_expr_at(pool, at[axis])->size > MAX_EXPRESSION_SIZE / 2))

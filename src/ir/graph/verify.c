@@ -13,7 +13,7 @@ const char *nb_node_name(const nb_node *node) {
     case NB_INPUT: return "input";
     case NB_CONSTANT: return "constant";
     case NB_IOTA: return "iota";
-    case NB_MAP: return nb_opcode_name((nb_opcode)node->is.code);
+    case NB_MAP: return nb_opcode_name((nb_opcode)node->attributes.code);
     case NB_REINDEX: return "reindex";
     case NB_GATHER: return "gather";
     case NB_CHECK: return "check";
@@ -34,7 +34,7 @@ const char *nb_node_name(const nb_node *node) {
 bool nb_routine_synchronizes(const nb_node *node) {
     switch (node->primitive) {
     case NB_MEASURE: return true;
-    case NB_PLUGIN: return node->is.code != 0;
+    case NB_PLUGIN: return node->attributes.code != 0;
     default: return false;
     }
 }
@@ -45,11 +45,11 @@ bool nb_routine_folds(const nb_node *node) {
            node->primitive != NB_ROI_ALIGN;
 }
 
-static bool may_equal(const nb_pool *pool, nb_expr a, nb_expr b) {
+static bool may_equal(const nb_expr_pool *pool, nb_expr a, nb_expr b) {
     return a == b || !nb_expr_is_number(pool, a) || !nb_expr_is_number(pool, b);
 }
 
-static bool extents_may_equal(const nb_pool *pool, const nb_shape *a, const nb_shape *b,
+static bool extents_may_equal(const nb_expr_pool *pool, const nb_shape *a, const nb_shape *b,
                               uint32_t axes) {
     bool ok = a->rank == b->rank;
     for (int axis = 0; ok && axis < a->rank; axis++)
@@ -57,13 +57,13 @@ static bool extents_may_equal(const nb_pool *pool, const nb_shape *a, const nb_s
     return ok;
 }
 
-static bool is_condition(const nb_pool *pool, nb_expr e) {
+static bool is_condition(const nb_expr_pool *pool, nb_expr e) {
     return nb_expr_low(pool, e) >= 0 && nb_expr_high(pool, e) <= 1;
 }
 
 static bool map_is_sound(const nb_node *node) {
-    nb_opcode code = (nb_opcode)node->is.code;
-    if (node->is.code != code || node->input_count == 0 ||
+    nb_opcode code = (nb_opcode)node->attributes.code;
+    if (node->attributes.code != code || node->input_count == 0 ||
         node->input_count != nb_opcode_arity(code))
         return false;
     nb_type operands = node->inputs[node->input_count - 1]->type;
@@ -76,16 +76,16 @@ static bool map_is_sound(const nb_node *node) {
 }
 
 static bool gather_is_sound(const nb_node *node) {
-    bool ok = (uint64_t)node->is.axes >> node->inputs[0]->shape.rank == 0 &&
-              node->input_count == 1 + __builtin_popcount((unsigned)node->is.axes);
+    bool ok = (uint64_t)node->attributes.axes >> node->inputs[0]->shape.rank == 0 &&
+              node->input_count == 1 + __builtin_popcount((unsigned)node->attributes.axes);
     for (int i = 1; i < node->input_count; i++)
         ok = ok && node->inputs[i]->type == NB_INT64 &&
              nb_shape_identical(&node->inputs[i]->shape, &node->shape);
     return ok;
 }
 
-static bool concat_is_sound(const nb_pool *pool, const nb_node *node) {
-    int64_t axis = node->is.axis, total = 0;
+static bool concat_is_sound(const nb_expr_pool *pool, const nb_node *node) {
+    int64_t axis = node->attributes.axis, total = 0;
     if (axis < 0 || axis >= node->shape.rank || node->input_count > NB_MAX_CONCAT)
         return false;
     bool fixed = nb_expr_is_number(pool, node->shape.d[axis]);
@@ -100,18 +100,18 @@ static bool concat_is_sound(const nb_pool *pool, const nb_node *node) {
     return !fixed || total == nb_expr_low(pool, node->shape.d[axis]);
 }
 
-static bool reduce_is_sound(const nb_pool *pool, const nb_node *node) {
-    nb_opcode code = (nb_opcode)node->is.code;
-    uint32_t axes = (uint32_t)node->is.axes;
-    return node->input_count == 1 && node->is.code == code && nb_opcode_reduces(code) &&
+static bool reduce_is_sound(const nb_expr_pool *pool, const nb_node *node) {
+    nb_opcode code = (nb_opcode)node->attributes.code;
+    uint32_t axes = (uint32_t)node->attributes.axes;
+    return node->input_count == 1 && node->attributes.code == code && nb_opcode_reduces(code) &&
            nb_opcode_accepts(code, node->type) &&
-           (uint64_t)node->is.axes >> node->shape.rank == 0 &&
+           (uint64_t)node->attributes.axes >> node->shape.rank == 0 &&
            !(nb_shape_long_axes(&node->shape) & axes) &&
            extents_may_equal(pool, &node->inputs[0]->shape, &node->shape, ~axes);
 }
 
 static bool has_library_operands(const nb_node *node) {
-    const nb_epilogue *epilogue = &node->is.epilogue;
+    const nb_epilogue *epilogue = &node->attributes.epilogue;
     bool is_coded = nb_epilogue_has_scales(epilogue);
     return node->input_count == 2 + epilogue->has_bias + epilogue->has_residual + is_coded &&
            node->inputs[0]->type == node->inputs[1]->type && node->type != NB_BOOL &&
@@ -121,7 +121,7 @@ static bool has_library_operands(const nb_node *node) {
            node->inputs[1]->shape.rank == node->shape.rank;
 }
 
-static bool matmul_is_sound(const nb_pool *pool, const nb_node *node) {
+static bool matmul_is_sound(const nb_expr_pool *pool, const nb_node *node) {
     if (!has_library_operands(node))
         return false;
     const nb_shape *a = &node->inputs[0]->shape, *b = &node->inputs[1]->shape;
@@ -131,9 +131,9 @@ static bool matmul_is_sound(const nb_pool *pool, const nb_node *node) {
            may_equal(pool, a->d[columns], b->d[rows]);
 }
 
-static bool conv_is_sound(nb_pool *pool, const nb_node *node) {
+static bool conv_is_sound(nb_expr_pool *pool, const nb_node *node) {
     int spatial = node->shape.rank - 2;
-    int64_t groups = node->is.groups;
+    int64_t groups = node->attributes.groups;
     if (!has_library_operands(node) || spatial < 1 || spatial > NB_MAX_SPATIAL || groups < 1)
         return false;
     const nb_shape *x = &node->inputs[0]->shape, *w = &node->inputs[1]->shape;
@@ -142,13 +142,14 @@ static bool conv_is_sound(nb_pool *pool, const nb_node *node) {
               may_equal(pool, x->d[1], nb_expr_times(pool, w->d[1], groups)) &&
               may_equal(pool, nb_expr_mod(pool, w->d[0], nb_expr_number(pool, groups)), NB_ZERO);
     for (int axis = 0; axis < spatial; axis++)
-        ok = ok && node->is.stride[axis] >= 1 && node->is.stride[axis] <= INT32_MAX &&
-             node->is.dilation[axis] >= 1 && node->is.dilation[axis] <= INT32_MAX &&
-             !nb_expr_variables(pool, node->is.padding[axis]);
+        ok = ok && node->attributes.stride[axis] >= 1 &&
+             node->attributes.stride[axis] <= INT32_MAX && node->attributes.dilation[axis] >= 1 &&
+             node->attributes.dilation[axis] <= INT32_MAX &&
+             !nb_expr_variables(pool, node->attributes.padding[axis]);
     return ok;
 }
 
-static bool attention_is_sound(const nb_pool *pool, const nb_node *node) {
+static bool attention_is_sound(const nb_expr_pool *pool, const nb_node *node) {
     bool ok = (node->input_count == 3 || node->input_count == 4) && node->shape.rank == 4;
     for (int i = 0; ok && i < node->input_count; i++)
         ok = node->inputs[i]->type == (i == 3 ? NB_FLOAT32 : node->type) &&
@@ -159,7 +160,7 @@ static bool attention_is_sound(const nb_pool *pool, const nb_node *node) {
            extents_may_equal(pool, &node->inputs[1]->shape, &node->inputs[2]->shape, ~(1U << 3));
 }
 
-static bool input_is_sound(nb_pool *pool, const nb_node *node, const nb_port *port) {
+static bool input_is_sound(nb_expr_pool *pool, const nb_node *node, const nb_port *port) {
     nb_shape packed = nb_packed_shape(pool, port->type, port->shape);
     return nb_shape_identical(&node->shape, &port->shape) ||
            (nb_type_is_packed(port->type) &&
@@ -167,14 +168,14 @@ static bool input_is_sound(nb_pool *pool, const nb_node *node, const nb_port *po
 }
 
 static bool is_sound(const nb_graph *graph, const nb_node *node) {
-    nb_pool *pool = (nb_pool *)&graph->pool;
+    nb_expr_pool *pool = (nb_expr_pool *)&graph->pool;
     bool keeps_type = node->input_count > 0 && node->inputs[0]->type == node->type;
     int64_t volume = nb_shape_fixed_volume(pool, &node->shape);
     size_t size = nb_type_size(node->type);
     switch (node->primitive) {
     case NB_INPUT:
-        return node->input_count == 0 && (uint64_t)node->is.port < graph->inputs.count &&
-               input_is_sound(pool, node, &graph->inputs.items[node->is.port]);
+        return node->input_count == 0 && (uint64_t)node->attributes.port < graph->inputs.count &&
+               input_is_sound(pool, node, &graph->inputs.items[node->attributes.port]);
     case NB_CONSTANT:
         return node->input_count == 0 && node->blob && volume >= 0 &&
                node->blob->size % size == 0 && node->blob->size / size == (size_t)volume &&
@@ -182,7 +183,7 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
     case NB_IOTA: return node->input_count == 0 && !nb_type_is_float(node->type);
     case NB_MAP: return map_is_sound(node);
     case NB_REINDEX:
-        return node->input_count == 1 && keeps_type && is_condition(pool, node->is.mask);
+        return node->input_count == 1 && keeps_type && is_condition(pool, node->attributes.mask);
     case NB_GATHER: return keeps_type && gather_is_sound(node);
     case NB_CHECK: return nb_check_is_sound(pool, node);
     case NB_CONCAT: return keeps_type && concat_is_sound(pool, node);
@@ -191,7 +192,7 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
     case NB_CONV: return conv_is_sound(pool, node);
     case NB_RESULT:
         return node->input_count == 1 && nb_node_is_routine(node->inputs[0]) &&
-               node->is.port >= 1 && node->is.port <= INT16_MAX;
+               node->attributes.port >= 1 && node->attributes.port <= INT16_MAX;
     case NB_PLUGIN: return node->blob && node->input_count <= NB_MAX_PLUGIN_TENSORS;
     case NB_COPY: return node->input_count == 1 && keeps_type;
     case NB_ATTENTION: return attention_is_sound(pool, node);
@@ -203,7 +204,7 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
 }
 
 nb_status nb_node_verify(const nb_graph *graph, const nb_node *draft) {
-    const nb_pool *pool = &graph->pool;
+    const nb_expr_pool *pool = &graph->pool;
     if (draft->shape.rank < 0 || draft->shape.rank > NB_MAX_RANK)
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "a tensor of rank %d is needed, and the limit is %d",
                        draft->shape.rank, NB_MAX_RANK);
@@ -220,7 +221,7 @@ nb_status nb_node_verify(const nb_graph *graph, const nb_node *draft) {
     }
     if (least > 0x1p59)
         return NB_INVALID("the shape %s is too large", nb_shape_label(pool, &draft->shape).text);
-    nb_attributes attributes = draft->is;
+    nb_attributes attributes = draft->attributes;
     for (int i = 0; i < NB_ATTRIBUTE_EXPRS; i++) {
         const nb_expr_node *e = nb_expr_at(pool, nb_attribute_exprs(&attributes)[i]);
         if (e->size > NB_MAX_INDEX_SIZE)

@@ -17,7 +17,7 @@ typedef struct {
 
 nb_status nb_graph_walk(nb_value root, nb_values *order) {
     NB_VECTOR(frame) stack = {0};
-    nb_images seen = {0};
+    nb_id_map seen = {0};
     bool ok = NB_APPEND(&stack, (frame){root, 0});
     while (ok && stack.count) {
         frame *top = &stack.items[stack.count - 1];
@@ -27,11 +27,11 @@ nb_status nb_graph_walk(nb_value root, nb_values *order) {
             continue;
         }
         nb_value next = top->node->inputs[top->next_input++];
-        if (!nb_image_of(&seen, next->id))
-            ok = nb_images_set(&seen, next->id, next) && NB_APPEND(&stack, (frame){next, 0});
+        if (!nb_id_map_get(&seen, next->id))
+            ok = nb_id_map_set(&seen, next->id, next) && NB_APPEND(&stack, (frame){next, 0});
     }
     nb_free(stack.items);
-    nb_images_release(&seen);
+    nb_id_map_release(&seen);
     return ended(ok, order);
 }
 

@@ -41,36 +41,37 @@ static void add_real(key *k, double value) {
 }
 
 static void add_epilogue(key *k, const nb_epilogue *epilogue) {
-    const nb_codings *codes = &epilogue->codes;
+    const nb_quantization *quantized = &epilogue->quantized;
     add_view(k, epilogue->has_bias, &k->step->bias);
     add_view(k, epilogue->has_residual, &k->step->residual);
     add(k, epilogue->activation);
     add_real(k, epilogue->clamps ? epilogue->low : -INFINITY);
     add_real(k, epilogue->clamps ? epilogue->high : INFINITY);
-    const int64_t codings[] = {codes->operands, codes->sums,           codes->residual,
-                               codes->result,   codes->has_zero_point, codes->has_one_factor};
+    const int64_t codings[] = {quantized->operands,       quantized->sums,
+                               quantized->residual,       quantized->result,
+                               quantized->has_zero_point, quantized->has_one_factor};
     for (size_t i = 0; i < NB_COUNT(codings); i++)
         add(k, codings[i]);
 }
 
-static void add_window(key *k, const nb_attributes *is) {
-    add(k, is->groups);
-    add(k, is->transposed);
+static void add_window(key *k, const nb_attributes *attributes) {
+    add(k, attributes->groups);
+    add(k, attributes->transposed);
     for (int axis = 0; axis < k->step->x.shape.rank - 2; axis++) {
-        add(k, is->stride[axis]);
-        add(k, is->dilation[axis]);
-        add_size(k, is->padding[axis]);
+        add(k, attributes->stride[axis]);
+        add(k, attributes->dilation[axis]);
+        add_size(k, attributes->padding[axis]);
     }
 }
 
 static void add_attention(key *k, const nb_step *step) {
     add_view(k, true, &step->v);
     add_view(k, step->mask.slot, &step->mask);
-    add_real(k, step->is.scale);
-    add_real(k, step->is.fill.real);
-    add(k, step->is.zeroed_rows);
-    add(k, step->is.causal);
-    add_size(k, step->is.value);
+    add_real(k, step->attributes.scale);
+    add_real(k, step->attributes.fill.real);
+    add(k, step->attributes.zeroed_rows);
+    add(k, step->attributes.causal);
+    add_size(k, step->attributes.value);
 }
 
 static void add_region(key *k, const nb_region *region) {
@@ -94,10 +95,10 @@ uint64_t nb_step_key(const nb_step *step, const nb_sizes *opt) {
     add_view(&k, true, &step->x);
     add_view(&k, true, &step->w);
     if (step->kind == NB_STEP_CONV)
-        add_window(&k, &step->is);
+        add_window(&k, &step->attributes);
     if (step->kind == NB_STEP_ATTENTION)
         add_attention(&k, step);
     else
-        add_epilogue(&k, &step->is.epilogue);
+        add_epilogue(&k, &step->attributes.epilogue);
     return k.hash;
 }

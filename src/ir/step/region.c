@@ -94,7 +94,7 @@ static nb_expr *expression(nb_region *region, size_t i) {
     return i % 2 ? &instruction->guard : &instruction->index;
 }
 
-static nb_expr substituted(nb_pool *pool, nb_expr e, const nb_expr *axes) {
+static nb_expr substituted(nb_expr_pool *pool, nb_expr e, const nb_expr *axes) {
     return nb_expr_recombine(pool, nb_expr_substitute(pool, e, NB_DATA_VARIABLES - 1, axes));
 }
 
@@ -116,7 +116,7 @@ void nb_region_reorder(nb_region *region, const int *order) {
 
 /* Makes one axis of `axis` and the next, unless an expression would grow. */
 static bool merge_with_next(nb_region *region, int axis) {
-    nb_pool *pool = region->pool;
+    nb_expr_pool *pool = region->pool;
     nb_expr axes[NB_MAX_AXES] = {0}, minor = region->extents[axis + 1], *e;
     nb_expr extent = nb_expr_mul(pool, region->extents[axis], minor);
     for (int k = 0; k < region->axis_count; k++)
@@ -147,7 +147,8 @@ static void add_unit_outer_axis(nb_region *region) {
 }
 
 /* Calls `visit` with each instruction that `e` names. */
-static void visit_data(const nb_pool *pool, nb_expr e, void (*visit)(int, void *), void *state) {
+static void visit_data(const nb_expr_pool *pool, nb_expr e, void (*visit)(int, void *),
+                       void *state) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     if (!(node->variables & NB_DATA_VARIABLES))
         return;
@@ -176,7 +177,7 @@ static void add_axes(int operand, void *state) {
 }
 
 nb_status nb_region_finish(nb_region *region) {
-    nb_pool *pool = region->pool;
+    nb_expr_pool *pool = region->pool;
     if (pool->failed)
         return NB_NO_MEMORY;
     if (region->outer_count == 0)
@@ -210,7 +211,7 @@ void nb_region_mark_needed(const nb_region *region, int last, bool *needed) {
 /* ---- Describing ---- */
 
 uint64_t nb_region_hash(const nb_region *region, bool with_literals) {
-    const nb_pool *pool = region->pool;
+    const nb_expr_pool *pool = region->pool;
     uint64_t store[] = {(uint64_t)region->outer_count, (uint64_t)region->store.value,
                         (uint64_t)region->store.slot, region->store.type,
                         nb_expr_at(pool, region->store.index)->hash};
@@ -230,7 +231,7 @@ uint64_t nb_region_hash(const nb_region *region, bool with_literals) {
 }
 
 void nb_region_print(const nb_region *region, nb_text *text) {
-    const nb_pool *pool = region->pool;
+    const nb_expr_pool *pool = region->pool;
     for (int axis = 0; axis < region->axis_count; axis++)
         nb_text_append(text, "%s i%d < %s",
                        axis == 0                     ? "for"

@@ -40,7 +40,7 @@ typedef struct nb_instruction {
 } nb_instruction;
 
 typedef struct nb_region {
-    nb_pool *pool;
+    nb_expr_pool *pool;
     int outer_count, axis_count;
     nb_expr extents[NB_MAX_AXES];
     NB_VECTOR(nb_instruction) instructions;

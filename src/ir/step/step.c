@@ -33,13 +33,13 @@ int nb_step_result_slot(const nb_step *step, int result) {
     return -1;
 }
 
-nb_view nb_dense_view(nb_pool *pool, int slot, nb_type type, nb_shape shape, nb_order order) {
+nb_view nb_dense_view(nb_expr_pool *pool, int slot, nb_type type, nb_shape shape, nb_order order) {
     nb_view view = {.slot = slot, .type = type, .shape = shape};
     nb_dense_strides(pool, &shape, order, view.strides);
     return view;
 }
 
-nb_expr nb_view_address(nb_pool *pool, const nb_view *view, const nb_expr *coordinates) {
+nb_expr nb_view_address(nb_expr_pool *pool, const nb_view *view, const nb_expr *coordinates) {
     nb_expr address = view->offset;
     for (int axis = 0; axis < view->shape.rank; axis++)
         address =
@@ -47,7 +47,7 @@ nb_expr nb_view_address(nb_pool *pool, const nb_view *view, const nb_expr *coord
     return address;
 }
 
-bool nb_view_is_dense(nb_pool *pool, const nb_view *view, nb_order order) {
+bool nb_view_is_dense(nb_expr_pool *pool, const nb_view *view, nb_order order) {
     nb_expr strides[NB_MAX_RANK] = {0};
     nb_dense_strides(pool, &view->shape, order, strides);
     for (int axis = 0; axis < view->shape.rank; axis++)
@@ -68,7 +68,7 @@ bool nb_step_reads_planar(const nb_step *step) {
 }
 
 /* A dense view with its channels innermost, as [1, everything else, channels]. */
-static nb_view as_rows(nb_pool *pool, const nb_view *view) {
+static nb_view as_rows(nb_expr_pool *pool, const nb_view *view) {
     nb_shape others = view->shape;
     others.d[1] = NB_ONE;
     nb_shape shape = {3, {NB_ONE, nb_shape_volume(pool, &others), view->shape.d[1]}};
@@ -79,25 +79,26 @@ static nb_view as_rows(nb_pool *pool, const nb_view *view) {
 }
 
 bool nb_step_as_matmul(const nb_step *step, nb_step *matmul) {
-    nb_pool *pool = step->pool;
+    nb_expr_pool *pool = step->pool;
     *matmul = *step;
     matmul->region = (nb_region){0};
     if (step->kind != NB_STEP_CONV)
         return step->kind == NB_STEP_MATMUL;
     nb_order order = nb_step_library_order(step);
-    bool pointwise = step->is.groups == 1 && !nb_step_reads_planar(step) &&
+    bool pointwise = step->attributes.groups == 1 && !nb_step_reads_planar(step) &&
                      nb_view_is_dense(pool, &step->result, order) &&
                      nb_view_is_dense(pool, &step->w, order);
     for (int axis = 2; axis < step->x.shape.rank; axis++)
         pointwise = pointwise && step->w.shape.d[axis] == NB_ONE &&
-                    step->is.stride[axis - 2] == 1 && step->is.padding[axis - 2] == NB_ZERO &&
+                    step->attributes.stride[axis - 2] == 1 &&
+                    step->attributes.padding[axis - 2] == NB_ZERO &&
                     nb_expr_same(pool, step->x.shape.d[axis], step->result.shape.d[axis]);
     if (!pointwise)
         return false;
     matmul->kind = NB_STEP_MATMUL;
     matmul->x = as_rows(pool, &step->x);
     matmul->result = as_rows(pool, &step->result);
-    if (step->is.epilogue.has_residual)
+    if (step->attributes.epilogue.has_residual)
         matmul->residual = as_rows(pool, &step->residual);
     nb_shape weights = {3, {NB_ONE, step->w.shape.d[1], step->w.shape.d[0]}};
     matmul->w = nb_dense_view(pool, step->w.slot, step->w.type, weights, (nb_order){{0, 2, 1}});
@@ -106,11 +107,11 @@ bool nb_step_as_matmul(const nb_step *step, nb_step *matmul) {
 }
 
 static uint64_t attention_hash(const nb_step *step) {
-    const nb_pool *pool = step->pool;
-    double settings[] = {step->is.scale, step->is.fill.real, (double)step->is.causal,
-                         (double)step->is.zeroed_rows};
+    const nb_expr_pool *pool = step->pool;
+    double settings[] = {step->attributes.scale, step->attributes.fill.real,
+                         (double)step->attributes.causal, (double)step->attributes.zeroed_rows};
     uint64_t hash = nb_hash_mix(nb_hash_bytes(settings, sizeof settings),
-                                nb_expr_at(pool, step->is.value)->hash);
+                                nb_expr_at(pool, step->attributes.value)->hash);
     const nb_view *views[] = {&step->x, &step->w, &step->v, &step->mask};
     for (size_t i = 0; i < NB_COUNT(views); i++) {
         hash = nb_hash_mix(hash, (uint64_t)views[i]->slot);
@@ -123,12 +124,12 @@ static uint64_t attention_hash(const nb_step *step) {
 
 static uint64_t routine_hash(const nb_step *step) {
     nb_value node = step->node;
-    nb_attributes is = node->is;
-    uint64_t hash = nb_hash_bytes(&is, offsetof(nb_attributes, coordinates));
+    nb_attributes attributes = node->attributes;
+    uint64_t hash = nb_hash_bytes(&attributes, offsetof(nb_attributes, coordinates));
     hash =
         nb_hash_mix(nb_hash_mix(hash, node->primitive), node->blob ? nb_blob_hash(node->blob) : 0);
     for (int i = 0; i < NB_ATTRIBUTE_EXPRS; i++)
-        hash = nb_hash_mix(hash, nb_expr_at(step->pool, nb_attribute_exprs(&is)[i])->hash);
+        hash = nb_hash_mix(hash, nb_expr_at(step->pool, nb_attribute_exprs(&attributes)[i])->hash);
     for (int i = 0; i <= node->input_count; i++) {
         const nb_shape *shape = i ? &node->inputs[i - 1]->shape : &node->shape;
         hash = nb_hash_mix(hash, (uint64_t)shape->rank);
@@ -166,8 +167,8 @@ uint64_t nb_step_hash(const nb_step *step) {
 
 static void append_epilogue(nb_label *label, const nb_epilogue *epilogue) {
     nb_label_append(label, "%s", epilogue->has_bias ? " + bias" : "");
-    if (epilogue->codes.sums)
-        nb_label_append(label, ", rounded to %s", nb_type_name((nb_type)epilogue->codes.sums));
+    if (epilogue->quantized.sums)
+        nb_label_append(label, ", rounded to %s", nb_type_name((nb_type)epilogue->quantized.sums));
     nb_label_append(label, "%s", epilogue->has_residual ? " + residual" : "");
     if (epilogue->activation)
         nb_label_append(label, ", %s", nb_opcode_name((nb_opcode)epilogue->activation));
@@ -175,8 +176,8 @@ static void append_epilogue(nb_label *label, const nb_epilogue *epilogue) {
         nb_label_append(label, ", relu");
     else if (epilogue->clamps)
         nb_label_append(label, ", clip %g to %g", epilogue->low, epilogue->high);
-    if (epilogue->codes.result)
-        nb_label_append(label, ", to %s", nb_type_name((nb_type)epilogue->codes.result));
+    if (epilogue->quantized.result)
+        nb_label_append(label, ", to %s", nb_type_name((nb_type)epilogue->quantized.result));
 }
 
 static nb_label region_label(const nb_region *region) {
@@ -207,19 +208,19 @@ nb_label nb_step_label(const nb_step *step) {
                         nb_shape_label(step->pool, &step->node->shape).text);
         return label;
     }
-    nb_label_append(&label, "%s%s %s%s by %s", step->is.transposed ? "transposed " : "",
+    nb_label_append(&label, "%s%s %s%s by %s", step->attributes.transposed ? "transposed " : "",
                     nb_step_kind_name(step->kind), nb_type_name(nb_step_operand_type(step)),
                     nb_shape_label(step->pool, &step->x.shape).text,
                     nb_shape_label(step->pool, &step->w.shape).text);
-    if (step->is.stride[0] > 1 || step->is.stride[1] > 1)
-        nb_label_append(&label, " stride %" PRId64 "x%" PRId64, step->is.stride[0],
-                        step->is.stride[1]);
-    if (step->is.groups > 1)
-        nb_label_append(&label, " in %" PRId64 " groups", step->is.groups);
-    append_epilogue(&label, &step->is.epilogue);
+    if (step->attributes.stride[0] > 1 || step->attributes.stride[1] > 1)
+        nb_label_append(&label, " stride %" PRId64 "x%" PRId64, step->attributes.stride[0],
+                        step->attributes.stride[1]);
+    if (step->attributes.groups > 1)
+        nb_label_append(&label, " in %" PRId64 " groups", step->attributes.groups);
+    append_epilogue(&label, &step->attributes.epilogue);
     if (step->mask.slot)
         nb_label_append(&label, ", %s", nb_step_mask_has_rows(step) ? "mask" : "key mask");
-    if (step->is.causal)
+    if (step->attributes.causal)
         nb_label_append(&label, ", causal");
     return label;
 }

@@ -46,7 +46,7 @@ typedef enum nb_step_kind {
 
 typedef struct nb_step {
     nb_step_kind kind;
-    nb_pool *pool;
+    nb_expr_pool *pool;
     int slot_count;
     nb_slot *slots; /* slot 0 is written, and overlaps no other */
     const nb_origin *origin;
@@ -54,7 +54,7 @@ typedef struct nb_step {
     /* Its launch waits for the stream, so a run that has it cannot be recorded or captured. */
     bool synchronizes;
     /* It shares no memory with the step before it but what both only read. */
-    bool beside_previous;
+    bool pdl_independent;
     uint32_t first_check; /* the number that the first of its checks has in the engine */
 
     /* The whole of a region step. Of any other, the generated form: slow, but always possible. */
@@ -68,7 +68,7 @@ typedef struct nb_step {
      * residual, which is dense in the order that the library prefers, may have others. */
     nb_view result, x, w, bias, residual, scales;
     nb_view v, mask; /* of an attention; slot 0 is no mask */
-    nb_attributes is;
+    nb_attributes attributes;
     bool allows_tf32;
 } nb_step;
 
@@ -94,16 +94,17 @@ bool nb_step_is_idle(const nb_step *step, const nb_sizes *sizes);
 /* The slot of a routine's result, or -1 for a further one that nothing reads. */
 int nb_step_result_slot(const nb_step *step, int result);
 
-nb_view nb_dense_view(nb_pool *pool, int slot, nb_type type, nb_shape shape, nb_order order);
-nb_expr nb_view_address(nb_pool *pool, const nb_view *view, const nb_expr *coordinates);
+nb_view nb_dense_view(nb_expr_pool *pool, int slot, nb_type type, nb_shape shape, nb_order order);
+nb_expr nb_view_address(nb_expr_pool *pool, const nb_view *view, const nb_expr *coordinates);
 
 /* Whether it has the strides of a dense tensor in this order, wherever the extent is not 1. */
-bool nb_view_is_dense(nb_pool *pool, const nb_view *view, nb_order order);
+bool nb_view_is_dense(nb_expr_pool *pool, const nb_view *view, nb_order order);
 
 /* The type of x and w, which for float8 codes their views do not tell. */
 static inline nb_type nb_step_operand_type(const nb_step *step) {
-    return step->is.epilogue.codes.operands ? (nb_type)step->is.epilogue.codes.operands
-                                            : step->x.type;
+    return step->attributes.epilogue.quantized.operands
+               ? (nb_type)step->attributes.epilogue.quantized.operands
+               : step->x.type;
 }
 
 /* The order in which a library computes a step's result. */
@@ -127,7 +128,7 @@ nb_status nb_step_widening_regions(const nb_step *step, const nb_view *x, const 
                                    const nb_view *sums, nb_region regions[3]);
 
 /* A region that copies one view to another of its shape, converting between float types. */
-nb_status nb_copying_region(nb_pool *pool, const nb_view *from, const nb_view *to,
+nb_status nb_copying_region(nb_expr_pool *pool, const nb_view *from, const nb_view *to,
                             nb_region *region);
 
 /* Whether the step is a matmul, or a 1x1 convolution that amounts to one; if so gives that matmul,

@@ -64,7 +64,7 @@ static nb_status open_device(const nb_device_options *options, nb_device **devic
     pthread_once(&described, describe_host);
     opened->base = host;
     opened->base.info.processors = options->threads ? options->threads : omp_get_max_threads();
-    opened->base.prefers.mirrors_codes = true;
+    opened->base.prefers.emulates_quantization = true;
     opened->base.offline = options->offline;
     *device = &opened->base;
     return NB_OK;
@@ -88,7 +88,7 @@ typedef struct {
 
 static nb_status launch_generated(const nb_tactic *tactic, const nb_launch *launch) {
     size_t room[NB_MAX_SLOTS];
-    nb_step_room(tactic->problem.step, launch->sizes, room);
+    nb_step_bounds(tactic->problem.step, launch->sizes, room);
     nb_interpreter_run(((const generated_tactic *)tactic)->interpreter, launch, room);
     return NB_OK;
 }

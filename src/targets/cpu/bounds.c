@@ -4,7 +4,7 @@ static nb_status outside(void) {
     return NB_INVALID("at these shapes it would reach outside its tensors");
 }
 
-void nb_step_room(const nb_step *step, const nb_sizes *sizes, size_t *room) {
+void nb_step_bounds(const nb_step *step, const nb_sizes *sizes, size_t *room) {
     for (int slot = 0; slot < step->slot_count; slot++)
         room[slot] = (size_t)nb_larger(nb_evaluate(sizes, step->slots[slot].elements), 0) *
                      nb_type_size(step->slots[slot].type);

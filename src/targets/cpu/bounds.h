@@ -6,7 +6,7 @@
 #include "ir/step/step.h"
 
 /* The bytes of each of the step's slots. */
-void nb_step_room(const nb_step *step, const nb_sizes *sizes, size_t *room);
+void nb_step_bounds(const nb_step *step, const nb_sizes *sizes, size_t *room);
 
 /* These fail unless all of a view lies in its slot, or a dense value in `room` bytes. */
 nb_status nb_check_view(const nb_view *view, const nb_sizes *sizes, const size_t *room);

@@ -125,9 +125,14 @@ static void pool_box(const job *j, int64_t box, int64_t first_channel) {
 
 void nb_cpu_roi_align(nb_value node, nb_dims shape, nb_dims image, void *result,
                       void *const *inputs, int threads) {
-    job j = {
-        shape,     image, node->type == NB_FLOAT32, node->is.code == NB_MAX, inputs[0], inputs[1],
-        inputs[2], result};
+    job j = {shape,
+             image,
+             node->type == NB_FLOAT32,
+             node->attributes.code == NB_MAX,
+             inputs[0],
+             inputs[1],
+             inputs[2],
+             result};
     int64_t parts = nb_divide_up(shape.d[1], CHANNELS_AT_ONCE);
 #pragma omp parallel for schedule(static, 1) num_threads(threads) if (threads > 1)
     for (int64_t i = 0; i < shape.d[0] * parts; i++)

@@ -36,7 +36,7 @@ static void scan_row(const job *j, int64_t row) {
     (type == NB_FLOAT32   ? scan_floats
      : type == NB_FLOAT64 ? scan_doubles
                           : scan_integers)(j->inputs[0], j->result, row * length,
-                                           (row + 1) * length, j->node->is.code == NB_ADD);
+                                           (row + 1) * length, j->node->attributes.code == NB_ADD);
 }
 
 /* ---- Sort ---- */
@@ -65,32 +65,32 @@ static inline bool comes_after(const sort_keys *keys, int64_t a, int64_t b) {
 }
 
 /* Puts `item` in the hole at `at`, in a heap whose root comes last. */
-static void sink(const sort_keys *keys, int64_t *heap, int64_t count, int64_t at, int64_t item) {
+static void sink(const sort_keys *keys, int64_t *bump, int64_t count, int64_t at, int64_t item) {
     for (int64_t child = 2 * at + 1; child < count; child = 2 * at + 1) {
-        child += child + 1 < count && comes_after(keys, heap[child + 1], heap[child]);
-        if (!comes_after(keys, heap[child], item))
+        child += child + 1 < count && comes_after(keys, bump[child + 1], bump[child]);
+        if (!comes_after(keys, bump[child], item))
             break;
-        heap[at] = heap[child];
+        bump[at] = bump[child];
         at = child;
     }
-    heap[at] = item;
+    bump[at] = item;
 }
 
 static void sort_row(const job *j, int64_t row) {
     nb_type type = j->node->inputs[0]->type;
     int64_t length = j->first.d[1], count = nb_smaller(j->shape.d[1], length);
     sort_keys keys = {(const char *)j->inputs[0] + (size_t)(row * length) * nb_type_size(type),
-                      type, j->node->is.code == NB_MAX};
-    int64_t *heap = (int64_t *)j->result + row * j->shape.d[1];
+                      type, j->node->attributes.code == NB_MAX};
+    int64_t *bump = (int64_t *)j->result + row * j->shape.d[1];
     for (int64_t i = count; i-- > 0;)
-        sink(&keys, heap, count, i, i);
+        sink(&keys, bump, count, i, i);
     for (int64_t i = count; i < length; i++)
-        if (comes_after(&keys, heap[0], i))
-            sink(&keys, heap, count, 0, i);
+        if (comes_after(&keys, bump[0], i))
+            sink(&keys, bump, count, 0, i);
     while (--count > 0) {
-        int64_t item = heap[count];
-        heap[count] = heap[0];
-        sink(&keys, heap, count, 0, item);
+        int64_t item = bump[count];
+        bump[count] = bump[0];
+        sink(&keys, bump, count, 0, item);
     }
 }
 
@@ -115,7 +115,7 @@ COMBINE_ROW(combine_unsigned, uint64_t, uint64_t, NEVER)
 
 static void scatter(const job *j) {
     nb_type type = j->node->type;
-    nb_opcode code = (nb_opcode)j->node->is.code;
+    nb_opcode code = (nb_opcode)j->node->attributes.code;
     void (*combine)(nb_opcode, void *, const void *, int64_t) =
         type == NB_FLOAT32   ? combine_floats
         : type == NB_FLOAT64 ? combine_doubles
@@ -206,7 +206,7 @@ static nb_status launch(const nb_tactic *tactic, const nb_launch *launch) {
     if (nb_dims_volume(j.shape) <= 0)
         return NB_OK;
     size_t room[NB_MAX_SLOTS];
-    nb_step_room(tactic->problem.step, launch->sizes, room);
+    nb_step_bounds(tactic->problem.step, launch->sizes, room);
     for (int slot = 0; slot <= node->input_count; slot++)
         NB_TRY(nb_check_dense(slot ? node->inputs[slot - 1] : node, launch->sizes, room[slot]));
     switch (node->primitive) {

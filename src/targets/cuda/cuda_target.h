@@ -29,9 +29,9 @@ typedef struct nb_fault_pool {
 
 typedef struct nb_cuda_device {
     nb_device base;
-    int architecture;       /* 90 for 9.0 */
-    size_t shared_limit;    /* the most shared memory that a block can have */
-    bool overlaps_launches; /* by programmatic dependent launch */
+    int architecture;    /* 90 for 9.0 */
+    size_t shared_limit; /* the most shared memory that a block can have */
+    bool has_pdl;        /* by programmatic dependent launch */
     nb_primary_context *primary;
     nb_fault_pool faults;
     cudaStream_t copy_stream;

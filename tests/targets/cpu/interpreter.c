@@ -11,7 +11,7 @@ static const nb_type slot_types[SLOTS] = {NB_FLOAT32, NB_FLOAT32, NB_FLOAT16, NB
 
 typedef struct {
     uint64_t seed;
-    nb_pool pool;
+    nb_expr_pool pool;
     nb_region region;
     nb_shape shape; /* of all the axes */
     nb_expr at[NB_MAX_RANK];
@@ -27,7 +27,7 @@ static nb_expr any_number(sample *s, int64_t low, int64_t high) {
 
 /* Some of the first `axes` axes in any order, perhaps reversed, divided or wrapped. */
 static nb_expr any_index(sample *s, int axes) {
-    nb_pool *pool = &s->pool;
+    nb_expr_pool *pool = &s->pool;
     nb_expr index = NB_ZERO;
     int64_t first = between(&s->seed, 0, axes - 1);
     for (int i = 0; i < axes; i++) {
@@ -51,7 +51,7 @@ static nb_expr any_index(sample *s, int axes) {
 }
 
 static nb_expr any_condition(sample *s, int axes) {
-    nb_pool *pool = &s->pool;
+    nb_expr_pool *pool = &s->pool;
     nb_expr a = s->at[between(&s->seed, 0, axes - 1)], b = s->at[between(&s->seed, 0, axes - 1)];
     nb_expr line = nb_expr_add(pool, nb_expr_mul(pool, a, any_number(s, -2, 2)), b);
     switch (between(&s->seed, 0, 4)) {
@@ -63,7 +63,7 @@ static nb_expr any_condition(sample *s, int axes) {
 }
 
 static int any_load(sample *s, int axes) {
-    nb_pool *pool = &s->pool;
+    nb_expr_pool *pool = &s->pool;
     nb_expr index = any_index(s, axes);
     if (one_in(&s->seed, 5)) {
         int row = nb_region_load(&s->region, NB_INT64, INDICES, any_index(s, axes), NB_ONE);
@@ -215,7 +215,7 @@ static void random_regions_match_a_plain_walk(void **state) {
     seeds range = random_seeds(1000);
     for (int seed = (int)range.first; seed < (int)range.end; seed++) {
         sample s = {(uint64_t)seed, .slots = {buffers[0], buffers[1], buffers[2], buffers[3]}};
-        assert_ok(nb_pool_init(&s.pool));
+        assert_ok(nb_expr_pool_init(&s.pool));
         make_region(&s);
         assert_ok(nb_sizes_init(&s.sizes, &s.pool, (int64_t[]){0}));
         memset(wanted, 0xFF, sizeof wanted);
@@ -229,14 +229,14 @@ static void random_regions_match_a_plain_walk(void **state) {
         }
         nb_sizes_release(&s.sizes);
         nb_region_release(&s.region);
-        nb_pool_release(&s.pool);
+        nb_expr_pool_release(&s.pool);
     }
 }
 
 static void an_empty_reduction_gives_its_identity(void **state) {
     (void)state;
-    nb_pool pool;
-    assert_ok(nb_pool_init(&pool));
+    nb_expr_pool pool;
+    assert_ok(nb_expr_pool_init(&pool));
     nb_region region = {.pool = &pool, .store.type = NB_FLOAT32};
     region.store.index = nb_region_add_axis(&region, nb_expr_number(&pool, 2), false);
     int value =
@@ -247,7 +247,7 @@ static void an_empty_reduction_gives_its_identity(void **state) {
     interpret(&region, 1, (void *[]){result, NULL});
     assert_true(result[0] == 1 && result[1] == 1);
     nb_region_release(&region);
-    nb_pool_release(&pool);
+    nb_expr_pool_release(&pool);
 }
 
 /* A float may be stored as any floating-point type. */
@@ -255,8 +255,8 @@ static void a_copy_converts_between_float_types(void **state) {
     (void)state;
     static const nb_type floats[] = {NB_FLOAT16, NB_BFLOAT16, NB_FLOAT32, NB_FLOAT64};
     for (size_t pair = 0; pair < 16; pair++) {
-        nb_pool pool;
-        assert_ok(nb_pool_init(&pool));
+        nb_expr_pool pool;
+        assert_ok(nb_expr_pool_init(&pool));
         double source[20], result[20];
         nb_shape shape = {1, {nb_expr_number(&pool, COUNT_OF(source))}};
         nb_view from = nb_dense_view(&pool, 1, floats[pair / 4], shape, (nb_order){{0}});
@@ -269,7 +269,7 @@ static void a_copy_converts_between_float_types(void **state) {
         for (size_t i = 0; i < COUNT_OF(source); i++)
             assert_true(nb_scalar_load(to.type, result, i).real == (double)i / 4);
         nb_region_release(&region);
-        nb_pool_release(&pool);
+        nb_expr_pool_release(&pool);
     }
 }
 

@@ -11,7 +11,7 @@ enum { GUARD_BYTES = 256, GUARD = 0xA5 };
 /* A step whose sizes follow one symbol, which runs from 1 to 4 and is 2 at `opt`. */
 typedef struct {
     uint64_t seed;
-    nb_pool pool;
+    nb_expr_pool pool;
     nb_expr symbol;
     nb_slot slots[SLOTS];
     nb_step step;
@@ -31,8 +31,8 @@ static void begin(problem *p, uint64_t seed, nb_step_kind kind) {
     static const nb_type types[] = {NB_FLOAT32, NB_FLOAT32, NB_FLOAT32, NB_FLOAT32,
                                     NB_FLOAT32, NB_FLOAT32, NB_FLOAT16, NB_BFLOAT16};
     *p = (problem){.seed = seed};
-    assert_ok(nb_pool_init(&p->pool));
-    p->symbol = nb_pool_add_symbol(&p->pool, "n", 1, 4);
+    assert_ok(nb_expr_pool_init(&p->pool));
+    p->symbol = nb_expr_pool_add_symbol(&p->pool, "n", 1, 4);
     p->step = (nb_step){.kind = kind, .pool = &p->pool, .slot_count = SLOTS, .slots = p->slots};
     for (int slot = 0; slot < SLOTS; slot++)
         p->slots[slot].type =
@@ -57,7 +57,7 @@ static void choose_epilogue(problem *p) {
     static const double bounds[][2] = {{0, INFINITY}, {0, 6}, {-INFINITY, 0.5}, {-0.25, 0.75}};
     nb_step *step = &p->step;
     const double *range = ANY_OF(&p->seed, bounds);
-    nb_epilogue *epilogue = &step->is.epilogue;
+    nb_epilogue *epilogue = &step->attributes.epilogue;
     *epilogue = (nb_epilogue){.low = range[0], .high = range[1]};
     epilogue->has_bias = one_in(&p->seed, 2);
     epilogue->has_residual = one_in(&p->seed, 2);
@@ -88,14 +88,14 @@ static void release(problem *p) {
         nb_free(p->data[slot]);
     nb_region_release(&p->step.region);
     nb_sizes_release(&p->opt);
-    nb_pool_release(&p->pool);
+    nb_expr_pool_release(&p->pool);
 }
 
 /* ---- Problems ---- */
 
 static void add_spatial_axis(problem *p, nb_shape *x, nb_shape *w, nb_shape *result) {
-    nb_pool *pool = &p->pool;
-    nb_attributes *is = &p->step.is;
+    nb_expr_pool *pool = &p->pool;
+    nb_attributes *is = &p->step.attributes;
     int axis = x->rank - 2;
     int64_t taps = one_in(&p->seed, 3) ? 1 : between(&p->seed, 1, 4);
     int64_t stride = is->stride[axis] = one_in(&p->seed, 2) ? 1 : between(&p->seed, 1, 3);
@@ -133,7 +133,7 @@ static void make_wide_convolution(problem *p, uint64_t seed) {
     begin(p, seed, NB_STEP_CONV);
     nb_expr batch = perhaps_dynamic(p, 1), channels = number(p, 8), maps = number(p, 128);
     p->slots[W].constant = true;
-    p->step.is = (nb_attributes){.groups = 1};
+    p->step.attributes = (nb_attributes){.groups = 1};
     complete_convolution(p, (nb_shape){2, {batch, channels}}, (nb_shape){2, {maps, channels}},
                          (nb_shape){2, {batch, maps}});
 }
@@ -144,10 +144,10 @@ static void make_oddly_padded_convolution(problem *p, uint64_t seed) {
     nb_step *step = &p->step;
     nb_expr eight = number(p, 8), batch = perhaps_dynamic(p, 1);
     nb_shape x = {4, {batch, eight}}, w = {4, {eight, eight}}, result = x;
-    step->is = (nb_attributes){.groups = 1, .stride = {1, 1}, .dilation = {1, 1}};
+    step->attributes = (nb_attributes){.groups = 1, .stride = {1, 1}, .dilation = {1, 1}};
     for (int axis = 2; axis < 4; axis++) {
         int64_t taps = between(&p->seed, 1, 9);
-        step->is.padding[axis - 2] = number(p, between(&p->seed, -2, 9));
+        step->attributes.padding[axis - 2] = number(p, between(&p->seed, -2, 9));
         x.d[axis] = perhaps_dynamic(p, 10);
         w.d[axis] = number(p, taps);
         result.d[axis] = nb_expr_plus(&p->pool, x.d[axis], between(&p->seed, -8, 4));
@@ -169,7 +169,7 @@ static void make_convolution(problem *p, uint64_t seed) {
     nb_expr batch = perhaps_dynamic(p, 1);
     nb_shape x = {2, {batch, number(p, groups * channels)}}, w = {2, {maps, number(p, channels)}},
              result = {2, {batch, maps}};
-    step->is = (nb_attributes){.groups = groups, .transposed = one_in(&p->seed, 4)};
+    step->attributes = (nb_attributes){.groups = groups, .transposed = one_in(&p->seed, 4)};
     complete_convolution(p, x, w, result);
 }
 
@@ -354,7 +354,7 @@ static void make_plain(problem *p, nb_type type) {
         p->slots[slot] = (nb_slot){.type = type, .constant = slot == W};
     nb_expr wide = number(p, 16), three = number(p, 3);
     nb_shape image = {4, {p->symbol, wide, wide, wide}};
-    p->step.is = (nb_attributes){
+    p->step.attributes = (nb_attributes){
         .groups = 1, .stride = {1, 1}, .dilation = {1, 1}, .padding = {NB_ONE, NB_ONE}};
     p->step.x = dense(p, X, image, NB_LAYOUT_CHANNELS_LAST);
     p->step.w = dense(p, W, (nb_shape){4, {wide, wide, three, three}}, NB_LAYOUT_LINEAR);

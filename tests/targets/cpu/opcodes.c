@@ -39,8 +39,8 @@ static void fill(column values, nb_type type, int period) {
 }
 
 static void compute(nb_opcode code, nb_type type, const nb_type *operand_types, column *columns) {
-    nb_pool pool;
-    assert_ok(nb_pool_init(&pool));
+    nb_expr_pool pool;
+    assert_ok(nb_expr_pool_init(&pool));
     nb_region region = {.pool = &pool, .store.type = type};
     nb_expr at = region.store.index =
         nb_region_add_axis(&region, nb_expr_number(&pool, PAIRS), false);
@@ -52,7 +52,7 @@ static void compute(nb_opcode code, nb_type type, const nb_type *operand_types, 
     assert_ok(nb_region_finish(&region));
     interpret(&region, 1, (void *[]){columns[0], columns[1], columns[2], columns[3]});
     nb_region_release(&region);
-    nb_pool_release(&pool);
+    nb_expr_pool_release(&pool);
 }
 
 /* ---- The contract ---- */

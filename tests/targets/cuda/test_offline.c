@@ -69,7 +69,7 @@ static void check_convolutions(model function, nb_precision precision, bool comp
          step++) {
         /* A light stem that reads NCHW is for netbuild's own kernel. */
         if (step->kind != NB_STEP_CONV || nb_step_reads_planar(step) ||
-            (compiled && step->is.groups > 1))
+            (compiled && step->attributes.groups > 1))
             continue;
         nb_tactic *tactic = NULL;
         nb_problem problem = {step, &first->opt, SIZE_MAX, 3};

@@ -11,7 +11,7 @@ static int find(const nb_indices *indices, const nb_expr_node *node) {
     return found;
 }
 
-int nb_indices_add(nb_indices *indices, const nb_pool *pool, nb_expr e) {
+int nb_indices_add(nb_indices *indices, const nb_expr_pool *pool, nb_expr e) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     int found = find(indices, node);
     if (found >= 0)

@@ -58,7 +58,7 @@ typedef struct nb_cursor {
 } nb_cursor;
 
 /* The number of the formula for `e`; -1 if memory has run out. The first `e` is a number. */
-int nb_indices_add(nb_indices *indices, const nb_pool *pool, nb_expr e);
+int nb_indices_add(nb_indices *indices, const nb_expr_pool *pool, nb_expr e);
 void nb_indices_release(nb_indices *indices);
 
 /* The greatest common divisor of the numbers that `axis` itself is divided by; 0 if there are none.

@@ -94,14 +94,14 @@ static void apply_slowly_to_floats PARAMETERS {
 NB_INLINE void apply_to_floats_body PARAMETERS {
     typedef float real;
     const real *a = operands[0], *b = operands[1], *c = operands[2];
-    const int64_t *codes = operands[0];
+    const int64_t *quantized = operands[0];
     switch (code) {
         QUICK_CASES(nb_exp_float, nb_log_float, nb_tanh_float, nb_erf_float, nb_sigmoid_float);
     case NB_QUANTIZE: GIVES_AS(int64_t, to_int8(x / y, c[i]));
     case NB_QUANTIZE_E4M3: GIVES_AS(int64_t, to_e4m3(c[i] == 0 ? x / y : x / y + c[i]));
-    case NB_DEQUANTIZE: NB_EACH(((real *)result)[i] = ((real)(int32_t)codes[i] - c[i]) * b[i]);
+    case NB_DEQUANTIZE: NB_EACH(((real *)result)[i] = ((real)(int32_t)quantized[i] - c[i]) * b[i]);
     case NB_DEQUANTIZE_E4M3:
-        NB_EACH(((real *)result)[i] = (from_e4m3((uint32_t)codes[i]) - c[i]) * b[i]);
+        NB_EACH(((real *)result)[i] = (from_e4m3((uint32_t)quantized[i]) - c[i]) * b[i]);
     default: apply_slowly_to_floats(result, code, operands, count);
     }
 }

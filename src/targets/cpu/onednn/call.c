@@ -100,24 +100,24 @@ static void split_groups(nb_onednn_tensor *w, int64_t groups) {
 }
 
 static void describe_convolution(const nb_step *step, const nb_sizes *sizes, nb_onednn_call *call) {
-    call->operation = step->is.transposed ? NB_ONEDNN_DECONVOLUTION : NB_ONEDNN_CONVOLUTION;
+    call->operation = step->attributes.transposed ? NB_ONEDNN_DECONVOLUTION : NB_ONEDNN_CONVOLUTION;
     call->bias = (nb_onednn_tensor){1, {call->result.dims[1]}, {1}};
     set_channels_last(&call->x);
     set_channels_last(&call->result);
-    const int64_t *image = (step->is.transposed ? &call->result : &call->x)->dims + 2;
-    const int64_t *windows = (step->is.transposed ? &call->x : &call->result)->dims + 2;
+    const int64_t *image = (step->attributes.transposed ? &call->result : &call->x)->dims + 2;
+    const int64_t *windows = (step->attributes.transposed ? &call->x : &call->result)->dims + 2;
     for (int axis = 0; axis + 2 < call->x.rank; axis++) {
-        int64_t stride = call->stride[axis] = step->is.stride[axis];
+        int64_t stride = call->stride[axis] = step->attributes.stride[axis];
         int64_t taps = call->w.dims[axis + 2];
-        call->gap[axis] = taps > 1 ? step->is.dilation[axis] - 1 : 0;
-        call->before[axis] = nb_evaluate(sizes, step->is.padding[axis]);
+        call->gap[axis] = taps > 1 ? step->attributes.dilation[axis] - 1 : 0;
+        call->before[axis] = nb_evaluate(sizes, step->attributes.padding[axis]);
         int64_t reach = (windows[axis] - 1) * stride + (taps - 1) * (call->gap[axis] + 1) + 1;
         int64_t after = reach - call->before[axis] - image[axis];
         /* Less than a stride of the image may be left over without a word. */
         call->after[axis] = after < 0 && after > -stride ? 0 : after;
     }
-    if (step->is.groups > 1)
-        split_groups(&call->w, step->is.groups);
+    if (step->attributes.groups > 1)
+        split_groups(&call->w, step->attributes.groups);
 }
 
 nb_status nb_onednn_describe(const nb_step *step, const nb_sizes *sizes, bool as_convolution,
@@ -125,10 +125,11 @@ nb_status nb_onednn_describe(const nb_step *step, const nb_sizes *sizes, bool as
     *call = (nb_onednn_call){.x = nb_onednn_tensor_of(&step->x, sizes),
                              .w = nb_onednn_tensor_of(&step->w, sizes),
                              .result = nb_onednn_tensor_of(&step->result, sizes),
-                             .epilogue = step->is.epilogue};
+                             .epilogue = step->attributes.epilogue};
     bool ok = is_ordinary(&call->x) && is_ordinary(&call->w) && is_ordinary(&call->result);
     for (int axis = 0; axis < NB_MAX_SPATIAL; axis++)
-        ok = ok && __builtin_fabs((double)nb_evaluate(sizes, step->is.padding[axis])) <= INT32_MAX;
+        ok = ok && __builtin_fabs((double)nb_evaluate(sizes, step->attributes.padding[axis])) <=
+                       INT32_MAX;
     if (!ok)
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "oneDNN is given no tensors that are empty or huge");
     if (step->kind == NB_STEP_MATMUL)

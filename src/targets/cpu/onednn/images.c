@@ -3,7 +3,7 @@
 
 static nb_status copy_image(const nb_step *step, const nb_expr *x_at, nb_expr inside,
                             const nb_view *to, const nb_expr *at, nb_region *region) {
-    nb_pool *pool = step->pool;
+    nb_expr_pool *pool = step->pool;
     region->store.value = nb_region_load(region, step->x.type, step->x.slot,
                                          nb_view_address(pool, &step->x, x_at), inside);
     region->store.slot = to->slot;
@@ -13,7 +13,7 @@ static nb_status copy_image(const nb_step *step, const nb_expr *x_at, nb_expr in
 }
 
 nb_status nb_padding_region(const nb_step *step, const nb_view *padded, nb_region *region) {
-    nb_pool *pool = step->pool;
+    nb_expr_pool *pool = step->pool;
     nb_order order = nb_step_library_order(step);
     nb_expr at[NB_MAX_RANK] = {0}, x_at[NB_MAX_RANK] = {0}, inside = NB_ONE;
     *region = (nb_region){.pool = pool};
@@ -22,7 +22,7 @@ nb_status nb_padding_region(const nb_step *step, const nb_view *padded, nb_regio
         x_at[axis] = at[axis] = nb_region_add_axis(region, padded->shape.d[axis], false);
         if (axis < 2)
             continue;
-        x_at[axis] = nb_expr_sub(pool, at[axis], step->is.padding[axis - 2]);
+        x_at[axis] = nb_expr_sub(pool, at[axis], step->attributes.padding[axis - 2]);
         inside = nb_expr_min(pool, inside, nb_expr_within(pool, x_at[axis], step->x.shape.d[axis]));
     }
     return copy_image(step, x_at, inside, padded, at, region);
@@ -31,7 +31,7 @@ nb_status nb_padding_region(const nb_step *step, const nb_view *padded, nb_regio
 /* Along the last spatial axis, a window's taps and channels are one run of the image, unless they
  * are dilated. */
 nb_status nb_unfolding_region(const nb_step *step, const nb_view *rows, nb_region *region) {
-    nb_pool *pool = step->pool;
+    nb_expr_pool *pool = step->pool;
     int last = step->x.shape.rank - 1;
     nb_expr at[NB_MAX_RANK] = {0}, x_at[NB_MAX_RANK] = {0}, inside = NB_ONE;
     *region = (nb_region){.pool = pool};
@@ -40,20 +40,22 @@ nb_status nb_unfolding_region(const nb_step *step, const nb_view *rows, nb_regio
             at[axis] = nb_region_add_axis(region, rows->shape.d[axis], false);
     x_at[0] = at[0];
     for (int axis = 2; axis <= last; axis++) {
-        bool is_run = axis == last && step->is.dilation[axis - 2] == 1;
+        bool is_run = axis == last && step->attributes.dilation[axis - 2] == 1;
         nb_expr unit = is_run ? step->x.shape.d[1] : NB_ONE;
         nb_expr taps = nb_expr_mul(pool, step->w.shape.d[axis], unit);
         nb_expr tap = nb_region_add_axis(region, taps, false);
-        nb_expr start = nb_expr_sub(pool, nb_expr_times(pool, at[axis], step->is.stride[axis - 2]),
-                                    step->is.padding[axis - 2]);
-        nb_expr position = nb_expr_add(pool, nb_expr_mul(pool, start, unit),
-                                       nb_expr_times(pool, tap, step->is.dilation[axis - 2]));
+        nb_expr start =
+            nb_expr_sub(pool, nb_expr_times(pool, at[axis], step->attributes.stride[axis - 2]),
+                        step->attributes.padding[axis - 2]);
+        nb_expr position =
+            nb_expr_add(pool, nb_expr_mul(pool, start, unit),
+                        nb_expr_times(pool, tap, step->attributes.dilation[axis - 2]));
         nb_expr extent = nb_expr_mul(pool, step->x.shape.d[axis], unit);
         inside = nb_expr_min(pool, inside, nb_expr_within(pool, position, extent));
         x_at[is_run ? 1 : axis] = position;
         at[1] = nb_expr_add(pool, nb_expr_mul(pool, at[1], taps), tap);
     }
-    if (step->is.dilation[last - 2] != 1) {
+    if (step->attributes.dilation[last - 2] != 1) {
         x_at[1] = nb_region_add_axis(region, step->x.shape.d[1], false);
         at[1] = nb_expr_add(pool, nb_expr_mul(pool, at[1], step->x.shape.d[1]), x_at[1]);
     }

@@ -45,8 +45,8 @@ static nb_status bridge_windows(nb_onednn_tactic *self) {
     rows.d[1] = matrix.d[1] = weights.strides[0];
     for (int axis = 2; axis < matrix.rank; axis++) {
         matrix.d[axis] = NB_ONE;
-        core->is.stride[axis - 2] = 1;
-        core->is.padding[axis - 2] = NB_ZERO;
+        core->attributes.stride[axis - 2] = 1;
+        core->attributes.padding[axis - 2] = NB_ZERO;
     }
     core->w = buffer_of(self, NB_COPY_W, matrix, order);
     core->x = buffer_of(self, NB_COPY_X, rows, order);
@@ -59,13 +59,13 @@ static nb_status bridge_padding(nb_onednn_tactic *self) {
     const nb_step *step = self->base.problem.step;
     nb_shape shape = step->x.shape;
     for (int axis = 2; axis < shape.rank; axis++) {
-        nb_pool *pool = step->pool;
+        nb_expr_pool *pool = step->pool;
         nb_expr last = nb_expr_times(pool, nb_expr_plus(pool, step->result.shape.d[axis], -1),
-                                     step->is.stride[axis - 2]);
+                                     step->attributes.stride[axis - 2]);
         nb_expr reach = nb_expr_times(pool, nb_expr_plus(pool, step->w.shape.d[axis], -1),
-                                      step->is.dilation[axis - 2]);
+                                      step->attributes.dilation[axis - 2]);
         shape.d[axis] = nb_expr_plus(pool, nb_expr_add(pool, last, reach), 1);
-        self->core.is.padding[axis - 2] = NB_ZERO;
+        self->core.attributes.padding[axis - 2] = NB_ZERO;
     }
     self->core.x = buffer_of(self, NB_COPY_X, shape, nb_step_library_order(step));
     NB_TRY(nb_padding_region(step, &self->core.x, &self->bridges[NB_COPY_X].region));
@@ -89,8 +89,8 @@ static nb_status bridge_result(nb_onednn_tactic *self) {
     bool in_place =
         step->result.type == NB_FLOAT32 && nb_view_is_dense(step->pool, &step->result, order);
     /* A deconvolution's post-ops are reference loops, whatever its kernel is called. */
-    bool fuses = !self->route.finishes && !step->is.transposed;
-    nb_epilogue rest = step->is.epilogue;
+    bool fuses = !self->route.finishes && !step->attributes.transposed;
+    nb_epilogue rest = step->attributes.epilogue;
     if (fuses && rest.has_bias && step->bias.type != NB_FLOAT32) {
         core->bias = buffer_of(self, NB_COPY_BIAS, step->bias.shape, (nb_order){{0}});
         NB_TRY(bridge_copy(self, NB_COPY_BIAS, &step->bias, &core->bias));
@@ -98,7 +98,8 @@ static nb_status bridge_result(nb_onednn_tactic *self) {
     bool adds = in_place && fuses && rest.has_residual;
     if (adds)
         NB_TRY(bridge_copy(self, NB_COPY_RESIDUAL, &step->residual, &step->result));
-    core->is.epilogue = (nb_epilogue){.has_bias = fuses && rest.has_bias, .has_residual = adds};
+    core->attributes.epilogue =
+        (nb_epilogue){.has_bias = fuses && rest.has_bias, .has_residual = adds};
     rest.has_bias = !fuses && rest.has_bias;
     rest.has_residual = rest.has_residual && !adds;
     if (!in_place)
@@ -166,7 +167,7 @@ static nb_status take_route(nb_onednn_tactic *self, nb_route way, const nb_sizes
 static bool suits(const nb_step *step, nb_route way) {
     if (step->kind == NB_STEP_MATMUL)
         return !way.pads && (!way.shuns_blas || has_fixed_weights(step));
-    return !way.as_convolution && !(way.pads && step->is.transposed);
+    return !way.as_convolution && !(way.pads && step->attributes.transposed);
 }
 
 static nb_status try_route(nb_onednn_tactic *self, nb_route way, const nb_sizes *sizes) {
@@ -180,7 +181,7 @@ static nb_status try_route(nb_onednn_tactic *self, nb_route way, const nb_sizes 
 static bool gains_by_unfolding(const nb_onednn_tactic *self) {
     enum { LEAST_MAPS = 128, LEAST_CHANNELS = 8, MOST_ELEMENTS = 16 << 20 };
     const nb_step *step = self->base.problem.step;
-    if (step->kind != NB_STEP_CONV || step->is.transposed || step->is.groups > 1 ||
+    if (step->kind != NB_STEP_CONV || step->attributes.transposed || step->attributes.groups > 1 ||
         !has_fixed_weights(step) || strcmp(nb_onednn_method_name(self->typical), "jit:avx2") != 0)
         return false;
     double elements = 1;
@@ -216,7 +217,7 @@ static nb_status find_route(nb_onednn_tactic *self, const nb_sizes *sizes) {
     return status == NB_ERROR_UNSUPPORTED ? try_route(self, direct, sizes) : status;
 }
 
-static nb_status largest_sizes(const nb_pool *pool, nb_sizes *sizes) {
+static nb_status largest_sizes(const nb_expr_pool *pool, nb_sizes *sizes) {
     int64_t *symbols = NB_NEW(int64_t, pool->symbols.count);
     if (!symbols)
         return NB_ERROR_OUT_OF_MEMORY;
@@ -229,7 +230,7 @@ static nb_status largest_sizes(const nb_pool *pool, nb_sizes *sizes) {
 
 static nb_status prepare(nb_onednn_tactic *self) {
     const nb_problem *problem = &self->base.problem;
-    const nb_pool *pool = problem->step->pool;
+    const nb_expr_pool *pool = problem->step->pool;
     nb_status status = find_route(self, problem->opt);
     bool varies = false;
     for (size_t i = 0; i < pool->symbols.count; i++)

@@ -206,7 +206,8 @@ static nb_status check_views(const run *r) {
     NB_TRY(nb_check_view(&core->x, r->sizes, r->room));
     NB_TRY(nb_check_view(&core->w, r->sizes, r->room));
     NB_TRY(nb_check_view(&core->result, r->sizes, r->room));
-    return core->is.epilogue.has_bias ? nb_check_view(&core->bias, r->sizes, r->room) : NB_OK;
+    return core->attributes.epilogue.has_bias ? nb_check_view(&core->bias, r->sizes, r->room)
+                                              : NB_OK;
 }
 
 static nb_status run_step(const nb_tactic *tactic, const nb_launch *given) {
@@ -216,7 +217,7 @@ static nb_status run_step(const nb_tactic *tactic, const nb_launch *given) {
     const nb_step *core = &r.self->core;
     for (int slot = 0; slot < core->slot_count; slot++)
         r.slots[slot] = given->slots[slot];
-    nb_step_room(core, r.sizes, r.room);
+    nb_step_bounds(core, r.sizes, r.room);
     for (int i = 0; i < NB_BRIDGE_COUNT; i++) {
         r.slots[NB_BRIDGE_SLOT + i] = memory + b->buffers[i];
         r.room[NB_BRIDGE_SLOT + i] = buffer_size(&r.self->bridges[i], r.sizes);
@@ -232,7 +233,7 @@ static nb_status run_step(const nb_tactic *tactic, const nb_launch *given) {
     cross(&r, NB_COPY_RESIDUAL);
     NB_TRY(nb_onednn_kernel_run(b->kernel, &addresses));
     cross(&r, NB_FINISH);
-    const nb_epilogue *epilogue = &tactic->problem.step->is.epilogue;
+    const nb_epilogue *epilogue = &tactic->problem.step->attributes.epilogue;
     if (r.self->clamps)
         nb_cpu_clamp(addresses.result,
                      nb_dims_volume(nb_shape_evaluate(r.sizes, &core->result.shape)),

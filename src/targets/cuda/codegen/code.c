@@ -81,7 +81,7 @@ static nb_status load(const nb_cuda_device *device, nb_kernel *kernel) {
     NB_TRY(NB_CUDA(cudaLibraryGetKernel, &kernel->function, kernel->library, kernel->name));
     /* Kernels that divide a multiprocessor's memory differently cannot share it, and one has to
      * start while the one before it runs. */
-    if (device->overlaps_launches)
+    if (device->has_pdl)
         NB_TRY(NB_CUDA(cudaKernelSetAttributeForDevice, kernel->function,
                        cudaFuncAttributePreferredSharedMemoryCarveout,
                        cudaSharedmemCarveoutMaxShared, device->base.ordinal));

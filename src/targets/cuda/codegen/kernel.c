@@ -22,7 +22,7 @@ nb_status nb_kernel_launch(const nb_cuda_device *device, const nb_kernel_call *c
     for (size_t i = 0; i <= call->sizes.count; i++)
         next++->size = i < call->sizes.count ? nb_evaluate(launch->sizes, call->sizes.items[i]) : 0;
 
-    next++->size = launch->beside_previous && device->overlaps_launches;
+    next++->size = launch->pdl_independent && device->has_pdl;
     next++->address = launch->fault;
     next->size = launch->first_check;
 
@@ -34,7 +34,7 @@ nb_status nb_kernel_launch(const nb_cuda_device *device, const nb_kernel_call *c
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "a kernel would need %" PRId64 " blocks", grid[0]);
     cudaLaunchAttribute attributes[2];
     unsigned count = 0;
-    if (device->overlaps_launches)
+    if (device->has_pdl)
         attributes[count++] =
             (cudaLaunchAttribute){.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                   .val.programmaticStreamSerializationAllowed = 1};
@@ -77,7 +77,7 @@ nb_status nb_kernel_tactic_make(nb_cuda_device *device, const nb_problem *proble
     nb_kernel_tactic *made = nb_tactic_create(sizeof *made, &methods, &device->base, problem, spec);
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;
-    made->base.hands_over_late = true;
+    made->base.pdl_triggers_late = true;
     nb_status status = describe(device, problem, spec, &made->call);
     if (status == NB_OK)
         *tactic = &made->base;
@@ -94,7 +94,7 @@ bool nb_step_is_small(const nb_step *step) {
 }
 
 nb_expr nb_patch_count(const nb_step *step, int64_t rows, int64_t columns) {
-    nb_pool *pool = step->pool;
+    nb_expr_pool *pool = step->pool;
     const nb_expr *extents = step->result.shape.d;
     nb_expr down = nb_expr_div_up(pool, extents[2], nb_expr_number(pool, rows));
     nb_expr across = nb_expr_div_up(pool, extents[3], nb_expr_number(pool, columns));

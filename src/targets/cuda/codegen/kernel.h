@@ -36,7 +36,7 @@ typedef struct nb_kernel_call {
 
 /* A kernel's text under way. Start with nb_source_begin, and always finish with nb_source_end. */
 typedef struct nb_kernel_source {
-    nb_pool *pool;
+    nb_expr_pool *pool;
     nb_kernel_call *call;
     nb_text text;
 } nb_kernel_source;

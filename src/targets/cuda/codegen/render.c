@@ -135,7 +135,7 @@ static void write_axis(nb_renderer *r, int axis, const char *rest, bool is_last)
 
 static void write_item(nb_renderer *r) {
     const nb_region_schedule *s = &r->schedule;
-    nb_pool *pool = r->region->pool;
+    nb_expr_pool *pool = r->region->pool;
     const char *type = nb_render_index_type(pool, s->items);
     int per_block = s->threads / s->split;
     nb_label items = nb_source_size(&r->source, s->items);

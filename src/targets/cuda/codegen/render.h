@@ -45,6 +45,6 @@ bool nb_render_is_vector(nb_renderer *r, nb_expr index);
 bool nb_render_is_uniform(nb_renderer *r, nb_expr e);
 
 /* "int" if that holds all values of `e`, with room to spare; else "long long". */
-const char *nb_render_index_type(const nb_pool *pool, nb_expr e);
+const char *nb_render_index_type(const nb_expr_pool *pool, nb_expr e);
 
 #endif

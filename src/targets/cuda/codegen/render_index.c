@@ -1,12 +1,12 @@
 /* Index expressions as CUDA C++, in 32 bits wherever their intervals allow. */
 #include "targets/cuda/codegen/render.h"
 
-static double magnitude(const nb_pool *pool, nb_expr e) {
+static double magnitude(const nb_expr_pool *pool, nb_expr e) {
     double low = -(double)nb_expr_low(pool, e), high = (double)nb_expr_high(pool, e);
     return low > high ? low : high;
 }
 
-static bool fits_int(const nb_pool *pool, nb_expr e) {
+static bool fits_int(const nb_expr_pool *pool, nb_expr e) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     const double limit = INT32_MAX - (1 << 20);
     double total = node->kind == NB_EXPR_SUM ? __builtin_fabs((double)node->number) : 1;
@@ -20,7 +20,7 @@ static bool fits_int(const nb_pool *pool, nb_expr e) {
     return total < limit && magnitude(pool, e) < limit;
 }
 
-const char *nb_render_index_type(const nb_pool *pool, nb_expr e) {
+const char *nb_render_index_type(const nb_expr_pool *pool, nb_expr e) {
     return fits_int(pool, e) ? "int" : "long long";
 }
 
@@ -33,7 +33,7 @@ nb_label nb_render_value(const nb_renderer *r, int instruction, int lane) {
 }
 
 nb_expr nb_render_lane_of(nb_renderer *r, nb_expr e, int lane) {
-    nb_pool *pool = r->region->pool;
+    nb_expr_pool *pool = r->region->pool;
     int axis = r->schedule.vector_axis;
     nb_expr at[NB_MAX_AXES] = {0};
     at[axis] =
@@ -74,7 +74,7 @@ bool nb_render_is_vector(nb_renderer *r, nb_expr index) {
 }
 
 static void write_operation(nb_renderer *r, const nb_expr_node *node, int lane, nb_text *text) {
-    const nb_pool *pool = r->region->pool;
+    const nb_expr_pool *pool = r->region->pool;
     bool is_narrow = fits_int(pool, node->id);
     const char *type = is_narrow ? "int" : "long long", *bits = is_narrow ? "unsigned" : "Bits";
     if (nb_expr_arity(node->kind) < 0) {
@@ -119,7 +119,7 @@ static void write_operation(nb_renderer *r, const nb_expr_node *node, int lane, 
 }
 
 nb_label nb_render_index(nb_renderer *r, nb_expr e, int lane) {
-    const nb_pool *pool = r->region->pool;
+    const nb_expr_pool *pool = r->region->pool;
     const nb_expr_node *node = nb_expr_at(pool, e);
     nb_label label = {""};
     if (node->kind == NB_EXPR_VARIABLE && node->number < NB_MAX_AXES) {

@@ -85,7 +85,7 @@ static void choose_split(const nb_cuda_device *device, const nb_region *region, 
 
 nb_region_schedule nb_schedule_region(const nb_cuda_device *device, const nb_sizes *opt,
                                       const nb_region *region) {
-    nb_pool *pool = region->pool;
+    nb_expr_pool *pool = region->pool;
     int outer = region->outer_count - 1, inner = region->axis_count - 1;
     bool along_rows = inner > outer && nb_expr_high(pool, region->extents[inner]) >= 8 &&
                       (contiguous_load(region, inner) || region->extents[outer] == NB_ONE);

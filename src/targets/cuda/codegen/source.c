@@ -56,29 +56,29 @@ void nb_source_define_view(nb_kernel_source *source, const char *name, const nb_
 }
 
 static void define_coded_view(nb_kernel_source *source, const char *name, nb_view view,
-                              int64_t codes) {
-    view.type = codes ? (nb_type)codes : view.type;
+                              int64_t quantized) {
+    view.type = quantized ? (nb_type)quantized : view.type;
     nb_source_define_view(source, name, &view);
 }
 
 void nb_source_define_operands(nb_kernel_source *source, const nb_step *step) {
-    const nb_epilogue *epilogue = &step->is.epilogue;
-    const nb_codings *codes = &epilogue->codes;
+    const nb_epilogue *epilogue = &step->attributes.epilogue;
+    const nb_quantization *quantized = &epilogue->quantized;
     const nb_view absent = {.type = NB_FLOAT32};
-    define_coded_view(source, "X", step->x, codes->operands);
-    define_coded_view(source, "W", step->w, codes->operands);
-    define_coded_view(source, "Y", step->result, codes->result);
+    define_coded_view(source, "X", step->x, quantized->operands);
+    define_coded_view(source, "W", step->w, quantized->operands);
+    define_coded_view(source, "Y", step->result, quantized->result);
     define_coded_view(source, "RESIDUAL", epilogue->has_residual ? step->residual : absent,
-                      codes->residual);
+                      quantized->residual);
     nb_source_define_view(source, "BIAS", epilogue->has_bias ? &step->bias : &absent);
     nb_source_define_view(source, "SCALES",
                           nb_epilogue_has_scales(epilogue) ? &step->scales : &absent);
     nb_source_define(source, "HAS_SCALES", nb_epilogue_has_scales(epilogue));
-    nb_source_define(source, "HAS_FACTORS", codes->operands != 0);
-    nb_source_define(source, "HAS_ZERO_POINT", codes->has_zero_point);
-    if (codes->sums)
+    nb_source_define(source, "HAS_FACTORS", quantized->operands != 0);
+    nb_source_define(source, "HAS_ZERO_POINT", quantized->has_zero_point);
+    if (quantized->sums)
         nb_text_append(&source->text, "#define SUM_CODE_TYPE %s\n",
-                       nb_source_type((nb_type)codes->sums));
+                       nb_source_type((nb_type)quantized->sums));
     nb_source_define(source, "HAS_BIAS", epilogue->has_bias);
     nb_source_define(source, "HAS_RESIDUAL", epilogue->has_residual);
     nb_source_define(source, "W_IS_CONSTANT", step->slots[step->w.slot].constant);
@@ -106,9 +106,9 @@ void nb_source_define_window(nb_kernel_source *source, const nb_step *step) {
         nb_source_define_size(source, names[axis][0], step->x.shape.d[2 + axis]);
         nb_source_define_size(source, names[axis][1], step->result.shape.d[2 + axis]);
         nb_source_define_size(source, names[axis][2], step->w.shape.d[2 + axis]);
-        nb_source_define_size(source, names[axis][3], step->is.padding[axis]);
-        nb_source_define(source, names[axis][4], step->is.stride[axis]);
-        nb_source_define(source, names[axis][5], step->is.dilation[axis]);
+        nb_source_define_size(source, names[axis][3], step->attributes.padding[axis]);
+        nb_source_define(source, names[axis][4], step->attributes.stride[axis]);
+        nb_source_define(source, names[axis][5], step->attributes.dilation[axis]);
     }
 }
 
@@ -159,7 +159,7 @@ nb_status nb_source_end(nb_kernel_source *source, nb_cuda_device *device, const 
     nb_text whole = {.failed = source->text.failed || source->pool->failed};
     nb_text_append(&whole,
                    "%s%sstruct Arguments {\n    void *slots[%d];\n    long long sizes[%zu];\n    "
-                   "long long beside_previous;\n    long long *fault, first_check;\n};\n%s",
+                   "long long pdl_independent;\n    long long *fault, first_check;\n};\n%s",
                    nb_source_intrinsics, nb_source_scalars, call->slot_count + 1,
                    call->sizes.count + 1, nb_text_string(&source->text));
     bool fits = call->sizes.count <= NB_MAX_KERNEL_SIZES && shared <= device->shared_limit;

@@ -76,7 +76,7 @@ static nb_status open_hardware(nb_cuda_device *device, int ordinal) {
     device->base.generation = nb_fork_generation();
     device->shared_limit = properties.sharedMemPerBlockOptin;
     NB_TRY(NB_CUDA(cudaDriverGetVersion, &driver));
-    device->overlaps_launches = device->architecture >= 90 && driver >= PROGRAMMATIC_EDGES;
+    device->has_pdl = device->architecture >= 90 && driver >= PROGRAMMATIC_EDGES;
     nb_cuda_find_libraries(device);
     NB_TRY(nb_cuda_retain_context(device));
     NB_TRY(nb_cuda_enter(&device->base, &previous));
@@ -107,7 +107,7 @@ nb_status nb_cuda_open(const nb_device_options *options, nb_device **device) {
                                           .packs_weights = true,
                                           .folds_channels = true,
                                           .reads_planar = true,
-                                          .overlaps_steps = true,
+                                          .uses_pdl = true,
                                           .takes_int8 = made->architecture >= 80,
                                           .takes_float8 = made->architecture >= 89};
     if (status == NB_OK)

@@ -40,14 +40,14 @@ static void define_operand(nb_kernel_source *source, const char *name, const nb_
 
 /* A finite fill weighs nothing only beside a real score, so every row has to be sure of one. */
 static bool skips_future(const nb_step *step) {
-    return step->is.fill.real == -__builtin_inf() ||
-           (step->is.fill.real < NB_ABSORBING && !step->mask.slot &&
-            nb_expr_never_negative(step->pool, step->is.value));
+    return step->attributes.fill.real == -__builtin_inf() ||
+           (step->attributes.fill.real < NB_ABSORBING && !step->mask.slot &&
+            nb_expr_never_negative(step->pool, step->attributes.value));
 }
 
 static nb_kernel_source begin_source(const nb_step *step, int64_t warps, int64_t rows,
                                      nb_kernel_call *call) {
-    nb_pool *pool = step->pool;
+    nb_expr_pool *pool = step->pool;
     const nb_expr *extents = step->x.shape.d;
     nb_kernel_source source = nb_source_begin(step, call);
     nb_view mask = step->mask;
@@ -60,20 +60,20 @@ static nb_kernel_source begin_source(const nb_step *step, int64_t warps, int64_t
     nb_source_define_size(&source, "ROW_COUNT", extents[NB_ROW_AXIS]);
     nb_source_define_size(&source, "KEY_COUNT", step->w.shape.d[NB_ROW_AXIS]);
     nb_text_append(&source.text, "#define CAUSAL_OFFSET %s\n",
-                   nb_source_size(&source, step->is.value).text);
+                   nb_source_size(&source, step->attributes.value).text);
     int64_t heads = extent_of(step, &step->x, NB_HEAD_AXIS);
     nb_source_define(&source, "HEADS", heads);
     nb_source_define(&source, "GROUP", heads / extent_of(step, &step->w, NB_HEAD_AXIS));
     nb_source_define(&source, "DEPTH", extent_of(step, &step->x, NB_DEPTH_AXIS));
     nb_source_define(&source, "VALUE_DEPTH", extent_of(step, &step->v, NB_DEPTH_AXIS));
-    nb_source_define(&source, "SCALE_BITS", nb_float_bits((float)step->is.scale));
-    nb_source_define(&source, "FILL_BITS", nb_float_bits((float)step->is.fill.real));
+    nb_source_define(&source, "SCALE_BITS", nb_float_bits((float)step->attributes.scale));
+    nb_source_define(&source, "FILL_BITS", nb_float_bits((float)step->attributes.fill.real));
     nb_source_define(&source, "HAS_MASK", mask.slot != 0);
     nb_source_define(&source, "MASK_ROWS", nb_step_mask_has_rows(step));
-    nb_source_define(&source, "CAUSAL", step->is.causal);
+    nb_source_define(&source, "CAUSAL", step->attributes.causal);
     nb_source_define(&source, "SKIPS_FUTURE", skips_future(step));
-    nb_source_define(&source, "ZEROES_NAN", step->is.zeroed_rows == NB_NAN_ROWS);
-    nb_source_define(&source, "ZEROES_MASKED", step->is.zeroed_rows == NB_MASKED_ROWS);
+    nb_source_define(&source, "ZEROES_NAN", step->attributes.zeroed_rows == NB_NAN_ROWS);
+    nb_source_define(&source, "ZEROES_MASKED", step->attributes.zeroed_rows == NB_MASKED_ROWS);
     nb_source_define(&source, "WARPS", warps);
     nb_text_append(&source.text, "%s", nb_source_attention_common);
     call->threads = 32 * (unsigned)warps;

@@ -10,31 +10,32 @@ static int64_t taps_of(const nb_step *step) {
 }
 
 bool nb_depthwise_applies(const nb_step *step, nb_patch p) {
-    if (step->kind != NB_STEP_CONV || step->x.shape.rank != 4 || step->is.transposed ||
-        (nb_compute_type(step->x.type) != NB_FLOAT32 && !step->is.epilogue.codes.operands) ||
-        !nb_step_is_small(step) || step->is.groups == 1 ||
-        nb_fixed_extent(step, step->x.shape.d[1]) != step->is.groups ||
-        nb_fixed_extent(step, step->w.shape.d[0]) != step->is.groups)
+    if (step->kind != NB_STEP_CONV || step->x.shape.rank != 4 || step->attributes.transposed ||
+        (nb_compute_type(step->x.type) != NB_FLOAT32 &&
+         !step->attributes.epilogue.quantized.operands) ||
+        !nb_step_is_small(step) || step->attributes.groups == 1 ||
+        nb_fixed_extent(step, step->x.shape.d[1]) != step->attributes.groups ||
+        nb_fixed_extent(step, step->w.shape.d[0]) != step->attributes.groups)
         return false;
     int64_t size = (int64_t)nb_type_size(step->x.type), taps = taps_of(step);
     if (p.lanes < 1 || p.lanes * size > 16 || p.lanes & (p.lanes - 1) || p.rows < 1 ||
         p.rows > 16 || p.columns < 1 || p.columns > 16)
         return false;
     for (int axis = 0; axis < 2; axis++)
-        if (step->is.stride[axis] > 4 ||
-            nb_fixed_extent(step, step->w.shape.d[2 + axis]) * step->is.dilation[axis] >
+        if (step->attributes.stride[axis] > 4 ||
+            nb_fixed_extent(step, step->w.shape.d[2 + axis]) * step->attributes.dilation[axis] >
                 MOST_SPAN ||
-            nb_expr_high(step->pool, step->is.padding[axis]) > MOST_SPAN)
+            nb_expr_high(step->pool, step->attributes.padding[axis]) > MOST_SPAN)
             return false;
     int64_t registers =
         p.lanes * (taps * (p.rows * p.columns > 1 ? 4 : size) / 4 + p.rows * p.columns);
-    return taps >= 1 && taps <= MOST_TAPS && step->is.groups % p.lanes == 0 &&
+    return taps >= 1 && taps <= MOST_TAPS && step->attributes.groups % p.lanes == 0 &&
            registers <= MOST_REGISTERS;
 }
 
 static nb_expr thread_count(const nb_step *step, patch p) {
     return nb_expr_times(step->pool, nb_patch_count(step, p.rows, p.columns),
-                         step->is.groups / p.lanes);
+                         step->attributes.groups / p.lanes);
 }
 
 /* From the most work for a thread to the least. Those that leave the GPU mostly idle come last. */
@@ -62,7 +63,7 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
 void nb_depthwise_define(nb_kernel_source *source, const nb_step *step, nb_patch p) {
     nb_source_define_operands(source, step);
     nb_source_define_window(source, step);
-    nb_source_define(source, "CHANNELS", step->is.groups);
+    nb_source_define(source, "CHANNELS", step->attributes.groups);
     nb_source_define(source, "LANES", p.lanes);
     nb_source_define(source, "PATCH_ROWS", p.rows);
     nb_source_define(source, "PATCH_COLUMNS", p.columns);

@@ -4,8 +4,10 @@
 enum { THREADS = 256, LANES = 4, MOST_REGISTERS = 160, MOST_PADDING = 64 };
 
 static int64_t span_of(const nb_step *step, int axis, int64_t outputs) {
-    return (outputs - 1) * step->is.stride[axis] +
-           (nb_fixed_extent(step, step->w.shape.d[2 + axis]) - 1) * step->is.dilation[axis] + 1;
+    return (outputs - 1) * step->attributes.stride[axis] +
+           (nb_fixed_extent(step, step->w.shape.d[2 + axis]) - 1) *
+               step->attributes.dilation[axis] +
+           1;
 }
 
 static bool applies(const nb_step *step, int64_t rows, int64_t split) {
@@ -15,7 +17,7 @@ static bool applies(const nb_step *step, int64_t rows, int64_t split) {
         return false;
     for (int axis = 0; axis < 2; axis++)
         if (span_of(step, axis, LANES) > MOST_REGISTERS ||
-            nb_expr_high(step->pool, step->is.padding[axis]) > MOST_PADDING)
+            nb_expr_high(step->pool, step->attributes.padding[axis]) > MOST_PADDING)
             return false;
     return span_of(step, 0, rows) * span_of(step, 1, LANES) +
                nb_fixed_extent(step, step->w.shape.d[0]) * rows * LANES <=
@@ -38,13 +40,13 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
 static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
                           nb_kernel_call *call) {
     const nb_step *step = problem->step;
-    nb_pool *pool = step->pool;
+    nb_expr_pool *pool = step->pool;
     int64_t rows = nb_spec_number(spec, "rows", 0), split = nb_spec_number(spec, "split", 0);
     if (!applies(step, rows, split))
         return NB_DECLINE(spec);
     int64_t maps = nb_fixed_extent(step, step->w.shape.d[0]);
-    bool is_aligned = nb_expr_is_number(pool, step->is.padding[1]) &&
-                      nb_expr_low(pool, step->is.padding[1]) >= 0 &&
+    bool is_aligned = nb_expr_is_number(pool, step->attributes.padding[1]) &&
+                      nb_expr_low(pool, step->attributes.padding[1]) >= 0 &&
                       nb_expr_is_multiple(pool, step->x.shape.d[3], LANES);
     nb_kernel_source source = nb_source_begin(step, call);
     nb_source_define_operands(&source, step);
@@ -52,7 +54,7 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_source_define_size(&source, "CHANNELS", step->w.shape.d[1]);
     nb_source_define(&source, "MAPS", maps);
     nb_source_define(&source, "ALIGNED_FROM",
-                     is_aligned ? nb_fixed_extent(step, step->is.padding[1]) % LANES : -1);
+                     is_aligned ? nb_fixed_extent(step, step->attributes.padding[1]) % LANES : -1);
     nb_source_define(&source, "THREADS", THREADS);
     nb_source_define(&source, "LANES", LANES);
     nb_source_define(&source, "PATCH_ROWS", rows);

@@ -4,14 +4,14 @@
 enum { THREADS = 128, MOST_CHANNELS = 4, MOST_WEIGHTS = 2048, MOST_STRIDE = 4, MOST_PADDING = 64 };
 
 static bool applies(const nb_step *step, int64_t lanes, int64_t pixels) {
-    if (step->kind != NB_STEP_CONV || step->x.shape.rank != 4 || step->is.groups != 1 ||
-        step->is.transposed || nb_compute_type(step->x.type) != NB_FLOAT32 ||
+    if (step->kind != NB_STEP_CONV || step->x.shape.rank != 4 || step->attributes.groups != 1 ||
+        step->attributes.transposed || nb_compute_type(step->x.type) != NB_FLOAT32 ||
         !nb_step_is_small(step))
         return false;
     nb_dims kernel = nb_shape_to_dims(step->pool, &step->w.shape);
     for (int axis = 0; axis < 2; axis++)
-        if (step->is.dilation[axis] != 1 || step->is.stride[axis] > MOST_STRIDE ||
-            nb_expr_high(step->pool, step->is.padding[axis]) > MOST_PADDING)
+        if (step->attributes.dilation[axis] != 1 || step->attributes.stride[axis] > MOST_STRIDE ||
+            nb_expr_high(step->pool, step->attributes.padding[axis]) > MOST_PADDING)
             return false;
     return nb_dims_volume(kernel) > 0 && nb_dims_volume(kernel) <= MOST_WEIGHTS &&
            kernel.d[1] <= MOST_CHANNELS && (lanes == 8 || lanes == 16) &&
@@ -30,7 +30,7 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
 static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
                           nb_kernel_call *call) {
     const nb_step *step = problem->step;
-    nb_pool *pool = step->pool;
+    nb_expr_pool *pool = step->pool;
     int64_t lanes = nb_spec_number(spec, "lanes", 0), pixels = nb_spec_number(spec, "pixels", 0);
     if (!applies(step, lanes, pixels))
         return NB_DECLINE(spec);

@@ -1,20 +1,20 @@
 #include "targets/cuda/kernels/fused/chain_parts.h"
 
-static bool is_small(nb_pool *pool, const nb_view *view) {
+static bool is_small(nb_expr_pool *pool, const nb_view *view) {
     return nb_expr_high(pool, nb_shape_volume(pool, &view->shape)) <= INT32_MAX - (1 << 24);
 }
 
 bool nb_part_is_plain(const nb_step *part) {
-    return !nb_epilogue_has_scales(&part->is.epilogue) &&
+    return !nb_epilogue_has_scales(&part->attributes.epilogue) &&
            nb_compute_type(part->x.type) == NB_FLOAT32 &&
            nb_compute_type(part->result.type) == NB_FLOAT32 && nb_step_is_small(part) &&
            is_small(part->pool, &part->x) && is_small(part->pool, &part->result) &&
            part->slots[part->w.slot].constant &&
-           (!part->is.epilogue.has_bias || part->slots[part->bias.slot].constant);
+           (!part->attributes.epilogue.has_bias || part->slots[part->bias.slot].constant);
 }
 
 bool nb_part_as_product(const nb_step *part, nb_product *product) {
-    nb_pool *pool = part->pool;
+    nb_expr_pool *pool = part->pool;
     nb_step matmul;
     if (!nb_step_as_matmul(part, &matmul) || !nb_part_is_plain(part))
         return false;
@@ -28,7 +28,7 @@ bool nb_part_as_product(const nb_step *part, nb_product *product) {
 }
 
 bool nb_index_strides(const nb_region *region, nb_expr index, nb_strides *strides) {
-    nb_pool *pool = region->pool;
+    nb_expr_pool *pool = region->pool;
     const nb_expr origin[NB_MAX_AXES] = {0};
     if (region->axis_count > (int)NB_COUNT(strides->along) ||
         nb_expr_variables(pool, index) & NB_DATA_VARIABLES)

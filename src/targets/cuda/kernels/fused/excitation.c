@@ -19,7 +19,7 @@ typedef struct {
 static bool find_pool(const nb_step *step, excitation *e) {
     const nb_region *region = &step->region;
     const nb_instruction *all = region->instructions.items, *mean = &all[region->store.value];
-    nb_pool *pool = step->pool;
+    nb_expr_pool *pool = step->pool;
     if (step->kind != NB_STEP_REGION || region->axis_count != region->outer_count + 1 ||
         mean->kind != NB_APPLY || mean->code != NB_DIV)
         return false;
@@ -50,7 +50,7 @@ static bool as_excitation(const nb_step *chain, excitation *e) {
     /* With constant weights and no residuals, each part can only read the one before it as its x.
      */
     return nb_part_as_product(last - 1, &e->squeeze) && nb_part_as_product(last, &e->excite) &&
-           !last[-1].is.epilogue.has_residual && !last->is.epilogue.has_residual &&
+           !last[-1].attributes.epilogue.has_residual && !last->attributes.epilogue.has_residual &&
            e->squeeze.depth * e->squeeze.size % 16 == 0 && e->excite.depth == e->squeeze.columns &&
            nb_expr_same(chain->pool, e->squeeze.rows, e->excite.rows) &&
            (chain->part_count == 2 || find_pool(chain->parts, e));

@@ -6,9 +6,10 @@ enum { MOST_ROW_BYTES = 8 << 10 };
 
 static bool depthwise_applies(const nb_fused_gemm *gemm) {
     const nb_step *step = gemm->producer;
-    nb_pool *pool = step->pool;
+    nb_expr_pool *pool = step->pool;
     return nb_depthwise_applies(step, (nb_patch){1, 1, 1}) && nb_part_is_plain(step) &&
-           !step->is.epilogue.has_residual && step->is.groups == gemm->product.depth &&
+           !step->attributes.epilogue.has_residual &&
+           step->attributes.groups == gemm->product.depth &&
            nb_view_is_dense(pool, &step->result, nb_step_library_order(step)) &&
            nb_expr_same(pool, nb_shape_volume(pool, &step->result.shape),
                         nb_expr_times(pool, gemm->product.rows, gemm->product.depth));
@@ -24,7 +25,7 @@ static bool as_fused_gemm(const nb_cuda_device *device, const nb_step *chain, nb
     int64_t row_bytes = gemm->product.depth * gemm->product.size;
     return (nb_type_is_half(second->x.type) || second->allows_tf32) && row_bytes % 16 == 0 &&
            row_bytes <= MOST_ROW_BYTES && second->x.slot == between &&
-           !(second->is.epilogue.has_residual && second->residual.slot == between) &&
+           !(second->attributes.epilogue.has_residual && second->residual.slot == between) &&
            (first->kind == NB_STEP_REGION ? nb_rows_apply(gemm) : depthwise_applies(gemm));
 }
 

@@ -23,7 +23,7 @@ static bool loads_chunks(const nb_region *region, const nb_instruction *load, in
 
 bool nb_rows_apply(const nb_fused_gemm *gemm) {
     const nb_region *region = &gemm->producer->region;
-    nb_pool *pool = region->pool;
+    nb_expr_pool *pool = region->pool;
     nb_expr depth = nb_extent_from_last(region, 0), rows = nb_extent_from_last(region, 1);
     nb_expr dense[] = {NB_ONE, depth, nb_expr_mul(pool, rows, depth)};
     bool ok = nb_fixed_extent(gemm->producer, depth) == gemm->product.depth &&

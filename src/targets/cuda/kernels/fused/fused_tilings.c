@@ -18,7 +18,8 @@ static nb_item_cost item_cost(const nb_fused_gemm *gemm, const nb_fused_tiling *
     for (int axis = 0; axis < 2; axis++) {
         int64_t own = nb_fixed_extent(step, step->w.shape.d[2 + axis]);
         taps *= own;
-        span *= nb_smaller(extents[axis] * own, (extents[axis] - 1) * step->is.stride[axis] + own);
+        span *= nb_smaller(extents[axis] * own,
+                           (extents[axis] - 1) * step->attributes.stride[axis] + own);
     }
     int64_t lanes = t->patch.lanes, outputs = t->patch.rows * t->patch.columns;
     int64_t size = (int64_t)nb_type_size(step->x.type);
@@ -121,7 +122,7 @@ static nb_expr item_count(const nb_fused_gemm *gemm, nb_patch patch) {
 }
 
 nb_expr nb_fused_row_tiles(const nb_fused_gemm *gemm, const nb_fused_tiling *tiling) {
-    nb_pool *pool = gemm->producer->pool;
+    nb_expr_pool *pool = gemm->producer->pool;
     return nb_expr_div_up(pool, item_count(gemm, tiling->patch),
                           nb_expr_number(pool, tiling->items));
 }

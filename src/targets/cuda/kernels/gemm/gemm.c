@@ -4,7 +4,7 @@
 enum { MOST_BATCH = 65535, MOST_PADDING = 1024 };
 
 /* The largest power of two, up to `most`, that divides all of these. */
-static int common_alignment(nb_pool *pool, const nb_expr *exprs, size_t count, int most) {
+static int common_alignment(nb_expr_pool *pool, const nb_expr *exprs, size_t count, int most) {
     for (size_t i = 0; i < count; i++)
         while (most > 1 && !nb_expr_is_multiple(pool, exprs[i], most))
             most /= 2;
@@ -29,9 +29,9 @@ static bool from_matmul(const nb_step *step, nb_gemm *gemm) {
 }
 
 static bool from_convolution(const nb_step *step, nb_gemm *gemm) {
-    nb_pool *pool = step->pool;
+    nb_expr_pool *pool = step->pool;
     const nb_expr *y = step->result.shape.d, *w = step->w.shape.d;
-    int64_t groups = step->is.groups, channels = nb_fixed_extent(step, w[1]),
+    int64_t groups = step->attributes.groups, channels = nb_fixed_extent(step, w[1]),
             columns = nb_fixed_extent(step, w[0]) / groups;
     int64_t depth = channels * nb_fixed_extent(step, w[2]) * nb_fixed_extent(step, w[3]);
     *gemm = (nb_gemm){.windowed = true,
@@ -49,19 +49,20 @@ static bool from_convolution(const nb_step *step, nb_gemm *gemm) {
     bool is_modest =
         step->x.shape.rank == 4 && !nb_step_reads_planar(step) && (groups == 1 || channels > 1);
     for (int axis = 0; axis < 2; axis++)
-        is_modest = is_modest && nb_expr_high(pool, step->is.padding[axis]) <= MOST_PADDING &&
-                    step->is.stride[axis] <= MOST_PADDING &&
-                    step->is.dilation[axis] <= MOST_PADDING;
+        is_modest = is_modest &&
+                    nb_expr_high(pool, step->attributes.padding[axis]) <= MOST_PADDING &&
+                    step->attributes.stride[axis] <= MOST_PADDING &&
+                    step->attributes.dilation[axis] <= MOST_PADDING;
     return is_modest;
 }
 
 static bool suits_tensor_cores(const nb_step *step) {
-    return step->is.epilogue.codes.operands || nb_type_is_half(step->x.type) ||
+    return step->attributes.epilogue.quantized.operands || nb_type_is_half(step->x.type) ||
            (step->x.type == NB_FLOAT32 && step->allows_tf32);
 }
 
 static bool as_gemm(const nb_cuda_device *device, const nb_step *step, nb_gemm *gemm) {
-    nb_pool *pool = step->pool;
+    nb_expr_pool *pool = step->pool;
     nb_step matmul;
     if ((step->kind != NB_STEP_MATMUL && step->kind != NB_STEP_CONV) || device->architecture < 80 ||
         !nb_step_is_small(step) || !suits_tensor_cores(step))
@@ -116,15 +117,16 @@ static void define_product(nb_kernel_source *source, nb_type type, int columns) 
 }
 
 static void define_problem(nb_kernel_source *source, const nb_step *step, const nb_gemm *gemm) {
-    nb_pool *pool = step->pool;
+    nb_expr_pool *pool = step->pool;
     nb_expr strides[] = {nb_expr_number(pool, gemm->columns), gemm->y_row, gemm->y_batch};
     nb_source_define_operands(source, step);
     if (gemm->windowed)
         nb_source_define_window(source, step);
     nb_text_append(&source->text, "#define SUM_TYPE %s\n", gemm->type == NB_INT8 ? "int" : "float");
-    nb_source_define(source, "ALL_COLUMNS", gemm->columns * (gemm->windowed ? step->is.groups : 1));
+    nb_source_define(source, "ALL_COLUMNS",
+                     gemm->columns * (gemm->windowed ? step->attributes.groups : 1));
     nb_source_define(source, "WINDOWED", gemm->windowed);
-    nb_source_define(source, "TRANSPOSED", step->is.transposed);
+    nb_source_define(source, "TRANSPOSED", step->attributes.transposed);
 
     nb_source_define_size(source, "ROWS", gemm->rows);
     nb_source_define(source, "COLUMNS", gemm->columns);
@@ -144,7 +146,7 @@ static void define_problem(nb_kernel_source *source, const nb_step *step, const 
 static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
                           nb_kernel_call *call) {
     const nb_step *step = problem->step;
-    nb_pool *pool = step->pool;
+    nb_expr_pool *pool = step->pool;
     nb_gemm gemm;
     nb_gemm_tiling tiling;
     if (!as_gemm(device, step, &gemm) || !nb_gemm_parse(device, &gemm, spec, &tiling))

@@ -475,7 +475,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
         sources[i] = locate_row(arguments, corner.row + threadIdx.x / 8 + i * ROWS_AT_ONCE);
 
     // An independent kernel waits only at its end. It must not read through the L1 cache till then.
-    const bool waits_last = ACCESS == 16 && !HAS_RESIDUAL && arguments.beside_previous;
+    const bool waits_last = ACCESS == 16 && !HAS_RESIDUAL && arguments.pdl_independent;
     if (!waits_last)
         wait_for_inputs();
     let_next_start();

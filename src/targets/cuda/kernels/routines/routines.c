@@ -30,7 +30,7 @@ static nb_status add_call(routine *r, const kernel_text *kernel, nb_expr blocks,
     nb_kernel_source source = nb_source_begin(step, call);
     for (size_t i = 0; i < count; i++)
         source.text.failed |= !NB_APPEND(&call->sizes, sizes[i]);
-    nb_opcode code = (nb_opcode)step->node->is.code;
+    nb_opcode code = (nb_opcode)step->node->attributes.code;
     nb_text_append(&source.text, "typedef %s T;\n", nb_source_type(kernel->type));
     if (code)
         nb_text_append(&source.text, "#define OPERATION op_%s\n", nb_opcode_name(code));
@@ -48,19 +48,19 @@ static nb_status add_call(routine *r, const kernel_text *kernel, nb_expr blocks,
     add_call(r, kernel, blocks, (const nb_expr[]){__VA_ARGS__},                                    \
              NB_COUNT(((const nb_expr[]){__VA_ARGS__})))
 
-static nb_expr blocks_for(nb_pool *pool, nb_expr threads) {
+static nb_expr blocks_for(nb_expr_pool *pool, nb_expr threads) {
     return nb_expr_div_up(pool, threads, nb_expr_number(pool, THREADS));
 }
 
-static nb_expr exceeds(nb_pool *pool, nb_expr size, int64_t limit) {
+static nb_expr exceeds(nb_expr_pool *pool, nb_expr size, int64_t limit) {
     return nb_expr_less(pool, nb_expr_number(pool, limit), size);
 }
 
-static size_t most_of(nb_pool *pool, nb_expr size) {
+static size_t most_of(nb_expr_pool *pool, nb_expr size) {
     return (size_t)nb_larger(nb_expr_high(pool, size), 0);
 }
 
-static nb_status describe_scan(routine *r, nb_pool *pool, nb_value node) {
+static nb_status describe_scan(routine *r, nb_expr_pool *pool, nb_value node) {
     enum { WHOLE_ROWS, TOTALS, TILES };
     size_t size = nb_type_size(node->type);
     kernel_text kernel = {"scan", "", nb_source_scan, node->type, THREADS * size};
@@ -82,7 +82,7 @@ static nb_status describe_scan(routine *r, nb_pool *pool, nb_value node) {
 /* The launches of merge.cuh. `extra` follow its sizes. */
 static nb_status add_merges(routine *r, const kernel_text *kernel, nb_expr rows, nb_expr length,
                             nb_expr kept, const nb_expr *extra) {
-    nb_pool *pool = r->base.problem.step->pool;
+    nb_expr_pool *pool = r->base.problem.step->pool;
     int64_t longest = nb_expr_high(pool, length);
     if (longest > INT32_MAX)
         return NB_FAIL(NB_ERROR_UNSUPPORTED,
@@ -109,7 +109,7 @@ static nb_status describe_sort(routine *r, nb_value node) {
                       (nb_expr[]){NB_ZERO, NB_ZERO});
 }
 
-static nb_status describe_scatter(routine *r, nb_pool *pool, nb_value node) {
+static nb_status describe_scatter(routine *r, nb_expr_pool *pool, nb_value node) {
     kernel_text kernel = {"scatter", nb_source_merge, nb_source_scatter, node->type, 0};
     nb_expr count = node->inputs[1]->shape.d[0];
     r->base.workspace = sizeof(int64_t) * most_of(pool, count);
@@ -119,15 +119,15 @@ static nb_status describe_scatter(routine *r, nb_pool *pool, nb_value node) {
                     node->shape.d[0], node->shape.d[1]);
 }
 
-static nb_status describe_roi_align(routine *r, nb_pool *pool, nb_value node) {
+static nb_status describe_roi_align(routine *r, nb_expr_pool *pool, nb_value node) {
     kernel_text kernel = {"roi_align", "", nb_source_roi_align, node->type, 0};
     const nb_expr *own = node->shape.d, *image = node->inputs[0]->shape.d;
     return ADD_CALL(r, &kernel, blocks_for(pool, nb_shape_volume(pool, &node->shape)), image[0],
                     image[2], image[3], own[0], own[1], own[2], own[3],
-                    nb_expr_number(pool, node->is.code == NB_MAX));
+                    nb_expr_number(pool, node->attributes.code == NB_MAX));
 }
 
-static nb_status describe(routine *r, nb_pool *pool, nb_value node) {
+static nb_status describe(routine *r, nb_expr_pool *pool, nb_value node) {
     static const kernel_text compact = {"compact", "", nb_source_compact, NB_INT64, 0},
                              nms = {"nms", "", nb_source_nms, NB_FLOAT32,
                                     THREADS * sizeof(int64_t)};
