@@ -1,6 +1,6 @@
 /* The netbuild command. docs/command.md describes it. */
-#include "commands.h"
-#include "output.h"
+#include "cli/commands/commands.h"
+#include "cli/output/output.h"
 #include <cjson/cJSON.h>
 #include <errno.h>
 #include <stdio.h>

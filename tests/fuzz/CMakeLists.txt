@@ -1,7 +1,7 @@
 # With NETBUILD_FUZZ, which scripts/fuzz sets, each target is linked with libFuzzer. Otherwise it
 # replays what fuzzing has found, under the sanitizers.
 
-set(sources_of_shapes ${NETBUILD_SOURCE}/cli/specs.c ${NETBUILD_SOURCE}/cli/report.c)
+set(sources_of_shapes ${NETBUILD_SOURCE}/cli/flags/specs.c ${NETBUILD_SOURCE}/cli/output/report.c)
 # Tracing comparisons helps with text, and would halve the speed of the rest. So the library is built
 # without it, and the parsers of text are compiled again as part of their targets.
 if(NETBUILD_FUZZ)

@@ -1,6 +1,6 @@
 /* The values of the command's flags: shapes, lists of values, formats, precisions and sizes. */
-#include "cli/specs.h"
-#include "cli/text.c" /* NOLINT(bugprone-suspicious-include): to release its blocks */
+#include "cli/flags/specs.h"
+#include "cli/output/text.c" /* NOLINT(bugprone-suspicious-include): to release its blocks */
 #include "fuzz.h"
 
 static void check_list(cli_status status, const cli_spec *list) {

@@ -1,7 +1,7 @@
 /* netbuild --onnx=... or --loadEngine=...: build or load, then time. */
-#include "../commands.h"
-#include "../output.h"
-#include "trtexec.h"
+#include "cli/commands/commands.h"
+#include "cli/output/output.h"
+#include "cli/trtexec/trtexec.h"
 #include <string.h>
 
 /* Building can take minutes, so files that cannot be read or written are refused first. */

@@ -1,7 +1,7 @@
 /* The --dump and --export flags. The JSON has trtexec's keys, with a step for each "layer". */
-#include "../figures.h"
-#include "../output.h"
-#include "trtexec.h"
+#include "cli/output/output.h"
+#include "cli/timing/figures.h"
+#include "cli/trtexec/trtexec.h"
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 /* Reading trtexec's flags. */
-#include "../commands.h"
-#include "trtexec.h"
+#include "cli/commands/commands.h"
+#include "cli/trtexec/trtexec.h"
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* trtexec's flags that have no counterpart. One that changes only how TensorRT goes about its work
  * is ignored with a note. One that changes the results, or promises a file or a check, is refused.
  */
-#include "trtexec.h"
+#include "cli/trtexec/trtexec.h"
 #include <string.h>
 #include <strings.h>
 

@@ -1,5 +1,5 @@
 /* --inputIOFormats and --outputIOFormats, which go by position rather than by name. */
-#include "trtexec.h"
+#include "cli/trtexec/trtexec.h"
 #include <string.h>
 #include <strings.h>
 

@@ -1,5 +1,5 @@
 /* Where trtexec's shapes and input files mean something other than netbuild's own flags. */
-#include "trtexec.h"
+#include "cli/trtexec/trtexec.h"
 #include <string.h>
 
 /* What is to be run belongs to one profile, wherever it stands among the flags. */

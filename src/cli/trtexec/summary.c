@@ -1,6 +1,6 @@
 /* The log and the performance summary, with the labels and the layout that scripts look for. */
-#include "../figures.h"
-#include "trtexec.h"
+#include "cli/timing/figures.h"
+#include "cli/trtexec/trtexec.h"
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>

@@ -3,8 +3,8 @@
 #ifndef CLI_TRTEXEC_H
 #define CLI_TRTEXEC_H
 
-#include "../description.h"
-#include "streams.h"
+#include "cli/output/description.h"
+#include "cli/timing/streams.h"
 
 typedef enum trt_verbosity { TRT_NAMES_ONLY, TRT_DETAILED, TRT_NO_LAYERS } trt_verbosity;
 

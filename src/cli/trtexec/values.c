@@ -1,5 +1,5 @@
 /* The values of trtexec's flags, where they differ from those of netbuild's own. */
-#include "trtexec.h"
+#include "cli/trtexec/trtexec.h"
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>

@@ -1,0 +1,273 @@
+/* Opening a model or an engine, and binding a context to host buffers. */
+#include "cli/job/job.h"
+#include "cli/output/output.h"
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* A damaged or foreign file goes to whichever reader its name points to, which explains it. */
+static cli_status tell_kind(const char *path, bool expects_engine, bool *is_model) {
+    struct stat facts;
+    if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
+        return CLI_FAIL("%s: is %s, not a model or an engine", path,
+                        S_ISDIR(facts.st_mode) ? "a folder" : "a device or a pipe");
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return CLI_FAIL("%s: cannot open: %s", path, strerror(errno));
+    char start[8] = "";
+    size_t size = fread(start, 1, sizeof start - 1, file);
+    fclose(file);
+    const char *dot = strrchr(path, '.');
+    bool is_named_engine =
+        dot && (!strcmp(dot, ".engine") || !strcmp(dot, ".plan") || !strcmp(dot, ".trt"));
+    bool starts_as_model = size > 0 && start[0] == '\x08';
+    *is_model =
+        starts_as_model || !(cli_starts_as_engine(start) || is_named_engine || expects_engine);
+    return CLI_OK;
+}
+
+static void add_input(cli_job *job, const char *name, nb_type type, nb_dims shape,
+                      const char *const *axis_names) {
+    cli_input *input = &job->inputs[job->input_count++];
+    *input = (cli_input){.name = name, .type = type, .declared = shape};
+    for (int axis = 0; axis < shape.rank; axis++)
+        input->axis_names[axis] = axis_names[axis];
+}
+
+static cli_status list_io(cli_job *job) {
+    job->io_count = nb_engine_io_count(job->engine);
+    job->io = CLI_NEW(nb_io_info, (size_t)job->io_count);
+    job->buffers = CLI_NEW(nb_array, (size_t)job->io_count);
+    for (int32_t i = 0; i < job->io_count; i++)
+        CLI_CALL(nb_engine_get_io_info(job->engine, i, &job->io[i]));
+    return CLI_OK;
+}
+
+static cli_status list_engine_inputs(cli_job *job) {
+    CLI_TRY(list_io(job));
+    job->inputs = CLI_NEW(cli_input, (size_t)job->io_count);
+    for (const nb_io_info *io = job->io; io < job->io + job->io_count && io->is_input; io++)
+        add_input(job, io->name, io->type, io->shape, io->axis_names);
+    return CLI_OK;
+}
+
+static void release_inputs(cli_job *job) {
+    for (; job->input_count > 0; job->input_count--)
+        nb_array_release(&job->inputs[job->input_count - 1].values);
+}
+
+cli_status cli_job_turn_to_engine(cli_job *job) {
+    release_inputs(job);
+    job->is_model = false;
+    return list_engine_inputs(job);
+}
+
+static void warn_of_ignored(const cli_job *job, const cli_spec *flags, const char *reason) {
+    for (; flags; flags = flags->next)
+        cli_say("warning: %s is ignored, since %s is %s", flags->name, job->path, reason);
+}
+
+static cli_status open_model(cli_job *job) {
+    size_t count = 0;
+    warn_of_ignored(job, job->options->engine_flags, "a model");
+    CLI_CALL(nb_onnx_list_inputs(job->path, &job->listed, &count));
+    job->inputs = CLI_NEW(cli_input, count);
+    for (const nb_onnx_input *input = job->listed; job->input_count < count; input++)
+        add_input(job, input->name, input->type, input->shape, input->axis_names);
+    return CLI_OK;
+}
+
+static cli_status open_engine(cli_job *job, bool inspect_only) {
+    const cli_options *options = job->options;
+    nb_load_options loading = {.target = options->target,
+                               .use_device = options->device != NB_CURRENT_DEVICE,
+                               .device = options->device,
+                               .threads = options->threads,
+                               .strict = options->strict,
+                               .ignore_code = options->ignore_code,
+                               .inspect_only = inspect_only,
+                               .map_file = options->maps_files};
+    nb_status status = nb_engine_load(job->path, &loading, &job->engine);
+    if (status == NB_ERROR_UNAVAILABLE && strstr(nb_last_error(), "which is not registered"))
+        return CLI_FAIL("%s\nGive its library with --plugin.", nb_last_error());
+    if (status == NB_ERROR_UNAVAILABLE && options->target == NB_TARGET_DEFAULT)
+        return CLI_FAIL("%s\nTo run it on the CPU, add --target cpu.", nb_last_error());
+    CLI_CALL(status);
+    if (!options->engine_path)
+        warn_of_ignored(job, options->model_flags, "built already");
+    return list_engine_inputs(job);
+}
+
+cli_status cli_job_open(cli_job *job, bool inspect_only) {
+    CLI_TRY(tell_kind(job->path, job->expects_engine, &job->is_model));
+    return job->is_model ? open_model(job) : open_engine(job, inspect_only);
+}
+
+/* ---- Binding ---- */
+
+static cli_input *input_named(const cli_job *job, const char *name) {
+    cli_input *input = job->inputs;
+    while (strcmp(input->name, name) != 0)
+        input++;
+    return input;
+}
+
+/* What is still open is taken from the profile's `opt`. */
+static cli_status set_shape(const cli_job *job, const cli_input *input) {
+    nb_dims shape = cli_input_shape(job, input, job->is_model ? job->profile : 0, CLI_EXACT), opt;
+    CLI_CALL(nb_engine_get_profile_shape(job->engine, job->profile, input->name, NULL, &opt, NULL));
+    shape = shape.rank < 0 ? opt : shape;
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.d[axis] = shape.d[axis] < 0 ? opt.d[axis] : shape.d[axis];
+    return cli_check(nb_context_set_input_shape(job->context, input->name, shape));
+}
+
+static cli_status set_values(const cli_job *job, const cli_input *input, nb_dims shape) {
+    nb_array values;
+    CLI_CALL(input->is_given ? nb_array_convert(&input->values, NB_INT64, NB_LAYOUT_LINEAR, &values)
+                             : nb_array_create(NB_INT64, shape, NB_LAYOUT_LINEAR, &values));
+    size_t count = (size_t)nb_dims_volume(values.shape);
+    nb_status status = NB_OK;
+    if (!input->is_given)
+        status = nb_engine_get_profile_values(job->engine, job->profile, input->name, NULL,
+                                              values.data, NULL, count);
+    if (status == NB_OK)
+        status = nb_context_set_input_values(job->context, input->name, values.data, count);
+    cli_status result = cli_check(status);
+    nb_array_release(&values);
+    return result;
+}
+
+static cli_status try_profile(cli_job *job, int32_t profile) {
+    job->profile = profile;
+    CLI_CALL(nb_context_set_profile(job->context, profile));
+    for (const nb_io_info *io = job->io; io < job->io + job->io_count && io->is_input; io++) {
+        const cli_input *input = input_named(job, io->name);
+        CLI_TRY(io->decides_shape ? set_values(job, input, io->shape) : set_shape(job, input));
+    }
+    return CLI_OK;
+}
+
+static cli_status choose_profile(cli_job *job) {
+    int32_t count = nb_engine_profile_count(job->engine);
+    if (job->options->used_profile >= 0 || count == 1)
+        return try_profile(job, job->options->used_profile >= 0 ? job->options->used_profile : 0);
+    const char **reasons = CLI_NEW(const char *, (size_t)count);
+    for (int32_t profile = 0; profile < count; profile++) {
+        if (try_profile(job, profile) == CLI_OK)
+            return CLI_OK;
+        reasons[profile] = cli_error();
+    }
+    cli_set_error("no profile takes these inputs");
+    for (int32_t profile = 0; profile < count; profile++)
+        cli_set_error("%s\n  %s", cli_error(), reasons[profile]);
+    return CLI_FAILED;
+}
+
+static cli_status make_buffer(const cli_job *job, const nb_io_info *io, nb_array *buffer) {
+    nb_dims shape;
+    CLI_CALL(nb_context_get_max_shape(job->context, io->name, &shape));
+    if (!io->is_input)
+        return cli_check(nb_array_create(io->type, shape, io->layout, buffer));
+    const cli_input *input = input_named(job, io->name);
+    if (!input->is_given)
+        return cli_generate(input, io->type, shape, io->layout, buffer);
+    if (nb_array_convert(&input->values, io->type, io->layout, buffer) != NB_OK)
+        return CLI_FAIL("input \"%s\": %s", io->name, nb_last_error());
+    return CLI_OK;
+}
+
+cli_status cli_job_prepare(cli_job *job) {
+    CLI_TRY(cli_job_open(job, false));
+    CLI_TRY(cli_read_inputs(job));
+    return cli_job_finish(job);
+}
+
+cli_status cli_job_finish(cli_job *job) {
+    if (job->is_model) {
+        CLI_TRY(cli_job_build(job));
+        CLI_TRY(list_io(job));
+    }
+    return cli_job_bind(job);
+}
+
+static cli_status create_context(const cli_job *job, nb_context **context) {
+    nb_context_options options = {.no_graphs = job->options->no_graphs,
+                                  .check_finite = job->options->check_finite};
+    return cli_check(nb_context_create(job->engine, &options, context));
+}
+
+cli_status cli_job_add_context(const cli_job *job, nb_context **context) {
+    CLI_TRY(create_context(job, context));
+    cli_job other = *job;
+    other.context = *context;
+    return try_profile(&other, job->profile);
+}
+
+static cli_status bind_buffers(cli_job *job) {
+    for (int32_t i = 0; i < job->io_count; i++) {
+        if (job->io[i].decides_shape)
+            continue;
+        nb_array_release(&job->buffers[i]);
+        CLI_TRY(make_buffer(job, &job->io[i], &job->buffers[i]));
+        CLI_CALL(
+            nb_context_set_tensor_address(job->context, job->io[i].name, job->buffers[i].data));
+    }
+    return CLI_OK;
+}
+
+/* A failure here is left for the run that counts to report. */
+static cli_status settle_generated_indices(cli_job *job) {
+    bool has_any = false;
+    for (size_t i = 0; i < job->input_count; i++)
+        has_any |= cli_gets_ones(&job->inputs[i]);
+    for (size_t attempt = 0;
+         has_any && cli_check(nb_context_execute_host(job->context)) != CLI_OK &&
+         cli_try_zeros(job, attempt);
+         attempt++)
+        CLI_TRY(bind_buffers(job));
+    return CLI_OK;
+}
+
+cli_status cli_job_bind(cli_job *job) {
+    CLI_TRY(create_context(job, &job->context));
+    CLI_TRY(choose_profile(job));
+    CLI_TRY(bind_buffers(job));
+    return settle_generated_indices(job);
+}
+
+cli_status cli_job_execute(cli_job *job) {
+    CLI_CALL(nb_context_execute_host(job->context));
+    for (int32_t i = 0; i < job->io_count; i++)
+        if (job->io[i].depends_on_data)
+            CLI_CALL(
+                nb_context_get_tensor_shape(job->context, job->io[i].name, &job->buffers[i].shape));
+    return CLI_OK;
+}
+
+int64_t cli_job_batch(const cli_job *job) {
+    for (int32_t i = 0; i < job->io_count && job->io[i].is_input; i++)
+        if (job->buffers[i].shape.rank > 1)
+            return job->buffers[i].shape.d[0];
+    return 1;
+}
+
+static void close_job(cli_job *job) {
+    nb_context_destroy(job->context);
+    for (int32_t i = 0; i < job->io_count; i++)
+        nb_array_release(&job->buffers[i]);
+    release_inputs(job);
+    nb_engine_destroy(job->engine);
+    nb_engine_destroy(job->old_engine);
+    nb_network_destroy(job->network);
+    nb_free(job->listed);
+}
+
+cli_status cli_with_job(const cli_options *options, const char *path,
+                        cli_status (*work)(cli_job *)) {
+    cli_job job = {.options = options, .path = path};
+    cli_status status = work(&job);
+    close_job(&job);
+    return status;
+}

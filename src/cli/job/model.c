@@ -1,0 +1,298 @@
+/* From an ONNX file and the flags to a network, and on to an engine. */
+#include "cli/job/accuracy.h"
+#include "cli/job/job.h"
+#include "cli/job/self_test.h"
+#include "cli/output/output.h"
+#include <string.h>
+
+/* ---- Formats ---- */
+
+bool cli_is_float(nb_type type) {
+    return type == NB_FLOAT32 || type == NB_FLOAT16 || type == NB_BFLOAT16 || type == NB_FLOAT64;
+}
+
+/* A pattern leaves alone what it cannot mean: token ids stay integers, and logits linear. */
+void cli_apply_format(const cli_spec *formats, const char *name, int32_t rank, nb_type *type,
+                      nb_layout *layout) {
+    const cli_spec *spec = cli_find_spec(formats, 0, name);
+    if (!spec)
+        return;
+    bool is_exact = strcmp(spec->name, name) == 0;
+    if (spec->type &&
+        (is_exact || (cli_is_float(spec->type) == cli_is_float(*type) && *type != NB_BOOL)))
+        *type = spec->type;
+    if (is_exact || rank >= 3)
+        *layout = spec->layout;
+}
+
+static cli_status set_formats(nb_network *network, const cli_spec *formats, bool of_inputs) {
+    int32_t count = of_inputs ? nb_network_input_count(network) : nb_network_output_count(network);
+    const char **names = CLI_NEW(const char *, (size_t)count);
+    for (int32_t i = 0; i < count; i++) {
+        const nb_tensor *tensor =
+            of_inputs ? nb_network_input(network, i) : nb_network_output(network, i);
+        nb_type type = nb_tensor_type(tensor);
+        nb_layout layout = NB_LAYOUT_LINEAR;
+        names[i] =
+            of_inputs ? nb_network_input_name(network, i) : nb_network_output_name(network, i);
+        cli_apply_format(formats, names[i], nb_tensor_shape(tensor).rank, &type, &layout);
+        CLI_CALL(nb_network_set_io_format(network, names[i], type, layout));
+    }
+    return cli_check_names(formats, names, (size_t)count, of_inputs ? "input" : "output");
+}
+
+/* ---- Importing ---- */
+
+/* An item of --shapes with a guess at each open extent: a batch of one, of a modest size. */
+static const char *example_shape(const cli_input *input, nb_dims shape) {
+    if (shape.rank < 0)
+        shape = NB_DIMS(1, 3, 224, 224);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        bool is_image = shape.rank == 4 && axis > 0;
+        if (shape.d[axis] < 0)
+            shape.d[axis] = axis == 0 ? 1 : !is_image ? 128 : axis == 1 ? 3 : 224;
+    }
+    return cli_join(cli_spec_name(input->name), ":", cli_extents_text(shape));
+}
+
+static cli_status check_shapes_are_given(const cli_job *job, int32_t profile) {
+    enum { MOST_LISTED = 256 };
+    const char *open = "", *example = "";
+    int listed = 0;
+    for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
+        nb_dims shape = cli_input_shape(job, input, profile, CLI_OPT);
+        if (!cli_is_open(shape))
+            continue;
+        if (++listed > MOST_LISTED)
+            break;
+        open = cli_join(open, ", and ",
+                        cli_format("input \"%s\" has the dynamic shape %s", input->name,
+                                   cli_dims_text(input->declared, input->axis_names)));
+        example = cli_join(example, ",", example_shape(input, shape));
+    }
+    if (!open[0])
+        return CLI_OK;
+    return CLI_FAIL("%s%s\nGive the shapes, as in --shapes %s\n"
+                    "or their range, with --min-shapes, --opt-shapes and --max-shapes.",
+                    job->options->profile_count > 1 ? cli_format("profile %d: ", profile) : "",
+                    open, cli_shell_word(example));
+}
+
+/* Whether the engine has to take other values of an input than the given ones. */
+static bool values_vary(const cli_options *options, const char *name) {
+    bool vary = options->profile_count > 1 && cli_find_spec(options->values[CLI_EXACT], 0, name);
+    for (int32_t profile = 0; profile < options->profile_count; profile++)
+        for (int point = CLI_MIN; point <= CLI_MAX; point++)
+            vary |= cli_find_spec(options->values[point], profile, name) != NULL;
+    return vary;
+}
+
+static bool has_fixed_shape(const cli_job *job, const cli_input *input) {
+    nb_dims min = cli_input_shape(job, input, 0, CLI_MIN),
+            max = cli_input_shape(job, input, 0, CLI_MAX);
+    return job->options->profile_count == 1 && !cli_is_open(min) && min.rank == max.rank &&
+           memcmp(min.d, max.d, (size_t)min.rank * sizeof *min.d) == 0;
+}
+
+/* A frozen input takes all that is computed from it out of the engine. So a file that holds data,
+ * rather than a few settings, is never frozen by a command that times or checks the engine. */
+static nb_freezing freezing_of(const cli_job *job, const cli_input *input) {
+    enum { MOST_EXTENTS = 64 };
+    bool may_be_a_shape = !cli_is_float(input->type) && input->values.shape.rank <= 1 &&
+                          nb_dims_volume(input->values.shape) <= MOST_EXTENTS;
+    return job->wants_only_results || !input->has_file || may_be_a_shape ? NB_FREEZE_IF_NEEDED
+                                                                         : NB_FREEZE_IF_SETTING;
+}
+
+/* Tells the importer all that is settled, since some models import only with fixed shapes. */
+static cli_status make_samples(const cli_job *job, nb_onnx_options *importing) {
+    const cli_input *end = job->inputs + job->input_count;
+    nb_onnx_sample *samples = CLI_NEW(nb_onnx_sample, job->input_count);
+    *importing = (nb_onnx_options){.samples = samples,
+                                   .use_sample_shapes = job->options->profile_count == 1,
+                                   .map_external_data = job->options->maps_files};
+    for (const cli_input *input = job->inputs; input < end; input++)
+        if (input->declared.rank < 0 && !has_fixed_shape(job, input))
+            importing->use_sample_shapes = false; /* this sample is to give only a rank */
+    for (const cli_input *input = job->inputs; input < end; input++) {
+        nb_dims shape = cli_input_shape(job, input, 0, CLI_OPT);
+        if (shape.rank < 0)
+            return check_shapes_are_given(job, 0);
+        if (cli_is_open(shape) || (importing->use_sample_shapes && !has_fixed_shape(job, input)))
+            continue;
+        /* The file of a build is a self-test's sample, which must not change the engine. */
+        bool has_values = input->is_given && !values_vary(job->options, input->name) &&
+                          !(input->has_file && job->options->self_test);
+        samples[importing->sample_count++] =
+            (nb_onnx_sample){.name = input->name,
+                             .type = input->type,
+                             .shape = has_values ? input->values.shape : shape,
+                             .values = has_values ? input->values.data : NULL,
+                             .freezing = freezing_of(job, input)};
+    }
+    return CLI_OK;
+}
+
+static void find_folding_input(cli_job *job) {
+    bool is_folded = true;
+    for (int32_t i = 0; i < nb_network_output_count(job->network); i++)
+        is_folded &= nb_tensor_is_constant(nb_network_output(job->network, i));
+    for (size_t i = 0; is_folded && !job->folding_input && i < job->input_count; i++)
+        if (cli_is_float(job->inputs[i].type) &&
+            nb_tensor_is_constant(nb_network_find_tensor(job->network, job->inputs[i].name)))
+            job->folding_input = job->inputs[i].name;
+}
+
+cli_status cli_job_check_unfolded(const cli_job *job, const char *action) {
+    if (!job->folding_input)
+        return CLI_OK;
+    return CLI_FAIL("%s: input \"%s\" has to be frozen, and the outputs are then constants, which "
+                    "leaves nothing to %s",
+                    job->path, job->folding_input, action);
+}
+
+static cli_status explain_import(const cli_job *job) {
+    const char *error = cli_format("%s", nb_last_error());
+    bool asks_to_freeze = strstr(error, "freeze") != NULL;
+    if (!asks_to_freeze && !strstr(error, "depends on other data"))
+        return CLI_FAIL("%s", error);
+    for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++)
+        if (freezing_of(job, input) == NB_FREEZE_IF_SETTING)
+            return CLI_FAIL("%s\nOnly `netbuild run` freezes an input that holds data, since all "
+                            "that is computed from it then leaves the engine.",
+                            error);
+    if (!asks_to_freeze)
+        return CLI_FAIL("%s", error);
+    return CLI_FAIL(
+        "%s\n--values NAME:VALUES freezes an input, and --shapes NAME:SHAPE fixes its shape.",
+        error);
+}
+
+cli_status cli_job_import(cli_job *job) {
+    const cli_options *options = job->options;
+    nb_onnx_options importing;
+    CLI_TRY(make_samples(job, &importing));
+    CLI_CALL(nb_network_create(&job->network));
+    CLI_CALL(nb_network_allow_out_of_range(job->network, options->allows_out_of_range));
+    if (nb_network_import_onnx(job->network, job->path, &importing) != NB_OK)
+        return explain_import(job);
+    find_folding_input(job);
+    CLI_TRY(set_formats(job->network, options->input_formats, true));
+    CLI_TRY(set_formats(job->network, options->output_formats, false));
+    for (int is_exact = 0; is_exact < 2; is_exact++) /* a name counts before a pattern */
+        for (const cli_spec *pin = options->layer_precisions; pin; pin = pin->next)
+            if (is_exact == (strchr(pin->name, '*') == NULL))
+                CLI_CALL(nb_network_set_layer_precision(job->network, pin->name, pin->precision));
+    return CLI_OK;
+}
+
+/* ---- Profiles ---- */
+
+static cli_status set_value_range(const cli_job *job, const cli_input *input, int32_t index,
+                                  nb_profile *profile) {
+    const cli_spec *given[CLI_POINTS];
+    for (int point = 0; point < CLI_POINTS; point++)
+        given[point] = cli_find_spec(job->options->values[point], index, input->name);
+    const cli_spec *min = cli_spec_at(given, CLI_MIN), *opt = cli_spec_at(given, CLI_OPT),
+                   *max = cli_spec_at(given, CLI_MAX);
+    if (!opt)
+        return CLI_FAIL(
+            "the values of input \"%s\" decide a shape\nGive them, as in --values %s:2x3\n"
+            "or their range, with --min-values, --opt-values and --max-values.",
+            input->name, cli_spec_name(input->name));
+    if (min->value_count != opt->value_count || max->value_count != opt->value_count)
+        return CLI_FAIL("input \"%s\": min, opt and max differ in their number of values",
+                        input->name);
+    return cli_check(nb_profile_set_values(profile, input->name, min->values, opt->values,
+                                           max->values, opt->value_count));
+}
+
+static cli_status add_profile(const cli_job *job, nb_builder *builder, int32_t index) {
+    nb_profile *profile;
+    CLI_CALL(nb_builder_add_profile(builder, &profile));
+    int32_t place = -1; /* the network has the inputs in the same order */
+    for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
+        const char *next = nb_network_input_name(job->network, place + 1);
+        if (!next || strcmp(next, input->name) != 0) /* it was frozen */
+            continue;
+        place++;
+        CLI_CALL(nb_profile_set_shape(profile, input->name,
+                                      cli_input_shape(job, input, index, CLI_MIN),
+                                      cli_input_shape(job, input, index, CLI_OPT),
+                                      cli_input_shape(job, input, index, CLI_MAX)));
+        if (nb_network_input_decides_shape(job->network, place))
+            CLI_TRY(set_value_range(job, input, index, profile));
+        else if (values_vary(job->options, input->name) ||
+                 (input->is_given && !input->has_file && job->options->engine_path))
+            cli_say("warning: input \"%s\" decides no shape, so the engine takes any values",
+                    input->name);
+    }
+    return CLI_OK;
+}
+
+/* ---- Building ---- */
+
+static cli_status configure(nb_builder *builder, const cli_options *options) {
+    nb_precision precision = options->fp16      ? NB_PRECISION_FP16
+                             : options->bf16    ? NB_PRECISION_BF16
+                             : options->no_tf32 ? NB_PRECISION_FP32
+                                                : NB_PRECISION_DEFAULT;
+    CLI_CALL(nb_builder_set_target(builder, options->target));
+    CLI_CALL(nb_builder_set_device(builder, options->device));
+    CLI_CALL(nb_builder_set_threads(builder, options->threads));
+    CLI_CALL(nb_builder_set_precision(builder, precision));
+    CLI_CALL(nb_builder_set_refittable(builder, options->refittable));
+    if (options->level >= 0)
+        CLI_CALL(nb_builder_set_optimization_level(builder, options->level));
+    if (options->workspace_limit != SIZE_MAX)
+        CLI_CALL(nb_builder_set_workspace_limit(builder, options->workspace_limit));
+    if (options->excluded_tactics)
+        CLI_CALL(nb_builder_exclude_tactics(builder, options->excluded_tactics));
+    return cli_check(nb_builder_set_progress_callback(builder, cli_show_progress, NULL));
+}
+
+/* The job's lists of inputs and outputs point into the old engine, so it keeps that too. */
+static cli_status retune(nb_builder *builder, cli_job *job) {
+    job->old_engine = job->engine;
+    return cli_check(nb_builder_retune(builder, job->old_engine, &job->engine));
+}
+
+static cli_status build_with(nb_builder *builder, cli_job *job) {
+    CLI_TRY(configure(builder, job->options));
+    for (int32_t profile = 0; job->is_model && profile < job->options->profile_count; profile++)
+        CLI_TRY(add_profile(job, builder, profile));
+    CLI_TRY(cli_set_self_test(builder, job));
+    const char *cache = job->options->timing_cache;
+    bool is_new = cache && cli_is_new_file(cache);
+    if (is_new)
+        CLI_TRY(cli_check_destination(cache, NULL));
+    bool is_ignored = cache && !is_new && nb_builder_load_timing_cache(builder, cache) != NB_OK;
+    if (is_ignored)
+        cli_say("warning: %s; it is ignored and left as it is", nb_last_error());
+    CLI_TRY(job->is_model ? cli_build_accurately(builder, job) : retune(builder, job));
+    return cache && !is_ignored ? cli_check(nb_builder_save_timing_cache(builder, cache)) : CLI_OK;
+}
+
+static cli_status build_once(cli_job *job) {
+    nb_builder *builder;
+    CLI_CALL(nb_builder_create(&builder));
+    cli_status status = build_with(builder, job);
+    cli_clear_progress();
+    nb_builder_destroy(builder);
+    return status;
+}
+
+cli_status cli_job_build(cli_job *job) {
+    if (job->is_model && !job->network) /* a fault in the model comes before a missing flag */
+        CLI_TRY(cli_job_import(job));
+    for (int32_t profile = 0; job->is_model && profile < job->options->profile_count; profile++)
+        CLI_TRY(check_shapes_are_given(job, profile));
+
+    cli_status status = build_once(job);
+    for (size_t attempt = 0;
+         status != CLI_OK && job->options->self_test && cli_try_zeros(job, attempt); attempt++)
+        status = build_once(job);
+    nb_network_destroy(job->network);
+    job->network = NULL;
+    return status;
+}

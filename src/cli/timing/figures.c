@@ -1,0 +1,18 @@
+#include "cli/timing/figures.h"
+#include <math.h>
+#include <stdlib.h>
+
+static int compare_doubles(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+void cli_sort(double *values, size_t count) {
+    qsort(values, count, sizeof *values, compare_doubles);
+}
+
+double cli_percentile(const double *sorted, size_t count, double percent) {
+    double place = percent / 100 * (double)(count - 1), below = floor(place);
+    return sorted[(size_t)below] +
+           (place - below) * (sorted[(size_t)ceil(place)] - sorted[(size_t)below]);
+}

@@ -1,0 +1,83 @@
+/* A stream on the CPU target. It has buffers of its own, and a transfer copies between those and
+ * others, as a server does with a request and its answer. */
+#include "cli/timing/streams.h"
+#include <string.h>
+
+typedef struct {
+    nb_array bound, outside;
+} port;
+
+static cli_status copy_of(const nb_array *array, nb_array *copy) {
+    return cli_check(nb_array_convert(array, array->type, array->layout, copy));
+}
+
+static cli_status create(trt_stream *stream) {
+    const cli_job *job = stream->job;
+    port *ports = stream->state = CLI_NEW(port, (size_t)job->io_count);
+    stream->slot_count = 1;
+    for (int32_t i = 0; i < job->io_count; i++) {
+        const nb_array *given = &job->buffers[i];
+        if (job->io[i].decides_shape)
+            continue;
+        CLI_TRY(copy_of(given, stream->pace->transfers ? &ports[i].outside : &ports[i].bound));
+        if (stream->pace->transfers)
+            CLI_CALL(nb_array_create(given->type, given->shape, given->layout, &ports[i].bound));
+        CLI_CALL(
+            nb_context_set_tensor_address(stream->context, job->io[i].name, ports[i].bound.data));
+    }
+    return CLI_OK;
+}
+
+static void destroy(trt_stream *stream) {
+    port *ports = stream->state;
+    for (int32_t i = 0; i < stream->job->io_count; i++) {
+        nb_array_release(&ports[i].bound);
+        nb_array_release(&ports[i].outside);
+    }
+}
+
+static cli_status restart(trt_stream *stream) {
+    (void)stream;
+    return CLI_OK;
+}
+
+static void transfer(const trt_stream *stream, trt_stage stage, trt_query *query) {
+    const port *ports = stream->state;
+    query->start[stage] = trt_stream_clock(stream);
+    if (!stream->pace->transfers)
+        return;
+    for (int32_t i = 0; i < stream->job->io_count; i++) {
+        bool is_input = stream->job->io[i].is_input;
+        size_t size = is_input == (stage == TRT_H2D) ? trt_stream_bytes(stream, i) : 0;
+        if (size)
+            memcpy(is_input ? ports[i].bound.data : ports[i].outside.data,
+                   is_input ? ports[i].outside.data : ports[i].bound.data, size);
+    }
+    query->length[stage] = trt_stream_clock(stream) - query->start[stage];
+}
+
+static cli_status enqueue(trt_stream *stream, int slot, trt_query *query) {
+    (void)slot;
+    transfer(stream, TRT_H2D, query);
+    query->start[TRT_ENQUEUE] = query->start[TRT_COMPUTE] = trt_stream_clock(stream);
+    CLI_CALL(nb_context_execute_async(stream->context, NULL));
+    query->length[TRT_ENQUEUE] = query->length[TRT_COMPUTE] =
+        trt_stream_clock(stream) - query->start[TRT_COMPUTE];
+    transfer(stream, TRT_D2H, query);
+    return CLI_OK;
+}
+
+static cli_status finish(trt_stream *stream, int slot, trt_query *query) {
+    (void)stream, (void)slot, (void)query;
+    return CLI_OK;
+}
+
+static cli_status fetch(trt_stream *stream, int slot, int32_t index, void *to) {
+    const port *from = (const port *)stream->state + index;
+    (void)slot;
+    memcpy(to, stream->pace->transfers ? from->outside.data : from->bound.data,
+           trt_stream_bytes(stream, index));
+    return CLI_OK;
+}
+
+const trt_target trt_cpu = {create, destroy, restart, enqueue, finish, fetch};
