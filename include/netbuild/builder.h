@@ -17,6 +17,12 @@ NB_API void nb_builder_destroy(nb_builder *builder);
 NB_API nb_status nb_builder_set_target(nb_builder *builder, nb_target target);
 NB_API nb_status nb_builder_set_device(nb_builder *builder, int32_t device);
 
+/* Plans for the usual card of a compute capability, 89 for 8.9, and uses no GPU even if there is
+ * one. The engine is an untuned CUDA engine, as above; wherever it is loaded to run, it is planned
+ * for the GPU there. The default, 0, is the device's own, or 9.0 where there is none. One that
+ * netbuild does not know is NB_ERROR_UNSUPPORTED, and with NB_TARGET_CPU the build fails. */
+NB_API nb_status nb_builder_set_compute_capability(nb_builder *builder, int32_t capability);
+
 /* The threads of the CPU target. 0, the default, is one for each core. */
 NB_API nb_status nb_builder_set_threads(nb_builder *builder, int32_t threads);
 

@@ -3,7 +3,33 @@
 #include "ir/graph/small_types.h"
 #include "layers/network.h"
 
+/* `engine->card` is the one to plan for if the builder names none, and there is no GPU. */
+static nb_status open_offline(const nb_builder *builder, nb_engine *engine) {
+    const nb_backend *backend;
+    NB_TRY(nb_backend_find(NB_TARGET_CUDA, &backend));
+    nb_log(NB_LOG_WARNING, "building an untuned CUDA engine, since %s", engine->why_offline.text);
+    return backend->open(
+        &(nb_device_options){.offline = true,
+                             .excluded = engine->excluded,
+                             .card = builder->card.capability ? builder->card : engine->card},
+        &engine->device);
+}
+
+static nb_status open_named_card(const nb_builder *builder, nb_engine *engine) {
+    nb_label capability = nb_capability_label(builder->card.capability);
+    if (builder->target == NB_TARGET_CPU)
+        return NB_INVALID("compute capability %s is that of a GPU, but the target is the CPU",
+                          capability.text);
+    nb_label_append(
+        &engine->why_offline,
+        "it is planned for compute capability %s with no GPU; it runs once it is saved and loaded",
+        capability.text);
+    return open_offline(builder, engine);
+}
+
 static nb_status open_device(const nb_builder *builder, nb_target target, nb_engine *engine) {
+    if (builder->card.capability)
+        return open_named_card(builder, engine);
     const nb_backend *backend = NULL;
     nb_device_options options = builder->device;
     options.excluded = engine->excluded;
@@ -18,9 +44,7 @@ static nb_status open_device(const nb_builder *builder, nb_target target, nb_eng
         return nb_cpu_backend.open(&options, &engine->device);
     }
     nb_label_append(&engine->why_offline, "CUDA is not available: %s", nb_last_error());
-    nb_log(NB_LOG_WARNING, "building an untuned CUDA engine, since %s", engine->why_offline.text);
-    options.offline = true;
-    return backend->open(&options, &engine->device);
+    return open_offline(builder, engine);
 }
 
 /* An input takes the type of the caller's buffer, or becomes symbols if it decides a shape. */
@@ -75,6 +99,7 @@ static nb_status make_portable_graph(const nb_builder *builder, const nb_network
 static nb_status tune(nb_builder *builder, nb_engine *engine) {
     const nb_device *device = engine->device;
     engine->built_for = device->backend->target;
+    engine->card = device->card;
     engine->threads = builder->device.threads;
     nb_cache *known;
     NB_TRY(nb_timings_for(builder, engine, &known));
@@ -126,7 +151,8 @@ nb_status nb_builder_build(nb_builder *builder, const nb_network *network, nb_en
 
 static nb_status retune(nb_builder *builder, const nb_engine *old, nb_engine **made) {
     int32_t gpus;
-    if (!builder->target && nb_target_get_device_count(old->built_for, &gpus) != NB_OK)
+    if (!builder->target && !builder->card.capability &&
+        nb_target_get_device_count(old->built_for, &gpus) != NB_OK)
         return NB_FAIL(NB_ERROR_UNAVAILABLE,
                        "there is nothing to tune for, since CUDA is not available: %s. Name a "
                        "target for a CPU engine, or for an untuned CUDA engine",

@@ -43,6 +43,18 @@ nb_status nb_builder_set_device(nb_builder *builder, int32_t device) {
     return NB_OK;
 }
 
+nb_status nb_builder_set_compute_capability(nb_builder *builder, int32_t capability) {
+    NB_REQUIRE(builder);
+    nb_card card = {0};
+    if (capability) {
+        const nb_backend *backend;
+        NB_TRY(nb_card_find(capability, &card));
+        NB_TRY(nb_backend_find(NB_TARGET_CUDA, &backend));
+    }
+    builder->card = card;
+    return NB_OK;
+}
+
 nb_status nb_builder_set_threads(nb_builder *builder, int32_t threads) {
     NB_REQUIRE(builder);
     if (threads < 0)

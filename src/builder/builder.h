@@ -43,6 +43,7 @@ typedef struct nb_sample_input {
 struct nb_builder {
     nb_target target;
     nb_device_options device;
+    nb_card card; /* to plan for in place of a device, or zeros */
     nb_precision precision;
     size_t workspace_limit;
     bool has_workspace_limit, has_exclusions; /* they were set */

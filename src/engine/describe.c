@@ -1,5 +1,9 @@
 /* An engine as JSON. */
 #include "engine/engine.h"
+#include "ir/step/cost.h"
+
+/* It rises when a key goes or changes its meaning, and not when one is added. */
+enum { DESCRIPTION_VERSION = 1 };
 
 static void describe_ranges(nb_json *json, cJSON *parent, const nb_graph *graph,
                             const nb_profile_bounds *range) {
@@ -55,6 +59,75 @@ static void describe_buffers(nb_json *json, cJSON *parent, const nb_plan *plan) 
     }
 }
 
+static void number_or_null(nb_json *json, cJSON *parent, const char *key, bool is_known,
+                           int64_t value) {
+    if (is_known)
+        nb_json_number(json, parent, key, (double)value);
+    else
+        json->failed |= !cJSON_AddNullToObject(parent, key);
+}
+
+/* Of one run at `opt`. */
+typedef struct {
+    double launches, bytes, operations, waits;
+} totals;
+
+/* How often the totals count a body: once where data decides that. */
+static double counted_iterations(const nb_plan *plan, const nb_span *span) {
+    int64_t trips = nb_larger(nb_evaluate(&plan->opt, span->trips), 0);
+    return (double)(span->condition < 0 ? trips : nb_smaller(trips, 1));
+}
+
+/* `runs` has room for each step, and gets how often the totals count it. */
+static void describe_bodies(nb_json *json, cJSON *parent, const nb_plan *plan, double *runs,
+                            totals *sum) {
+    cJSON *bodies = nb_json_array(json, parent, "bodies");
+    for (size_t i = 0; i < plan->steps.count; i++)
+        runs[i] = 1;
+    for (size_t i = 0; i < plan->spans.count; i++) {
+        const nb_span *span = &plan->spans.items[i];
+        int64_t trips = nb_larger(nb_evaluate(&plan->opt, span->trips), 0);
+        bool is_branch = nb_expr_high(&plan->graph->pool, span->trips) <= 1;
+        cJSON *item = nb_json_object(json, bodies, NULL);
+        nb_json_string(json, item, "kind", is_branch ? "branch" : "loop");
+        nb_json_number(json, item, "first_step", (double)span->first);
+        nb_json_number(json, item, "step_count", (double)(span->end - span->first));
+        number_or_null(json, item, "iterations", trips < INT32_MAX, trips);
+        nb_json_bool(json, item, "waits", span->condition >= 0);
+        if (span->condition >= 0 && trips > 0)
+            sum->waits += span->first < span->end ? runs[span->first] : 1;
+        for (size_t step = span->first; step < span->end; step++)
+            runs[step] *= counted_iterations(plan, span);
+    }
+}
+
+static void describe_costs(nb_json *json, cJSON *item, const nb_plan *plan, size_t index,
+                           double runs, totals *sum) {
+    const nb_step *step = &plan->steps.items[index];
+    const nb_tactic *tactic = plan->choices.items[plan->choice_of_step[index]].tactics[0];
+    nb_launch_counts counts = {0};
+    json->failed |= runs > 0 && nb_tactic_count(tactic, &plan->opt, &counts) != NB_OK;
+    cJSON *launches = nb_json_array(json, item, "launches");
+    for (size_t i = 0; i < counts.count; i++) {
+        const nb_launch_count *count = &counts.items[i];
+        cJSON *launch = nb_json_object(json, launches, NULL);
+        nb_json_string(json, launch, "kernel", count->kernel);
+        number_or_null(json, launch, "blocks", count->blocks > 0, count->blocks);
+        number_or_null(json, launch, "threads", count->blocks > 0, count->threads);
+        nb_json_number(json, launch, "bytes", count->bytes);
+    }
+    double bytes = nb_launch_counts_bytes(&counts);
+    double operations = counts.count ? nb_step_operations(step, &plan->opt) : 0;
+    nb_json_number(json, item, "bytes", bytes);
+    nb_json_number(json, item, "operations", operations);
+    nb_json_bool(json, item, "waits", step->synchronizes);
+    sum->launches += runs * (double)counts.count;
+    sum->bytes += runs * bytes;
+    sum->operations += runs * operations;
+    sum->waits += runs * step->synchronizes;
+    nb_free(counts.items);
+}
+
 static void describe_step(nb_json *json, cJSON *item, const nb_plan *plan, size_t index) {
     const nb_step *step = &plan->steps.items[index];
     const nb_choice *choice = &plan->choices.items[plan->choice_of_step[index]];
@@ -70,6 +143,28 @@ static void describe_step(nb_json *json, cJSON *item, const nb_plan *plan, size_
     for (int slot = 1; slot < step->slot_count; slot++)
         nb_json_number(json, reads, NULL, step->slots[slot].buffer);
     nb_describe_layers(json, item, plan->graph, step->origin);
+}
+
+static void describe_run(nb_json *json, cJSON *profile, const nb_plan *plan) {
+    double *runs = NB_NEW(double, plan->steps.count);
+    if (!runs) {
+        json->failed = true;
+        return;
+    }
+    totals sum = {0};
+    describe_bodies(json, profile, plan, runs, &sum);
+    cJSON *steps = nb_json_array(json, profile, "steps");
+    for (size_t i = 0; i < plan->steps.count; i++) {
+        cJSON *item = nb_json_object(json, steps, NULL);
+        describe_step(json, item, plan, i);
+        describe_costs(json, item, plan, i, runs[i], &sum);
+    }
+    cJSON *item = nb_json_object(json, profile, "totals");
+    nb_json_number(json, item, "launches", sum.launches);
+    nb_json_number(json, item, "bytes", sum.bytes);
+    nb_json_number(json, item, "operations", sum.operations);
+    nb_json_number(json, item, "waits", sum.waits);
+    nb_free(runs);
 }
 
 static void describe_named_weights(nb_json *json, const nb_refit_graph *refit_graph) {
@@ -102,7 +197,13 @@ nb_status nb_engine_describe(const nb_engine *engine, char **text) {
     NB_REQUIRE(engine);
     NB_REQUIRE(text);
     nb_json json = nb_json_begin();
+    nb_json_number(&json, json.root, "version", DESCRIPTION_VERSION);
     nb_json_string(&json, json.root, "target", engine->device->backend->name);
+    const nb_card *card = &engine->device->card;
+    if (card->capability) {
+        nb_json_number(&json, json.root, "compute_capability", card->capability / 10.0);
+        nb_json_number(&json, json.root, "processors", card->processors);
+    }
     nb_json_string(&json, json.root, "tuned_for", engine->cache_identity.text);
     nb_json_string(&json, json.root, "precision", nb_precision_name(engine->graph->precision));
     nb_json_number(&json, json.root, "weight_bytes", (double)engine->weights.size);
@@ -121,9 +222,7 @@ nb_status nb_engine_describe(const nb_engine *engine, char **text) {
         nb_json_number(&json, profile, "peak_live_bytes", (double)plan->peak_live_size);
         nb_json_number(&json, profile, "workspace_bytes", (double)plan->workspace_size);
         describe_buffers(&json, profile, plan);
-        cJSON *steps = nb_json_array(&json, profile, "steps");
-        for (size_t k = 0; k < plan->steps.count; k++)
-            describe_step(&json, nb_json_object(&json, steps, NULL), plan, k);
+        describe_run(&json, profile, plan);
     }
     return nb_json_end(&json, text);
 }

@@ -18,6 +18,7 @@ struct nb_engine {
     nb_graph *graph;
     NB_VECTOR(nb_profile_bounds) profiles;
     nb_target built_for;
+    nb_card card; /* that it was built for, or zeros: inspecting it plans for this one */
     size_t workspace_limit;
     nb_families excluded;
     char *accuracy; /* the builder's report as JSON, or NULL */

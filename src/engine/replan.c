@@ -65,6 +65,7 @@ nb_status nb_engine_create_like(const nb_engine *model, nb_engine **engine) {
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;
     made->built_for = model->built_for;
+    made->card = model->card;
     made->workspace_limit = model->workspace_limit;
     made->excluded = model->excluded;
     made->threads = model->threads;
@@ -79,9 +80,10 @@ nb_status nb_engine_create_like(const nb_engine *model, nb_engine **engine) {
 
 nb_status nb_engine_plan_like(const nb_engine *model, nb_engine *engine) {
     const nb_device *device = model->device;
-    NB_TRY(device->backend->open(
-        &(nb_device_options){device->ordinal, model->threads, device->offline, model->excluded},
-        &engine->device));
+    NB_TRY(
+        device->backend->open(&(nb_device_options){device->ordinal, model->threads, device->offline,
+                                                   model->excluded, model->card},
+                              &engine->device));
     engine->why_offline = model->why_offline;
     engine->ignores_code = model->ignores_code;
     engine->cache_identity = model->cache_identity;

@@ -1,5 +1,6 @@
 #include "targets/target.h"
 #include "base/fork.h"
+#include "ir/step/cost.h"
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -61,6 +62,30 @@ nb_status nb_tactic_bind(const nb_tactic *tactic, const nb_sizes *sizes, void **
 void nb_tactic_unbind(const nb_tactic *tactic, void *binding) {
     if (binding)
         tactic->methods->unbind(tactic, binding);
+}
+
+nb_status nb_tactic_count(const nb_tactic *tactic, const nb_sizes *sizes,
+                          nb_launch_counts *counts) {
+    const nb_step *step = tactic->problem.step;
+    if (nb_step_measures(step) || nb_step_is_idle(step, sizes))
+        return NB_OK;
+    if (tactic->methods->count)
+        return tactic->methods->count(tactic, sizes, counts);
+    nb_launch_count count = {.kernel = step->kind == NB_STEP_ROUTINE ? nb_node_name(step->node)
+                                                                     : "region"};
+    NB_TRY(nb_step_bytes(step, sizes, &count.bytes));
+    return nb_launch_counts_add(counts, count);
+}
+
+nb_status nb_launch_counts_add(nb_launch_counts *counts, nb_launch_count count) {
+    return NB_APPEND(counts, count) ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
+}
+
+double nb_launch_counts_bytes(const nb_launch_counts *counts) {
+    double bytes = 0;
+    for (size_t i = 0; i < counts->count; i++)
+        bytes += counts->items[i].bytes;
+    return bytes;
 }
 
 nb_status nb_enqueue_trial(void *trial, nb_stream stream) {

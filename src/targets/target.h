@@ -19,11 +19,19 @@ typedef struct nb_recording nb_recording; /* launches that can be replayed at on
 /* A set of families of tactics, with a bit for each; see families.c. */
 typedef uint32_t nb_families;
 
+/* What a plan for a GPU depends on. */
+typedef struct nb_card {
+    int capability; /* 89 for 8.9 */
+    int processors;
+    int shared_limit; /* the most bytes of shared memory that a block can have */
+} nb_card;
+
 typedef struct nb_device_options {
     int device; /* or NB_CURRENT_DEVICE */
     int threads;
     bool offline; /* touch no hardware: tactics can be proposed and made, but not readied or run */
     nb_families excluded; /* no tactic of these is proposed or made */
+    nb_card card;         /* that an offline GPU stands for; zeros for the default one */
 } nb_device_options;
 
 /* What the compiler should do for a device. */
@@ -45,6 +53,7 @@ typedef struct nb_device {
     nb_preferences prefers;
     nb_label identity; /* tactics and code that were saved under another one do not apply */
     bool offline;
+    nb_card card;                  /* zeros on the CPU */
     int ordinal;                   /* a GPU's number */
     nb_device_allocator allocator; /* the caller's, or zeros */
     int generation;                /* of the one process that can use it, or 0; see base/fork.h */
@@ -80,8 +89,17 @@ typedef struct nb_launch {
     uint32_t first_check;
 } nb_launch;
 
-/* Only `bind` and `launch` are called once an engine is ready, and from several threads at once.
- * They must not add to the step's pool. All but `launch` and `destroy` may be NULL. */
+/* One kernel, or one call of a library or a plugin. */
+typedef struct nb_launch_count {
+    const char *kernel;      /* a name that outlives the tactic */
+    int64_t blocks, threads; /* 0 unless it is a kernel of netbuild's own on a GPU */
+    double bytes;            /* see ir/step/cost.h */
+} nb_launch_count;
+
+typedef NB_VECTOR(nb_launch_count) nb_launch_counts;
+
+/* Only `bind`, `launch` and `count` are called once an engine is ready, and from several threads at
+ * once. They must not add to the step's pool. All but `launch` and `destroy` may be NULL. */
 typedef struct nb_tactic_methods {
     /* Does the work for one set of sizes, compiling nothing. NB_ERROR_UNSUPPORTED declines them. */
     nb_status (*bind)(const nb_tactic *tactic, const nb_sizes *sizes, void **binding);
@@ -90,6 +108,9 @@ typedef struct nb_tactic_methods {
     /* Keeps whatever makes the tactic quick to ready again. */
     nb_status (*save)(const nb_tactic *tactic, nb_cache *cache);
     void (*destroy)(nb_tactic *tactic);
+    /* Appends what `launch` does at these sizes. The tactic need not be ready. With none, that is
+     * one pass over the step. */
+    nb_status (*count)(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch_counts *counts);
 } nb_tactic_methods;
 
 /* A family's own struct starts with this one. */
@@ -188,6 +209,11 @@ void nb_tactic_destroy(nb_tactic *tactic);
 nb_status nb_tactic_bind(const nb_tactic *tactic, const nb_sizes *sizes, void **binding);
 void nb_tactic_unbind(const nb_tactic *tactic, void *binding);
 
+/* Appends the launches of a step that has this tactic: none if it is idle. */
+nb_status nb_tactic_count(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch_counts *counts);
+nb_status nb_launch_counts_add(nb_launch_counts *counts, nb_launch_count count);
+double nb_launch_counts_bytes(const nb_launch_counts *counts);
+
 /* The one tactic of an NB_PLUGIN's step, whatever the target. */
 nb_status nb_plugin_make_tactic(nb_device *device, const nb_problem *problem, nb_tactic **tactic);
 
@@ -211,6 +237,10 @@ nb_label nb_families_names(nb_families families);
 /* Whether the spec's family, or that of a tactic inside it, is one of them. */
 bool nb_spec_uses(const char *spec, nb_families families);
 bool nb_spec_calls_vendor(const char *spec);
+
+/* The usual card of a compute capability; for 0, of 9.0. One that is unknown is refused. */
+nb_status nb_card_find(int capability, nb_card *card);
+nb_label nb_capability_label(int capability); /* "8.9" */
 
 /* What nb_set_device_allocator was last given, or zeros. */
 nb_device_allocator nb_current_device_allocator(void);

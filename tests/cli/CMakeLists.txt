@@ -8,7 +8,7 @@ target_compile_definitions(netbuild_command_emulated PRIVATE ${definitions})
 target_compile_options(netbuild_command_emulated PRIVATE -O0)
 target_link_libraries(netbuild_command_emulated PRIVATE netbuild_emulated)
 
-foreach(name names debugging accuracy engines usage trtexec running reporting plugins mixups indices)
+foreach(name names debugging accuracy engines usage trtexec running reporting plugins mixups indices inspecting)
   netbuild_add_test(cli_${name} SOURCES test_${name}.c command.c
     ARGUMENTS $<TARGET_FILE:netbuild_command_emulated> ${PROJECT_SOURCE_DIR})
   add_dependencies(test_cli_${name} netbuild_command_emulated)

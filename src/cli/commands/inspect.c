@@ -41,18 +41,65 @@ static void print_network(const cJSON *network) {
         print_layer(layer, number++);
 }
 
-static void print_step(const cJSON *step, int number, const cJSON *result) {
+/* "1.5 MiB, 2.4e+08 operations", from a step or from a profile's totals. */
+static const char *cost_text(const cJSON *counted) {
+    return cli_format("%s, %.3g operations", cli_bytes_text(cli_number_of(counted, "bytes")),
+                      cli_number_of(counted, "operations"));
+}
+
+static const char *launches_text(const cJSON *step) {
+    const char *text = "";
+    CLI_EACH (launch, step, "launches") {
+        double blocks = cli_number_of(launch, "blocks");
+        text = cli_join(text, ", ", cli_text_of(launch, "kernel"));
+        if (blocks > 0)
+            text = cli_format("%s (%.0f x %.0f threads)", text, blocks,
+                              cli_number_of(launch, "threads"));
+    }
+    return text;
+}
+
+/* `depth` counts the bodies round it. */
+static void print_step(const cJSON *step, int number, const cJSON *result, int depth) {
     double time = cli_number_of(step, "microseconds");
-    printf("%5d  %s -> %s%s\n", number, cli_text_of(step, "operation"), cli_tensor_text(result),
-           time > 0 ? cli_format("  %.1f us", time) : "");
+    const char *bars = "";
+    for (; depth > 0; depth--)
+        bars = cli_format("%s| ", bars);
+    printf("%5d  %s%s -> %s%s\n", number, bars, cli_text_of(step, "operation"),
+           cli_tensor_text(result), time > 0 ? cli_format("  %.1f us", time) : "");
     const char *lead = "tactic";
     CLI_EACH (tactic, step, "tactics") {
-        printf("         %-7s %s\n", lead, cli_printable(tactic->valuestring));
+        printf("       %s  %-7s %s\n", bars, lead, cli_printable(tactic->valuestring));
         lead = "or else";
     }
-    const char *layers = cli_list_of(step, "layers", ", ", SHOWN_LAYERS);
+    const char *launches = launches_text(step),
+               *layers = cli_list_of(step, "layers", ", ", SHOWN_LAYERS);
+    if (launches[0])
+        printf("       %s  %-7s %s; %s\n", bars, "runs", launches, cost_text(step));
     if (layers[0])
-        printf("         %-7s %s\n", "from", layers);
+        printf("       %s  %-7s %s\n", bars, "from", layers);
+    if (cJSON_IsTrue(cli_member(step, "waits")))
+        printf("       %s  the host waits here\n", bars);
+}
+
+static void print_steps(const cJSON *profile) {
+    const cJSON **buffers = cli_index(profile, "buffers");
+    int number = 0;
+    CLI_EACH (step, profile, "steps") {
+        int depth = 0;
+        CLI_EACH (body, profile, "bodies") {
+            if (!cli_body_holds(body, number))
+                continue;
+            if (cli_number_of(body, "first_step") == number) {
+                printf("       ");
+                for (int level = 0; level < depth; level++)
+                    printf("| ");
+                puts(cli_body_text(body));
+            }
+            depth++;
+        }
+        print_step(step, number++, buffers[(size_t)cli_number_of(step, "writes")], depth);
+    }
 }
 
 static void print_profile(const cJSON *profile, int number) {
@@ -68,16 +115,21 @@ static void print_profile(const cJSON *profile, int number) {
         total += cli_number_of(step, "microseconds");
     printf("  %s%s\n", cli_counted(cJSON_GetArraySize(cli_member(profile, "steps")), "step"),
            total > 0 ? cli_format("; those that were timed took %.1f us, one by one", total) : "");
-    const cJSON **buffers = cli_index(profile, "buffers");
-    int count = 0;
-    CLI_EACH (step, profile, "steps")
-        print_step(step, count++, buffers[(size_t)cli_number_of(step, "writes")]);
+    const cJSON *totals = cli_member(profile, "totals");
+    double launches = cli_number_of(totals, "launches"), waits = cli_number_of(totals, "waits");
+    printf("  A run: %.0f launch%s, %s%s\n", launches, launches == 1 ? "" : "es", cost_text(totals),
+           waits > 0 ? cli_format("; the host waits %.0f time%s", waits, waits == 1 ? "" : "s")
+                     : "");
+    print_steps(profile);
 }
 
 static void print_engine(const cJSON *engine) {
     const char *tuned_for = cli_text_of(engine, "tuned_for");
     printf("Engine for %s, with %s of weights\n", cli_mode_text(engine),
            cli_bytes_text(cli_number_of(engine, "weight_bytes")));
+    if (cli_member(engine, "compute_capability"))
+        printf("Planned for compute capability %.1f, with %.0f multiprocessors\n",
+               cli_number_of(engine, "compute_capability"), cli_number_of(engine, "processors"));
     if (tuned_for[0])
         printf("Tuned for %s\n", tuned_for);
     if (cli_member(engine, "named_weights"))

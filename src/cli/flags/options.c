@@ -11,6 +11,7 @@ typedef enum {
     PLUGIN,
     COUNT,
     LEVEL,
+    CAPABILITY,
     PROFILE,
     NUMBER,
     SIZE,
@@ -118,6 +119,8 @@ static const flag flags[] = {
      "0 times no tactics, 5 the most (default 3)"},
     {"--exclude-tactics", "LIST", CLI_BUILDING, PATH, AT(excluded_tactics),
      "leave out families of tactics: cudnn,cublaslt"},
+    {"--compute-capability", "X.Y", CLI_BUILDING, CAPABILITY, AT(compute_capability),
+     "plan for such a card, untuned and with no GPU: 8.9"},
     {"--timing-cache", "FILE", CLI_BUILDING, PATH, AT(timing_cache),
      "reuse the tactics in this file, and add new ones"},
     {"--strict", NULL, CLI_LOADING, SWITCH, AT(strict),
@@ -168,6 +171,7 @@ static cli_status apply(const flag *given, const char *text, cli_options *option
     case PLUGIN: options->plugins[options->plugin_count++] = text; return CLI_OK;
     case COUNT: return cli_parse_integer(text, 0, INT32_MAX, field);
     case LEVEL: return cli_parse_integer(text, 0, 5, field);
+    case CAPABILITY: return cli_parse_capability(text, field);
     case PROFILE: return parse_profile(text, options);
     case NUMBER: return cli_parse_number(text, field);
     case SIZE: return cli_parse_size(text, field);
@@ -234,7 +238,7 @@ static cli_status parse_flag(const cli_command *command, char *const *words, siz
         cli_add_name(&options->model_flags, given->name);
     if (given->group & (CLI_RANGING | CLI_BUILDING) && given->field != AT(level) &&
         given->field != AT(workspace_limit) && given->field != AT(timing_cache) &&
-        given->field != AT(excluded_tactics))
+        given->field != AT(excluded_tactics) && given->field != AT(compute_capability))
         options->graph_flag = given->name;
     if (given->group & CLI_LOADING)
         cli_add_name(&options->engine_flags, given->name);

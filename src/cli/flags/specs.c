@@ -18,6 +18,16 @@ cli_status cli_parse_integer(const char *text, int32_t least, int32_t most, int3
     return CLI_OK;
 }
 
+cli_status cli_parse_capability(const char *text, int32_t *capability) {
+    size_t digits = strspn(text, "0123456789");
+    const char *minor = text + digits + 1;
+    if (digits < 1 || digits > 2 || text[0] == '0' || text[digits] != '.' ||
+        !isdigit((unsigned char)minor[0]) || minor[1])
+        return CLI_FAIL("\"%s\" is not a compute capability such as 8.9", text);
+    *capability = 10 * (int32_t)strtol(text, NULL, 10) + (minor[0] - '0');
+    return CLI_OK;
+}
+
 cli_status cli_parse_number(const char *text, double *value) {
     char *end;
     *value = strtod(text, &end);

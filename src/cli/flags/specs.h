@@ -46,6 +46,7 @@ const char *cli_spec_name(const char *name);
 
 cli_status cli_parse_integer(const char *text, int32_t least, int32_t most, int32_t *value);
 cli_status cli_parse_number(const char *text, double *value); /* finite, and not negative */
+cli_status cli_parse_capability(const char *text, int32_t *capability); /* "8.9" gives 89 */
 cli_status cli_parse_precision(const char *value, nb_precision *precision);
 cli_status cli_parse_size(const char *text, size_t *bytes);
 

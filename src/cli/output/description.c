@@ -62,6 +62,26 @@ const char *cli_range_text(const cJSON *range) {
                                               cli_list_of(range, "opt", ",", INT_MAX));
 }
 
+const char *cli_body_text(const cJSON *body) {
+    bool waits = cJSON_IsTrue(cli_member(body, "waits"));
+    double count = cli_number_of(body, "iterations");
+    if (strcmp(cli_text_of(body, "kind"), "branch") == 0)
+        return waits       ? "branch; the host waits for its condition"
+               : count > 0 ? "branch, which these shapes take"
+                           : "branch, which these shapes skip";
+    const char *iterations =
+        cJSON_IsNull(cli_member(body, "iterations"))
+            ? ""
+            : cli_format(" of %s%s", waits ? "at most " : "", cli_counted((int)count, "iteration"));
+    return cli_format("loop%s%s", iterations,
+                      waits ? "; the host waits for its condition each time" : "");
+}
+
+bool cli_body_holds(const cJSON *body, int step) {
+    double first = cli_number_of(body, "first_step");
+    return step >= first && step < first + cli_number_of(body, "step_count");
+}
+
 const char *cli_mode_text(const cJSON *engine) {
     const char *mode =
         cli_join(cli_text_of(engine, "target"), ", ", cli_text_of(engine, "precision"));

@@ -29,6 +29,10 @@ const char *cli_tensor_text(const cJSON *tensor);
 /* "ids: [1,1] to [8,512], tuned for [8,128]", from one of a profile's ranges. */
 const char *cli_range_text(const cJSON *range);
 
+/* "loop of 8 iterations", from one of a profile's bodies. */
+const char *cli_body_text(const cJSON *body);
+bool cli_body_holds(const cJSON *body, int step);
+
 /* "cuda, fp16", from an engine's description. */
 const char *cli_mode_text(const cJSON *engine);
 

@@ -228,6 +228,8 @@ static void draw_step(drawn_profile *profile, const cJSON *step, int index) {
     begin_node(id, style_of(step), cli_format("%d: %s", index, cli_text_of(step, "operation")),
                cli_list_of(step, "layers", ", ", TIP_LAYERS));
     print_line(TACTIC, how);
+    if (cJSON_IsTrue(cli_member(step, "waits")))
+        print_line(TACTIC, "the host waits here");
     print_sources(step);
     end_node(cli_tensor_text(profile->buffers[written]));
     CLI_EACH (read, step, "reads") {
@@ -251,6 +253,28 @@ static const char *draw_buffer(const cJSON *engine, const drawn_profile *profile
     return id;
 }
 
+/* A box round the steps of a body, which have been drawn. Gives the next body that lies outside it.
+ */
+static const cJSON *draw_body(const cJSON *body, int profile) {
+    int first = (int)cli_number_of(body, "first_step"),
+        count = (int)cli_number_of(body, "step_count");
+    const cJSON *next = body->next;
+    if (count == 0)
+        return next;
+    int number = 0;
+    for (const cJSON *later = next; later; later = later->next)
+        number++;
+    printf("  subgraph cluster_%d_body%d {\n  style=dashed;\n  label=<", profile, number);
+    print_line(TACTIC, cli_body_text(body));
+    puts(">;");
+    for (int step = first; step < first + count; step++)
+        printf("  profile%d_step%d;\n", profile, step);
+    while (next && cli_body_holds(body, (int)cli_number_of(next, "first_step")))
+        next = draw_body(next, profile);
+    puts("  }");
+    return next;
+}
+
 static void draw_profile(const cJSON *engine, const cJSON *description, int number) {
     int buffer_count = cJSON_GetArraySize(cli_member(description, "buffers")), steps = 0;
     drawn_profile profile = {number, cli_index(description, "buffers"),
@@ -265,6 +289,8 @@ static void draw_profile(const cJSON *engine, const cJSON *description, int numb
             profile.writers[i] = draw_buffer(engine, &profile, i, "inputs");
     CLI_EACH (step, description, "steps")
         draw_step(&profile, step, steps++);
+    for (const cJSON *body = cJSON_GetArrayItem(cli_member(description, "bodies"), 0); body;)
+        body = draw_body(body, number);
     for (int i = 0; i < buffer_count; i++)
         if (is_kind(profile.buffers[i], "output") && profile.writers[i])
             draw_edge(profile.writers[i], draw_buffer(engine, &profile, i, "outputs"));

@@ -1,5 +1,6 @@
 /* Timing a run step by step. */
 #include "context/context.h"
+#include "ir/step/cost.h"
 #include <math.h>
 #include <time.h>
 
@@ -23,42 +24,6 @@ static nb_status time_on_host(const nb_context *context, nb_trial *now, double *
     return NB_OK;
 }
 
-/* Two for each product, and one for any other operation of a region. */
-static double operations_of(const nb_step *step, const nb_sizes *sizes) {
-    double results = (double)nb_dims_volume(nb_shape_evaluate(sizes, &step->result.shape));
-    double total = 0;
-    for (int i = 0; i < step->part_count; i++)
-        total += operations_of(&step->parts[i], sizes);
-    nb_dims w = nb_shape_evaluate(sizes, &step->w.shape);
-    if (step->kind == NB_STEP_MATMUL)
-        return 2 * results * (double)w.d[1];
-    if (step->kind == NB_STEP_CONV)
-        return 2 * results * (double)nb_dims_volume(w) / (double)w.d[0];
-    if (step->kind == NB_STEP_ATTENTION)
-        return 2 * (results + (double)nb_dims_volume(nb_shape_evaluate(sizes, &step->x.shape))) *
-               (double)w.d[2];
-    for (size_t i = 0; i < step->region.instructions.count; i++) {
-        const nb_instruction *at = &step->region.instructions.items[i];
-        double count = at->code ? 1 : 0;
-        for (int axis = 0; axis < step->region.axis_count; axis++)
-            if (at->kind == NB_ACCUMULATE || at->axes >> axis & 1)
-                count *= (double)nb_evaluate(sizes, step->region.extents[axis]);
-        total += count;
-    }
-    return total;
-}
-
-/* Each buffer once. A region reads no more of one than it has points, however large a table is. */
-static double bytes_of(const nb_step *step, const nb_sizes *sizes) {
-    double points = step->kind == NB_STEP_REGION ? 1 : INFINITY, total = 0;
-    for (int axis = 0; step->kind == NB_STEP_REGION && axis < step->region.axis_count; axis++)
-        points *= (double)nb_evaluate(sizes, step->region.extents[axis]);
-    for (int slot = 0; slot < step->slot_count; slot++)
-        total += fmin(points, (double)nb_evaluate(sizes, step->slots[slot].elements)) *
-                 (double)nb_type_size(step->slots[slot].type);
-    return total;
-}
-
 nb_status nb_context_time_step(nb_context *context, size_t index, const nb_tactic *tactic,
                                const nb_launch *launch) {
     const nb_step *step = &context->engine->plans.items[context->profile]->steps.items[index];
@@ -76,9 +41,12 @@ nb_status nb_context_time_step(nb_context *context, size_t index, const nb_tacti
     figures->tactic = tactic;
     figures->runs++;
     figures->microseconds += microseconds;
-    figures->bytes += bytes_of(step, launch->sizes);
-    figures->operations += operations_of(step, launch->sizes);
-    return NB_OK;
+    figures->operations += nb_step_operations(step, launch->sizes);
+    nb_launch_counts counts = {0};
+    nb_status status = nb_tactic_count(tactic, launch->sizes, &counts);
+    figures->bytes += nb_launch_counts_bytes(&counts);
+    nb_free(counts.items);
+    return status;
 }
 
 static nb_status report(const nb_plan *plan, const nb_step_figures *figures, char **text) {

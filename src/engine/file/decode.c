@@ -230,6 +230,18 @@ static nb_status decode_profile(decoder *d, const Nbfile__Profile *message, nb_e
     return nb_graph_status(d->graph);
 }
 
+static nb_card decode_card(decoder *d) {
+    enum { MOST = 1 << 12, LEAST_SHARED = 48 << 10, MOST_SHARED = 1 << 24 };
+    const Nbfile__Engine *file = d->file;
+    if (!file->compute_capability)
+        return (nb_card){0};
+    check(d,
+          file->compute_capability <= MOST && file->processors && file->processors <= MOST &&
+              file->shared_limit >= LEAST_SHARED && file->shared_limit <= MOST_SHARED,
+          "the GPU");
+    return (nb_card){(int)file->compute_capability, (int)file->processors, (int)file->shared_limit};
+}
+
 static nb_status decode_engine(decoder *d, nb_engine *engine) {
     const Nbfile__Engine *file = d->file;
     NB_TRY(nb_graph_create(&engine->graph));
@@ -238,6 +250,7 @@ static nb_status decode_engine(decoder *d, nb_engine *engine) {
     d->graph->precision = (nb_precision)file->precision;
     engine->built_for = (nb_target)file->target;
     engine->workspace_limit = file->workspace_limit;
+    engine->card = decode_card(d);
     /* One that this release does not know, it does not use either. */
     (void)nb_families_parse(file->excluded_tactics, &engine->excluded);
     if (file->accuracy[0] && !(engine->accuracy = nb_copy_string(file->accuracy)))

@@ -210,6 +210,9 @@ static nb_status encode_graph(encoder e, const nb_engine *engine, const nb_graph
     file.target = engine->built_for;
     file.precision = graph->precision;
     file.workspace_limit = engine->workspace_limit;
+    file.compute_capability = (uint32_t)engine->card.capability;
+    file.processors = (uint32_t)engine->card.processors;
+    file.shared_limit = (uint32_t)engine->card.shared_limit;
     nb_label excluded = nb_families_names(engine->excluded);
     file.excluded_tactics = excluded.text;
     if (engine->accuracy && graph == engine->graph)

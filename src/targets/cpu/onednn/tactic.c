@@ -2,6 +2,7 @@
 #include "targets/cpu/onednn/tactic.h"
 #include "base/fork.h"
 #include "base/mapping.h"
+#include "ir/step/cost.h"
 #include "targets/cpu/bounds.h"
 #include "targets/cpu/clamp.h"
 
@@ -248,6 +249,42 @@ static nb_status launch(const nb_tactic *tactic, const nb_launch *given) {
     return status;
 }
 
+/* ---- Counting ---- */
+
+static nb_status count_bridge(const nb_onednn_tactic *self, int index, const nb_sizes *sizes,
+                              nb_launch_counts *counts) {
+    nb_launch_count pass = {.kernel = "region"};
+    if (!self->bridges[index].interpreter)
+        return NB_OK;
+    NB_TRY(nb_region_bytes(&self->core, &self->bridges[index].region, sizes, &pass.bytes));
+    return nb_launch_counts_add(counts, pass);
+}
+
+/* A pass that reads and writes each element of a float32 view. */
+static nb_status count_rewrite(const char *name, const nb_view *view, const nb_sizes *sizes,
+                               nb_launch_counts *counts) {
+    double elements = (double)nb_dims_volume(nb_shape_evaluate(sizes, &view->shape));
+    return nb_launch_counts_add(counts,
+                                (nb_launch_count){name, .bytes = 2 * elements * sizeof(float)});
+}
+
+/* The runs after the first, which has packed any fixed weights. */
+static nb_status count(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch_counts *counts) {
+    const nb_onednn_tactic *self = (const nb_onednn_tactic *)tactic;
+    const nb_step *core = &self->core;
+    if (!self->packing)
+        NB_TRY(count_bridge(self, NB_COPY_W, sizes, counts));
+    if (!self->packing && self->packs)
+        NB_TRY(count_rewrite("onednn_reorder", &core->w, sizes, counts));
+    for (int index = NB_COPY_X; index < NB_FINISH; index++)
+        NB_TRY(count_bridge(self, index, sizes, counts));
+    nb_launch_count call = {.kernel = NB_ONEDNN};
+    NB_TRY(nb_call_bytes(core, &core->attributes.epilogue, &core->result, sizes, &call.bytes));
+    NB_TRY(nb_launch_counts_add(counts, call));
+    NB_TRY(count_bridge(self, NB_FINISH, sizes, counts));
+    return self->clamps ? count_rewrite("clamp", &core->result, sizes, counts) : NB_OK;
+}
+
 static void destroy(nb_tactic *tactic) {
     nb_fork_hold();
     nb_onednn_destroy_tactic(tactic);
@@ -256,4 +293,4 @@ static void destroy(nb_tactic *tactic) {
 
 /* oneDNN has locks of its own, so no fork falls inside any call of it. */
 const nb_tactic_methods nb_onednn_methods = {
-    .bind = bind, .unbind = unbind, .launch = launch, .destroy = destroy};
+    .bind = bind, .unbind = unbind, .launch = launch, .destroy = destroy, .count = count};

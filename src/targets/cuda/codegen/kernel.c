@@ -1,5 +1,6 @@
 /* Launching kernels. */
 #include "targets/cuda/codegen/kernel.h"
+#include "ir/step/cost.h"
 #include <inttypes.h>
 
 void nb_kernel_call_release(nb_kernel_call *call) {
@@ -52,11 +53,28 @@ nb_status nb_kernel_launch(const nb_cuda_device *device, const nb_kernel_call *c
                    (void *[]){arguments});
 }
 
+nb_status nb_kernel_count(const nb_kernel_call *call, const nb_sizes *sizes, double bytes,
+                          nb_launch_counts *counts) {
+    int64_t blocks = call->kernel != NULL;
+    for (int axis = 0; axis < 3; axis++)
+        blocks *= nb_larger(nb_evaluate(sizes, call->grid[axis]), 0);
+    return blocks ? nb_launch_counts_add(
+                        counts, (nb_launch_count){call->kernel->name, blocks, call->threads, bytes})
+                  : NB_OK;
+}
+
 /* ---- Tactics that are one call ---- */
 
 static nb_status launch_tactic(const nb_tactic *tactic, const nb_launch *launch) {
     return nb_kernel_launch(nb_cuda_device_of(tactic), &((const nb_kernel_tactic *)tactic)->call,
                             launch);
+}
+
+static nb_status count_tactic(const nb_tactic *tactic, const nb_sizes *sizes,
+                              nb_launch_counts *counts) {
+    double bytes;
+    NB_TRY(nb_step_bytes(tactic->problem.step, sizes, &bytes));
+    return nb_kernel_count(&((const nb_kernel_tactic *)tactic)->call, sizes, bytes, counts);
 }
 
 static nb_status save_tactic(const nb_tactic *tactic, nb_cache *cache) {
@@ -72,8 +90,10 @@ nb_status nb_kernel_tactic_make(nb_cuda_device *device, const nb_problem *proble
                                 nb_status (*describe)(nb_cuda_device *, const nb_problem *,
                                                       const char *spec, nb_kernel_call *),
                                 nb_tactic **tactic) {
-    static const nb_tactic_methods methods = {
-        .launch = launch_tactic, .save = save_tactic, .destroy = destroy_tactic};
+    static const nb_tactic_methods methods = {.launch = launch_tactic,
+                                              .save = save_tactic,
+                                              .destroy = destroy_tactic,
+                                              .count = count_tactic};
     nb_kernel_tactic *made = nb_tactic_create(sizeof *made, &methods, &device->base, problem, spec);
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;

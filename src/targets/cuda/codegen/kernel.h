@@ -81,6 +81,9 @@ nb_status nb_region_call(nb_cuda_device *device, const nb_problem *problem, cons
 
 nb_status nb_kernel_launch(const nb_cuda_device *device, const nb_kernel_call *call,
                            const nb_launch *launch);
+/* Appends that launch, if these sizes give it any blocks. */
+nb_status nb_kernel_count(const nb_kernel_call *call, const nb_sizes *sizes, double bytes,
+                          nb_launch_counts *counts);
 nb_status nb_kernel_save(const nb_kernel_call *call, nb_cache *cache);
 void nb_kernel_call_release(nb_kernel_call *call);
 

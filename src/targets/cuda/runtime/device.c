@@ -3,8 +3,6 @@
 #include "targets/cuda/codegen/kernel.h"
 #include <stdio.h>
 
-/* What a plan made with no GPU assumes: an H100. */
-enum { OFFLINE_ARCHITECTURE = 90, OFFLINE_PROCESSORS = 132, OFFLINE_SHARED = 227 << 10 };
 enum { OLDEST_ARCHITECTURE = 75 };
 /* Before CUDA 12.3, of driver 545, a graph cannot hold a programmatic dependent launch. */
 enum { PROGRAMMATIC_EDGES = 12030 };
@@ -86,20 +84,29 @@ static nb_status open_hardware(nb_cuda_device *device, int ordinal) {
     return status;
 }
 
+static nb_status open_offline(nb_cuda_device *device, nb_card card) {
+    if (!card.capability)
+        NB_TRY(nb_card_find(0, &card));
+    device->architecture = card.capability;
+    device->base.info.processors = card.processors;
+    device->shared_limit = (size_t)card.shared_limit;
+    return NB_OK;
+}
+
 nb_status nb_cuda_open(const nb_device_options *options, nb_device **device) {
     nb_cuda_device *made = NB_NEW(nb_cuda_device, 1);
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;
-    *made = (nb_cuda_device){.base = {&nb_cuda_backend, .info.processors = OFFLINE_PROCESSORS,
-                                      .offline = options->offline,
+    *made = (nb_cuda_device){.base = {&nb_cuda_backend, .offline = options->offline,
                                       .allocator = nb_current_device_allocator()},
-                             .architecture = OFFLINE_ARCHITECTURE,
-                             .shared_limit = OFFLINE_SHARED,
                              .faults.lock = PTHREAD_MUTEX_INITIALIZER,
                              .has_cudnn = true,
                              .has_cublaslt = true};
     nb_cuda_init_handles(made);
-    nb_status status = options->offline ? NB_OK : open_hardware(made, options->device);
+    nb_status status =
+        options->offline ? open_offline(made, options->card) : open_hardware(made, options->device);
+    made->base.card =
+        (nb_card){made->architecture, made->base.info.processors, (int)made->shared_limit};
     made->excluded = options->excluded;
     made->has_cudnn &= !nb_spec_uses(nb_cudnn_conv_family.name, made->excluded);
     made->has_cublaslt &= !nb_spec_uses(nb_cublaslt_family.name, made->excluded);

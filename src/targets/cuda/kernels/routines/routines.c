@@ -1,12 +1,14 @@
 /* A routine is a few launches of one kernel. All its sizes are arguments, so steps that differ only
  * in shape share that kernel. A launch that some sizes have no need of gets an empty grid there. */
 #include "targets/cuda/kernels/routines/routines.h"
+#include "ir/step/cost.h"
 #include "targets/cuda/codegen/kernel.h"
 
 extern const char nb_source_routine[], nb_source_scan[], nb_source_merge[], nb_source_sort[],
     nb_source_scatter[], nb_source_compact[], nb_source_nms[], nb_source_roi_align[];
 
 enum { THREADS = 256, SCAN_ITEMS = 8, SHORT_ROW = 64, FIRST_WAYS = 32, WAYS = 4, MOST_CALLS = 16 };
+enum { WHOLE_ROWS, TOTALS, TILES }; /* the phases of a scan */
 
 typedef struct {
     nb_tactic base;
@@ -61,7 +63,6 @@ static size_t most_of(nb_expr_pool *pool, nb_expr size) {
 }
 
 static nb_status describe_scan(routine *r, nb_expr_pool *pool, nb_value node) {
-    enum { WHOLE_ROWS, TOTALS, TILES };
     size_t size = nb_type_size(node->type);
     kernel_text kernel = {"scan", "", nb_source_scan, node->type, THREADS * size};
     nb_expr rows = node->shape.d[0], length = node->shape.d[1];
@@ -150,6 +151,51 @@ static nb_status launch(const nb_tactic *tactic, const nb_launch *launch) {
     return NB_OK;
 }
 
+/* The positions that a merge sort still has, once its runs are this wide. */
+static double positions_left(int64_t rows, int64_t length, int64_t kept, int64_t width) {
+    int64_t whole_runs = length / width;
+    return (double)rows *
+           (double)(whole_runs * nb_smaller(kept, width) + nb_smaller(kept, length % width));
+}
+
+/* In these two, `n` is the call's sizes, and `whole` the bytes of the step's slots. */
+static double scan_bytes(nb_value node, const nb_sizes *sizes, const nb_expr *n, double whole) {
+    int64_t phase = nb_evaluate(sizes, n[0]), tiles = nb_evaluate(sizes, n[3]);
+    double column = (double)nb_evaluate(sizes, n[1]) * (double)nb_type_size(node->type);
+    return phase == TOTALS  ? whole / 2 + column * (double)tiles
+           : phase == TILES ? whole + column * (double)(tiles - 1)
+                            : whole;
+}
+
+static double merge_bytes(nb_value node, const nb_sizes *sizes, const nb_expr *n, double whole) {
+    int64_t pass = nb_evaluate(sizes, n[0]), width = nb_evaluate(sizes, n[1]),
+            span = width * nb_evaluate(sizes, n[2]), rows = nb_evaluate(sizes, n[3]),
+            length = nb_evaluate(sizes, n[4]), kept = nb_evaluate(sizes, n[5]);
+    if (pass < 0) /* a scatter's last, which also reads the order of its updates */
+        return whole + (double)length * sizeof(int64_t);
+    nb_value keys = node->inputs[node->primitive == NB_SCATTER];
+    size_t read = nb_type_size(keys->type) + (pass ? sizeof(int32_t) : 0);
+    size_t written = span >= length ? sizeof(int64_t) : sizeof(int32_t);
+    return positions_left(rows, length, kept, width) * (double)read +
+           positions_left(rows, length, kept, span) * (double)written;
+}
+
+static nb_status count(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch_counts *counts) {
+    const routine *r = (const routine *)tactic;
+    nb_value node = tactic->problem.step->node;
+    bool merges = node->primitive == NB_SORT || node->primitive == NB_SCATTER;
+    double whole;
+    NB_TRY(nb_step_bytes(tactic->problem.step, sizes, &whole));
+    for (const nb_kernel_call *call = r->calls; call < r->calls + r->count; call++) {
+        double bytes = node->primitive == NB_SCAN
+                           ? scan_bytes(node, sizes, call->sizes.items, whole)
+                       : merges ? merge_bytes(node, sizes, call->sizes.items, whole)
+                                : whole;
+        NB_TRY(nb_kernel_count(call, sizes, bytes, counts));
+    }
+    return NB_OK;
+}
+
 static nb_status save(const nb_tactic *tactic, nb_cache *cache) {
     return nb_kernel_save(&((const routine *)tactic)->calls[0], cache);
 }
@@ -163,7 +209,8 @@ static void destroy(nb_tactic *tactic) {
 
 nb_status nb_cuda_make_routine(nb_cuda_device *device, const nb_problem *problem,
                                nb_tactic **tactic) {
-    static const nb_tactic_methods methods = {.launch = launch, .save = save, .destroy = destroy};
+    static const nb_tactic_methods methods = {
+        .launch = launch, .save = save, .destroy = destroy, .count = count};
     routine *made = nb_tactic_create(sizeof *made, &methods, &device->base, problem, NB_GENERATED);
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;
