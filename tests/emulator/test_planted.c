@@ -75,9 +75,8 @@ CAUGHT(a_missing_commit_of_products, "commit_products();", "", "no wait for a wg
 CAUGHT(a_missing_wait_for_products, "wait_for_products<0>();", "", "no wait for a wgmma")
 CAUGHT(a_wait_that_leaves_a_product_under_way, "wait_for_products<0>();", "wait_for_products<1>();",
        "written before the wait for a wgmma")
-CAUGHT(a_missing_wait_for_the_cluster_to_start,
-       "const Sums &sums, Place corner) {\n    cluster_wait();",
-       "const Sums &sums, Place corner) {", "may not have started")
+CAUGHT(a_missing_wait_for_the_cluster_to_start, "Place corner) {\n    cluster_wait();",
+       "Place corner) {", "may not have started")
 CAUGHT(a_missing_cluster_barrier_after_the_stores, "cluster_arrive();\n    cluster_wait();", "",
        "exit")
 CAUGHT(a_cluster_barrier_that_releases_nothing, "arrive.release", "arrive.relaxed",

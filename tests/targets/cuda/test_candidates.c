@@ -212,8 +212,8 @@ static void uneven_matmul(const void *parameter) {
 static void an_error_in_a_small_or_nan_channel_is_noticed(void **state) {
     (void)state;
     static const double magnitudes[] = {1e-4, 0, NAN};
-    emulator_replace_in_kernels("total_of(sums, i, total);",
-                                "total_of(sums, i, total); total[0] *= !!place.column;");
+    emulator_replace_in_kernels("total_of(accumulators, i, total);",
+                                "total_of(accumulators, i, total); total[0] *= !!place.n;");
     for (size_t i = 0; i < COUNT_OF(magnitudes); i++) {
         subject s = {.model = uneven_matmul,
                      .parameter = &magnitudes[i],

@@ -61,8 +61,8 @@ void nb_source_define_view(nb_kernel_source *source, const char *name, const nb_
 /* Defines the views X, W and Y of a convolution or matmul, and appends epilogue.cuh for it. */
 void nb_source_define_operands(nb_kernel_source *source, const nb_step *step);
 
-/* Defines IMAGES, IN_, OUT_ and TAP_ROWS and _COLUMNS, and ROW_ and COLUMN_STRIDE, _DILATION and
- * _PADDING, for a convolution with two spatial axes; and PLANAR, if its result is NCHW. */
+/* Defines IMAGES, IN_, OUT_ and FILTER_HEIGHT and _WIDTH, and STRIDE_, DILATION_ and PADDING_H
+ * and _W, for a convolution with two spatial axes; and PLANAR, if its result is NCHW. */
 void nb_source_define_window(nb_kernel_source *source, const nb_step *step);
 
 /* What is appended between these two lies in a namespace, and its macros end with it. So one text

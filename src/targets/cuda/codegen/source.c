@@ -96,9 +96,8 @@ void nb_source_define_operands(nb_kernel_source *source, const nb_step *step) {
 
 void nb_source_define_window(nb_kernel_source *source, const nb_step *step) {
     static const char *const names[2][6] = {
-        {"IN_ROWS", "OUT_ROWS", "TAP_ROWS", "ROW_PADDING", "ROW_STRIDE", "ROW_DILATION"},
-        {"IN_COLUMNS", "OUT_COLUMNS", "TAP_COLUMNS", "COLUMN_PADDING", "COLUMN_STRIDE",
-         "COLUMN_DILATION"}};
+        {"IN_HEIGHT", "OUT_HEIGHT", "FILTER_HEIGHT", "PADDING_H", "STRIDE_H", "DILATION_H"},
+        {"IN_WIDTH", "OUT_WIDTH", "FILTER_WIDTH", "PADDING_W", "STRIDE_W", "DILATION_W"}};
     nb_source_define(source, "PLANAR",
                      !nb_view_is_dense(step->pool, &step->result, nb_step_library_order(step)));
     nb_source_define_size(source, "IMAGES", step->x.shape.d[0]);

@@ -4,7 +4,7 @@
 
 extern const char nb_source_attention_common[], nb_source_attention[], nb_source_attention_plain[];
 
-enum { MOST_WARPS = 8, MOST_SUMS = 160, REGISTER_FILE = 65536 };
+enum { MOST_WARPS = 8, MOST_ACCUMULATORS = 160, REGISTER_FILE = 65536 };
 
 typedef struct {
     int64_t warps, tiles, keys, stages;
@@ -64,8 +64,8 @@ static nb_kernel_source begin_source(const nb_step *step, int64_t warps, int64_t
     int64_t heads = extent_of(step, &step->x, NB_HEAD_AXIS);
     nb_source_define(&source, "HEADS", heads);
     nb_source_define(&source, "GROUP", heads / extent_of(step, &step->w, NB_HEAD_AXIS));
-    nb_source_define(&source, "DEPTH", extent_of(step, &step->x, NB_DEPTH_AXIS));
-    nb_source_define(&source, "VALUE_DEPTH", extent_of(step, &step->v, NB_DEPTH_AXIS));
+    nb_source_define(&source, "HEAD_SIZE", extent_of(step, &step->x, NB_DEPTH_AXIS));
+    nb_source_define(&source, "VALUE_HEAD_SIZE", extent_of(step, &step->v, NB_DEPTH_AXIS));
     nb_source_define(&source, "SCALE_BITS", nb_float_bits((float)step->attributes.scale));
     nb_source_define(&source, "FILL_BITS", nb_float_bits((float)step->attributes.fill.real));
     nb_source_define(&source, "HAS_MASK", mask.slot != 0);
@@ -118,7 +118,7 @@ static int64_t shared_bytes(const nb_step *step, tiling t) {
 }
 
 /* The registers of a thread that hold scores and results. */
-static int64_t sums_of(const nb_step *step, tiling t) {
+static int64_t accumulators_of(const nb_step *step, tiling t) {
     return t.tiles * (t.keys + padded_columns(step)) / 2;
 }
 
@@ -127,7 +127,8 @@ static bool applies(const nb_cuda_device *device, const nb_step *step, tiling t)
            (nb_type_is_half(step->x.type) || step->allows_tf32) && nb_attention_is_aligned(step) &&
            t.warps >= 1 && t.warps <= MOST_WARPS && t.tiles >= 1 && t.tiles <= 2 && t.keys >= 16 &&
            t.keys <= 128 && t.keys % 16 == 0 && t.stages >= 2 && t.stages <= 8 &&
-           sums_of(step, t) <= MOST_SUMS && shared_bytes(step, t) <= (int64_t)device->shared_limit;
+           accumulators_of(step, t) <= MOST_ACCUMULATORS &&
+           shared_bytes(step, t) <= (int64_t)device->shared_limit;
 }
 
 /* The warps of a block, if the rows are shared out evenly among as few blocks as will do. */
@@ -168,7 +169,7 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
 static int64_t resident_blocks(const nb_cuda_device *device, const nb_step *step, tiling t) {
     int64_t others =
         56 + 8 * t.tiles + (t.keys > 64 ? 16 : 0) + (nb_step_mask_has_rows(step) ? 32 : 0);
-    int64_t warps = 4 * (REGISTER_FILE / 4 / 32 / (sums_of(step, t) + others));
+    int64_t warps = 4 * (REGISTER_FILE / 4 / 32 / (accumulators_of(step, t) + others));
     return nb_larger(
         nb_smaller(warps / t.warps, (int64_t)device->shared_limit / shared_bytes(step, t)), 1);
 }

@@ -4,9 +4,9 @@
 //   KEYS, STAGES   keys and values arrive in stages of KEYS, of which shared memory holds STAGES
 //   BLOCKS         how many blocks should fit a multiprocessor's registers
 //
-// Scores never leave the registers: each row keeps its largest score so far, and its sums are
-// rescaled when that grows. Of a tile, lane 4r + c holds rows r and r + 8, and in each 8 columns
-// those from 2c to 2c + 1.
+// Scores never leave the registers: each row keeps its largest score so far, and its accumulators
+// are rescaled when that grows. Of a tile, lane 4r + c holds rows r and r + 8, and in each 8
+// columns those from 2c to 2c + 1.
 
 constexpr int THREADS = 32 * WARPS, WARP_ROWS = 16 * TILES, ROWS = WARPS * WARP_ROWS;
 constexpr bool IS_TF32 = sizeof(Element) == 4;
@@ -14,8 +14,8 @@ constexpr float LOG2_E = 1.4426950408889634F;
 
 // A row in shared memory is padded with zeros to what one multiplication reads. A further 16 bytes
 // put neighbouring rows in different banks. The result leaves through the rows of q.
-constexpr int KEY_BYTES = (DEPTH * sizeof(Element) + 31) / 32 * 32;
-constexpr int VALUE_BYTES = (VALUE_DEPTH * sizeof(Element) + 31) / 32 * 32;
+constexpr int KEY_BYTES = (HEAD_SIZE * sizeof(Element) + 31) / 32 * 32;
+constexpr int VALUE_BYTES = (VALUE_HEAD_SIZE * sizeof(Element) + 31) / 32 * 32;
 constexpr int COLUMN_TILES = VALUE_BYTES / sizeof(Element) / 8;
 constexpr int RESULT_BYTES = COLUMN_TILES * 8 * sizeof(Result);
 constexpr int Q_PITCH = (KEY_BYTES > RESULT_BYTES ? KEY_BYTES : RESULT_BYTES) + 16;
@@ -33,7 +33,7 @@ struct Tiles {
 
 // One tile of rows. `peak` and `total` are for a lane's two rows, the latter of its own keys only.
 struct Progress {
-    float peak[2], total[2], sums[COLUMN_TILES][4];
+    float peak[2], total[2], accumulators[COLUMN_TILES][4];
 };
 
 // ---- Loading ----
@@ -58,8 +58,8 @@ INLINE void copy_rows(char (&to)[COUNT][PITCH], const Element *from, long long s
 // Closes one group of copies, even if the stage lies past `end`.
 INLINE void copy_stage(const Problem &a, const Share &share, Stage &stage, int first, int end) {
     if (first < end) {
-        copy_rows<KEYS, DEPTH>(stage.k, share.k, a.k_strides.row, first, a.keys);
-        copy_rows<KEYS, VALUE_DEPTH>(stage.v, share.v, a.v_strides.row, first, a.keys);
+        copy_rows<KEYS, HEAD_SIZE>(stage.k, share.k, a.k_strides.row, first, a.keys);
+        copy_rows<KEYS, VALUE_HEAD_SIZE>(stage.v, share.v, a.v_strides.row, first, a.keys);
         for (int i = threadIdx.x; HAS_MASK && !MASK_ROWS && i < KEYS; i += THREADS) {
             bool valid = first + i < a.keys;
             copy_async<4>(&stage.mask[i],
@@ -153,7 +153,7 @@ INLINE void weigh(float (&scores)[COUNT / 8][4], Progress &tile) {
         }
 #pragma unroll
         for (int i = 0; i < 2 * COLUMN_TILES; i++)
-            tile.sums[i / 2][2 * half + i % 2] *= shrink;
+            tile.accumulators[i / 2][2 * half + i % 2] *= shrink;
     }
 }
 
@@ -185,8 +185,8 @@ INLINE void add_narrow_values(Narrow type, Progress (&tiles)[TILES],
                                      &stage.v[at + 8 * j + lane % 16][16 * c + lane / 16 * 16]);
 #pragma unroll
             for (int t = 0; t < TILES; t++) {
-                multiply_tiles(type, tiles[t].sums[c], rows[t], values[0], values[1]);
-                multiply_tiles(type, tiles[t].sums[c + 1], rows[t], values[2], values[3]);
+                multiply_tiles(type, tiles[t].accumulators[c], rows[t], values[0], values[1]);
+                multiply_tiles(type, tiles[t].accumulators[c + 1], rows[t], values[2], values[3]);
             }
         }
     }
@@ -211,7 +211,7 @@ INLINE void add_wide_values(float type, Progress (&tiles)[TILES],
             unsigned second = rounded_tf32(even[8 * c + V_PITCH / 4]);
 #pragma unroll
             for (int t = 0; t < TILES; t++)
-                multiply_tiles(type, tiles[t].sums[c], rows[t], first, second);
+                multiply_tiles(type, tiles[t].accumulators[c], rows[t], first, second);
         }
     }
 }
@@ -239,7 +239,7 @@ INLINE void attend(Progress (&tiles)[TILES], const Problem &a, const Share &shar
 // Passes a warp's result through its own `rows` of shared memory, to store 16 bytes at a time.
 INLINE void store_rows(const Progress (&tiles)[TILES], const Problem &a, const Share &share,
                        char (*rows)[Q_PITCH], int first_row) {
-    constexpr int PIECES = VALUE_DEPTH * sizeof(Result) / 16;
+    constexpr int PIECES = VALUE_HEAD_SIZE * sizeof(Result) / 16;
     int lane = threadIdx.x % 32;
     __syncwarp();
 #pragma unroll
@@ -251,10 +251,10 @@ INLINE void store_rows(const Progress (&tiles)[TILES], const Problem &a, const S
         bool is_zero = gives_zeros<4>(a, share, first_row + 8 * i + lane / 4, total);
 #pragma unroll
         for (int c = 0; c < COLUMN_TILES; c++) {
-            const float *sums = &tiles[i / 2].sums[c][i % 2 * 2];
+            const float *accumulators = &tiles[i / 2].accumulators[c][i % 2 * 2];
             Vector<Result, 2> pair;
-            narrow(pair.at[0], is_zero ? 0.0F : sums[0] * inverse);
-            narrow(pair.at[1], is_zero ? 0.0F : sums[1] * inverse);
+            narrow(pair.at[0], is_zero ? 0.0F : accumulators[0] * inverse);
+            narrow(pair.at[1], is_zero ? 0.0F : accumulators[1] * inverse);
             store_vector((Result *)rows[8 * i + lane / 4] + 8 * c + lane % 4 * 2, pair);
         }
     }
@@ -262,7 +262,7 @@ INLINE void store_rows(const Progress (&tiles)[TILES], const Problem &a, const S
 #pragma unroll
     for (int start = 0; start < WARP_ROWS * PIECES; start += 32) {
         int row = (start + lane) / PIECES, piece = (start + lane) % PIECES;
-        Result *to = share.result + (long long)(first_row + row) * HEADS * VALUE_DEPTH;
+        Result *to = share.result + (long long)(first_row + row) * HEADS * VALUE_HEAD_SIZE;
         if (row < WARP_ROWS && first_row + row < a.rows)
             store_vector((unsigned *)to + 4 * piece,
                          load_vector<4>((const unsigned *)rows[row] + 4 * piece));
@@ -285,7 +285,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attention(const Ar
     wait_for_inputs();
     let_next_start();
     if (end > 0)
-        copy_rows<ROWS, DEPTH>(shared.q, share.q, a.q_strides.row, share.first_row, a.rows);
+        copy_rows<ROWS, HEAD_SIZE>(shared.q, share.q, a.q_strides.row, share.first_row, a.rows);
 #pragma unroll 1
     for (int i = 0; i < STAGES - 1; i++)
         copy_stage(a, share, shared.stages[i], i * KEYS, end);

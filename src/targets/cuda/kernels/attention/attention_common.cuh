@@ -3,7 +3,7 @@
 // The text ahead of this one defines the views Q, K, V, MASK and Y, their _STRIDES, and:
 //   ROW_COUNT, KEY_COUNT, CAUSAL_OFFSET
 //   HEADS, GROUP          the heads of q, and how many of them share one head of k and v
-//   DEPTH, VALUE_DEPTH    the head size of q and k, and that of v
+//   HEAD_SIZE, VALUE_HEAD_SIZE    the head size of q and k, and that of v
 //   SCALE_BITS, FILL_BITS floats
 //   HAS_MASK, MASK_ROWS   whether there is a mask, and whether it differs from row to row
 //   CAUSAL, SKIPS_FUTURE  the second says that keys in a row's future are sure to weigh nothing
@@ -47,7 +47,7 @@ template <int ROWS>
 INLINE Share find_share(const Problem &a) {
     unsigned blocks = ((unsigned)a.rows + ROWS - 1) / ROWS, matrix = blockIdx.x / blocks;
     long long batch = matrix / HEADS, head = matrix % HEADS;
-    return {a.result + (batch * a.rows * HEADS + head) * VALUE_DEPTH,
+    return {a.result + (batch * a.rows * HEADS + head) * VALUE_HEAD_SIZE,
             a.q + batch * a.q_strides.batch + head * a.q_strides.head,
             a.k + batch * a.k_strides.batch + head / GROUP * a.k_strides.head,
             a.v + batch * a.v_strides.batch + head / GROUP * a.v_strides.head,

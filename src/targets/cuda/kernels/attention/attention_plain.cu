@@ -4,15 +4,15 @@
 // A warp takes WARP_ROWS rows through the keys, 32 at a time, with a running softmax. Each lane
 // has one key while scores are made, and every 32nd column of the result while values are added.
 
-constexpr int THREADS = 32 * WARPS, ROWS = WARPS * WARP_ROWS, COLUMNS = (VALUE_DEPTH + 31) / 32;
+constexpr int THREADS = 32 * WARPS, ROWS = WARPS * WARP_ROWS, COLUMNS = (VALUE_HEAD_SIZE + 31) / 32;
 
-// q and k pass through here in slices of their depth.
+// q and k pass through here in slices of the head size.
 struct Tiles {
     float q[SLICE][ROWS + 4], weights[32][ROWS + 4], k[32][SLICE + 1];
 };
 
 struct Row {
-    float peak, total, sums[COLUMNS]; // `total` is of this lane's keys only
+    float peak, total, accumulators[COLUMNS]; // `total` is of this lane's keys only
 };
 
 INLINE void load_slice(const Problem &a, const Share &share, Tiles &tiles, int first_key,
@@ -20,7 +20,7 @@ INLINE void load_slice(const Problem &a, const Share &share, Tiles &tiles, int f
     for (int i = threadIdx.x; i < (ROWS + 32) * SLICE; i += THREADS) {
         int line = i / SLICE, d = i % SLICE;
         int row = share.first_row + line, key = first_key + line - ROWS;
-        bool inside = start + d < DEPTH;
+        bool inside = start + d < HEAD_SIZE;
         if (line < ROWS)
             tiles.q[d][line] =
                 inside && row < a.rows ? widen(share.q[row * a.q_strides.row + start + d]) : 0.0F;
@@ -40,7 +40,7 @@ INLINE float weigh(Row &row, float score) {
     row.total = row.total * shrink + weight;
 #pragma unroll
     for (int c = 0; c < COLUMNS; c++)
-        row.sums[c] *= shrink;
+        row.accumulators[c] *= shrink;
     return weight;
 }
 
@@ -48,7 +48,7 @@ INLINE void attend(const Problem &a, const Share &share, Row (&rows)[WARP_ROWS],
     Tiles &tiles = *(Tiles *)shared_memory();
     int lane = threadIdx.x % 32, first = threadIdx.x / 32 * WARP_ROWS, key = first_key + lane;
     float products[WARP_ROWS] = {};
-    for (int start = 0; start < DEPTH; start += SLICE) {
+    for (int start = 0; start < HEAD_SIZE; start += SLICE) {
         __syncthreads();
         load_slice(a, share, tiles, first_key, start);
         __syncthreads();
@@ -72,10 +72,11 @@ INLINE void attend(const Problem &a, const Share &share, Row (&rows)[WARP_ROWS],
 #pragma unroll
         for (int c = 0; c < COLUMNS; c++) {
             const Element *values = share.v + (first_key + i) * a.v_strides.row;
-            float value = 32 * c + lane < VALUE_DEPTH ? widen(values[32 * c + lane]) : 0.0F;
+            float value = 32 * c + lane < VALUE_HEAD_SIZE ? widen(values[32 * c + lane]) : 0.0F;
 #pragma unroll
             for (int r = 0; r < WARP_ROWS; r++)
-                rows[r].sums[c] = fmaf(tiles.weights[i][first + r], value, rows[r].sums[c]);
+                rows[r].accumulators[c] =
+                    fmaf(tiles.weights[i][first + r], value, rows[r].accumulators[c]);
         }
 }
 
@@ -101,9 +102,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_plain(const Argu
 #pragma unroll
         for (int c = 0; c < COLUMNS; c++) {
             int column = 32 * c + threadIdx.x % 32;
-            if (row < a.rows && column < VALUE_DEPTH)
-                narrow(share.result[row * HEADS * VALUE_DEPTH + column],
-                       is_zero ? 0.0F : rows[r].sums[c] / total);
+            if (row < a.rows && column < VALUE_HEAD_SIZE)
+                narrow(share.result[row * HEADS * VALUE_HEAD_SIZE + column],
+                       is_zero ? 0.0F : rows[r].accumulators[c] / total);
         }
     }
 }

@@ -18,8 +18,8 @@ bool nb_depthwise_applies(const nb_step *step, nb_patch p) {
         nb_fixed_extent(step, step->w.shape.d[0]) != step->attributes.groups)
         return false;
     int64_t size = (int64_t)nb_type_size(step->x.type), taps = taps_of(step);
-    if (p.lanes < 1 || p.lanes * size > 16 || p.lanes & (p.lanes - 1) || p.rows < 1 ||
-        p.rows > 16 || p.columns < 1 || p.columns > 16)
+    if (p.lanes < 1 || p.lanes * size > 16 || p.lanes & (p.lanes - 1) || p.height < 1 ||
+        p.height > 16 || p.width < 1 || p.width > 16)
         return false;
     for (int axis = 0; axis < 2; axis++)
         if (step->attributes.stride[axis] > 4 ||
@@ -28,13 +28,13 @@ bool nb_depthwise_applies(const nb_step *step, nb_patch p) {
             nb_expr_high(step->pool, step->attributes.padding[axis]) > MOST_SPAN)
             return false;
     int64_t registers =
-        p.lanes * (taps * (p.rows * p.columns > 1 ? 4 : size) / 4 + p.rows * p.columns);
+        p.lanes * (taps * (p.height * p.width > 1 ? 4 : size) / 4 + p.height * p.width);
     return taps >= 1 && taps <= MOST_TAPS && step->attributes.groups % p.lanes == 0 &&
            registers <= MOST_REGISTERS;
 }
 
 static nb_expr thread_count(const nb_step *step, patch p) {
-    return nb_expr_times(step->pool, nb_patch_count(step, p.rows, p.columns),
+    return nb_expr_times(step->pool, nb_patch_count(step, p.height, p.width),
                          step->attributes.groups / p.lanes);
 }
 
@@ -50,11 +50,11 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
         if (!nb_depthwise_applies(problem->step, p))
             continue;
         int64_t threads = nb_evaluate(problem->opt, thread_count(problem->step, p));
-        if (p.rows * p.columns > 1 && problem->level < 5 &&
+        if (p.height * p.width > 1 && problem->level < 5 &&
             threads < (int64_t)device->base.info.processors * THREADS)
             continue;
         NB_TRY(nb_specs_add(specs, "depthwise lanes=%d rows=%d columns=%d", (int)p.lanes,
-                            (int)p.rows, (int)p.columns));
+                            (int)p.height, (int)p.width));
         room--;
     }
     return NB_OK;
@@ -65,8 +65,8 @@ void nb_depthwise_define(nb_kernel_source *source, const nb_step *step, nb_patch
     nb_source_define_window(source, step);
     nb_source_define(source, "CHANNELS", step->attributes.groups);
     nb_source_define(source, "LANES", p.lanes);
-    nb_source_define(source, "PATCH_ROWS", p.rows);
-    nb_source_define(source, "PATCH_COLUMNS", p.columns);
+    nb_source_define(source, "PATCH_HEIGHT", p.height);
+    nb_source_define(source, "PATCH_WIDTH", p.width);
     nb_text_append(&source->text, "%s", nb_source_depthwise_patch);
 }
 

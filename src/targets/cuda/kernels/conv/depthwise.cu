@@ -14,14 +14,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(const Arguments 
     wait_for_inputs();
     let_next_start();
 
-    float sums[PATCH_ROWS][PATCH_COLUMNS][LANES];
-    convolve_patch(arguments, filter, patch, channel, sums);
+    float accumulators[PATCH_HEIGHT][PATCH_WIDTH][LANES];
+    convolve_patch(arguments, filter, patch, channel, accumulators);
 #pragma unroll
-    for (int i = 0; i < PATCH_ROWS * PATCH_COLUMNS; i++) {
-        const int row = patch.row + i / PATCH_COLUMNS, column = patch.column + i % PATCH_COLUMNS;
-        if (row < OUT_ROWS && column < OUT_COLUMNS)
+    for (int i = 0; i < PATCH_HEIGHT * PATCH_WIDTH; i++) {
+        const int row = patch.row + i / PATCH_WIDTH, column = patch.column + i % PATCH_WIDTH;
+        if (row < OUT_HEIGHT && column < OUT_WIDTH)
             finish_pixel<CHANNELS>(arguments, filter.codings,
-                                   sums[i / PATCH_COLUMNS][i % PATCH_COLUMNS], patch.image, row,
+                                   accumulators[i / PATCH_WIDTH][i % PATCH_WIDTH], patch.image, row,
                                    column, channel);
     }
 }

@@ -6,9 +6,9 @@
 
 extern const char nb_source_depthwise_patch[];
 
-/* One thread's channels, and its rows and columns of outputs. */
+/* One thread's channels, and the height and width of its outputs. */
 typedef struct nb_patch {
-    int64_t lanes, rows, columns;
+    int64_t lanes, height, width;
 } nb_patch;
 
 /* Whether the step is a depthwise convolution that can be computed in such patches. */

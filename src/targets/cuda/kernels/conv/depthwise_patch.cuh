@@ -1,10 +1,9 @@
-// Depthwise convolution, channels-last. A thread takes LANES channels of a patch of PATCH_ROWS by
-// PATCH_COLUMNS outputs, keeps their weights in registers, and loads each input of the patch once.
+// Depthwise convolution, channels-last. A thread takes LANES channels of a patch of PATCH_HEIGHT by
+// PATCH_WIDTH outputs, keeps their weights in registers, and loads each input of the patch once.
 
-constexpr int TAPS = TAP_ROWS * TAP_COLUMNS;
-constexpr int SPAN_ROWS = (PATCH_ROWS - 1) * ROW_STRIDE + (TAP_ROWS - 1) * ROW_DILATION + 1;
-constexpr int SPAN_COLUMNS =
-    (PATCH_COLUMNS - 1) * COLUMN_STRIDE + (TAP_COLUMNS - 1) * COLUMN_DILATION + 1;
+constexpr int TAPS = FILTER_HEIGHT * FILTER_WIDTH;
+constexpr int SPAN_HEIGHT = (PATCH_HEIGHT - 1) * STRIDE_H + (FILTER_HEIGHT - 1) * DILATION_H + 1;
+constexpr int SPAN_WIDTH = (PATCH_WIDTH - 1) * STRIDE_W + (FILTER_WIDTH - 1) * DILATION_W + 1;
 
 // The tap through which output `place` of a patch reads input `offset` of its span, or -1.
 INLINE constexpr int tap_at(int offset, int place, int stride, int dilation, int taps) {
@@ -19,10 +18,11 @@ struct Patch {
 };
 
 INLINE Patch patch_at(const Arguments &arguments, unsigned index) {
-    const unsigned across = (OUT_COLUMNS + PATCH_COLUMNS - 1) / PATCH_COLUMNS;
-    const unsigned down = (OUT_ROWS + PATCH_ROWS - 1) / PATCH_ROWS;
-    return {(int)(index / across / down), (int)(index / across % down) * PATCH_ROWS,
-            (int)(index % across) * PATCH_COLUMNS};
+    const unsigned patches_w = (OUT_WIDTH + PATCH_WIDTH - 1) / PATCH_WIDTH;
+    const unsigned patches_h = (OUT_HEIGHT + PATCH_HEIGHT - 1) / PATCH_HEIGHT;
+    return {(int)(index / patches_w / patches_h),
+            (int)(index / patches_w % patches_h) * PATCH_HEIGHT,
+            (int)(index % patches_w) * PATCH_WIDTH};
 }
 
 // The weights are [channel][tap], so these vectors run across both.
@@ -45,16 +45,15 @@ INLINE void load_filter(const Arguments &arguments, int channel, Filter &filter)
     filter.codings = load_codings(arguments);
 }
 
-// The sums include the bias.
+// The accumulators include the bias.
 INLINE void convolve_patch(const Arguments &arguments, const Filter &filter, Patch patch,
-                           int channel, float (&sums)[PATCH_ROWS][PATCH_COLUMNS][LANES]) {
+                           int channel, float (&accumulators)[PATCH_HEIGHT][PATCH_WIDTH][LANES]) {
 #pragma unroll
-    for (int i = 0; i < PATCH_ROWS * PATCH_COLUMNS * LANES; i++)
-        sums[i / LANES / PATCH_COLUMNS][i / LANES % PATCH_COLUMNS][i % LANES] =
+    for (int i = 0; i < PATCH_HEIGHT * PATCH_WIDTH * LANES; i++)
+        accumulators[i / LANES / PATCH_WIDTH][i / LANES % PATCH_WIDTH][i % LANES] =
             HAS_FACTORS ? 0 : widen(filter.bias.at[i % LANES]);
-    const int top = patch.row * ROW_STRIDE - ROW_PADDING,
-              left = patch.column * COLUMN_STRIDE - COLUMN_PADDING;
-    const int corner = ((patch.image * IN_ROWS + top) * IN_COLUMNS + left) * CHANNELS + channel;
+    const int top = patch.row * STRIDE_H - PADDING_H, left = patch.column * STRIDE_W - PADDING_W;
+    const int corner = ((patch.image * IN_HEIGHT + top) * IN_WIDTH + left) * CHANNELS + channel;
     Vector<X_TYPE, LANES> padding = {};
 #if HAS_ZERO_POINT
 #pragma unroll
@@ -62,36 +61,35 @@ INLINE void convolve_patch(const Arguments &arguments, const Filter &filter, Pat
         padding.at[lane] = (X_TYPE)filter.codings.x.zero_point;
 #endif
 #pragma unroll
-    for (int y = 0; y < SPAN_ROWS; y++) {
-        Vector<X_TYPE, LANES> inputs[SPAN_COLUMNS];
+    for (int y = 0; y < SPAN_HEIGHT; y++) {
+        Vector<X_TYPE, LANES> inputs[SPAN_WIDTH];
 #pragma unroll
-        for (int x = 0; x < SPAN_COLUMNS; x++) {
+        for (int x = 0; x < SPAN_WIDTH; x++) {
             inputs[x] = padding;
-            if ((unsigned)(top + y) < (unsigned)IN_ROWS &&
-                (unsigned)(left + x) < (unsigned)IN_COLUMNS)
-                inputs[x] = load_vector<LANES>(X_DATA + corner + (y * IN_COLUMNS + x) * CHANNELS);
+            if ((unsigned)(top + y) < (unsigned)IN_HEIGHT &&
+                (unsigned)(left + x) < (unsigned)IN_WIDTH)
+                inputs[x] = load_vector<LANES>(X_DATA + corner + (y * IN_WIDTH + x) * CHANNELS);
         }
 #pragma unroll
-        for (int i = 0; i < PATCH_ROWS * PATCH_COLUMNS * TAP_COLUMNS; i++) {
-            const int row = i / TAP_COLUMNS / PATCH_COLUMNS,
-                      column = i / TAP_COLUMNS % PATCH_COLUMNS;
-            const int tap_row = tap_at(y, row, ROW_STRIDE, ROW_DILATION, TAP_ROWS),
-                      tap_column = i % TAP_COLUMNS;
+        for (int i = 0; i < PATCH_HEIGHT * PATCH_WIDTH * FILTER_WIDTH; i++) {
+            const int row = i / FILTER_WIDTH / PATCH_WIDTH, column = i / FILTER_WIDTH % PATCH_WIDTH;
+            const int tap_row = tap_at(y, row, STRIDE_H, DILATION_H, FILTER_HEIGHT),
+                      tap_column = i % FILTER_WIDTH;
 #pragma unroll
             for (int lane = 0; lane < LANES; lane++) {
-                const int at = lane * TAPS + tap_row * TAP_COLUMNS + tap_column;
+                const int at = lane * TAPS + tap_row * FILTER_WIDTH + tap_column;
                 if (tap_row >= 0)
-                    sums[row][column][lane] +=
-                        centered(
-                            inputs[column * COLUMN_STRIDE + tap_column * COLUMN_DILATION].at[lane],
-                            filter.codings.x) *
+                    accumulators[row][column][lane] +=
+                        centered(inputs[column * STRIDE_W + tap_column * DILATION_W].at[lane],
+                                 filter.codings.x) *
                         centered(filter.weights[at / LANES].at[at % LANES], Coding());
             }
         }
     }
 #pragma unroll
-    for (int i = 0; HAS_FACTORS && i < PATCH_ROWS * PATCH_COLUMNS * LANES; i++) {
-        float &sum = sums[i / LANES / PATCH_COLUMNS][i / LANES % PATCH_COLUMNS][i % LANES];
-        sum = sum * filter.factors.at[i % LANES] + widen(filter.bias.at[i % LANES]);
+    for (int i = 0; HAS_FACTORS && i < PATCH_HEIGHT * PATCH_WIDTH * LANES; i++) {
+        float &accumulator =
+            accumulators[i / LANES / PATCH_WIDTH][i / LANES % PATCH_WIDTH][i % LANES];
+        accumulator = accumulator * filter.factors.at[i % LANES] + widen(filter.bias.at[i % LANES]);
     }
 }

@@ -10,17 +10,17 @@ static int64_t span_of(const nb_step *step, int axis, int64_t outputs) {
            1;
 }
 
-static bool applies(const nb_step *step, int64_t rows, int64_t split) {
+static bool applies(const nb_step *step, int64_t height, int64_t split) {
     if (!nb_step_reads_planar(step) || nb_compute_type(step->x.type) != NB_FLOAT32 ||
         !nb_step_is_small(step) || nb_shape_fixed_volume(step->pool, &step->w.shape) <= 0 ||
-        rows < 1 || rows > 8 || split < 1 || split > THREADS / 32 || split & (split - 1))
+        height < 1 || height > 8 || split < 1 || split > THREADS / 32 || split & (split - 1))
         return false;
     for (int axis = 0; axis < 2; axis++)
         if (span_of(step, axis, LANES) > MOST_REGISTERS ||
             nb_expr_high(step->pool, step->attributes.padding[axis]) > MOST_PADDING)
             return false;
-    return span_of(step, 0, rows) * span_of(step, 1, LANES) +
-               nb_fixed_extent(step, step->w.shape.d[0]) * rows * LANES <=
+    return span_of(step, 0, height) * span_of(step, 1, LANES) +
+               nb_fixed_extent(step, step->w.shape.d[0]) * height * LANES <=
            MOST_REGISTERS;
 }
 
@@ -41,30 +41,31 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
                           nb_kernel_call *call) {
     const nb_step *step = problem->step;
     nb_expr_pool *pool = step->pool;
-    int64_t rows = nb_spec_number(spec, "rows", 0), split = nb_spec_number(spec, "split", 0);
-    if (!applies(step, rows, split))
+    int64_t height = nb_spec_number(spec, "rows", 0), split = nb_spec_number(spec, "split", 0);
+    if (!applies(step, height, split))
         return NB_DECLINE(spec);
-    int64_t maps = nb_fixed_extent(step, step->w.shape.d[0]);
+    int64_t out_channels = nb_fixed_extent(step, step->w.shape.d[0]);
     bool is_aligned = nb_expr_is_number(pool, step->attributes.padding[1]) &&
                       nb_expr_low(pool, step->attributes.padding[1]) >= 0 &&
                       nb_expr_is_multiple(pool, step->x.shape.d[3], LANES);
     nb_kernel_source source = nb_source_begin(step, call);
     nb_source_define_operands(&source, step);
     nb_source_define_window(&source, step);
-    nb_source_define_size(&source, "CHANNELS", step->w.shape.d[1]);
-    nb_source_define(&source, "MAPS", maps);
+    nb_source_define_size(&source, "IN_CHANNELS", step->w.shape.d[1]);
+    nb_source_define(&source, "OUT_CHANNELS", out_channels);
     nb_source_define(&source, "ALIGNED_FROM",
                      is_aligned ? nb_fixed_extent(step, step->attributes.padding[1]) % LANES : -1);
     nb_source_define(&source, "THREADS", THREADS);
     nb_source_define(&source, "LANES", LANES);
-    nb_source_define(&source, "PATCH_ROWS", rows);
+    nb_source_define(&source, "PATCH_HEIGHT", height);
     nb_source_define(&source, "SPLIT", split);
     nb_text_append(&source.text, "%s%s", nb_source_pixel, nb_source_planar);
     call->threads = THREADS;
-    call->grid[0] = nb_expr_div_up(pool, nb_patch_count(step, rows, LANES),
+    call->grid[0] = nb_expr_div_up(pool, nb_patch_count(step, height, LANES),
                                    nb_expr_number(pool, THREADS / split));
-    return nb_source_end(&source, device, "planar",
-                         split > 1 ? (size_t)(maps * rows * LANES * THREADS) * sizeof(float) : 0);
+    return nb_source_end(
+        &source, device, "planar",
+        split > 1 ? (size_t)(out_channels * height * LANES * THREADS) * sizeof(float) : 0);
 }
 
 static nb_status make(nb_cuda_device *device, const nb_problem *problem, const char *spec,

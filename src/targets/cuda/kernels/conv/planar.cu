@@ -1,18 +1,19 @@
-// A convolution to very few maps, straight from planar (NCHW) input. It is bound by reading that.
-// A thread takes PATCH_ROWS by LANES outputs of every map, over one in SPLIT of the channels.
+// A convolution to very few output channels, straight from planar (NCHW) input. It is bound by
+// reading that. A thread takes PATCH_HEIGHT by LANES pixels of every output channel, over one in
+// SPLIT of the input channels.
 
-constexpr int SPAN_ROWS = (PATCH_ROWS - 1) * ROW_STRIDE + (TAP_ROWS - 1) * ROW_DILATION + 1;
-constexpr int SPAN_COLUMNS = (LANES - 1) * COLUMN_STRIDE + (TAP_COLUMNS - 1) * COLUMN_DILATION + 1;
+constexpr int SPAN_HEIGHT = (PATCH_HEIGHT - 1) * STRIDE_H + (FILTER_HEIGHT - 1) * DILATION_H + 1;
+constexpr int SPAN_WIDTH = (LANES - 1) * STRIDE_W + (FILTER_WIDTH - 1) * DILATION_W + 1;
 constexpr int ITEMS = THREADS / SPLIT;
 
 // A row of the span. From ALIGNED_FROM on, if that is not negative, whole vectors are aligned.
 INLINE void load_span(const Arguments &arguments, const X_TYPE *row, bool valid, int left,
-                      float (&span)[SPAN_COLUMNS]) {
+                      float (&span)[SPAN_WIDTH]) {
 #pragma unroll
-    for (int x = 0; x < SPAN_COLUMNS; x++) {
+    for (int x = 0; x < SPAN_WIDTH; x++) {
         const int first = x - (x + LANES - ALIGNED_FROM) % LANES;
-        const bool in_vector = ALIGNED_FROM >= 0 && first >= 0 && first + LANES <= SPAN_COLUMNS;
-        const bool inside = valid && (unsigned)(left + x) < (unsigned)IN_COLUMNS;
+        const bool in_vector = ALIGNED_FROM >= 0 && first >= 0 && first + LANES <= SPAN_WIDTH;
+        const bool inside = valid && (unsigned)(left + x) < (unsigned)IN_WIDTH;
         if (!in_vector) {
             span[x] = inside ? widen(row[left + x]) : 0;
         } else if (x == first) {
@@ -26,50 +27,52 @@ INLINE void load_span(const Arguments &arguments, const X_TYPE *row, bool valid,
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) planar(const Arguments arguments) {
-    const unsigned across = (OUT_COLUMNS + LANES - 1) / LANES,
-                   down = (OUT_ROWS + PATCH_ROWS - 1) / PATCH_ROWS;
+    const unsigned patches_w = (OUT_WIDTH + LANES - 1) / LANES,
+                   patches_h = (OUT_HEIGHT + PATCH_HEIGHT - 1) / PATCH_HEIGHT;
     const unsigned item = blockIdx.x * ITEMS + threadIdx.x % ITEMS;
-    const int first_column = item % across * LANES, first_row = item / across % down * PATCH_ROWS;
-    const int image = item / across / down, part = threadIdx.x / ITEMS;
-    const int top = first_row * ROW_STRIDE - ROW_PADDING,
-              left = first_column * COLUMN_STRIDE - COLUMN_PADDING;
-    float sums[MAPS * PATCH_ROWS * LANES] = {};
+    const int first_column = item % patches_w * LANES,
+              first_row = item / patches_w % patches_h * PATCH_HEIGHT;
+    const int image = item / patches_w / patches_h, part = threadIdx.x / ITEMS;
+    const int top = first_row * STRIDE_H - PADDING_H, left = first_column * STRIDE_W - PADDING_W;
+    float accumulators[OUT_CHANNELS * PATCH_HEIGHT * LANES] = {};
     wait_for_inputs();
     let_next_start();
 
-    for (int channel = part; channel < CHANNELS && image < IMAGES; channel += SPLIT) {
-        float spans[SPAN_ROWS][SPAN_COLUMNS];
+    for (int channel = part; channel < IN_CHANNELS && image < IMAGES; channel += SPLIT) {
+        float spans[SPAN_HEIGHT][SPAN_WIDTH];
 #pragma unroll
-        for (int y = 0; y < SPAN_ROWS; y++) {
-            const bool valid = (unsigned)(top + y) < (unsigned)IN_ROWS;
+        for (int y = 0; y < SPAN_HEIGHT; y++) {
+            const bool valid = (unsigned)(top + y) < (unsigned)IN_HEIGHT;
             load_span(arguments,
-                      X_DATA + ((image * CHANNELS + channel) * IN_ROWS + (valid ? top + y : 0)) *
-                                   IN_COLUMNS,
+                      X_DATA +
+                          ((image * IN_CHANNELS + channel) * IN_HEIGHT + (valid ? top + y : 0)) *
+                              IN_WIDTH,
                       valid, left, spans[y]);
         }
 #pragma unroll
-        for (int tap = 0; tap < MAPS * TAP_ROWS * TAP_COLUMNS; tap++) {
-            const float weight = widen(W_DATA[tap * CHANNELS + channel]);
-            const int map = tap / TAP_COLUMNS / TAP_ROWS;
-            const int y = tap / TAP_COLUMNS % TAP_ROWS * ROW_DILATION,
-                      x = tap % TAP_COLUMNS * COLUMN_DILATION;
+        for (int tap = 0; tap < OUT_CHANNELS * FILTER_HEIGHT * FILTER_WIDTH; tap++) {
+            const float weight = widen(W_DATA[tap * IN_CHANNELS + channel]);
+            const int out_channel = tap / FILTER_WIDTH / FILTER_HEIGHT;
+            const int y = tap / FILTER_WIDTH % FILTER_HEIGHT * DILATION_H,
+                      x = tap % FILTER_WIDTH * DILATION_W;
 #pragma unroll
-            for (int i = 0; i < PATCH_ROWS * LANES; i++)
-                sums[map * PATCH_ROWS * LANES + i] +=
-                    weight * spans[y + i / LANES * ROW_STRIDE][x + i % LANES * COLUMN_STRIDE];
+            for (int i = 0; i < PATCH_HEIGHT * LANES; i++)
+                accumulators[out_channel * PATCH_HEIGHT * LANES + i] +=
+                    weight * spans[y + i / LANES * STRIDE_H][x + i % LANES * STRIDE_W];
         }
     }
-    combine<SPLIT, ITEMS>(sums, [](float a, float b) { return a + b; });
+    combine<SPLIT, ITEMS>(accumulators, [](float a, float b) { return a + b; });
     const Codings codings = load_codings(arguments);
 
 #pragma unroll
-    for (int i = 0; i < MAPS * PATCH_ROWS * LANES; i++) {
-        const int map = i / LANES / PATCH_ROWS, row = first_row + i / LANES % PATCH_ROWS,
-                  column = first_column + i % LANES;
-        if (i / LANES % SPLIT != part || image >= IMAGES || row >= OUT_ROWS ||
-            column >= OUT_COLUMNS)
+    for (int i = 0; i < OUT_CHANNELS * PATCH_HEIGHT * LANES; i++) {
+        const int out_channel = i / LANES / PATCH_HEIGHT,
+                  row = first_row + i / LANES % PATCH_HEIGHT, column = first_column + i % LANES;
+        if (i / LANES % SPLIT != part || image >= IMAGES || row >= OUT_HEIGHT ||
+            column >= OUT_WIDTH)
             continue;
-        float sum[] = {sums[i] + (HAS_BIAS ? widen(BIAS_DATA[map]) : 0)};
-        finish_pixel<MAPS>(arguments, codings, sum, image, row, column, map);
+        float accumulator[] = {accumulators[i] + (HAS_BIAS ? widen(BIAS_DATA[out_channel]) : 0)};
+        finish_pixel<OUT_CHANNELS>(arguments, codings, accumulator, image, row, column,
+                                   out_channel);
     }
 }

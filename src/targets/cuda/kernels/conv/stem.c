@@ -39,8 +39,8 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_source_define_operands(&source, step);
     nb_source_define_window(&source, step);
     nb_source_define(&source, "X_PLANAR", nb_step_reads_planar(step));
-    nb_source_define(&source, "MAPS", kernel.d[0]);
-    nb_source_define(&source, "CHANNELS", kernel.d[1]);
+    nb_source_define(&source, "OUT_CHANNELS", kernel.d[0]);
+    nb_source_define(&source, "IN_CHANNELS", kernel.d[1]);
     nb_source_define(&source, "THREADS", THREADS);
     nb_source_define(&source, "LANES", lanes);
     nb_source_define(&source, "PIXELS", pixels);

@@ -1,61 +1,68 @@
 // A small convolution over very few channels, straight from the caller's image in either layout.
-// A thread takes LANES maps of PIXELS neighbouring outputs; the weights wait in shared memory.
+// A thread takes LANES output channels of PIXELS neighbouring pixels; the weights wait in shared
+// memory.
 
-constexpr int DEPTH = TAP_ROWS * TAP_COLUMNS * CHANNELS;
-constexpr int SPAN = (PIXELS - 1) * COLUMN_STRIDE + TAP_COLUMNS;
+constexpr int SHAPE_K = FILTER_HEIGHT * FILTER_WIDTH * IN_CHANNELS;
+constexpr int SPAN = (PIXELS - 1) * STRIDE_W + FILTER_WIDTH;
 
 INLINE float pixel_at(const Arguments &arguments, int image, int channel, int y, int x) {
-    if ((unsigned)y >= (unsigned)IN_ROWS || (unsigned)x >= (unsigned)IN_COLUMNS)
+    if ((unsigned)y >= (unsigned)IN_HEIGHT || (unsigned)x >= (unsigned)IN_WIDTH)
         return 0;
-    return widen(X_DATA[X_PLANAR ? ((image * CHANNELS + channel) * IN_ROWS + y) * IN_COLUMNS + x
-                                 : ((image * IN_ROWS + y) * IN_COLUMNS + x) * CHANNELS + channel]);
+    return widen(
+        X_DATA[X_PLANAR ? ((image * IN_CHANNELS + channel) * IN_HEIGHT + y) * IN_WIDTH + x
+                        : ((image * IN_HEIGHT + y) * IN_WIDTH + x) * IN_CHANNELS + channel]);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) stem(const Arguments arguments) {
-    float *const weights = (float *)shared_memory(); // [tap][channel][map], then the bias
+    float *const weights = (float *)shared_memory(); // [tap][in][out channel], then the bias
     if (!W_IS_CONSTANT || HAS_BIAS != BIAS_IS_CONSTANT)
         wait_for_inputs();
-    for (int i = threadIdx.x; i < (DEPTH + 1) * MAPS; i += THREADS)
-        weights[i] = i < DEPTH * MAPS ? widen(W_DATA[i % MAPS * DEPTH + i / MAPS])
-                     : HAS_BIAS       ? widen(BIAS_DATA[i % MAPS])
-                                      : 0;
+    for (int i = threadIdx.x; i < (SHAPE_K + 1) * OUT_CHANNELS; i += THREADS)
+        weights[i] = i < SHAPE_K * OUT_CHANNELS
+                         ? widen(W_DATA[i % OUT_CHANNELS * SHAPE_K + i / OUT_CHANNELS])
+                     : HAS_BIAS ? widen(BIAS_DATA[i % OUT_CHANNELS])
+                                : 0;
     __syncthreads();
 
-    const unsigned across = (OUT_COLUMNS + PIXELS - 1) / PIXELS,
+    const unsigned patches_w = (OUT_WIDTH + PIXELS - 1) / PIXELS,
                    thread = blockIdx.x * THREADS + threadIdx.x;
-    const unsigned patch = thread / (MAPS / LANES);
-    const int map = thread % (MAPS / LANES) * LANES, first_column = patch % across * PIXELS;
-    const int row = patch / across % OUT_ROWS, image = patch / across / OUT_ROWS;
+    const unsigned patch = thread / (OUT_CHANNELS / LANES);
+    const int out_channel = thread % (OUT_CHANNELS / LANES) * LANES,
+              first_column = patch % patches_w * PIXELS;
+    const int row = patch / patches_w % OUT_HEIGHT, image = patch / patches_w / OUT_HEIGHT;
     const Codings codings = load_codings(arguments);
     wait_for_inputs();
     let_next_start();
     if (image >= IMAGES)
         return;
 
-    float sums[PIXELS][LANES];
+    float accumulators[PIXELS][LANES];
 #pragma unroll
     for (int i = 0; i < PIXELS * LANES; i++)
-        sums[i / LANES][i % LANES] = weights[DEPTH * MAPS + map + i % LANES];
+        accumulators[i / LANES][i % LANES] =
+            weights[SHAPE_K * OUT_CHANNELS + out_channel + i % LANES];
 #pragma unroll
-    for (int line = 0; line < TAP_ROWS * CHANNELS; line++) {
-        const int y = line / CHANNELS, channel = line % CHANNELS;
+    for (int line = 0; line < FILTER_HEIGHT * IN_CHANNELS; line++) {
+        const int y = line / IN_CHANNELS, channel = line % IN_CHANNELS;
         float span[SPAN];
 #pragma unroll
         for (int x = 0; x < SPAN; x++)
-            span[x] = pixel_at(arguments, image, channel, row * ROW_STRIDE - ROW_PADDING + y,
-                               first_column * COLUMN_STRIDE - COLUMN_PADDING + x);
+            span[x] = pixel_at(arguments, image, channel, row * STRIDE_H - PADDING_H + y,
+                               first_column * STRIDE_W - PADDING_W + x);
 #pragma unroll
-        for (int x = 0; x < TAP_COLUMNS; x++) {
+        for (int x = 0; x < FILTER_WIDTH; x++) {
             const Vector<float, LANES> tap = load_vector<LANES>(
-                weights + ((y * TAP_COLUMNS + x) * CHANNELS + channel) * MAPS + map);
+                weights + ((y * FILTER_WIDTH + x) * IN_CHANNELS + channel) * OUT_CHANNELS +
+                out_channel);
 #pragma unroll
             for (int i = 0; i < PIXELS * LANES; i++)
-                sums[i / LANES][i % LANES] +=
-                    tap.at[i % LANES] * span[i / LANES * COLUMN_STRIDE + x];
+                accumulators[i / LANES][i % LANES] +=
+                    tap.at[i % LANES] * span[i / LANES * STRIDE_W + x];
         }
     }
 #pragma unroll
     for (int i = 0; i < PIXELS; i++)
-        if (first_column + i < OUT_COLUMNS)
-            finish_pixel<MAPS>(arguments, codings, sums[i], image, row, first_column + i, map);
+        if (first_column + i < OUT_WIDTH)
+            finish_pixel<OUT_CHANNELS>(arguments, codings, accumulators[i], image, row,
+                                       first_column + i, out_channel);
 }

@@ -21,7 +21,7 @@ bool nb_part_as_product(const nb_step *part, nb_product *product) {
     *product = (nb_product){part, matmul.x.shape.d[1], nb_fixed_extent(part, matmul.x.shape.d[2]),
                             nb_fixed_extent(part, matmul.result.shape.d[2]),
                             (int)nb_type_size(part->x.type)};
-    return matmul.result.shape.d[0] == NB_ONE && product->depth > 0 && product->columns > 0 &&
+    return matmul.result.shape.d[0] == NB_ONE && product->k > 0 && product->n > 0 &&
            matmul.x.offset == NB_ZERO && matmul.w.offset == NB_ZERO &&
            nb_view_is_dense(pool, &matmul.x, (nb_order){{0, 1, 2}}) &&
            nb_view_is_dense(pool, &matmul.w, (nb_order){{0, 2, 1}});

@@ -5,15 +5,15 @@
 #include "ir/step/chain.h"
 #include "targets/cuda/codegen/kernel.h"
 
-/* A matmul or 1x1 convolution as dense [rows, depth] by constant, dense [columns, depth]. */
+/* A matmul or 1x1 convolution as dense [M, K] by constant, dense [N, K]. */
 typedef struct nb_product {
     const nb_step *step;
-    nb_expr rows;
-    int64_t depth, columns;
+    nb_expr m;
+    int64_t k, n;
     int size; /* of an operand's element */
 } nb_product;
 
-/* Whether a convolution or matmul computes in float32, with no codes, from weights and a bias that
+/* Whether a convolution or matmul computes in float32, unquantized, from weights and a bias that
  * are constant, and all its tensors can be indexed with an int. */
 bool nb_part_is_plain(const nb_step *part);
 

@@ -34,8 +34,8 @@ static bool find_pool(const nb_step *step, excitation *e) {
     return counts_pixels && count->type == NB_FLOAT32 && sum->kind == NB_ACCUMULATE &&
            sum->code == NB_ADD && e->image->kind == NB_LOAD && e->image->guard == NB_ONE &&
            e->image->type == e->squeeze.step->x.type &&
-           nb_fixed_extent(step, channels) == e->squeeze.depth &&
-           nb_expr_same(pool, nb_extent_from_last(region, 2), e->squeeze.rows) &&
+           nb_fixed_extent(step, channels) == e->squeeze.k &&
+           nb_expr_same(pool, nb_extent_from_last(region, 2), e->squeeze.m) &&
            nb_index_is(region, region->store.index, (nb_expr[]){NB_ZERO, NB_ONE, channels}) &&
            nb_index_is(region, e->image->index,
                        (nb_expr[]){channels, NB_ONE, nb_expr_mul(pool, e->pixels, channels)});
@@ -51,13 +51,13 @@ static bool as_excitation(const nb_step *chain, excitation *e) {
      */
     return nb_part_as_product(last - 1, &e->squeeze) && nb_part_as_product(last, &e->excite) &&
            !last[-1].attributes.epilogue.has_residual && !last->attributes.epilogue.has_residual &&
-           e->squeeze.depth * e->squeeze.size % 16 == 0 && e->excite.depth == e->squeeze.columns &&
-           nb_expr_same(chain->pool, e->squeeze.rows, e->excite.rows) &&
+           e->squeeze.k * e->squeeze.size % 16 == 0 && e->excite.k == e->squeeze.n &&
+           nb_expr_same(chain->pool, e->squeeze.m, e->excite.m) &&
            (chain->part_count == 2 || find_pool(chain->parts, e));
 }
 
 static int64_t chunks_of(const excitation *e) {
-    return e->squeeze.depth * e->squeeze.size / 16;
+    return e->squeeze.k * e->squeeze.size / 16;
 }
 
 /* The threads that share the pixels of one chunk of channels. */
@@ -66,27 +66,26 @@ static int64_t ways_of(const excitation *e, int64_t threads) {
 }
 
 static size_t shared_bytes(const excitation *e, int64_t threads) {
-    return (size_t)((e->squeeze.columns + 1) * chunks_of(e) * 16 +
-                    4 * (ways_of(e, threads) * e->squeeze.depth + e->squeeze.columns));
+    return (size_t)((e->squeeze.n + 1) * chunks_of(e) * 16 +
+                    4 * (ways_of(e, threads) * e->squeeze.k + e->squeeze.n));
 }
 
 static bool is_possible(const nb_cuda_device *device, const excitation *e, int64_t threads) {
-    int64_t hidden = e->excite.depth, words = hidden % 2 ? hidden : hidden * e->excite.size / 4;
+    int64_t hidden = e->excite.k, words = hidden % 2 ? hidden : hidden * e->excite.size / 4;
     return threads >= WARP && threads <= MOST_THREADS && threads % WARP == 0 &&
            (!e->image || ways_of(e, threads) > 0) && words <= MOST_HELD_WORDS &&
            hidden <= MOST_UNITS * threads / WARP &&
-           nb_divide_up(e->excite.columns, threads) <= UINT16_MAX && device->architecture >= 80 &&
+           nb_divide_up(e->excite.n, threads) <= UINT16_MAX && device->architecture >= 80 &&
            shared_bytes(e, threads) <= device->shared_limit;
 }
 
 static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_specs *specs) {
     excitation e;
-    if (!as_excitation(problem->step, &e) ||
-        nb_evaluate(problem->opt, e.squeeze.rows) > MOST_IMAGES ||
+    if (!as_excitation(problem->step, &e) || nb_evaluate(problem->opt, e.squeeze.m) > MOST_IMAGES ||
         nb_evaluate(problem->opt, e.pixels) * chunks_of(&e) * 16 > MOST_IMAGE_BYTES)
         return NB_OK;
     /* Small blocks suit a problem that gives few threads anything to load. */
-    int64_t loads = (nb_evaluate(problem->opt, e.pixels) + e.squeeze.columns) * chunks_of(&e);
+    int64_t loads = (nb_evaluate(problem->opt, e.pixels) + e.squeeze.n) * chunks_of(&e);
     int room = (int)nb_smaller(problem->level, problem->level > 3 ? 3 : 2);
     for (int i = 0; i < 3 && room; i++) {
         int threads = loads > 1024 ? MOST_THREADS >> i : 128 << i;
@@ -114,21 +113,21 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_kernel_source source = nb_source_begin(problem->step, call);
     define_product(&source, "squeeze", &e.squeeze);
     define_product(&source, "excite", &e.excite);
-    int64_t ways = ways_of(&e, threads), slices = nb_divide_up(e.excite.columns, threads);
+    int64_t ways = ways_of(&e, threads), slices = nb_divide_up(e.excite.n, threads);
     int64_t loads =
         ways ? nb_larger(nb_divide_up(nb_evaluate(problem->opt, e.pixels), ways), 1) : 1;
     nb_source_define(&source, "THREADS", threads);
-    nb_source_define(&source, "CHANNELS", e.squeeze.depth);
-    nb_source_define(&source, "HIDDEN", e.squeeze.columns);
-    nb_source_define(&source, "MAPS", e.excite.columns);
-    nb_source_define(&source, "BLOCK_MAPS", nb_divide_up(e.excite.columns, slices));
+    nb_source_define(&source, "IN_CHANNELS", e.squeeze.k);
+    nb_source_define(&source, "HIDDEN", e.squeeze.n);
+    nb_source_define(&source, "OUT_CHANNELS", e.excite.n);
+    nb_source_define(&source, "BLOCK_CHANNELS", nb_divide_up(e.excite.n, slices));
     nb_source_define(&source, "INPUT_SLOT", e.image ? e.image->slot : e.squeeze.step->x.slot);
     nb_source_define_size(&source, "PIXELS", e.pixels);
     nb_source_define(&source, "WAYS", ways);
     nb_source_define(&source, "LOADS", nb_divide_up(loads, nb_divide_up(loads, MOST_LOADS)));
     nb_text_append(&source.text, "%s", nb_source_excitation);
     call->threads = (unsigned)threads;
-    call->grid[0] = e.squeeze.rows;
+    call->grid[0] = e.squeeze.m;
     call->grid[1] = nb_expr_number(source.pool, slices);
     return nb_source_end(&source, device, "excitation", shared_bytes(&e, threads));
 }

@@ -1,19 +1,21 @@
 // The small end of a squeeze-and-excitation: an image's mean over its PIXELS (unless WAYS is 0, and
-// the means are given), a product from CHANNELS down to HIDDEN values, and one up to MAPS.
+// the means are given), a product from IN_CHANNELS down to HIDDEN values, and one up to
+// OUT_CHANNELS.
 //
-// A block takes one image and BLOCK_MAPS of its maps. The time goes in waiting, not in arithmetic,
-// so all weights are fetched while the kernel before still runs: the first product's to shared
-// memory, the second's to registers. Values are rounded wherever the separate steps store them.
+// A block takes one image and BLOCK_CHANNELS of its output channels. The time goes in waiting, not
+// in arithmetic, so all weights are fetched while the kernel before still runs: the first product's
+// to shared memory, the second's to registers. Values are rounded wherever the separate steps store
+// them.
 
 typedef squeeze::Operand Element;
-constexpr int CHUNK = 16 / sizeof(Element), CHUNKS = CHANNELS / CHUNK, WARPS = THREADS / 32;
+constexpr int CHUNK = 16 / sizeof(Element), CHUNKS = IN_CHANNELS / CHUNK, WARPS = THREADS / 32;
 constexpr int UNITS = (HIDDEN + WARPS - 1) / WARPS; // the hidden values of one warp
 constexpr int PIECE =
     (HIDDEN | 16 / sizeof(excite::Operand)) & -(HIDDEN | 16 / sizeof(excite::Operand));
 
 struct Shared {
-    Element weights[HIDDEN * CHANNELS], means[CHANNELS];
-    float floats[WAYS * CHANNELS + HIDDEN]; // each way's sums, then the hidden values
+    Element weights[HIDDEN * IN_CHANNELS], means[IN_CHANNELS];
+    float floats[WAYS * IN_CHANNELS + HIDDEN]; // each way's sums, then the hidden values
 };
 
 // Thread `way` of a chunk of channels adds every WAYSth pixel, with LOADS of them in flight.
@@ -26,19 +28,19 @@ INLINE void pool(const Arguments &arguments, const Element *image, Shared &share
 #pragma unroll
         for (int i = 0; i < LOADS; i++)
             if (first + i * WAYS < PIXELS)
-                pixels[i] = load_vector<CHUNK>(image + (first + i * WAYS) * CHANNELS + channel);
+                pixels[i] = load_vector<CHUNK>(image + (first + i * WAYS) * IN_CHANNELS + channel);
 #pragma unroll
         for (int i = 0; i < LOADS * CHUNK; i++)
             sums.at[i % CHUNK] += widen(pixels[i / CHUNK].at[i % CHUNK]);
     }
     if (way < WAYS)
-        store_vector(shared.floats + way * CHANNELS + channel, sums);
+        store_vector(shared.floats + way * IN_CHANNELS + channel, sums);
     __syncthreads();
-    for (int own = threadIdx.x; own < CHANNELS; own += THREADS) {
+    for (int own = threadIdx.x; own < IN_CHANNELS; own += THREADS) {
         float total = 0;
 #pragma unroll
         for (int i = 0; i < WAYS; i++)
-            total += shared.floats[i * CHANNELS + own];
+            total += shared.floats[i * IN_CHANNELS + own];
         narrow(shared.means[own], total / (float)PIXELS);
     }
 }
@@ -48,66 +50,69 @@ INLINE int unit_of(int i) {
 }
 
 INLINE void multiply_down(Shared &shared, const float (&biases)[UNITS]) {
-    float sums[UNITS] = {};
+    float accumulators[UNITS] = {};
 #pragma unroll
-    for (int first = 0; first < CHANNELS; first += 32 * CHUNK) {
+    for (int first = 0; first < IN_CHANNELS; first += 32 * CHUNK) {
         const int k = first + threadIdx.x % 32 * CHUNK;
-        if (k >= CHANNELS)
+        if (k >= IN_CHANNELS)
             continue;
         const Vector<Element, CHUNK> means = load_vector<CHUNK>(shared.means + k);
 #pragma unroll
         for (int i = 0; i < UNITS; i++) {
             const Vector<Element, CHUNK> weights =
-                load_vector<CHUNK>(shared.weights + min(unit_of(i), HIDDEN - 1) * CHANNELS + k);
+                load_vector<CHUNK>(shared.weights + min(unit_of(i), HIDDEN - 1) * IN_CHANNELS + k);
 #pragma unroll
             for (int lane = 0; lane < CHUNK; lane++)
-                sums[i] += widen(means.at[lane]) * widen(weights.at[lane]);
+                accumulators[i] += widen(means.at[lane]) * widen(weights.at[lane]);
         }
     }
-    combine<32, 1>(sums, [](float a, float b) { return a + b; });
+    combine<32, 1>(accumulators, [](float a, float b) { return a + b; });
 #pragma unroll
     for (int i = 0; i < UNITS; i++) {
         squeeze::Result value;
-        narrow(value, squeeze::activate(sums[i] + biases[i]));
+        narrow(value, squeeze::activate(accumulators[i] + biases[i]));
         if (threadIdx.x % 32 == 0 && unit_of(i) < HIDDEN)
-            shared.floats[WAYS * CHANNELS + unit_of(i)] = widen(value);
+            shared.floats[WAYS * IN_CHANNELS + unit_of(i)] = widen(value);
     }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) excitation(const Arguments arguments) {
     Shared &shared = *(Shared *)shared_memory();
-    for (int i = threadIdx.x * CHUNK; i < HIDDEN * CHANNELS; i += THREADS * CHUNK)
+    for (int i = threadIdx.x * CHUNK; i < HIDDEN * IN_CHANNELS; i += THREADS * CHUNK)
         copy_async<16>(shared.weights + i, squeeze::weights(arguments) + i, true);
     commit_copies();
     float biases[UNITS];
 #pragma unroll
     for (int i = 0; i < UNITS; i++)
         biases[i] = squeeze::bias(arguments, min(unit_of(i), HIDDEN - 1));
-    const int wanted = blockIdx.y * BLOCK_MAPS + threadIdx.x, map = min(wanted, MAPS - 1);
+    const int wanted = blockIdx.y * BLOCK_CHANNELS + threadIdx.x,
+              out_channel = min(wanted, OUT_CHANNELS - 1);
     Vector<excite::Operand, PIECE> weights[HIDDEN / PIECE];
 #pragma unroll
     for (int i = 0; i < HIDDEN / PIECE; i++)
-        weights[i] = load_vector<PIECE>(excite::weights(arguments) + map * HIDDEN + i * PIECE);
-    const float bias = excite::bias(arguments, map);
+        weights[i] =
+            load_vector<PIECE>(excite::weights(arguments) + out_channel * HIDDEN + i * PIECE);
+    const float bias = excite::bias(arguments, out_channel);
     wait_for_inputs();
     let_next_start();
 
     const Element *input =
-        (const Element *)arguments.slots[INPUT_SLOT] + (int)blockIdx.x * PIXELS * CHANNELS;
+        (const Element *)arguments.slots[INPUT_SLOT] + (int)blockIdx.x * PIXELS * IN_CHANNELS;
     if (WAYS)
         pool(arguments, input, shared);
-    for (int k = threadIdx.x * CHUNK; !WAYS && k < CHANNELS; k += THREADS * CHUNK)
+    for (int k = threadIdx.x * CHUNK; !WAYS && k < IN_CHANNELS; k += THREADS * CHUNK)
         store_vector(shared.means + k, load_vector<CHUNK>(input + k));
     wait_for_copies<0>();
     __syncthreads();
     multiply_down(shared, biases);
     __syncthreads();
 
-    float sums[2] = {bias, 0};
+    float accumulators[2] = {bias, 0};
 #pragma unroll
     for (int i = 0; i < HIDDEN; i++)
-        sums[i % 2] += shared.floats[WAYS * CHANNELS + i] * widen(weights[i / PIECE].at[i % PIECE]);
-    if (threadIdx.x < BLOCK_MAPS && wanted < MAPS)
-        narrow(excite::results(arguments)[blockIdx.x * MAPS + map],
-               excite::activate(sums[0] + sums[1]));
+        accumulators[i % 2] +=
+            shared.floats[WAYS * IN_CHANNELS + i] * widen(weights[i / PIECE].at[i % PIECE]);
+    if (threadIdx.x < BLOCK_CHANNELS && wanted < OUT_CHANNELS)
+        narrow(excite::results(arguments)[blockIdx.x * OUT_CHANNELS + out_channel],
+               excite::activate(accumulators[0] + accumulators[1]));
 }

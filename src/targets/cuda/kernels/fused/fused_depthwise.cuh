@@ -1,16 +1,16 @@
 // A producer for fused_gemm.cu. An item is a patch of depthwise_patch.cuh, with a row for each of
 // its pixels, and each thread of a team has LANES channels.
 
-constexpr int PATCH_SIZE = PATCH_ROWS * PATCH_COLUMNS, TEAMS = THREADS / TEAM;
+constexpr int PATCH_SIZE = PATCH_HEIGHT * PATCH_WIDTH, TEAMS = THREADS / TEAM;
 
 typedef Filter Held;
 
 INLINE int row_of(const Arguments &arguments, int tile, int i) {
     const Patch patch = patch_at(arguments, tile * ITEMS + i / PATCH_SIZE);
-    const int row = patch.row + i % PATCH_SIZE / PATCH_COLUMNS,
-              column = patch.column + i % PATCH_COLUMNS;
-    return i < ITEMS * PATCH_SIZE && patch.image < IMAGES && row < OUT_ROWS && column < OUT_COLUMNS
-               ? (patch.image * OUT_ROWS + row) * OUT_COLUMNS + column
+    const int row = patch.row + i % PATCH_SIZE / PATCH_WIDTH,
+              column = patch.column + i % PATCH_WIDTH;
+    return i < ITEMS * PATCH_SIZE && patch.image < IMAGES && row < OUT_HEIGHT && column < OUT_WIDTH
+               ? (patch.image * OUT_HEIGHT + row) * OUT_WIDTH + column
                : -1;
 }
 
@@ -28,14 +28,14 @@ INLINE void produce(const Arguments &arguments, int tile, const Held &filter, Pu
         const Patch patch = patch_at(arguments, tile * ITEMS + item);
         if (threadIdx.x >= TEAMS * TEAM || patch.image >= IMAGES)
             return;
-        float sums[PATCH_ROWS][PATCH_COLUMNS][LANES];
-        convolve_patch(arguments, filter, patch, channel, sums);
+        float accumulators[PATCH_HEIGHT][PATCH_WIDTH][LANES];
+        convolve_patch(arguments, filter, patch, channel, accumulators);
 #pragma unroll
         for (int i = 0; i < PATCH_SIZE; i++) {
             Vector<float, LANES> values;
 #pragma unroll
             for (int lane = 0; lane < LANES; lane++)
-                values.at[lane] = activate(sums[i / PATCH_COLUMNS][i % PATCH_COLUMNS][lane]);
+                values.at[lane] = activate(accumulators[i / PATCH_WIDTH][i % PATCH_WIDTH][lane]);
             put(item * PATCH_SIZE + i, channel, values);
         }
     }

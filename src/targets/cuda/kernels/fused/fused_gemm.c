@@ -8,11 +8,10 @@ static bool depthwise_applies(const nb_fused_gemm *gemm) {
     const nb_step *step = gemm->producer;
     nb_expr_pool *pool = step->pool;
     return nb_depthwise_applies(step, (nb_patch){1, 1, 1}) && nb_part_is_plain(step) &&
-           !step->attributes.epilogue.has_residual &&
-           step->attributes.groups == gemm->product.depth &&
+           !step->attributes.epilogue.has_residual && step->attributes.groups == gemm->product.k &&
            nb_view_is_dense(pool, &step->result, nb_step_library_order(step)) &&
            nb_expr_same(pool, nb_shape_volume(pool, &step->result.shape),
-                        nb_expr_times(pool, gemm->product.rows, gemm->product.depth));
+                        nb_expr_times(pool, gemm->product.m, gemm->product.k));
 }
 
 static bool as_fused_gemm(const nb_cuda_device *device, const nb_step *chain, nb_fused_gemm *gemm) {
@@ -22,7 +21,7 @@ static bool as_fused_gemm(const nb_cuda_device *device, const nb_step *chain, nb
         !nb_part_as_product(second, &gemm->product))
         return false;
     int between = first->region.store.slot;
-    int64_t row_bytes = gemm->product.depth * gemm->product.size;
+    int64_t row_bytes = gemm->product.k * gemm->product.size;
     return (nb_type_is_half(second->x.type) || second->allows_tf32) && row_bytes % 16 == 0 &&
            row_bytes <= MOST_ROW_BYTES && second->x.slot == between &&
            !(second->attributes.epilogue.has_residual && second->residual.slot == between) &&
@@ -41,11 +40,11 @@ static void define_tiling(nb_kernel_source *source, const nb_fused_tiling *tilin
     nb_source_define(source, "PASSES", tiling->passes);
     nb_source_define(source, "TEAM", tiling->team);
     nb_source_define(source, "ITEMS", tiling->items);
-    nb_source_define(source, "TILE_ROWS", tiling->rows);
-    nb_source_define(source, "TILE_COLUMNS", tiling->columns);
-    nb_source_define(source, "WARPS_DOWN", tiling->warps_down);
-    nb_source_define(source, "WARPS_ACROSS", tiling->warps_across);
-    nb_source_define(source, "WARPS_DEEP", tiling->warps_deep);
+    nb_source_define(source, "TILE_M", tiling->m);
+    nb_source_define(source, "TILE_N", tiling->n);
+    nb_source_define(source, "WARPS_M", tiling->warps_m);
+    nb_source_define(source, "WARPS_N", tiling->warps_n);
+    nb_source_define(source, "WARPS_K", tiling->warps_k);
     nb_source_define(source, "BLOCKS_AT_ONCE", tiling->blocks_at_once);
 }
 
@@ -58,8 +57,8 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
         return NB_DECLINE(spec);
     nb_kernel_source source = nb_source_begin(problem->step, call);
     define_tiling(&source, &tiling);
-    nb_source_define(&source, "DEPTH", gemm.product.depth);
-    nb_source_define(&source, "COLUMNS", gemm.product.columns);
+    nb_source_define(&source, "SHAPE_K", gemm.product.k);
+    nb_source_define(&source, "SHAPE_N", gemm.product.n);
     nb_source_define(&source, "KEEPS_X", nb_part_is_kept(gemm.producer));
     nb_source_define(&source, "W_FIRST",
                      gemm.producer->kind == NB_STEP_CONV ||
@@ -76,8 +75,8 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_source_define_operands(&source, gemm.product.step);
     nb_text_append(&source.text, "%s", nb_source_fused_gemm);
     call->threads = (unsigned)tiling.threads;
-    call->grid[0] = nb_expr_times(source.pool, nb_fused_row_tiles(&gemm, &tiling),
-                                  nb_divide_up(gemm.product.columns, tiling.columns));
+    call->grid[0] = nb_expr_times(source.pool, nb_fused_m_tiles(&gemm, &tiling),
+                                  nb_divide_up(gemm.product.n, tiling.n));
     return nb_source_end(&source, device, "fused_gemm", tiling.shared);
 }
 

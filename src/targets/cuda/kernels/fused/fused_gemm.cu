@@ -1,36 +1,35 @@
 // A product on tensor cores whose X never passes through memory:
-//     Y[row][column] = activate(the sum of X[row][k] * W[column][k] + bias + residual)
+//     Y[m][n] = activate(the sum of X[m][k] * W[n][k] + bias + residual)
 //
-// A block has `producer` compute whole rows of X into shared memory, where TILE_COLUMNS whole rows
-// of W lie too. So it waits for memory once, and not for each slice of the depth. Blocks that
-// differ only in their columns compute the same rows. With KEEPS_X, they share out storing them.
+// A block has `producer` compute whole rows of X into shared memory, where TILE_N whole rows of W
+// lie too. So it waits for memory once, and not for each slice of K. Blocks that differ only along
+// N compute the same rows. With KEEPS_X, they share out storing them.
 //
 // The producer has TEAM threads compute each of a tile's ITEMS, in PASSES. It provides:
 //     row_of(tile, i)               the row of X that is row i of a tile, or -1
 //     fetch(tile, weights, held)    starts to load its weights, or else its other operands
 //     produce(tile, held, put)      calls put(i, k, neighbouring values), for absent rows too
 //
-// W is the left operand of mma.sync, so that a tile may have as few as 8 rows. Warps may also share
-// out the depth. Their sums meet in shared memory, in a fixed order.
+// W is the left operand of mma.sync, so that TILE_M may be as small as 8. Warps may also share out
+// K. Their partial sums meet in shared memory, in a fixed order.
 
-constexpr int SIZE = sizeof(X_TYPE), CHUNK = 16 / SIZE, CHUNKS = DEPTH / CHUNK;
+constexpr int SIZE = sizeof(X_TYPE), CHUNK = 16 / SIZE, CHUNKS = SHAPE_K / CHUNK;
 constexpr int QUADS = (CHUNKS + 3) / 4;     // of chunks, in a row with its padding of zeros
 constexpr int PITCH = (4 * QUADS + 1) * 16; // an odd number of chunks spreads rows over all banks
-constexpr int SUM_PITCH = TILE_COLUMNS + 4;
-constexpr int COLUMN_TILES = (COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS;
-constexpr int ROW_BLOCKS = TILE_ROWS / WARPS_DOWN / 8,
-              COLUMN_BLOCKS = TILE_COLUMNS / WARPS_ACROSS / 16;
+constexpr int PARTIAL_PITCH = TILE_N + 4;
+constexpr int N_TILES = (SHAPE_N + TILE_N - 1) / TILE_N;
+constexpr int M_BLOCKS = TILE_M / WARPS_M / 8, N_BLOCKS = TILE_N / WARPS_N / 16;
 
 INLINE char *w_row(int row) {
     return shared_memory() + row * PITCH;
 }
 INLINE char *x_row(int row) {
-    return w_row(TILE_COLUMNS + row);
+    return w_row(TILE_N + row);
 }
 
 // These take the place of W and X.
-INLINE float *sum_row(int part, int row) {
-    return (float *)shared_memory() + (part * TILE_ROWS + row) * SUM_PITCH;
+INLINE float *partial_sums(int part, int row) {
+    return (float *)shared_memory() + (part * TILE_M + row) * PARTIAL_PITCH;
 }
 
 // Tensor cores cut a float to TF32, and half a unit added first makes that a rounding.
@@ -40,20 +39,20 @@ INLINE float for_tf32(float value) {
 
 // ---- Loading ----
 
-INLINE void load_w(const Arguments &arguments, int first_column) {
+INLINE void load_w(const Arguments &arguments, int first_n) {
 #pragma unroll 4
-    for (unsigned i = threadIdx.x; i < TILE_COLUMNS * 4 * QUADS; i += THREADS) {
+    for (unsigned i = threadIdx.x; i < TILE_N * 4 * QUADS; i += THREADS) {
         const int row = i / (4 * QUADS), chunk = i % (4 * QUADS);
         const bool valid = (CHUNKS % 4 == 0 || chunk < CHUNKS) &&
-                           (COLUMNS % TILE_COLUMNS == 0 || first_column + row < COLUMNS);
+                           (SHAPE_N % TILE_N == 0 || first_n + row < SHAPE_N);
         copy_async<16>(w_row(row) + chunk * 16,
-                       W_DATA + (valid ? (first_column + row) * DEPTH + chunk * CHUNK : 0), valid);
+                       W_DATA + (valid ? (first_n + row) * SHAPE_K + chunk * CHUNK : 0), valid);
     }
     commit_copies();
 }
 
 INLINE void pad_x() {
-    for (int row = threadIdx.x; row < TILE_ROWS; row += THREADS)
+    for (int row = threadIdx.x; row < TILE_M; row += THREADS)
 #pragma unroll
         for (int chunk = CHUNKS; chunk < 4 * QUADS; chunk++)
             store_vector<4>((unsigned *)(x_row(row) + chunk * 16), {});
@@ -61,7 +60,7 @@ INLINE void pad_x() {
 
 struct Putter {
     const Arguments &arguments;
-    int tile, column_tile;
+    int tile, n_tile;
 
     template <int N>
     __device__ __forceinline__ void operator()(int i, int k, const Vector<float, N> &values) const {
@@ -72,83 +71,82 @@ struct Putter {
             narrow(operand.at[lane], SIZE == 4 ? for_tf32(values.at[lane]) : values.at[lane]);
         }
         store_vector((X_TYPE *)x_row(i) + k, operand);
-        if (KEEPS_X && i % COLUMN_TILES == column_tile && producer::row_of(arguments, tile, i) >= 0)
-            store_vector(X_DATA + producer::row_of(arguments, tile, i) * DEPTH + k, exact);
+        if (KEEPS_X && i % N_TILES == n_tile && producer::row_of(arguments, tile, i) >= 0)
+            store_vector(X_DATA + producer::row_of(arguments, tile, i) * SHAPE_K + k, exact);
     }
 };
 
 // ---- Multiplying ----
 
-typedef float Sums[COLUMN_BLOCKS][ROW_BLOCKS][4];
+typedef float Accumulators[N_BLOCKS][M_BLOCKS][4];
 
 struct Warp {
-    int row, column, part; // the first of its share of the tile; its share of the depth
+    int m, n, part; // the first of its share of the tile; its share of K
 };
 
 INLINE Warp own_warp() {
     const int warp = threadIdx.x / 32;
-    return {warp % WARPS_DOWN * ROW_BLOCKS * 8,
-            warp / WARPS_DOWN % WARPS_ACROSS * COLUMN_BLOCKS * 16,
-            warp / (WARPS_DOWN * WARPS_ACROSS)};
+    return {warp % WARPS_M * M_BLOCKS * 8, warp / WARPS_M % WARPS_N * N_BLOCKS * 16,
+            warp / (WARPS_M * WARPS_N)};
 }
 
-INLINE void multiply(Warp warp, Sums &sums) {
+INLINE void multiply(Warp warp, Accumulators &accumulators) {
     const int lane = threadIdx.x % 32;
 #pragma unroll 2
-    for (int quad = warp.part; quad < QUADS; quad += WARPS_DEEP) {
-        unsigned x[ROW_BLOCKS][4], w[4];
+    for (int quad = warp.part; quad < QUADS; quad += WARPS_K) {
+        unsigned x[M_BLOCKS][4], w[4];
 #pragma unroll
-        for (int block = 0; block < ROW_BLOCKS; block++)
-            load_matrices(x[block],
-                          x_row(warp.row + block * 8 + lane % 8) + quad * 64 + lane / 8 * 16);
+        for (int m_block = 0; m_block < M_BLOCKS; m_block++)
+            load_matrices(x[m_block],
+                          x_row(warp.m + m_block * 8 + lane % 8) + quad * 64 + lane / 8 * 16);
 #pragma unroll
-        for (int i = 0; i < 2 * COLUMN_BLOCKS; i++) {
-            const int half = i / COLUMN_BLOCKS, column = i % COLUMN_BLOCKS;
-            load_matrices(w, w_row(warp.column + column * 16 + lane % 16) + quad * 64 + half * 32 +
+        for (int i = 0; i < 2 * N_BLOCKS; i++) {
+            const int half = i / N_BLOCKS, n_block = i % N_BLOCKS;
+            load_matrices(w, w_row(warp.n + n_block * 16 + lane % 16) + quad * 64 + half * 32 +
                                  lane / 16 * 16);
 #pragma unroll
             for (int word = 0; SIZE == 4 && word < 4; word++)
                 w[word] = __float_as_uint(for_tf32(__uint_as_float(w[word])));
 #pragma unroll
-            for (int block = 0; block < ROW_BLOCKS; block++)
-                multiply_tiles(X_TYPE(), sums[column][block], w, x[block][2 * half],
-                               x[block][2 * half + 1]);
+            for (int m_block = 0; m_block < M_BLOCKS; m_block++)
+                multiply_tiles(X_TYPE(), accumulators[n_block][m_block], w, x[m_block][2 * half],
+                               x[m_block][2 * half + 1]);
         }
     }
 }
 
-INLINE void store_sums(Warp warp, const Sums &sums) {
+INLINE void store_partial_sums(Warp warp, const Accumulators &accumulators) {
     const int lane = threadIdx.x % 32;
-    float *corner = sum_row(warp.part, warp.row + lane % 4 * 2) + warp.column + lane / 4;
+    float *corner = partial_sums(warp.part, warp.m + lane % 4 * 2) + warp.n + lane / 4;
 #pragma unroll
-    for (int i = 0; i < COLUMN_BLOCKS * ROW_BLOCKS * 4; i++) {
-        const int column = i / 4 / ROW_BLOCKS, block = i / 4 % ROW_BLOCKS;
-        corner[(block * 8 + i % 2) * SUM_PITCH + column * 16 + i % 4 / 2 * 8] =
-            sums[column][block][i % 4];
+    for (int i = 0; i < N_BLOCKS * M_BLOCKS * 4; i++) {
+        const int n_block = i / 4 / M_BLOCKS, m_block = i / 4 % M_BLOCKS;
+        corner[(m_block * 8 + i % 2) * PARTIAL_PITCH + n_block * 16 + i % 4 / 2 * 8] =
+            accumulators[n_block][m_block][i % 4];
     }
 }
 
-// ---- Finishing. A thread has the same WIDTH columns of several rows. ----
+// ---- Finishing. A thread has the same WIDTH neighbours along N for several m. ----
 
-constexpr int WIDTH = (COLUMNS | 4) & -(COLUMNS | 4);
-constexpr int ACROSS = TILE_COLUMNS / WIDTH, DOWN = THREADS / ACROSS;
-constexpr int OWN_ROWS = (TILE_ROWS + DOWN - 1) / DOWN;
+constexpr int WIDTH = (SHAPE_N | 4) & -(SHAPE_N | 4);
+constexpr int THREADS_N = TILE_N / WIDTH, THREADS_M = THREADS / THREADS_N;
+constexpr int OWN_M = (TILE_M + THREADS_M - 1) / THREADS_M;
 
 struct Outputs {
-    int places[OWN_ROWS]; // in Y, or -1
+    int places[OWN_M]; // in Y, or -1
     Vector<BIAS_TYPE, WIDTH> bias;
-    Vector<RESIDUAL_TYPE, WIDTH> residuals[OWN_ROWS];
+    Vector<RESIDUAL_TYPE, WIDTH> residuals[OWN_M];
 };
 
-INLINE void prepare_outputs(const Arguments &arguments, int tile, int first_column, Outputs &own) {
-    const int column = first_column + threadIdx.x % ACROSS * WIDTH;
-    const bool has_columns = threadIdx.x < DOWN * ACROSS && column < COLUMNS;
+INLINE void prepare_outputs(const Arguments &arguments, int tile, int first_n, Outputs &own) {
+    const int n = first_n + threadIdx.x % THREADS_N * WIDTH;
+    const bool has_n = threadIdx.x < THREADS_M * THREADS_N && n < SHAPE_N;
     if (HAS_BIAS)
-        own.bias = load_vector<WIDTH>(BIAS_DATA + (has_columns ? column : 0));
+        own.bias = load_vector<WIDTH>(BIAS_DATA + (has_n ? n : 0));
 #pragma unroll
-    for (int i = 0; i < OWN_ROWS; i++) {
-        const int row = producer::row_of(arguments, tile, threadIdx.x / ACROSS + i * DOWN);
-        own.places[i] = has_columns && row >= 0 ? row * COLUMNS + column : -1;
+    for (int i = 0; i < OWN_M; i++) {
+        const int m = producer::row_of(arguments, tile, threadIdx.x / THREADS_N + i * THREADS_M);
+        own.places[i] = has_n && m >= 0 ? m * SHAPE_N + n : -1;
         if (HAS_RESIDUAL)
             own.residuals[i] = load_vector<WIDTH>(RESIDUAL_DATA + max(own.places[i], 0));
     }
@@ -156,18 +154,19 @@ INLINE void prepare_outputs(const Arguments &arguments, int tile, int first_colu
 
 INLINE void finish(const Arguments &arguments, const Outputs &own) {
 #pragma unroll
-    for (int i = 0; i < OWN_ROWS; i++) {
+    for (int i = 0; i < OWN_M; i++) {
         if (own.places[i] < 0)
             continue;
         Vector<float, WIDTH> total;
         Vector<Y_TYPE, WIDTH> result;
 #pragma unroll
-        for (int part = 0; part < WARPS_DEEP; part++) {
-            const Vector<float, WIDTH> sums = load_vector<WIDTH>(
-                sum_row(part, threadIdx.x / ACROSS + i * DOWN) + threadIdx.x % ACROSS * WIDTH);
+        for (int part = 0; part < WARPS_K; part++) {
+            const Vector<float, WIDTH> partial =
+                load_vector<WIDTH>(partial_sums(part, threadIdx.x / THREADS_N + i * THREADS_M) +
+                                   threadIdx.x % THREADS_N * WIDTH);
 #pragma unroll
             for (int k = 0; k < WIDTH; k++)
-                total.at[k] = part ? total.at[k] + sums.at[k] : sums.at[k];
+                total.at[k] = part ? total.at[k] + partial.at[k] : partial.at[k];
         }
 #pragma unroll
         for (int k = 0; k < WIDTH; k++) {
@@ -183,37 +182,37 @@ INLINE void finish(const Arguments &arguments, const Outputs &own) {
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     fused_gemm(const Arguments arguments) {
-    constexpr bool PREPARES_EARLY = OWN_ROWS <= 2; // registers allow it
-    const int tile = blockIdx.x / COLUMN_TILES, column_tile = blockIdx.x % COLUMN_TILES;
+    constexpr bool PREPARES_EARLY = OWN_M <= 2; // registers allow it
+    const int tile = blockIdx.x / N_TILES, n_tile = blockIdx.x % N_TILES;
     producer::Held held;
     Outputs outputs;
     producer::fetch(arguments, tile, true, held);
     // A block that cannot start beside the kernel before it fetches its rows first, and works on
     // them while W arrives.
     if (W_FIRST)
-        load_w(arguments, column_tile * TILE_COLUMNS);
+        load_w(arguments, n_tile * TILE_N);
     pad_x();
     wait_for_inputs();
     let_next_start();
 
     producer::fetch(arguments, tile, false, held);
     if (!W_FIRST)
-        load_w(arguments, column_tile * TILE_COLUMNS);
+        load_w(arguments, n_tile * TILE_N);
     if (PREPARES_EARLY)
-        prepare_outputs(arguments, tile, column_tile * TILE_COLUMNS, outputs);
-    producer::produce(arguments, tile, held, Putter{arguments, tile, column_tile});
+        prepare_outputs(arguments, tile, n_tile * TILE_N, outputs);
+    producer::produce(arguments, tile, held, Putter{arguments, tile, n_tile});
     if (!PREPARES_EARLY)
-        prepare_outputs(arguments, tile, column_tile * TILE_COLUMNS, outputs);
+        prepare_outputs(arguments, tile, n_tile * TILE_N, outputs);
     wait_for_copies<0>();
     __syncthreads();
 
     const Warp warp = own_warp();
-    Sums sums = {};
-    if (warp.part < WARPS_DEEP)
-        multiply(warp, sums);
+    Accumulators accumulators = {};
+    if (warp.part < WARPS_K)
+        multiply(warp, accumulators);
     __syncthreads();
-    if (warp.part < WARPS_DEEP)
-        store_sums(warp, sums);
+    if (warp.part < WARPS_K)
+        store_partial_sums(warp, accumulators);
     __syncthreads();
     finish(arguments, outputs);
 }

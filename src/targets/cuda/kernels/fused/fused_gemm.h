@@ -17,12 +17,12 @@ typedef struct nb_fused_gemm {
 typedef struct nb_fused_tiling {
     /* What a spec says. */
     int threads, passes; /* of a block; the items of each team */
-    int columns;
+    int n;
     nb_patch patch;
 
     /* What follows from that. */
-    int team, items, rows;
-    int warps_down, warps_across, warps_deep;
+    int team, items, m;
+    int warps_m, warps_n, warps_k;
     int blocks_at_once;
     size_t shared;
 } nb_fused_tiling;
@@ -43,8 +43,8 @@ nb_status nb_fused_propose(const nb_cuda_device *device, const nb_problem *probl
 bool nb_fused_parse(const nb_cuda_device *device, const nb_fused_gemm *gemm, const char *spec,
                     nb_fused_tiling *tiling);
 
-/* The blocks along the rows. */
-nb_expr nb_fused_row_tiles(const nb_fused_gemm *gemm, const nb_fused_tiling *tiling);
+/* The blocks along M. */
+nb_expr nb_fused_m_tiles(const nb_fused_gemm *gemm, const nb_fused_tiling *tiling);
 
 /* ---- fused_rows.c: a region as the producer ---- */
 

@@ -24,14 +24,14 @@ static bool loads_chunks(const nb_region *region, const nb_instruction *load, in
 bool nb_rows_apply(const nb_fused_gemm *gemm) {
     const nb_region *region = &gemm->producer->region;
     nb_expr_pool *pool = region->pool;
-    nb_expr depth = nb_extent_from_last(region, 0), rows = nb_extent_from_last(region, 1);
-    nb_expr dense[] = {NB_ONE, depth, nb_expr_mul(pool, rows, depth)};
-    bool ok = nb_fixed_extent(gemm->producer, depth) == gemm->product.depth &&
+    nb_expr k = nb_extent_from_last(region, 0), group_rows = nb_extent_from_last(region, 1);
+    nb_expr dense[] = {NB_ONE, k, nb_expr_mul(pool, group_rows, k)};
+    bool ok = nb_fixed_extent(gemm->producer, k) == gemm->product.k &&
               region->outer_count + 1 >= region->axis_count &&
               region->instructions.count <= MOST_INSTRUCTIONS &&
               nb_index_is(region, region->store.index, dense) &&
-              nb_expr_same(pool, nb_expr_mul(pool, rows, nb_extent_from_last(region, 2)),
-                           gemm->product.rows);
+              nb_expr_same(pool, nb_expr_mul(pool, group_rows, nb_extent_from_last(region, 2)),
+                           gemm->product.m);
     for (size_t i = 0; ok && i < region->instructions.count; i++) {
         const nb_instruction *at = &region->instructions.items[i];
         ok = nb_compute_type(at->type) == NB_FLOAT32 && at->kind != NB_POSITION &&
@@ -43,7 +43,7 @@ bool nb_rows_apply(const nb_fused_gemm *gemm) {
 
 nb_item_cost nb_rows_cost(const nb_fused_gemm *gemm, int threads, int passes) {
     const nb_region *region = &gemm->producer->region;
-    int64_t chunk = 16 / gemm->product.size, chunks = gemm->product.depth / chunk;
+    int64_t chunk = 16 / gemm->product.size, chunks = gemm->product.k / chunk;
     bool reduces = region->outer_count < region->axis_count;
     /* A team that reduces exchanges its values by shuffles. */
     nb_item_cost cost = {.team = reduces ? 1 : nb_smaller(chunks, threads), .instructions = 20};
@@ -55,7 +55,7 @@ nb_item_cost nb_rows_cost(const nb_fused_gemm *gemm, int threads, int passes) {
         const nb_instruction *at = &region->instructions.items[i];
         int64_t size = at->kind == NB_LOAD ? (int64_t)nb_type_size(at->type) : 0;
         cost.registers += (differs_by_row(region, at) ? passes : 1) * values * size / 4;
-        cost.bytes += at->axes + 1 == 1U << region->axis_count ? gemm->product.depth * size : 0;
+        cost.bytes += at->axes + 1 == 1U << region->axis_count ? gemm->product.k * size : 0;
         cost.instructions += at->kind == NB_ACCUMULATE ? values + 10
                              : is_along_row(region, i) ? values
                                                        : 4;
@@ -125,7 +125,7 @@ static void write_instruction(nb_text *text, const nb_region *region, int index)
 void nb_rows_define(nb_kernel_source *source, const nb_fused_gemm *gemm) {
     const nb_region *region = &gemm->producer->region;
     int count = (int)region->instructions.count;
-    nb_source_define_size(source, "ROWS", gemm->product.rows);
+    nb_source_define_size(source, "SHAPE_M", gemm->product.m);
     nb_source_define_size(source, "GROUP_ROWS", nb_extent_from_last(region, 1));
     nb_source_define(source, "HAS_GROUPS", region->axis_count > 2);
     nb_source_define(source, "CHUNK", 16 / gemm->product.size);

@@ -5,7 +5,7 @@
 // row, that of a group of GROUP_ROWS rows, the passes in which it differs, whether it is weights).
 // INSTRUCTIONS computes RESULT with the macros below; i counts a thread's values.
 
-constexpr int TEAMS = THREADS / TEAM, TRIPS = (DEPTH / CHUNK + TEAM - 1) / TEAM;
+constexpr int TEAMS = THREADS / TEAM, TRIPS = (SHAPE_K / CHUNK + TEAM - 1) / TEAM;
 constexpr int VALUES = TRIPS * CHUNK;
 
 struct Held {
@@ -16,30 +16,31 @@ struct Held {
 };
 
 INLINE int row_of(const Arguments &arguments, int tile, int i) {
-    return i < ITEMS && tile * ITEMS + i < ROWS ? tile * ITEMS + i : -1;
+    return i < ITEMS && tile * ITEMS + i < SHAPE_M ? tile * ITEMS + i : -1;
 }
 
-INLINE int column_of(int trip) {
+INLINE int k_of(int trip) {
     return (threadIdx.x % TEAM + trip * TEAM) * CHUNK;
 }
 
 INLINE bool has_trip(int trip) {
-    return DEPTH % (TEAM * CHUNK) == 0 || column_of(trip) < DEPTH;
+    return SHAPE_K % (TEAM * CHUNK) == 0 || k_of(trip) < SHAPE_K;
 }
 
-// Past the last row or column it loads the last again, which spares the branches.
+// Past the last m or k it loads the last again, which spares the branches.
 template <typename T, int N>
 INLINE void load_rows(const Arguments &arguments, int tile, const T *base, int row_stride,
                       int group_stride, Vector<T, CHUNK> (&to)[N][TRIPS]) {
 #pragma unroll
     for (int pass = 0; pass < N; pass++) {
-        const unsigned row = min(tile * ITEMS + (int)threadIdx.x / TEAM + pass * TEAMS, ROWS - 1);
+        const unsigned row =
+            min(tile * ITEMS + (int)threadIdx.x / TEAM + pass * TEAMS, SHAPE_M - 1);
         const int group = HAS_GROUPS ? row / GROUP_ROWS : 0;
         const T *start = base + group * group_stride + ((int)row - group * GROUP_ROWS) * row_stride;
 #pragma unroll
         for (int trip = 0; trip < TRIPS; trip++)
             to[pass][trip] =
-                load_vector<CHUNK>(start + (has_trip(trip) ? column_of(trip) : DEPTH - CHUNK));
+                load_vector<CHUNK>(start + (has_trip(trip) ? k_of(trip) : SHAPE_K - CHUNK));
     }
 }
 
@@ -73,6 +74,6 @@ INLINE void produce(const Arguments &, int, const Held &held, Put put) {
 #pragma unroll
         for (int trip = 0; trip < TRIPS; trip++)
             if (threadIdx.x < TEAMS * TEAM && has_trip(trip))
-                put(threadIdx.x / TEAM + pass * TEAMS, column_of(trip), results[trip]);
+                put(threadIdx.x / TEAM + pass * TEAMS, k_of(trip), results[trip]);
     }
 }

@@ -2,8 +2,8 @@
 #include "targets/cuda/kernels/fused/fused_gemm.h"
 #include <math.h>
 
-enum { WARP = 32, MOST_THREADS = 512, MOST_PASSES = 8, MOST_ROWS = 256, MOST_COLUMNS = 256 };
-enum { MOST_SUMS = 64, MOST_STORES = 16, REGISTERS = 64 << 10, SPARE_REGISTERS = 32 };
+enum { WARP = 32, MOST_THREADS = 512, MOST_PASSES = 8, MOST_M = 256, MOST_N = 256 };
+enum { MOST_ACCUMULATORS = 64, MOST_STORES = 16, REGISTERS = 64 << 10, SPARE_REGISTERS = 32 };
 enum { MOST_PROPOSED = 24 };
 
 static bool is_depthwise(const nb_fused_gemm *gemm) {
@@ -14,46 +14,45 @@ static nb_item_cost item_cost(const nb_fused_gemm *gemm, const nb_fused_tiling *
     if (!is_depthwise(gemm))
         return nb_rows_cost(gemm, t->threads, t->passes);
     const nb_step *step = gemm->producer;
-    int64_t extents[] = {t->patch.rows, t->patch.columns}, taps = 1, span = 1;
+    int64_t extents[] = {t->patch.height, t->patch.width}, taps = 1, span = 1;
     for (int axis = 0; axis < 2; axis++) {
         int64_t own = nb_fixed_extent(step, step->w.shape.d[2 + axis]);
         taps *= own;
         span *= nb_smaller(extents[axis] * own,
                            (extents[axis] - 1) * step->attributes.stride[axis] + own);
     }
-    int64_t lanes = t->patch.lanes, outputs = t->patch.rows * t->patch.columns;
+    int64_t lanes = t->patch.lanes, outputs = t->patch.height * t->patch.width;
     int64_t size = (int64_t)nb_type_size(step->x.type);
     /* Weights that serve several outputs are widened once, and stay so. */
     int64_t held = taps * (outputs * t->passes > 1 ? 4 : size) + nb_smaller(span, 16) * size;
-    return (nb_item_cost){.team = gemm->product.depth / lanes,
+    return (nb_item_cost){.team = gemm->product.k / lanes,
                           .registers = lanes * (held / 4 + outputs),
                           .instructions =
                               lanes * (outputs * (taps + 4) + span + taps) + 8 * span + 30,
-                          .bytes = gemm->product.depth * size * span};
+                          .bytes = gemm->product.k * size * span};
 }
 
-/* Products take 64 bytes along the depth at a time. */
+/* Products take 64 bytes along K at a time. */
 static int64_t quads_of(const nb_fused_gemm *gemm) {
-    return nb_divide_up(gemm->product.depth * gemm->product.size, 64);
+    return nb_divide_up(gemm->product.k * gemm->product.size, 64);
 }
 
 /* Shared memory passes 128 bytes a cycle, and a warp's products follow one another. */
 static double product_cycles(const nb_fused_gemm *gemm, const nb_fused_tiling *t) {
-    int64_t quads = quads_of(gemm), area = (int64_t)t->rows * t->columns;
-    int64_t bytes = quads * 64 * (t->rows * t->warps_across + t->columns * t->warps_down) +
-                    8 * area * t->warps_deep;
-    int64_t each = area / 128 / t->warps_down / t->warps_across;
+    int64_t quads = quads_of(gemm), area = (int64_t)t->m * t->n;
+    int64_t bytes = quads * 64 * (t->m * t->warps_n + t->n * t->warps_m) + 8 * area * t->warps_k;
+    int64_t each = area / 128 / t->warps_m / t->warps_n;
     return (double)bytes / 128 +
-           (double)(nb_divide_up(quads, t->warps_deep) * nb_larger(70, 32 * each));
+           (double)(nb_divide_up(quads, t->warps_k) * nb_larger(70, 32 * each));
 }
 
 static size_t shared_bytes(const nb_fused_gemm *gemm, const nb_fused_tiling *t) {
-    return (size_t)nb_larger((t->rows + t->columns) * (quads_of(gemm) * 64 + 16),
-                             (int64_t)t->warps_deep * t->rows * (t->columns + 4) * 4);
+    return (size_t)nb_larger((t->m + t->n) * (quads_of(gemm) * 64 + 16),
+                             (int64_t)t->warps_k * t->m * (t->n + 4) * 4);
 }
 
-static int sums_of(const nb_fused_tiling *t) {
-    return t->rows * t->columns / (WARP * t->warps_down * t->warps_across);
+static int accumulators_of(const nb_fused_tiling *t) {
+    return t->m * t->n / (WARP * t->warps_m * t->warps_n);
 }
 
 static bool arrange_warps(const nb_cuda_device *device, const nb_fused_gemm *gemm,
@@ -61,14 +60,14 @@ static bool arrange_warps(const nb_cuda_device *device, const nb_fused_gemm *gem
     nb_fused_tiling t = *best;
     int warps = t.threads / WARP;
     double least = INFINITY;
-    for (t.warps_down = 1; t.warps_down <= warps; t.warps_down++)
-        for (t.warps_across = 1; t.warps_down * t.warps_across <= warps; t.warps_across++) {
-            if (t.rows % (8 * t.warps_down) || t.columns % (16 * t.warps_across) ||
-                sums_of(&t) > MOST_SUMS)
+    for (t.warps_m = 1; t.warps_m <= warps; t.warps_m++)
+        for (t.warps_n = 1; t.warps_m * t.warps_n <= warps; t.warps_n++) {
+            if (t.m % (8 * t.warps_m) || t.n % (16 * t.warps_n) ||
+                accumulators_of(&t) > MOST_ACCUMULATORS)
                 continue;
-            for (t.warps_deep = 1; t.warps_down * t.warps_across * t.warps_deep <= warps &&
-                                   t.warps_deep <= quads_of(gemm);
-                 t.warps_deep++) {
+            for (t.warps_k = 1;
+                 t.warps_m * t.warps_n * t.warps_k <= warps && t.warps_k <= quads_of(gemm);
+                 t.warps_k++) {
                 t.shared = shared_bytes(gemm, &t);
                 if (t.shared <= device->shared_limit && product_cycles(gemm, &t) < least) {
                     least = product_cycles(gemm, &t);
@@ -82,20 +81,21 @@ static bool arrange_warps(const nb_cuda_device *device, const nb_fused_gemm *gem
 /* Works out what follows from a spec's settings. False if that is impossible. */
 static bool complete(const nb_cuda_device *device, const nb_fused_gemm *gemm, nb_fused_tiling *t) {
     if (t->threads < WARP || t->threads > MOST_THREADS || t->threads % WARP || t->passes < 1 ||
-        t->passes > MOST_PASSES || t->columns < 16 || t->columns > MOST_COLUMNS ||
-        t->columns % 16 || (is_depthwise(gemm) && !nb_depthwise_applies(gemm->producer, t->patch)))
+        t->passes > MOST_PASSES || t->n < 16 || t->n > MOST_N || t->n % 16 ||
+        (is_depthwise(gemm) && !nb_depthwise_applies(gemm->producer, t->patch)))
         return false;
     nb_item_cost cost = item_cost(gemm, t);
     t->team = (int)cost.team;
     t->items = t->threads / t->team * t->passes;
-    int64_t rows = t->items * (is_depthwise(gemm) ? t->patch.rows * t->patch.columns : 1);
-    t->rows = (int)nb_round_up((size_t)rows, 8);
-    int64_t width = (gemm->product.columns | 4) & -(gemm->product.columns | 4); /* of a store */
-    if (rows < 1 || rows > MOST_ROWS || t->rows * t->columns > MOST_STORES * width * t->threads ||
-        t->columns > width * t->threads || !arrange_warps(device, gemm, t))
+    int64_t m = t->items * (is_depthwise(gemm) ? t->patch.height * t->patch.width : 1);
+    t->m = (int)nb_round_up((size_t)m, 8);
+    int64_t width = (gemm->product.n | 4) & -(gemm->product.n | 4); /* of a store */
+    if (m < 1 || m > MOST_M || t->m * t->n > MOST_STORES * width * t->threads ||
+        t->n > width * t->threads || !arrange_warps(device, gemm, t))
         return false;
-    int64_t outputs = nb_divide_up((int64_t)t->rows * t->columns, t->threads);
-    int64_t registers = SPARE_REGISTERS + nb_larger(cost.registers, 3 * sums_of(t) / 2 + outputs);
+    int64_t outputs = nb_divide_up((int64_t)t->m * t->n, t->threads);
+    int64_t registers =
+        SPARE_REGISTERS + nb_larger(cost.registers, 3 * accumulators_of(t) / 2 + outputs);
     t->blocks_at_once =
         (int)nb_smaller(nb_smaller(REGISTERS / (registers * t->threads), 1024 / t->threads),
                         (int64_t)(device->shared_limit / t->shared));
@@ -110,18 +110,18 @@ bool nb_fused_parse(const nb_cuda_device *device, const nb_fused_gemm *gemm, con
                     nb_fused_tiling *tiling) {
     *tiling = (nb_fused_tiling){.threads = setting(spec, "threads"),
                                 .passes = setting(spec, "passes"),
-                                .columns = setting(spec, "columns"),
+                                .n = setting(spec, "columns"),
                                 .patch = {setting(spec, "lanes"), setting(spec, "patch_rows"),
                                           setting(spec, "patch_columns")}};
     return complete(device, gemm, tiling);
 }
 
 static nb_expr item_count(const nb_fused_gemm *gemm, nb_patch patch) {
-    return is_depthwise(gemm) ? nb_patch_count(gemm->producer, patch.rows, patch.columns)
-                              : gemm->product.rows;
+    return is_depthwise(gemm) ? nb_patch_count(gemm->producer, patch.height, patch.width)
+                              : gemm->product.m;
 }
 
-nb_expr nb_fused_row_tiles(const nb_fused_gemm *gemm, const nb_fused_tiling *tiling) {
+nb_expr nb_fused_m_tiles(const nb_fused_gemm *gemm, const nb_fused_tiling *tiling) {
     nb_expr_pool *pool = gemm->producer->pool;
     return nb_expr_div_up(pool, item_count(gemm, tiling->patch),
                           nb_expr_number(pool, tiling->items));
@@ -137,15 +137,15 @@ static double cycles_for(const nb_cuda_device *device, const nb_fused_gemm *gemm
     const double latency = 700, bytes_a_cycle = 40;
     const nb_product *product = &gemm->product;
     nb_item_cost cost = item_cost(gemm, t);
-    int64_t blocks = nb_divide_up(items, t->items) * nb_divide_up(product->columns, t->columns);
+    int64_t blocks = nb_divide_up(items, t->items) * nb_divide_up(product->n, t->n);
     int64_t each = nb_divide_up(blocks, device->base.info.processors);
     /* A block that fits beside the kernel before it has its weights by the time that one ends. */
     bool starts_early = each == 1 && t->blocks_at_once > 1;
-    double weights = (double)(t->columns * product->depth * product->size) / (starts_early ? 4 : 1);
+    double weights = (double)(t->n * product->k * product->size) / (starts_early ? 4 : 1);
     double moved = weights + (double)(cost.bytes * t->items) / (is_depthwise(gemm) ? 2 : 1) +
-                   t->rows * t->columns * product->size;
+                   t->m * t->n * product->size;
     double instructions =
-        (double)(cost.instructions * t->passes) + 100 + 6.0 * t->rows * t->columns / t->threads;
+        (double)(cost.instructions * t->passes) + 100 + 6.0 * t->m * t->n / t->threads;
     double busy =
         fmax(moved / bytes_a_cycle, instructions * t->threads / 128) + product_cycles(gemm, t) / 2;
     double alone = latency * (is_depthwise(gemm) ? 1 + t->passes : 2) + 2 * instructions +
@@ -168,12 +168,11 @@ static void admit(estimate *list, estimate next) {
         }
 }
 
-/* The likeliest width for a tile of this height; its cycles are infinite if there is none. */
-static estimate best_width(const nb_cuda_device *device, const nb_fused_gemm *gemm, int64_t items,
-                           nb_fused_tiling t) {
+/* The likeliest N for a tile of this M; its cycles are infinite if there is none. */
+static estimate best_n(const nb_cuda_device *device, const nb_fused_gemm *gemm, int64_t items,
+                       nb_fused_tiling t) {
     estimate best = {t, INFINITY};
-    for (t.columns = 16; t.columns <= MOST_COLUMNS && t.columns - 16 < gemm->product.columns;
-         t.columns += 16)
+    for (t.n = 16; t.n <= MOST_N && t.n - 16 < gemm->product.n; t.n += 16)
         if (complete(device, gemm, &t) && cycles_for(device, gemm, items, &t) < best.cycles)
             best = (estimate){t, cycles_for(device, gemm, items, &t)};
     return best;
@@ -193,9 +192,8 @@ nb_status nb_fused_propose(const nb_cuda_device *device, const nb_problem *probl
         empty(alike);
         for (size_t i = 0; i < NB_COUNT(threads); i++)
             for (int passes = 1; passes <= MOST_PASSES; passes *= 2)
-                admit(alike,
-                      best_width(device, gemm, items,
-                                 (nb_fused_tiling){threads[i], passes, .patch = patches[p]}));
+                admit(alike, best_n(device, gemm, items,
+                                    (nb_fused_tiling){threads[i], passes, .patch = patches[p]}));
         /* The model is least sure of what a patch costs, so different ones go before variants. */
         for (int i = 0; i < MOST_PROPOSED; i++)
             admit(list, (estimate){alike[i].tiling, alike[i].cycles * (1 + 0.2 * i)});
@@ -205,9 +203,9 @@ nb_status nb_fused_propose(const nb_cuda_device *device, const nb_problem *probl
         nb_label patch = {""};
         if (is_depthwise(gemm))
             nb_label_append(&patch, " lanes=%d patch_rows=%d patch_columns=%d", (int)t->patch.lanes,
-                            (int)t->patch.rows, (int)t->patch.columns);
+                            (int)t->patch.height, (int)t->patch.width);
         NB_TRY(nb_specs_add(specs, "fused_gemm threads=%d passes=%d columns=%d%s", t->threads,
-                            t->passes, t->columns, patch.text));
+                            t->passes, t->n, patch.text));
     }
     return NB_OK;
 }

@@ -6,8 +6,8 @@ typedef Y_TYPE Result;
 INLINE const Operand *weights(const Arguments &arguments) {
     return W_DATA;
 }
-INLINE float bias(const Arguments &arguments, int column) {
-    return HAS_BIAS ? widen(BIAS_DATA[column]) : 0;
+INLINE float bias(const Arguments &arguments, int n) {
+    return HAS_BIAS ? widen(BIAS_DATA[n]) : 0;
 }
 INLINE Result *results(const Arguments &arguments) {
     return Y_DATA;

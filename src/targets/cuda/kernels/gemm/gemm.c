@@ -15,16 +15,16 @@ static bool from_matmul(const nb_step *step, nb_gemm *gemm) {
     const nb_view *x = &step->x, *w = &step->w, *y = &step->result;
     bool is_batched = y->shape.d[0] != NB_ONE;
     *gemm = (nb_gemm){.batch = y->shape.d[0],
-                      .rows = y->shape.d[1],
-                      .columns = nb_fixed_extent(step, y->shape.d[2]),
-                      .depth = nb_fixed_extent(step, x->shape.d[2]),
+                      .m = y->shape.d[1],
+                      .n = nb_fixed_extent(step, y->shape.d[2]),
+                      .k = nb_fixed_extent(step, x->shape.d[2]),
                       .x_row = x->strides[1],
                       .x_batch = is_batched ? x->strides[0] : NB_ZERO,
                       .w_row = w->strides[2],
                       .w_batch = is_batched ? w->strides[0] : NB_ZERO,
                       .y_row = y->strides[1],
                       .y_batch = is_batched ? y->strides[0] : NB_ZERO};
-    gemm->channels = gemm->depth;
+    gemm->channels = gemm->k;
     return x->strides[2] == NB_ONE && w->strides[1] == NB_ONE;
 }
 
@@ -32,20 +32,20 @@ static bool from_convolution(const nb_step *step, nb_gemm *gemm) {
     nb_expr_pool *pool = step->pool;
     const nb_expr *y = step->result.shape.d, *w = step->w.shape.d;
     int64_t groups = step->attributes.groups, channels = nb_fixed_extent(step, w[1]),
-            columns = nb_fixed_extent(step, w[0]) / groups;
-    int64_t depth = channels * nb_fixed_extent(step, w[2]) * nb_fixed_extent(step, w[3]);
+            n = nb_fixed_extent(step, w[0]) / groups;
+    int64_t k = channels * nb_fixed_extent(step, w[2]) * nb_fixed_extent(step, w[3]);
     *gemm = (nb_gemm){.windowed = true,
                       .batch = nb_expr_number(pool, groups),
-                      .rows = nb_expr_mul(pool, y[0], nb_expr_mul(pool, y[2], y[3])),
-                      .columns = columns,
-                      .depth = depth,
+                      .m = nb_expr_mul(pool, y[0], nb_expr_mul(pool, y[2], y[3])),
+                      .n = n,
+                      .k = k,
                       .channels = channels,
                       .x_row = nb_expr_number(pool, channels * groups),
                       .x_batch = nb_expr_number(pool, groups > 1 ? channels : 0),
-                      .w_row = nb_expr_number(pool, depth),
-                      .w_batch = nb_expr_number(pool, groups > 1 ? depth * columns : 0),
+                      .w_row = nb_expr_number(pool, k),
+                      .w_batch = nb_expr_number(pool, groups > 1 ? k * n : 0),
                       .y_row = y[1],
-                      .y_batch = nb_expr_number(pool, groups > 1 ? columns : 0)};
+                      .y_batch = nb_expr_number(pool, groups > 1 ? n : 0)};
     bool is_modest =
         step->x.shape.rank == 4 && !nb_step_reads_planar(step) && (groups == 1 || channels > 1);
     for (int axis = 0; axis < 2; axis++)
@@ -81,9 +81,9 @@ static bool as_gemm(const nb_cuda_device *device, const nb_step *step, nb_gemm *
     gemm->size = (int)nb_type_size(gemm->type);
     gemm->access = gemm->size * common_alignment(pool, strides, NB_COUNT(strides), 16 / gemm->size);
     /* Rows past the last of a tile are located too, though never read. */
-    return gemm->columns > 0 && gemm->depth > 0 && nb_expr_high(pool, gemm->batch) <= MOST_BATCH &&
+    return gemm->n > 0 && gemm->k > 0 && nb_expr_high(pool, gemm->batch) <= MOST_BATCH &&
            nb_larger(nb_expr_high(pool, gemm->x_row),
-                     nb_larger(gemm->columns, nb_expr_high(pool, gemm->w_row))) < 1 << 16;
+                     nb_larger(gemm->n, nb_expr_high(pool, gemm->w_row))) < 1 << 16;
 }
 
 static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_specs *specs) {
@@ -92,8 +92,8 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
                                                  : NB_OK;
 }
 
-/* Spells out wgmma, and its operands, for a warpgroup's columns. */
-static void define_product(nb_kernel_source *source, nb_type type, int columns) {
+/* Spells out wgmma, and its operands, for a warpgroup's share of N. */
+static void define_product(nb_kernel_source *source, nb_type type, int n) {
     const char *name = type == NB_FLOAT16    ? "f16"
                        : type == NB_BFLOAT16 ? "bf16"
                        : type == NB_FLOAT32  ? "tf32"
@@ -101,37 +101,37 @@ static void define_product(nb_kernel_source *source, nb_type type, int columns) 
                                              : "e4m3";
     /* Floats may be negated, and those of 16 bits transposed too. */
     const char *options = type == NB_INT8 ? "" : nb_type_is_half(type) ? ", 1, 1, 0, 0" : ", 1, 1";
-    int count = columns / 2;
+    int count = n / 2;
     nb_text_append(
         &source->text,
-        "#define PRODUCT_INSTRUCTION \"wgmma.mma_async.sync.aligned.m64n%dk%zu.%s.%s.%s {", columns,
+        "#define PRODUCT_INSTRUCTION \"wgmma.mma_async.sync.aligned.m64n%dk%zu.%s.%s.%s {", n,
         32 / nb_type_size(type), type == NB_INT8 ? "s32" : "f32", name, name);
     for (int i = 0; i < count; i++)
         nb_text_append(&source->text, "%s%%%d", i ? ", " : "", i);
-    nb_text_append(&source->text, "}, %%%d, %%%d, p%s;\"\n#define PRODUCT_SUMS", count, count + 1,
-                   options);
+    nb_text_append(&source->text, "}, %%%d, %%%d, p%s;\"\n#define PRODUCT_ACCUMULATORS", count,
+                   count + 1, options);
     for (int i = 0; i < count; i++)
-        nb_text_append(&source->text, "%s \"+%c\"(sums[%d][%d])", i ? "," : "",
+        nb_text_append(&source->text, "%s \"+%c\"(accumulators[%d][%d])", i ? "," : "",
                        type == NB_INT8 ? 'r' : 'f', i / 4, i % 4);
     nb_text_append(&source->text, "\n");
 }
 
 static void define_problem(nb_kernel_source *source, const nb_step *step, const nb_gemm *gemm) {
     nb_expr_pool *pool = step->pool;
-    nb_expr strides[] = {nb_expr_number(pool, gemm->columns), gemm->y_row, gemm->y_batch};
+    nb_expr strides[] = {nb_expr_number(pool, gemm->n), gemm->y_row, gemm->y_batch};
     nb_source_define_operands(source, step);
     if (gemm->windowed)
         nb_source_define_window(source, step);
-    nb_text_append(&source->text, "#define SUM_TYPE %s\n", gemm->type == NB_INT8 ? "int" : "float");
-    nb_source_define(source, "ALL_COLUMNS",
-                     gemm->columns * (gemm->windowed ? step->attributes.groups : 1));
+    nb_text_append(&source->text, "#define ACCUMULATOR_TYPE %s\n",
+                   gemm->type == NB_INT8 ? "int" : "float");
+    nb_source_define(source, "ALL_N", gemm->n * (gemm->windowed ? step->attributes.groups : 1));
     nb_source_define(source, "WINDOWED", gemm->windowed);
     nb_source_define(source, "TRANSPOSED", step->attributes.transposed);
 
-    nb_source_define_size(source, "ROWS", gemm->rows);
-    nb_source_define(source, "COLUMNS", gemm->columns);
-    nb_source_define(source, "DEPTH", gemm->depth);
-    nb_source_define(source, "CHANNELS", gemm->channels);
+    nb_source_define_size(source, "SHAPE_M", gemm->m);
+    nb_source_define(source, "SHAPE_N", gemm->n);
+    nb_source_define(source, "SHAPE_K", gemm->k);
+    nb_source_define(source, "IN_CHANNELS", gemm->channels);
     nb_source_define_size(source, "X_ROW", gemm->x_row);
     nb_source_define_size(source, "X_BATCH", gemm->x_batch);
     nb_source_define_size(source, "W_ROW", gemm->w_row);
@@ -153,23 +153,23 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
         return NB_DECLINE(spec);
     nb_kernel_source source = nb_source_begin(step, call);
     define_problem(&source, step, &gemm);
-    nb_source_define(&source, "TILE_ROWS", tiling.rows);
-    nb_source_define(&source, "TILE_COLUMNS", tiling.columns);
-    nb_source_define(&source, "WARPS_DOWN", tiling.warps_down);
-    nb_source_define(&source, "WARPS_ACROSS", tiling.warps_across);
+    nb_source_define(&source, "TILE_M", tiling.m);
+    nb_source_define(&source, "TILE_N", tiling.n);
+    nb_source_define(&source, "WARPS_M", tiling.warps_m);
+    nb_source_define(&source, "WARPS_N", tiling.warps_n);
     nb_source_define(&source, "STAGES", tiling.stages);
     nb_source_define(&source, "SPLIT", tiling.split);
     nb_source_define(&source, "WARPGROUPS", tiling.warpgroups);
     nb_source_define(&source, "BLOCKS_AT_ONCE", nb_gemm_blocks_at_once(&tiling));
     if (tiling.warpgroups)
-        define_product(&source, gemm.type, tiling.columns / tiling.warps_across);
+        define_product(&source, gemm.type, tiling.n / tiling.warps_n);
     nb_text_append(&source.text, "%s%s",
                    tiling.warpgroups || tiling.split > 1 ? nb_source_hopper : "", nb_source_gemm);
-    call->threads = (unsigned)(32 * tiling.warps_down * tiling.warps_across);
+    call->threads = (unsigned)(32 * tiling.warps_m * tiling.warps_n);
     call->cluster = (unsigned)tiling.split;
     call->grid[0] =
-        nb_expr_times(pool, nb_expr_div_up(pool, gemm.rows, nb_expr_number(pool, tiling.rows)),
-                      nb_divide_up(gemm.columns, tiling.columns));
+        nb_expr_times(pool, nb_expr_div_up(pool, gemm.m, nb_expr_number(pool, tiling.m)),
+                      nb_divide_up(gemm.n, tiling.n));
     call->grid[1] = nb_expr_number(pool, tiling.split);
     call->grid[2] = gemm.batch;
     return nb_source_end(&source, device, "gemm", nb_gemm_shared_bytes(&gemm, &tiling));

@@ -4,12 +4,12 @@
 
 #include "targets/cuda/codegen/kernel.h"
 
-/* A matmul or convolution as [batch, rows, depth] by [batch, columns, depth]. A convolution's
- * groups are its batch. Strides are in elements. */
+/* A matmul or convolution as [batch, M, K] by [batch, N, K]. A convolution's groups are its batch.
+ * Strides are in elements. */
 typedef struct nb_gemm {
     bool windowed;
-    nb_expr batch, rows;
-    int64_t columns, depth, channels; /* the depth is taps times channels */
+    nb_expr batch, m;
+    int64_t n, k, channels; /* K is taps times input channels */
     nb_expr x_row, x_batch, w_row, w_batch, y_row, y_batch;
     nb_type type; /* of x and w */
     int size;     /* of that type */
@@ -17,15 +17,15 @@ typedef struct nb_gemm {
 } nb_gemm;
 
 typedef struct nb_gemm_tiling {
-    int rows, columns;
-    int warps_down, warps_across;
+    int m, n;
+    int warps_m, warps_n;
     int stages, split;
     bool warpgroups;
 } nb_gemm_tiling;
 
-/* The slices of 128 bytes along the depth that one block multiplies. */
+/* The slices of 128 bytes along K that one block multiplies. */
 static inline int64_t nb_gemm_slices(const nb_gemm *gemm, int split) {
-    return nb_divide_up(nb_divide_up(gemm->depth * gemm->size, 128), split);
+    return nb_divide_up(nb_divide_up(gemm->k * gemm->size, 128), split);
 }
 
 size_t nb_gemm_shared_bytes(const nb_gemm *gemm, const nb_gemm_tiling *tiling);

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_STAGES = 12, MOST_SPLIT = 8, MOST_SUMS = 128, REGISTERS = 64 << 10 };
+enum { MOST_STAGES = 12, MOST_SPLIT = 8, MOST_ACCUMULATORS = 128, REGISTERS = 64 << 10 };
 
 static const nb_gemm_tiling shapes[] = {
     {16, 32, 1, 1, .warpgroups = false},  {16, 64, 1, 2, .warpgroups = false},
@@ -21,19 +21,18 @@ static const nb_gemm_tiling shapes[] = {
 };
 
 static int threads_of(const nb_gemm_tiling *t) {
-    return 32 * t->warps_down * t->warps_across;
+    return 32 * t->warps_m * t->warps_n;
 }
 
 size_t nb_gemm_shared_bytes(const nb_gemm *gemm, const nb_gemm_tiling *t) {
     int64_t stages = nb_smaller(t->stages, nb_gemm_slices(gemm, t->split));
-    return (size_t)(stages * (t->rows + t->columns) * 128 +
-                    (t->split > 1 ? t->rows * t->columns * 4 : 0) +
-                    (gemm->size == 1 ? t->columns * 8 : 0));
+    return (size_t)(stages * (t->m + t->n) * 128 + (t->split > 1 ? t->m * t->n * 4 : 0) +
+                    (gemm->size == 1 ? t->n * 8 : 0));
 }
 
 int nb_gemm_blocks_at_once(const nb_gemm_tiling *t) {
-    int sums = t->rows * t->columns / threads_of(t);
-    int registers = sums <= 16 ? 80 : sums <= 64 ? 128 : 255;
+    int accumulators = t->m * t->n / threads_of(t);
+    int registers = accumulators <= 16 ? 80 : accumulators <= 64 ? 128 : 255;
     return (int)nb_smaller(4, REGISTERS / (registers * threads_of(t)));
 }
 
@@ -41,14 +40,12 @@ static bool is_possible(const nb_cuda_device *device, const nb_gemm *gemm,
                         const nb_gemm_tiling *t) {
     bool is_listed = false;
     for (size_t i = 0; i < NB_COUNT(shapes); i++)
-        is_listed |= shapes[i].rows == t->rows && shapes[i].columns == t->columns &&
-                     shapes[i].warps_down == t->warps_down &&
-                     shapes[i].warps_across == t->warps_across &&
+        is_listed |= shapes[i].m == t->m && shapes[i].n == t->n &&
+                     shapes[i].warps_m == t->warps_m && shapes[i].warps_n == t->warps_n &&
                      shapes[i].warpgroups == t->warpgroups;
     if (!is_listed || t->split < 1 || t->split > MOST_SPLIT || t->split & (t->split - 1) ||
         ((t->warpgroups || t->split > 1) && device->architecture != 90) ||
-        (t->warpgroups && gemm->type == NB_FLOAT8_E4M3FN &&
-         gemm->depth > NB_MAX_QUICK_FLOAT8_DEPTH))
+        (t->warpgroups && gemm->type == NB_FLOAT8_E4M3FN && gemm->k > NB_MAX_QUICK_FLOAT8_DEPTH))
         return false;
     int64_t slices = nb_gemm_slices(gemm, t->split);
     return t->stages >= (slices > 1 ? 2 : 1) && t->stages <= MOST_STAGES &&
@@ -71,22 +68,20 @@ typedef struct {
     double cycles;
 } estimate;
 
-static double cycles_for(const nb_cuda_device *device, const nb_gemm *gemm, int64_t rows,
+static double cycles_for(const nb_cuda_device *device, const nb_gemm *gemm, int64_t m,
                          int64_t batch, const nb_gemm_tiling *t) {
     const double latency = 700, bytes_a_cycle = 40, exchange = 600;
-    double slices = (double)nb_gemm_slices(gemm, t->split), area = t->rows * t->columns;
-    int64_t blocks =
-        nb_divide_up(rows, t->rows) * nb_divide_up(gemm->columns, t->columns) * batch * t->split;
+    double slices = (double)nb_gemm_slices(gemm, t->split), area = t->m * t->n;
+    int64_t blocks = nb_divide_up(m, t->m) * nb_divide_up(gemm->n, t->n) * batch * t->split;
     int64_t each = nb_divide_up(blocks, device->base.info.processors);
     int64_t resident = nb_smaller(nb_gemm_blocks_at_once(t),
                                   (int64_t)(device->shared_limit / nb_gemm_shared_bytes(gemm, t)));
-    double fill = fmin(1, (double)(gemm->depth * gemm->size) / 128);
-    double loaded =
-        fill * 128 * (double)(nb_smaller(t->rows, rows) + nb_smaller(t->columns, gemm->columns));
+    double fill = fmin(1, (double)(gemm->k * gemm->size) / 128);
+    double loaded = fill * 128 * (double)(nb_smaller(t->m, m) + nb_smaller(t->n, gemm->n));
     double products = fill * area / (t->warpgroups ? 64 : 24);
     double busy = slices * fmax(loaded / bytes_a_cycle, products) +
                   area * (t->split > 1 ? 4 : gemm->size) / bytes_a_cycle;
-    double issue = slices * (60 + 160.0 * (t->rows + t->columns) / threads_of(t));
+    double issue = slices * (60 + 160.0 * (t->m + t->n) / threads_of(t));
     double waits = latency * (slices <= t->stages ? 1 : slices / (t->stages - 1));
     double alone =
         latency + fmax(waits, issue) + (t->split > 1 ? exchange : 0) + 12 * area / threads_of(t);
@@ -104,7 +99,7 @@ static int faster_first(const void *left, const void *right) {
  */
 static estimate best_stages(const nb_cuda_device *device, const nb_problem *problem,
                             const nb_gemm *gemm, nb_gemm_tiling t) {
-    int64_t rows = nb_larger(nb_evaluate(problem->opt, gemm->rows), 1),
+    int64_t m = nb_larger(nb_evaluate(problem->opt, gemm->m), 1),
             batch = nb_larger(nb_evaluate(problem->opt, gemm->batch), 1);
     estimate best = {t, INFINITY};
     for (t.stages = 1; t.stages <= nb_smaller(MOST_STAGES, nb_gemm_slices(gemm, t.split));
@@ -113,7 +108,7 @@ static estimate best_stages(const nb_cuda_device *device, const nb_problem *prob
             continue;
         /* With more than half of the shared memory, the next kernel cannot start beside this one.
          */
-        double cycles = cycles_for(device, gemm, rows, batch, &t) +
+        double cycles = cycles_for(device, gemm, m, batch, &t) +
                         (2 * nb_gemm_shared_bytes(gemm, &t) > device->shared_limit ? 1000 : 0);
         if (cycles < best.cycles)
             best = (estimate){t, cycles};
@@ -129,7 +124,7 @@ nb_status nb_gemm_propose(const nb_cuda_device *device, const nb_problem *proble
     for (size_t i = 0; i < NB_COUNT(shapes); i++)
         for (nb_gemm_tiling t = shapes[i]; (t.split = t.split ? 2 * t.split : 1) <= MOST_SPLIT;) {
             all[count] = best_stages(device, problem, gemm, t);
-            /* wgmma of codes is taken only once the tuner has checked it. */
+            /* wgmma of quantized operands is taken only once the tuner has checked it. */
             count += isfinite(all[count].cycles) &&
                      !(t.warpgroups && gemm->size == 1 && problem->level == 0);
         }
@@ -137,8 +132,8 @@ nb_status nb_gemm_propose(const nb_cuda_device *device, const nb_problem *proble
     for (size_t i = 0; i < count && i < counts[problem->level]; i++) {
         const nb_gemm_tiling *t = &all[i].tiling;
         NB_TRY(nb_specs_add(
-            specs, "gemm rows=%d columns=%d down=%d across=%d stages=%d split=%d wgmma=%d", t->rows,
-            t->columns, t->warps_down, t->warps_across, t->stages, t->split, t->warpgroups));
+            specs, "gemm rows=%d columns=%d down=%d across=%d stages=%d split=%d wgmma=%d", t->m,
+            t->n, t->warps_m, t->warps_n, t->stages, t->split, t->warpgroups));
     }
     return NB_OK;
 }

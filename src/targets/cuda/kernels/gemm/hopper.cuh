@@ -46,21 +46,21 @@ INLINE void wait_for_products() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// Keeps the compiler from moving uses of a sum above the wait for it.
-INLINE void pin(float &sum) {
-    asm volatile("" : "+f"(sum)::"memory");
+// Keeps the compiler from moving uses of an accumulator above the wait for it.
+INLINE void pin(float &accumulator) {
+    asm volatile("" : "+f"(accumulator)::"memory");
 }
 
-INLINE void pin(int &sum) {
-    asm volatile("" : "+r"(sum)::"memory");
+INLINE void pin(int &accumulator) {
+    asm volatile("" : "+r"(accumulator)::"memory");
 }
 
-// Starts sums[64 x N] += a[64 x 32 bytes] * b[32 bytes x N]. The instruction lists every register,
-// so the host spells it out for this N.
+// Starts accumulators[64 x N] += a[64 x 32 bytes] * b[32 bytes x N]. The instruction lists every
+// register, so the host spells it out for this N.
 template <int BLOCKS>
-INLINE void start_product(SUM_TYPE (&sums)[BLOCKS][4], Bits a, Bits b) {
+INLINE void start_product(ACCUMULATOR_TYPE (&accumulators)[BLOCKS][4], Bits a, Bits b) {
     asm volatile("{\n.reg .pred p;\nsetp.eq.b32 p, 1, 1;\n" PRODUCT_INSTRUCTION "\n}"
-                 : PRODUCT_SUMS
+                 : PRODUCT_ACCUMULATORS
                  : "l"(a), "l"(b));
 }
 
