@@ -109,7 +109,7 @@ static bool uses_wgmma(const char *text) {
 }
 
 static bool splits(const char *text) {
-    return kernel_is(text, "gemm") && !strstr(text, "#define SPLIT 1\n") && has_the_type(text);
+    return strstr(text, "#define CLUSTERED 1\n") && has_the_type(text);
 }
 
 static emulator_alteration favour_hopper(const char *text) {

@@ -5,9 +5,9 @@
 #include "targets/cuda/cuda_target.h"
 
 /* The files of kernels/, embedded by the build. */
-extern const char nb_source_intrinsics[], nb_source_scalars[], nb_source_epilogue[],
-    nb_source_depthwise[], nb_source_planar[], nb_source_stem[], nb_source_pixel[],
-    nb_source_gemm[], nb_source_hopper[], nb_source_check[];
+extern const char nb_source_intrinsics[], nb_source_scalars[], nb_source_parameters[],
+    nb_source_window[], nb_source_epilogue[], nb_source_depthwise[], nb_source_planar[],
+    nb_source_stem[], nb_source_pixel[], nb_source_gemm[], nb_source_hopper[], nb_source_check[];
 
 struct nb_kernel {
     char *text;    /* until it is readied */
@@ -39,9 +39,12 @@ typedef struct nb_kernel_source {
     nb_expr_pool *pool;
     nb_kernel_call *call;
     nb_text text;
+    bool in_namespace;
+    nb_text undefinitions; /* of the macros that end with that */
 } nb_kernel_source;
 
-/* The text has intrinsics.cuh, scalars.cuh and `struct Arguments` before whatever is appended. */
+/* The text has intrinsics.cuh, scalars.cuh, parameters.cuh and `struct Arguments` before whatever
+ * is appended. */
 nb_kernel_source nb_source_begin(const nb_step *step, nb_kernel_call *call);
 
 /* "float", "Half", "unsigned char": how the kernels spell a type in memory. */
@@ -50,8 +53,14 @@ const char *nb_source_type(nb_type type);
 /* "64", or "arguments.sizes[2]" for what is known only at launch. */
 nb_label nb_source_size(nb_kernel_source *source, nb_expr size);
 
-/* Each appends a #define. A size is an int, and needs `arguments` in scope unless it is a number.
- */
+/* Gives the value of a kernel's PARAMETER. */
+void nb_source_constant(nb_kernel_source *source, const char *name, int64_t value);
+
+/* Appends "#define <name>", and returns the text, for the caller to append the rest of the line.
+ * Every MACRO_PARAMETER is defined through this. */
+nb_text *nb_source_macro(nb_kernel_source *source, const char *name);
+
+/* Each defines a macro. A size is an int, and needs `arguments` in scope unless it is a number. */
 void nb_source_define(nb_kernel_source *source, const char *name, int64_t value);
 void nb_source_define_size(nb_kernel_source *source, const char *name, nb_expr size);
 
@@ -61,14 +70,14 @@ void nb_source_define_view(nb_kernel_source *source, const char *name, const nb_
 /* Defines the views X, W and Y of a convolution or matmul, and appends epilogue.cuh for it. */
 void nb_source_define_operands(nb_kernel_source *source, const nb_step *step);
 
-/* Defines IMAGES, IN_, OUT_ and FILTER_HEIGHT and _WIDTH, and STRIDE_, DILATION_ and PADDING_H
- * and _W, for a convolution with two spatial axes; and PLANAR, if its result is NCHW. */
+/* Appends window.cuh for a convolution with two spatial axes and a filter of a fixed size. Also
+ * defines PLANAR, if its result is NCHW. */
 void nb_source_define_window(nb_kernel_source *source, const nb_step *step);
 
-/* What is appended between these two lies in a namespace, and its macros end with it. So one text
- * can define the operands of several steps. The first gives the `start` for the second. */
-size_t nb_source_open_namespace(nb_kernel_source *source, const char *name);
-void nb_source_close_namespace(nb_kernel_source *source, size_t start);
+/* What is appended between these two lies in a namespace, and the macros of nb_source_macro end
+ * with it. So one text can define the operands of several steps. Namespaces do not nest. */
+void nb_source_open_namespace(nb_kernel_source *source, const char *name);
+void nb_source_close_namespace(nb_kernel_source *source);
 
 /* Sets the call's kernel: the function `name` in the text. Its grid and threads are the caller's to
  * set. The kernel is compiled when the tactics are readied. */

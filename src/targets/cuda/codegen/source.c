@@ -39,20 +39,33 @@ nb_label nb_source_size(nb_kernel_source *source, nb_expr size) {
     return label;
 }
 
+void nb_source_constant(nb_kernel_source *source, const char *name, int64_t value) {
+    nb_text_append(&source->text, "constexpr long long given_%s = %" PRId64 ";\n", name, value);
+}
+
+nb_text *nb_source_macro(nb_kernel_source *source, const char *name) {
+    if (source->in_namespace)
+        nb_text_append(&source->undefinitions, "#undef %s\n", name);
+    nb_text_append(&source->text, "#define %s", name);
+    return &source->text;
+}
+
 void nb_source_define(nb_kernel_source *source, const char *name, int64_t value) {
-    nb_text_append(&source->text, "#define %s %" PRId64 "\n", name, value);
+    nb_text_append(nb_source_macro(source, name), " %" PRId64 "\n", value);
 }
 
 void nb_source_define_size(nb_kernel_source *source, const char *name, nb_expr size) {
-    nb_text_append(&source->text, "#define %s ((int)%s)\n", name,
-                   nb_source_size(source, size).text);
+    nb_label value = nb_source_size(source, size);
+    nb_text_append(nb_source_macro(source, name), " ((int)%s)\n", value.text);
 }
 
 void nb_source_define_view(nb_kernel_source *source, const char *name, const nb_view *view) {
-    nb_text_append(&source->text,
-                   "#define %s_TYPE %s\n#define %s_DATA ((%s_TYPE *)arguments.slots[%d] + %s)\n",
-                   name, nb_source_type(view->type), name, name, view->slot,
-                   nb_source_size(source, view->offset).text);
+    nb_label type = {""}, data = {""}, offset = nb_source_size(source, view->offset);
+    nb_label_append(&type, "%s_TYPE", name);
+    nb_label_append(&data, "%s_DATA", name);
+    nb_text_append(nb_source_macro(source, type.text), " %s\n", nb_source_type(view->type));
+    nb_text_append(nb_source_macro(source, data.text), " ((%s *)arguments.slots[%d] + %s)\n",
+                   type.text, view->slot, offset.text);
 }
 
 static void define_coded_view(nb_kernel_source *source, const char *name, nb_view view,
@@ -77,7 +90,7 @@ void nb_source_define_operands(nb_kernel_source *source, const nb_step *step) {
     nb_source_define(source, "HAS_FACTORS", quantized->operands != 0);
     nb_source_define(source, "HAS_ZERO_POINT", quantized->has_zero_point);
     if (quantized->sums)
-        nb_text_append(&source->text, "#define SUM_CODE_TYPE %s\n",
+        nb_text_append(nb_source_macro(source, "SUM_CODE_TYPE"), " %s\n",
                        nb_source_type((nb_type)quantized->sums));
     nb_source_define(source, "HAS_BIAS", epilogue->has_bias);
     nb_source_define(source, "HAS_RESIDUAL", epilogue->has_residual);
@@ -85,7 +98,7 @@ void nb_source_define_operands(nb_kernel_source *source, const nb_step *step) {
     nb_source_define(source, "BIAS_IS_CONSTANT",
                      epilogue->has_bias && step->slots[step->bias.slot].constant);
     if (epilogue->activation)
-        nb_text_append(&source->text, "#define ACTIVATION op_%s\n",
+        nb_text_append(nb_source_macro(source, "ACTIVATION"), " op_%s\n",
                        nb_opcode_name((nb_opcode)epilogue->activation));
     if (epilogue->clamps && epilogue->low != -INFINITY)
         nb_source_define(source, "LOW_BITS", nb_float_bits((float)epilogue->low));
@@ -104,30 +117,25 @@ void nb_source_define_window(nb_kernel_source *source, const nb_step *step) {
     for (int axis = 0; axis < 2; axis++) {
         nb_source_define_size(source, names[axis][0], step->x.shape.d[2 + axis]);
         nb_source_define_size(source, names[axis][1], step->result.shape.d[2 + axis]);
-        nb_source_define_size(source, names[axis][2], step->w.shape.d[2 + axis]);
+        nb_source_constant(source, names[axis][2],
+                           nb_fixed_extent(step, step->w.shape.d[2 + axis]));
         nb_source_define_size(source, names[axis][3], step->attributes.padding[axis]);
-        nb_source_define(source, names[axis][4], step->attributes.stride[axis]);
-        nb_source_define(source, names[axis][5], step->attributes.dilation[axis]);
+        nb_source_constant(source, names[axis][4], step->attributes.stride[axis]);
+        nb_source_constant(source, names[axis][5], step->attributes.dilation[axis]);
     }
+    nb_text_append(&source->text, "%s", nb_source_window);
 }
 
-size_t nb_source_open_namespace(nb_kernel_source *source, const char *name) {
-    size_t start = source->text.length;
+void nb_source_open_namespace(nb_kernel_source *source, const char *name) {
     nb_text_append(&source->text, "namespace %s {\n", name);
-    return start;
+    source->in_namespace = true;
 }
 
-void nb_source_close_namespace(nb_kernel_source *source, size_t start) {
-    static const char word[] = "\n#define ";
-    nb_text_append(&source->text, "}\n");
-    for (const char *found;
-         !source->text.failed && (found = strstr(source->text.chars + start, word));) {
-        nb_label name = {""}; /* a copy, since appending may move the text */
-        found += strlen(word);
-        nb_label_append(&name, "%.*s", (int)strcspn(found, " (\n"), found);
-        start = (size_t)(found - source->text.chars);
-        nb_text_append(&source->text, "#undef %s\n", name.text);
-    }
+void nb_source_close_namespace(nb_kernel_source *source) {
+    nb_text_append(&source->text, "}\n%s", nb_text_string(&source->undefinitions));
+    source->text.failed |= source->undefinitions.failed;
+    nb_text_release(&source->undefinitions);
+    source->in_namespace = false;
 }
 
 static bool has_hash(const void *kernel, const void *hash) {
@@ -157,10 +165,10 @@ nb_status nb_source_end(nb_kernel_source *source, nb_cuda_device *device, const 
     nb_kernel_call *call = source->call;
     nb_text whole = {.failed = source->text.failed || source->pool->failed};
     nb_text_append(&whole,
-                   "%s%sstruct Arguments {\n    void *slots[%d];\n    long long sizes[%zu];\n    "
+                   "%s%s%sstruct Arguments {\n    void *slots[%d];\n    long long sizes[%zu];\n    "
                    "long long pdl_independent;\n    long long *fault, first_check;\n};\n%s",
-                   nb_source_intrinsics, nb_source_scalars, call->slot_count + 1,
-                   call->sizes.count + 1, nb_text_string(&source->text));
+                   nb_source_intrinsics, nb_source_scalars, nb_source_parameters,
+                   call->slot_count + 1, call->sizes.count + 1, nb_text_string(&source->text));
     bool fits = call->sizes.count <= NB_MAX_KERNEL_SIZES && shared <= device->shared_limit;
     call->kernel = whole.failed || !fits ? NULL : find_or_add(device, &whole, name, shared);
     nb_text_release(&whole);

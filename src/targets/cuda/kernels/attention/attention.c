@@ -31,7 +31,9 @@ bool nb_attention_is_aligned(const nb_step *step) {
 
 static void define_operand(nb_kernel_source *source, const char *name, const nb_view *view) {
     nb_source_define_view(source, name, view);
-    nb_text_append(&source->text, "#define %s_STRIDES", name);
+    nb_label strides = {""};
+    nb_label_append(&strides, "%s_STRIDES", name);
+    nb_source_macro(source, strides.text);
     for (int axis = 0; axis <= NB_DEPTH_AXIS; axis++)
         nb_text_append(&source->text, "%s %s", axis ? "," : "",
                        nb_source_size(source, view->strides[axis]).text);
@@ -59,22 +61,22 @@ static nb_kernel_source begin_source(const nb_step *step, int64_t warps, int64_t
     nb_source_define_view(&source, "Y", &step->result);
     nb_source_define_size(&source, "ROW_COUNT", extents[NB_ROW_AXIS]);
     nb_source_define_size(&source, "KEY_COUNT", step->w.shape.d[NB_ROW_AXIS]);
-    nb_text_append(&source.text, "#define CAUSAL_OFFSET %s\n",
+    nb_text_append(nb_source_macro(&source, "CAUSAL_OFFSET"), " %s\n",
                    nb_source_size(&source, step->attributes.value).text);
     int64_t heads = extent_of(step, &step->x, NB_HEAD_AXIS);
-    nb_source_define(&source, "HEADS", heads);
-    nb_source_define(&source, "GROUP", heads / extent_of(step, &step->w, NB_HEAD_AXIS));
-    nb_source_define(&source, "HEAD_SIZE", extent_of(step, &step->x, NB_DEPTH_AXIS));
-    nb_source_define(&source, "VALUE_HEAD_SIZE", extent_of(step, &step->v, NB_DEPTH_AXIS));
-    nb_source_define(&source, "SCALE_BITS", nb_float_bits((float)step->attributes.scale));
-    nb_source_define(&source, "FILL_BITS", nb_float_bits((float)step->attributes.fill.real));
-    nb_source_define(&source, "HAS_MASK", mask.slot != 0);
-    nb_source_define(&source, "MASK_ROWS", nb_step_mask_has_rows(step));
-    nb_source_define(&source, "CAUSAL", step->attributes.causal);
-    nb_source_define(&source, "SKIPS_FUTURE", skips_future(step));
-    nb_source_define(&source, "ZEROES_NAN", step->attributes.zeroed_rows == NB_NAN_ROWS);
-    nb_source_define(&source, "ZEROES_MASKED", step->attributes.zeroed_rows == NB_MASKED_ROWS);
-    nb_source_define(&source, "WARPS", warps);
+    nb_source_constant(&source, "HEADS", heads);
+    nb_source_constant(&source, "GROUP", heads / extent_of(step, &step->w, NB_HEAD_AXIS));
+    nb_source_constant(&source, "HEAD_SIZE", extent_of(step, &step->x, NB_DEPTH_AXIS));
+    nb_source_constant(&source, "VALUE_HEAD_SIZE", extent_of(step, &step->v, NB_DEPTH_AXIS));
+    nb_source_constant(&source, "SCALE_BITS", nb_float_bits((float)step->attributes.scale));
+    nb_source_constant(&source, "FILL_BITS", nb_float_bits((float)step->attributes.fill.real));
+    nb_source_constant(&source, "HAS_MASK", mask.slot != 0);
+    nb_source_constant(&source, "MASK_ROWS", nb_step_mask_has_rows(step));
+    nb_source_constant(&source, "CAUSAL", step->attributes.causal);
+    nb_source_constant(&source, "SKIPS_FUTURE", skips_future(step));
+    nb_source_constant(&source, "ZEROES_NAN", step->attributes.zeroed_rows == NB_NAN_ROWS);
+    nb_source_constant(&source, "ZEROES_MASKED", step->attributes.zeroed_rows == NB_MASKED_ROWS);
+    nb_source_constant(&source, "WARPS", warps);
     nb_text_append(&source.text, "%s", nb_source_attention_common);
     call->threads = 32 * (unsigned)warps;
     call->grid[0] =
@@ -89,8 +91,8 @@ nb_status nb_plain_attention_call(nb_cuda_device *device, const nb_step *step,
     int64_t rows = warps * warp_rows,
             slice = nb_smaller(extent_of(step, &step->x, NB_DEPTH_AXIS), 64);
     nb_kernel_source source = begin_source(step, warps, rows, call);
-    nb_source_define(&source, "WARP_ROWS", warp_rows);
-    nb_source_define(&source, "SLICE", slice);
+    nb_source_constant(&source, "WARP_ROWS", warp_rows);
+    nb_source_constant(&source, "SLICE", slice);
     nb_text_append(&source.text, "%s", nb_source_attention_plain);
     size_t floats = (size_t)((slice + 32) * (rows + 4) + 32 * (slice + 1));
     return nb_source_end(&source, device, "attention_plain", floats * sizeof(float));
@@ -182,10 +184,10 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     if (!applies(device, step, t))
         return NB_DECLINE(spec);
     nb_kernel_source source = begin_source(step, t.warps, 16 * t.tiles * t.warps, call);
-    nb_source_define(&source, "TILES", t.tiles);
-    nb_source_define(&source, "KEYS", t.keys);
-    nb_source_define(&source, "STAGES", t.stages);
-    nb_source_define(&source, "BLOCKS", resident_blocks(device, step, t));
+    nb_source_constant(&source, "TILES", t.tiles);
+    nb_source_constant(&source, "KEYS", t.keys);
+    nb_source_constant(&source, "STAGES", t.stages);
+    nb_source_constant(&source, "BLOCKS", resident_blocks(device, step, t));
     nb_text_append(&source.text, "%s", nb_source_attention);
     return nb_source_end(&source, device, "attention", (size_t)shared_bytes(step, t));
 }

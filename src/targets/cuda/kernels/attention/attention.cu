@@ -1,12 +1,22 @@
 // Attention on the matrix units, in float16, bfloat16 or TF32, for heads of whole 16-byte pieces.
-// It follows attention_common.cuh, and these are defined too:
-//   WARPS, TILES   a block has this many warps, and a warp this many tiles of 16 rows
-//   KEYS, STAGES   keys and values arrive in stages of KEYS, of which shared memory holds STAGES
-//   BLOCKS         how many blocks should fit a multiprocessor's registers
 //
 // Scores never leave the registers: each row keeps its largest score so far, and its accumulators
 // are rescaled when that grows. Of a tile, lane 4r + c holds rows r and r + 8, and in each 8
 // columns those from 2c to 2c + 1.
+
+// It follows attention_common.cuh.
+PARAMETER(int, TILES);  // of 16 rows, for each warp
+PARAMETER(int, KEYS);   // that arrive in one stage, with their values
+PARAMETER(int, STAGES); // that shared memory holds
+PARAMETER(int, BLOCKS); // that have to fit a multiprocessor's registers
+
+static_assert(sizeof(Element) == 2 || sizeof(Element) == 4);
+static_assert(HEAD_SIZE * sizeof(Element) % 16 == 0 && VALUE_HEAD_SIZE * sizeof(Element) % 16 == 0,
+              "rows load in whole pieces");
+static_assert(VALUE_HEAD_SIZE * sizeof(Result) % 16 == 0, "rows are stored in whole pieces");
+static_assert(KEYS > 0 && KEYS % 16 == 0, "a product takes 16 keys");
+static_assert(STAGES >= 2, "one stage is loaded while another is read");
+static_assert(TILES > 0 && BLOCKS > 0);
 
 constexpr int THREADS = 32 * WARPS, WARP_ROWS = 16 * TILES, ROWS = WARPS * WARP_ROWS;
 constexpr bool IS_TF32 = sizeof(Element) == 4;

@@ -1,13 +1,35 @@
 // What both attention kernels share; NB_ATTENTION in ir/graph/graph.h defines what they compute.
-//
-// The text ahead of this one defines the views Q, K, V, MASK and Y, their _STRIDES, and:
-//   ROW_COUNT, KEY_COUNT, CAUSAL_OFFSET
-//   HEADS, GROUP          the heads of q, and how many of them share one head of k and v
-//   HEAD_SIZE, VALUE_HEAD_SIZE    the head size of q and k, and that of v
-//   SCALE_BITS, FILL_BITS floats
-//   HAS_MASK, MASK_ROWS   whether there is a mask, and whether it differs from row to row
-//   CAUSAL, SKIPS_FUTURE  the second says that keys in a row's future are sure to weigh nothing
-//   ZEROES_NAN, ZEROES_MASKED   which rows give zeros, as in nb_zeroed_rows
+
+// The views of nb_source_define_view, and Y likewise. Strides are the four of struct Strides.
+MACRO_PARAMETER(Q_TYPE); // of k and v too
+MACRO_PARAMETER(Q_DATA);
+MACRO_PARAMETER(Q_STRIDES);
+MACRO_PARAMETER(K_DATA);
+MACRO_PARAMETER(K_STRIDES);
+MACRO_PARAMETER(V_DATA);
+MACRO_PARAMETER(V_STRIDES);
+MACRO_PARAMETER(MASK_DATA);
+MACRO_PARAMETER(MASK_STRIDES);
+
+MACRO_PARAMETER(ROW_COUNT); // the queries of one head
+MACRO_PARAMETER(KEY_COUNT);
+MACRO_PARAMETER(CAUSAL_OFFSET); // the last key that row 0 sees
+PARAMETER(int, HEADS);          // of q
+PARAMETER(int, GROUP);          // how many of them share one head of k and v
+PARAMETER(int, HEAD_SIZE);      // of q and k
+PARAMETER(int, VALUE_HEAD_SIZE);
+PARAMETER(unsigned, SCALE_BITS); // of a float
+PARAMETER(unsigned, FILL_BITS);  // of the float that a masked score becomes
+PARAMETER(bool, HAS_MASK);
+PARAMETER(bool, MASK_ROWS); // whether it differs from row to row
+PARAMETER(bool, CAUSAL);
+PARAMETER(bool, SKIPS_FUTURE); // whether keys in a row's future are sure to weigh nothing
+PARAMETER(bool, ZEROES_NAN);   // these two say which rows give zeros, as in nb_zeroed_rows
+PARAMETER(bool, ZEROES_MASKED);
+PARAMETER(int, WARPS); // of a block
+
+static_assert(HEADS % GROUP == 0 && is_block_size(32 * WARPS));
+static_assert(!(ZEROES_NAN && ZEROES_MASKED));
 
 typedef Q_TYPE Element;
 typedef Y_TYPE Result;

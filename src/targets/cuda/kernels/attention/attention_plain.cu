@@ -1,8 +1,13 @@
-// Attention in float32 arithmetic, for any strides, head size and GPU. It follows
-// attention_common.cuh, and WARPS, WARP_ROWS and SLICE are defined too.
+// Attention in float32 arithmetic, for any strides, head size and GPU.
 //
 // A warp takes WARP_ROWS rows through the keys, 32 at a time, with a running softmax. Each lane
 // has one key while scores are made, and every 32nd column of the result while values are added.
+
+// It follows attention_common.cuh.
+PARAMETER(int, WARP_ROWS);
+PARAMETER(int, SLICE); // the elements of a row of q or k that shared memory holds
+
+static_assert(WARP_ROWS > 0 && SLICE > 0);
 
 constexpr int THREADS = 32 * WARPS, ROWS = WARPS * WARP_ROWS, COLUMNS = (VALUE_HEAD_SIZE + 31) / 32;
 

@@ -63,10 +63,10 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
 void nb_depthwise_define(nb_kernel_source *source, const nb_step *step, nb_patch p) {
     nb_source_define_operands(source, step);
     nb_source_define_window(source, step);
-    nb_source_define(source, "CHANNELS", step->attributes.groups);
-    nb_source_define(source, "LANES", p.lanes);
-    nb_source_define(source, "PATCH_HEIGHT", p.height);
-    nb_source_define(source, "PATCH_WIDTH", p.width);
+    nb_source_constant(source, "CHANNELS", step->attributes.groups);
+    nb_source_constant(source, "LANES", p.lanes);
+    nb_source_constant(source, "PATCH_HEIGHT", p.height);
+    nb_source_constant(source, "PATCH_WIDTH", p.width);
     nb_text_append(&source->text, "%s", nb_source_depthwise_patch);
 }
 
@@ -79,7 +79,7 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
         return NB_DECLINE(spec);
     nb_kernel_source source = nb_source_begin(step, call);
     nb_depthwise_define(&source, step, p);
-    nb_source_define(&source, "THREADS", THREADS);
+    nb_source_constant(&source, "THREADS", THREADS);
     nb_text_append(&source.text, "%s%s", nb_source_pixel, nb_source_depthwise);
     call->threads = THREADS;
     call->grid[0] =

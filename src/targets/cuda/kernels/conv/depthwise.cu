@@ -1,5 +1,9 @@
 // Depthwise convolution: each thread computes one patch of depthwise_patch.cuh, and stores it.
 
+PARAMETER(int, THREADS); // of a block
+
+static_assert(is_block_size(THREADS));
+
 extern "C" __global__ void __launch_bounds__(THREADS) depthwise(const Arguments arguments) {
     const unsigned thread = blockIdx.x * THREADS + threadIdx.x;
     const int channel = thread % (CHANNELS / LANES) * LANES;

@@ -1,6 +1,16 @@
 // Depthwise convolution, channels-last. A thread takes LANES channels of a patch of PATCH_HEIGHT by
 // PATCH_WIDTH outputs, keeps their weights in registers, and loads each input of the patch once.
 
+// It follows nb_source_define_operands and window.cuh.
+PARAMETER(int, CHANNELS);
+PARAMETER(int, LANES);
+PARAMETER(int, PATCH_HEIGHT);
+PARAMETER(int, PATCH_WIDTH);
+
+static_assert(is_power_of_two(LANES) && LANES * sizeof(X_TYPE) <= 16, "lanes load as one vector");
+static_assert(CHANNELS % LANES == 0);
+static_assert(PATCH_HEIGHT > 0 && PATCH_WIDTH > 0);
+
 constexpr int TAPS = FILTER_HEIGHT * FILTER_WIDTH;
 constexpr int SPAN_HEIGHT = (PATCH_HEIGHT - 1) * STRIDE_H + (FILTER_HEIGHT - 1) * DILATION_H + 1;
 constexpr int SPAN_WIDTH = (PATCH_WIDTH - 1) * STRIDE_W + (FILTER_WIDTH - 1) * DILATION_W + 1;

@@ -51,14 +51,15 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_kernel_source source = nb_source_begin(step, call);
     nb_source_define_operands(&source, step);
     nb_source_define_window(&source, step);
-    nb_source_define_size(&source, "IN_CHANNELS", step->w.shape.d[1]);
-    nb_source_define(&source, "OUT_CHANNELS", out_channels);
-    nb_source_define(&source, "ALIGNED_FROM",
-                     is_aligned ? nb_fixed_extent(step, step->attributes.padding[1]) % LANES : -1);
-    nb_source_define(&source, "THREADS", THREADS);
-    nb_source_define(&source, "LANES", LANES);
-    nb_source_define(&source, "PATCH_HEIGHT", height);
-    nb_source_define(&source, "SPLIT", split);
+    nb_source_constant(&source, "IN_CHANNELS", nb_fixed_extent(step, step->w.shape.d[1]));
+    nb_source_constant(&source, "OUT_CHANNELS", out_channels);
+    nb_source_constant(&source, "ALIGNED_FROM",
+                       is_aligned ? nb_fixed_extent(step, step->attributes.padding[1]) % LANES
+                                  : -1);
+    nb_source_constant(&source, "THREADS", THREADS);
+    nb_source_constant(&source, "LANES", LANES);
+    nb_source_constant(&source, "PATCH_HEIGHT", height);
+    nb_source_constant(&source, "SPLIT", split);
     nb_text_append(&source.text, "%s%s", nb_source_pixel, nb_source_planar);
     call->threads = THREADS;
     call->grid[0] = nb_expr_div_up(pool, nb_patch_count(step, height, LANES),

@@ -2,11 +2,26 @@
 // reading that. A thread takes PATCH_HEIGHT by LANES pixels of every output channel, over one in
 // SPLIT of the input channels.
 
+// It follows nb_source_define_operands, window.cuh and pixel.cuh.
+PARAMETER(int, IN_CHANNELS);
+PARAMETER(int, OUT_CHANNELS);
+PARAMETER(int, THREADS); // of a block
+PARAMETER(int, PATCH_HEIGHT);
+PARAMETER(int, LANES);
+PARAMETER(int, SPLIT);
+PARAMETER(int, ALIGNED_FROM); // where in a span's row the aligned vectors start, or -1 for nowhere
+
+static_assert(IN_CHANNELS > 0 && OUT_CHANNELS > 0 && PATCH_HEIGHT > 0);
+static_assert(is_block_size(THREADS) && is_power_of_two(THREADS) && is_power_of_two(SPLIT),
+              "combine() pairs threads by the bits of their numbers");
+static_assert(SPLIT <= THREADS / 32, "a warp's threads have the same channels");
+static_assert(is_power_of_two(LANES) && ALIGNED_FROM >= -1 && ALIGNED_FROM < LANES);
+
 constexpr int SPAN_HEIGHT = (PATCH_HEIGHT - 1) * STRIDE_H + (FILTER_HEIGHT - 1) * DILATION_H + 1;
 constexpr int SPAN_WIDTH = (LANES - 1) * STRIDE_W + (FILTER_WIDTH - 1) * DILATION_W + 1;
 constexpr int ITEMS = THREADS / SPLIT;
 
-// A row of the span. From ALIGNED_FROM on, if that is not negative, whole vectors are aligned.
+// A row of the span.
 INLINE void load_span(const Arguments &arguments, const X_TYPE *row, bool valid, int left,
                       float (&span)[SPAN_WIDTH]) {
 #pragma unroll

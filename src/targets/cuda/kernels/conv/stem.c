@@ -38,12 +38,12 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_kernel_source source = nb_source_begin(step, call);
     nb_source_define_operands(&source, step);
     nb_source_define_window(&source, step);
-    nb_source_define(&source, "X_PLANAR", nb_step_reads_planar(step));
-    nb_source_define(&source, "OUT_CHANNELS", kernel.d[0]);
-    nb_source_define(&source, "IN_CHANNELS", kernel.d[1]);
-    nb_source_define(&source, "THREADS", THREADS);
-    nb_source_define(&source, "LANES", lanes);
-    nb_source_define(&source, "PIXELS", pixels);
+    nb_source_constant(&source, "X_PLANAR", nb_step_reads_planar(step));
+    nb_source_constant(&source, "OUT_CHANNELS", kernel.d[0]);
+    nb_source_constant(&source, "IN_CHANNELS", kernel.d[1]);
+    nb_source_constant(&source, "THREADS", THREADS);
+    nb_source_constant(&source, "LANES", lanes);
+    nb_source_constant(&source, "PIXELS", pixels);
     nb_text_append(&source.text, "%s%s", nb_source_pixel, nb_source_stem);
     call->threads = THREADS;
     call->grid[0] = nb_expr_div_up(

@@ -2,6 +2,18 @@
 // A thread takes LANES output channels of PIXELS neighbouring pixels; the weights wait in shared
 // memory.
 
+// It follows nb_source_define_operands, window.cuh and pixel.cuh.
+PARAMETER(int, IN_CHANNELS);
+PARAMETER(int, OUT_CHANNELS);
+PARAMETER(bool, X_PLANAR); // whether the image is NCHW
+PARAMETER(int, THREADS);   // of a block
+PARAMETER(int, LANES);
+PARAMETER(int, PIXELS);
+
+static_assert(DILATION_H == 1 && DILATION_W == 1);
+static_assert(is_power_of_two(LANES) && OUT_CHANNELS % LANES == 0, "lanes load as one vector");
+static_assert(is_block_size(THREADS) && IN_CHANNELS > 0 && PIXELS > 0);
+
 constexpr int SHAPE_K = FILTER_HEIGHT * FILTER_WIDTH * IN_CHANNELS;
 constexpr int SPAN = (PIXELS - 1) * STRIDE_W + FILTER_WIDTH;
 

@@ -98,10 +98,10 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
 }
 
 static void define_product(nb_kernel_source *source, const char *name, const nb_product *product) {
-    size_t start = nb_source_open_namespace(source, name);
+    nb_source_open_namespace(source, name);
     nb_source_define_operands(source, product->step);
     nb_text_append(&source->text, "%s", nb_source_product_operands);
-    nb_source_close_namespace(source, start);
+    nb_source_close_namespace(source);
 }
 
 static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
@@ -116,15 +116,15 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     int64_t ways = ways_of(&e, threads), slices = nb_divide_up(e.excite.n, threads);
     int64_t loads =
         ways ? nb_larger(nb_divide_up(nb_evaluate(problem->opt, e.pixels), ways), 1) : 1;
-    nb_source_define(&source, "THREADS", threads);
-    nb_source_define(&source, "IN_CHANNELS", e.squeeze.k);
-    nb_source_define(&source, "HIDDEN", e.squeeze.n);
-    nb_source_define(&source, "OUT_CHANNELS", e.excite.n);
-    nb_source_define(&source, "BLOCK_CHANNELS", nb_divide_up(e.excite.n, slices));
-    nb_source_define(&source, "INPUT_SLOT", e.image ? e.image->slot : e.squeeze.step->x.slot);
+    nb_source_constant(&source, "THREADS", threads);
+    nb_source_constant(&source, "IN_CHANNELS", e.squeeze.k);
+    nb_source_constant(&source, "HIDDEN", e.squeeze.n);
+    nb_source_constant(&source, "OUT_CHANNELS", e.excite.n);
+    nb_source_constant(&source, "BLOCK_CHANNELS", nb_divide_up(e.excite.n, slices));
+    nb_source_constant(&source, "INPUT_SLOT", e.image ? e.image->slot : e.squeeze.step->x.slot);
     nb_source_define_size(&source, "PIXELS", e.pixels);
-    nb_source_define(&source, "WAYS", ways);
-    nb_source_define(&source, "LOADS", nb_divide_up(loads, nb_divide_up(loads, MOST_LOADS)));
+    nb_source_constant(&source, "WAYS", ways);
+    nb_source_constant(&source, "LOADS", nb_divide_up(loads, nb_divide_up(loads, MOST_LOADS)));
     nb_text_append(&source.text, "%s", nb_source_excitation);
     call->threads = (unsigned)threads;
     call->grid[0] = e.squeeze.m;

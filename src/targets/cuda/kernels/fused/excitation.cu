@@ -7,11 +7,26 @@
 // to shared memory, the second's to registers. Values are rounded wherever the separate steps store
 // them.
 
+// The namespaces `squeeze` and `excite` have the two products' operands.
+PARAMETER(int, IN_CHANNELS);
+PARAMETER(int, HIDDEN);
+PARAMETER(int, OUT_CHANNELS);
+MACRO_PARAMETER(PIXELS);
+PARAMETER(int, INPUT_SLOT); // of the images, or of their means
+PARAMETER(int, THREADS);    // of a block
+PARAMETER(int, BLOCK_CHANNELS);
+PARAMETER(int, WAYS);  // the threads that share out the pixels of a chunk of channels
+PARAMETER(int, LOADS); // the pixels that each has in flight
+
 typedef squeeze::Operand Element;
 constexpr int CHUNK = 16 / sizeof(Element), CHUNKS = IN_CHANNELS / CHUNK, WARPS = THREADS / 32;
 constexpr int UNITS = (HIDDEN + WARPS - 1) / WARPS; // the hidden values of one warp
 constexpr int PIECE =
     (HIDDEN | 16 / sizeof(excite::Operand)) & -(HIDDEN | 16 / sizeof(excite::Operand));
+
+static_assert(IN_CHANNELS > 0 && IN_CHANNELS % CHUNK == 0, "pixels and weights load in chunks");
+static_assert(is_block_size(THREADS) && WAYS * CHUNKS <= THREADS && HIDDEN > 0 && LOADS > 0);
+static_assert(BLOCK_CHANNELS <= THREADS, "a thread has one output channel");
 
 struct Shared {
     Element weights[HIDDEN * IN_CHANNELS], means[IN_CHANNELS];

@@ -36,16 +36,16 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
 }
 
 static void define_tiling(nb_kernel_source *source, const nb_fused_tiling *tiling) {
-    nb_source_define(source, "THREADS", tiling->threads);
-    nb_source_define(source, "PASSES", tiling->passes);
-    nb_source_define(source, "TEAM", tiling->team);
-    nb_source_define(source, "ITEMS", tiling->items);
-    nb_source_define(source, "TILE_M", tiling->m);
-    nb_source_define(source, "TILE_N", tiling->n);
-    nb_source_define(source, "WARPS_M", tiling->warps_m);
-    nb_source_define(source, "WARPS_N", tiling->warps_n);
-    nb_source_define(source, "WARPS_K", tiling->warps_k);
-    nb_source_define(source, "BLOCKS_AT_ONCE", tiling->blocks_at_once);
+    nb_source_constant(source, "THREADS", tiling->threads);
+    nb_source_constant(source, "PASSES", tiling->passes);
+    nb_source_constant(source, "TEAM", tiling->team);
+    nb_source_constant(source, "ITEMS", tiling->items);
+    nb_source_constant(source, "TILE_M", tiling->m);
+    nb_source_constant(source, "TILE_N", tiling->n);
+    nb_source_constant(source, "WARPS_M", tiling->warps_m);
+    nb_source_constant(source, "WARPS_N", tiling->warps_n);
+    nb_source_constant(source, "WARPS_K", tiling->warps_k);
+    nb_source_constant(source, "BLOCKS_AT_ONCE", tiling->blocks_at_once);
 }
 
 static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
@@ -57,21 +57,21 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
         return NB_DECLINE(spec);
     nb_kernel_source source = nb_source_begin(problem->step, call);
     define_tiling(&source, &tiling);
-    nb_source_define(&source, "SHAPE_K", gemm.product.k);
-    nb_source_define(&source, "SHAPE_N", gemm.product.n);
-    nb_source_define(&source, "KEEPS_X", nb_part_is_kept(gemm.producer));
-    nb_source_define(&source, "W_FIRST",
-                     gemm.producer->kind == NB_STEP_CONV ||
-                         (device->architecture >= 90 && tiling.blocks_at_once > 1));
+    nb_source_constant(&source, "SHAPE_K", gemm.product.k);
+    nb_source_constant(&source, "SHAPE_N", gemm.product.n);
+    nb_source_constant(&source, "KEEPS_X", nb_part_is_kept(gemm.producer));
+    nb_source_constant(&source, "W_FIRST",
+                       gemm.producer->kind == NB_STEP_CONV ||
+                           (device->architecture >= 90 && tiling.blocks_at_once > 1));
 
-    size_t start = nb_source_open_namespace(&source, "producer");
+    nb_source_open_namespace(&source, "producer");
     if (gemm.producer->kind == NB_STEP_REGION) {
         nb_rows_define(&source, &gemm);
     } else {
         nb_depthwise_define(&source, gemm.producer, tiling.patch);
         nb_text_append(&source.text, "%s", nb_source_fused_depthwise);
     }
-    nb_source_close_namespace(&source, start);
+    nb_source_close_namespace(&source);
     nb_source_define_operands(&source, gemm.product.step);
     nb_text_append(&source.text, "%s", nb_source_fused_gemm);
     call->threads = (unsigned)tiling.threads;

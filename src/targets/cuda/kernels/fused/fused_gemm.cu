@@ -5,7 +5,8 @@
 // lie too. So it waits for memory once, and not for each slice of K. Blocks that differ only along
 // N compute the same rows. With KEEPS_X, they share out storing them.
 //
-// The producer has TEAM threads compute each of a tile's ITEMS, in PASSES. It provides:
+// The producer provides:
+//     ITEMS, ITEM_ROWS              its shares of a tile, and the rows of X in each
 //     row_of(tile, i)               the row of X that is row i of a tile, or -1
 //     fetch(tile, weights, held)    starts to load its weights, or else its other operands
 //     produce(tile, held, put)      calls put(i, k, neighbouring values), for absent rows too
@@ -13,12 +14,32 @@
 // W is the left operand of mma.sync, so that TILE_M may be as small as 8. Warps may also share out
 // K. Their partial sums meet in shared memory, in a fixed order.
 
+// The operands are those of nb_source_define_operands.
+PARAMETER(int, SHAPE_N);
+PARAMETER(int, SHAPE_K);
+PARAMETER(bool, KEEPS_X); // whether another step reads X too
+PARAMETER(int, THREADS);  // of a block
+PARAMETER(int, TILE_M);
+PARAMETER(int, TILE_N);
+PARAMETER(int, WARPS_M);        // that share out a tile along M
+PARAMETER(int, WARPS_N);        // along N
+PARAMETER(int, WARPS_K);        // and along K; any further warps only produce and store
+PARAMETER(int, BLOCKS_AT_ONCE); // that have to fit a multiprocessor's registers
+PARAMETER(bool, W_FIRST);       // whether W is fetched before the wait for the inputs
+
 constexpr int SIZE = sizeof(X_TYPE), CHUNK = 16 / SIZE, CHUNKS = SHAPE_K / CHUNK;
 constexpr int QUADS = (CHUNKS + 3) / 4;     // of chunks, in a row with its padding of zeros
 constexpr int PITCH = (4 * QUADS + 1) * 16; // an odd number of chunks spreads rows over all banks
 constexpr int PARTIAL_PITCH = TILE_N + 4;
 constexpr int N_TILES = (SHAPE_N + TILE_N - 1) / TILE_N;
 constexpr int M_BLOCKS = TILE_M / WARPS_M / 8, N_BLOCKS = TILE_N / WARPS_N / 16;
+
+static_assert(sizeof(W_TYPE) == SIZE && (SIZE == 2 || SIZE == 4));
+static_assert(SHAPE_N > 0 && SHAPE_K > 0 && SHAPE_K % CHUNK == 0, "rows are whole chunks");
+static_assert(is_block_size(THREADS) && 32 * WARPS_M * WARPS_N * WARPS_K <= THREADS);
+static_assert(TILE_M % (8 * WARPS_M) == 0 && TILE_N % (16 * WARPS_N) == 0, "mma.sync's shape");
+static_assert(producer::ITEMS * producer::ITEM_ROWS <= TILE_M);
+static_assert(BLOCKS_AT_ONCE > 0);
 
 INLINE char *w_row(int row) {
     return shared_memory() + row * PITCH;
@@ -130,6 +151,7 @@ INLINE void store_partial_sums(Warp warp, const Accumulators &accumulators) {
 
 constexpr int WIDTH = (SHAPE_N | 4) & -(SHAPE_N | 4);
 constexpr int THREADS_N = TILE_N / WIDTH, THREADS_M = THREADS / THREADS_N;
+static_assert(THREADS_N <= THREADS, "a block stores a whole row of its tile at once");
 constexpr int OWN_M = (TILE_M + THREADS_M - 1) / THREADS_M;
 
 struct Outputs {

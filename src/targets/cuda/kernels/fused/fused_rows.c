@@ -127,14 +127,16 @@ void nb_rows_define(nb_kernel_source *source, const nb_fused_gemm *gemm) {
     int count = (int)region->instructions.count;
     nb_source_define_size(source, "SHAPE_M", gemm->product.m);
     nb_source_define_size(source, "GROUP_ROWS", nb_extent_from_last(region, 1));
-    nb_source_define(source, "HAS_GROUPS", region->axis_count > 2);
-    nb_source_define(source, "CHUNK", 16 / gemm->product.size);
-    nb_text_append(&source->text, "#define RESULT %s\n#define OPERANDS(WITH)",
+    nb_source_constant(source, "HAS_GROUPS", region->axis_count > 2);
+    nb_source_constant(source, "CHUNK", 16 / gemm->product.size);
+    nb_text_append(nb_source_macro(source, "RESULT"), " %s\n",
                    value_of(region, region->store.value).text);
+    nb_text_append(nb_source_macro(source, "OPERANDS"), "(WITH)");
     for (int i = 0; i < count; i++)
         if (region->instructions.items[i].kind == NB_LOAD)
             write_operand(source, gemm->producer, i);
-    nb_text_append(&source->text, "\n#define INSTRUCTIONS");
+    nb_text_append(&source->text, "\n");
+    nb_source_macro(source, "INSTRUCTIONS");
     for (int i = 0; i < count; i++)
         write_instruction(&source->text, region, i);
     nb_text_append(&source->text, "\n%s", nb_source_fused_rows);

@@ -1,18 +1,33 @@
 // A producer for fused_gemm.cu. An item is one row of a region, and each thread of a team has every
 // TEAMth chunk of it. All of a thread's loads are in flight together, ahead of any arithmetic.
-//
-// OPERANDS(WITH) lists the region's loads as WITH(instruction, type, slot, offset, the stride of a
-// row, that of a group of GROUP_ROWS rows, the passes in which it differs, whether it is weights).
-// INSTRUCTIONS computes RESULT with the macros below; i counts a thread's values.
+
+MACRO_PARAMETER(SHAPE_M);
+PARAMETER(int, SHAPE_K);
+PARAMETER(bool, HAS_GROUPS); // whether the region has an axis outside its rows
+MACRO_PARAMETER(GROUP_ROWS); // the rows at each place along that
+PARAMETER(int, CHUNK);       // the elements of X in 16 bytes
+PARAMETER(int, THREADS);     // of a block
+PARAMETER(int, TEAM);        // the threads that compute one item
+PARAMETER(int, PASSES);      // the items of each team
+PARAMETER(int, ITEMS);       // of a tile
+
+// The region's loads, each as WITH(instruction, type, slot, offset, the stride of a row, that of a
+// group, the passes in which it differs, whether it is weights).
+MACRO_PARAMETER(OPERANDS(WITH));
+MACRO_PARAMETER(INSTRUCTIONS); // in terms of the macros below; i counts a thread's values
+MACRO_PARAMETER(RESULT);       // the value of X that they give
 
 constexpr int TEAMS = THREADS / TEAM, TRIPS = (SHAPE_K / CHUNK + TEAM - 1) / TEAM;
-constexpr int VALUES = TRIPS * CHUNK;
+constexpr int VALUES = TRIPS * CHUNK, ITEM_ROWS = 1;
+
+static_assert(SHAPE_K % CHUNK == 0 && TEAMS > 0 && ITEMS == TEAMS * PASSES);
 
 struct Held {
 #define DECLARE(id, T, slot, offset, row_stride, group_stride, passes, constant)                   \
     static constexpr int PASSES##id = passes;                                                      \
     Vector<T, CHUNK> operand##id[passes][TRIPS];
     OPERANDS(DECLARE)
+#undef DECLARE
 };
 
 INLINE int row_of(const Arguments &arguments, int tile, int i) {
@@ -50,6 +65,7 @@ INLINE void fetch(const Arguments &arguments, int tile, bool weights, Held &held
         load_rows(arguments, tile, (const T *)arguments.slots[slot] + offset, row_stride,          \
                   group_stride, held.operand##id);
     OPERANDS(FETCH)
+#undef FETCH
 }
 
 #define FOR_VALUES _Pragma("unroll") for (int i = 0; i < VALUES; i++)
@@ -59,6 +75,7 @@ INLINE void fetch(const Arguments &arguments, int tile, bool weights, Held &held
     FOR_VALUES v##id[i] = value;
 #define LOAD(id) EACH(id, widen(held.operand##id[pass % Held::PASSES##id][i / CHUNK].at[i % CHUNK]))
 #define REDUCE(id, operation, identity, value)                                                     \
+    static_assert(is_power_of_two(TEAM) && TEAM <= 32, "a team reduces by shuffles");              \
     float total##id[1] = {identity};                                                               \
     FOR_VALUES if (has_trip(i / CHUNK)) total##id[0] = operation(total##id[0], value);             \
     combine<TEAM, 1>(total##id, [](float a, float b) { return operation(a, b); });                 \
@@ -77,3 +94,9 @@ INLINE void produce(const Arguments &, int, const Held &held, Put put) {
                 put(threadIdx.x / TEAM + pass * TEAMS, k_of(trip), results[trip]);
     }
 }
+
+#undef FOR_VALUES
+#undef ONCE
+#undef EACH
+#undef LOAD
+#undef REDUCE

@@ -102,14 +102,13 @@ static void define_product(nb_kernel_source *source, nb_type type, int n) {
     /* Floats may be negated, and those of 16 bits transposed too. */
     const char *options = type == NB_INT8 ? "" : nb_type_is_half(type) ? ", 1, 1, 0, 0" : ", 1, 1";
     int count = n / 2;
-    nb_text_append(
-        &source->text,
-        "#define PRODUCT_INSTRUCTION \"wgmma.mma_async.sync.aligned.m64n%dk%zu.%s.%s.%s {", n,
-        32 / nb_type_size(type), type == NB_INT8 ? "s32" : "f32", name, name);
+    nb_text_append(nb_source_macro(source, "PRODUCT_INSTRUCTION"),
+                   " \"wgmma.mma_async.sync.aligned.m64n%dk%zu.%s.%s.%s {", n,
+                   32 / nb_type_size(type), type == NB_INT8 ? "s32" : "f32", name, name);
     for (int i = 0; i < count; i++)
         nb_text_append(&source->text, "%s%%%d", i ? ", " : "", i);
-    nb_text_append(&source->text, "}, %%%d, %%%d, p%s;\"\n#define PRODUCT_ACCUMULATORS", count,
-                   count + 1, options);
+    nb_text_append(&source->text, "}, %%%d, %%%d, p%s;\"\n", count, count + 1, options);
+    nb_source_macro(source, "PRODUCT_ACCUMULATORS");
     for (int i = 0; i < count; i++)
         nb_text_append(&source->text, "%s \"+%c\"(accumulators[%d][%d])", i ? "," : "",
                        type == NB_INT8 ? 'r' : 'f', i / 4, i % 4);
@@ -122,16 +121,16 @@ static void define_problem(nb_kernel_source *source, const nb_step *step, const 
     nb_source_define_operands(source, step);
     if (gemm->windowed)
         nb_source_define_window(source, step);
-    nb_text_append(&source->text, "#define ACCUMULATOR_TYPE %s\n",
+    nb_text_append(nb_source_macro(source, "ACCUMULATOR_TYPE"), " %s\n",
                    gemm->type == NB_INT8 ? "int" : "float");
-    nb_source_define(source, "ALL_N", gemm->n * (gemm->windowed ? step->attributes.groups : 1));
+    nb_source_constant(source, "ALL_N", gemm->n * (gemm->windowed ? step->attributes.groups : 1));
     nb_source_define(source, "WINDOWED", gemm->windowed);
-    nb_source_define(source, "TRANSPOSED", step->attributes.transposed);
+    nb_source_constant(source, "TRANSPOSED", step->attributes.transposed);
 
     nb_source_define_size(source, "SHAPE_M", gemm->m);
-    nb_source_define(source, "SHAPE_N", gemm->n);
-    nb_source_define(source, "SHAPE_K", gemm->k);
-    nb_source_define(source, "IN_CHANNELS", gemm->channels);
+    nb_source_constant(source, "SHAPE_N", gemm->n);
+    nb_source_constant(source, "SHAPE_K", gemm->k);
+    nb_source_constant(source, "IN_CHANNELS", gemm->channels);
     nb_source_define_size(source, "X_ROW", gemm->x_row);
     nb_source_define_size(source, "X_BATCH", gemm->x_batch);
     nb_source_define_size(source, "W_ROW", gemm->w_row);
@@ -139,7 +138,7 @@ static void define_problem(nb_kernel_source *source, const nb_step *step, const 
     nb_source_define_size(source, "Y_ROW", gemm->y_row);
     nb_source_define_size(source, "Y_BATCH", gemm->y_batch);
     nb_source_define_size(source, "BIAS_BATCH", gemm->windowed ? gemm->y_batch : NB_ZERO);
-    nb_source_define(source, "ACCESS", gemm->access);
+    nb_source_constant(source, "ACCESS", gemm->access);
     nb_source_define(source, "ALIGNED", common_alignment(pool, strides, NB_COUNT(strides), 8));
 }
 
@@ -153,14 +152,15 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
         return NB_DECLINE(spec);
     nb_kernel_source source = nb_source_begin(step, call);
     define_problem(&source, step, &gemm);
-    nb_source_define(&source, "TILE_M", tiling.m);
-    nb_source_define(&source, "TILE_N", tiling.n);
-    nb_source_define(&source, "WARPS_M", tiling.warps_m);
-    nb_source_define(&source, "WARPS_N", tiling.warps_n);
-    nb_source_define(&source, "STAGES", tiling.stages);
-    nb_source_define(&source, "SPLIT", tiling.split);
+    nb_source_constant(&source, "TILE_M", tiling.m);
+    nb_source_constant(&source, "TILE_N", tiling.n);
+    nb_source_constant(&source, "WARPS_M", tiling.warps_m);
+    nb_source_constant(&source, "WARPS_N", tiling.warps_n);
+    nb_source_constant(&source, "STAGES", tiling.stages);
+    nb_source_constant(&source, "SPLIT", tiling.split);
+    nb_source_define(&source, "CLUSTERED", tiling.split > 1);
     nb_source_define(&source, "WARPGROUPS", tiling.warpgroups);
-    nb_source_define(&source, "BLOCKS_AT_ONCE", nb_gemm_blocks_at_once(&tiling));
+    nb_source_constant(&source, "BLOCKS_AT_ONCE", nb_gemm_blocks_at_once(&tiling));
     if (tiling.warpgroups)
         define_product(&source, gemm.type, tiling.n / tiling.warps_n);
     nb_text_append(&source.text, "%s%s",

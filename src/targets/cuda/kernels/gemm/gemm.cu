@@ -14,6 +14,31 @@
 // If X and W are quantized, each accumulator is multiplied by its output channel's factor before
 // the bias is added.
 
+// The operands are those of nb_source_define_operands. Strides are in elements.
+MACRO_PARAMETER(SHAPE_M);
+PARAMETER(int, SHAPE_N);
+PARAMETER(int, SHAPE_K);
+PARAMETER(int, IN_CHANNELS); // of one group; all of K for a matmul
+PARAMETER(int, ALL_N);       // the output channels of all groups
+MACRO_PARAMETER(WINDOWED);   // whether it is a convolution, and follows window.cuh
+PARAMETER(bool, TRANSPOSED); // whether that is a transposed one
+MACRO_PARAMETER(X_ROW);      // the stride of m, or of an input pixel
+MACRO_PARAMETER(W_ROW);      // the stride of n
+MACRO_PARAMETER(X_BATCH);    // the strides of blockIdx.z: a matrix of the batch, or a group
+MACRO_PARAMETER(W_BATCH);
+PARAMETER(int, ACCESS); // the bytes of X or W that are known to be aligned and contiguous
+MACRO_PARAMETER(ACCUMULATOR_TYPE);
+
+PARAMETER(int, TILE_M);
+PARAMETER(int, TILE_N);
+PARAMETER(int, WARPS_M); // that share out a tile along M
+PARAMETER(int, WARPS_N); // and along N
+PARAMETER(int, STAGES);
+PARAMETER(int, SPLIT);          // the blocks of a cluster, along blockIdx.y
+MACRO_PARAMETER(CLUSTERED);     // whether SPLIT is above 1. This and the next need hopper.cuh.
+MACRO_PARAMETER(WARPGROUPS);    // whether to use wgmma
+PARAMETER(int, BLOCKS_AT_ONCE); // that have to fit a multiprocessor's registers
+
 constexpr int SIZE = sizeof(X_TYPE), SLICE = 128 / SIZE, CHUNK = 16 / SIZE, PIECE = ACCESS / SIZE;
 constexpr int SLICES = ((SHAPE_K + SLICE - 1) / SLICE + SPLIT - 1) / SPLIT; // of one block
 constexpr int STEPS = SHAPE_K >= SLICE ? 4 : (SHAPE_K * SIZE + 31) / 32; // of 32 bytes, in a slice
@@ -27,6 +52,23 @@ constexpr int X_COPIES = (TILE_M + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
 constexpr int W_COPIES = (TILE_N + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
 constexpr int M_BLOCKS = TILE_M / WARPS_M / 16, N_BLOCKS = TILE_N / WARPS_N / 8;
 constexpr int N_TILES = (SHAPE_N + TILE_N - 1) / TILE_N;
+
+static_assert(sizeof(W_TYPE) == SIZE && sizeof(ACCUMULATOR_TYPE) == 4);
+static_assert(SHAPE_N > 0 && SHAPE_K > 0 && ALL_N % SHAPE_N == 0);
+static_assert(is_power_of_two(ACCESS) && ACCESS >= SIZE && ACCESS <= 16);
+static_assert(IN_CHANNELS % PIECE == 0, "a piece lies within one tap");
+static_assert(!PADS || ACCESS >= 4, "padding is stored in whole words");
+static_assert(is_block_size(THREADS) && BLOCKS_AT_ONCE > 0);
+static_assert(TILE_M % (16 * WARPS_M) == 0, "a warp takes whole blocks of 16 along M");
+static_assert(TILE_N % (32 * WARPS_N) == 0, "W's rows are permuted within each 32");
+static_assert(!WARPGROUPS || (WARPS_M % 4 == 0 && TILE_N / WARPS_N <= 256), "wgmma's shapes");
+static_assert(AHEAD > 0, "one slice is loaded while another is multiplied");
+static_assert(SPLIT <= 8 && TILE_M % SPLIT == 0 && CLUSTERED == (SPLIT > 1));
+#if WINDOWED
+static_assert(SHAPE_K == FILTER_HEIGHT * FILTER_WIDTH * IN_CHANNELS);
+#else
+static_assert(SHAPE_K == IN_CHANNELS);
+#endif
 
 // A 16-byte chunk of a row. The swizzle spreads eight rows over all banks, as wgmma expects.
 INLINE char *chunk_at(char *tile, int row, int chunk) {
@@ -349,7 +391,7 @@ INLINE void stage_factors(const Arguments &arguments, int first_n) {
     }
 }
 
-#if SPLIT > 1
+#if CLUSTERED
 
 // Each block has room for all blocks' partial sums of its own part of M, in two halves of an octet.
 INLINE float *partial_sums(int block, int half, int octet) {
@@ -458,7 +500,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     const int first_slice = SPLIT > 1 ? blockIdx.y * SLICES : 0;
     Addends addends = {};
     Source sources[X_COPIES];
-#if SPLIT > 1
+#if CLUSTERED
     cluster_arrive_relaxed();
 #endif
     if (!W_IS_CONSTANT || HAS_BIAS != BIAS_IS_CONSTANT)

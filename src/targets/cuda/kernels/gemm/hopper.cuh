@@ -1,5 +1,12 @@
 // Instructions of compute capability 9.0: clusters, and wgmma. The emulator runs their PTX too.
 
+MACRO_PARAMETER(WARPGROUPS); // whether wgmma is used
+#if WARPGROUPS
+MACRO_PARAMETER(ACCUMULATOR_TYPE);
+MACRO_PARAMETER(PRODUCT_INSTRUCTION);  // wgmma for one N, as a string
+MACRO_PARAMETER(PRODUCT_ACCUMULATORS); // its output operands
+#endif
+
 // Every thread of a cluster's blocks arrives, then waits. Arriving publishes its writes.
 INLINE void cluster_arrive() {
     asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");

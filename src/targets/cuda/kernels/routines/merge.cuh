@@ -2,6 +2,8 @@
 // A thread finds its element's place by a binary search in each other run. Only the first `kept` of
 // a run are stored, so a top-k gets cheaper with each pass.
 
+PARAMETER(bool, DESCENDS); // whether the greatest key comes first
+
 struct Merge {
     Index pass, width, ways, rows, length, kept;
 };

@@ -1,6 +1,8 @@
 // NB_NMS. A block takes one class of one image. For each box that is kept, its threads share the
 // later ones out and strike those that it overlaps.
 
+static_assert(is_power_of_two(THREADS), "combine() pairs threads by the bits of their numbers");
+
 struct Sizes {
     Index classes, length;
 };

@@ -1,6 +1,8 @@
 // NB_ROI_ALIGN. A thread takes one bin of one channel. It visits only the samples near the image,
 // so no box costs more than one that covers it.
 
+MACRO_PARAMETER(OPERATION); // that combines samples: op_add or op_max
+
 struct Sizes {
     Index images, height, width, boxes, channels, rows, columns, takes_maximum;
 };

@@ -1,6 +1,11 @@
 // What the kernels of routines.c share. Slot 0 is the result, then come the inputs and the
 // workspace. Each names its launch's sizes in a struct of its own.
 
+// The host also gives T, the type of the elements, by a typedef.
+PARAMETER(int, THREADS); // of a block
+
+static_assert(is_block_size(THREADS));
+
 typedef long long Index;
 
 template <typename Sizes>

@@ -35,11 +35,12 @@ static nb_status add_call(routine *r, const kernel_text *kernel, nb_expr blocks,
     nb_opcode code = (nb_opcode)step->node->attributes.code;
     nb_text_append(&source.text, "typedef %s T;\n", nb_source_type(kernel->type));
     if (code)
-        nb_text_append(&source.text, "#define OPERATION op_%s\n", nb_opcode_name(code));
-    nb_source_define(&source, "IDENTITY", code == NB_MUL);
-    nb_source_define(&source, "DESCENDS", step->node->primitive == NB_SORT && code == NB_MAX);
-    nb_source_define(&source, "THREADS", THREADS);
-    nb_source_define(&source, "SCAN_ITEMS", SCAN_ITEMS);
+        nb_text_append(nb_source_macro(&source, "OPERATION"), " op_%s\n", nb_opcode_name(code));
+    nb_source_define(&source, "HAS_OPERATION", code != 0);
+    nb_source_constant(&source, "IDENTITY", code == NB_MUL);
+    nb_source_constant(&source, "DESCENDS", step->node->primitive == NB_SORT && code == NB_MAX);
+    nb_source_constant(&source, "THREADS", THREADS);
+    nb_source_constant(&source, "SCAN_ITEMS", SCAN_ITEMS);
     nb_text_append(&source.text, "%s%s%s", nb_source_routine, kernel->helper, kernel->text);
     call->threads = THREADS;
     call->grid[0] = blocks;

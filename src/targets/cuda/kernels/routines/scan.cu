@@ -1,6 +1,12 @@
 // NB_SCAN. A thread takes a short row whole. A long row is cut into tiles, one for each block: one
 // launch finds each tile's total, and the next starts each tile from the totals before it.
 
+MACRO_PARAMETER(OPERATION); // op_add or op_mul
+PARAMETER(int, IDENTITY);   // of that
+PARAMETER(int, SCAN_ITEMS); // the elements of a tile that one thread takes
+
+static_assert(SCAN_ITEMS > 0);
+
 enum Phase { WHOLE_ROWS, TOTALS, TILES };
 
 struct Sizes {

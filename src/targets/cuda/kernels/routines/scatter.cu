@@ -1,6 +1,11 @@
 // NB_SCATTER. The updates are sorted by their targets. Then, in pass -1, each element of the result
 // looks up its own and takes them in their order: there are no atomics, and every run is the same.
 
+MACRO_PARAMETER(HAS_OPERATION); // whether updates are combined, rather than the last one taken
+#if HAS_OPERATION
+MACRO_PARAMETER(OPERATION);
+#endif
+
 struct Sizes {
     Merge merge;
     Index rows, width;
@@ -20,7 +25,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) scatter(const Arguments ar
         return;
     const Index row = thread / n.width, column = thread % n.width;
     const T *data = (const T *)arguments.slots[1], *updates = (const T *)arguments.slots[3];
-#ifdef OPERATION
+#if HAS_OPERATION
     const Index wanted = row;
 #else
     const Index wanted = row + 1;
@@ -34,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) scatter(const Arguments ar
             high = middle;
     }
     T value = data[thread];
-#ifdef OPERATION
+#if HAS_OPERATION
     for (; low < count && targets[order[low]] == row; low++)
         value = OPERATION(value, updates[order[low] * n.width + column]);
 #else
