@@ -58,6 +58,30 @@ NB_API const char *nb_status_name(nb_status status);
 /* Explains this thread's latest failure. Valid until the thread's next call into the library. */
 NB_API const char *nb_last_error(void);
 
+/* Tells apart failures that have one status, so that a program need not read messages, whose words
+ * may change. The numbers are stable. Later releases add details, also to failures that have none
+ * today, so take one that is not known as NB_DETAIL_NONE. */
+typedef enum nb_detail {
+    NB_DETAIL_NONE = 0,             /* the status and the message say all that is known */
+    NB_DETAIL_MISSING_OPERATOR = 1, /* nothing serves one of a model's operators */
+    NB_DETAIL_MISSING_PLUGIN = 2,   /* a layer's or an engine's plugin is not registered */
+    NB_DETAIL_NEEDS_FROZEN_INPUT =
+        3,                          /* a model imports only with an input's values or shape fixed */
+    NB_DETAIL_SHAPE_FROM_DATA = 4,  /* a layer's extents would follow from data */
+    NB_DETAIL_NEEDS_SAMPLES = 5,    /* for calibration, or for an error budget */
+    NB_DETAIL_BUDGET_MISSED = 6,    /* no choice of precisions meets the error budget */
+    NB_DETAIL_STRICT_REFUSAL = 7,   /* the engine does not suit this device as it was saved */
+    NB_DETAIL_NO_DEVICE = 8,        /* no GPU, driver or compiler serves the engine's target */
+    NB_DETAIL_NOT_REFITTABLE = 9,   /* the engine was not built to be refitted */
+    NB_DETAIL_NO_SELF_TEST = 10,    /* the engine was built without one */
+    NB_DETAIL_CAPTURE_REFUSED = 11, /* this run cannot be part of a stream's capture */
+    NB_DETAIL_OUT_OF_RANGE = 12,    /* an index, a length, or an integer divisor of 0 */
+    NB_DETAIL_DEVICE_LOST = 13      /* CUDA has had a fault that lasts until the process ends */
+} nb_detail;
+
+/* The detail of the failure that nb_last_error explains, and valid for as long. */
+NB_API nb_detail nb_last_detail(void);
+
 typedef enum nb_severity { NB_LOG_WARNING = 1, NB_LOG_INFO = 2, NB_LOG_VERBOSE = 3 } nb_severity;
 
 /* May be called from any thread, though from one at a time. It must not call the library. */

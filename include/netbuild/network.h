@@ -14,12 +14,12 @@
 NB_API nb_status nb_network_create(nb_network **network);
 NB_API void nb_network_destroy(nb_network *network);
 
-/* The error that has stuck, with its message in nb_last_error(), or NB_OK. */
+/* The error that has stuck, or NB_OK. It sets nb_last_error() and nb_last_detail(). */
 NB_API nb_status nb_network_status(const nb_network *network);
 NB_API void nb_network_clear_error(nb_network *network);
 
 /* Sticks the caller's own failure to the network, as an importer or a composite layer needs to.
- * It replaces one that has stuck. `message` may be nb_last_error(). */
+ * It replaces one that has stuck. If `message` is nb_last_error(), it keeps its detail. */
 NB_API void nb_network_set_error(nb_network *network, nb_status status, const char *message);
 
 /* By default an index or a length outside its range is an error: at the build or when shapes are

@@ -5,6 +5,7 @@
 #include <string.h>
 
 static _Thread_local char last_error[NB_MESSAGE_SIZE];
+static _Thread_local nb_detail last_detail;
 
 static struct {
     pthread_mutex_t lock;
@@ -32,10 +33,19 @@ const char *nb_last_error(void) {
     return last_error;
 }
 
+nb_detail nb_last_detail(void) {
+    return last_detail;
+}
+
+void nb_set_detail(nb_detail detail) {
+    last_detail = detail;
+}
+
 void nb_set_error_list(const char *format, va_list arguments) {
     char message[NB_MESSAGE_SIZE];
     vsnprintf(message, sizeof message, format, arguments);
     nb_spell(last_error, sizeof last_error, message, NB_SPELL_MESSAGE);
+    last_detail = NB_DETAIL_NONE;
 }
 
 void nb_set_error(const char *format, ...) {
@@ -51,7 +61,16 @@ void nb_prefix_error(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(prefix, sizeof prefix, format, arguments);
     va_end(arguments);
+    nb_detail detail = last_detail;
     nb_set_error("%s: %s", prefix, last_error);
+    last_detail = detail;
+}
+
+void nb_restate_error(const char *message) {
+    bool is_own = (uintptr_t)message - (uintptr_t)last_error < sizeof last_error;
+    nb_detail detail = is_own ? last_detail : NB_DETAIL_NONE;
+    nb_set_error("%s", message);
+    last_detail = detail;
 }
 
 nb_status nb_check_reserved(const uint64_t *reserved, size_t bytes) {
@@ -66,11 +85,14 @@ void nb_sticky_keep(nb_sticky *sticky, nb_status status) {
     if (status == NB_OK || sticky->status != NB_OK)
         return;
     sticky->status = status;
+    sticky->detail = last_detail;
     memcpy(sticky->message, last_error, sizeof last_error);
 }
 
 nb_status nb_sticky_status(const nb_sticky *sticky) {
-    return sticky->status == NB_OK ? NB_OK : NB_FAIL(sticky->status, "%s", sticky->message);
+    return sticky->status == NB_OK
+               ? NB_OK
+               : NB_FAIL_WITH(sticky->status, sticky->detail, "%s", sticky->message);
 }
 
 /* A fork cannot wait for the logger, which may itself fork, or wait for the thread that does. */

@@ -153,10 +153,10 @@ static nb_status retune(nb_builder *builder, const nb_engine *old, nb_engine **m
     int32_t gpus;
     if (!builder->target && !builder->card.capability &&
         nb_target_get_device_count(old->built_for, &gpus) != NB_OK)
-        return NB_FAIL(NB_ERROR_UNAVAILABLE,
-                       "there is nothing to tune for, since CUDA is not available: %s. Name a "
-                       "target for a CPU engine, or for an untuned CUDA engine",
-                       nb_last_error());
+        return NB_FAIL_WITH(NB_ERROR_UNAVAILABLE, NB_DETAIL_NO_DEVICE,
+                            "there is nothing to tune for, since CUDA is not available: %s. Name a "
+                            "target for a CPU engine, or for an untuned CUDA engine",
+                            nb_last_error());
     if (builder->is_refittable)
         NB_TRY(nb_engine_check_refittable(old));
     NB_TRY(nb_engine_create_like(old, made));

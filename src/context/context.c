@@ -42,7 +42,8 @@ nb_status nb_context_create(nb_engine *engine, const nb_context_options *options
     nb_context_options given = options ? *options : (nb_context_options){0};
     NB_TRY(NB_CHECK_RESERVED(&given));
     if (engine->device->offline)
-        return NB_FAIL(NB_ERROR_UNAVAILABLE, "the engine cannot run: %s", engine->why_offline.text);
+        return NB_FAIL_WITH(NB_ERROR_UNAVAILABLE, NB_DETAIL_NO_DEVICE, "the engine cannot run: %s",
+                            engine->why_offline.text);
     nb_context *made = NB_NEW(nb_context, 1);
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;

@@ -94,8 +94,9 @@ int32_t nb_engine_weights_count(const nb_engine *engine) {
 nb_status nb_engine_check_refittable(const nb_engine *engine) {
     return engine->refit_graph.graph
                ? NB_OK
-               : NB_INVALID("the engine is not refittable; build it with "
-                            "nb_builder_set_refittable, or with --refittable");
+               : NB_FAIL_WITH(
+                     NB_ERROR_INVALID_ARGUMENT, NB_DETAIL_NOT_REFITTABLE,
+                     "the engine is not refittable; build it as such (nb_builder_set_refittable)");
 }
 
 nb_status nb_engine_get_weights_info(const nb_engine *engine, int32_t index,

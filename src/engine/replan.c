@@ -15,16 +15,16 @@ static nb_status explain_other_device(const nb_engine *engine, bool strict) {
     const nb_device *device = engine->device;
     const char *tuned = engine->cache_identity.text[0] ? engine->cache_identity.text : "no GPU";
     if (strict && device->backend->target != engine->built_for)
-        return NB_FAIL(
-            NB_ERROR_UNSUPPORTED,
+        return NB_FAIL_WITH(
+            NB_ERROR_UNSUPPORTED, NB_DETAIL_STRICT_REFUSAL,
             "the engine was built for the other target, not for %s, and loading is strict",
             device->backend->name);
     if (!can_be_tuned(device))
         return NB_OK;
     if (strict)
-        return NB_FAIL(NB_ERROR_UNSUPPORTED,
-                       "the engine was tuned for %s, but this is %s, and loading is strict", tuned,
-                       device->identity.text);
+        return NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_STRICT_REFUSAL,
+                            "the engine was tuned for %s, but this is %s, and loading is strict",
+                            tuned, device->identity.text);
     nb_log(NB_LOG_WARNING,
            "the engine was tuned for %s, but this is %s; it runs untuned until it is tuned again",
            tuned, device->identity.text);

@@ -105,10 +105,11 @@ int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_expr
     if (count < 0)
         count = nb_as_elements(graph, made_symbolic(graph, value), elements);
     if (count < 0)
-        nb_graph_fail(graph, NB_ERROR_UNSUPPORTED,
-                      "%s has to follow from constants, extents and small integer inputs by exact "
-                      "arithmetic, but depends on other data or operations",
-                      what);
+        nb_layer_check(
+            graph, NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_SHAPE_FROM_DATA,
+                                "%s has to follow from constants, extents and small integer inputs "
+                                "by exact arithmetic, but depends on other data or operations",
+                                what));
     for (int i = 0; i < count; i++)
         elements[i] = nb_without_wrapping(graph, elements[i]);
     return count;

@@ -53,7 +53,7 @@ void nb_network_clear_error(nb_network *network) {
 void nb_network_set_error(nb_network *network, nb_status status, const char *message) {
     if (!network || status == NB_OK)
         return;
-    nb_set_error("%s", message ? message : nb_status_name(status));
+    nb_restate_error(message ? message : nb_status_name(status));
     network->graph->error.status = NB_OK;
     nb_sticky_keep(&network->graph->error, status);
 }

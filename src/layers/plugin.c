@@ -49,13 +49,17 @@ static const nb_plugin *check_arguments(nb_graph *graph, const char *name, nb_te
         NB_REFUSE(graph, "it has %d inputs and %d outputs, but a plugin takes up to %d of each",
                   input_count, options->output_count, NB_MAX_PLUGIN_TENSORS);
     else if (!plugin && nb_find_plugin(name, INT32_MAX))
-        nb_graph_fail(graph, NB_ERROR_UNAVAILABLE,
-                      "plugin \"%s\" is registered only in versions later than %d", name,
-                      options->version);
+        nb_layer_check(graph,
+                       NB_FAIL_WITH(NB_ERROR_UNAVAILABLE, NB_DETAIL_MISSING_PLUGIN,
+                                    "plugin \"%s\" is registered only in versions later than %d",
+                                    name, options->version));
     else if (!plugin)
-        nb_graph_fail(graph, NB_ERROR_UNAVAILABLE,
-                      "plugin \"%s\" is not registered; call nb_register_plugin or nb_load_plugins",
-                      name);
+        nb_layer_check(
+            graph,
+            NB_FAIL_WITH(
+                NB_ERROR_UNAVAILABLE, NB_DETAIL_MISSING_PLUGIN,
+                "plugin \"%s\" is not registered; call nb_register_plugin or nb_load_plugins",
+                name));
     return nb_graph_status(graph) == NB_OK ? plugin : NULL;
 }
 

@@ -14,8 +14,8 @@ nb_tensor *nb_onnx_fail(nb_onnx_node *node, nb_status status, const char *format
 }
 
 bool nb_onnx_check(nb_onnx_node *node, nb_status status) {
-    if (status != NB_OK)
-        nb_onnx_fail(node, status, "%s", nb_last_error());
+    if (status != NB_OK && nb_onnx_ok(node))
+        nb_network_set_error(node->network, status, nb_last_error());
     return status == NB_OK && nb_onnx_ok(node);
 }
 
@@ -198,11 +198,13 @@ const void *nb_onnx_constant(nb_onnx_node *node, nb_tensor *tensor, const char *
     *count = 0;
     if (!tensor)
         return NB_ONNX_INVALID(node, "%s is missing", what);
-    if (!nb_tensor_is_constant(tensor))
-        return NB_ONNX_UNSUPPORTED(node,
-                                   "%s has to be known when the model is imported, but depends on "
-                                   "an input; freeze that input, or fix its shape",
-                                   what);
+    if (!nb_tensor_is_constant(tensor)) {
+        nb_onnx_check(node, NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_NEEDS_FROZEN_INPUT,
+                                         "%s has to be known when the model is imported, but "
+                                         "depends on an input; freeze that input, or fix its shape",
+                                         what));
+        return NULL;
+    }
     int64_t volume = nb_dims_volume(nb_tensor_shape(tensor));
     if (volume > 1 << 24)
         return NB_ONNX_INVALID(node, "%s has too many elements", what);

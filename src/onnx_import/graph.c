@@ -103,7 +103,7 @@ static nb_status layer_failure(const nb_onnx_node *node) {
         message += strlen(start);
         if (strncmp(message, node->name, length) == 0 &&
             strncmp(message + length, end, strlen(end)) == 0)
-            nb_set_error("%s", message + length + strlen(end));
+            nb_restate_error(message + length + strlen(end));
     }
     return status;
 }
@@ -111,8 +111,9 @@ static nb_status layer_failure(const nb_onnx_node *node) {
 static nb_status apply_operator(nb_onnx_node *node, const nb_onnx_operator *row) {
     NB_TRY(nb_onnx_find_opset(node->scope, node->proto, &node->opset));
     if (node->opset < row->since)
-        return NB_FAIL(NB_ERROR_UNSUPPORTED, "it is supported from opset %d on, not in opset %d",
-                       row->since, node->opset);
+        return NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_MISSING_OPERATOR,
+                            "it is supported from opset %d on, not in opset %d", row->since,
+                            node->opset);
     NB_TRY(check_inputs(node, row));
     node->variant = row->variant;
     nb_tensor *first = row->parse(node);

@@ -92,10 +92,12 @@ static void import_both(nb_onnx_node *node) {
     for (int i = 0; nb_onnx_ok(node) && i < node->output_count; i++)
         if (yes.values[i].is_sequence != no.values[i].is_sequence ||
             tensor_count(&yes.values[i]) != tensor_count(&no.values[i]))
-            NB_ONNX_UNSUPPORTED(node,
-                                "the length or presence of its output %d depends on the condition, "
-                                "which is not a constant; freeze the input that decides it",
-                                i);
+            nb_onnx_check(
+                node,
+                NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_NEEDS_FROZEN_INPUT,
+                             "the length or presence of its output %d depends on the condition, "
+                             "which is not a constant; freeze the input that decides it",
+                             i));
     nb_tensor **results = nb_onnx_scratch(node, (size_t)no.count, sizeof(nb_tensor *));
     if (!both_run)
         nb_network_end_if(node->network, no.tensors, no.count, results);

@@ -119,9 +119,10 @@ nb_status nb_onnx_check_operators(const nb_onnx_model *model, Nbonnx__Node *cons
     list_unsupported(model, proto->graph->nodes, proto->graph->n_nodes, &list);
     for (size_t i = 0; i < proto->n_functions; i++)
         list_unsupported(model, proto->functions[i]->nodes, proto->functions[i]->n_nodes, &list);
-    nb_status status = list.failed ? NB_ERROR_OUT_OF_MEMORY
-                                   : NB_FAIL(NB_ERROR_UNSUPPORTED, "unsupported operators:%s",
-                                             nb_text_string(&list));
+    nb_status status = list.failed
+                           ? NB_ERROR_OUT_OF_MEMORY
+                           : NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_MISSING_OPERATOR,
+                                          "unsupported operators:%s", nb_text_string(&list));
     nb_text_release(&list);
     return status;
 }

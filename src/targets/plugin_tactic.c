@@ -133,10 +133,10 @@ static nb_status set_up(plugin_tactic *self) {
     if (!plugin || plugin->version != record->version)
         return device->offline /* describing an engine needs none of its plugins */
                    ? NB_OK
-                   : NB_FAIL(NB_ERROR_UNAVAILABLE,
-                             "the engine needs version %d of plugin \"%s\", which is not "
-                             "registered; register it, or load its library, first",
-                             record->version, record->name);
+                   : NB_FAIL_WITH(NB_ERROR_UNAVAILABLE, NB_DETAIL_MISSING_PLUGIN,
+                                  "the engine needs version %d of plugin \"%s\", which is not "
+                                  "registered; register it, or load its library, first",
+                                  record->version, record->name);
     if (device->backend->uses_host_memory ? !plugin->compute : !plugin->enqueue)
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "plugin \"%s\" has no form for the %s target",
                        record->name, device->backend->name);

@@ -229,9 +229,9 @@ static nb_status follow_leader(chooser *c, size_t index) {
 static nb_status try_the_others(chooser *c, size_t index) {
     nb_label label = nb_step_label(problem_of(c, index, 0).step);
     if (c->tuning->strict)
-        return NB_FAIL(NB_ERROR_UNSUPPORTED,
-                       "the saved tactics for %s do not work here, and loading is strict",
-                       label.text);
+        return NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_STRICT_REFUSAL,
+                            "the saved tactics for %s do not work here, and loading is strict",
+                            label.text);
     if (!c->drafts[index].measures) {
         nb_choice_clear(&c->plan->choices.items[index]);
         clear(&c->drafts[index].candidates);

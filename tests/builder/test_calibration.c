@@ -236,7 +236,7 @@ static void scales_come_from_samples_or_from_the_network(void **state) {
     assert_fails(try_to_build(f), NB_ERROR_UNSUPPORTED, "refittable");
     assert_ok(nb_builder_set_refittable(f->builder, false));
     assert_ok(nb_builder_set_sample_callback(f->builder, NULL, NULL, 0));
-    assert_fails(try_to_build(f), NB_ERROR_INVALID_ARGUMENT, "give samples (--samples DIR");
+    assert_fails(try_to_build(f), NB_ERROR_INVALID_ARGUMENT, "give samples (nb_builder_set");
 
     nb_tensor *scale = nb_network_add_constant(f->network, NB_FLOAT32, NB_SCALAR, &(float){0.01F});
     nb_tensor *codes = nb_network_add_quantize(f->network, f->x, scale, NULL, NULL);

@@ -83,9 +83,10 @@ static nb_status find_scales(nb_samples *samples, const nb_network *network, nb_
                        "a calibrated engine cannot be refittable, since its scales hold for these "
                        "weights only; quantize the model with Q/DQ nodes, or build it again");
     if (!accuracy->given_cache && samples->count == 0)
-        return NB_INVALID(
+        return NB_FAIL_WITH(
+            NB_ERROR_INVALID_ARGUMENT, NB_DETAIL_NEEDS_SAMPLES,
             "%s needs scales, but the model has no Q/DQ nodes and there are no samples to "
-            "calibrate on; give samples (--samples DIR, nb_builder_set_sample_folder) or a saved "
+            "calibrate on; give samples (nb_builder_set_sample_folder) or a saved "
             "calibration cache, or export the model with QuantizeLinear and DequantizeLinear",
             nb_quantized_type_name(type));
     NB_TRY(nb_scales_init(scales, graph, type, &accuracy->calibration));
@@ -99,8 +100,9 @@ static nb_status settle(nb_samples *samples, const nb_network *network, nb_scale
                         nb_engine *engine) {
     const nb_accuracy *accuracy = &samples->builder->accuracy;
     if (accuracy->max_error > 0 && samples->count == 0)
-        return NB_INVALID("an error budget is measured on samples, and there are none; give some "
-                          "(--samples DIR, nb_builder_set_sample_folder)");
+        return NB_FAIL_WITH(NB_ERROR_INVALID_ARGUMENT, NB_DETAIL_NEEDS_SAMPLES,
+                            "an error budget is measured on samples, and there are none; give some "
+                            "(nb_builder_set_sample_folder)");
     if (accuracy->max_error > 0 && samples->builder->is_refittable)
         return NB_FAIL(NB_ERROR_UNSUPPORTED,
                        "an engine with an error budget cannot be refittable, since that holds for "

@@ -133,13 +133,14 @@ static nb_label outcome(const nb_budget *budget) {
 
 static nb_status refuse(const nb_budget *budget) {
     const nb_search *search = &budget->search;
-    return NB_FAIL(NB_ERROR_UNSUPPORTED,
-                   "the error budget of %g cannot be met: the closest is with %zu of %zu layers "
-                   "widened, where %s; %s",
-                   max_error(budget), wide_count(search), search->count, outcome(budget).text,
-                   search->budget < 0
-                       ? "but FP32 itself rounds by 6e-08, so no smaller budget can be vouched for"
-                       : "raise the budget, or widen pinned layers and input and output formats");
+    return NB_FAIL_WITH(
+        NB_ERROR_UNSUPPORTED, NB_DETAIL_BUDGET_MISSED,
+        "the error budget of %g cannot be met: the closest is with %zu of %zu layers "
+        "widened, where %s; %s",
+        max_error(budget), wide_count(search), search->count, outcome(budget).text,
+        search->budget < 0
+            ? "but FP32 itself rounds by 6e-08, so no smaller budget can be vouched for"
+            : "raise the budget, or widen pinned layers and input and output formats");
 }
 
 nb_status nb_budget_report(const nb_budget *budget) {
@@ -157,11 +158,11 @@ nb_status nb_budget_report(const nb_budget *budget) {
         return refuse(budget);
     if (isinf(worst_error(budget)))
         nb_log(NB_LOG_WARNING,
-               "on the samples, %s; an error budget (--max-error) widens the layers that overflow",
+               "on the samples, %s; an error budget widens the layers that overflow",
                outcome(budget).text);
     else if (!has_budget && worst_error(budget) > 0.5)
         nb_log(NB_LOG_WARNING,
-               "on the samples, %s; an error budget (--max-error) widens the layers that cause it",
+               "on the samples, %s; an error budget widens the layers that cause it",
                outcome(budget).text);
     if (search->count > 0 && wide_count(search) == search->count)
         nb_log(NB_LOG_WARNING, "the error budget leaves no layer narrow");

@@ -191,7 +191,7 @@ static nb_status compare_outputs(side *own, side *theirs) {
 
 /* What was lowered for fixed extents has numbers where the other graph has yet to fold them. */
 static nb_status compare_graphs(side *own, side *theirs) {
-    nb_sticky first = {NB_OK, ""};
+    nb_sticky first = {0};
     nb_sticky_keep(&first, compare_outputs(own, theirs));
     if (first.status != NB_ERROR_INVALID_ARGUMENT)
         return first.status;

@@ -196,10 +196,16 @@ static cli_status prepare_reference(comparison *c, cli_job *reference) {
     return cli_job_finish(reference);
 }
 
+static const char *flag_of_reference(const char *name) {
+    return strcmp(name, "--target") == 0 ? "--reference-target" : name;
+}
+
 static cli_status compare_with(cli_job *reference) {
     comparison *c = (comparison *)reference->options;
-    if (prepare_reference(c, reference) != CLI_OK ||
-        observe(reference, cli_keep_reference, &c->pairing) != CLI_OK)
+    cli_spell_flags(flag_of_reference);
+    cli_status status = prepare_reference(c, reference);
+    cli_spell_flags(NULL);
+    if (status != CLI_OK || observe(reference, cli_keep_reference, &c->pairing) != CLI_OK)
         return CLI_FAIL("the reference: %s", cli_error());
     CLI_TRY(observe(c->tested, cli_meet_reference, &c->pairing));
     CLI_TRY(add_side(c->report, "tested", c->tested));

@@ -62,7 +62,7 @@ static cli_status set_from_file(const refitting *r, const char *name, const char
     if (status == NB_OK)
         status =
             nb_refitter_set_named_weights(r->refitter, name, info.type, values.shape, values.data);
-    cli_status result = status == NB_OK ? CLI_OK : CLI_FAIL("%s: %s", path, nb_last_error());
+    cli_status result = cli_check_at(status, path);
     nb_array_release(&given);
     nb_array_release(&values);
     return result;
@@ -114,9 +114,7 @@ static cli_status set_from_model(cli_job *job) {
     }
     CLI_TRY(cli_read_inputs(job));
     CLI_TRY(cli_job_import(job));
-    return nb_refitter_set_from_network(r->refitter, job->network) == NB_OK
-               ? CLI_OK
-               : CLI_FAIL("%s: %s", job->path, nb_last_error());
+    return cli_check_at(nb_refitter_set_from_network(r->refitter, job->network), job->path);
 }
 
 /* Fixed extents lower to other nodes than open ones do, and the build may have had either. */
@@ -178,8 +176,7 @@ static cli_status refit(cli_job *job) {
     if (job->is_model)
         return CLI_FAIL("%s is a model; build an engine from it with --refittable", job->path);
     r->engine = job->engine;
-    if (nb_refitter_create(job->engine, &r->refitter) != NB_OK)
-        return CLI_FAIL("%s: %s", job->path, nb_last_error());
+    CLI_TRY(cli_check_at(nb_refitter_create(job->engine, &r->refitter), job->path));
     return only_lists ? list_weights(job->engine) : refit_and_save(r, start);
 }
 

@@ -233,7 +233,7 @@ static cli_status parse_flag(const cli_command *command, char *const *words, siz
            cli_continues_shapes(value, words[*at + 1]))
         value = cli_join(value, " ", words[++*at]);
     if (apply(given, value, options) != CLI_OK)
-        return CLI_MISUSE("%s: %s", given->name, cli_error());
+        return CLI_MISUSE("%s: %s", cli_flag(given->name), cli_error());
     if (given->group & (CLI_RANGING | CLI_BUILDING))
         cli_add_name(&options->model_flags, given->name);
     if (given->group & (CLI_RANGING | CLI_BUILDING) && given->field != AT(level) &&
@@ -270,7 +270,8 @@ static cli_status check_whole(const cli_command *command, const cli_options *opt
     if (options->output_format != NB_ARRAY_NPY && !options->output_folder)
         return CLI_MISUSE("--output-format needs --output-dir");
     if (options->fp16 && options->bf16)
-        return CLI_MISUSE("give --fp16 or --bf16, not both; --layer-precisions can mix them");
+        return CLI_MISUSE("give --fp16 or --bf16, not both; %s can mix them",
+                          cli_flag("--layer-precisions"));
     if (options->json && options->dot)
         return CLI_MISUSE("give --json or --dot, not both");
     return cli_check_accuracy_flags(options);

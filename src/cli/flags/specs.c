@@ -164,9 +164,8 @@ static cli_status parse_shape(char *value, cli_spec *spec) {
         return CLI_MISUSE("the shape %s has more than %d axes", value, NB_MAX_RANK);
     for (size_t axis = 0; axis < spec->value_count; axis++) {
         if (spec->values[axis] < 0)
-            return CLI_MISUSE("the shape %s has a negative extent; for a range, give --min-shapes "
-                              "and --max-shapes",
-                              value);
+            return CLI_MISUSE("the shape %s has a negative extent; for a range, give %s and %s",
+                              value, cli_flag("--min-shapes"), cli_flag("--max-shapes"));
         spec->shape.d[spec->shape.rank++] = spec->values[axis];
     }
     return CLI_OK;

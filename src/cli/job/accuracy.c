@@ -37,9 +37,10 @@ cli_status cli_check_accuracy_flags(const cli_options *options) {
     if (options->int8 && options->fp8)
         return CLI_MISUSE("give --int8 or --fp8, not both");
     if (given && !options->int8 && !options->fp8)
-        return CLI_MISUSE("%s needs --int8 or --fp8", given);
+        return CLI_MISUSE("%s needs --int8 or --fp8", cli_flag(given));
     if (options->max_error == 0)
-        return CLI_MISUSE("--max-error has to be above 0; --no-tf32 alone gives strict float32");
+        return CLI_MISUSE("--max-error has to be above 0; %s alone gives strict float32",
+                          cli_flag("--no-tf32"));
     nb_calibration_options calibration;
     return parse_calibration(options, &calibration);
 }
@@ -84,6 +85,14 @@ static cli_status open_cache(nb_builder *builder, const cli_job *job, bool *is_n
     return CLI_OK;
 }
 
+/* The library has warned of such an error. One that is not finite is null. */
+static void note_budget(const cJSON *report) {
+    const cJSON *error = cli_member(report, "error");
+    if (error && !cli_member(report, "max_error") &&
+        (cJSON_IsNull(error) || error->valuedouble > 0.5))
+        cli_say("note: --max-error E sets an error budget");
+}
+
 /* It is a result where the engine is one; `inspect` shows it by itself. */
 static cli_status show_report(const cli_job *job) {
     const cli_options *options = job->options;
@@ -97,6 +106,7 @@ static cli_status show_report(const cli_job *job) {
                            ? stdout
                            : stderr,
                        description);
+    note_budget(cli_member(description, "accuracy"));
     cJSON_Delete(description);
     return CLI_OK;
 }

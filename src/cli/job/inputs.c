@@ -158,7 +158,7 @@ static cli_status check_flags(const cli_job *job, cli_point point) {
         for (size_t i = 0; i < job->input_count; i++) {
             const cli_spec *spec = cli_find_spec(options->shapes[point], profile, names[i]);
             if (spec)
-                CLI_TRY(check_shape(&job->inputs[i], spec->shape, flags[point]));
+                CLI_TRY(check_shape(&job->inputs[i], spec->shape, cli_flag(flags[point])));
         }
     return CLI_OK;
 }

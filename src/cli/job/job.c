@@ -65,7 +65,7 @@ cli_status cli_job_turn_to_engine(cli_job *job) {
 
 static void warn_of_ignored(const cli_job *job, const cli_spec *flags, const char *reason) {
     for (; flags; flags = flags->next)
-        cli_say("warning: %s is ignored, since %s is %s", flags->name, job->path, reason);
+        cli_say("warning: %s is ignored, since %s is %s", cli_flag(flags->name), job->path, reason);
 }
 
 static cli_status open_model(cli_job *job) {
@@ -88,12 +88,7 @@ static cli_status open_engine(cli_job *job, bool inspect_only) {
                                .ignore_code = options->ignore_code,
                                .inspect_only = inspect_only,
                                .map_file = options->maps_files};
-    nb_status status = nb_engine_load(job->path, &loading, &job->engine);
-    if (status == NB_ERROR_UNAVAILABLE && strstr(nb_last_error(), "which is not registered"))
-        return CLI_FAIL("%s\nGive its library with --plugin.", nb_last_error());
-    if (status == NB_ERROR_UNAVAILABLE && options->target == NB_TARGET_DEFAULT)
-        return CLI_FAIL("%s\nTo run it on the CPU, add --target cpu.", nb_last_error());
-    CLI_CALL(status);
+    CLI_CALL(nb_engine_load(job->path, &loading, &job->engine));
     if (!options->engine_path)
         warn_of_ignored(job, options->model_flags, "built already");
     return list_engine_inputs(job);
@@ -253,7 +248,7 @@ int64_t cli_job_batch(const cli_job *job) {
     return 1;
 }
 
-static void close_job(cli_job *job) {
+void cli_job_close(cli_job *job) {
     nb_context_destroy(job->context);
     for (int32_t i = 0; i < job->io_count; i++)
         nb_array_release(&job->buffers[i]);
@@ -268,6 +263,6 @@ cli_status cli_with_job(const cli_options *options, const char *path,
                         cli_status (*work)(cli_job *)) {
     cli_job job = {.options = options, .path = path};
     cli_status status = work(&job);
-    close_job(&job);
+    cli_job_close(&job);
     return status;
 }

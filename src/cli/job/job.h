@@ -38,6 +38,9 @@ typedef struct cli_job {
 cli_status cli_with_job(const cli_options *options, const char *path,
                         cli_status (*work)(cli_job *));
 
+/* For a job that the caller has made, of options and a path alone. */
+void cli_job_close(cli_job *job);
+
 /* Lists a model's inputs, or loads an engine and lists its inputs. */
 cli_status cli_job_open(cli_job *job, bool inspect_only);
 

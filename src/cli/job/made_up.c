@@ -1,6 +1,5 @@
 /* Values for the inputs that have no file. */
 #include "cli/job/job.h"
-#include <string.h>
 
 void cli_note_generated_inputs(const cli_job *job) {
     for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++)
@@ -43,7 +42,7 @@ bool cli_gets_ones(const cli_input *input) {
 /* Each such input alone, from the last, and then all of them. */
 bool cli_try_zeros(cli_job *job, size_t attempt) {
     size_t count = 0;
-    if (!strstr(cli_error(), ", but has to be from "))
+    if (cli_error_detail() != NB_DETAIL_OUT_OF_RANGE)
         return false;
     for (size_t i = 0; i < job->input_count; i++)
         count += cli_gets_ones(&job->inputs[i]);

@@ -73,9 +73,10 @@ static cli_status check_shapes_are_given(const cli_job *job, int32_t profile) {
     if (!open[0])
         return CLI_OK;
     return CLI_FAIL("%s%s\nGive the shapes, as in --shapes %s\n"
-                    "or their range, with --min-shapes, --opt-shapes and --max-shapes.",
+                    "or their range, with %s, %s and %s.",
                     job->options->profile_count > 1 ? cli_format("profile %d: ", profile) : "",
-                    open, cli_shell_word(example));
+                    open, cli_shell_word(example), cli_flag("--min-shapes"),
+                    cli_flag("--opt-shapes"), cli_flag("--max-shapes"));
 }
 
 /* Whether the engine has to take other values of an input than the given ones. */
@@ -151,21 +152,16 @@ cli_status cli_job_check_unfolded(const cli_job *job, const char *action) {
                     job->path, job->folding_input, action);
 }
 
-static cli_status explain_import(const cli_job *job) {
-    const char *error = cli_format("%s", nb_last_error());
-    bool asks_to_freeze = strstr(error, "freeze") != NULL;
-    if (!asks_to_freeze && !strstr(error, "depends on other data"))
-        return CLI_FAIL("%s", error);
+static cli_status check_import(const cli_job *job, nb_status status) {
+    nb_detail detail = status == NB_OK ? NB_DETAIL_NONE : nb_last_detail();
+    if (detail != NB_DETAIL_NEEDS_FROZEN_INPUT && detail != NB_DETAIL_SHAPE_FROM_DATA)
+        return cli_check(status);
     for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++)
         if (freezing_of(job, input) == NB_FREEZE_IF_SETTING)
             return CLI_FAIL("%s\nOnly `netbuild run` freezes an input that holds data, since all "
                             "that is computed from it then leaves the engine.",
-                            error);
-    if (!asks_to_freeze)
-        return CLI_FAIL("%s", error);
-    return CLI_FAIL(
-        "%s\n--values NAME:VALUES freezes an input, and --shapes NAME:SHAPE fixes its shape.",
-        error);
+                            nb_last_error());
+    return cli_check(status);
 }
 
 cli_status cli_job_import(cli_job *job) {
@@ -174,8 +170,7 @@ cli_status cli_job_import(cli_job *job) {
     CLI_TRY(make_samples(job, &importing));
     CLI_CALL(nb_network_create(&job->network));
     CLI_CALL(nb_network_allow_out_of_range(job->network, options->allows_out_of_range));
-    if (nb_network_import_onnx(job->network, job->path, &importing) != NB_OK)
-        return explain_import(job);
+    CLI_TRY(check_import(job, nb_network_import_onnx(job->network, job->path, &importing)));
     find_folding_input(job);
     CLI_TRY(set_formats(job->network, options->input_formats, true));
     CLI_TRY(set_formats(job->network, options->output_formats, false));

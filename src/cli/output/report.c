@@ -8,7 +8,8 @@
 #include <unistd.h>
 
 static _Thread_local const char *error = "";
-static const char *(*respelled)(const char *text);
+static _Thread_local nb_detail detail;
+static const char *(*spell_flag)(const char *name);
 static atomic_bool has_bar; /* the library may log from a thread of its own */
 
 /* Where the text that `format` gives has the line break that is at `end` in the format. */
@@ -43,6 +44,7 @@ void cli_set_error(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     error = format_message(format, arguments);
+    detail = NB_DETAIL_NONE;
     va_end(arguments);
 }
 
@@ -50,13 +52,41 @@ const char *cli_error(void) {
     return error;
 }
 
+static const char *advice_for(nb_detail found) {
+    switch (found) {
+    case NB_DETAIL_MISSING_PLUGIN:
+        return cli_format("Give its library with %s.", cli_flag("--plugin"));
+    case NB_DETAIL_NEEDS_FROZEN_INPUT:
+        return "--values NAME:VALUES freezes an input, and --shapes NAME:SHAPE fixes its shape.";
+    case NB_DETAIL_NEEDS_SAMPLES: return "Give samples with --samples DIR.";
+    case NB_DETAIL_NO_DEVICE: return cli_format("For the CPU, give %s cpu.", cli_flag("--target"));
+    case NB_DETAIL_NOT_REFITTABLE:
+        return cli_format("Build it from its model with %s.", cli_flag("--refittable"));
+    case NB_DETAIL_NO_SELF_TEST: return "Build it with --self-test.";
+    default: return NULL;
+    }
+}
+
+void cli_take_error(const char *place) {
+    nb_detail found = nb_last_detail();
+    const char *message = cli_join(place ? place : "", ": ", nb_last_error());
+    const char *advice = advice_for(found);
+    if (advice)
+        cli_set_error("%s\n%s", message, advice);
+    else
+        cli_set_error("%s", message);
+    detail = found;
+}
+
+nb_detail cli_error_detail(void) {
+    return detail;
+}
+
 void cli_say(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     char *text = format_message(format, arguments);
     va_end(arguments);
-    if (respelled)
-        text = cli_format("%s", respelled(text));
     cli_clear_progress();
     fflush(stdout);
     fputs("netbuild: ", stderr);
@@ -64,8 +94,12 @@ void cli_say(const char *format, ...) {
         fprintf(stderr, "%s\n", cli_printable(strsep(&text, "\n")));
 }
 
-void cli_respell_messages(const char *(*respell)(const char *text)) {
-    respelled = respell;
+const char *cli_flag(const char *name) {
+    return spell_flag ? spell_flag(name) : name;
+}
+
+void cli_spell_flags(const char *(*spell)(const char *name)) {
+    spell_flag = spell;
 }
 
 /* One command may build or load several times over, and meet the same lack each time. */

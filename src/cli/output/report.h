@@ -14,9 +14,19 @@ const char *cli_error(void);
 #define CLI_FAIL(...) (cli_set_error(__VA_ARGS__), CLI_FAILED)
 #define CLI_MISUSE(...) (cli_set_error(__VA_ARGS__), CLI_USAGE)
 
-/* Takes over the result of a call into the library. */
+/* Takes over a failure of the library: its message, behind "<place>: " unless that is NULL, and
+ * the flags that would help, by its detail. */
+void cli_take_error(const char *place);
+
+/* That of the latest failure, if cli_take_error took it; else NB_DETAIL_NONE. */
+nb_detail cli_error_detail(void);
+
+static inline cli_status cli_check_at(nb_status status, const char *place) {
+    return status == NB_OK ? CLI_OK : (cli_take_error(place), CLI_FAILED);
+}
+
 static inline cli_status cli_check(nb_status status) {
-    return status == NB_OK ? CLI_OK : CLI_FAIL("%s", nb_last_error());
+    return cli_check_at(status, NULL);
 }
 
 #define CLI_TRY(call)                                                                              \
@@ -31,8 +41,12 @@ static inline cli_status cli_check(nb_status status) {
 /* Writes "netbuild: <text>". */
 void cli_say(const char *format, ...) CLI_PRINTF(1);
 
-/* Passes all later messages through `respell`. */
-void cli_respell_messages(const char *(*respell)(const char *text));
+/* One of netbuild's flags, as the user of this command line would write it. A message names a flag
+ * through this if trtexec has another name for it. */
+const char *cli_flag(const char *name);
+
+/* Makes cli_flag ask `spell` from now on; NULL gives netbuild's own names. */
+void cli_spell_flags(const char *(*spell)(const char *name));
 
 /* Shows the library's warnings from now on, or all its messages. */
 void cli_start_logging(bool is_verbose);

@@ -103,7 +103,7 @@ static cli_status run(cli_job *job) {
 
 cli_status cli_trtexec(char *const *words, size_t count) {
     trt_options options;
-    cli_respell_messages(trt_respell);
+    cli_spell_flags(trt_flag_for);
     CLI_TRY(trt_parse_options(words, count, &options));
     if (options.common.wants_help) {
         trt_print_help();

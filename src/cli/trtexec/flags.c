@@ -48,7 +48,7 @@ static const flag flags[] = {
     {"--minShapes", "LIST", AS("--min-shapes"), "the smallest shapes that the engine takes"},
     {"--optShapes", "LIST", AS("--opt-shapes"), "the shapes to tune for, and to run by default"},
     {"--maxShapes", "LIST", AS("--max-shapes"), "the largest shapes"},
-    {"--profile", "N", JUST(PROFILE), "the ranges that follow are profile N's"},
+    {"--profile", "N", PROFILE, 0, "--for-profile", "the ranges that follow are profile N's"},
     {"--useProfile", "N", AS("--use-profile"), "the profile to run (default 0)"},
     {"--fp16", NULL, AS("--fp16"), "store tensors as float16"},
     {"--bf16", NULL, AS("--bf16"), "store tensors as bfloat16"},
@@ -351,21 +351,11 @@ cli_status trt_parse_options(char *const *words, size_t count, trt_options *opti
 
 /* ---- Telling of them ---- */
 
-static const char *replace_flag(const char *text, const char *from, const char *to) {
-    const char *result = "";
-    for (const char *found; (found = strstr(text, from)); text = found + strlen(from)) {
-        char after = found[strlen(from)];
-        bool is_whole = after != '-' && !isalnum((unsigned char)after);
-        result = cli_format("%s%.*s%s", result, (int)(found - text), text, is_whole ? to : from);
-    }
-    return cli_join(result, "", text);
-}
-
-const char *trt_respell(const char *message) {
+const char *trt_flag_for(const char *name) {
     for (const flag *item = flags; item < flags + CLI_COUNT(flags); item++)
-        if (item->native && item->help)
-            message = replace_flag(message, item->native, item->name);
-    return replace_flag(message, "--for-profile", "--profile");
+        if (item->native && item->help && strcmp(item->native, name) == 0)
+            return item->name;
+    return name;
 }
 
 const char *cli_hint_for_trtexec(const char *name) {

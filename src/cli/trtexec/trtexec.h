@@ -9,7 +9,7 @@
 typedef enum trt_verbosity { TRT_NAMES_ONLY, TRT_DETAILED, TRT_NO_LAYERS } trt_verbosity;
 
 typedef struct trt_options {
-    cli_options common; /* comes first: a job reaches the rest through it */
+    cli_options common;
     const char *model_path, *load_path, *save_path;
     const char *input_formats, *output_formats;
     cli_spec *input_files;
@@ -30,8 +30,8 @@ typedef struct trt_options {
 cli_status trt_parse_options(char *const *words, size_t count, trt_options *options);
 void trt_print_help(void);
 
-/* Puts trtexec's names in place of those of netbuild's flags. */
-const char *trt_respell(const char *message);
+/* trtexec's name for one of netbuild's flags, or else `name`. */
+const char *trt_flag_for(const char *name);
 
 /* ---- values.c ---- */
 

@@ -153,8 +153,9 @@ nb_status nb_engine_run_self_test(nb_engine *engine, const nb_self_test_options 
     if (given.use_tolerance && !(given.tolerance >= 0))
         return NB_INVALID("a tolerance has to be a number that is not negative");
     if (!nb_engine_has_self_test(engine))
-        return NB_INVALID("the engine has no self-test; build it with "
-                          "nb_builder_set_self_test_input, or with --self-test");
+        return NB_FAIL_WITH(
+            NB_ERROR_INVALID_ARGUMENT, NB_DETAIL_NO_SELF_TEST,
+            "the engine has no self-test; build it with one (nb_builder_set_self_test_input)");
     result->tolerance = given.use_tolerance ? given.tolerance : engine->self_test.tolerance;
     return run_sample(engine, engine, judge, result);
 }

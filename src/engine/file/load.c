@@ -90,10 +90,8 @@ static nb_status open_device(nb_engine *engine, const nb_load_options *options) 
     if (status == NB_OK)
         status = backend->open(&wanted, &engine->device);
     if (status == NB_ERROR_UNAVAILABLE)
-        nb_set_error(
-            "CUDA is not available: %s. The engine also runs on the CPU target, if that is "
-            "asked for (--target cpu)",
-            nb_last_error());
+        nb_set_error("CUDA is not available: %s. The engine also runs on the CPU target",
+                     nb_last_error());
     return status;
 }
 
@@ -115,6 +113,8 @@ static nb_status load(nb_blob *file, const nb_load_options *options, nb_engine *
         status = read_engine(file, made);
     if (status == NB_OK)
         status = plan_engine(made, &given);
+    if (status == NB_ERROR_UNAVAILABLE && nb_last_detail() == NB_DETAIL_NONE)
+        nb_set_detail(NB_DETAIL_NO_DEVICE);
     nb_blob_release(file);
     if (status == NB_OK)
         *engine = made;

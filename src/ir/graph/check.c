@@ -172,6 +172,7 @@ nb_status nb_fault_failure(const nb_graph *graph, const nb_step *step, int numbe
         nb_set_error("%s is %" PRId64 ", but has to be from %" PRId64 " to %" PRId64,
                      noun_for(kind), fault->value, kind == NB_CHECK_SIGNED_INDEX ? -count : 0,
                      count - 1);
+    nb_set_detail(NB_DETAIL_OUT_OF_RANGE);
     const nb_origin *origin = at->check->origin;
     if (origin)
         nb_prefix_error("layer \"%s\"", graph->layers.items[origin->layers[0]].name);

@@ -350,6 +350,8 @@ nb_status nb_guard_failure(const nb_graph *graph, const nb_guard *guard, const n
     else
         nb_set_error("%s: %" PRId64 " and %" PRId64, guard->text, nb_evaluate(sizes, guard->left),
                      nb_evaluate(sizes, guard->right));
+    if (guard->is_of_values)
+        nb_set_detail(NB_DETAIL_OUT_OF_RANGE);
     if (guard->layer >= 0)
         nb_prefix_error("layer \"%s\"", graph->layers.items[guard->layer].name);
     return NB_ERROR_INVALID_ARGUMENT;

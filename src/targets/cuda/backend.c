@@ -95,7 +95,7 @@ static nb_status ready_tactics(nb_device *base, nb_tactic *const *tactics, size_
                                const nb_cache *cache) {
     nb_cuda_device *device = (nb_cuda_device *)base;
     size_t jobs = count + device->kernels.count;
-    nb_sticky failure = {NB_OK, ""};
+    nb_sticky failure = {0};
     atomic_bool failed = false;
 #pragma omp parallel for schedule(dynamic)
     for (size_t job = 0; job < jobs; job++) {

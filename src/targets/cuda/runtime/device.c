@@ -7,12 +7,35 @@ enum { OLDEST_ARCHITECTURE = 75 };
 /* Before CUDA 12.3, of driver 545, a graph cannot hold a programmatic dependent launch. */
 enum { PROGRAMMATIC_EDGES = 12030 };
 
+/* After these, all of the process's work on the GPU fails. */
+static bool is_sticky(cudaError_t error) {
+    switch (error) {
+    case cudaErrorECCUncorrectable:
+    case cudaErrorContained:
+    case cudaErrorIllegalAddress:
+    case cudaErrorLaunchTimeout:
+    case cudaErrorAssert:
+    case cudaErrorHardwareStackError:
+    case cudaErrorIllegalInstruction:
+    case cudaErrorMisalignedAddress:
+    case cudaErrorInvalidAddressSpace:
+    case cudaErrorInvalidPc:
+    case cudaErrorLaunchFailure:
+    case cudaErrorTensorMemoryLeak:
+    case cudaErrorMpsClientTerminated:
+    case cudaErrorExternalDevice: return true;
+    default: return false;
+    }
+}
+
 nb_status nb_cuda_check(cudaError_t error, const char *call) {
     if (error == cudaSuccess)
         return NB_OK;
     cudaGetLastError(); /* so that the caller's next check does not find it */
-    return NB_FAIL(error == cudaErrorMemoryAllocation ? NB_ERROR_OUT_OF_MEMORY : NB_ERROR_DEVICE,
-                   "%s failed: %s (%s)", call, cudaGetErrorString(error), cudaGetErrorName(error));
+    return NB_FAIL_WITH(
+        error == cudaErrorMemoryAllocation ? NB_ERROR_OUT_OF_MEMORY : NB_ERROR_DEVICE,
+        is_sticky(error) ? NB_DETAIL_DEVICE_LOST : NB_DETAIL_NONE, "%s failed: %s (%s)", call,
+        cudaGetErrorString(error), cudaGetErrorName(error));
 }
 
 /* That of the process in which netbuild started CUDA, or 0. */

@@ -144,10 +144,11 @@ nb_status nb_cuda_submit_stepwise(nb_queue *queue, nb_enqueuer enqueue, void *st
     enum cudaStreamCaptureStatus capture;
     NB_TRY(NB_CUDA(cudaStreamIsCapturing, stream, &capture));
     if (capture != cudaStreamCaptureStatusNone)
-        return NB_FAIL(NB_ERROR_UNSUPPORTED,
-                       "the stream is being captured, but this run has to wait for the GPU, since "
-                       "data decides a shape or what runs next, or its steps are watched; run it "
-                       "outside the capture");
+        return NB_FAIL_WITH(
+            NB_ERROR_UNSUPPORTED, NB_DETAIL_CAPTURE_REFUSED,
+            "the stream is being captured, but this run has to wait for the GPU, since "
+            "data decides a shape or what runs next, or its steps are watched; run it "
+            "outside the capture");
     return run_in_order(queue, enqueue, state, stream);
 }
 
