@@ -28,7 +28,8 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
 
 # What the static library needs beside the C library: each one's name, and its folder here.
-set(files ${PROTOBUF_C_LINK_LIBRARIES} ${CJSON_LINK_LIBRARIES} ${OpenMP_C_LIBRARIES})
+set(files ${PROTOBUF_C_LINK_LIBRARIES} ${CJSON_LINK_LIBRARIES} ${UTF8PROC_LINK_LIBRARIES}
+  ${OpenMP_C_LIBRARIES})
 if(NETBUILD_HAS_ONEDNN)
   list(APPEND files ${ONEDNN_LIBRARY})
 endif()

@@ -32,7 +32,8 @@ target_include_directories(netbuild_internal INTERFACE ${PROJECT_SOURCE_DIR}/inc
 target_include_directories(netbuild_internal SYSTEM INTERFACE ${NETBUILD_GENERATED} ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(netbuild_internal INTERFACE _GNU_SOURCE)
 target_link_libraries(netbuild_internal INTERFACE
-  PkgConfig::PROTOBUF_C PkgConfig::CJSON OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
+  PkgConfig::PROTOBUF_C PkgConfig::CJSON PkgConfig::UTF8PROC
+  OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
 if(NETBUILD_HAS_ONEDNN)
   target_compile_definitions(netbuild_internal INTERFACE NB_WITH_ONEDNN)
   target_include_directories(netbuild_internal SYSTEM INTERFACE ${ONEDNN_INCLUDE_DIR})

@@ -20,7 +20,7 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 # Depends follows from the binaries. CUDA's libraries are opened on first use, so they are not in it.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # Linking the static library takes these.
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libprotobuf-c-dev, libcjson-dev")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libprotobuf-c-dev, libcjson-dev, libutf8proc-dev")
 if(NETBUILD_HAS_ONEDNN)
   string(APPEND CPACK_DEBIAN_PACKAGE_SUGGESTS ", libdnnl-dev")
 endif()

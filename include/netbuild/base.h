@@ -90,6 +90,19 @@ typedef void (*nb_logger)(void *user, nb_severity severity, const char *message)
 /* Sends the process's messages up to `level` to `logger`. NULL, the default, drops them. */
 NB_API void nb_set_logger(nb_logger logger, void *user, nb_severity level);
 
+/* Names come from files and may hold any bytes. Escaping keeps them from commanding a terminal, or
+ * from breaking a log's lines or a JSON text. Line breaks and the marks that turn the direction of
+ * a line count as control characters. */
+typedef enum nb_escaping {
+    NB_ESCAPE_TEXT = 0, /* as in messages: control characters, and what is no UTF-8, become \xNN */
+    NB_ESCAPE_UTF8 = 1, /* each byte that is no UTF-8 becomes U+FFFD */
+    NB_ESCAPE_JSON = 2 /* for a whole JSON text: that, and \uNNNN for the controls from U+007F on */
+} nb_escaping;
+
+/* Writes as many whole characters as fit `room` bytes, and a terminator unless that is 0. Returns
+ * the length of the whole result, as snprintf does. Escaping a result again changes nothing. */
+NB_API size_t nb_escape(const char *text, nb_escaping escaping, char *result, size_t room);
+
 /* ---- Types and dimensions ---- */
 
 /* The numbers are those of ONNX. A bool takes one byte, which holds 0 or 1.

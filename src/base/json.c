@@ -1,23 +1,22 @@
 #include "base/json.h"
-#include "base/printable.h"
 #include <errno.h>
 #include <string.h>
 
 /* NULL if memory has run out. */
-static char *spelled_copy(const char *text, nb_spelling spelling) {
-    size_t size = nb_spell(NULL, 0, text, spelling) + 1;
+static char *escaped_copy(const char *text, nb_escaping escaping) {
+    size_t size = nb_escape(text, escaping, NULL, 0) + 1;
     char *copy = nb_allocate(size, 1);
     if (copy)
-        nb_spell(copy, size, text, spelling);
+        nb_escape(text, escaping, copy, size);
     return copy;
 }
 
 /* Gives `text` if it is UTF-8, and else a repaired copy, which is also left in `copy`. */
 static const char *as_utf8(const char *text, char **copy) {
     *copy = NULL;
-    if (!text || nb_spell(NULL, 0, text, NB_SPELL_UTF8) == strlen(text))
+    if (!text || nb_escape(text, NB_ESCAPE_UTF8, NULL, 0) == strlen(text))
         return text;
-    return *copy = spelled_copy(text, NB_SPELL_UTF8);
+    return *copy = escaped_copy(text, NB_ESCAPE_UTF8);
 }
 
 nb_json nb_json_begin(void) {
@@ -68,15 +67,15 @@ cJSON *nb_json_dims(nb_json *json, cJSON *parent, const char *key, nb_dims dims)
 }
 
 bool nb_json_spells(const char *written, const char *value) {
-    char spelled[NB_MESSAGE_SIZE];
+    char escaped[NB_MESSAGE_SIZE];
     return strcmp(written, value) == 0 ||
-           (nb_spell(spelled, sizeof spelled, value, NB_SPELL_UTF8) < sizeof spelled &&
-            strcmp(written, spelled) == 0);
+           (nb_escape(value, NB_ESCAPE_UTF8, escaped, sizeof escaped) < sizeof escaped &&
+            strcmp(written, escaped) == 0);
 }
 
 nb_status nb_json_end(nb_json *json, char **text) {
     char *printed = json->failed ? NULL : cJSON_Print(json->root);
-    *text = printed ? spelled_copy(printed, NB_SPELL_JSON) : NULL;
+    *text = printed ? escaped_copy(printed, NB_ESCAPE_JSON) : NULL;
     cJSON_free(printed);
     cJSON_Delete(json->root);
     return *text ? NB_OK : NB_NO_MEMORY;

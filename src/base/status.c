@@ -1,6 +1,5 @@
 #include "base/status.h"
 #include "base/fork.h"
-#include "base/printable.h"
 #include <stdio.h>
 #include <string.h>
 
@@ -44,7 +43,7 @@ void nb_set_detail(nb_detail detail) {
 void nb_set_error_list(const char *format, va_list arguments) {
     char message[NB_MESSAGE_SIZE];
     vsnprintf(message, sizeof message, format, arguments);
-    nb_spell(last_error, sizeof last_error, message, NB_SPELL_MESSAGE);
+    nb_escape(message, NB_ESCAPE_TEXT, last_error, sizeof last_error);
     last_detail = NB_DETAIL_NONE;
 }
 
@@ -117,13 +116,13 @@ void nb_set_logger(nb_logger logger, void *user, nb_severity level) {
 void nb_log(nb_severity severity, const char *format, ...) {
     pthread_mutex_lock(&logging.lock);
     if (logging.callback && severity <= logging.level) {
-        char message[NB_MESSAGE_SIZE], spelled[NB_MESSAGE_SIZE];
+        char message[NB_MESSAGE_SIZE], escaped[NB_MESSAGE_SIZE];
         va_list arguments;
         va_start(arguments, format);
         vsnprintf(message, sizeof message, format, arguments);
         va_end(arguments);
-        nb_spell(spelled, sizeof spelled, message, NB_SPELL_MESSAGE);
-        logging.callback(logging.user, severity, spelled);
+        nb_escape(message, NB_ESCAPE_TEXT, escaped, sizeof escaped);
+        logging.callback(logging.user, severity, escaped);
     }
     pthread_mutex_unlock(&logging.lock);
 }

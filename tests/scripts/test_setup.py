@@ -12,7 +12,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 UTILITIES = "bash cat cp dirname env grep ln mkdir mv nproc realpath rm sed tail touch tr"
 FOR_BUILDING = {"build-essential", "cmake", "ninja-build", "pkg-config", "protobuf-c-compiler"}
-FOR_BUILDING |= {"libprotobuf-c-dev", "libcjson-dev", "libxxhash-dev", "libdnnl-dev"}
+FOR_BUILDING |= {"libprotobuf-c-dev", "libcjson-dev", "libutf8proc-dev", "libxxhash-dev"}
+FOR_BUILDING |= {"libdnnl-dev"}
 FOR_TESTS = {"g++", "libcmocka-dev", "file", "git", "libstb-dev", "python3", "python3-venv"}
 # The scripts look for these at fixed paths, which a made-up machine cannot hide.
 ALWAYS_THERE = {"ca-certificates", "locales"}

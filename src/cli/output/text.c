@@ -51,52 +51,19 @@ const char *cli_join(const char *list, const char *separator, const char *item) 
     return cli_format("%s%s%s", list, list[0] ? separator : "", item);
 }
 
-/* The bytes of the UTF-8 character at `text`, or 0 if there is none. */
-static size_t decode(const unsigned char *text, uint32_t *code) {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    *code = text[0];
-    if (*code < 0x80)
-        return 1;
-    size_t length = *code >= 0xF8   ? 0
-                    : *code >= 0xF0 ? 4
-                    : *code >= 0xE0 ? 3
-                    : *code >= 0xC0 ? 2
-                                    : 0;
-    *code &= 0x7FU >> length;
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xC0) != 0x80)
-            return 0;
-        *code = *code << 6 | (text[i] & 0x3FU);
-    }
-    bool is_surrogate = *code >= 0xD800 && *code < 0xE000;
-    return *code >= least[length] && *code <= 0x10FFFF && !is_surrogate ? length : 0;
-}
-
-static const char *repair(const char *text, bool for_terminal) {
-    char *result = CLI_NEW(char, 6 * strlen(text) + 1), *end = result;
-    while (*text) {
-        uint32_t code;
-        size_t length = decode((const unsigned char *)text, &code);
-        bool is_control = (for_terminal && code < 0x20) || (code >= 0x7F && code < 0xA0) ||
-                          (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
-        if (length && !(for_terminal && is_control)) {
-            end = is_control ? end + sprintf(end, "\\u%04x", code) : mempcpy(end, text, length);
-            text += length;
-            continue;
-        }
-        end +=
-            for_terminal ? sprintf(end, "\\x%02x", (unsigned char)*text) : sprintf(end, "\uFFFD");
-        text++;
-    }
+static const char *escaped(const char *text, nb_escaping escaping) {
+    size_t size = nb_escape(text, escaping, NULL, 0) + 1;
+    char *result = CLI_NEW(char, size);
+    nb_escape(text, escaping, result, size);
     return result;
 }
 
 const char *cli_printable(const char *text) {
-    return repair(text, true);
+    return escaped(text, NB_ESCAPE_TEXT);
 }
 
 const char *cli_safe_json(const char *text) {
-    return repair(text, false);
+    return escaped(text, NB_ESCAPE_JSON);
 }
 
 const char *cli_dims_text(nb_dims dims, const char *const *axis_names) {

@@ -22,12 +22,8 @@ char *cli_format_list(const char *format, va_list arguments) CLI_NOT_NULL;
 /* `list`, then `separator` unless the list is empty, then `item`. */
 const char *cli_join(const char *list, const char *separator, const char *item);
 
-/* Spells control characters and bytes that are no UTF-8 as \xNN: names come from files, and must
- * not command a terminal. */
+/* Through nb_escape: a name, for a terminal; and a whole JSON text. */
 const char *cli_printable(const char *text);
-
-/* The same for a JSON text: bytes that are no UTF-8 become U+FFFD, and the control characters that
- * JSON allows in a string become \uNNNN. */
 const char *cli_safe_json(const char *text);
 
 /* "[1,3,224,224]"; an extent that is not known shows as its name, if `axis_names` has one, or ?. */
