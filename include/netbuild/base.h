@@ -103,6 +103,20 @@ typedef enum nb_escaping {
  * the length of the whole result, as snprintf does. Escaping a result again changes nothing. */
 NB_API size_t nb_escape(const char *text, nb_escaping escaping, char *result, size_t room);
 
+/* ---- Files ---- */
+
+typedef enum nb_file_kind {
+    NB_FILE_OTHER = 0,
+    NB_FILE_MODEL = 1,  /* an ONNX model */
+    NB_FILE_ENGINE = 2, /* named .engine, .plan or .trt if its bytes do not tell */
+    NB_FILE_ARRAY = 3,  /* an .npy file, or one that is named .pb */
+    NB_FILE_WEIGHTS = 4 /* named .data, _data or .safetensors */
+} nb_file_kind;
+
+/* Says what a file is meant to be, by its first bytes or else by its name. It checks nothing: a
+ * damaged or foreign file is explained by the call that reads it. */
+NB_API nb_status nb_identify_file(const char *path, nb_file_kind *kind);
+
 /* ---- Types and dimensions ---- */
 
 /* The numbers are those of ONNX. A bool takes one byte, which holds 0 or 1.

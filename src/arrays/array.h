@@ -21,8 +21,6 @@ nb_scalar nb_array_element(const nb_array *array, size_t index);
 /* Makes every bool 0 or 1, as the targets assume. */
 void nb_array_normalize(nb_array *array);
 
-bool nb_npy_has_magic(nb_bytes file);
-
 /* After a failure the caller releases `array`. */
 nb_status nb_npy_read(nb_bytes file, nb_array *array);
 

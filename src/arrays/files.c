@@ -1,53 +1,37 @@
-/* Telling array files apart, and the two kinds that need little code: ONNX tensors and raw bytes.
+/* Choosing an array file's reader, and the two that need little code: ONNX tensors and raw bytes.
  */
 #include "arrays/array.h"
 #include "arrays/onnx_tensor.h"
 #include "base/file.h"
-#include "base/foreign.h"
+#include "base/file_kind.h"
 #include "base/message.h"
-#include <strings.h>
 
 #define DAMAGED(...) NB_FAIL(NB_ERROR_INVALID_FILE, __VA_ARGS__)
-
-static bool is_named(const char *path, const char *extension) {
-    const char *dot = strrchr(path, '.');
-    return dot && strcasecmp(dot, extension) == 0;
-}
 
 static nb_bytes bytes_of(const nb_blob *file) {
     return (nb_bytes){file->data, file->size};
 }
 
-/* Read as raw values, such a file would give nonsense whenever its size happened to fit. */
-static nb_status refuse_foreign(const char *path, const nb_blob *file, nb_array_format format) {
-    static const struct {
-        const char *extensions[8], *reason;
-    } kinds[] = {
-        {{".npz"}, "it is an archive of arrays; unzip it to get an .npy file for each"},
-        {{".csv", ".tsv", ".txt", ".json"}, "it is text; save the values with numpy.save"},
-        {{".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".wav"},
-         "it is encoded; decode it as the model expects, and save that with numpy.save"},
-        {{".pt", ".pth", ".safetensors"}, "it is PyTorch's; save a tensor with numpy.save"},
-        {{".pkl", ".pickle", ".mat", ".h5"}, "it is a container; save the array with numpy.save"},
-        {{".gz", ".zip", ".xz", ".zst", ".tar"}, "it is an archive; unpack it first"},
-        {{".onnx", ".engine", ".plan", ".trt"}, "it is a model or an engine, not an array"}};
-    const nb_file_kind *other = nb_recognise_file(file->data, file->size);
-    if (other && (!other->is_doubtful || format != NB_ARRAY_RAW))
-        return NB_FAIL(NB_ERROR_UNSUPPORTED, "it is %s; %s", other->what,
-                       other->as_array ? other->as_array : other->as_model);
-    for (size_t i = 0; i < NB_COUNT(kinds); i++)
-        for (size_t k = 0; k < NB_COUNT(kinds[i].extensions) && kinds[i].extensions[k]; k++)
-            if (is_named(path, kinds[i].extensions[k]))
-                return NB_FAIL(NB_ERROR_UNSUPPORTED, "%s", kinds[i].reason);
-    return NB_OK;
-}
-
+/* Read as raw values, a foreign file would give nonsense whenever its size happened to fit. */
 static nb_status classify(const char *path, const nb_blob *file, nb_array_format *format) {
-    bool has_magic = nb_npy_has_magic(bytes_of(file));
-    *format = has_magic || is_named(path, ".npy") ? NB_ARRAY_NPY
-              : is_named(path, ".pb")             ? NB_ARRAY_ONNX
-                                                  : NB_ARRAY_RAW;
-    return has_magic ? NB_OK : refuse_foreign(path, file, *format);
+    const nb_signature *signature = nb_recognise_file(file->data, file->size);
+    if (signature && signature->kind != NB_FILE_ARRAY)
+        return NB_FAIL(NB_ERROR_UNSUPPORTED, "it is %s; %s", signature->what,
+                       signature->as_array ? signature->as_array : signature->as_model);
+    switch (signature ? NB_NAMED_NPY : nb_classify_name(path)) {
+    case NB_NAMED_NPY: *format = NB_ARRAY_NPY; return NB_OK;
+    case NB_NAMED_TENSOR: *format = NB_ARRAY_ONNX; return NB_OK;
+    case NB_NAMED_ANYHOW:
+    case NB_NAMED_EXTERNAL_DATA: *format = NB_ARRAY_RAW; return NB_OK;
+    case NB_NAMED_MODEL:
+    case NB_NAMED_ENGINE:
+        return NB_FAIL(NB_ERROR_UNSUPPORTED, "it is a model or an engine, not an array");
+    default:
+        return NB_FAIL(NB_ERROR_UNSUPPORTED,
+                       "a %s file is not an array that netbuild reads; unpack or decode it, and "
+                       "save the values with numpy.save",
+                       strrchr(path, '.'));
+    }
 }
 
 /* Ends the reading of a file. After a failure the array is empty, and the message has the path. */
@@ -64,7 +48,7 @@ nb_status nb_array_file_format(const char *path, nb_array_format *format) {
     NB_REQUIRE(path);
     NB_REQUIRE(format);
     nb_blob *file;
-    NB_TRY(nb_file_read(path, NB_KEEP_IN_MEMORY, &file));
+    NB_TRY(nb_file_read_start(path, NB_TELLING_BYTES, &file));
     return finish(classify(path, file, format), path, file, NULL);
 }
 
@@ -79,7 +63,7 @@ nb_status nb_array_file_name(const char *path, char **name) {
     NB_REQUIRE(name);
     *name = NULL;
     NB_REQUIRE(path);
-    if (!is_named(path, ".pb"))
+    if (nb_classify_name(path) != NB_NAMED_TENSOR)
         return NB_OK;
     nb_blob *file;
     NB_TRY(nb_file_read(path, NB_KEEP_IN_MEMORY, &file));

@@ -1,15 +1,15 @@
 /* NumPy's .npy files: a magic string, a version, a length, a Python dictionary, and the data. */
 #include "arrays/array.h"
 #include "base/file.h"
+#include "base/file_kind.h"
 #include <ctype.h>
 #include <inttypes.h>
 
 #define DAMAGED(...) NB_FAIL(NB_ERROR_INVALID_FILE, __VA_ARGS__)
-#define MAGIC "\x93NUMPY"
 
-enum { MAGIC_SIZE = sizeof MAGIC - 1, LENGTH_AT = MAGIC_SIZE + 2, HEADER_ALIGNMENT = 64 };
+enum { MAGIC_SIZE = sizeof NB_NPY_MAGIC - 1, LENGTH_AT = MAGIC_SIZE + 2, HEADER_ALIGNMENT = 64 };
 
-static const char *const quantized[] = {
+static const char *const dtypes[] = {
     [NB_FLOAT16] = "f2", [NB_FLOAT32] = "f4", [NB_FLOAT64] = "f8", [NB_INT8] = "i1",
     [NB_INT16] = "i2",   [NB_INT32] = "i4",   [NB_INT64] = "i8",   [NB_UINT8] = "u1",
     [NB_UINT16] = "u2",  [NB_UINT32] = "u4",  [NB_UINT64] = "u8",  [NB_BOOL] = "b1"};
@@ -83,8 +83,8 @@ static nb_status parse_type(cursor *text, header *facts) {
         return malformed();
     facts->is_big_endian = name.text[0] == '>';
     const char *code = name.text + (name.text[0] && strchr("<>|=", name.text[0]));
-    for (size_t type = 0; type < NB_COUNT(quantized); type++)
-        if (quantized[type] && strcmp(code, quantized[type]) == 0) {
+    for (size_t type = 0; type < NB_COUNT(dtypes); type++)
+        if (dtypes[type] && strcmp(code, dtypes[type]) == 0) {
             facts->type = (nb_type)type;
             return NB_OK;
         }
@@ -108,7 +108,7 @@ static nb_status parse_entry(cursor *text, header *facts) {
 /* Leaves only the data in `file`. */
 static nb_status read_header(nb_bytes *file, header *facts) {
     const uint8_t *bytes = file->data;
-    if (!nb_npy_has_magic(*file))
+    if (file->size < MAGIC_SIZE || memcmp(bytes, NB_NPY_MAGIC, MAGIC_SIZE) != 0)
         return DAMAGED("it is not an .npy file");
     int version = file->size > MAGIC_SIZE ? bytes[MAGIC_SIZE] : 1;
     if (version < 1 || version > 3)
@@ -146,10 +146,6 @@ static void reorder(const header *facts, const char *from, char *to) {
     }
 }
 
-bool nb_npy_has_magic(nb_bytes file) {
-    return file.size >= MAGIC_SIZE && memcmp(file.data, MAGIC, MAGIC_SIZE) == 0;
-}
-
 nb_status nb_npy_read(nb_bytes file, nb_array *array) {
     header facts = {0};
     NB_TRY(read_header(&file, &facts));
@@ -172,7 +168,7 @@ nb_status nb_npy_read(nb_bytes file, nb_array *array) {
 nb_status nb_npy_write(const nb_array *array, const char *path) {
     nb_text text = {0};
     nb_text_append(&text, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-                   nb_type_size(array->type) == 1 ? '|' : '<', quantized[array->type]);
+                   nb_type_size(array->type) == 1 ? '|' : '<', dtypes[array->type]);
     for (int axis = 0; axis < array->shape.rank; axis++)
         nb_text_append(&text, "%s%" PRId64, axis ? ", " : "", array->shape.d[axis]);
     nb_text_append(&text, "%s), }", array->shape.rank == 1 ? "," : "");
@@ -180,7 +176,7 @@ nb_status nb_npy_write(const nb_array *array, const char *path) {
     nb_text_append(&text, "%*s\n", (int)(nb_round_up(end, HEADER_ALIGNMENT) - end), "");
 
     uint16_t length = (uint16_t)text.length;
-    nb_bytes pieces[] = {{MAGIC "\x01\x00", LENGTH_AT},
+    nb_bytes pieces[] = {{NB_NPY_MAGIC "\x01\x00", LENGTH_AT},
                          {&length, sizeof length},
                          {text.chars, text.length},
                          {array->data, nb_array_size(array)}};

@@ -54,14 +54,15 @@ static nb_blob *read_into_spill(int file, size_t size) {
     return blob;
 }
 
-static nb_status read_open_file(const char *path, int file, nb_keeping keeping, nb_blob **blob) {
+static nb_status read_open_file(const char *path, int file, nb_keeping keeping, size_t most,
+                                nb_blob **blob) {
     struct stat before, after;
     if (fstat(file, &before) != 0)
         return failure(path, "read");
     if (!S_ISREG(before.st_mode))
         return NB_FAIL(NB_ERROR_IO, "%s: is %s, not a file", path,
                        S_ISDIR(before.st_mode) ? "a folder" : "a device or a pipe");
-    size_t size = (size_t)before.st_size;
+    size_t size = (size_t)before.st_size < most ? (size_t)before.st_size : most;
     if (keeping == NB_KEEP_MAPPED && size > 0)
         return (*blob = nb_map(file, size)) ? NB_OK : failure(path, "map");
     if (keeping != NB_KEEP_SPILLED || !(*blob = read_into_spill(file, size)))
@@ -74,16 +75,24 @@ static nb_status read_open_file(const char *path, int file, nb_keeping keeping, 
     return is_same ? NB_OK : has_changed(path);
 }
 
-nb_status nb_file_read(const char *path, nb_keeping keeping, nb_blob **blob) {
+static nb_status read_file(const char *path, nb_keeping keeping, size_t most, nb_blob **blob) {
     *blob = NULL;
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0)
         return failure(path, "open");
-    nb_status status = read_open_file(path, file, keeping, blob);
+    nb_status status = read_open_file(path, file, keeping, most, blob);
     close(file);
     if (status != NB_OK) {
         nb_blob_release(*blob);
         *blob = NULL;
     }
     return status;
+}
+
+nb_status nb_file_read(const char *path, nb_keeping keeping, nb_blob **blob) {
+    return read_file(path, keeping, SIZE_MAX, blob);
+}
+
+nb_status nb_file_read_start(const char *path, size_t most, nb_blob **blob) {
+    return read_file(path, NB_KEEP_IN_MEMORY, most, blob);
 }

@@ -15,6 +15,9 @@ typedef enum nb_keeping {
  */
 nb_status nb_file_read(const char *path, nb_keeping keeping, nb_blob **blob);
 
+/* Likewise into memory, but no more than `most` bytes. */
+nb_status nb_file_read_start(const char *path, size_t most, nb_blob **blob);
+
 /* Writes the pieces, in order, beside `path` and renames the result over it, so that a failure
  * leaves an earlier file whole. A link is followed; a device or a pipe is written to directly. */
 nb_status nb_file_write(const char *path, const nb_bytes *pieces, size_t count);

@@ -2,7 +2,7 @@
  * bytes are scanned first. */
 #include "onnx_import/model.h"
 #include "base/ceilings.h"
-#include "base/foreign.h"
+#include "base/file_kind.h"
 #include "base/mapping.h"
 #include <limits.h>
 #include <string.h>
@@ -30,7 +30,8 @@ static bool read_varint(reader *from, uint64_t *value) {
 }
 
 static nb_status malformed(void) {
-    return NB_DAMAGED("the file is not an ONNX model, or is damaged");
+    return NB_DAMAGED("the file is not an ONNX model, or is damaged; a model in another format has "
+                      "to be exported to ONNX, and an archive unpacked");
 }
 
 static nb_status cut_short(int depth) {
@@ -126,14 +127,17 @@ static void keep_until_release(void *user, void *memory) {
 nb_status nb_onnx_model_unpack(nb_onnx_model *model, const void *data, size_t size) {
     if (size == 0)
         return NB_DAMAGED("the file is empty");
-    const nb_file_kind *other = nb_recognise_file(data, size);
+    const nb_signature *other = nb_recognise_file(data, size);
     if (other)
         return NB_DAMAGED("it is %s, not an ONNX model; %s", other->what, other->as_model);
     if (size > INT_MAX)
         return NB_DAMAGED("the file passes ONNX's limit of 2 GiB; save the model with its weights "
                           "as external data");
-    NB_TRY(scan((reader){data, (const uint8_t *)data + size}, &nbonnx__model__descriptor, 0,
-                &(census){0}));
+    nb_status status = scan((reader){data, (const uint8_t *)data + size},
+                            &nbonnx__model__descriptor, 0, &(census){0});
+    if (status != NB_OK) /* a file of another format may seem to be truncated */
+        return status == NB_ERROR_INVALID_FILE && !nb_starts_as_model(data, size) ? malformed()
+                                                                                  : status;
     model->packed = (nb_bytes){data, size};
     model->spills = nb_is_mapped(data);
     ProtobufCAllocator allocator = {allocate, keep_until_release, model};

@@ -84,7 +84,7 @@ static void a_bad_npy_file_is_explained(void **state) {
     write_file("a.npy", BYTES("1,2,3\n"));
     assert_refused("a.npy", NB_ERROR_INVALID_FILE, "not an .npy file");
     write_file("a.npz", BYTES(""));
-    assert_refused("a.npz", NB_ERROR_UNSUPPORTED, "unzip");
+    assert_refused("a.npz", NB_ERROR_UNSUPPORTED, "a .npz file is not an array");
     assert_refused("absent.npy", NB_ERROR_IO, "cannot open");
 }
 
@@ -184,7 +184,8 @@ static void a_raw_file_settles_one_extent(void **state) {
     assert_ok(nb_array_file_format("a.bin", &format));
     assert_int_equal(format, NB_ARRAY_RAW);
     write_file("a.CSV", BYTES("1,2\n"));
-    assert_fails(nb_array_file_format("a.CSV", &format), NB_ERROR_UNSUPPORTED, "it is text");
+    assert_fails(nb_array_file_format("a.CSV", &format), NB_ERROR_UNSUPPORTED,
+                 "a .CSV file is not");
     assert_ok(nb_array_load_raw("a.bin", NB_INT16, NB_DIMS(-1, 2), NB_LAYOUT_LINEAR, &array));
     assert_true(array.shape.d[0] == 3 && nb_array_get(&array, 5) == 6);
     nb_array_release(&array);

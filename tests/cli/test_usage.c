@@ -131,7 +131,8 @@ static void a_failed_build_loses_nothing(void **state) {
     write_file("m.onnx", bytes, read_file("models/pair.onnx", bytes, sizeof bytes));
     assert_refuses("build m.onnx --shapes 1x2 -o ./m.onnx", "m.onnx exists, and is named as");
     write_file("m", bytes, read_file("m.onnx", bytes, sizeof bytes));
-    assert_refuses("build m --shapes 1x2 -o ./m", "the file that is being read");
+    assert_refuses("build m --shapes 1x2 -o ./m", "starts like one");
+    assert_refuses("build m.onnx --shapes 1x2 -o m", "starts like one");
     assert_refuses("build m.onnx --shapes 1x2 -o absent/e", "absent/e: cannot write");
     assert_refuses("build m.onnx --shapes 1x2 -o .", "a folder");
     assert_runs("build m.onnx --shapes 1x2 -o e", NULL);

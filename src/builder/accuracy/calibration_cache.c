@@ -1,6 +1,6 @@
 /* The calibration cache: a build's scales as JSON, which people may read and edit. */
 #include "base/file.h"
-#include "base/foreign.h"
+#include "base/file_kind.h"
 #include "builder/accuracy/calibration.h"
 #include <float.h>
 #include <inttypes.h>
@@ -186,7 +186,7 @@ static nb_status check_file(const cJSON *root) {
 }
 
 static nb_status set_cache(nb_accuracy *accuracy, const char *text, size_t size, const char *path) {
-    const nb_file_kind *other = text ? nb_recognise_file(text, size) : NULL;
+    const nb_signature *other = text ? nb_recognise_file(text, size) : NULL;
     if (other)
         return NB_FAIL(NB_ERROR_INVALID_FILE, "it is %s, not a netbuild calibration cache; %s",
                        other->what, other->as_model);

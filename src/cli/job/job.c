@@ -1,31 +1,6 @@
 /* Opening a model or an engine, and binding a context to host buffers. */
 #include "cli/job/job.h"
-#include "cli/output/output.h"
-#include <errno.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
-
-/* A damaged or foreign file goes to whichever reader its name points to, which explains it. */
-static cli_status tell_kind(const char *path, bool expects_engine, bool *is_model) {
-    struct stat facts;
-    if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
-        return CLI_FAIL("%s: is %s, not a model or an engine", path,
-                        S_ISDIR(facts.st_mode) ? "a folder" : "a device or a pipe");
-    FILE *file = fopen(path, "rb");
-    if (!file)
-        return CLI_FAIL("%s: cannot open: %s", path, strerror(errno));
-    char start[8] = "";
-    size_t size = fread(start, 1, sizeof start - 1, file);
-    fclose(file);
-    const char *dot = strrchr(path, '.');
-    bool is_named_engine =
-        dot && (!strcmp(dot, ".engine") || !strcmp(dot, ".plan") || !strcmp(dot, ".trt"));
-    bool starts_as_model = size > 0 && start[0] == '\x08';
-    *is_model =
-        starts_as_model || !(cli_starts_as_engine(start) || is_named_engine || expects_engine);
-    return CLI_OK;
-}
 
 static void add_input(cli_job *job, const char *name, nb_type type, nb_dims shape,
                       const char *const *axis_names) {
@@ -95,7 +70,9 @@ static cli_status open_engine(cli_job *job, bool inspect_only) {
 }
 
 cli_status cli_job_open(cli_job *job, bool inspect_only) {
-    CLI_TRY(tell_kind(job->path, job->expects_engine, &job->is_model));
+    nb_file_kind kind; /* a damaged or foreign file goes to a reader too, which explains it */
+    CLI_CALL(nb_identify_file(job->path, &kind));
+    job->is_model = kind == NB_FILE_MODEL || (kind != NB_FILE_ENGINE && !job->expects_engine);
     return job->is_model ? open_model(job) : open_engine(job, inspect_only);
 }
 

@@ -18,7 +18,7 @@ typedef struct cli_input {
 typedef struct cli_job {
     const cli_options *options;
     const char *path;
-    bool is_model, expects_engine; /* the second, for a file that starts as neither */
+    bool is_model, expects_engine; /* the second, for a file that seems to be neither */
     bool wants_only_results;       /* so any input may be frozen, whatever that folds away */
     const char *folding_input;     /* a frozen float input, if all outputs have become constants */
     nb_onnx_input *listed;

@@ -37,22 +37,13 @@ static const char *full_path(const char *path) {
                : path;
 }
 
-/* No result has such a name, so it is a slip, as when -o comes before the wrong word. */
+/* No result is such a file, so it is a slip, as when -o comes before the wrong word. */
 static bool holds_users_data(const char *path) {
-    static const char *const endings[] = {".onnx", ".data", "_data", ".safetensors", ".npy", ".pb"};
-    bool is_so_named = false;
-    for (size_t i = 0, length = strlen(path); i < CLI_COUNT(endings); i++)
-        is_so_named |=
-            length >= strlen(endings[i]) && !strcmp(path + length - strlen(endings[i]), endings[i]);
     struct stat facts;
-    FILE *file =
-        is_so_named && stat(path, &facts) == 0 && S_ISREG(facts.st_mode) ? fopen(path, "rb") : NULL;
-    if (!file)
-        return false;
-    char start[8] = "";
-    size_t size = fread(start, 1, sizeof start - 1, file);
-    fclose(file);
-    return size > 0 && !cli_starts_as_engine(start);
+    nb_file_kind kind;
+    return stat(path, &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_size > 0 &&
+           nb_identify_file(path, &kind) == NB_OK && kind != NB_FILE_OTHER &&
+           kind != NB_FILE_ENGINE;
 }
 
 /* Each word is FILE or NAME=FILE. */
@@ -73,8 +64,8 @@ static cli_status check_result(const cli_options *options, const char *path) {
     CLI_TRY(check_against(path, options->inputs, options->input_count));
     CLI_TRY(check_against(path, options->plugins, options->plugin_count));
     return holds_users_data(path)
-               ? CLI_FAIL("%s exists, and is named as a model, its weights or an array; give "
-                          "another name to write to, or remove it",
+               ? CLI_FAIL("%s exists, and is named as a model, its weights or an array, or starts "
+                          "like one; give another name to write to, or remove it",
                           path)
                : CLI_OK;
 }
@@ -103,10 +94,6 @@ cli_status cli_check_results(const cli_options *options, const char *const *resu
 bool cli_is_new_file(const char *path) {
     struct stat facts;
     return stat(path, &facts) != 0 || facts.st_size == 0;
-}
-
-bool cli_starts_as_engine(const char *start) {
-    return !strncmp(start, "\x89NBENG", 6);
 }
 
 bool cli_is_standard_output(const char *path) {

@@ -17,9 +17,6 @@ cli_status cli_check_results(const cli_options *options, const char *const *resu
 /* Whether it is missing, or is empty as from mktemp. */
 bool cli_is_new_file(const char *path);
 
-/* `start` is a file's first bytes, and ends with a zero. */
-bool cli_starts_as_engine(const char *start);
-
 /* If so, what would be printed there goes to standard error. */
 bool cli_is_standard_output(const char *path);
 

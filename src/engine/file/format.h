@@ -2,10 +2,9 @@
 #ifndef NB_ENGINE_FILE_FORMAT_H
 #define NB_ENGINE_FILE_FORMAT_H
 
+#include "base/file_kind.h"
 #include "base/message.h"
 #include "engine/engine.h"
-
-#define NB_FILE_MAGIC "\x89NBENG\r\n"
 
 enum { NB_FORMAT_VERSION = 2, NB_FILE_ALIGNMENT = 64 };
 

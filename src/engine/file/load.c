@@ -1,6 +1,6 @@
 /* Checking an engine file, and planning it for this machine. */
 #include "base/file.h"
-#include "base/foreign.h"
+#include "base/file_kind.h"
 #include "engine/file/format.h"
 #include <inttypes.h>
 
@@ -10,17 +10,18 @@ static nb_status refuse_foreign(const nb_blob *file) {
     const char *bytes = file->data;
     if (file->size == 0)
         return DAMAGED("it is empty, not an engine");
-    const nb_file_kind *other = nb_recognise_file(bytes, file->size);
+    const nb_signature *other = nb_recognise_file(bytes, file->size);
     if (other)
         return DAMAGED("it is %s, not a netbuild engine; %s", other->what, other->as_model);
-    return DAMAGED("it is not a netbuild engine%s",
-                   bytes[0] == 0x08 ? "; if it is an ONNX model, build an engine from it first"
-                                    : "");
+    return DAMAGED("it is not a netbuild engine; %s",
+                   nb_starts_as_model(bytes, file->size)
+                       ? "if it is an ONNX model, build an engine from it first"
+                       : "build one from an ONNX model, since no other tool's engines can be read");
 }
 
 static nb_status read_header(const nb_blob *file, nb_file_header *header) {
     size_t compared = (size_t)nb_smaller((int64_t)file->size, sizeof header->magic);
-    if (file->size == 0 || memcmp(file->data, NB_FILE_MAGIC, compared) != 0)
+    if (file->size == 0 || memcmp(file->data, NB_ENGINE_MAGIC, compared) != 0)
         return refuse_foreign(file);
     if (file->size < sizeof *header)
         return DAMAGED("the engine is truncated: it has only %zu bytes", file->size);

@@ -51,7 +51,7 @@ static nb_status lay_out(const nb_engine *engine, layout *file) {
     nb_bytes messages[NB_SECTION_END] = {{0}};
     NB_TRY(nb_encode_sections(engine, &file->bump, messages, &file->weights));
     nb_file_header *header = &file->start.header;
-    memcpy(header->magic, NB_FILE_MAGIC, sizeof header->magic);
+    memcpy(header->magic, NB_ENGINE_MAGIC, sizeof header->magic);
     header->version = NB_FORMAT_VERSION;
     header->minimum_reader = oldest_reader(engine);
     bool ok = nb_pieces_add_aligned(&file->pieces, &file->size, &file->start, sizeof file->start);
