@@ -29,6 +29,9 @@ static void an_id_past_the_table_fails_unless_zeros_are_asked_for(void **state) 
     use_emulated_gpu();
     assert_refuses("run m.onnx --optimization-level 0 --input ids.npy", words);
     assert_refuses("bench m.onnx --optimization-level 0 --input ids.npy", words);
+    assert_refuses("--onnx=m.onnx --builderOptimizationLevel=0 --loadInputs=ids:ids.npy --warmUp=0 "
+                   "--duration=0 --iterations=1",
+                   words);
 }
 
 static void generated_ids_suit_a_table_of_one_row(void **state) {

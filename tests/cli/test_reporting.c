@@ -38,6 +38,9 @@ static void bench_times_a_gpu_with_events(void **state) {
                 "--iterations 20",
                 NULL);
     assert_figures("cuda", 20, 0);
+    assert_holds(output, "\"iterations\":\t20,");
+    assert_runs("bench models/pair.onnx --shapes a:3x2 --warm-up 0 --duration 0 --profile",
+                "GFLOP/s");
     assert_runs("bench models/pair.onnx --shapes a:0x2 --warm-up 0 --duration 0", "Enqueue");
     assert_runs("devices --target cuda", "compute capability");
 }

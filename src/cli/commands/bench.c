@@ -3,80 +3,31 @@
 #include "cli/output/output.h"
 #include "cli/output/profile.h"
 #include "cli/timing/figures.h"
-#include "cli/timing/timer.h"
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 
-typedef struct {
-    const cli_job *job;
-    cli_gpu_timer *gpu; /* NULL on the CPU */
-    double *latencies, *enqueues;
-    size_t count, capacity;
-    double seconds;
-} measurement;
-
-static double *enlarged(const double *values, size_t count, size_t capacity) {
-    double *copy = CLI_NEW(double, capacity);
-    return count ? memcpy(copy, values, count * sizeof *values) : copy;
-}
-
-static void record(measurement *m, cli_sample sample) {
-    if (m->count == m->capacity) {
-        m->capacity = 2 * m->capacity + 1024;
-        m->latencies = enlarged(m->latencies, m->count, m->capacity);
-        m->enqueues = enlarged(m->enqueues, m->count, m->capacity);
-    }
-    m->latencies[m->count] = sample.latency;
-    m->enqueues[m->count++] = sample.enqueue;
-}
-
-static cli_status run_batch(measurement *m) {
-    if (!m->gpu) {
-        double start = cli_now();
-        CLI_CALL(nb_context_execute_async(m->job->context, NULL));
-        record(m, (cli_sample){.latency = 1e3 * (cli_now() - start)});
-        return CLI_OK;
-    }
-    cli_sample samples[CLI_GPU_BATCH];
-    CLI_TRY(cli_gpu_timer_run(m->gpu, samples));
-    for (int i = 0; i < CLI_GPU_BATCH; i++)
-        record(m, samples[i]);
-    return CLI_OK;
-}
-
-/* Starts anew, and runs once at least. */
-static cli_status run_for(measurement *m, double seconds, size_t iterations) {
-    double start = cli_now();
-    m->count = 0;
-    do {
-        CLI_TRY(run_batch(m));
-        m->seconds = cli_now() - start;
-    } while (m->seconds < seconds || m->count < iterations);
-    return CLI_OK;
-}
-
-static void add_figures(measurement *m, cJSON *report) {
+static void add_figures(const cli_job *job, const cli_trace *trace, cJSON *report) {
     static const struct {
         const char *key;
         double percent;
     } marks[] = {{"median_ms", 50}, {"min_ms", 0},  {"p90_ms", 90},
                  {"p95_ms", 95},    {"p99_ms", 99}, {"max_ms", 100}};
-    cli_sort(m->latencies, m->count);
-    cli_sort(m->enqueues, m->count);
-    double sum = 0, count = (double)m->count;
-    for (size_t i = 0; i < m->count; i++)
-        sum += m->latencies[i];
+    double count = (double)trace->count, sum, *times = cli_sorted_times(trace, CLI_COMPUTE, &sum);
     for (size_t i = 0; i < CLI_COUNT(marks); i++)
         cJSON_AddNumberToObject(report, marks[i].key,
-                                cli_percentile(m->latencies, m->count, marks[i].percent));
+                                cli_percentile(times, trace->count, marks[i].percent));
     cJSON_AddNumberToObject(report, "mean_ms", sum / count);
-    if (m->gpu)
-        cJSON_AddNumberToObject(report, "enqueue_ms", cli_percentile(m->enqueues, m->count, 50));
+    free(times);
+    if (nb_engine_target(job->engine) == NB_TARGET_CUDA) {
+        times = cli_sorted_times(trace, CLI_ENQUEUE, &sum);
+        cJSON_AddNumberToObject(report, "enqueue_ms", cli_percentile(times, trace->count, 50));
+        free(times);
+    }
     cJSON_AddNumberToObject(report, "iterations", count);
-    cJSON_AddNumberToObject(report, "seconds", m->seconds);
-    cJSON_AddNumberToObject(report, "inferences_per_second", count / m->seconds);
+    cJSON_AddNumberToObject(report, "seconds", trace->seconds);
+    cJSON_AddNumberToObject(report, "inferences_per_second", count / trace->seconds);
     cJSON_AddNumberToObject(report, "samples_per_second",
-                            (double)cli_job_batch(m->job) * count / m->seconds);
+                            (double)cli_job_batch(job) * count / trace->seconds);
 }
 
 static cli_status add_setting(const cli_job *job, cJSON *report) {
@@ -127,20 +78,14 @@ static cli_status add_step_times(const cli_job *job, cJSON *report) {
     return job->options->trace_path ? cli_write_trace(profile, job->options->trace_path) : CLI_OK;
 }
 
-static cli_status measure(measurement *m) {
-    const cli_options *options = m->job->options;
-    if (nb_engine_target(m->job->engine) == NB_TARGET_CUDA)
-        CLI_TRY(cli_gpu_timer_create(m->job, &m->gpu));
-    CLI_TRY(run_for(m, 0, 1)); /* the first run prepares its shape, which warms nothing up */
-    if (options->warm_up > 0)
-        CLI_TRY(run_for(m, options->warm_up, 1));
-    CLI_TRY(run_for(m, options->duration, (size_t)options->iterations));
-
+static cli_status show(const cli_job *job, const cli_trace *trace, const void *unused) {
+    const cli_options *options = job->options;
     cJSON *report = cJSON_CreateObject();
-    add_figures(m, report);
-    cli_status status = add_setting(m->job, report);
+    (void)unused;
+    add_figures(job, trace, report);
+    cli_status status = add_setting(job, report);
     if (status == CLI_OK && (options->times_steps || options->trace_path))
-        status = add_step_times(m->job, report);
+        status = add_step_times(job, report);
     if (status == CLI_OK)
         (options->json ? cli_print_json : print_report)(report);
     cJSON_Delete(report);
@@ -150,10 +95,14 @@ static cli_status measure(measurement *m) {
 static cli_status bench(cli_job *job) {
     CLI_TRY(cli_job_prepare(job));
     CLI_TRY(cli_job_check_unfolded(job, "time"));
-    measurement m = {.job = job};
-    cli_status status = measure(&m);
-    cli_gpu_timer_destroy(m.gpu);
-    return status;
+    /* Long batches keep the host ahead of a GPU, even if a run is short. */
+    cli_pace pace = {.warm_up = job->options->warm_up,
+                     .duration = job->options->duration,
+                     .iterations = job->options->iterations,
+                     .streams = 1,
+                     .depth = CLI_MOST_SLOTS,
+                     .drains = true};
+    return cli_time_streams(job, &pace, show, NULL);
 }
 
 cli_status cli_bench(const cli_options *options) {

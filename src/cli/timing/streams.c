@@ -5,11 +5,11 @@
 #include <string.h>
 #include <time.h>
 
-double trt_stream_clock(const trt_stream *stream) {
+double cli_stream_clock(const cli_stream *stream) {
     return 1e3 * (cli_now() - stream->origin);
 }
 
-size_t trt_stream_bytes(const trt_stream *stream, int32_t index) {
+size_t cli_stream_bytes(const cli_stream *stream, int32_t index) {
     const nb_io_info *io = &stream->job->io[index];
     nb_array array = stream->job->buffers[index];
     if (io->depends_on_data)
@@ -19,8 +19,8 @@ size_t trt_stream_bytes(const trt_stream *stream, int32_t index) {
 
 /* The streams that one host thread feeds in turn, and for how long. */
 typedef struct {
-    const trt_target *target;
-    trt_stream *streams;
+    const cli_stream_target *target;
+    cli_stream *streams;
     int32_t count;
     double seconds;
     size_t iterations;
@@ -28,47 +28,52 @@ typedef struct {
     const char *error;
 } shift;
 
-static cli_status finish_oldest(const trt_target *target, trt_stream *stream) {
+static cli_status finish_oldest(const cli_stream_target *target, cli_stream *stream) {
     size_t run = stream->finished++;
     return target->finish(stream, (int)(run % (size_t)stream->slot_count), &stream->queries[run]);
 }
 
-static cli_status enqueue_next(const trt_target *target, trt_stream *stream) {
-    if (stream->enqueued - stream->finished == (size_t)stream->slot_count)
+static cli_status finish_all(const cli_stream_target *target, cli_stream *stream) {
+    while (stream->finished < stream->enqueued)
         CLI_TRY(finish_oldest(target, stream));
+    return cli_check(nb_context_synchronize(stream->context)); /* it reports a bad index */
+}
+
+static cli_status enqueue_next(const cli_stream_target *target, cli_stream *stream) {
+    if (stream->enqueued - stream->finished == (size_t)stream->slot_count)
+        CLI_TRY((stream->pace->drains ? finish_all : finish_oldest)(target, stream));
     if (stream->enqueued == stream->capacity) {
         size_t capacity = 2 * stream->capacity + 64;
-        trt_query *larger = realloc(stream->queries, capacity * sizeof *larger);
+        cli_query *larger = realloc(stream->queries, capacity * sizeof *larger);
         if (!larger)
             return CLI_FAIL("out of host memory for the times of %zu runs", capacity);
         stream->queries = larger;
         stream->capacity = capacity;
     }
     size_t run = stream->enqueued++;
-    stream->queries[run] = (trt_query){0};
+    stream->queries[run] = (cli_query){0};
     return target->enqueue(stream, (int)(run % (size_t)stream->slot_count), &stream->queries[run]);
 }
 
-static void idle(const trt_pace *pace) {
+static void idle(const cli_pace *pace) {
     double pause = fmin(pace->pause, INT32_MAX);
     if (pause > 0)
         nanosleep(&(struct timespec){(time_t)pause, (long)(1e9 * fmod(pause, 1))}, NULL);
 }
 
 static cli_status work(const shift *s) {
-    trt_stream *end = s->streams + s->count;
-    for (trt_stream *stream = s->streams; stream < end; stream++)
+    cli_stream *end = s->streams + s->count;
+    for (cli_stream *stream = s->streams; stream < end; stream++)
         CLI_TRY(s->target->restart(stream));
     for (size_t run = 0; run < s->iterations || cli_now() < s->streams->origin + s->seconds;
          run++) {
         if (run > 0)
             idle(s->streams->pace);
-        for (trt_stream *stream = s->streams; stream < end; stream++)
+        for (cli_stream *stream = s->streams; stream < end; stream++)
             CLI_TRY(enqueue_next(s->target, stream));
     }
-    for (trt_stream *stream = s->streams; stream < end; stream++)
-        while (stream->finished < stream->enqueued)
-            CLI_TRY(finish_oldest(s->target, stream));
+    for (cli_stream *stream = s->streams; stream < end; stream++)
+        CLI_TRY(finish_all(s->target, stream));
     return CLI_OK;
 }
 
@@ -81,10 +86,11 @@ static void *work_and_keep_error(void *argument) {
 /* Starts the streams anew, and runs each until both of the limits in `all` are reached. */
 static cli_status run_phase(shift all, size_t *runs, double *seconds) {
     /* A run on the CPU keeps its thread until it is done. */
-    int32_t threads = all.streams->pace->has_threads || all.target == &trt_cpu ? all.count : 1;
+    int32_t threads =
+        all.streams->pace->has_threads || all.target == &cli_cpu_streams ? all.count : 1;
     shift *shifts = CLI_NEW(shift, (size_t)threads);
     double origin = cli_now();
-    for (trt_stream *stream = all.streams; stream < all.streams + all.count; stream++) {
+    for (cli_stream *stream = all.streams; stream < all.streams + all.count; stream++) {
         stream->origin = origin;
         stream->enqueued = stream->finished = 0;
     }
@@ -112,15 +118,15 @@ static cli_status run_phase(shift all, size_t *runs, double *seconds) {
 }
 
 static int compare_starts(const void *a, const void *b) {
-    double x = ((const trt_query *)a)->start[TRT_COMPUTE],
-           y = ((const trt_query *)b)->start[TRT_COMPUTE];
+    double x = ((const cli_query *)a)->start[CLI_COMPUTE],
+           y = ((const cli_query *)b)->start[CLI_COMPUTE];
     return (x > y) - (x < y);
 }
 
-static cli_status fetch_outputs(const trt_target *target, trt_stream *stream, cli_job *job) {
+static cli_status fetch_outputs(const cli_stream_target *target, cli_stream *stream, cli_job *job) {
     int slot = (int)((stream->finished - 1) % (size_t)stream->slot_count);
     for (int32_t i = 0; i < job->io_count; i++) {
-        if (!job->io[i].is_input && trt_stream_bytes(stream, i) > 0)
+        if (!job->io[i].is_input && cli_stream_bytes(stream, i) > 0)
             CLI_TRY(target->fetch(stream, slot, i, job->buffers[i].data));
         if (job->io[i].depends_on_data)
             CLI_CALL(nb_context_get_tensor_shape(stream->context, job->io[i].name,
@@ -130,16 +136,15 @@ static cli_status fetch_outputs(const trt_target *target, trt_stream *stream, cl
 }
 
 /* A second at a time, so that the runs' times do not pile up. Only a failure returns. */
-static cli_status run_endlessly(shift all, trt_trace *trace) {
-    cli_say("note: --duration=-1 runs until it is stopped, as with Ctrl-C, and reports nothing");
+static cli_status run_endlessly(shift all, cli_trace *trace) {
     all.seconds = 1;
     for (;; idle(all.streams->pace))
         CLI_TRY(run_phase(all, &trace->count, &trace->seconds));
 }
 
-static cli_status measure(shift all, cli_job *job, const trt_pace *pace, trt_trace *trace) {
-    for (trt_stream *stream = all.streams; stream < all.streams + all.count; stream++) {
-        *stream = (trt_stream){.job = job, .pace = pace, .context = job->context};
+static cli_status measure(shift all, cli_job *job, const cli_pace *pace, cli_trace *trace) {
+    for (cli_stream *stream = all.streams; stream < all.streams + all.count; stream++) {
+        *stream = (cli_stream){.job = job, .pace = pace, .context = job->context};
         if (stream > all.streams)
             CLI_TRY(cli_job_add_context(job, &stream->context));
         CLI_TRY(all.target->create(stream));
@@ -156,23 +161,24 @@ static cli_status measure(shift all, cli_job *job, const trt_pace *pace, trt_tra
     all.seconds = pace->duration;
     CLI_TRY(run_phase(all, &trace->count, &trace->seconds));
 
-    trt_query *next = trace->queries = cli_malloc(trace->count * sizeof *next);
-    for (const trt_stream *stream = all.streams; stream < all.streams + all.count; stream++)
+    cli_query *next = trace->queries = cli_malloc(trace->count * sizeof *next);
+    for (const cli_stream *stream = all.streams; stream < all.streams + all.count; stream++)
         next = mempcpy(next, stream->queries, stream->finished * sizeof *next);
     qsort(trace->queries, trace->count, sizeof *next, compare_starts);
     return fetch_outputs(all.target, &all.streams[all.count - 1], job);
 }
 
-cli_status trt_time_streams(cli_job *job, const trt_pace *pace,
-                            cli_status (*report)(const cli_job *job, const trt_trace *trace)) {
-    shift all = {.target = nb_engine_target(job->engine) == NB_TARGET_CUDA ? &trt_cuda : &trt_cpu,
-                 .streams = CLI_NEW(trt_stream, (size_t)pace->streams),
+cli_status cli_time_streams(cli_job *job, const cli_pace *pace, cli_reporter report,
+                            const void *user) {
+    shift all = {.target = nb_engine_target(job->engine) == NB_TARGET_CUDA ? &cli_cuda_streams
+                                                                           : &cli_cpu_streams,
+                 .streams = CLI_NEW(cli_stream, (size_t)pace->streams),
                  .count = pace->streams};
-    trt_trace trace = {0};
+    cli_trace trace = {0};
     cli_status status = measure(all, job, pace, &trace);
     if (status == CLI_OK)
-        status = report(job, &trace);
-    for (trt_stream *stream = all.streams; stream < all.streams + all.count; stream++) {
+        status = report(job, &trace, user);
+    for (cli_stream *stream = all.streams; stream < all.streams + all.count; stream++) {
         if (stream->state)
             all.target->destroy(stream);
         if (stream->context != job->context)

@@ -1,5 +1,5 @@
-/* A stream on the CPU target. It has buffers of its own, and a transfer copies between those and
- * others, as a server does with a request and its answer. */
+/* A stream on the CPU target. A transfer copies between its buffers and others, as a server does
+ * with a request and its answer. */
 #include "cli/timing/streams.h"
 #include <string.h>
 
@@ -11,11 +11,16 @@ static cli_status copy_of(const nb_array *array, nb_array *copy) {
     return cli_check(nb_array_convert(array, array->type, array->layout, copy));
 }
 
-static cli_status create(trt_stream *stream) {
+/* Then it needs no buffers of its own. */
+static bool is_plain(const cli_stream *stream) {
+    return stream->pace->streams == 1 && !stream->pace->transfers;
+}
+
+static cli_status create(cli_stream *stream) {
     const cli_job *job = stream->job;
     port *ports = stream->state = CLI_NEW(port, (size_t)job->io_count);
     stream->slot_count = 1;
-    for (int32_t i = 0; i < job->io_count; i++) {
+    for (int32_t i = 0; i < job->io_count && !is_plain(stream); i++) {
         const nb_array *given = &job->buffers[i];
         if (job->io[i].decides_shape)
             continue;
@@ -28,7 +33,7 @@ static cli_status create(trt_stream *stream) {
     return CLI_OK;
 }
 
-static void destroy(trt_stream *stream) {
+static void destroy(cli_stream *stream) {
     port *ports = stream->state;
     for (int32_t i = 0; i < stream->job->io_count; i++) {
         nb_array_release(&ports[i].bound);
@@ -36,48 +41,49 @@ static void destroy(trt_stream *stream) {
     }
 }
 
-static cli_status restart(trt_stream *stream) {
+static cli_status restart(cli_stream *stream) {
     (void)stream;
     return CLI_OK;
 }
 
-static void transfer(const trt_stream *stream, trt_stage stage, trt_query *query) {
+static void transfer(const cli_stream *stream, cli_stage stage, cli_query *query) {
     const port *ports = stream->state;
-    query->start[stage] = trt_stream_clock(stream);
+    query->start[stage] = cli_stream_clock(stream);
     if (!stream->pace->transfers)
         return;
     for (int32_t i = 0; i < stream->job->io_count; i++) {
         bool is_input = stream->job->io[i].is_input;
-        size_t size = is_input == (stage == TRT_H2D) ? trt_stream_bytes(stream, i) : 0;
+        size_t size = is_input == (stage == CLI_H2D) ? cli_stream_bytes(stream, i) : 0;
         if (size)
             memcpy(is_input ? ports[i].bound.data : ports[i].outside.data,
                    is_input ? ports[i].outside.data : ports[i].bound.data, size);
     }
-    query->length[stage] = trt_stream_clock(stream) - query->start[stage];
+    query->length[stage] = cli_stream_clock(stream) - query->start[stage];
 }
 
-static cli_status enqueue(trt_stream *stream, int slot, trt_query *query) {
+static cli_status enqueue(cli_stream *stream, int slot, cli_query *query) {
     (void)slot;
-    transfer(stream, TRT_H2D, query);
-    query->start[TRT_ENQUEUE] = query->start[TRT_COMPUTE] = trt_stream_clock(stream);
+    transfer(stream, CLI_H2D, query);
+    query->start[CLI_ENQUEUE] = query->start[CLI_COMPUTE] = cli_stream_clock(stream);
     CLI_CALL(nb_context_execute_async(stream->context, NULL));
-    query->length[TRT_ENQUEUE] = query->length[TRT_COMPUTE] =
-        trt_stream_clock(stream) - query->start[TRT_COMPUTE];
-    transfer(stream, TRT_D2H, query);
+    query->length[CLI_ENQUEUE] = query->length[CLI_COMPUTE] =
+        cli_stream_clock(stream) - query->start[CLI_COMPUTE];
+    transfer(stream, CLI_D2H, query);
     return CLI_OK;
 }
 
-static cli_status finish(trt_stream *stream, int slot, trt_query *query) {
+static cli_status finish(cli_stream *stream, int slot, cli_query *query) {
     (void)stream, (void)slot, (void)query;
     return CLI_OK;
 }
 
-static cli_status fetch(trt_stream *stream, int slot, int32_t index, void *to) {
+static cli_status fetch(cli_stream *stream, int slot, int32_t index, void *to) {
     const port *from = (const port *)stream->state + index;
     (void)slot;
-    memcpy(to, stream->pace->transfers ? from->outside.data : from->bound.data,
-           trt_stream_bytes(stream, index));
+    if (!is_plain(stream))
+        memcpy(to, stream->pace->transfers ? from->outside.data : from->bound.data,
+               cli_stream_bytes(stream, index));
     return CLI_OK;
 }
 
-const trt_target trt_cpu = {create, destroy, restart, enqueue, finish, fetch};
+const cli_stream_target cli_cpu_streams = {create, destroy, restart, enqueue, finish, fetch};

@@ -72,16 +72,15 @@ static cli_status load(cli_job *job, trt_options *options) {
     return CLI_OK;
 }
 
-static cli_status report(const cli_job *job, const trt_trace *trace) {
-    const trt_options *options = (const trt_options *)job->options;
+static cli_status report(const cli_job *job, const cli_trace *trace, const void *user) {
+    const trt_options *options = user;
     trt_print_summary(job, options, trace);
     CLI_TRY(trt_report_times(trace, options));
     CLI_TRY(trt_report_outputs(job, options));
     return trt_report_profile(job, options);
 }
 
-static cli_status run(cli_job *job) {
-    trt_options *options = (trt_options *)job->options;
+static cli_status run(cli_job *job, trt_options *options) {
     CLI_TRY(check_files(options, job->path));
     CLI_TRY(options->load_path ? load(job, options) : build(job, options));
     const char *summary;
@@ -98,7 +97,10 @@ static cli_status run(cli_job *job) {
     CLI_TRY(cli_read_inputs(job));
     CLI_TRY(cli_job_bind(job));
     CLI_TRY(trt_print_setting(job, options));
-    return trt_time_streams(job, &options->pace, report);
+    if (options->pace.is_endless)
+        cli_say(
+            "note: --duration=-1 runs until it is stopped, as with Ctrl-C, and reports nothing");
+    return cli_time_streams(job, &options->pace, report, options);
 }
 
 cli_status cli_trtexec(char *const *words, size_t count) {
@@ -109,10 +111,12 @@ cli_status cli_trtexec(char *const *words, size_t count) {
         trt_print_help();
         return CLI_OK;
     }
+    cli_job job = {.options = &options.common,
+                   .path = options.load_path ? options.load_path : options.model_path};
     cli_status status = cli_start(&options.common);
     if (status == CLI_OK)
-        status = cli_with_job(&options.common,
-                              options.load_path ? options.load_path : options.model_path, run);
+        status = run(&job, &options);
+    cli_job_close(&job);
     printf("&&&& %s netbuild %s\n", status == CLI_OK ? "PASSED" : "FAILED", nb_version());
     return status;
 }

@@ -18,19 +18,19 @@ static const char *step_name(const cJSON *step, int number, int most_layers) {
 
 /* ---- Times and outputs, which can be too many for a tree of cJSON's ---- */
 
-cli_status trt_report_times(const trt_trace *trace, const trt_options *options) {
+cli_status trt_report_times(const cli_trace *trace, const trt_options *options) {
     static const char *const stages[] = {"Enq", "H2d", "Compute", "D2h"};
     FILE *file;
     if (!options->times_path)
         return CLI_OK;
     CLI_TRY(cli_create_file(options->times_path, &file));
-    for (const trt_query *q = trace->queries; q < trace->queries + trace->count; q++) {
+    for (const cli_query *q = trace->queries; q < trace->queries + trace->count; q++) {
         fputs(q == trace->queries ? "[\n{" : ",\n{", file);
-        for (int stage = 0; stage < TRT_STAGES; stage++)
+        for (int stage = 0; stage < CLI_STAGES; stage++)
             fprintf(file, "\"start%sMs\": %.6f, \"end%sMs\": %.6f, ", stages[stage],
                     q->start[stage], stages[stage], q->start[stage] + q->length[stage]);
         fprintf(file, "\"h2dMs\": %.6f, \"computeMs\": %.6f, \"d2hMs\": %.6f, \"latencyMs\": %.6f}",
-                q->length[TRT_H2D], q->length[TRT_COMPUTE], q->length[TRT_D2H], trt_latency(q));
+                q->length[CLI_H2D], q->length[CLI_COMPUTE], q->length[CLI_D2H], cli_latency(q));
     }
     fputs("\n]\n", file);
     return cli_close_file(options->times_path, file);

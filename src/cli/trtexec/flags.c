@@ -86,7 +86,7 @@ static const flag flags[] = {
     {"--includeDataTransfers", NULL, OWN(SET, pace.transfers),
      "copy inputs and outputs in each run, and time that"},
     {"--noDataTransfers", NULL, OWN(CLEAR, pace.transfers), "leave them in place (the default)"},
-    {"--exposeDMA", NULL, OWN(SET, pace.is_serial), "do not overlap a stream's runs"},
+    {"--exposeDMA", NULL, OWN(SET, is_serial), "do not overlap a stream's runs"},
     {"--useCudaGraph", NULL, OWN(CLEAR, common.no_graphs), "launch a run as a graph (the default)"},
     {"--noCudaGraph", NULL, OWN(SET, common.no_graphs), "launch each step by itself"},
     {"--useSpinWait", NULL, OWN(CLEAR, pace.blocks), "spin until the GPU is done (the default)"},
@@ -337,6 +337,7 @@ cli_status trt_parse_options(char *const *words, size_t count, trt_options *opti
             emit(&t, words[at], NULL); /* the value of one of netbuild's flags */
     }
     settle_precisions(&t);
+    options->pace.depth = options->is_serial ? 1 : 2;
     bool excludes_too = has_emitted(&t, "--exclude-tactics");
     if (t.excluded && !excludes_too)
         emit(&t, "--exclude-tactics", t.excluded);

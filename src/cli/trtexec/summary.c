@@ -50,18 +50,18 @@ cli_status trt_print_setting(const cli_job *job, const trt_options *options) {
     return CLI_OK;
 }
 
-static void print_average(const trt_query *queries, int32_t count) {
+static void print_average(const cli_query *queries, int32_t count) {
     double compute = 0, latency = 0, enqueue = 0;
-    for (const trt_query *query = queries; query < queries + count; query++) {
-        compute += query->length[TRT_COMPUTE] / count;
-        latency += trt_latency(query) / count;
-        enqueue += query->length[TRT_ENQUEUE] / count;
+    for (const cli_query *query = queries; query < queries + count; query++) {
+        compute += query->length[CLI_COMPUTE] / count;
+        latency += cli_latency(query) / count;
+        enqueue += query->length[CLI_ENQUEUE] / count;
     }
     trt_print("Average on %d runs - GPU latency: %s ms - Host latency: %s ms (enqueue %s ms)",
               count, plain(compute), plain(latency), plain(enqueue));
 }
 
-static void print_averages(const trt_trace *trace, int32_t runs) {
+static void print_averages(const cli_trace *trace, int32_t runs) {
     size_t lines = trace->count / (size_t)runs;
     if (lines > 0)
         trt_print("=== Trace details ===");
@@ -73,17 +73,11 @@ static void print_averages(const trt_trace *trace, int32_t runs) {
     }
 }
 
-/* TRT_STAGES stands for the latency. Returns the sum. */
-static double print_figures(const char *label, trt_stage stage, const trt_trace *trace,
+/* CLI_STAGES stands for the latency. Returns the sum. */
+static double print_figures(const char *label, cli_stage stage, const cli_trace *trace,
                             const trt_options *options) {
     size_t count = trace->count;
-    double *times = cli_malloc(count * sizeof *times), sum = 0;
-    for (size_t i = 0; i < count; i++) {
-        times[i] =
-            stage == TRT_STAGES ? trt_latency(&trace->queries[i]) : trace->queries[i].length[stage];
-        sum += times[i];
-    }
-    cli_sort(times, count);
+    double sum, *times = cli_sorted_times(trace, stage, &sum);
     const char *marks = "";
     for (size_t i = 0; i < options->percentile_count; i++)
         marks = cli_format("%s, percentile(%g%%) = %s ms", marks, options->percentiles[i],
@@ -95,7 +89,7 @@ static double print_figures(const char *label, trt_stage stage, const trt_trace 
     return sum;
 }
 
-void trt_print_summary(const cli_job *job, const trt_options *options, const trt_trace *trace) {
+void trt_print_summary(const cli_job *job, const trt_options *options, const cli_trace *trace) {
     double rate = (double)trace->count / trace->seconds;
     int64_t batch = cli_job_batch(job);
     trt_print("Warmup completed %zu queries over %s ms", trace->warm_up_count,
@@ -106,11 +100,11 @@ void trt_print_summary(const cli_job *job, const trt_options *options, const trt
     trt_print("Throughput: %s qps", plain(rate));
     trt_print("Sample Rate: %s samples/s (a query is a batch of %" PRId64 ")",
               plain(rate * (double)batch), batch);
-    print_figures("Latency", TRT_STAGES, trace, options);
-    print_figures("Enqueue Time", TRT_ENQUEUE, trace, options);
-    print_figures("H2D Latency", TRT_H2D, trace, options);
-    double compute = print_figures("GPU Compute Time", TRT_COMPUTE, trace, options);
-    print_figures("D2H Latency", TRT_D2H, trace, options);
+    print_figures("Latency", CLI_STAGES, trace, options);
+    print_figures("Enqueue Time", CLI_ENQUEUE, trace, options);
+    print_figures("H2D Latency", CLI_H2D, trace, options);
+    double compute = print_figures("GPU Compute Time", CLI_COMPUTE, trace, options);
+    print_figures("D2H Latency", CLI_D2H, trace, options);
     trt_print("Total Host Walltime: %s s", plain(trace->seconds));
     trt_print("Total GPU Compute Time: %s s", plain(compute / 1e3));
     if (options->pace.streams > 1)

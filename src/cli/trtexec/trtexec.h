@@ -15,7 +15,8 @@ typedef struct trt_options {
     cli_spec *input_files;
     bool skips_inference, is_best;
 
-    trt_pace pace;
+    cli_pace pace;
+    bool is_serial;
     int32_t averaged_runs;
     const double *percentiles;
     size_t percentile_count;
@@ -79,12 +80,12 @@ cli_status trt_set_formats(nb_network *network, const char *list, bool of_inputs
 void trt_print(const char *format, ...) CLI_PRINTF(1);
 
 cli_status trt_print_setting(const cli_job *job, const trt_options *options);
-void trt_print_summary(const cli_job *job, const trt_options *options, const trt_trace *trace);
+void trt_print_summary(const cli_job *job, const trt_options *options, const cli_trace *trace);
 
 /* ---- exports.c: each does what the flags ask for, which may be nothing ---- */
 
 cli_status trt_report_layers(const cli_job *job, const trt_options *options);
-cli_status trt_report_times(const trt_trace *trace, const trt_options *options);
+cli_status trt_report_times(const cli_trace *trace, const trt_options *options);
 cli_status trt_report_outputs(const cli_job *job, const trt_options *options);
 cli_status trt_report_profile(const cli_job *job, const trt_options *options);
 
