@@ -11,7 +11,7 @@
 enum { GROWTH = 5 };
 
 typedef struct {
-    cli_options options; /* the reference's; first, so that its job leads back here */
+    cli_options options; /* the reference's */
     cli_job *tested;
     cli_pairing pairing;
     cJSON *report;
@@ -200,8 +200,7 @@ static const char *flag_of_reference(const char *name) {
     return strcmp(name, "--target") == 0 ? "--reference-target" : name;
 }
 
-static cli_status compare_with(cli_job *reference) {
-    comparison *c = (comparison *)reference->options;
+static cli_status compare_with(comparison *c, cli_job *reference) {
     cli_spell_flags(flag_of_reference);
     cli_status status = prepare_reference(c, reference);
     cli_spell_flags(NULL);
@@ -262,8 +261,7 @@ static cli_spec *take_frozen_values(const cli_job *tested, cli_options *options)
     return frozen;
 }
 
-static cli_status compare(cli_job *tested) {
-    cli_options *options = (cli_options *)tested->options;
+static cli_status compare(cli_job *tested, cli_options *options) {
     comparison c = {.tested = tested};
     CLI_TRY(cli_job_open(tested, false));
     cli_spec *frozen = take_frozen_values(tested, options);
@@ -274,8 +272,10 @@ static cli_status compare(cli_job *tested) {
     c.options.values[CLI_EXACT] = frozen;
     cli_note_generated_inputs(tested);
     c.report = cJSON_CreateObject();
-    cli_status status =
-        cli_with_job(&c.options, options->operands[options->operand_count - 1], compare_with);
+    cli_job reference = {.options = &c.options,
+                         .path = options->operands[options->operand_count - 1]};
+    cli_status status = compare_with(&c, &reference);
+    cli_job_close(&reference);
     cli_release_pairing(&c.pairing);
     cJSON_Delete(c.report);
     return status;
@@ -283,5 +283,8 @@ static cli_status compare(cli_job *tested) {
 
 cli_status cli_compare(const cli_options *options) {
     cli_options own = *options;
-    return cli_with_job(&own, options->operands[0], compare);
+    cli_job tested = {.options = &own, .path = options->operands[0]};
+    cli_status status = compare(&tested, &own);
+    cli_job_close(&tested);
+    return status;
 }

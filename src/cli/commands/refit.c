@@ -9,7 +9,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* A job reaches the refitter through its options. */
 typedef struct {
     cli_options options;
     nb_engine *engine;
@@ -96,8 +95,7 @@ static cli_status set_from_folder(const refitting *r, const char *folder) {
 
 /* ---- From a model ---- */
 
-static cli_status set_from_model(cli_job *job) {
-    refitting *r = (refitting *)job->options;
+static cli_status set_from_model(refitting *r, cli_job *job) {
     CLI_TRY(cli_job_open(job, true));
     if (!job->is_model)
         return CLI_FAIL("%s is an engine; take weights from an ONNX model or from arrays",
@@ -117,17 +115,22 @@ static cli_status set_from_model(cli_job *job) {
     return cli_check_at(nb_refitter_set_from_network(r->refitter, job->network), job->path);
 }
 
+static cli_status set_from_import(refitting *r, const char *path, bool fixes_shapes) {
+    cli_job job = {.options = &r->options, .path = path};
+    r->fixes_shapes = fixes_shapes;
+    cli_status status = set_from_model(r, &job);
+    cli_job_close(&job);
+    return status;
+}
+
 /* Fixed extents lower to other nodes than open ones do, and the build may have had either. */
 static cli_status set_from_either_import(refitting *r, const char *path) {
-    r->fixes_shapes = true;
     r->did_fix = false;
-    cli_status status = cli_with_job(&r->options, path, set_from_model);
+    cli_status status = set_from_import(r, path, true);
     if (status != CLI_FAILED || !r->did_fix)
         return status;
     const char *reason = cli_error();
-    r->fixes_shapes = false;
-    return cli_with_job(&r->options, path, set_from_model) == CLI_OK ? CLI_OK
-                                                                     : CLI_FAIL("%s", reason);
+    return set_from_import(r, path, false) == CLI_OK ? CLI_OK : CLI_FAIL("%s", reason);
 }
 
 /* Either part of NAME=FILE may hold an = too. */
@@ -164,8 +167,7 @@ static cli_status refit_and_save(refitting *r, double start) {
     return status;
 }
 
-static cli_status refit(cli_job *job) {
-    refitting *r = (refitting *)job->options;
+static cli_status refit(refitting *r, cli_job *job) {
     double start = cli_now();
     int32_t gpus;
     bool only_lists = r->options.operand_count == 1;
@@ -186,7 +188,9 @@ cli_status cli_refit(const cli_options *options) {
     if (options->operand_count == 1 && options->engine_path)
         return CLI_MISUSE("refit needs weights: a model, a folder of arrays, or NAME=FILE");
     refitting r = {.options = *options};
-    cli_status status = cli_with_job(&r.options, options->operands[0], refit);
+    cli_job job = {.options = &r.options, .path = options->operands[0]};
+    cli_status status = refit(&r, &job);
+    cli_job_close(&job);
     nb_refitter_destroy(r.refitter);
     return status;
 }

@@ -11,7 +11,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A job reaches the rest of its data set through its options. */
 typedef struct {
     cli_options options;
     const char **expected;
@@ -59,8 +58,7 @@ static cli_status compare(const cli_job *job, const nb_array *actual, nb_array *
                     nb_array_get(expected, found.first_mismatch));
 }
 
-static cli_status run_data_set(cli_job *job) {
-    const data_set *set = (const data_set *)job->options;
+static cli_status run_data_set(const data_set *set, cli_job *job) {
     CLI_TRY(cli_job_prepare(job));
     if (set->options.input_count != job->input_count)
         return CLI_FAIL("it has %s, but the model takes %zu",
@@ -129,7 +127,10 @@ static cli_status run_case(const cli_options *options, const char *folder, const
         set.options.inputs = numbered_files(data, "input", &set.options.input_count);
         set.options.inputs_are_in_order = true;
         set.expected = numbered_files(data, "output", &set.expected_count);
-        if (cli_with_job(&set.options, cli_join(folder, "/", "model.onnx"), run_data_set) != CLI_OK)
+        cli_job job = {.options = &set.options, .path = cli_join(folder, "/", "model.onnx")};
+        cli_status status = run_data_set(&set, &job);
+        cli_job_close(&job);
+        if (status != CLI_OK)
             return CLI_FAIL("%s: %s", names[i], cli_error());
         has_data = true;
     }

@@ -38,7 +38,7 @@ typedef struct cli_job {
 cli_status cli_with_job(const cli_options *options, const char *path,
                         cli_status (*work)(cli_job *));
 
-/* For a job that the caller has made, of options and a path alone. */
+/* The latter alone, for work that needs more than the job. Start one with options and a path. */
 void cli_job_close(cli_job *job);
 
 /* Lists a model's inputs, or loads an engine and lists its inputs. */

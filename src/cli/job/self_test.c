@@ -52,31 +52,25 @@ cli_status cli_set_self_test(nb_builder *builder, const cli_job *job) {
     return CLI_OK;
 }
 
-/* A job reaches the summary through its options. */
-typedef struct {
-    cli_options options;
-    const char *summary;
-} trial;
-
-static cli_status run(cli_job *job) {
-    trial *own = (trial *)job->options;
+static cli_status run(cli_job *job, const char **summary) {
     CLI_TRY(cli_job_open(job, false));
     if (job->is_model)
         return CLI_FAIL("it is a model; give the folder of its case, or an engine that was built "
                         "with --self-test");
-    nb_self_test_options options = {.use_tolerance = own->options.tolerance >= 0,
-                                    .tolerance = own->options.tolerance};
+    nb_self_test_options options = {.use_tolerance = job->options->tolerance >= 0,
+                                    .tolerance = job->options->tolerance};
     nb_self_test_result result;
     CLI_CALL(nb_engine_run_self_test(job->engine, &options, &result));
-    own->summary = cli_format("on %s the largest error is %.3g (tolerance %g)",
-                              nb_engine_target(job->engine) == NB_TARGET_CPU ? "the CPU" : "CUDA",
-                              result.largest_error, result.tolerance);
+    *summary = cli_format("on %s the largest error is %.3g (tolerance %g)",
+                          nb_engine_target(job->engine) == NB_TARGET_CPU ? "the CPU" : "CUDA",
+                          result.largest_error, result.tolerance);
     return CLI_OK;
 }
 
 cli_status cli_run_self_test(const cli_options *options, const char *path, const char **summary) {
-    trial own = {.options = *options};
-    cli_status status = cli_with_job(&own.options, path, run);
-    *summary = own.summary;
+    cli_job job = {.options = options, .path = path};
+    *summary = NULL;
+    cli_status status = run(&job, summary);
+    cli_job_close(&job);
     return status;
 }
