@@ -49,10 +49,10 @@ static cli_status take_input(const cli_job *tested, cli_input *input, const char
 static cli_status add_side(cJSON *report, const char *key, const cli_job *job) {
     cJSON *description, *side = cJSON_AddObjectToObject(report, key);
     CLI_TRY(cli_describe(job->engine, NULL, &description));
-    const cJSON *plan = cJSON_GetArrayItem(cli_member(description, "profiles"), job->profile);
+    const cJSON *plan = cJSON_GetArrayItem(cli_array_of(description, "profiles"), job->profile);
     cJSON_AddStringToObject(side, "file", job->path);
     cJSON_AddStringToObject(side, "mode", cli_mode_text(description));
-    cJSON_AddNumberToObject(side, "steps", cJSON_GetArraySize(cli_member(plan, "steps")));
+    cJSON_AddNumberToObject(side, "steps", cli_count_of(plan, "steps"));
     cJSON_Delete(description);
     return CLI_OK;
 }
@@ -123,7 +123,7 @@ static cli_status add_outputs(const comparison *c, const cli_job *reference) {
 }
 
 static const char *error_text(const cJSON *item) {
-    if (cJSON_IsTrue(cli_member(item, "shapes_differ")))
+    if (cli_is_true(item, "shapes_differ"))
         return "other shape";
     double count = cli_number_of(item, "not_finite");
     return count > 0 ? cli_format("%.0f not finite", count)
@@ -132,7 +132,7 @@ static const char *error_text(const cJSON *item) {
 
 static const char *title_of(const cJSON *tensor) {
     const char *name = cli_text_of(tensor, "name");
-    const cJSON *layers = cli_member(tensor, "layers");
+    const cJSON *layers = cli_array_of(tensor, "layers");
     const cJSON *last = cJSON_GetArrayItem(layers, cJSON_GetArraySize(layers) - 1);
     return name[0] || !last ? name : cli_format("(in %s)", cli_printable(last->valuestring));
 }
@@ -147,10 +147,9 @@ static void print_report(const cJSON *report) {
     print_side("Reference:", cli_member(report, "reference"));
     printf("\n  Step     Relative L2    Largest  Tensor\n");
     CLI_EACH (tensor, report, "tensors")
-        printf("%c %4.0f %15s %10.2e  %s: %s\n",
-               cJSON_IsTrue(cli_member(tensor, "grows")) ? '>' : ' ', cli_number_of(tensor, "step"),
-               error_text(tensor), cli_number_of(tensor, "largest_error"), title_of(tensor),
-               cli_tensor_text(tensor));
+        printf("%c %4.0f %15s %10.2e  %s: %s\n", cli_is_true(tensor, "grows") ? '>' : ' ',
+               cli_number_of(tensor, "step"), error_text(tensor),
+               cli_number_of(tensor, "largest_error"), title_of(tensor), cli_tensor_text(tensor));
     putchar('\n');
     CLI_EACH (output, report, "outputs")
         printf("Output %s: %s\n", cli_text_of(output, "name"), error_text(output));
@@ -160,7 +159,7 @@ static void print_report(const cJSON *report) {
                GROWTH);
         return;
     }
-    first = cJSON_GetArrayItem(cli_member(report, "tensors"), first->valueint);
+    first = cJSON_GetArrayItem(cli_array_of(report, "tensors"), first->valueint);
     printf("The error first grows at step %.0f (%s), from %s.\n", cli_number_of(first, "step"),
            cli_text_of(first, "operation"), cli_list_of(first, "layers", ", ", 16));
 }

@@ -26,7 +26,9 @@ static nb_status add_devices(nb_target target, cJSON *devices) {
 static void print_target(const cJSON *target) {
     int number = 0;
     CLI_EACH (device, target, "devices") {
-        double capability = cli_number_of(device, "compute_capability");
+        double capability = cli_member(device, "compute_capability")
+                                ? cli_number_of(device, "compute_capability")
+                                : 0;
         const char *libraries = cli_text_of(device, "libraries");
         printf("%s %d: %s\n  %s, %s%s\n  libraries: %s\n", cli_text_of(target, "target"), number++,
                cli_text_of(device, "name"),

@@ -35,7 +35,7 @@ static void print_layer(const cJSON *layer, int number) {
 static void print_network(const cJSON *network) {
     print_ports(network, "inputs", "Inputs");
     print_ports(network, "outputs", "Outputs");
-    printf("Layers (%d)\n", cJSON_GetArraySize(cli_member(network, "layers")));
+    printf("Layers (%d)\n", cli_count_of(network, "layers"));
     int number = 0;
     CLI_EACH (layer, network, "layers")
         print_layer(layer, number++);
@@ -59,9 +59,14 @@ static const char *launches_text(const cJSON *step) {
     return text;
 }
 
+/* 0 for a step that was not timed. */
+static double time_of(const cJSON *step) {
+    return cli_member(step, "microseconds") ? cli_number_of(step, "microseconds") : 0;
+}
+
 /* `depth` counts the bodies round it. */
 static void print_step(const cJSON *step, int number, const cJSON *result, int depth) {
-    double time = cli_number_of(step, "microseconds");
+    double time = time_of(step);
     const char *bars = "";
     for (; depth > 0; depth--)
         bars = cli_format("%s| ", bars);
@@ -78,7 +83,7 @@ static void print_step(const cJSON *step, int number, const cJSON *result, int d
         printf("       %s  %-7s %s; %s\n", bars, "runs", launches, cost_text(step));
     if (layers[0])
         printf("       %s  %-7s %s\n", bars, "from", layers);
-    if (cJSON_IsTrue(cli_member(step, "waits")))
+    if (cli_is_true(step, "waits"))
         printf("       %s  the host waits here\n", bars);
 }
 
@@ -112,8 +117,8 @@ static void print_profile(const cJSON *profile, int number) {
            cli_bytes_text(cli_number_of(profile, "workspace_bytes")));
     double total = 0;
     CLI_EACH (step, profile, "steps")
-        total += cli_number_of(step, "microseconds");
-    printf("  %s%s\n", cli_counted(cJSON_GetArraySize(cli_member(profile, "steps")), "step"),
+        total += time_of(step);
+    printf("  %s%s\n", cli_counted(cli_count_of(profile, "steps"), "step"),
            total > 0 ? cli_format("; those that were timed took %.1f us, one by one", total) : "");
     const cJSON *totals = cli_member(profile, "totals");
     double launches = cli_number_of(totals, "launches"), waits = cli_number_of(totals, "waits");
@@ -133,9 +138,8 @@ static void print_engine(const cJSON *engine) {
     if (tuned_for[0])
         printf("Tuned for %s\n", tuned_for);
     if (cli_member(engine, "named_weights"))
-        printf("Refittable, with %d named weights\n",
-               cJSON_GetArraySize(cli_member(engine, "named_weights")));
-    if (cJSON_IsTrue(cli_member(engine, "has_self_test")))
+        printf("Refittable, with %d named weights\n", cli_count_of(engine, "named_weights"));
+    if (cli_is_true(engine, "has_self_test"))
         printf("Has a self-test\n");
     cli_print_accuracy(stdout, engine);
     print_ports(engine, "inputs", "Inputs");

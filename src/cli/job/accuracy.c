@@ -1,5 +1,6 @@
 #include "cli/job/accuracy.h"
 #include "cli/output/output.h"
+#include <math.h>
 #include <string.h>
 
 enum { SHOWN_LAYERS = 4 };
@@ -132,8 +133,8 @@ cli_status cli_build_accurately(nb_builder *builder, cli_job *job) {
 /* ---- The report ---- */
 
 static const char *error_text(const cJSON *object, const char *key) {
-    return cJSON_IsNumber(cli_member(object, key)) ? cli_format("%.3g", cli_number_of(object, key))
-                                                   : "not finite";
+    double error = cli_number_of(object, key);
+    return isfinite(error) ? cli_format("%.3g", error) : "not finite";
 }
 
 static const char *count_in(const cJSON *object, const char *key, const char *noun) {
@@ -149,18 +150,22 @@ static void print_calibration(FILE *out, const cJSON *calibration) {
 }
 
 static void print_widened(FILE *out, const cJSON *report) {
-    int count = cJSON_GetArraySize(cli_member(report, "widened"));
+    int count = cli_count_of(report, "widened");
     if (count == 0) {
         fprintf(out, "No layer had to be widened\n");
         return;
     }
     fprintf(out, "Widened %s in %s; with none, the error is %s\n", cli_counted(count, "layer"),
             count_in(report, "trials", "trial run"), error_text(report, "error_before"));
-    CLI_EACH (item, report, "widened")
-        fprintf(out, "  %s: %s to %s, for %s; left narrow, the error is %s\n",
-                cli_list_of(item, "layers", ", ", SHOWN_LAYERS), cli_text_of(item, "from"),
-                strcmp(cli_text_of(item, "to"), "tf32") ? cli_text_of(item, "to") : "float32",
-                cli_text_of(item, "reason"), error_text(item, "error_if_narrow"));
+    CLI_EACH (item, report, "widened") {
+        fprintf(out, "  %s: %s to %s", cli_list_of(item, "layers", ", ", SHOWN_LAYERS),
+                cli_text_of(item, "from"),
+                strcmp(cli_text_of(item, "to"), "tf32") ? cli_text_of(item, "to") : "float32");
+        if (cli_member(item, "reason")) /* it was tried alone */
+            fprintf(out, ", for %s; left narrow, the error is %s", cli_text_of(item, "reason"),
+                    error_text(item, "error_if_narrow"));
+        fputc('\n', out);
+    }
 }
 
 void cli_print_accuracy(FILE *out, const cJSON *engine) {

@@ -1,6 +1,7 @@
 #include "cli/output/description.h"
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 cli_status cli_describe(const nb_engine *engine, const nb_network *network, cJSON **description) {
@@ -14,9 +15,9 @@ cli_status cli_describe(const nb_engine *engine, const nb_network *network, cJSO
 cli_status cli_summarize_engine(const nb_engine *engine, const char **summary) {
     cJSON *description;
     CLI_TRY(cli_describe(engine, NULL, &description));
-    const cJSON *profile = cJSON_GetArrayItem(cli_member(description, "profiles"), 0);
+    const cJSON *profile = cJSON_GetArrayItem(cli_array_of(description, "profiles"), 0);
     *summary = cli_format("%s, %s, %s of weights, %s for each context", cli_mode_text(description),
-                          cli_counted(cJSON_GetArraySize(cli_member(profile, "steps")), "step"),
+                          cli_counted(cli_count_of(profile, "steps"), "step"),
                           cli_bytes_text(cli_number_of(description, "weight_bytes")),
                           cli_bytes_text((double)nb_engine_context_memory_size(engine)));
     cJSON_Delete(description);
@@ -27,14 +28,35 @@ const cJSON *cli_member(const cJSON *object, const char *key) {
     return cJSON_GetObjectItemCaseSensitive(object, key);
 }
 
+static const cJSON *required(const cJSON *object, const char *key, int types, const char *noun) {
+    const cJSON *member = cli_member(object, key);
+    if (member && member->type & types)
+        return member;
+    cli_say(
+        "the description has no %s \"%s\": the engine's file is damaged, or netbuild has a fault",
+        noun, key);
+    exit(CLI_FAILED);
+}
+
 const char *cli_text_of(const cJSON *object, const char *key) {
-    const char *text = cJSON_GetStringValue(cli_member(object, key));
+    const char *text = required(object, key, cJSON_String | cJSON_NULL, "text")->valuestring;
     return text ? cli_printable(text) : "";
 }
 
 double cli_number_of(const cJSON *object, const char *key) {
-    const cJSON *number = cli_member(object, key);
-    return number ? number->valuedouble : 0;
+    return cJSON_GetNumberValue(required(object, key, cJSON_Number | cJSON_NULL, "number"));
+}
+
+bool cli_is_true(const cJSON *object, const char *key) {
+    return cJSON_IsTrue(required(object, key, cJSON_True | cJSON_False, "truth value"));
+}
+
+const cJSON *cli_array_of(const cJSON *object, const char *key) {
+    return required(object, key, cJSON_Array, "list");
+}
+
+int cli_count_of(const cJSON *object, const char *key) {
+    return cJSON_GetArraySize(cli_array_of(object, key));
 }
 
 const char *cli_list_of(const cJSON *object, const char *key, const char *separator, int most) {
@@ -63,7 +85,7 @@ const char *cli_range_text(const cJSON *range) {
 }
 
 const char *cli_body_text(const cJSON *body) {
-    bool waits = cJSON_IsTrue(cli_member(body, "waits"));
+    bool waits = cli_is_true(body, "waits");
     double count = cli_number_of(body, "iterations");
     if (strcmp(cli_text_of(body, "kind"), "branch") == 0)
         return waits       ? "branch; the host waits for its condition"
@@ -87,14 +109,13 @@ const char *cli_mode_text(const cJSON *engine) {
         cli_join(cli_text_of(engine, "target"), ", ", cli_text_of(engine, "precision"));
     const cJSON *calibration = cli_member(cli_member(engine, "accuracy"), "calibration");
     mode = strcmp(mode, "cpu, tf32") == 0 ? "cpu, fp32" : mode; /* only a GPU has TF32 */
-    return cli_number_of(calibration, "quantized_layers") > 0
+    return calibration && cli_number_of(calibration, "quantized_layers") > 0
                ? cli_join(mode, " and ", cli_text_of(calibration, "type"))
                : mode;
 }
 
 const cJSON **cli_index(const cJSON *object, const char *key) {
-    const cJSON **items =
-        CLI_NEW(const cJSON *, (size_t)cJSON_GetArraySize(cli_member(object, key)));
+    const cJSON **items = CLI_NEW(const cJSON *, (size_t)cli_count_of(object, key));
     size_t count = 0;
     CLI_EACH (item, object, key)
         items[count++] = item;

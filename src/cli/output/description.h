@@ -11,13 +11,19 @@ cli_status cli_describe(const nb_engine *engine, const nb_network *network, cJSO
 /* "cuda, fp16, 54 steps, ..." */
 cli_status cli_summarize_engine(const nb_engine *engine, const char **summary);
 
-/* A member that is absent gives NULL, "" or 0. Text comes back printable. */
+/* For a member that may be absent, which gives NULL. */
 const cJSON *cli_member(const cJSON *object, const char *key);
+
+/* If the member is absent or of another type, these and all below say so and end the program, since
+ * what would be printed is wrong. Null gives "" or NaN. Text comes back printable. */
 const char *cli_text_of(const cJSON *object, const char *key);
 double cli_number_of(const cJSON *object, const char *key);
+bool cli_is_true(const cJSON *object, const char *key);
+const cJSON *cli_array_of(const cJSON *object, const char *key);
+int cli_count_of(const cJSON *object, const char *key); /* the items of an array */
 
 #define CLI_EACH(item, object, key)                                                                \
-    for (const cJSON *item = cJSON_GetArrayItem(cli_member(object, key), 0); item;                 \
+    for (const cJSON *item = cJSON_GetArrayItem(cli_array_of(object, key), 0); item;               \
          item = (item)->next)
 
 /* The strings or numbers of an array: at most `most`, and then a count of the rest. */

@@ -123,7 +123,7 @@ static bool may_compute_shape(const cJSON *layer) {
 }
 
 static layer_role role_of(const cJSON *layer, const layer_role *roles) {
-    if (cJSON_GetArraySize(cli_member(layer, "marked_as")) > 0)
+    if (cli_count_of(layer, "marked_as") > 0)
         return DRAWN;
     if (is_kind(layer, "constant") || is_kind(layer, "shape"))
         return is_kind(layer, "shape") ? FROM_SHAPES : CONSTANT;
@@ -167,7 +167,7 @@ static void draw_layer(const cJSON *network, const cJSON *const *layers, const l
 
 void cli_draw_network(const cJSON *network) {
     const cJSON **layers = cli_index(network, "layers");
-    int count = cJSON_GetArraySize(cli_member(network, "layers"));
+    int count = cli_count_of(network, "layers");
     layer_role *roles = CLI_NEW(layer_role, (size_t)count);
     for (int i = 0; i < count; i++)
         roles[i] = role_of(layers[i], roles);
@@ -220,7 +220,7 @@ static void print_sources(const cJSON *step) {
 
 static void draw_step(drawn_profile *profile, const cJSON *step, int index) {
     const char *id = cli_format("profile%d_step%d", profile->number, index);
-    const cJSON *tactic = cJSON_GetArrayItem(cli_member(step, "tactics"), 0);
+    const cJSON *tactic = cJSON_GetArrayItem(cli_array_of(step, "tactics"), 0);
     const char *how = tactic ? cli_printable(tactic->valuestring) : "";
     int written = (int)cli_number_of(step, "writes");
     if (cli_member(step, "microseconds"))
@@ -228,7 +228,7 @@ static void draw_step(drawn_profile *profile, const cJSON *step, int index) {
     begin_node(id, style_of(step), cli_format("%d: %s", index, cli_text_of(step, "operation")),
                cli_list_of(step, "layers", ", ", TIP_LAYERS));
     print_line(TACTIC, how);
-    if (cJSON_IsTrue(cli_member(step, "waits")))
+    if (cli_is_true(step, "waits"))
         print_line(TACTIC, "the host waits here");
     print_sources(step);
     end_node(cli_tensor_text(profile->buffers[written]));
@@ -276,7 +276,7 @@ static const cJSON *draw_body(const cJSON *body, int profile) {
 }
 
 static void draw_profile(const cJSON *engine, const cJSON *description, int number) {
-    int buffer_count = cJSON_GetArraySize(cli_member(description, "buffers")), steps = 0;
+    int buffer_count = cli_count_of(description, "buffers"), steps = 0;
     drawn_profile profile = {number, cli_index(description, "buffers"),
                              CLI_NEW(const char *, (size_t)buffer_count)};
     printf("subgraph cluster_%d {\n  color=gray;\n  fontsize=11;\n  label=<", number);
@@ -289,7 +289,7 @@ static void draw_profile(const cJSON *engine, const cJSON *description, int numb
             profile.writers[i] = draw_buffer(engine, &profile, i, "inputs");
     CLI_EACH (step, description, "steps")
         draw_step(&profile, step, steps++);
-    for (const cJSON *body = cJSON_GetArrayItem(cli_member(description, "bodies"), 0); body;)
+    for (const cJSON *body = cJSON_GetArrayItem(cli_array_of(description, "bodies"), 0); body;)
         body = draw_body(body, number);
     for (int i = 0; i < buffer_count; i++)
         if (is_kind(profile.buffers[i], "output") && profile.writers[i])

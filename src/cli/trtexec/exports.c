@@ -158,7 +158,7 @@ cli_status trt_report_profile(const cli_job *job, const trt_options *options) {
     cJSON *engine;
     CLI_TRY(cli_describe(job->engine, NULL, &engine));
     const cJSON *profile = cli_index(engine, "profiles")[job->profile];
-    size_t count = (size_t)cJSON_GetArraySize(cli_member(profile, "steps"));
+    size_t count = (size_t)cli_count_of(profile, "steps");
     cJSON_Delete(engine);
     step_times *steps = CLI_NEW(step_times, count);
     int runs = options->pace.iterations < PROFILED_RUNS ? options->pace.iterations : PROFILED_RUNS;
@@ -212,7 +212,7 @@ static void add_step(cJSON *layers, const cJSON *step, int number, const cJSON *
     }
     const char *output = add_tensor(cJSON_AddArrayToObject(item, "Outputs"), buffers,
                                     (int)cli_number_of(step, "writes"));
-    const cJSON *tactic = cJSON_GetArrayItem(cli_member(step, "tactics"), 0);
+    const cJSON *tactic = cJSON_GetArrayItem(cli_array_of(step, "tactics"), 0);
     cJSON_AddStringToObject(item, "TacticName", tactic ? tactic->valuestring : "");
     cJSON_AddStringToObject(item, "Metadata", cli_text_of(step, "operation"));
     if (options->dumps_layers)
