@@ -1,2 +1,5 @@
 netbuild_add_test(base EMULATED SOURCES test_base.c)
 netbuild_add_test(base_escape EMULATED SOURCES test_escape.c)
+netbuild_add_test(base_details EMULATED SOURCES test_details.c)
+target_compile_definitions(test_base_details PRIVATE MODELS="${PROJECT_SOURCE_DIR}/tests/cli/models/")
+set_property(TEST base_details APPEND PROPERTY ENVIRONMENT CUDA_VISIBLE_DEVICES=)

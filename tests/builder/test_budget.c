@@ -105,12 +105,14 @@ static void pins_and_formats_can_put_the_budget_out_of_reach(void **state) {
     assert_ok(nb_network_set_io_format(f->network, "block3.norm", NB_BFLOAT16, NB_LAYOUT_LINEAR));
     assert_ok(nb_builder_set_max_error(f->builder, 1e-4));
     assert_fails(try_to_build(f), NB_ERROR_UNSUPPORTED, "has an error of 0.001");
+    assert_int_equal(nb_last_detail(), NB_DETAIL_BUDGET_MISSED);
     assert_ok(nb_builder_set_max_error(f->builder, 1e-12));
     assert_fails(try_to_build(f), NB_ERROR_UNSUPPORTED, "FP32 itself rounds");
     assert_int_equal(number_in(latest_report(f), "trials"), 2);
     assert_fails(nb_builder_set_max_error(f->builder, NAN), NB_ERROR_INVALID_ARGUMENT, "budget");
     assert_ok(nb_builder_set_sample_folder(f->builder, NULL, NULL));
     assert_fails(try_to_build(f), NB_ERROR_INVALID_ARGUMENT, "measured on samples");
+    assert_int_equal(nb_last_detail(), NB_DETAIL_NEEDS_SAMPLES);
 }
 
 /* ---- Chains of layers, which are named by their numbers ---- */

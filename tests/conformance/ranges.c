@@ -74,7 +74,9 @@ static nb_status run_on_host(rig *r, nb_dims values) {
     return nb_context_execute_host(r->context);
 }
 
-#define assert_reported(call, words) assert_fails(call, NB_ERROR_INVALID_ARGUMENT, words)
+#define assert_reported(call, words)                                                               \
+    (assert_fails(call, NB_ERROR_INVALID_ARGUMENT, words),                                         \
+     assert_int_equal(nb_last_detail(), NB_DETAIL_OUT_OF_RANGE))
 
 static rig embedding(bool allows) {
     rig r = begin(NB_DIMS(-1));

@@ -321,6 +321,7 @@ static void a_capture_is_refused(void **state) {
     assert_cuda(cudaStreamEndCapture(stream, &graph));
     assert_cuda(cudaGraphDestroy(graph));
     assert_fails(status, NB_ERROR_UNSUPPORTED, "being captured");
+    assert_int_equal(nb_last_detail(), NB_DETAIL_CAPTURE_REFUSED);
     run_once(&mask, context, mask.opt);
 #endif
 }

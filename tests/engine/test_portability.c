@@ -61,6 +61,7 @@ static void another_gpu_runs_it_and_tunes_it_again(void **state) {
     const char *path = saved(build_refittable(&first));
     emulator_pose_as("Older GPU", 75);
     assert_fails(load_strictly(path, 0), NB_ERROR_UNSUPPORTED, "but this is Older GPU");
+    assert_int_equal(nb_last_detail(), NB_DETAIL_STRICT_REFUSAL);
     nb_engine *moved = loaded(path, (nb_load_options){0});
     assert_int_equal(count_messages("runs untuned"), 1);
     check(&first, moved);

@@ -153,6 +153,7 @@ static void a_candidate_that_kills_the_device_is_named_with_the_way_out(void **s
     is_dead = false;
     assert_fails(status, NB_ERROR_DEVICE, "tactic \"gemm");
     assert_fails(status, NB_ERROR_DEVICE, "excluded");
+    assert_int_equal(nb_last_detail(), NB_DETAIL_DEVICE_LOST);
 }
 
 static void a_candidate_with_no_room_for_its_workspace_is_dropped(void **state) {
