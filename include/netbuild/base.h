@@ -62,21 +62,20 @@ NB_API const char *nb_last_error(void);
  * may change. The numbers are stable. Later releases add details, also to failures that have none
  * today, so take one that is not known as NB_DETAIL_NONE. */
 typedef enum nb_detail {
-    NB_DETAIL_NONE = 0,             /* the status and the message say all that is known */
-    NB_DETAIL_MISSING_OPERATOR = 1, /* nothing serves one of a model's operators */
-    NB_DETAIL_MISSING_PLUGIN = 2,   /* a layer's or an engine's plugin is not registered */
-    NB_DETAIL_NEEDS_FROZEN_INPUT =
-        3,                          /* a model imports only with an input's values or shape fixed */
-    NB_DETAIL_SHAPE_FROM_DATA = 4,  /* a layer's extents would follow from data */
-    NB_DETAIL_NEEDS_SAMPLES = 5,    /* for calibration, or for an error budget */
-    NB_DETAIL_BUDGET_MISSED = 6,    /* no choice of precisions meets the error budget */
-    NB_DETAIL_STRICT_REFUSAL = 7,   /* the engine does not suit this device as it was saved */
-    NB_DETAIL_NO_DEVICE = 8,        /* no GPU, driver or compiler serves the engine's target */
-    NB_DETAIL_NOT_REFITTABLE = 9,   /* the engine was not built to be refitted */
-    NB_DETAIL_NO_SELF_TEST = 10,    /* the engine was built without one */
-    NB_DETAIL_CAPTURE_REFUSED = 11, /* this run cannot be part of a stream's capture */
-    NB_DETAIL_OUT_OF_RANGE = 12,    /* an index, a length, or an integer divisor of 0 */
-    NB_DETAIL_DEVICE_LOST = 13      /* CUDA has had a fault that lasts until the process ends */
+    NB_DETAIL_NONE = 0,               /* the status and the message say all that is known */
+    NB_DETAIL_MISSING_OPERATOR = 1,   /* nothing serves one of a model's operators */
+    NB_DETAIL_MISSING_PLUGIN = 2,     /* a layer's or an engine's plugin is not registered */
+    NB_DETAIL_NEEDS_FROZEN_INPUT = 3, /* the import needs an input's values or shape */
+    NB_DETAIL_SHAPE_FROM_DATA = 4,    /* a layer's extents would follow from data */
+    NB_DETAIL_NEEDS_SAMPLES = 5,      /* for calibration, or for an error budget */
+    NB_DETAIL_BUDGET_MISSED = 6,      /* no choice of precisions meets the error budget */
+    NB_DETAIL_STRICT_REFUSAL = 7,     /* the engine does not suit this device as it was saved */
+    NB_DETAIL_NO_DEVICE = 8,          /* no GPU, driver or compiler serves the engine's target */
+    NB_DETAIL_NOT_REFITTABLE = 9,     /* the engine was not built to be refitted */
+    NB_DETAIL_NO_SELF_TEST = 10,      /* the engine was built without one */
+    NB_DETAIL_CAPTURE_REFUSED = 11,   /* this run cannot be part of a stream's capture */
+    NB_DETAIL_OUT_OF_RANGE = 12,      /* an index, a length, or an integer divisor of 0 */
+    NB_DETAIL_DEVICE_LOST = 13        /* CUDA has had a fault that lasts until the process ends */
 } nb_detail;
 
 /* The detail of the failure that nb_last_error explains, and valid for as long. */
@@ -96,7 +95,7 @@ NB_API void nb_set_logger(nb_logger logger, void *user, nb_severity level);
 typedef enum nb_escaping {
     NB_ESCAPE_TEXT = 0, /* as in messages: control characters, and what is no UTF-8, become \xNN */
     NB_ESCAPE_UTF8 = 1, /* each byte that is no UTF-8 becomes U+FFFD */
-    NB_ESCAPE_JSON = 2 /* for a whole JSON text: that, and \uNNNN for the controls from U+007F on */
+    NB_ESCAPE_JSON = 2  /* for a JSON text: that, and \uNNNN for controls from U+007F on */
 } nb_escaping;
 
 /* Writes as many whole characters as fit `room` bytes, and a terminator unless that is 0. Returns
