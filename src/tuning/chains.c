@@ -45,7 +45,7 @@ static nb_status recall(const setting *s, nb_chain *chain) {
 }
 
 static nb_status can_be_timed(const setting *s, const nb_chain *chain, bool *can) {
-    *can = s->tuning->level > 0;
+    *can = s->tuning->level > 0 && !s->device->offline;
     for (int part = 0; *can && part < chain->step.part_count; part++) {
         nb_expr elements = s->plan->steps.items[chain->first + (size_t)part].slots[0].elements;
         int64_t usual = nb_evaluate(&s->plan->opt, elements);
@@ -116,7 +116,7 @@ static nb_status ready_recalled(const setting *s, nb_chains *chains, tactics *al
 
 nb_status nb_chains_find(const nb_plan *plan, nb_device *device, const nb_tuning *tuning,
                          nb_chains *chains) {
-    if (!device->backend->time || device->offline || plan->spans.count)
+    if (!device->backend->time || plan->spans.count)
         return NB_OK;
     size_t *last_uses = NB_NEW(size_t, plan->buffers.count);
     if (!last_uses)
@@ -134,7 +134,7 @@ nb_status nb_chains_find(const nb_plan *plan, nb_device *device, const nb_tuning
     }
     nb_free(last_uses);
     tactics recalled = {0};
-    if (status == NB_OK)
+    if (status == NB_OK && !device->offline)
         status = ready_recalled(&(setting){plan, device, tuning}, chains, &recalled);
     release_tactics(&recalled);
     return status;
