@@ -3,6 +3,7 @@
 #define NB_TESTS_EMULATOR_EMULATOR_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 typedef enum emulator_library {
@@ -23,6 +24,21 @@ typedef struct emulator_counts {
 } emulator_counts;
 
 emulator_counts emulator_get_counts(void);
+
+typedef struct emulator_launch {
+    const char *name;        /* of the kernel, or "cublaslt" or "cudnn" */
+    int64_t blocks, threads; /* 0 for a library's call */
+    /* The distinct bytes of device memory, without a library's workspace. A kernel's are 0 unless
+     * the program has the compiler `traced_kernels`. */
+    int64_t bytes_read, bytes_written;
+} emulator_launch;
+
+/* From now on, kernels do not overlap, and `report` gets each launch once it has run. NULL takes
+ * that back. */
+void emulator_trace(void (*report)(const emulator_launch *launch));
+
+/* Counts a load or a store towards the launch that is running. */
+void emulator_touch(const void *address, size_t size, bool writes);
 
 /* There are 2 at first, or none if CUDA_VISIBLE_DEVICES is set and empty. */
 void emulator_set_device_count(int count);

@@ -2,6 +2,7 @@
 #include "compiler.h"
 #include "runtime.h"
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,6 +57,7 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t *pKernel, cudaLibrary_t library, c
     kernel_code *kernel = (kernel_code *)library;
     runtime_check_object((runtime_object *)kernel, "library");
     kernel->function = dlsym(kernel->library, name);
+    (void)snprintf(kernel->name, sizeof kernel->name, "%s", name);
     *pKernel = (cudaKernel_t)kernel;
     return kernel->function ? cudaSuccess : runtime_refuse(cudaErrorSymbolNotFound, name);
 }

@@ -34,6 +34,12 @@ size_t memory_room(const void *address) {
                : 0;
 }
 
+const char *memory_start(const void *address) {
+    LOCKED();
+    const allocation *found = find(address);
+    return found && found->type == cudaMemoryTypeDevice ? found->start : NULL;
+}
+
 static cudaError_t allocate(void **memory, size_t size, enum cudaMemoryType type) {
     LOCKED();
     struct cudaDeviceProp properties;

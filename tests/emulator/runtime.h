@@ -72,12 +72,20 @@ emulator_alteration kernel_alteration(const char *text);
 
 /* The bytes from `address` to the end of its allocation on a device; 0 if it lies in none. */
 size_t memory_room(const void *address);
+const char *memory_start(const void *address); /* of that allocation, or NULL */
+
+/* ---- trace.c ---- */
+
+/* These go round each launch. The first tells whether it is traced. */
+bool trace_begin(void);
+void trace_end(emulator_launch launch);
+void trace_forget(const void *address, size_t size);
 
 /* ---- launch.c and grid.c ---- */
 
 typedef struct kernel_code {
     runtime_object object;
-    char *text, *text_path;
+    char *text, *text_path, name[32];
     void *library, *function;
     void (*call)(void *function, const void *arguments);
     size_t argument_size;

@@ -60,14 +60,21 @@ static double end_launch(double start) {
 static double run_kernel(work *item, uint64_t followers) {
     emulator_alteration alteration = kernel_alteration(item->launch.code->text);
     double start = thread_milliseconds();
+    bool is_traced = trace_begin();
     if (alteration.conduct != EMULATOR_WRITES_NOTHING || item->grid)
-        grid_run(item, followers);
+        grid_run(item, is_traced ? 0 : followers);
+    dim3 grid = item->launch.grid, block = item->launch.block;
+    trace_end((emulator_launch){.name = item->launch.code->name,
+                                .blocks = (int64_t)grid.x * grid.y * grid.z,
+                                .threads = (int64_t)block.x * block.y * block.z});
     return end_launch(start) + alteration.milliseconds;
 }
 
 static double run_library_call(const work *item) {
     double start = thread_milliseconds();
+    trace_begin();
     item->run(item->bytes);
+    trace_end((emulator_launch){.name = item->library == EMULATOR_CUDNN ? "cudnn" : "cublaslt"});
     runtime_counts.library_calls[item->library]++;
     return end_launch(start) + item->extra_milliseconds;
 }

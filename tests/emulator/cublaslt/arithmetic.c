@@ -36,7 +36,13 @@ static uint8_t to_e4m3(double value) {
     return (uint8_t)(code | (signbit(value) ? 0x80 : 0));
 }
 
+static void touch(uint32_t type, const void *data, int64_t index, bool writes) {
+    size_t size = lt_type_size(type);
+    emulator_touch((const char *)data + index * (int64_t)size, size, writes);
+}
+
 double lt_load(uint32_t type, const void *data, int64_t index) {
+    touch(type, data, index, false);
     switch (type) {
     case CUDA_R_8I: return ((const int8_t *)data)[index];
     case CUDA_R_8F_E4M3: return from_e4m3(((const uint8_t *)data)[index]);
@@ -49,6 +55,7 @@ double lt_load(uint32_t type, const void *data, int64_t index) {
 }
 
 static void store(uint32_t type, void *data, int64_t index, double value) {
+    touch(type, data, index, true);
     switch (type) {
     case CUDA_R_8I:
         ((int8_t *)data)[index] = (int8_t)fmin(fmax(nearbyint(value), -128), 127);

@@ -90,6 +90,7 @@ static void run(const void *bytes) {
     if (call->workspace_size)
         memset(call->workspace, GARBAGE, call->workspace_size);
     lt_compute(call, lt_terms_added(call));
+    trace_forget(call->workspace, call->workspace_size);
 }
 
 static cublasStatus_t check_arguments(const lt_call *call) {

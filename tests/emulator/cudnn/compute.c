@@ -55,7 +55,7 @@ static int64_t extent(const dnn_tensor *tensor, int axis) {
 /* Copies between a tensor and a dense array with the dimensions of `shape`, which may broadcast. */
 static void transfer(const dnn_tensor *tensor, void *address, const dnn_tensor *shape,
                      const order axes, float *dense, bool writes) {
-    int64_t n[DNN_MAX_RANK], step[DNN_MAX_RANK];
+    int64_t n[DNN_MAX_RANK], step[DNN_MAX_RANK], size = tensor->type == CUDNN_DATA_FLOAT ? 4 : 2;
     for (int i = 0; i < DNN_MAX_RANK; i++) {
         n[i] = extent(shape, axes[i]);
         step[i] = extent(tensor, axes[i]) == 1 ? 0 : tensor->strides[axes[i]];
@@ -64,11 +64,13 @@ static void transfer(const dnn_tensor *tensor, void *address, const dnn_tensor *
         int64_t start = 0, rest = row;
         for (int i = 3; i >= 0; rest /= n[i--])
             start += rest % n[i] * step[i];
-        for (int64_t k = 0; k < n[4]; k++, dense++)
+        for (int64_t k = 0; k < n[4]; k++, dense++) {
+            emulator_touch((char *)address + (start + k * step[4]) * size, (size_t)size, writes);
             if (writes)
                 store(tensor->type, address, start + k * step[4], *dense);
             else
                 *dense = load(tensor->type, address, start + k * step[4]);
+        }
     }
 }
 

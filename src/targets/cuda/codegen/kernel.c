@@ -72,8 +72,12 @@ static nb_status launch_tactic(const nb_tactic *tactic, const nb_launch *launch)
 
 static nb_status count_tactic(const nb_tactic *tactic, const nb_sizes *sizes,
                               nb_launch_counts *counts) {
+    const nb_step *step = tactic->problem.step;
+    bool runs_region =
+        nb_spec_is(tactic->spec.text, NB_GENERATED) && step->kind != NB_STEP_ATTENTION;
     double bytes;
-    NB_TRY(nb_step_bytes(tactic->problem.step, sizes, &bytes));
+    NB_TRY(runs_region ? nb_region_bytes(step, &step->region, sizes, &bytes)
+                       : nb_step_bytes(step, sizes, &bytes));
     return nb_kernel_count(&((const nb_kernel_tactic *)tactic)->call, sizes, bytes, counts);
 }
 

@@ -187,6 +187,8 @@ static nb_status count(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch
     bool merges = node->primitive == NB_SORT || node->primitive == NB_SCATTER;
     double whole;
     NB_TRY(nb_step_bytes(tactic->problem.step, sizes, &whole));
+    if (node->primitive == NB_NMS) /* it reads its result, a bool for each candidate, as it goes */
+        whole += (double)nb_dims_volume(nb_shape_evaluate(sizes, &node->shape));
     for (const nb_kernel_call *call = r->calls; call < r->calls + r->count; call++) {
         double bytes = node->primitive == NB_SCAN
                            ? scan_bytes(node, sizes, call->sizes.items, whole)
