@@ -34,12 +34,15 @@ class Net:
         self.feed[name] = values
         return name
 
+    def noise(self, extents: Sequence[int]) -> np.ndarray:
+        values = self.random.standard_normal(extents, np.float32)
+        return values.astype(np.float16).astype(np.float32)
+
     def input(self, *shape: int | str, form: str = "fp16", name: str = "") -> str:
         """By default it is float16, as a tensor inside a network would be. Float16 holds its values
         exactly, so that a sort or an argmax has one right answer."""
         extents = [self.extents[axis] if isinstance(axis, str) else axis for axis in shape]
-        noise = self.random.standard_normal(extents, np.float32).astype(np.float16)
-        name = self.given(noise.astype(np.float32), shape, name)
+        name = self.given(self.noise(extents), shape, name)
         if form:
             self.flags += ["--input-formats", f"{name}:{form}"]
         return name
@@ -131,15 +134,19 @@ class Net:
 Definition = Callable[[Net], str | list[str]]  # it adds the layers, and gives the outputs
 
 
+def model_of(net: Net, define: Definition) -> onnx.ModelProto:
+    outputs = define(net)
+    for output in [outputs] if isinstance(outputs, str) else outputs:
+        net.graph.output.add(name=output)
+    return helper.make_model(net.graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+
+
 def write(define: Definition, folder: Path) -> None:
     """A model's folder, as engines.py reads it, and flags.json with the flags of its build."""
     import onnxruntime
 
     net = Net()
-    outputs = define(net)
-    for output in [outputs] if isinstance(outputs, str) else outputs:
-        net.graph.output.add(name=output)
-    model = helper.make_model(net.graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+    model = model_of(net, define)
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(onnx.shape_inference.infer_shapes(model), folder / "model.onnx")
     (folder / "flags.json").write_text(json.dumps(net.flags))

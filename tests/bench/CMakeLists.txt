@@ -34,6 +34,6 @@ set_tests_properties(bench_first_calls PROPERTIES FIXTURES_REQUIRED ranged_engin
 
 netbuild_add_run(bench_rehearsal ${here}/with-python ${CMAKE_CURRENT_BINARY_DIR}/venv -B
   ${here}/test_rehearsal.py)
-set_tests_properties(bench_rehearsal PROPERTIES LABELS long TIMEOUT 1200)
+set_tests_properties(bench_rehearsal PROPERTIES LABELS long RESOURCE_LOCK bench_venv TIMEOUT 1200)
 set_property(TEST bench_rehearsal APPEND PROPERTY ENVIRONMENT PYTHONPATH=${bench}
   EMULATED_PROGRAMS=${emulator} EMULATED_CONFORMANCE=$<TARGET_FILE:test_conformance_sanitized>)

@@ -63,8 +63,13 @@ static void loops_branches_and_waits_are_shown(void **state) {
     assert_runs("inspect old/control/model.engine --target cpu --dot", "subgraph cluster_0_body");
     assert_runs("inspect old/routines/model.engine --target cpu", "the host waits here");
     assert_holds(output, "A run: ");
+}
+
+static void a_version_1_engine_is_shown_for_9_0(void **state) {
+    (void)state;
     require_cuda();
-    assert_runs("inspect old/routines/model.engine", "runs    scan (1 x 256 threads)");
+    assert_runs("inspect digits/../../tests/engine/fixtures/1/routines/model.engine",
+                "runs    scan (1 x 256 threads)");
     assert_holds(output, "compute capability 9.0");
 }
 
@@ -74,6 +79,7 @@ int main(int argc, char **argv) {
         COMMAND_TEST(an_engine_is_shown_for_the_card_that_it_was_planned_for),
         COMMAND_TEST(a_named_card_takes_the_place_of_the_gpu),
         COMMAND_TEST(a_bad_capability_is_refused_by_name),
-        COMMAND_TEST(loops_branches_and_waits_are_shown)};
+        COMMAND_TEST(loops_branches_and_waits_are_shown),
+        COMMAND_TEST(a_version_1_engine_is_shown_for_9_0)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,23 @@
+# What an engine's description says that a run does.
+
+netbuild_add_test(counts_keys SOURCES test_keys.c ../engine/fixture_plugin.c LIBRARIES test_support
+  ARGUMENTS ${PROJECT_SOURCE_DIR}/docs/inspecting.md ${PROJECT_SOURCE_DIR}/tests/engine/fixtures/2)
+netbuild_add_test(counts_values SOURCES test_values.c ../engine/fixture_plugin.c LIBRARIES test_support)
+
+if(NOT NETBUILD_HAS_CUDA)
+  return()
+endif()
+
+# Its own compiler of kernels takes the place of the one in the library.
+if(TARGET traced_kernels)
+  netbuild_add_test(counts_traced EMULATED SOURCES test_traced.c hooks.c $<TARGET_OBJECTS:traced_kernels>
+    LIBRARIES test_support)
+  set_tests_properties(counts_traced PROPERTIES LABELS long)
+endif()
+
+netbuild_add_run(counts_committed ${PROJECT_SOURCE_DIR}/tests/bench/with-python
+  ${PROJECT_BINARY_DIR}/tests/bench/venv -B ${PROJECT_SOURCE_DIR}/bench/counts.py
+  --netbuild $<TARGET_FILE:netbuild_command>)
+set_tests_properties(counts_committed PROPERTIES LABELS long RESOURCE_LOCK bench_venv)
+netbuild_add_run(counts_comparison python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/test_comparison.py)
+set_property(TEST counts_comparison APPEND PROPERTY ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/bench)
