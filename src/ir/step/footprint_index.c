@@ -152,7 +152,9 @@ void nb_footprint_add_index(nb_footprint *footprint, nb_access access, const nb_
     for (int axis = 0; axis < region->axis_count; axis++)
         a.count[axis] = nb_larger(nb_evaluate(a.sizes, region->extents[axis]), 0);
     take_guard(&a, guard);
-    if (a.is_empty || points_of(&a, axes | ((1U << region->outer_count) - 1)) == 0)
+    /* What depends on any inner axis lies inside the loops over all of them. */
+    int loops = axes & nb_region_inner_axes(region) ? region->axis_count : region->outer_count;
+    if (a.is_empty || points_of(&a, (1U << loops) - 1) == 0)
         return;
     double most = take_terms(&a, axes);
     for (int axis = 0; axis < region->axis_count; axis++)
