@@ -45,7 +45,7 @@ NB_API nb_status nb_builder_set_sample_folder(nb_builder *builder, const char *f
 
 /* ---- Calibration ---- */
 
-/* How the range of a tensor's codes is chosen. Values beyond it saturate. */
+/* How the range of a tensor's quantized values is chosen. Values beyond it saturate. */
 typedef enum nb_calibration {
     NB_CALIBRATION_DEFAULT = 0,    /* MSE for INT8, MIN_MAX for FP8 */
     NB_CALIBRATION_MIN_MAX = 1,    /* it holds every value of the samples */

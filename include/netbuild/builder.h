@@ -47,6 +47,14 @@ typedef bool (*nb_progress_callback)(void *user, const char *phase, int64_t done
 NB_API nb_status nb_builder_set_progress_callback(nb_builder *builder,
                                                   nb_progress_callback callback, void *user);
 
+/* Has a build show the graph, or once there are steps the plan, after some of the compiler's
+ * passes: their names with commas between them, or "all". A name that is unknown is refused with
+ * the list. The text is for people, and may change with any release. A NULL `callback` shows
+ * nothing. */
+typedef void (*nb_pass_callback)(void *user, const char *pass, const char *text);
+NB_API nb_status nb_builder_set_pass_callback(nb_builder *builder, const char *passes,
+                                              nb_pass_callback callback, void *user);
+
 /* Adds an optimization profile, which the builder owns. A network with dynamic inputs needs one at
  * least. Profiles are numbered from 0. */
 NB_API nb_status nb_builder_add_profile(nb_builder *builder, nb_profile **profile);

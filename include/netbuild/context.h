@@ -118,7 +118,7 @@ typedef struct nb_observation {
     const char *const *layers; /* the names of those that were fused into the step, in order */
     int32_t layer_count;
     const char *name; /* an output's, or one given by nb_tensor_add_name or by ONNX; else NULL */
-    nb_array values;  /* on the host, row-major, as stored: a compact type's codes are uint8 */
+    nb_array values;  /* on the host, row-major, as stored: a compact type's bits are uint8 */
     uint64_t reserved[8];
 } nb_observation;
 

@@ -1,5 +1,4 @@
 #include "base/blob.h"
-#include "base/mapping.h"
 #include "base/table.h"
 #include <string.h>
 
@@ -21,7 +20,6 @@ nb_blob *nb_blob_copy(const void *data, size_t size) {
     nb_blob *blob = nb_blob_create(size);
     if (blob && size)
         memcpy(blob->data, data, size);
-    nb_evict(data, size);
     return blob;
 }
 
@@ -56,8 +54,5 @@ uint64_t nb_blob_hash(nb_blob *blob) {
 bool nb_blob_equal(const nb_blob *a, const nb_blob *b) {
     if (a == b || !a || !b || a->size != b->size)
         return a == b;
-    bool equal = a->data == b->data || !a->size || memcmp(a->data, b->data, a->size) == 0;
-    nb_evict(a->data, a->size);
-    nb_evict(b->data, b->size);
-    return equal;
+    return a->data == b->data || !a->size || memcmp(a->data, b->data, a->size) == 0;
 }

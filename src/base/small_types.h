@@ -12,7 +12,7 @@ typedef struct nb_compact_format {
     /* The rest describes a float. An unsigned one is a power of two, and so has no zero. */
     int fraction_bits;
     int least_exponent; /* of a normal number */
-    int largest;        /* the code of the largest finite number */
+    int largest;        /* the bits of the largest finite number */
     int infinity;       /* its code, or 0 if there is none; likewise a NaN's */
     int nan;
 } nb_compact_format;
@@ -50,7 +50,7 @@ double nb_compact_decode(const nb_compact_format *format, int code);
  * keeps an infinity if the type has one. A NaN gives 0 in a type that has none. */
 int nb_compact_encode(const nb_compact_format *format, double value);
 
-/* The codes of packed data. */
+/* The bit patterns of packed data. */
 int nb_compact_load(const nb_compact_format *format, const void *data, size_t index);
 void nb_compact_store(const nb_compact_format *format, void *data, size_t index, int code);
 

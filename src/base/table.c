@@ -1,31 +1,14 @@
 #include "base/table.h"
-#include "base/mapping.h"
 #include <string.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-enum { LARGE = 1 << 16 };
-
 uint64_t nb_hash_bytes(const void *data, size_t size) {
-    return size < LARGE ? XXH3_64bits(data, size) : nb_hash_pieces(&(nb_bytes){data, size}, 1);
+    return XXH3_64bits(data, size);
 }
 
 uint64_t nb_hash_string(const char *text) {
     return nb_hash_bytes(text, strlen(text));
-}
-
-uint64_t nb_hash_pieces(const nb_bytes *pieces, size_t count) {
-    XXH3_state_t state;
-    XXH3_INITSTATE(&state);
-    XXH3_64bits_reset(&state);
-    for (size_t i = 0; i < count; i++)
-        for (size_t done = 0, size; done < pieces[i].size; done += size) {
-            const char *data = (const char *)pieces[i].data + done;
-            size = (size_t)nb_smaller((int64_t)(pieces[i].size - done), NB_EVICTION_STRETCH);
-            XXH3_64bits_update(&state, data, size);
-            nb_evict(data, size);
-        }
-    return XXH3_64bits_digest(&state);
 }
 
 void *nb_table_find(const nb_table *table, uint64_t hash, nb_table_match match, const void *key) {

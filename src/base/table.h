@@ -7,7 +7,6 @@
 /* XXH3, 64 bits: the same on every machine and in every release. */
 uint64_t nb_hash_bytes(const void *data, size_t size);
 uint64_t nb_hash_string(const char *text);
-uint64_t nb_hash_pieces(const nb_bytes *pieces, size_t count); /* as if they were joined */
 
 static inline uint64_t nb_hash_mix(uint64_t hash, uint64_t value) {
     hash = (hash ^ value) * 0x9E3779B97F4A7C15U + 0x632BE59BD9B4E019U;

@@ -91,7 +91,7 @@ static nb_status make_portable_graph(const nb_builder *builder, const nb_network
     }
     NB_TRY(nb_adapt_to_ports(graph, network));
     NB_TRY(nb_progress_report(&builder->progress, "simplifying", 0, 1));
-    NB_TRY(nb_simplify(graph));
+    NB_TRY(nb_simplify(graph, &builder->tracing));
     return nb_progress_report(&builder->progress, "simplifying", 1, 1);
 }
 
@@ -106,7 +106,8 @@ static nb_status tune(nb_builder *builder, nb_engine *engine) {
     NB_TRY(nb_engine_make_plans(engine, &(nb_tuning){.level = builder->level,
                                                      .workspace_limit = engine->workspace_limit,
                                                      .known = known,
-                                                     .progress = builder->progress}));
+                                                     .progress = builder->progress,
+                                                     .tracing = &builder->tracing}));
     NB_TRY(nb_engine_keep_tactics(engine));
     for (size_t i = 0; i < engine->cache.entries.count; i++) {
         const nb_cache_entry *entry = engine->cache.entries.items[i];

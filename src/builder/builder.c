@@ -113,3 +113,15 @@ nb_status nb_builder_add_profile(nb_builder *builder, nb_profile **profile) {
     *profile = NULL;
     return NB_ERROR_OUT_OF_MEMORY;
 }
+
+nb_status nb_builder_set_pass_callback(nb_builder *builder, const char *passes,
+                                       nb_pass_callback callback, void *user) {
+    NB_REQUIRE(builder);
+    nb_tracing tracing = {0, callback, user};
+    if (callback) {
+        NB_REQUIRE(passes);
+        NB_TRY(nb_passes_parse(passes, &tracing.passes));
+    }
+    builder->tracing = tracing;
+    return NB_OK;
+}

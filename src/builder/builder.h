@@ -49,6 +49,7 @@ struct nb_builder {
     bool has_workspace_limit, has_exclusions; /* they were set */
     int level;
     nb_progress progress;
+    nb_tracing tracing;
     NB_VECTOR(nb_profile *) profiles;
     nb_accuracy accuracy;
 

@@ -8,11 +8,12 @@
 static nb_status run_step(const nb_graph *whole, const nb_plan *plan, const nb_step *step,
                           char *arena, void *result) {
     void *slots[NB_MAX_SLOTS];
-    for (int i = 0; i < step->slot_count; i++) {
-        const nb_buffer *buffer = &plan->buffers.items[step->slots[i].buffer];
-        slots[i] = buffer->kind == NB_BUFFER_WEIGHTS ? buffer->node->blob->data
-                   : buffer->kind == NB_BUFFER_ARENA ? arena + buffer->offset
-                                                     : result;
+    for (int i = 0; i < step->operand_count; i++) {
+        const nb_buffer *buffer = &plan->buffers.items[step->operands[i].buffer];
+        char *start = buffer->kind == NB_BUFFER_WEIGHTS ? nb_node_read(buffer->node)->data
+                      : buffer->kind == NB_BUFFER_ARENA ? arena + buffer->offset
+                                                        : result;
+        slots[i] = start + nb_operand_offset(&step->operands[i], &plan->opt, NULL);
     }
     nb_fault fault = {0};
     NB_TRY(nb_run_on_host(step, &plan->opt, slots, &fault));
@@ -28,7 +29,7 @@ static nb_status run_plan(const nb_graph *whole, nb_plan *plan, void *result) {
     for (size_t i = 0; status == NB_OK && i < plan->steps.count; i++)
         status = run_step(whole, plan, &plan->steps.items[i], arena, result);
     for (size_t i = 0; i < plan->buffers.count; i++) {
-        const nb_blob *source = plan->buffers.items[i].node->blob;
+        const nb_blob *source = nb_node_carry(plan->buffers.items[i].node);
         if (source)
             nb_evict(source->data, source->size);
     }
@@ -51,8 +52,8 @@ static double work_of(const nb_expr_pool *pool, const nb_step *step) {
     double work = (double)step->region.instructions.count;
     for (int axis = 0; axis < step->region.axis_count; axis++)
         work *= (double)nb_expr_high(pool, step->region.extents[axis]);
-    for (int slot = 0; step->kind == NB_STEP_ROUTINE && slot < step->slot_count; slot++)
-        work += 16 * (double)nb_expr_high(pool, step->slots[slot].elements);
+    for (int slot = 0; step->kind == NB_STEP_ROUTINE && slot < step->operand_count; slot++)
+        work += 16 * (double)nb_expr_high(pool, step->operands[slot].elements);
     return work;
 }
 
@@ -61,7 +62,7 @@ static nb_status check_cost(const nb_plan *plan, double result_bytes) {
     const nb_graph *graph = plan->graph;
     double stored = 0, work = 0, bytes = result_bytes + (double)plan->arena_size;
     for (size_t i = 0; i < graph->nodes.count; i++)
-        stored += graph->nodes.items[i]->blob ? (double)graph->nodes.items[i]->blob->size : 0;
+        stored += (double)nb_node_size(graph->nodes.items[i]);
     for (size_t i = 0; i < plan->steps.count; i++)
         work += work_of(&graph->pool, &plan->steps.items[i]);
     double most_bytes = NB_FREE_CONSTANT_BYTES + NB_CONSTANT_BYTES_PER_BYTE * stored;
@@ -80,9 +81,10 @@ static nb_status compute(const nb_graph *whole, nb_plan *plan, nb_type type, nb_
                          size_t size, nb_blob **blob) {
     NB_TRY(arrange_output(plan->graph, type, order));
     NB_TRY(nb_shape_library_calls(plan->graph));
-    NB_TRY(nb_place_values(plan->graph, &(nb_preferences){0}));
-    NB_TRY(nb_schedule(plan, false));
-    NB_TRY(nb_plan_memory(plan));
+    static const nb_device host = {.backend = &nb_cpu_backend};
+    plan->device = &host;
+    plan->is_of_constant = true;
+    NB_TRY(nb_run_passes(plan, NB_PLANNING, NULL));
     NB_TRY(check_cost(plan, (double)size));
     *blob = nb_blob_create(size);
     return *blob ? run_plan(whole, plan, (*blob)->data) : NB_ERROR_OUT_OF_MEMORY;
@@ -93,7 +95,7 @@ nb_blob *nb_spill_like(nb_value value, nb_blob *blob) {
     bool spills = false;
     if (blob && blob->size >= NB_LEAST_SPILLED && nb_graph_walk(value, &order) == NB_OK)
         for (size_t i = 0; i < order.count; i++)
-            spills |= order.items[i]->blob && nb_is_mapped(order.items[i]->blob->data);
+            spills |= order.items[i]->contents && nb_is_mapped(nb_node_carry(order.items[i])->data);
     nb_free((void *)order.items);
     return spills ? nb_spill(blob) : blob;
 }

@@ -1,37 +1,120 @@
 /* The passes, in order. */
 #include "compiler/passes.h"
+#include "ir/graph/print.h"
 
-typedef nb_status (*pass)(nb_graph *graph);
+const nb_pass nb_passes[] = {
+    {"measures", NB_SIMPLIFYING, .on_graph = nb_drop_unused_measures},
+    {"constant-norms", NB_SIMPLIFYING, .on_graph = nb_widen_constant_norms},
+    {"constants", NB_SIMPLIFYING, nb_fold_constants, .after = "constant-norms",
+     .because = "a norm of weights may overflow 16 bits as it is folded"},
+    {"activations", NB_SIMPLIFYING, nb_match_activations, .after = "constants",
+     .because = "it compares coefficients, which exporters spell as arithmetic"},
+    {"scales", NB_SIMPLIFYING, nb_fold_scales, .after = "activations",
+     .because = "it would fold the coefficients of a GELU into weights"},
+    {"norms", NB_SIMPLIFYING, .on_graph = nb_widen_norms},
+    {"scaled-weights", NB_SIMPLIFYING, nb_fold_constants, .after = "scales",
+     .because = "that leaves products of constants"},
+    {"projections", NB_SIMPLIFYING, nb_merge_projections, .after = "scaled-weights",
+     .because = "it has to see the weights' range"},
+    {"joined-weights", NB_SIMPLIFYING, nb_fold_constants, .after = "projections",
+     .because = "that leaves concatenations of constants"},
 
-static const pass portable_passes[] = {
-    nb_drop_unused_measures, nb_widen_constant_norms, nb_fold_constants,
-    nb_match_activations,    nb_fold_scales,          nb_widen_norms,
-    nb_fold_constants,       nb_merge_projections,    nb_fold_constants,
+    {"narrow", NB_NARROWING, nb_narrow_weights, .after = "joined-weights",
+     .because = "weights are rounded once, when all folding is done"},
+
+    /* A profile can make more things constant, and patterns easier to see. */
+    {"profile-measures", NB_MATCHING, .on_graph = nb_drop_unused_measures},
+    {"profile-constants", NB_MATCHING, .on_graph = nb_fold_constants},
+    {"attention", NB_MATCHING, .on_plan = nb_match_attention},
+    {"library-calls", NB_MATCHING, nb_shape_library_calls, .after = "attention",
+     .because = "it flattens the heads, which attention is recognised by"},
+    {"integer-products", NB_MATCHING, .on_graph = nb_multiply_integers_as_floats},
+    {"quantized-calls", NB_MATCHING, .on_plan = nb_quantize_calls, .after = "library-calls",
+     .because = "that keeps no inputs but a call's two factors"},
+    {"channels", NB_MATCHING, .on_plan = nb_fold_channels, .after = "quantized-calls",
+     .because = "it would hide that a factor is dequantized"},
+
+    {"epilogues", NB_PLANNING, .on_plan = nb_find_epilogues, .after = "channels",
+     .because = "it marks nodes, which a rewriting would replace"},
+    {"placement", NB_PLANNING, .on_plan = nb_place_values, .after = "epilogues",
+     .because = "an epilogue's result is stored as a product's is"},
+    {"schedule", NB_PLANNING, .on_plan = nb_schedule, .after = "placement",
+     .because = "that edits nodes in place, so nothing may rewrite the graph again"},
+    {"loops", NB_PLANNING, .on_plan = nb_arrange_loops},
+    {"merging", NB_PLANNING, .on_plan = nb_merge_steps, .after = "loops",
+     .because = "it moves steps, and has to know where bodies start and end"},
+    {"memory", NB_PLANNING, .on_plan = nb_plan_memory, .after = "merging",
+     .because = "that drops buffers and changes lifetimes"},
+    {.name = NULL},
 };
 
-static nb_status run_passes(nb_graph *graph, const pass *passes, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        NB_TRY(passes[i] ? passes[i](graph) : NB_OK);
+_Static_assert(NB_COUNT(nb_passes) <= 64, "nb_tracing has a bit for each");
+
+/* ---- Showing what they do ---- */
+
+static uint64_t passes_named(const char *word, size_t length) {
+    uint64_t passes = length == 3 && strncmp(word, "all", 3) == 0 ? UINT64_MAX : 0;
+    for (size_t i = 0; nb_passes[i].name; i++)
+        if (strlen(nb_passes[i].name) == length && strncmp(word, nb_passes[i].name, length) == 0)
+            passes |= (uint64_t)1 << i;
+    return passes;
+}
+
+static nb_status refuse_name(const char *word, size_t length) {
+    nb_text names = {0};
+    for (const nb_pass *pass = nb_passes; pass->name; pass++)
+        nb_text_append(&names, "%s, ", pass->name);
+    nb_status status =
+        NB_INVALID("no pass is named \"%.*s\"; the names are %sand all",
+                   (int)nb_smaller((int64_t)length, 64), word, nb_text_string(&names));
+    nb_text_release(&names);
+    return status;
+}
+
+nb_status nb_passes_parse(const char *names, uint64_t *passes) {
+    static const char separators[] = ", ";
+    *passes = 0;
+    for (size_t length; (length = strcspn(names += strspn(names, separators), separators));
+         names += length) {
+        if (!passes_named(names, length))
+            return refuse_name(names, length);
+        *passes |= passes_named(names, length);
+    }
     return NB_OK;
 }
 
-nb_status nb_simplify(nb_graph *graph) {
-    return run_passes(graph, portable_passes, NB_COUNT(portable_passes));
+static nb_status show(const nb_plan *plan, const nb_pass *pass, const nb_tracing *tracing) {
+    nb_text text = {0};
+    if (plan->steps.count)
+        nb_plan_print(plan, &text);
+    else
+        nb_graph_print(plan->graph, &text);
+    bool failed = text.failed;
+    if (!failed)
+        tracing->callback(tracing->user, pass->name, nb_text_string(&text));
+    nb_text_release(&text);
+    return failed ? NB_NO_MEMORY : NB_OK;
 }
 
-/* A profile can make more things constant, and patterns easier to see. */
-static nb_status run_plan_passes(nb_graph *graph, const nb_preferences *preferences) {
-    const pass passes[] = {
-        nb_drop_unused_measures,
-        nb_fold_constants,
-        preferences->fuses_attention ? nb_match_attention : NULL,
-        nb_shape_library_calls,
-        nb_multiply_integers_as_floats,
-    };
-    NB_TRY(run_passes(graph, passes, NB_COUNT(passes)));
-    NB_TRY(nb_quantize_calls(graph, preferences));
-    NB_TRY(nb_fuse_epilogues(graph, preferences));
-    return preferences->folds_channels ? nb_fold_channels(graph) : NB_OK;
+/* ---- Running them ---- */
+
+nb_status nb_run_passes(nb_plan *plan, nb_phase phase, const nb_tracing *tracing) {
+    for (const nb_pass *pass = nb_passes; pass->name; pass++) {
+        if (pass->phase != phase)
+            continue;
+        NB_TRY(pass->on_graph ? pass->on_graph(plan->graph) : pass->on_plan(plan));
+        if (tracing && tracing->passes >> (pass - nb_passes) & 1)
+            NB_TRY(show(plan, pass, tracing));
+    }
+    return NB_OK;
+}
+
+nb_status nb_simplify(nb_graph *graph, const nb_tracing *tracing) {
+    return nb_run_passes(&(nb_plan){.graph = graph}, NB_SIMPLIFYING, tracing);
+}
+
+nb_status nb_apply_precisions(nb_graph *graph, const nb_tracing *tracing) {
+    return nb_run_passes(&(nb_plan){.graph = graph}, NB_NARROWING, tracing);
 }
 
 /* A guard of values refuses only a profile in which it can never hold: a decoder's `opt` often has
@@ -54,27 +137,26 @@ static nb_status check_guards(const nb_graph *graph, const nb_profile_bounds *ra
 }
 
 static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_profile_bounds *range,
-                         const nb_preferences *preferences) {
+                         const nb_device *device, const nb_tracing *tracing) {
+    plan->device = device;
     /* A broken guard explains itself better than the node that it would break. */
     NB_TRY(check_guards(graph, range, false));
     NB_TRY(nb_graph_clone(graph, range->min, range->max, &plan->graph));
     NB_TRY(check_guards(plan->graph, range, true));
-    NB_TRY(run_plan_passes(plan->graph, preferences));
-    NB_TRY(nb_place_values(plan->graph, preferences));
-    NB_TRY(nb_schedule(plan, true));
-    NB_TRY(nb_arrange_loops(plan));
-    plan->uses_pdl = preferences->uses_pdl && plan->spans.count == 0;
-    NB_TRY(nb_plan_memory(plan));
+    NB_TRY(nb_run_passes(plan, NB_MATCHING, tracing));
+    NB_TRY(nb_run_passes(plan, NB_PLANNING, tracing));
     plan->is_static = true;
     for (size_t i = 0; i < graph->pool.symbols.count; i++)
         plan->is_static &= range->min[i] == range->max[i];
-    return nb_sizes_init(&plan->opt, &plan->graph->pool, range->opt);
+    NB_TRY(nb_sizes_init(&plan->opt, &plan->graph->pool, range->opt));
+    return nb_plan_verify(plan);
 }
 
 nb_status nb_plan_create(const nb_graph *graph, const nb_profile_bounds *range,
-                         const nb_preferences *preferences, nb_plan **plan) {
+                         const nb_device *device, const nb_tracing *tracing, nb_plan **plan) {
     *plan = NB_NEW(nb_plan, 1);
-    nb_status status = *plan ? compile(*plan, graph, range, preferences) : NB_ERROR_OUT_OF_MEMORY;
+    nb_status status =
+        *plan ? compile(*plan, graph, range, device, tracing) : NB_ERROR_OUT_OF_MEMORY;
     /* A pool that has run out gives zeros, which a pass may have taken for some other fault. */
     if (*plan && (*plan)->graph && (*plan)->graph->pool.failed)
         status = NB_NO_MEMORY;
@@ -83,27 +165,4 @@ nb_status nb_plan_create(const nb_graph *graph, const nb_profile_bounds *range,
         *plan = NULL;
     }
     return status;
-}
-
-void nb_choice_clear(nb_choice *choice) {
-    for (; choice->count; choice->count--)
-        nb_tactic_destroy(choice->tactics[choice->count - 1]);
-}
-
-void nb_plan_destroy(nb_plan *plan) {
-    if (!plan)
-        return;
-    for (size_t i = 0; i < plan->choices.count; i++)
-        nb_choice_clear(&plan->choices.items[i]);
-    for (size_t i = 0; i < plan->steps.count; i++)
-        nb_step_release(&plan->steps.items[i]);
-    nb_free(plan->choices.items);
-    nb_free(plan->choice_of_step);
-    nb_free(plan->separate.items);
-    nb_free(plan->steps.items);
-    nb_free(plan->buffers.items);
-    nb_free(plan->spans.items);
-    nb_sizes_release(&plan->opt);
-    nb_graph_destroy(plan->graph);
-    nb_free(plan);
 }

@@ -69,6 +69,7 @@ typedef struct nb_step_figures {
 
 typedef struct nb_finite_check {
     nb_sticky suspect; /* the first step that turned given infinities into NaN */
+    int updated;       /* the nb_nonfinite_origin of what the current step is about to update */
     bool outputs_nan;  /* without which that did no harm */
 } nb_finite_check;
 
@@ -144,8 +145,8 @@ nb_part nb_part_reading_inputs(const nb_plan *plan);
 /* Puts a step's number and operation in front of the thread's message. */
 void nb_prefix_step(const nb_plan *plan, size_t index);
 
-/* Where in a buffer the current iteration reads, or where the step of `writer` writes. */
-size_t nb_loop_offset(const nb_context *context, const nb_buffer *buffer, nb_value writer);
+/* The address of its slot, at the latest sizes and in the current iteration. */
+nb_status nb_locate_operand(const nb_run *run, const nb_operand *operand, void **address);
 
 /* Runs a step in place of a launch, and adds to its `figures`. */
 nb_status nb_context_time_step(nb_context *context, size_t index, const nb_tactic *tactic,
@@ -174,6 +175,8 @@ nb_status nb_context_take_fault(nb_context *context);
 /* ---- finite.c ---- */
 
 void nb_finite_check_begin(nb_finite_check *check);
+nb_status nb_context_check_before_step(nb_context *context, const nb_step *step,
+                                       const nb_launch *launch);
 nb_status nb_context_check_step(nb_context *context, const nb_step *step, const nb_launch *launch);
 nb_status nb_finite_check_end(const nb_finite_check *check);
 
@@ -182,10 +185,11 @@ nb_status nb_finite_check_end(const nb_finite_check *check);
 typedef struct nb_stored_tensor {
     const char *name;         /* or NULL */
     nb_dims shape;            /* as the network has it */
-    nb_dims extents, strides; /* where its elements lie in the buffer, in row-major order */
+    nb_dims extents, strides; /* where its elements lie in the slot, in row-major order */
+    int64_t offset;
 } nb_stored_tensor;
 
-/* The one that a step writes to `slot`. */
+/* The one in a slot of a step. */
 nb_stored_tensor nb_find_stored_tensor(const nb_plan *plan, const nb_step *step, int slot,
                                        const nb_sizes *sizes);
 

@@ -1,20 +1,5 @@
 /* Running a plan's loops. The host writes out their iterations, so a recording holds them all. */
 #include "context/context.h"
-#include "ir/graph/control.h"
-
-static size_t current_half(const nb_context *context, const nb_buffer *buffer, int ahead) {
-    bool is_second = buffer->alternates && (context->iterations[buffer->span] + ahead) % 2;
-    return is_second ? buffer->size / 2 : 0;
-}
-
-size_t nb_loop_offset(const nb_context *context, const nb_buffer *buffer, nb_value writer) {
-    if (!writer || !nb_node_is_loop_state(writer))
-        return current_half(context, buffer, 0);
-    if (writer->primitive != NB_STACK)
-        return writer->primitive == NB_NEXT ? current_half(context, buffer, 1) : 0;
-    int64_t row = nb_evaluate(&context->latest->sizes, writer->shape.d[1]);
-    return (size_t)context->iterations[buffer->span] * (size_t)row * nb_type_size(writer->type);
-}
 
 typedef struct {
     const nb_context *context;
@@ -28,13 +13,13 @@ static nb_status goes_on(const walker *w, size_t index, bool *yes) {
     const nb_span *span = &w->plan->spans.items[index];
     const nb_sizes *sizes = &context->latest->sizes;
     *yes = context->iterations[index] < nb_evaluate(sizes, span->trips);
-    if (!*yes || span->condition < 0)
+    if (!*yes || !nb_span_waits(span))
         return NB_OK;
-    const nb_buffer *buffer = &w->plan->buffers.items[span->condition];
     uint8_t condition = 0;
-    NB_TRY(nb_device_read(context->engine->device, &condition,
-                          context->memory + buffer->offset + current_half(context, buffer, 0),
-                          sizeof condition, w->stream));
+    void *address;
+    NB_TRY(nb_locate_operand(w->run, &span->condition, &address));
+    NB_TRY(
+        nb_device_read(context->engine->device, &condition, address, sizeof condition, w->stream));
     *yes = condition != 0;
     const nb_guard *broken = *yes && context->iterations[index] == 0
                                  ? nb_graph_broken_guard(w->plan->graph, sizes, span->number)
@@ -71,9 +56,10 @@ nb_status nb_enqueue_run(void *run, nb_stream stream) {
 nb_part nb_part_reading_inputs(const nb_plan *plan) {
     nb_part part = {0};
     for (size_t i = 0; i < plan->steps.count; i++)
-        for (int slot = 1; slot < plan->steps.items[i].slot_count; slot++)
-            if (plan->buffers.items[plan->steps.items[i].slots[slot].buffer].kind ==
-                NB_BUFFER_INPUT)
+        for (int slot = 0; slot < plan->steps.items[i].operand_count; slot++)
+            if (plan->steps.items[i].operands[slot].access == NB_READ &&
+                plan->buffers.items[plan->steps.items[i].operands[slot].buffer].kind ==
+                    NB_BUFFER_INPUT)
                 part.end = i + 1;
     while (part.end_span < plan->spans.count && plan->spans.items[part.end_span].first < part.end) {
         const nb_span *loop = &plan->spans.items[part.end_span];

@@ -7,37 +7,36 @@ static void *scratch_at(const nb_context *context, size_t offset) {
     return context->memory ? context->memory + offset : NULL;
 }
 
-static void *address_of(const nb_run *r, const nb_plan *plan, const nb_buffer *buffer,
-                        nb_value writer) {
+static char *buffer_address(const nb_run *r, const nb_plan *plan, const nb_buffer *buffer) {
     switch (buffer->kind) {
     case NB_BUFFER_INPUT: return r->addresses[buffer->port];
     case NB_BUFFER_OUTPUT: return r->addresses[plan->graph->inputs.count + buffer->port];
     case NB_BUFFER_WEIGHTS: return buffer->address;
-    default:
-        return scratch_at(r->context, buffer->offset + nb_loop_offset(r->context, buffer, writer));
+    default: return scratch_at(r->context, buffer->offset);
     }
 }
 
-/* A step keeps to its slots' elements, which only a file that was made to could put past their
- * buffers. */
-static nb_status check_bounds(const nb_context *context, const nb_plan *plan, const nb_step *step,
-                              int slot) {
-    const nb_slot *own = &step->slots[slot];
-    const nb_buffer *buffer = &plan->buffers.items[own->buffer];
+nb_status nb_locate_operand(const nb_run *run, const nb_operand *operand, void **address) {
+    const nb_context *context = run->context;
+    const nb_plan *plan = nb_context_plan(context);
+    const nb_buffer *buffer = &plan->buffers.items[operand->buffer];
+    const nb_sizes *sizes = &context->latest->sizes;
     size_t port = buffer->port + (buffer->kind == NB_BUFFER_OUTPUT ? plan->graph->inputs.count : 0);
-    size_t room = buffer->size, start = 0;
-    if (buffer->kind == NB_BUFFER_ARENA)
-        start = nb_loop_offset(context, buffer, slot ? NULL : step->node);
-    else if (buffer->kind != NB_BUFFER_WEIGHTS)
-        room = context->current->bytes[port];
-    int64_t elements = nb_larger(nb_evaluate(&context->latest->sizes, own->elements), 0);
-    if (start > room || (size_t)elements > (room - start) / nb_type_size(own->type))
+    size_t room = buffer->kind == NB_BUFFER_ARENA || buffer->kind == NB_BUFFER_WEIGHTS
+                      ? buffer->size
+                      : context->current->bytes[port];
+    size_t elements = (size_t)nb_larger(nb_evaluate(sizes, operand->elements), 0);
+    size_t start = elements ? (size_t)nb_operand_offset(operand, sizes, context->iterations) : 0;
+    /* Only a file that was made to could put an operand past its buffer. */
+    if (start > room || elements > (room - start) / nb_type_size(operand->view.type))
         return NB_INVALID("at these shapes it would reach outside its tensors");
+    char *base = buffer_address(run, plan, buffer);
+    *address = base ? base + start : NULL;
     return NB_OK;
 }
 
 /* Calls the allocator of an output that a step is about to write, unless it has an address. */
-static nb_status provide_output(const nb_run *r, const nb_plan *plan, const nb_slot *slot) {
+static nb_status provide_output(const nb_run *r, const nb_plan *plan, const nb_operand *slot) {
     const nb_buffer *buffer = &plan->buffers.items[slot->buffer];
     size_t index = plan->graph->inputs.count + buffer->port;
     if (buffer->kind != NB_BUFFER_OUTPUT || r->addresses[index] ||
@@ -62,6 +61,7 @@ static nb_status launch_step(nb_context *context, size_t index, const nb_bound_t
         NB_TRY(nb_context_bind_fallback(context, index));
         context->launched = bound->tactic;
         launch->binding = bound->binding;
+        launch->packed = nb_plan_packed(nb_context_plan(context), index, bound->tactic);
         launch->pdl_independent = false;
     }
 }
@@ -70,19 +70,18 @@ static nb_status enqueue_step(const nb_run *r, const nb_plan *plan, size_t index
                               nb_stream stream) {
     nb_context *context = r->context;
     const nb_step *step = &plan->steps.items[index];
-    if (nb_step_measures(step)) {
-        const void *found = address_of(r, plan, &plan->buffers.items[step->slots[1].buffer], NULL);
-        int64_t count;
-        NB_TRY(nb_device_read(context->engine->device, &count, found, sizeof count, stream));
-        return nb_context_advance(context, step->node, count);
-    }
-    void *slots[NB_MAX_SLOTS];
-    for (int slot = 0; slot < step->slot_count; slot++) {
-        NB_TRY(check_bounds(context, plan, step, slot));
+    void *slots[NB_MAX_SLOTS] = {0};
+    for (int slot = 0; slot < step->operand_count; slot++) {
         if (nb_step_writes(step, slot))
-            NB_TRY(provide_output(r, plan, &step->slots[slot]));
-        slots[slot] = address_of(r, plan, &plan->buffers.items[step->slots[slot].buffer],
-                                 slot ? NULL : step->node);
+            NB_TRY(provide_output(r, plan, &step->operands[slot]));
+        if (step->operands[slot].buffer != NB_NO_BUFFER)
+            NB_TRY(nb_locate_operand(r, &step->operands[slot], &slots[slot]));
+    }
+    if (nb_step_measures(step)) {
+        int64_t count;
+        NB_TRY(nb_device_read(context->engine->device, &count, slots[nb_step_input_slot(step, 0)],
+                              sizeof count, stream));
+        return nb_context_advance(context, step->node, count);
     }
     const nb_bound_tactic *bound;
     NB_TRY(nb_context_bind_step(context, index, &bound));
@@ -94,10 +93,13 @@ static nb_status enqueue_step(const nb_run *r, const nb_plan *plan, size_t index
                         step->pdl_independent && context->launched &&
                             context->launched->pdl_triggers_late,
                         context->fault,
-                        step->first_check};
+                        step->first_check,
+                        nb_plan_packed(plan, index, bound->tactic)};
     context->launched = bound->tactic;
     if (!bound->tactic)
         return NB_OK;
+    if (context->finite)
+        NB_TRY(nb_context_check_before_step(context, step, &launch));
     const nb_origin *origin = step->origin;
     nb_nvtx_begin(origin ? plan->graph->layers.items[origin->layers[origin->count - 1]].name
                          : "step");

@@ -38,13 +38,12 @@ static const nb_shape *network_shape(const nb_graph *graph, const nb_buffer *buf
 }
 
 static void describe_buffers(nb_json *json, cJSON *parent, const nb_plan *plan) {
-    static const char *const kinds[] = {"input", "output", "weights", "arena"};
     const nb_graph *graph = plan->graph;
     cJSON *buffers = nb_json_array(json, parent, "buffers");
     for (size_t i = 0; i < plan->buffers.count; i++) {
         const nb_buffer *buffer = &plan->buffers.items[i];
         cJSON *item = nb_json_object(json, buffers, NULL);
-        nb_json_string(json, item, "kind", kinds[buffer->kind]);
+        nb_json_string(json, item, "kind", nb_buffer_kind_name(buffer->kind));
         if (buffer->kind == NB_BUFFER_INPUT || buffer->kind == NB_BUFFER_OUTPUT)
             nb_json_string(json, item, "name",
                            (buffer->kind == NB_BUFFER_INPUT ? graph->inputs.items
@@ -75,7 +74,7 @@ typedef struct {
 /* How often the totals count a body: once where data decides that. */
 static double counted_iterations(const nb_plan *plan, const nb_span *span) {
     int64_t trips = nb_larger(nb_evaluate(&plan->opt, span->trips), 0);
-    return (double)(span->condition < 0 ? trips : nb_smaller(trips, 1));
+    return (double)(!nb_span_waits(span) ? trips : nb_smaller(trips, 1));
 }
 
 /* `runs` has room for each step, and gets how often the totals count it. */
@@ -93,8 +92,8 @@ static void describe_bodies(nb_json *json, cJSON *parent, const nb_plan *plan, d
         nb_json_number(json, item, "first_step", (double)span->first);
         nb_json_number(json, item, "step_count", (double)(span->end - span->first));
         number_or_null(json, item, "iterations", trips < INT32_MAX, trips);
-        nb_json_bool(json, item, "waits", span->condition >= 0);
-        if (span->condition >= 0 && trips > 0)
+        nb_json_bool(json, item, "waits", nb_span_waits(span));
+        if (nb_span_waits(span) && trips > 0)
             sum->waits += span->first < span->end ? runs[span->first] : 1;
         for (size_t step = span->first; step < span->end; step++)
             runs[step] *= counted_iterations(plan, span);
@@ -128,6 +127,24 @@ static void describe_costs(nb_json *json, cJSON *item, const nb_plan *plan, size
     nb_free(counts.items);
 }
 
+static void describe_operands(nb_json *json, cJSON *item, const nb_step *step) {
+    nb_json_number(json, item, "writes", step->operands[0].buffer);
+    cJSON *reads = nb_json_array(json, item, "reads"),
+          *operands = nb_json_array(json, item, "operands");
+    for (const nb_operand *own = step->operands; own < step->operands + step->operand_count;
+         own++) {
+        if (own->buffer == NB_NO_BUFFER)
+            continue;
+        if (own->access & NB_READ)
+            nb_json_number(json, reads, NULL, own->buffer);
+        cJSON *operand = nb_json_object(json, operands, NULL);
+        nb_json_number(json, operand, "buffer", own->buffer);
+        nb_json_string(json, operand, "access", nb_access_name(own->access));
+        nb_json_string(json, operand, "type", nb_type_name(own->view.type));
+        nb_json_string(json, operand, "shape", nb_shape_label(step->pool, &own->view.shape).text);
+    }
+}
+
 static void describe_step(nb_json *json, cJSON *item, const nb_plan *plan, size_t index) {
     const nb_step *step = &plan->steps.items[index];
     const nb_choice *choice = &plan->choices.items[plan->choice_of_step[index]];
@@ -138,10 +155,7 @@ static void describe_step(nb_json *json, cJSON *item, const nb_plan *plan, size_
         nb_json_string(json, tactics, NULL, choice->tactics[i]->spec.text);
     if (choice->microseconds > 0)
         nb_json_number(json, item, "microseconds", choice->microseconds);
-    nb_json_number(json, item, "writes", step->slots[0].buffer);
-    cJSON *reads = nb_json_array(json, item, "reads");
-    for (int slot = 1; slot < step->slot_count; slot++)
-        nb_json_number(json, reads, NULL, step->slots[slot].buffer);
+    describe_operands(json, item, step);
     nb_describe_layers(json, item, plan->graph, step->origin);
 }
 
@@ -193,6 +207,13 @@ static void describe_accuracy(nb_json *json, const nb_engine *engine) {
     }
 }
 
+static size_t weight_bytes(const nb_engine *engine) {
+    size_t bytes = engine->weights.size;
+    for (size_t i = 0; i < engine->plans.count; i++)
+        bytes += engine->plans.items[i]->packed_size;
+    return bytes;
+}
+
 nb_status nb_engine_describe(const nb_engine *engine, char **text) {
     NB_REQUIRE(engine);
     NB_REQUIRE(text);
@@ -206,7 +227,7 @@ nb_status nb_engine_describe(const nb_engine *engine, char **text) {
     }
     nb_json_string(&json, json.root, "tuned_for", engine->cache_identity.text);
     nb_json_string(&json, json.root, "precision", nb_precision_name(engine->graph->precision));
-    nb_json_number(&json, json.root, "weight_bytes", (double)engine->weights.size);
+    nb_json_number(&json, json.root, "weight_bytes", (double)weight_bytes(engine));
     nb_json_bool(&json, json.root, "refittable", engine->refit_graph.graph != NULL);
     nb_json_bool(&json, json.root, "has_self_test", engine->self_test.tensors.count > 0);
     if (engine->refit_graph.graph)

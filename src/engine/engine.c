@@ -52,7 +52,7 @@ static nb_status make_plan(nb_engine *engine, size_t profile, const nb_tuning *t
     nb_plan *plan;
     NB_TRY(nb_progress_report(&tuning->progress, "planning", profile, engine->profiles.count));
     nb_status status = nb_plan_create(engine->graph, &engine->profiles.items[profile],
-                                      &engine->device->prefers, &plan);
+                                      engine->device, tuning->tracing, &plan);
     if (status == NB_ERROR_INVALID_ARGUMENT)
         nb_prefix_error("profile %zu", profile);
     NB_TRY(status);

@@ -32,7 +32,7 @@ static bool take_node(nb_refit_graph *refit_graph, nb_value node) {
     nb_named_weights *weights = &refit_graph->weights.items[node->weights - 1];
     bool agrees = !weights->node && !weights->refit_blocker &&
                   node->type == nb_storage_type(weights->type) &&
-                  node->blob->size == nb_named_weights_size(weights);
+                  nb_node_size(node) == nb_named_weights_size(weights);
     weights->node = node;
     return agrees;
 }
@@ -76,8 +76,8 @@ nb_status nb_refit_graph_copy(const nb_refit_graph *from, nb_blob *const *values
     for (size_t i = 0; values && i < count; i++) {
         nb_value node = to->weights.items[i].node;
         if (node && values[i]) {
-            nb_blob_release(node->blob);
-            node->blob = nb_blob_retain(values[i]);
+            nb_blob_release(nb_node_carry(node));
+            node->contents = nb_as_contents(nb_blob_retain(values[i]));
         }
     }
     return NB_OK;

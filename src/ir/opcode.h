@@ -25,7 +25,7 @@ typedef enum nb_domain {
  * The last four take a scale and a zero point. QUANTIZE gives round(x / scale) + zero point as a
  * saturated int8, and 0 for a NaN. QUANTIZE_E4M3 gives x / scale + zero point as the uint8 that
  * has the bits of the nearest finite NB_FLOAT8_E4M3FN, or 127 for a NaN. The other two take such
- * codes, and give (their value - zero point) * scale. */
+ * values, and give (their value - zero point) * scale. */
 #define NB_OPCODES(X)                                                                              \
     X(CAST, cast, 1, 1, NB_ON_ANY)                                                                 \
     X(NEG, neg, 2, 1, NB_ON_NUMBERS)                                                               \
@@ -102,6 +102,20 @@ nb_type nb_opcode_result(nb_opcode code, nb_type type);
 
 static inline bool nb_opcode_reduces(nb_opcode code) {
     return code == NB_ADD || code == NB_MUL || code == NB_MIN || code == NB_MAX;
+}
+
+static inline bool nb_opcode_quantizes(nb_opcode code) {
+    return code == NB_QUANTIZE || code == NB_QUANTIZE_E4M3;
+}
+
+static inline bool nb_opcode_dequantizes(nb_opcode code) {
+    return code == NB_DEQUANTIZE || code == NB_DEQUANTIZE_E4M3;
+}
+
+/* The functions of one operand that are smooth, and never far larger than it or than 1. */
+static inline bool nb_opcode_is_activation(nb_opcode code) {
+    return code == NB_SIGMOID || code == NB_TANH || code == NB_SILU || code == NB_GELU ||
+           code == NB_GELU_TANH || code == NB_HARD_SWISH;
 }
 
 /* Whether it costs far more than a load, so that computing it twice is worth avoiding. */

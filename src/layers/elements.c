@@ -30,9 +30,8 @@ nb_value nb_input_as_symbols(nb_graph *graph, nb_value input) {
 nb_value nb_computed(nb_graph *graph, nb_value value) {
     if (!value || (value->primitive == NB_CONSTANT && !value->weights))
         return value;
-    value->was_read = true;
     if (value->primitive == NB_CONSTANT)
-        return nb_constant(graph, value->type, value->shape, value->blob);
+        return nb_constant(graph, value->type, value->shape, nb_node_read(value));
     nb_blob *blob = NULL;
     nb_order order = nb_layout_order(NB_LAYOUT_LINEAR, value->shape.rank);
     bool ok = nb_layer_check(graph, nb_compute_constant(graph, value, value->type, order, &blob));

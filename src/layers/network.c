@@ -257,8 +257,7 @@ nb_status nb_tensor_get_values(const nb_tensor *tensor, void *values, size_t siz
         if (!value)
             return nb_graph_status(graph);
     }
-    value->was_read = true;
-    nb_blob *blob = nb_blob_retain(value->blob);
+    nb_blob *blob = nb_blob_retain(nb_node_read(value));
     if (!blob)
         NB_TRY(nb_compute_constant(graph, value, nb_storage_type(value->type),
                                    nb_layout_order(NB_LAYOUT_LINEAR, value->shape.rank), &blob));

@@ -8,7 +8,7 @@ static bool infer(nb_graph *graph, const nb_plugin *plugin, const nb_node *draft
     nb_bump bump = {0};
     nb_plugin_record record;
     bool ok =
-        nb_layer_check(graph, nb_plugin_record_unpack(draft->blob, &bump, &record)) &&
+        nb_layer_check(graph, nb_plugin_record_unpack(nb_node_read(draft), &bump, &record)) &&
         nb_layer_check(graph, nb_plugin_infer(plugin, &record, draft, &graph->pool, graph, found));
     nb_bump_release(&bump);
     for (int i = 0; ok && i < count; i++)
@@ -19,7 +19,10 @@ static bool infer(nb_graph *graph, const nb_plugin *plugin, const nb_node *draft
 static void lower(nb_graph *graph, const nb_plugin *plugin, nb_node draft,
                   const nb_plugin_record *record, nb_value *results) {
     nb_plugin_shapes found;
-    if (nb_layer_check(graph, nb_plugin_record_pack(record, &draft.blob)) &&
+    nb_blob *packed = NULL;
+    nb_status status = nb_plugin_record_pack(record, &packed);
+    draft.contents = nb_as_contents(packed);
+    if (nb_layer_check(graph, status) &&
         infer(graph, plugin, &draft, record->output_count, &found)) {
         draft.type = found.types[0];
         draft.shape = found.shapes[0];
@@ -33,7 +36,7 @@ static void lower(nb_graph *graph, const nb_plugin *plugin, nb_node draft,
                                                         .input_count = 1,
                                                         .inputs = results});
     }
-    nb_blob_release(draft.blob);
+    nb_blob_release(packed);
 }
 
 static const nb_plugin *check_arguments(nb_graph *graph, const char *name, nb_tensor *const *inputs,

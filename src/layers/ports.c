@@ -118,7 +118,7 @@ static nb_value constant_of(nb_network *network, nb_type type, nb_dims shape, nb
         nb_graph_add(graph, &(nb_node){.primitive = NB_CONSTANT,
                                        .type = nb_type_is_packed(type) ? NB_UINT8 : type,
                                        .shape = nb_packed_shape(&graph->pool, type, extents),
-                                       .blob = blob,
+                                       .contents = nb_as_contents(blob),
                                        .weights = 1 + network->open->index});
     network->open->weights = value;
     nb_blob_release(blob);

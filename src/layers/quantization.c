@@ -44,7 +44,7 @@ static nb_value lower_quantize(nb_graph *graph, nb_value x, nb_value scale, nb_v
     if (zero_point)
         zero_point = spread(graph, zero_point, "the zero point", wide, x->shape, options);
     x = nb_cast(graph, x, wide);
-    if (wide == NB_FLOAT32 && nb_type_is_code(type) &&
+    if (wide == NB_FLOAT32 && nb_type_is_quantized(type) &&
         (nb_type_is_integer(type) || !options->overflows))
         return nb_relabel(graph, nb_quantize(graph, x, scale, zero_point, type), type);
     nb_value steps = nb_div(graph, x, scale);
@@ -67,9 +67,9 @@ static nb_value lower_dequantize(nb_graph *graph, nb_value x, nb_value scale, nb
     if (zero_point && nb_check_same_type(graph, x, zero_point))
         zero_point = spread(graph, zero_point, "the zero point", wide, x->shape, options);
     scale = spread(graph, scale, "the scale", wide, x->shape, options);
-    if (wide == NB_FLOAT32 && nb_type_is_code(x->type)) {
-        nb_value codes = nb_relabel(graph, x, nb_storage_type(x->type));
-        return nb_cast(graph, nb_dequantize(graph, codes, scale, zero_point, x->type), type);
+    if (wide == NB_FLOAT32 && nb_type_is_quantized(x->type)) {
+        nb_value quantized = nb_relabel(graph, x, nb_storage_type(x->type));
+        return nb_cast(graph, nb_dequantize(graph, quantized, scale, zero_point, x->type), type);
     }
     nb_value steps = nb_cast(graph, x, wide);
     if (zero_point)

@@ -168,9 +168,9 @@ static bool follow_constant(follower *f, nb_value x, const nb_expr *at, ratio *r
         index >= nb_shape_fixed_volume(f->pool, &x->shape))
         return false;
     x = nb_computed(f->graph, x);
-    if (!x || !x->blob)
+    if (!x || !x->contents)
         return false;
-    double value = nb_scalar_load(x->type, x->blob->data, (size_t)index).real;
+    double value = nb_scalar_load(x->type, nb_node_read(x)->data, (size_t)index).real;
     if (f->repeats)
         *result = whole(nb_expr_real_number(f->pool, (float)value));
     return f->repeats || of_number(f->pool, x->type, value, result);

@@ -20,6 +20,7 @@ static nb_status load_external(nb_onnx_model *model, const nb_onnx_tensor *tenso
         return NB_OK;
     bool spills = nb_is_mapped(stored->data);
     loaded->blob = nb_blob_copy(stored->data, size);
+    nb_evict(stored->data, size);
     nb_blob_release(stored);
     if (!loaded->blob)
         return NB_ERROR_OUT_OF_MEMORY;

@@ -28,12 +28,13 @@ typedef struct {
 static nb_status check_outputs(const plugin_tactic *self, const nb_sizes *sizes) {
     const nb_step *step = self->base.problem.step;
     bool agrees = self->plugin->synchronizes <= step->synchronizes;
-    for (int slot = 0; slot < step->slot_count; slot++)
-        agrees &= step->slots[slot].result < self->record.output_count;
+    for (int slot = 0; slot < step->operand_count; slot++)
+        agrees &= !nb_step_writes(step, slot) ||
+                  nb_step_result_number(step, slot) < self->record.output_count;
     for (int i = 0; i < self->record.output_count; i++) {
-        const nb_slot *slot = self->slots[i] < 0 ? NULL : &step->slots[self->slots[i]];
+        const nb_operand *slot = self->slots[i] < 0 ? NULL : &step->operands[self->slots[i]];
         int64_t count = nb_dims_volume(nb_shape_evaluate(sizes, &self->outputs.shapes[i]));
-        agrees &= !slot || (slot->type == self->outputs.types[i] &&
+        agrees &= !slot || (slot->view.type == self->outputs.types[i] &&
                             nb_evaluate(sizes, slot->elements) == count);
     }
     return agrees ? NB_OK
@@ -127,8 +128,8 @@ static nb_status lay_out(plugin_tactic *self) {
 static nb_status set_up(plugin_tactic *self) {
     const nb_device *device = self->base.device;
     const nb_plugin_record *record = &self->record;
-    NB_TRY(
-        nb_plugin_record_unpack(self->base.problem.step->node->blob, &self->bump, &self->record));
+    NB_TRY(nb_plugin_record_unpack(nb_node_read(self->base.problem.step->node), &self->bump,
+                                   &self->record));
     const nb_plugin *plugin = self->plugin = nb_find_plugin(record->name, record->version);
     if (!plugin || plugin->version != record->version)
         return device->offline /* describing an engine needs none of its plugins */

@@ -6,6 +6,7 @@
 #define NB_TARGETS_TARGET_H
 
 #include "ir/graph/check.h"
+#include "targets/abilities.h"
 #include "targets/cache.h"
 
 /* The spec of the tactic that runs a step's own region. It serves every shape. */
@@ -34,23 +35,10 @@ typedef struct nb_device_options {
     nb_card card;         /* that an offline GPU stands for; zeros for the default one */
 } nb_device_options;
 
-/* What the compiler should do for a device. */
-typedef struct nb_preferences {
-    bool packs_weights;   /* give libraries dense weights, with the summed axis innermost */
-    bool folds_channels;  /* make the channels of a convolution a multiple of 16 bytes */
-    bool fuses_attention; /* make steps of kind NB_STEP_ATTENTION */
-    bool reads_planar;    /* leave NCHW input as it is for a light convolution */
-    bool uses_pdl;        /* keep the memory of independent neighbours apart */
-    bool takes_int8, takes_float8; /* let convolutions and matmuls read and write such codes */
-    bool
-        emulates_quantization; /* compute in float32 what another target would compute from codes */
-} nb_preferences;
-
 /* An open device. A target's own struct starts with this one. */
 typedef struct nb_device {
     const nb_backend *backend;
     nb_device_info info;
-    nb_preferences prefers;
     nb_label identity; /* tactics and code that were saved under another one do not apply */
     bool offline;
     nb_card card;                  /* zeros on the CPU */
@@ -79,7 +67,7 @@ typedef enum nb_reach {
 typedef struct nb_launch {
     const nb_sizes *sizes;
     const void *binding;
-    void *const *slots; /* the address of each of the step's buffers */
+    void *const *slots; /* the address of each of the step's operands */
     void *workspace;
     nb_stream stream;
     /* It has nothing to do with the launch before it, whose tactic hands over late, so it may run
@@ -87,6 +75,7 @@ typedef struct nb_launch {
     bool pdl_independent;
     nb_fault *fault; /* where its checks report, under numbers from `first_check` on; or NULL */
     uint32_t first_check;
+    void *packed; /* what the tactic's `pack` has made of this step's weights */
 } nb_launch;
 
 /* One kernel, or one call of a library or a plugin. */
@@ -97,6 +86,13 @@ typedef struct nb_launch_count {
 } nb_launch_count;
 
 typedef NB_VECTOR(nb_launch_count) nb_launch_counts;
+
+/* The address of an operand, NB_WORKSPACE_SLOT or NB_PACKED_SLOT. */
+static inline void *nb_launch_address(const nb_launch *launch, int slot) {
+    return slot == NB_WORKSPACE_SLOT ? launch->workspace
+           : slot == NB_PACKED_SLOT  ? launch->packed
+                                     : launch->slots[slot];
+}
 
 /* Only `bind`, `launch` and `count` are called once an engine is ready, and from several threads at
  * once. They must not add to the step's pool. All but `launch` and `destroy` may be NULL. */
@@ -111,6 +107,8 @@ typedef struct nb_tactic_methods {
     /* Appends what `launch` does at these sizes. The tactic need not be ready. With none, that is
      * one pass over the step. */
     nb_status (*count)(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch_counts *counts);
+    /* Fills `packed`, from constant operands alone, once for each step and before any launch. */
+    nb_status (*pack)(const nb_tactic *tactic, const nb_launch *launch);
 } nb_tactic_methods;
 
 /* A family's own struct starts with this one. */
@@ -121,6 +119,7 @@ struct nb_tactic {
     nb_label spec;
     nb_reach reach;
     size_t workspace; /* the bytes that any launch may use; final once it is readied */
+    size_t packed;    /* likewise, the bytes of weights in a form of its own, for each step */
     bool usable; /* false once readying it has shown that it is declined, or does not compile */
     bool may_hide_nan;      /* a library does its activation, so only the tuner can vouch for it */
     bool pdl_triggers_late; /* the next launch cannot start until all before this one has ended */
@@ -141,6 +140,7 @@ nb_status nb_enqueue_trial(void *trial, nb_stream stream);
 struct nb_backend {
     nb_target target;
     const char *name;
+    const nb_abilities *abilities;
     bool uses_host_memory; /* so it needs none of the functions from `allocate` on */
 
     nb_status (*count_devices)(int *count);

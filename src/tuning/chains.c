@@ -47,7 +47,7 @@ static nb_status recall(const setting *s, nb_chain *chain) {
 static nb_status can_be_timed(const setting *s, const nb_chain *chain, bool *can) {
     *can = s->tuning->level > 0 && !s->device->offline;
     for (int part = 0; *can && part < chain->step.part_count; part++) {
-        nb_expr elements = s->plan->steps.items[chain->first + (size_t)part].slots[0].elements;
+        nb_expr elements = s->plan->steps.items[chain->first + (size_t)part].operands[0].elements;
         int64_t usual = nb_evaluate(&s->plan->opt, elements);
         *can = usual > 0 && nb_expr_high(chain->step.pool, elements) <= MOST_GROWTH * usual;
     }
@@ -68,9 +68,10 @@ static nb_status try_chain(const setting *s, const size_t *last_uses, size_t fir
         return NB_OK;
     bool kept[NB_MAX_PARTS], is_wanted = true;
     for (int i = 0; i < count; i++) {
-        int buffer = steps[i].slots[0].buffer;
-        kept[i] =
-            last_uses[buffer] >= end || s->plan->buffers.items[buffer].kind != NB_BUFFER_ARENA;
+        int buffer = steps[i].operands[0].buffer;
+        kept[i] = last_uses[buffer] >= end ||
+                  s->plan->buffers.items[buffer].kind != NB_BUFFER_ARENA ||
+                  steps[i].operands[0].value->place.whole || steps[i].operands[0].source;
     }
     nb_chain chain = {.first = first};
     nb_status status = nb_chain_create(steps, count, kept, &chain.step);
@@ -122,8 +123,8 @@ nb_status nb_chains_find(const nb_plan *plan, nb_device *device, const nb_tuning
     if (!last_uses)
         return NB_ERROR_OUT_OF_MEMORY;
     for (size_t i = 0; i < plan->steps.count; i++)
-        for (int slot = 0; slot < plan->steps.items[i].slot_count; slot++)
-            last_uses[plan->steps.items[i].slots[slot].buffer] = i;
+        for (int slot = 0; slot < plan->steps.items[i].operand_count; slot++)
+            last_uses[plan->steps.items[i].operands[slot].buffer] = i;
     nb_status status = NB_OK;
     for (size_t first = 0; status == NB_OK && first < plan->steps.count;) {
         size_t found = chains->count;
@@ -234,49 +235,14 @@ nb_status nb_chains_time(const nb_plan *plan, nb_device *device, const nb_tuning
 
 /* ---- Applying ---- */
 
-static void replace_steps(nb_plan *plan, nb_chains *chains) {
-    nb_step *steps = plan->steps.items;
-    size_t from = 0, to = 0;
-    for (size_t number = 0; number < chains->count; number++) {
-        nb_chain *chain = &chains->items[number];
-        if (!nb_chain_is_taken(chain))
-            continue;
-        while (from < chain->first)
-            steps[to++] = steps[from++];
-        for (; from < end_of(chain); from++) {
-            chain->step.origin =
-                nb_origin_union(plan->graph, chain->step.origin, steps[from].origin);
-            nb_step_release(&steps[from]);
-        }
-        steps[to++] = chain->step;
-        chain->step = (nb_step){0};
+static void replace_steps(nb_plan *plan, nb_chain *chain) {
+    for (size_t i = chain->first; i < end_of(chain); i++) {
+        chain->step.origin =
+            nb_origin_union(plan->graph, chain->step.origin, plan->steps.items[i].origin);
+        nb_step_release(&plan->steps.items[i]);
     }
-    while (from < plan->steps.count)
-        steps[to++] = steps[from++];
-    plan->steps.count = to;
-}
-
-static nb_status drop_unused_buffers(nb_plan *plan) {
-    int *numbers = NB_NEW(int, plan->buffers.count); /* 1 + the new one, or 0 */
-    if (!numbers)
-        return NB_ERROR_OUT_OF_MEMORY;
-    const nb_step *end =
-        plan->steps.count ? plan->steps.items + plan->steps.count : plan->steps.items;
-    for (const nb_step *step = plan->steps.items; step < end; step++)
-        for (int slot = 0; slot < step->slot_count; slot++)
-            numbers[step->slots[slot].buffer] = 1;
-    int count = 0;
-    for (size_t i = 0; i < plan->buffers.count; i++)
-        if (numbers[i]) {
-            plan->buffers.items[count] = plan->buffers.items[i];
-            numbers[i] = ++count;
-        }
-    plan->buffers.count = (size_t)count;
-    for (const nb_step *step = plan->steps.items; step < end; step++)
-        for (int slot = 0; slot < step->slot_count; slot++)
-            step->slots[slot].buffer = numbers[step->slots[slot].buffer] - 1;
-    nb_free(numbers);
-    return NB_OK;
+    plan->steps.items[chain->first] = chain->step;
+    chain->step = (nb_step){0};
 }
 
 nb_status nb_chains_apply(nb_plan *plan, nb_chains *chains) {
@@ -290,7 +256,10 @@ nb_status nb_chains_apply(nb_plan *plan, nb_chains *chains) {
     }
     if (!takes_any)
         return NB_OK;
-    replace_steps(plan, chains);
-    NB_TRY(drop_unused_buffers(plan));
-    return nb_plan_memory(plan);
+    for (size_t number = 0; number < chains->count; number++)
+        if (nb_chain_is_taken(&chains->items[number]))
+            replace_steps(plan, &chains->items[number]);
+    NB_TRY(nb_plan_compact(plan));
+    NB_TRY(nb_plan_memory(plan));
+    return nb_plan_verify(plan);
 }

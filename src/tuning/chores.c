@@ -1,12 +1,13 @@
 /* Each chore is a region, which the target runs like any other. */
 #include "tuning/chores.h"
+#include "base/small_types.h"
 #include <math.h>
 
 enum { CHUNKS = 512 };
-enum { COUNT_SYMBOL, SEED_SYMBOL, CENTRE_SYMBOL, DIVISOR_SYMBOL, SYMBOL_COUNT };
+enum { COUNT_SYMBOL, SEED_SYMBOL, CENTRE_SYMBOL, DIVISOR_SYMBOL, COARSE_SYMBOL, SYMBOL_COUNT };
 
-static const nb_type element_types[NB_CHORE_TYPE_COUNT] = {NB_FLOAT32, NB_FLOAT16, NB_BFLOAT16,
-                                                           NB_FLOAT64, NB_INT8,    NB_UINT8};
+static const nb_type element_types[NB_CHORE_TYPE_COUNT] = {
+    NB_FLOAT32, NB_FLOAT16, NB_BFLOAT16, NB_FLOAT64, NB_INT8, NB_FLOAT8_E4M3FN};
 
 /* ---- The regions ---- */
 
@@ -16,12 +17,12 @@ static int with_bits(nb_region *region, nb_opcode code, int value, int64_t bits)
 }
 
 static nb_type real_type(nb_type type) {
-    return nb_type_is_float(type) ? nb_compute_type(type) : NB_FLOAT32;
+    return nb_type_size(type) > 1 ? nb_compute_type(type) : NB_FLOAT32;
 }
 
 /* From a real value to an element of `type`, or back. */
 static int convert(nb_region *region, nb_type type, bool to_element, int value) {
-    if (nb_type_is_float(type))
+    if (nb_type_size(type) > 1)
         return value;
     nb_opcode code = type == NB_INT8 ? (to_element ? NB_QUANTIZE : NB_DEQUANTIZE)
                                      : (to_element ? NB_QUANTIZE_E4M3 : NB_DEQUANTIZE_E4M3);
@@ -52,14 +53,19 @@ static int symbol_as(nb_region *region, nb_type type, int symbol) {
 static void describe_randomizing(nb_region *region, nb_type type, nb_expr count) {
     nb_expr_pool *pool = region->pool;
     nb_type real = real_type(type);
-    nb_expr at = region->store.index = nb_region_add_axis(region, count, false);
+    nb_expr at = nb_region_add_axis(region, count, false);
     int value =
         random_value(region, nb_expr_add(pool, at, nb_expr_symbol(pool, SEED_SYMBOL)), real);
+    int thirds = nb_region_apply(region, NB_MUL, real, value,
+                                 nb_region_literal(region, real, (nb_scalar){.real = 1.49}), 0);
+    value =
+        nb_region_apply(region, NB_SELECT, real,
+                        nb_region_position(region, NB_BOOL, nb_expr_symbol(pool, COARSE_SYMBOL)),
+                        nb_region_apply(region, NB_ROUND, real, thirds, 0, 0), value);
     value = nb_region_apply(region, NB_ADD, real, value, symbol_as(region, real, CENTRE_SYMBOL), 0);
     value =
         nb_region_apply(region, NB_DIV, real, value, symbol_as(region, real, DIVISOR_SYMBOL), 0);
-    region->store.value = convert(region, type, true, value);
-    region->store.type = type;
+    nb_region_store(region, convert(region, type, true, value), nb_storage_type(type), 0, at);
 }
 
 static int number(nb_region *region, nb_type type, double value) {
@@ -80,7 +86,7 @@ static int difference_of(nb_region *region, nb_type type, int got, int wanted) {
     nb_type real = real_type(type);
     int distance =
         magnitude_of(region, real, nb_region_apply(region, NB_SUB, real, got, wanted, 0));
-    if (type == NB_UINT8) { /* three bits of fraction */
+    if (type == NB_FLOAT8_E4M3FN) { /* three bits of fraction */
         int step = nb_region_apply(region, NB_MUL, real, magnitude_of(region, real, wanted),
                                    number(region, real, 0x1p-3), 0);
         distance = nb_region_apply(region, NB_SUB, real, distance, step, 0);
@@ -100,8 +106,10 @@ static void describe_comparison(nb_region *region, nb_type type, nb_expr count) 
     nb_expr at = nb_expr_add(pool, nb_expr_mul(pool, chunk, length),
                              nb_region_add_axis(region, length, true));
     nb_expr inside = nb_expr_less(pool, at, count);
-    int got = convert(region, type, false, nb_region_load(region, type, 1, at, inside));
-    int wanted = convert(region, type, false, nb_region_load(region, type, 2, at, inside));
+    int got =
+        convert(region, type, false, nb_region_load(region, nb_storage_type(type), 1, at, inside));
+    int wanted =
+        convert(region, type, false, nb_region_load(region, nb_storage_type(type), 2, at, inside));
     int none = number(region, real, -1);
     int value =
         nb_region_apply(region, NB_SELECT, real, nb_region_position(region, NB_BOOL, which),
@@ -109,10 +117,10 @@ static void describe_comparison(nb_region *region, nb_type type, nb_expr count) 
                         difference_of(region, type, got, wanted));
     value = nb_region_apply(region, NB_SELECT, real, nb_region_position(region, NB_BOOL, inside),
                             value, none);
-    region->store.value = nb_region_apply(region, NB_CAST, NB_FLOAT32,
-                                          nb_region_accumulate(region, NB_MAX, real, value), 0, 0);
-    region->store.type = NB_FLOAT32;
-    region->store.index = nb_expr_add(pool, nb_expr_mul(pool, which, chunks), chunk);
+    value = nb_region_apply(region, NB_CAST, NB_FLOAT32,
+                            nb_region_accumulate(region, NB_MAX, real, value), 0, 0);
+    nb_region_store(region, value, NB_FLOAT32, 0,
+                    nb_expr_add(pool, nb_expr_mul(pool, which, chunks), chunk));
 }
 
 /* ---- Running them ---- */
@@ -122,7 +130,7 @@ static nb_status make_kernel(nb_chores *chores, nb_chore chore, nb_type type,
     nb_expr_pool *pool = &chores->pool;
     bool compares = chore == NB_CHORE_COMPARE;
     nb_step_release(&made->step); /* of an attempt that failed */
-    made->step = (nb_step){.pool = pool, .slot_count = compares ? 3 : 1, .region.pool = pool};
+    made->step = (nb_step){.pool = pool, .operand_count = compares ? 3 : 1, .region.pool = pool};
     (compares ? describe_comparison : describe_randomizing)(&made->step.region, type,
                                                             nb_expr_symbol(pool, COUNT_SYMBOL));
     NB_TRY(nb_region_finish(&made->step.region));
@@ -138,12 +146,19 @@ static nb_status make_kernel(nb_chores *chores, nb_chore chore, nb_type type,
     return status;
 }
 
-/* An element of any other type counts as a uint8. */
+static size_t index_of(nb_type type) {
+    size_t index = 0;
+    while (index < NB_COUNT(element_types) && element_types[index] != type)
+        index++;
+    return index;
+}
+
 static nb_status run(nb_chores *chores, nb_chore chore, nb_type type,
                      const int64_t symbols[SYMBOL_COUNT], void *const *slots) {
-    size_t index = 0;
-    while (index + 1 < NB_COUNT(element_types) && element_types[index] != type)
-        index++;
+    size_t index = index_of(type);
+    if (index == NB_COUNT(element_types))
+        return NB_FAIL(NB_ERROR_UNSUPPORTED, "the tuner cannot compare values of %s",
+                       nb_type_name(type));
     struct nb_chore_kernel *kernel = &chores->kernels[chore][index];
     if (!kernel->tactic)
         NB_TRY(make_kernel(chores, chore, element_types[index], kernel));
@@ -157,18 +172,18 @@ static nb_status run(nb_chores *chores, nb_chore chore, nb_type type,
 
 nb_status nb_chores_randomize(nb_chores *chores, void *memory, nb_type type, int64_t count,
                               int64_t seed, nb_spread spread) {
-    if (!nb_type_is_float(type) && type != NB_INT8 && type != NB_UINT8) /* an index or a flag */
+    if (index_of(type) == NB_COUNT(element_types)) /* an index or a flag */
         return chores->device->backend->fill(
             memory, type == NB_BOOL, (size_t)count * nb_type_size(type), nb_chores_stream(chores));
     return run(chores, NB_CHORE_RANDOMIZE, type,
-               (int64_t[]){count, seed, spread.centre, spread.divisor}, &memory);
+               (int64_t[]){count, seed, spread.centre, spread.divisor, spread.is_coarse}, &memory);
 }
 
 nb_status nb_chores_compare(nb_chores *chores, void *got, void *wanted, nb_type type, int64_t count,
                             nb_comparison *found) {
     float summary[2][CHUNKS];
     NB_TRY(nb_chores_reserve(chores, &chores->summary, sizeof summary));
-    NB_TRY(run(chores, NB_CHORE_COMPARE, type, (int64_t[]){count, 0, 0, 1},
+    NB_TRY(run(chores, NB_CHORE_COMPARE, type, (int64_t[]){count, 0, 0, 1, 0},
                (void *[]){chores->summary.address, got, wanted}));
     NB_TRY(nb_device_read(chores->device, summary, chores->summary.address, sizeof summary,
                           nb_chores_stream(chores)));
@@ -191,8 +206,9 @@ nb_status nb_chores_init(nb_chores *chores, nb_device *device) {
     nb_expr_pool_add_symbol(pool, "seed", 0, INT32_MAX);
     nb_expr_pool_add_symbol(pool, "centre", 0, INT32_MAX);
     nb_expr_pool_add_symbol(pool, "divisor", 1, INT32_MAX);
+    nb_expr_pool_add_symbol(pool, "coarse", 0, 1);
     NB_TRY(pool->failed ? NB_NO_MEMORY
-                        : nb_sizes_init(&chores->typical, pool, (int64_t[]){1 << 22, 0, 0, 1}));
+                        : nb_sizes_init(&chores->typical, pool, (int64_t[]){1 << 22, 0, 0, 1, 0}));
     return device->backend->create_queue(device, &chores->queue);
 }
 

@@ -4,7 +4,6 @@
 
 #include "targets/target.h"
 
-/* Here a uint8 is a float8 code, as it is in every step that has tactics to choose from. */
 typedef enum { NB_CHORE_RANDOMIZE, NB_CHORE_COMPARE, NB_CHORE_COUNT } nb_chore;
 enum { NB_CHORE_TYPE_COUNT = 6 };
 
@@ -34,7 +33,7 @@ void nb_chores_release(nb_chores *chores);
 nb_stream nb_chores_stream(const nb_chores *chores);
 nb_status nb_chores_reserve(nb_chores *chores, nb_scratch *memory, size_t size);
 
-/* What the chores take one unit of a code for. Random codes then stand for -1 to 1. */
+/* What the chores take one unit of a quantized type for. Random values then stand for -1 to 1. */
 static inline double nb_chore_scale(nb_type quantized) {
     return quantized == NB_INT8 ? 0x1p-7 : 0x1p-5;
 }
@@ -42,13 +41,14 @@ static inline double nb_chore_scale(nb_type quantized) {
 /* Values within 1 of `centre`, over `divisor`. */
 typedef struct nb_spread {
     int64_t centre, divisor;
+    bool is_coarse; /* only whole numbers are divided */
 } nb_spread;
 
 nb_status nb_chores_randomize(nb_chores *chores, void *memory, nb_type type, int64_t count,
                               int64_t seed, nb_spread spread);
 
 typedef struct nb_comparison {
-    /* The largest; infinite if only one of two elements is finite. Between float8 codes, one step
+    /* The largest; infinite if only one of two elements is finite. Between float8 values, one step
      * counts as none. */
     double difference;
     double magnitude; /* the largest of the finite elements of `wanted`; negative if it has none */

@@ -13,44 +13,11 @@ nb_label nb_plan_key(const nb_plan *plan, const nb_step *step) {
     return key;
 }
 
-/* ---- Format version 1, whose keys are "tactics <this hash> <the step's label>" ---- */
-
-static uint64_t first_hash(const nb_step *step, const nb_sizes *opt) {
-    uint64_t hash = nb_step_hash(step);
-    for (int i = 0; i < step->part_count; i++)
-        hash = nb_hash_mix(hash, first_hash(&step->parts[i], opt));
-    for (int axis = 0; axis < step->region.axis_count; axis++)
-        hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(opt, step->region.extents[axis]));
-    for (int axis = 0; axis < step->result.shape.rank; axis++) {
-        hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(opt, step->result.shape.d[axis]));
-        hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(opt, step->x.shape.d[axis]));
-    }
-    for (int slot = 0; slot < step->slot_count; slot++) {
-        hash = nb_hash_mix(hash, (uint64_t)nb_evaluate(opt, step->slots[slot].elements));
-        hash = nb_hash_mix(hash, (uint64_t)nb_expr_high(step->pool, step->slots[slot].elements));
-    }
-    return hash;
-}
-
-static const nb_blob *find_in_first_format(const nb_cache *known, const nb_plan *plan,
-                                           const nb_step *step) {
-    nb_label start = {""};
-    nb_label_append(&start, "tactics %016" PRIx64 " ",
-                    nb_hash_mix(first_hash(step, &plan->opt), plan->is_static));
-    size_t length = strlen(start.text);
-    for (size_t i = 0; i < known->entries.count; i++)
-        if (strncmp(known->entries.items[i]->key, start.text, length) == 0)
-            return known->entries.items[i]->value;
-    return NULL;
-}
-
-/* ---- Either ---- */
-
 nb_status nb_recall_specs(const nb_cache *known, const nb_plan *plan, const nb_step *step,
                           nb_specs *specs) {
     const nb_blob *lines = nb_cache_find(known, nb_plan_key(plan, step).text);
     if (!lines && known)
-        lines = find_in_first_format(known, plan, step);
+        lines = nb_find_in_first_format(known, plan, step);
     for (size_t at = 0; lines && at < lines->size;) {
         const char *line = (const char *)lines->data + at,
                    *end = memchr(line, '\n', lines->size - at);

@@ -27,32 +27,44 @@ typedef struct {
     nb_tuner *tuner;
 } chooser;
 
-static bool same_problem(const void *choice, const void *hash) {
-    return ((const nb_choice *)choice)->hash == *(const uint64_t *)hash;
+/* The steps that pose one problem. */
+typedef struct {
+    nb_step_signature signature;
+    size_t choice;
+} group;
+
+static bool has_signature(const void *item, const void *signature) {
+    const nb_step_signature *a = &((const group *)item)->signature, *b = signature;
+    return a->count == b->count && memcmp(a->items, b->items, a->count * sizeof *a->items) == 0;
 }
 
-/* On the host, a tactic keeps inside the slots of the step that it was made for. */
-static uint64_t hash_of(const nb_step *step, const nb_device *device) {
-    uint64_t hash = nb_step_hash(step);
-    for (int slot = 0; device->backend->uses_host_memory && slot < step->slot_count; slot++)
-        hash = nb_hash_mix(hash, (uint64_t)step->slots[slot].elements);
-    return hash;
+static bool sign(const nb_step *step, nb_step_signature *signature, uint64_t *hash) {
+    signature->count = 0;
+    bool ok = nb_step_sign(step, signature);
+    *hash = ok ? nb_hash_bytes(signature->items, signature->count * sizeof *signature->items) : 0;
+    return ok;
 }
 
-static nb_status group_steps(nb_plan *plan, const nb_device *device) {
+static nb_status group_steps(nb_plan *plan) {
     nb_table index = {0};
+    group *groups = NB_NEW(group, plan->steps.count + 1);
     plan->choice_of_step = NB_NEW(size_t, plan->steps.count);
-    bool ok = plan->choice_of_step && NB_RESERVE(&plan->choices, plan->steps.count);
+    bool ok = groups && plan->choice_of_step && NB_RESERVE(&plan->choices, plan->steps.count);
     for (size_t i = 0; ok && i < plan->steps.count; i++) {
-        uint64_t hash = hash_of(&plan->steps.items[i], device);
-        nb_choice *choice = nb_table_find(&index, hash, same_problem, &hash);
-        if (!choice) {
-            choice = &plan->choices.items[plan->choices.count++];
-            *choice = (nb_choice){.step = i, .hash = hash};
-            ok = nb_table_insert(&index, hash, choice);
+        group *next = &groups[plan->choices.count];
+        uint64_t hash;
+        ok = sign(&plan->steps.items[i], &next->signature, &hash);
+        const group *own = ok ? nb_table_find(&index, hash, has_signature, &next->signature) : next;
+        if (!own) {
+            next->choice = plan->choices.count++;
+            plan->choices.items[next->choice] = (nb_choice){.step = i, .hash = hash};
+            ok = nb_table_insert(&index, hash, next);
         }
-        plan->choice_of_step[i] = (size_t)(choice - plan->choices.items);
+        plan->choice_of_step[i] = (own ? own : next)->choice;
     }
+    for (size_t i = 0; groups && i <= plan->choices.count; i++)
+        nb_free(groups[i].signature.items);
+    nb_free(groups);
     nb_table_release(&index);
     return ok ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
 }
@@ -74,10 +86,11 @@ static nb_status make_candidates(chooser *c, size_t index, const nb_specs *specs
     nb_problem problem = problem_of(c, index, 0);
     for (size_t i = 0; i < specs->count; i++) {
         nb_tactic *tactic;
-        nb_status status = problem.step->node && problem.step->node->primitive == NB_PLUGIN
-                               ? nb_plugin_make_tactic(c->device, &problem, &tactic)
-                               : c->device->backend->make_tactic(c->device, &problem,
-                                                                 specs->items[i].text, &tactic);
+        nb_status status =
+            problem.step->kind == NB_STEP_ROUTINE && problem.step->node->primitive == NB_PLUGIN
+                ? nb_plugin_make_tactic(c->device, &problem, &tactic)
+                : c->device->backend->make_tactic(c->device, &problem, specs->items[i].text,
+                                                  &tactic);
         if (status == NB_ERROR_UNSUPPORTED && !nb_spec_is(specs->items[i].text, NB_GENERATED))
             continue;
         NB_TRY(status);
@@ -101,7 +114,7 @@ static nb_status propose(chooser *c, size_t index, int level, bool is_thrifty) {
         status = c->device->backend->propose(c->device, &problem, &specs);
     c->drafts[index].measures = level > 0 && specs.count > 0 &&
                                 nb_choice_may_run(c->plan, index, problem.opt) &&
-                                nb_evaluate(problem.opt, problem.step->slots[0].elements) > 0;
+                                !nb_step_is_idle(problem.step, problem.opt);
     if (status == NB_OK)
         status = nb_specs_add(&specs, NB_GENERATED);
     if (status == NB_OK)
@@ -273,7 +286,7 @@ static nb_status choose_all(chooser *c) {
 
 static nb_status choose_for_steps(nb_plan *plan, nb_device *device, const nb_tuning *tuning,
                                   nb_cache *rivals) {
-    NB_TRY(group_steps(plan, device));
+    NB_TRY(group_steps(plan));
     chooser c = {plan, device, tuning, rivals, .drafts = NB_NEW(draft, plan->choices.count)};
     nb_status status = c.drafts ? choose_all(&c) : NB_ERROR_OUT_OF_MEMORY;
     nb_tuner_destroy(c.tuner);
@@ -294,8 +307,11 @@ static nb_status choose_again(nb_plan *plan, nb_device *device, const nb_tuning 
     for (size_t number = 0; number < chains->count; number++) {
         const nb_chain *chain = &chains->items[number];
         NB_TRY(nb_save_spec(chosen, nb_plan_key(plan, &chain->step).text, chain->spec.text));
-        nb_choice timed = {.hash = nb_step_hash(&chain->step), .microseconds = chain->microseconds};
-        if (!NB_APPEND(&plan->choices, timed))
+        nb_choice timed = {.microseconds = chain->microseconds};
+        nb_step_signature signature = {0};
+        bool ok = sign(&chain->step, &signature, &timed.hash);
+        nb_free(signature.items);
+        if (!ok || !NB_APPEND(&plan->choices, timed))
             return NB_ERROR_OUT_OF_MEMORY;
     }
     nb_choice *before = plan->choices.items, *end = before + plan->choices.count;
@@ -350,6 +366,8 @@ nb_status nb_plan_choose_tactics(nb_plan *plan, nb_device *device, const nb_tuni
     nb_status status = choose_with_chains(plan, device, tuning, &chains, &chosen, &rivals);
     if (status == NB_OK)
         status = nb_time_whole_plan(plan, device, &rivals, &tuning->progress);
+    if (status == NB_OK)
+        status = nb_plan_pack_weights(plan, device);
     plan->workspace_size = most_workspace(plan);
     nb_cache_release(&rivals);
     nb_cache_release(&chosen);

@@ -21,12 +21,16 @@ typedef struct nb_tuning {
     bool strict;           /* fail where `known` has no choice that works */
     bool ignore_code;
     nb_progress progress;
+    const nb_tracing *tracing; /* or NULL */
 } nb_tuning;
 
 /* Gives every step its tactics, ready to run. That may fuse some of them, and so change the buffers
  * and the arena; see chains.h. The weights have to be loaded, unless the device is
  * offline. The device has to be entered. */
 nb_status nb_plan_choose_tactics(nb_plan *plan, nb_device *device, const nb_tuning *tuning);
+
+/* The last part of that: has each step's tactics pack its weights. */
+nb_status nb_plan_pack_weights(nb_plan *plan, nb_device *device);
 
 /* ---- Tactics in a cache ---- */
 
@@ -39,6 +43,9 @@ nb_label nb_plan_key(const nb_plan *plan, const nb_step *step);
 /* Appends what `known`, which may be NULL or of an earlier format, has for such a step. */
 nb_status nb_recall_specs(const nb_cache *known, const nb_plan *plan, const nb_step *step,
                           nb_specs *specs);
+/* What a cache of format version 1 has for it, or NULL. */
+const nb_blob *nb_find_in_first_format(const nb_cache *known, const nb_plan *plan,
+                                       const nb_step *step);
 nb_status nb_save_spec(nb_cache *cache, const char *key, const char *spec);
 
 /* Keeps the choices, and what makes them quick to ready. */

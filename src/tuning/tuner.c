@@ -1,12 +1,14 @@
 #include "tuning/tuner.h"
 #include "ir/step/chain.h"
 #include "tuning/operands.h"
+#include "tuning/tolerance.h"
 #include <math.h>
 
 struct nb_tuner {
     nb_chores chores;
     nb_scratch slots[NB_MAX_SLOTS], workspace, nans;
-    nb_scratch expected[NB_MAX_PARTS]; /* by a slot's `result` */
+    nb_scratch expected[NB_MAX_SLOTS]; /* for each slot that is written */
+    nb_scratch packed[NB_MAX_PARTS];
 };
 
 nb_status nb_tuner_create(nb_device *device, nb_tuner **tuner) {
@@ -19,79 +21,51 @@ void nb_tuner_destroy(nb_tuner *tuner) {
         return;
     nb_device *device = tuner->chores.device;
     nb_chores_release(&tuner->chores);
-    for (int slot = 0; slot < NB_MAX_SLOTS; slot++)
+    for (int slot = 0; slot < NB_MAX_SLOTS; slot++) {
         nb_device_release(device, tuner->slots[slot].address);
-    for (int result = 0; result < NB_MAX_PARTS; result++)
-        nb_device_release(device, tuner->expected[result].address);
+        nb_device_release(device, tuner->expected[slot].address);
+    }
+    for (int part = 0; part < NB_MAX_PARTS; part++)
+        nb_device_release(device, tuner->packed[part].address);
     nb_device_release(device, tuner->workspace.address);
     nb_device_release(device, tuner->nans.address);
     nb_free(tuner);
 }
 
-/* ---- What counts as right ---- */
-
-static double tolerance(const nb_step *step) {
-    const nb_quantization *quantized = &step->attributes.epilogue.quantized;
-    double loosest = 0;
-    for (const nb_step *part = step->parts; part && part < step->parts + step->part_count; part++) {
-        /* A value between two codes may take either, and a later part passes that on. */
-        const nb_quantization *own = &part->attributes.epilogue.quantized;
-        double flipped = own->result == NB_FLOAT8_E4M3FN ? 0.15
-                         : own->result || own->sums      ? 5e-2
-                                                         : 0;
-        loosest = fmax(loosest, fmax(flipped, tolerance(part)));
-    }
-    if (step->kind == NB_STEP_CHAIN)
-        return loosest;
-    if (quantized->sums == NB_FLOAT8_E4M3FN)
-        return 0.15;
-    if (step->x.type == NB_BFLOAT16 || step->result.type == NB_BFLOAT16)
-        return 4e-2;
-    return step->x.type == NB_FLOAT16 || step->result.type == NB_FLOAT16 || step->allows_tf32 ||
-                   quantized->operands == NB_FLOAT8_E4M3FN || quantized->result || quantized->sums
-               ? 1e-2
-               : 1e-4;
-}
-
-/* The share of a result's largest magnitude by which it is off, beyond what it moves when a value
- * between two int8 codes takes the other. */
-static double error_of(const nb_step *step, nb_comparison found) {
-    const double steepest = 1.5; /* of the activations: hard swish */
-    const nb_epilogue *epilogue = &step->attributes.epilogue;
-    const nb_quantization *quantized = &epilogue->quantized;
-    /* What a value of 1 is in the comparison. */
-    double unit =
-        quantized->result ? nb_chore_scale((nb_type)quantized->result) / NB_TRIAL_SCALE : 1;
-    double slack = quantized->result == NB_INT8 ? NB_TRIAL_SCALE : 0;
-    if (quantized->sums == NB_INT8)
-        slack += NB_TRIAL_SCALE * (epilogue->activation ? steepest : 1);
-    /* A product's few results may all be small by chance, though its terms are not. */
-    bool is_product = step->kind == NB_STEP_MATMUL || step->kind == NB_STEP_CONV;
-    double range = epilogue->clamps ? fmin(1, epilogue->high - epilogue->low) : 1;
-    double least = is_product && range > 0 ? unit * range / 2 : 1e-30;
-    return (found.difference - unit * slack) / fmax(found.magnitude, least);
-}
-
 /* ---- One candidate ---- */
 
-/* Bytes of it are a NaN in every floating-point type. An int8 has none, and gets a rare code. */
+/* Bytes of it are a NaN in every floating-point type. An int8 has none, and gets a rare value. */
 static int poison_for(nb_type type) {
     return type == NB_INT8 ? 0x6D : 0xFF;
 }
 
-static size_t size_of(const nb_slot *slot, const nb_sizes *sizes) {
-    return (size_t)nb_evaluate(sizes, slot->elements) * nb_type_size(slot->type);
+static nb_status poison(nb_tuner *tuner, const nb_operand *operand, void *address,
+                        const nb_sizes *sizes) {
+    return tuner->chores.device->backend->fill(address, poison_for(operand->view.type),
+                                               nb_operand_bytes(operand, sizes),
+                                               nb_chores_stream(&tuner->chores));
 }
 
-/* Neither the results nor the workspace may hold what an earlier candidate has computed. */
+static nb_status pack(nb_tuner *tuner, nb_scratch *memory, nb_trial *now) {
+    if (!now->tactic->packed)
+        return NB_OK;
+    NB_TRY(nb_chores_reserve(&tuner->chores, memory, now->tactic->packed));
+    now->launch.packed = memory->address;
+    now->launch.stream = nb_chores_stream(&tuner->chores);
+    NB_TRY(now->tactic->methods->pack(now->tactic, &now->launch));
+    return tuner->chores.device->backend->wait(
+        tuner->chores.queue); /* kernels fetch weights early */
+}
+
+/* Neither the results nor the workspace may hold what an earlier candidate has computed. The gaps
+ * of a result stay poisoned, so a write to one shows. */
 static nb_status run_afresh(nb_tuner *tuner, nb_trial *now) {
     const nb_backend *backend = tuner->chores.device->backend;
     const nb_step *step = now->tactic->problem.step;
     nb_stream stream = nb_chores_stream(&tuner->chores);
-    for (int i = 0; i < step->slot_count; i++)
+    for (int i = 0; i < step->operand_count; i++)
         if (nb_step_writes(step, i))
-            NB_TRY(backend->fill(now->launch.slots[i], poison_for(step->slots[i].type),
-                                 size_of(&step->slots[i], now->launch.sizes), stream));
+            NB_TRY(poison(tuner, &step->operands[i], now->launch.slots[i], now->launch.sizes));
     if (now->tactic->workspace)
         NB_TRY(backend->fill(now->launch.workspace, poison_for(NB_FLOAT32), now->tactic->workspace,
                              stream));
@@ -100,32 +74,34 @@ static nb_status run_afresh(nb_tuner *tuner, nb_trial *now) {
 
 static nb_status check_results(nb_tuner *tuner, const nb_trial *now) {
     const nb_step *step = now->tactic->problem.step;
-    for (int i = 0; i < step->slot_count; i++) {
-        const nb_slot *slot = &step->slots[i];
+    for (int i = 0; i < step->operand_count; i++) {
+        const nb_operand *slot = &step->operands[i];
         nb_comparison found;
         if (!nb_step_writes(step, i))
             continue;
-        NB_TRY(nb_chores_compare(&tuner->chores, now->launch.slots[i],
-                                 tuner->expected[slot->result].address, slot->type,
-                                 nb_evaluate(now->launch.sizes, slot->elements), &found));
+        NB_TRY(nb_chores_compare(&tuner->chores, now->launch.slots[i], tuner->expected[i].address,
+                                 slot->view.type, nb_evaluate(now->launch.sizes, slot->elements),
+                                 &found));
         if (found.magnitude < 0)
             return NB_FAIL(NB_ERROR_UNSUPPORTED,
                            "no expected value is finite, so none can check it");
-        if (!(error_of(step, found) <= tolerance(step)))
+        double error = nb_relative_error(step, i, found);
+        if (!(error <= nb_tolerance(step)))
             return NB_FAIL(NB_ERROR_WRONG_RESULT, "it gave a wrong result (relative error %.2g)",
-                           error_of(step, found));
+                           error);
     }
     return NB_OK;
 }
 
 static nb_status check_written(nb_tuner *tuner, const nb_trial *now) {
-    const nb_slot *slot = now->tactic->problem.step->slots;
+    const nb_operand *slot = now->tactic->problem.step->operands;
     unsigned char start[1024];
-    size_t size = (size_t)nb_smaller((int64_t)size_of(slot, now->launch.sizes), sizeof start);
+    size_t size =
+        (size_t)nb_smaller((int64_t)nb_operand_bytes(slot, now->launch.sizes), sizeof start);
     NB_TRY(nb_device_read(tuner->chores.device, start, now->launch.slots[0], size,
                           nb_chores_stream(&tuner->chores)));
     for (size_t i = 0; i < size; i++)
-        if (start[i] != poison_for(slot->type))
+        if (start[i] != poison_for(slot->view.type))
             return NB_OK;
     return NB_FAIL(NB_ERROR_WRONG_RESULT, "it gave a wrong result (it wrote nothing)");
 }
@@ -133,9 +109,9 @@ static nb_status check_written(nb_tuner *tuner, const nb_trial *now) {
 /* A maximum of 0 and a NaN is often 0, which would make an overflow look like a result. */
 static nb_status check_nan_stays(nb_tuner *tuner, nb_trial now) {
     const nb_step *step = now.tactic->problem.step;
-    size_t size = size_of(&step->slots[step->x.slot], now.launch.sizes);
+    size_t size = nb_operand_bytes(&step->operands[step->x.slot], now.launch.sizes);
     void *slots[NB_MAX_SLOTS];
-    memcpy(slots, now.launch.slots, (size_t)step->slot_count * sizeof *slots);
+    memcpy(slots, now.launch.slots, (size_t)step->operand_count * sizeof *slots);
     NB_TRY(nb_chores_reserve(&tuner->chores, &tuner->nans, size));
     slots[step->x.slot] = tuner->nans.address;
     now.launch.slots = slots;
@@ -143,8 +119,8 @@ static nb_status check_nan_stays(nb_tuner *tuner, nb_trial now) {
                                                nb_chores_stream(&tuner->chores)));
     NB_TRY(run_afresh(tuner, &now));
     nb_comparison found;
-    NB_TRY(nb_chores_compare(&tuner->chores, slots[0], slots[0], step->slots->type,
-                             nb_evaluate(now.launch.sizes, step->slots->elements), &found));
+    NB_TRY(nb_chores_compare(&tuner->chores, slots[0], slots[0], step->operands->view.type,
+                             nb_evaluate(now.launch.sizes, step->operands->elements), &found));
     return found.magnitude < 0 ? NB_OK
                                : NB_FAIL(NB_ERROR_UNSUPPORTED, "its activation hides a NaN");
 }
@@ -179,6 +155,8 @@ static nb_status measure(nb_tuner *tuner, nb_candidate *candidate, nb_launch lau
     status = nb_tactic_bind(now.tactic, launch.sizes, &binding);
     now.launch.binding = binding;
     now.launch.workspace = tuner->workspace.address;
+    if (status == NB_OK)
+        status = pack(tuner, tuner->packed, &now);
     if (status == NB_OK && now.tactic->may_hide_nan)
         status = check_nan_stays(tuner, now);
     if (status == NB_OK)
@@ -201,11 +179,16 @@ static nb_status measure(nb_tuner *tuner, nb_candidate *candidate, nb_launch lau
 
 static nb_status prepare_operands(nb_tuner *tuner, const nb_plan *plan, const nb_step *step,
                                   void **slots) {
-    for (int i = 0; i < step->slot_count; i++)
-        if (nb_step_writes(step, i))
-            NB_TRY(nb_chores_reserve(&tuner->chores, &tuner->expected[step->slots[i].result],
-                                     size_of(&step->slots[i], &plan->opt)));
+    for (int i = 0; i < step->operand_count; i++)
+        if (step->operands[i].access != NB_READ)
+            NB_TRY(nb_chores_reserve(&tuner->chores, &tuner->expected[i],
+                                     nb_operand_bytes(&step->operands[i], &plan->opt)));
     return nb_make_operands(&tuner->chores, plan, step, tuner->slots, slots);
+}
+
+/* The addresses for a run that writes what is expected. */
+static void *expecting(const nb_tuner *tuner, const nb_step *step, void *const *slots, int slot) {
+    return step->operands[slot].access == NB_READ ? slots[slot] : tuner->expected[slot].address;
 }
 
 static nb_status measure_all(nb_tuner *tuner, nb_candidates *candidates, nb_launch launch,
@@ -221,11 +204,12 @@ static nb_status measure_all(nb_tuner *tuner, nb_candidates *candidates, nb_laun
 }
 
 nb_status nb_tuner_measure(nb_tuner *tuner, const nb_plan *plan, nb_candidates *candidates) {
-    void *slots[NB_MAX_SLOTS] = {0};
-    NB_TRY(prepare_operands(tuner, plan, candidates->items->tactic->problem.step, slots));
-    nb_launch launch = {.sizes = &plan->opt, .slots = slots};
-    void *result = slots[0];
-    slots[0] = tuner->expected[0].address;
+    const nb_step *step = candidates->items->tactic->problem.step;
+    void *slots[NB_MAX_SLOTS] = {0}, *expected[NB_MAX_SLOTS];
+    NB_TRY(prepare_operands(tuner, plan, step, slots));
+    for (int slot = 0; slot < step->operand_count; slot++)
+        expected[slot] = expecting(tuner, step, slots, slot);
+    nb_launch launch = {.sizes = &plan->opt, .slots = expected};
     /* Should the generated form fail, the likeliest candidate stands in, as in an untuned engine.
      */
     nb_candidate *reference = NULL;
@@ -233,7 +217,7 @@ nb_status nb_tuner_measure(nb_tuner *tuner, const nb_plan *plan, nb_candidates *
         reference = &candidates->items[(i + candidates->count - 1) % candidates->count];
         NB_TRY(measure(tuner, reference, launch, true, INFINITY));
     }
-    slots[0] = result;
+    launch.slots = slots;
     bool has_reference = reference && reference->tactic->usable;
     NB_TRY(measure_all(tuner, candidates, launch, INFINITY));
     for (size_t i = 0; i < candidates->count; i++)
@@ -266,19 +250,11 @@ static nb_status prepare_separate(nb_tuner *tuner, const nb_plan *plan, const nb
                                   size_t first, void *const *operands, separate_steps *made) {
     const nb_step *steps = &plan->steps.items[first];
     for (int part = 0; part < chain->part_count; part++) {
-        const nb_slot *slots = steps[part].slots;
-        nb_scratch *result = &tuner->expected[(part + 1) % chain->part_count];
-        NB_TRY(nb_chores_reserve(&tuner->chores, result,
-                                 (size_t)nb_evaluate(&plan->opt, slots->elements) *
-                                     nb_type_size(slots->type)));
-        made->slots[part][0] = result->address;
-        for (int slot = 1; slot < steps[part].slot_count; slot++) {
-            for (int i = 0; i < chain->slot_count; i++)
-                if (chain->slots[i].buffer == slots[slot].buffer)
-                    made->slots[part][slot] = operands[i];
-            for (int i = 0; i < part; i++)
-                if (steps[i].slots[0].buffer == slots[slot].buffer)
-                    made->slots[part][slot] = made->slots[i][0];
+        for (int slot = 0; slot < steps[part].operand_count; slot++) {
+            const nb_operand *own = &steps[part].operands[slot];
+            made->slots[part][slot] = expecting(tuner, chain, operands, nb_chain_slot(chain, own));
+            if (own->access != NB_READ)
+                NB_TRY(poison(tuner, own, made->slots[part][slot], &plan->opt));
         }
         const nb_tactic *tactic =
             plan->choices.items[plan->choice_of_step[first + (size_t)part]].tactics[0];
@@ -288,8 +264,10 @@ static nb_status prepare_separate(nb_tuner *tuner, const nb_plan *plan, const nb
             tactic,
             {.sizes = &plan->opt, .binding = made->bindings[part], .slots = made->slots[part]}};
     }
-    for (int part = 0; part < made->count; part++)
+    for (int part = 0; part < made->count; part++) {
         made->trials[part].launch.workspace = tuner->workspace.address;
+        NB_TRY(pack(tuner, &tuner->packed[part], &made->trials[part]));
+    }
     return NB_OK;
 }
 

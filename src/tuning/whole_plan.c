@@ -32,7 +32,7 @@ typedef struct contest {
     nb_plan *plan;
     nb_chores chores;
     pairing *pairings;
-    nb_scratch arena, workspace, *ports; /* a port for each buffer */
+    nb_scratch arena, workspace, packed, *ports; /* a port for each buffer */
     variant variants[VARIANT_COUNT];
 } contest;
 
@@ -75,32 +75,37 @@ static nb_status reserve_zeros(contest *c, nb_scratch *memory, size_t size) {
 
 static nb_status prepare(contest *c) {
     const nb_plan *plan = c->plan;
-    size_t workspace = 0;
+    size_t workspace = 0, packed = 0;
     for (pairing *p = c->pairings; p < c->pairings + plan->choices.count; p++)
         for (int i = 0; i < 2 && p->runs && p->tactics[i] && p->tactics[i]->usable; i++) {
             NB_TRY(nb_tactic_bind(p->tactics[i], &plan->opt, &p->bindings[i]));
             workspace = p->tactics[i]->workspace > workspace ? p->tactics[i]->workspace : workspace;
+            packed = p->tactics[i]->packed > packed ? p->tactics[i]->packed : packed;
         }
-    for (const nb_step *step = plan->steps.items; step < plan->steps.items + plan->steps.count;
-         step++)
-        for (const nb_slot *slot = step->slots; slot < step->slots + step->slot_count; slot++) {
-            nb_buffer_kind kind = plan->buffers.items[slot->buffer].kind;
-            int64_t elements = nb_larger(nb_evaluate(&plan->opt, slot->elements), 0);
-            if (kind == NB_BUFFER_INPUT || kind == NB_BUFFER_OUTPUT)
-                NB_TRY(reserve_zeros(c, &c->ports[slot->buffer],
-                                     (size_t)elements * nb_type_size(slot->type)));
-        }
+    for (size_t i = 0; i < plan->buffers.count; i++) {
+        const nb_buffer *buffer = &plan->buffers.items[i];
+        int64_t elements = nb_dims_volume(nb_shape_evaluate(&plan->opt, &buffer->node->shape));
+        if (buffer->kind == NB_BUFFER_INPUT || buffer->kind == NB_BUFFER_OUTPUT)
+            NB_TRY(reserve_zeros(c, &c->ports[i],
+                                 (size_t)nb_larger(elements, 0) *
+                                     nb_type_size(buffer->node->place.type)));
+    }
+    if (packed)
+        NB_TRY(reserve_zeros(c, &c->packed, packed));
     NB_TRY(reserve_zeros(c, &c->arena, plan->arena_size));
     return nb_chores_reserve(&c->chores, &c->workspace, workspace);
 }
 
 /* ---- Timing ---- */
 
-static void *address_of(const contest *c, int number) {
-    const nb_buffer *buffer = &c->plan->buffers.items[number];
-    if (buffer->kind == NB_BUFFER_ARENA)
-        return (char *)c->arena.address + buffer->offset;
-    return buffer->kind == NB_BUFFER_WEIGHTS ? buffer->address : c->ports[number].address;
+static void *address_of(const contest *c, const nb_operand *operand) {
+    if (operand->buffer == NB_NO_BUFFER)
+        return NULL;
+    const nb_buffer *buffer = &c->plan->buffers.items[operand->buffer];
+    char *start = buffer->kind == NB_BUFFER_ARENA     ? (char *)c->arena.address + buffer->offset
+                  : buffer->kind == NB_BUFFER_WEIGHTS ? buffer->address
+                                                      : c->ports[operand->buffer].address;
+    return start + nb_operand_offset(operand, &c->plan->opt, NULL);
 }
 
 /* Each step once, in a loop or a branch too. */
@@ -114,11 +119,15 @@ static nb_status enqueue_steps(void *state, nb_stream stream) {
         bool overlaps = step->pdl_independent && previous && previous->pdl_triggers_late;
         previous = p->runs ? p->tactics[takes_own(v, p)] : NULL;
         void *slots[NB_MAX_SLOTS];
-        for (int slot = 0; slot < step->slot_count; slot++)
-            slots[slot] = address_of(v->contest, step->slots[slot].buffer);
-        nb_launch launch = {&plan->opt, p->bindings[takes_own(v, p)],
-                            slots,      v->contest->workspace.address,
-                            stream,     .pdl_independent = overlaps};
+        for (int slot = 0; slot < step->operand_count; slot++)
+            slots[slot] = address_of(v->contest, &step->operands[slot]);
+        nb_launch launch = {&plan->opt,
+                            p->bindings[takes_own(v, p)],
+                            slots,
+                            v->contest->workspace.address,
+                            stream,
+                            .pdl_independent = overlaps,
+                            .packed = v->contest->packed.address};
         NB_TRY(previous ? previous->methods->launch(previous, &launch) : NB_OK);
     }
     return NB_OK;
@@ -218,6 +227,7 @@ static void release_trials(contest *c, nb_device *device) {
         nb_device_release(device, c->ports[i].address);
     nb_device_release(device, c->arena.address);
     nb_device_release(device, c->workspace.address);
+    nb_device_release(device, c->packed.address);
     nb_free(c->ports);
 }
 

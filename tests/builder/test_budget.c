@@ -141,7 +141,7 @@ static int widened_within(fixture *f, double max_error) {
     return count;
 }
 
-/* A tensor that passes 65504 needs both its writer and its reader wide. */
+/* A tensor that passes 65504 needs its reader wide. Its writer then stores its sums as they are. */
 static void several_overflows_are_found_in_few_trials(void **state) {
     (void)state;
     fixture *f = chain(32, (double[32]){[4] = 1e3,
@@ -154,7 +154,7 @@ static void several_overflows_are_found_in_few_trials(void **state) {
                                         [24] = 1e-3});
     assert_ok(nb_builder_set_precision(f->builder, NB_PRECISION_FP16));
     widened_within(f, 0.02);
-    assert_string_equal(widened(f), "5:overflow 6:overflow 22:overflow 23:overflow ");
+    assert_string_equal(widened(f), "6:overflow 23:overflow ");
 }
 
 static void spread_error_widens_some_layers(void **state) {

@@ -88,7 +88,7 @@ static void constants_fold_and_repeated_or_unused_work_goes(void **state) {
     (void)state;
     nb_engine *engine = checked(wasteful);
     assert_int_equal(count_steps(engine, "matmul"), 1);
-    assert_int_equal(count_steps(engine, ""), 2);
+    assert_int_equal(count_steps(engine, ""), 1);
 }
 
 enum { WIDTH = 128, WEIGHT_BYTES = WIDTH * WIDTH * sizeof(float) };

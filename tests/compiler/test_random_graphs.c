@@ -1,4 +1,5 @@
-/* Random graphs with dynamic shapes, against plain loops. */
+/* Random graphs with dynamic shapes, against plain loops. The verifier sees each of their plans. */
+#include "engine/engine.h"
 #include "support/description.h"
 #include "support/networks.h"
 
@@ -22,19 +23,72 @@ static void check_narrow(uint64_t seed) {
     conform(s);
 }
 
-enum { BUFFER_LIMIT = 512 };
+/* ---- Graphs that branch ---- */
+
+static subject branching(uint64_t seed) {
+    subject s = random_branching_network(seed);
+    if (seed % 3 == 0)
+        s.min = s.opt = s.max;
+    s.precision = seed % 4 == 1    ? NB_PRECISION_FP16
+                  : seed % 16 == 2 ? NB_PRECISION_BF16
+                                   : NB_PRECISION_FP32;
+    return s;
+}
+
+typedef enum { PARTS, SECOND_RESULTS, UPDATES_IN_PLACE, BODIES, FEATURE_COUNT } feature;
+
+/* How many plans there were, and how many had each feature. */
+static int plans, having[FEATURE_COUNT];
+
+static void count_features(const nb_engine *engine) {
+    const nb_plan *plan = engine->plans.items[0];
+    bool has[FEATURE_COUNT] = {[BODIES] = plan->spans.count > 0};
+    for (const nb_step *step = plan->steps.items; step < plan->steps.items + plan->steps.count;
+         step++) {
+        has[SECOND_RESULTS] |= step->region.store_count > 1;
+        for (int slot = 0; slot < step->operand_count; slot++) {
+            nb_value whole = step->operands[slot].value->place.whole;
+            if (whole && nb_step_writes(step, slot))
+                has[nb_routine_updates(whole) ? UPDATES_IN_PLACE : PARTS] = true;
+        }
+    }
+    plans++;
+    for (int i = 0; i < FEATURE_COUNT; i++)
+        having[i] += has[i];
+}
+
+/* Of a few seeds, any share may be chance. */
+static void check_features(uint64_t count, void (*check)(uint64_t seed)) {
+    plans = 0;
+    memset(having, 0, sizeof having);
+    for_each_seed(count, check);
+    print_message(
+        "of %d plans, %d have parts, %d second results, %d updates in place and %d bodies\n", plans,
+        having[PARTS], having[SECOND_RESULTS], having[UPDATES_IN_PLACE], having[BODIES]);
+    for (int i = 0; plans >= 100 && i < FEATURE_COUNT; i++)
+        assert_true(having[i] >= plans / 5);
+}
+
+static void check_branching(uint64_t seed) {
+    subject s = branching(seed);
+    nb_engine *engine = build(&s);
+    count_features(engine);
+    check_engine(s, engine);
+}
+
+/* ---- Arenas ---- */
 
 typedef struct tenant {
     double start, end;
-    int first, last;
+    int first, last; /* steps, counted from 1 */
 } tenant;
 
-static void check_arena(uint64_t seed) {
-    subject s = random_network(seed, false);
-    const cJSON *plan = describe_plan(build(&s)), *item = NULL, *read = NULL;
-    tenant tenants[BUFFER_LIMIT] = {0};
+/* From the description alone. Loops only lengthen lives. */
+static void check_arena(const nb_engine *engine) {
+    const cJSON *plan = describe_plan(engine), *item = NULL, *operand = NULL;
+    tenant *tenants =
+        test_memory((size_t)cJSON_GetArraySize(member(plan, "buffers")) * sizeof *tenants);
     int count = 0, step = 0;
-    require(cJSON_GetArraySize(member(plan, "buffers")) <= BUFFER_LIMIT);
     cJSON_ArrayForEach(item, member(plan, "buffers")) {
         tenant *t = &tenants[count++];
         if (strcmp(member(item, "kind")->valuestring, "arena") != 0)
@@ -44,16 +98,25 @@ static void check_arena(uint64_t seed) {
         assert_true(t->end <= number_in(plan, "arena_bytes"));
     }
     cJSON_ArrayForEach(item, member(plan, "steps")) {
-        tenant *written = &tenants[member(item, "writes")->valueint];
-        written->first = written->last = step;
-        cJSON_ArrayForEach(read, member(item, "reads")) tenants[read->valueint].last = step;
         step++;
+        cJSON_ArrayForEach(operand, member(item, "operands")) {
+            tenant *t = &tenants[member(operand, "buffer")->valueint];
+            t->first = t->first ? t->first : step;
+            t->last = step;
+        }
     }
     for (const tenant *a = tenants; a < tenants + count; a++)
         for (const tenant *b = tenants; b < a; b++)
             assert_true(a->last < b->first || b->last < a->first || a->start == a->end ||
                         b->start == b->end || a->end <= b->start || b->end <= a->start);
 }
+
+static void check_arenas(uint64_t seed) {
+    subject s = seed % 2 ? random_network(seed, false) : branching(seed / 2);
+    check_arena(build(&s));
+}
+
+/* ---- The tests ---- */
 
 static void fused_graphs_are_right(void **state) {
     (void)state;
@@ -75,15 +138,47 @@ static void graphs_in_16_bits_are_right(void **state) {
     for_each_seed(200, check_narrow);
 }
 
-static void tensors_that_are_live_together_never_overlap(void **state) {
+static void graphs_that_branch_are_right(void **state) {
     (void)state;
-    for_each_seed(200, check_arena);
+    check_features(300, check_branching);
 }
 
-int main(void) {
-    const struct CMUnitTest tests[] = {TEST(fused_graphs_are_right), TEST(unfused_graphs_are_right),
+static void tensors_that_are_live_together_never_overlap(void **state) {
+    (void)state;
+    for_each_seed(200, check_arenas);
+}
+
+#ifdef NB_WITH_CUDA
+static void plan_for_a_gpu(uint64_t seed) {
+    static const int32_t cards[] = {90, 89, 75};
+    subject s = branching(seed);
+    const evaluation *definition = evaluate(s.model, s.parameter, s.max);
+    nb_builder *builder = make_builder(&s);
+    assert_ok(nb_builder_set_target(builder, NB_TARGET_CUDA));
+    assert_ok(nb_builder_set_compute_capability(builder, cards[seed / 3 % COUNT_OF(cards)]));
+    add_profile(builder, definition, s.min, s.opt, s.max);
+    nb_engine *engine = build_with(builder, definition);
+    count_features(engine);
+    check_arena(engine);
+}
+
+static void graphs_that_branch_get_sound_plans_for_a_gpu(void **state) {
+    (void)state;
+    check_features(200, plan_for_a_gpu);
+}
+#endif
+
+/* test_random_graphs [TEST] */
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {TEST(fused_graphs_are_right),
+                                       TEST(unfused_graphs_are_right),
                                        TEST(graphs_of_one_shape_are_right),
                                        TEST(graphs_in_16_bits_are_right),
+                                       TEST(graphs_that_branch_are_right),
+#ifdef NB_WITH_CUDA
+                                       TEST(graphs_that_branch_get_sound_plans_for_a_gpu),
+#endif
                                        TEST(tensors_that_are_live_together_never_overlap)};
+    cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

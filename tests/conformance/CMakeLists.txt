@@ -33,7 +33,7 @@ foreach(card 9.0 8.9 7.5)
   foreach(groups ${products} control recurrent observing,finite serving,scratch chains tactics,tuning
                  elements,precision reductions shapes contexts,streams,refusals,engines
                  attention_spellings ordering selection,ranges compact,plugins,real_extents
-                 rewrites,roi_align)
+                 rewrites,roi_align parts)
     add_emulated_run("" ${card} "" ${groups})
   endforeach()
   foreach(groups ${products})

@@ -18,6 +18,13 @@ CONFORMS(either_operand_transposed, .model = transposes, RANGES(1, 16, 35, 0, 32
 CONFORMS(either_operand_transposed_in_fp16, .model = transposes, .precision = NB_PRECISION_FP16,
          RANGES(16, 16, 16, 40, 40, 40))
 
+static void no_terms(const void *unused) {
+    (void)unused;
+    expect(product(input(NB_FLOAT32, NB_DIMS(3, 0)), input(NB_FLOAT32, NB_DIMS(0, 4))));
+    expect(product(input(NB_FLOAT32, NB_DIMS(3, N0)), input(NB_FLOAT32, NB_DIMS(N0, 4))));
+}
+CONFORMS(a_sum_of_no_terms_reads_nothing, .model = no_terms, RANGE(0, 1, 1))
+
 static void batches(const void *parameter) {
     nb_type type = type_in(parameter);
     tensor *a = input(type, NB_DIMS(N0, 3, 5, 7)), *vector = input(type, NB_DIMS(7));
@@ -74,7 +81,7 @@ static void views(const void *unused) {
 CONFORMS(operands_that_are_views, .model = views, .precision = NB_PRECISION_TF32, RANGE(1, 8, 11))
 
 GROUP(matrices, TEST(either_operand_transposed), TEST(either_operand_transposed_in_fp16),
-      TEST(batches_and_vectors), TEST(a_batch_of_at_most_one_may_be_empty),
-      TEST(matrices_of_bfloat16), TEST(matrices_of_int32_and_float64), TEST(dense_layers),
-      TEST(dense_layers_in_tf32), TEST(dense_layers_in_fp16), TEST(dense_layers_in_bf16),
-      TEST(operands_that_are_views));
+      TEST(a_sum_of_no_terms_reads_nothing), TEST(batches_and_vectors),
+      TEST(a_batch_of_at_most_one_may_be_empty), TEST(matrices_of_bfloat16),
+      TEST(matrices_of_int32_and_float64), TEST(dense_layers), TEST(dense_layers_in_tf32),
+      TEST(dense_layers_in_fp16), TEST(dense_layers_in_bf16), TEST(operands_that_are_views));

@@ -105,48 +105,6 @@ CONFORMS(top_k_orders_signed_and_unsigned_integers, .model = top_k_of_integers)
 
 /* ---- Scatters ---- */
 
-static tensor *copy_as(nb_tensor *handle, const tensor *x) {
-    tensor *y = result_of(handle, x->type, x->dims);
-    memcpy(y->values, x->values, (size_t)x->count * sizeof *x->values);
-    return y;
-}
-
-static void update(double *to, double value, nb_scatter_mode mode) {
-    const double results[] = {value, *to + value, *to * value, fmin(*to, value), fmax(*to, value)};
-    *to = results[mode];
-}
-
-static bool wrap(double index, int64_t extent, int64_t *coordinate) {
-    *coordinate = (int64_t)index + (index < 0 ? extent : 0);
-    return *coordinate >= 0 && *coordinate < extent;
-}
-
-static tensor *scatter_elements(tensor *x, tensor *indices, tensor *updates, int axis,
-                                nb_scatter_mode mode) {
-    tensor *y = copy_as(nb_network_add_scatter_elements(network(), x->handle, indices->handle,
-                                                        updates->handle, axis, mode),
-                        x);
-    for (int64_t i = 0; i < indices->count; i++) {
-        nb_dims at = position_of(indices->dims, i);
-        if (wrap(indices->values[i], x->dims.d[axis], &at.d[axis]))
-            update(&y->values[index_of(x->dims, at)], updates->values[i], mode);
-    }
-    return y;
-}
-
-/* For a matrix of indices with two columns. */
-static tensor *scatter_nd(tensor *x, tensor *indices, tensor *updates, nb_scatter_mode mode) {
-    tensor *y = copy_as(
-        nb_network_add_scatter_nd(network(), x->handle, indices->handle, updates->handle, mode), x);
-    for (int64_t i = 0; i < updates->count; i++) {
-        nb_dims own = position_of(updates->dims, i), at = NB_DIMS(0, 0, own.d[1]);
-        if (wrap(indices->values[2 * own.d[0]], x->dims.d[0], &at.d[0]) &&
-            wrap(indices->values[2 * own.d[0] + 1], x->dims.d[1], &at.d[1]))
-            update(&y->values[index_of(x->dims, at)], updates->values[i], mode);
-    }
-    return y;
-}
-
 /* Indices repeat, and many lie outside their axes. */
 static void scatters(const void *unused) {
     (void)unused;

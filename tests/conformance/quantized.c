@@ -158,9 +158,10 @@ FUSES(int8_matmul_by_every_tactic,
       PROBLEM(INT8(0x1p-5, -3), INT8(0x1p-3, -128), 136, 136), RANGE(1, 23, 24), .level = 4)
 FUSES(int8_matmul_to_floats, "int8[1,3*n0,40] by [1,40,21] + bias", .model = matrix,
       PROBLEM(UINT8(0x1p-6, 9), .channels = 40, .maps = 21), RANGE(0, 2, 7))
-FUSES(float8_matmul_by_every_tactic, "float8e4m3fn[1,3*n0,48] by [1,48,80] + bias, to float8",
-      .model = matrix, PROBLEM(FLOAT8(1), FLOAT8(0x1p-4), 48, 80, .one_scale = true),
-      RANGE(1, 6, 8), .precision = NB_PRECISION_FP16, .level = 2)
+FUSES(float8_matmul_by_every_tactic,
+      "float8e4m3fn[1,3*n0,48] by [1,48,80] + bias, rounded to float8", .model = matrix,
+      PROBLEM(FLOAT8(1), FLOAT8(0x1p-4), 48, 80, .one_scale = true), RANGE(1, 6, 8),
+      .precision = NB_PRECISION_FP16, .level = 2)
 FUSES(float8_matmul_with_a_scale_for_each_column, "+ bias + residual, relu", .model = matrix,
       PROBLEM(FLOAT8(0.5), .channels = 32, .maps = 32), RANGE(2, 2, 2),
       .precision = NB_PRECISION_BF16)
@@ -176,7 +177,7 @@ FUSES(int8_convolution_in_groups, "stride 2x2 in 2 groups + bias, to int8", .mod
 FUSES(int8_depthwise_convolution, "int8[n0,24,7,5] by [24,1,3,3] in 24 groups + bias + residual",
       .model = window, PROBLEM(UINT8(0x1p-6, 100), UINT8(0x1p-5, 0), 24, 24, 24, 3, 1),
       RANGE(1, 2, 3), .precision = NB_PRECISION_FP16, .level = 1)
-FUSES(float8_convolution, "+ bias, rounded to float8e4m3fn + residual, relu, to float8",
+FUSES(float8_convolution, "+ bias, rounded to float8e4m3fn + residual, relu, rounded to float8",
       .model = window, PROBLEM(FLOAT8(1), FLOAT8(0x1p-5), 16, 16, 1, 3, 1, .rounds_sums = true),
       RANGE(1, 1, 2))
 FUSES(a_stem_stays_wide_but_gives_codes,

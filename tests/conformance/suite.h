@@ -15,7 +15,7 @@ typedef struct group {
     const group name##_group = {#name, tests, COUNT_OF(tests)}
 
 extern const group engines_group, chains_group;
-extern const group control_group, recurrent_group;
+extern const group control_group, recurrent_group, parts_group;
 extern const group elements_group, reductions_group, shapes_group, convolution_group,
     matrices_group, attention_group, attention_spellings_group, transformers_group, networks_group,
     precision_group, contexts_group, streams_group, refusals_group, tactics_group, tuning_group;

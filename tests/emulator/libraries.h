@@ -25,6 +25,16 @@ bool library_is_missing(emulator_library library);
 /* What emulator_alter_library says of a cuBLASLt algorithm or a cuDNN engine. */
 emulator_alteration library_alteration(emulator_library library, int64_t algorithm);
 
+/* Strides count elements. With an element size of 0, it has no bytes. */
+typedef struct library_tensor {
+    const void *address;
+    size_t element_size;
+    int rank;
+    int64_t dims[5], strides[5];
+} library_tensor;
+
+bool library_tensors_overlap(library_tensor a, library_tensor b);
+
 /* Has the stream, or its capture, call `run` with a copy of `size` bytes. That takes its CPU time
  * and `milliseconds` more, and counts as a launch and as a call of the library. */
 cudaError_t library_enqueue(emulator_library library, cudaStream_t stream,

@@ -81,8 +81,7 @@ CAUGHT(a_missing_cluster_barrier_after_the_stores, "cluster_arrive();\n    clust
        "exit")
 CAUGHT(a_cluster_barrier_that_releases_nothing, "arrive.release", "arrive.relaxed",
        "another block's store to it may be under way")
-CAUGHT(a_read_before_the_wait_for_inputs, "!HAS_RESIDUAL && arguments.pdl_independent", "true",
-       wrong_result)
+CAUGHT(a_read_before_the_wait_for_inputs, "arguments.pdl_independent", "true", wrong_result)
 CAUGHT(a_missing_wait_at_the_end_of_a_kernel_beside_another, "if (waits_last)\n", "if (false)\n",
        "no thread called wait_for_inputs", .side_by_side = true)
 

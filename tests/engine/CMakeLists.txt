@@ -1,5 +1,5 @@
 netbuild_add_test(engine_files EMULATED SOURCES test_files.c LIBRARIES test_support)
-foreach(name later_formats refit self_test)
+foreach(name later_formats refit self_test weights)
   netbuild_add_test(engine_${name} EMULATED SOURCES test_${name}.c LIBRARIES test_support)
 endforeach()
 if(NETBUILD_HAS_CUDA)

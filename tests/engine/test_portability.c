@@ -184,9 +184,9 @@ static void weights_are_read_from_the_mapped_file(void **state) {
     int64_t before = emulator_get_counts().live_bytes;
     nb_engine *on_gpu = loaded(path, (nb_load_options){.map_file = true});
     assert_in_range(emulator_get_counts().live_bytes - before, TABLE_BYTES, TABLE_BYTES + 4096);
-    const void *source = table_of(on_gpu)->node->blob->data;
+    const void *source = nb_node_carry(table_of(on_gpu)->node)->data;
     assert_true(is_mapped_from(source, path));
-    assert_ptr_equal(on_gpu->refit_graph.weights.items[0].node->blob->data, source);
+    assert_ptr_equal(nb_node_carry(on_gpu->refit_graph.weights.items[0].node)->data, source);
 }
 
 #define ON_GPU(function) cmocka_unit_test_setup_teardown(function, set_up, test_clean_up)

@@ -85,8 +85,8 @@ static double work_of_step(const nb_plan *plan, size_t index) {
     double work = 1 + (double)step->region.instructions.count / 8;
     for (int axis = 0; axis < step->region.axis_count; axis++)
         work *= at_most(plan, step->region.extents[axis]);
-    for (int slot = 0; step->kind == NB_STEP_ROUTINE && slot < step->slot_count; slot++)
-        work += 64 * at_most(plan, step->slots[slot].elements);
+    for (int slot = 0; step->kind == NB_STEP_ROUTINE && slot < step->operand_count; slot++)
+        work += 64 * at_most(plan, step->operands[slot].elements);
     work += 512;
     for (size_t i = 0; i < plan->spans.count; i++)
         if (plan->spans.items[i].first <= index && index < plan->spans.items[i].end)

@@ -7,7 +7,7 @@ netbuild_add_test(large_graphs SOURCES test_large_graphs.c large_graphs.c LIBRAR
   ARGUMENTS stack)
 netbuild_add_run(large_graphs_deep test_large_graphs stack cheap_unary,polynomial,moves 20000)
 netbuild_add_run(large_graphs_scaling test_large_graphs scaling
-  elementwise,moves,constant_chain,wide_concat,ports,skips)
+  elementwise,moves,constant_chain,wide_concat,ports,skips,parts,nested_parts)
 set_tests_properties(large_graphs_deep large_graphs_scaling PROPERTIES LABELS long TIMEOUT 1800)
 set_tests_properties(large_graphs_scaling PROPERTIES RUN_SERIAL ON)
 

@@ -176,6 +176,38 @@ LINK(routines) {
     ADD_NODE(g, "Tanh b%d > t%d", i, i + 1);
 }
 
+/* Each could take over the memory of the one before it. */
+LINK(updates) {
+    UNUSED;
+    if (i == 0) {
+        add_constant(g, NB_INT64, NB_DIMS(1, 2), (int64_t[]){0, 1}, "at");
+        add_weights(g, NB_DIMS(1, 6), "row", 0);
+    }
+    ADD_NODE(g, "ScatterND t%d at row0 > t%d reduction:add", i, i + 1);
+}
+
+/* Each could be written where the concatenation of all needs it. */
+LINK(parts) {
+    (void)model;
+    add_weights(g, NB_DIMS(6, 6), "w", i);
+    ADD_NODE(g, "MatMul %s%d w%d > a%d", i ? "a" : "t", i ? i - 1 : 0, i, i);
+    if (i == count - 1) {
+        char node[64];
+        snprintf(node, sizeof node, "Concat > t%d axis=2", count);
+        join_all(g, node, count);
+    }
+}
+
+/* Each concatenation is a part of the next. */
+LINK(nested_parts) {
+    UNUSED;
+    add_weights(g, NB_DIMS(6, 6), "w", i);
+    ADD_NODE(g, "ReduceMax t%d > m%d", i, i);
+    ADD_NODE(g, "Mul t0 m%d > b%d", i, i);
+    ADD_NODE(g, "MatMul b%d w%d > a%d", i, i, i);
+    ADD_NODE(g, "Concat t%d a%d > t%d axis=2", i, i, i + 1);
+}
+
 LINK(loops) {
     UNUSED;
     if (i == 0)
@@ -223,6 +255,9 @@ const large_graph large_graphs[] = {GRAPH(elementwise, 2),
                                     GRAPH(transformer, 9),
                                     GRAPH(convolutions, 4),
                                     GRAPH(routines, 3),
+                                    GRAPH(updates, 1),
+                                    GRAPH(parts, 1),
+                                    GRAPH(nested_parts, 4),
                                     GRAPH(loops, 3),
                                     GRAPH(functions, 2),
                                     GRAPH(backwards, 1)};

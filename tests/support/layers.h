@@ -87,6 +87,18 @@ tensor *gather(tensor *data, tensor *indices, int axis);
 tensor *gather_elements(tensor *data, tensor *indices, int axis);
 tensor *gather_nd(tensor *data, tensor *indices, int batch_axes);
 
+/* ---- layers_scatters.c ---- */
+
+/* What a layer returned, with the values of x to begin with. */
+tensor *copy_as(nb_tensor *handle, const tensor *x);
+
+tensor *scatter_elements(tensor *x, tensor *indices, tensor *updates, int axis,
+                         nb_scatter_mode mode);
+tensor *scatter_nd(tensor *x, tensor *indices, tensor *updates,
+                   nb_scatter_mode mode); /* of a matrix of indices */
+
+/* ---- Shorthands ---- */
+
 static inline tensor *join(tensor *a, tensor *b, int axis) {
     return concatenation((tensor *[]){a, b}, 2, axis);
 }

@@ -75,6 +75,10 @@ nb_network *network(void) {
     return current->network;
 }
 
+uint64_t *weight_state(void) {
+    return &current->weight_state;
+}
+
 double round_to(nb_type type, double value) {
     uint64_t bytes = 0;
     if (type == NB_BOOL)

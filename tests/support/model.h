@@ -61,6 +61,9 @@ void for_each_seed(uint64_t count, void (*check)(uint64_t seed));
 
 nb_network *network(void);
 
+/* Of the random weights. Setting it back has the next ones repeat earlier ones. */
+uint64_t *weight_state(void);
+
 /* Random values from -1 to 1 or, for integers, over most of an int8's or a uint8's range. */
 tensor *input(nb_type type, nb_dims dims);
 tensor *input_between(nb_type type, nb_dims dims, double low, double high);

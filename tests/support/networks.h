@@ -20,4 +20,7 @@ void reduced_bert(const void *unused);
  * tensor in it is an output too. */
 subject random_network(uint64_t seed, bool unfused);
 
+/* Likewise, but it also splits, joins, gates, updates in place, loops and branches. */
+subject random_branching_network(uint64_t seed);
+
 #endif

@@ -1,36 +1,18 @@
-/* Each operation takes any tensor of any size, empty ones too. Its choices depend only on the seed,
- * the ranks and the fixed extents, so that every evaluation defines the same network. */
+/* Random networks: a row of operations, and those that move, map and sum. */
+#include "support/drawing.h"
 #include "support/networks.h"
-#include "support/random.h"
 
 enum { STEP_LIMIT = 12, RANK_LIMIT = 5, VOLUME_LIMIT = 3000 };
 
 typedef struct recipe {
     uint64_t seed;
-    bool unfused;
+    bool unfused, branches;
     bool settled, too_large[STEP_LIMIT]; /* the first evaluation, at the largest sizes, decides */
 } recipe;
 
-static uint64_t state;
+uint64_t drawing_state;
 
-static int choose(int low, int high) {
-    return random_int(&state, low, high);
-}
-
-static int any_axis(const tensor *x) {
-    return choose(0, x->dims.rank - 1);
-}
-
-/* The extent if it is fixed, else -1. */
-static int64_t fixed(const tensor *x, int axis) {
-    return nb_tensor_shape(x->handle).d[axis];
-}
-
-static tensor *squash(tensor *x) {
-    return activation(x, NB_ACTIVATION_CLIP, &(nb_activation_options){.alpha = -2, .beta = 2});
-}
-
-static tensor *mapped(tensor *x) {
+tensor *mapped(tensor *x) {
     switch (choose(0, 5)) {
     case 0: return relu(x);
     case 1: return activation(x, NB_ACTIVATION_TANH, NULL);
@@ -41,7 +23,7 @@ static tensor *mapped(tensor *x) {
     }
 }
 
-static tensor *transposed(tensor *x) {
+tensor *transposed(tensor *x) {
     nb_dims order = {.rank = x->dims.rank};
     for (int axis = 0; axis < order.rank; axis++) {
         int other = choose(0, axis);
@@ -51,7 +33,7 @@ static tensor *transposed(tensor *x) {
     return transpose(x, order);
 }
 
-static tensor *sliced_along(tensor *x, int axis) {
+tensor *sliced_along(tensor *x, int axis) {
     int64_t step = choose(1, 3);
     int64_t start = choose(0, 2) ? choose(0, 2) : choose(-4, -1);
     int64_t end = choose(0, 2) ? INT32_MAX : choose(-2, 6);
@@ -64,8 +46,7 @@ static tensor *sliced(tensor *x) {
     return sliced_along(x, any_axis(x));
 }
 
-/* Puts the shape tensor `middle` in the place of `count` axes. */
-static tensor *with_axes(tensor *x, int axis, int count, tensor *middle) {
+tensor *with_axes(tensor *x, int axis, int count, tensor *middle) {
     tensor *shape = shape_of(x);
     tensor *before = slice(shape, 0, 0, axis, 1), *after = slice(shape, 0, axis + count, 9, 1);
     return reshape_to(x, concatenation((tensor *[]){before, middle, after}, 3, 0));
@@ -188,38 +169,46 @@ static tensor *(*const operations[])(tensor *) = {
     mapped,   transposed, transposed, sliced,   reshaped, reshaped, split,     joined,
     gathered, reduced,    combined,   combined, expanded, windowed, multiplied};
 
+static tensor *draw(const recipe *r, tensor *x) {
+    if (r->branches && choose(0, 3))
+        return branched(x);
+    return operations[choose(0, COUNT_OF(operations) - 1)](x);
+}
+
 static void define(const void *parameter) {
     recipe *r = (recipe *)parameter;
-    state = r->seed;
+    drawing_state = r->seed;
     nb_dims dims = {.rank = choose(1, 4)};
     for (int axis = 0; axis < dims.rank; axis++)
         dims.d[axis] = choose(0, 1) ? choose(N2, N0) : choose(1, 8);
+    if (r->branches && choose(0, 3)) /* so that there are channels, or columns, to multiply */
+        dims.d[dims.rank > 2 && choose(0, 1) ? 1 : dims.rank - 1] = any_width();
     bool is_constant = choose(0, 9) == 0;
     tensor *x = input(NB_FLOAT32, dims);
     if (is_constant) {
         expect(x);
         x = weights(NB_FLOAT32, NB_DIMS(3, 4, 5), -1, 1);
     }
-    for (int step = 0, steps = choose(2, STEP_LIMIT); step < steps; step++) {
-        uint64_t next = random_bits(&state);
-        tensor *y = r->too_large[step] ? x : operations[choose(0, COUNT_OF(operations) - 1)](x);
+    for (int step = 0, steps = choose(2, r->branches ? 5 : STEP_LIMIT); step < steps; step++) {
+        uint64_t next = random_bits(&drawing_state);
+        tensor *y = r->too_large[step] ? x : draw(r, x);
         if (!r->settled && y->count > VOLUME_LIMIT) {
             r->too_large[step] = true;
             y = x;
         }
         x = y;
-        state = next;
+        drawing_state = next;
         if (choose(0, 9) == 0 || r->unfused)
             expect(x);
     }
     expect(x);
 }
 
-subject random_network(uint64_t seed, bool unfused) {
+static subject subject_of(recipe chosen) {
     recipe *r = test_memory(sizeof *r);
-    *r = (recipe){.seed = seed, .unfused = unfused};
+    *r = chosen;
     subject s = {.model = define, .parameter = r, .least_scale = 2};
-    state = ~seed;
+    drawing_state = ~r->seed;
     for (int i = 0; i < EXTENT_COUNT; i++) {
         s.min.n[i] = choose(0, 3);
         s.opt.n[i] = s.min.n[i] + choose(0, 2);
@@ -229,4 +218,12 @@ subject random_network(uint64_t seed, bool unfused) {
     evaluate(define, r, s.max);
     r->settled = true;
     return s;
+}
+
+subject random_network(uint64_t seed, bool unfused) {
+    return subject_of((recipe){.seed = seed, .unfused = unfused});
+}
+
+subject random_branching_network(uint64_t seed) {
+    return subject_of((recipe){.seed = seed, .branches = true});
 }

@@ -112,12 +112,14 @@ static nb_status settle(nb_samples *samples, const nb_network *network, nb_scale
                                "error may differ a little");
     NB_TRY(find_scales(samples, network, scales));
     if (samples->count == 0 && !scales->type)
-        return nb_narrow_weights(engine->graph);
+        return nb_apply_precisions(engine->graph, &samples->builder->tracing);
     nb_graph *graph;
     NB_TRY(nb_apply_budget(samples, network, scales, &graph));
     nb_graph_destroy(engine->graph);
     engine->graph = graph;
     engine->accuracy = nb_copy_string(accuracy->latest_report);
+    if (samples->builder->tracing.passes) /* only to show the graph that was chosen */
+        NB_TRY(nb_apply_precisions(graph, &samples->builder->tracing));
     return engine->accuracy ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
 }
 

@@ -33,7 +33,7 @@ static void find_groups(nb_budget *budget, const nb_graph *graph) {
     size_t awaits_partner = 0;
     for (size_t i = 0; i < graph->nodes.count; i++) {
         nb_value node = graph->nodes.items[i];
-        if (!node->origin || !starts_narrowing(node) || nb_is_pinned(graph, node))
+        if (!node->origin || !starts_narrowing(node) || node->pin)
             continue;
         size_t group = group_of(budget, node);
         if (!group)
@@ -60,8 +60,7 @@ static nb_status find_candidates(nb_budget *budget) {
         find_groups(budget, graph);
     size_t count = 0;
     for (size_t i = 0; i < scales->candidates.count; i++)
-        if (nb_candidate_is_quantized(graph, &scales->candidates.items[i],
-                                      &scales->of_candidate[i]))
+        if (nb_candidate_is_quantized(&scales->candidates.items[i], &scales->of_candidate[i]))
             budget->candidates[count++] = i;
     if (scales->type && count == 0)
         nb_log(NB_LOG_WARNING, "nothing is quantized to %s: %s",
@@ -93,9 +92,10 @@ static nb_status make_graph(const nb_budget *budget, const bool *wide, nb_graph 
     for (size_t i = 0; i < graph->layers.count; i++)
         if (budget->group_of_layer[i] && wide[budget->group_of_layer[i] - 1])
             graph->layers.items[i].pin = NB_PRECISION_FP32;
+    nb_graph_pin_layers(graph);
     nb_status status = budget->scales->type ? quantize(budget, wide, graph) : NB_OK;
     if (status == NB_OK)
-        status = nb_narrow_weights(graph);
+        status = nb_apply_precisions(graph, NULL);
     if (status == NB_OK)
         *made = graph;
     else

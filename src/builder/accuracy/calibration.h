@@ -42,10 +42,8 @@ typedef struct nb_scales {
 nb_status nb_find_quantization_candidates(const nb_graph *graph,
                                           nb_quantization_candidates *candidates);
 
-bool nb_is_pinned(const nb_graph *graph, nb_value node);
-
 /* Whether a site has a scale and no pin. */
-bool nb_candidate_is_quantized(const nb_graph *graph, const nb_quantization_candidate *candidate,
+bool nb_candidate_is_quantized(const nb_quantization_candidate *candidate,
                                const nb_candidate_scales *scales);
 
 int nb_channel_axis(nb_value call);

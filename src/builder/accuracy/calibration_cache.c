@@ -1,6 +1,7 @@
 /* The calibration cache: a build's scales as JSON, which people may read and edit. */
 #include "base/file.h"
 #include "base/file_kind.h"
+#include "base/streaming.h"
 #include "builder/accuracy/calibration.h"
 #include <float.h>
 #include <inttypes.h>
@@ -26,7 +27,7 @@ const char *nb_calibration_name(nb_calibration method) {
 }
 
 static bool is_same_blob(const void *item, const void *key) {
-    return nb_blob_equal(item, key);
+    return nb_stream_equal(item, key);
 }
 
 /* Files hold the result, so it must never change: the sum of the hashes of the distinct weights. */
@@ -37,11 +38,12 @@ nb_status nb_weights_fingerprint(const nb_graph *graph, uint64_t *sum) {
     for (size_t i = 0; ok && i < graph->nodes.count; i++) {
         nb_value node = graph->nodes.items[i];
         if (!node->weights || !nb_type_is_float(node->type) ||
-            node->blob->size < LEAST_WEIGHTS * nb_type_size(node->type) ||
-            nb_table_find(&seen, nb_blob_hash(node->blob), is_same_blob, node->blob))
+            nb_node_size(node) < LEAST_WEIGHTS * nb_type_size(node->type) ||
+            nb_table_find(&seen, nb_stream_hash(nb_node_carry(node)), is_same_blob,
+                          nb_node_carry(node)))
             continue;
-        *sum += nb_blob_hash(node->blob);
-        ok = nb_table_insert(&seen, nb_blob_hash(node->blob), node->blob);
+        *sum += nb_stream_hash(nb_node_carry(node));
+        ok = nb_table_insert(&seen, nb_stream_hash(nb_node_carry(node)), nb_node_carry(node));
     }
     nb_table_release(&seen);
     return ok ? NB_OK : NB_ERROR_OUT_OF_MEMORY;

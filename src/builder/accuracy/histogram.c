@@ -1,4 +1,4 @@
-/* Each method picks how many of the lowest bins the codes cover. */
+/* Each method picks how many of the lowest bins the levels cover. */
 #include "builder/accuracy/histogram.h"
 #include <math.h>
 
@@ -47,7 +47,7 @@ static double edge(const nb_histogram *h, size_t bins) {
     return (double)bins * h->limit / NB_HISTOGRAM_BINS;
 }
 
-/* The step between INT8 codes that cover the values up to a magnitude. */
+/* The step between INT8 levels that cover the values up to a magnitude. */
 static double step_for(const nb_histogram *h, double end) {
     return (fmin(h->high, end) + fmin(-h->low, end)) / 255;
 }
@@ -79,14 +79,14 @@ static double squared_error(const nb_histogram *h, size_t used, size_t covered) 
 }
 
 /* The Kullback-Leibler divergence between the covered bins, with all that saturates in the last,
- * and the same bins when each code spreads its count evenly over those of its own that have any. */
+ * and the same bins when each level spreads its count evenly over those of its own that have any.
+ */
 static double divergence(const nb_histogram *h, size_t used, size_t covered) {
     double end = edge(h, covered), beyond = count_in(h, covered, used);
     double within = count_in(h, 0, covered), sum = 0;
-    size_t quantized = (size_t)fmin(round(end / step_for(h, end)), (double)covered);
-    for (size_t code = 0; code < quantized; code++) {
-        size_t first = code * covered / quantized, next = (code + 1) * covered / quantized,
-               filled = 0;
+    size_t levels = (size_t)fmin(round(end / step_for(h, end)), (double)covered);
+    for (size_t level = 0; level < levels; level++) {
+        size_t first = level * covered / levels, next = (level + 1) * covered / levels, filled = 0;
         for (size_t i = first; i < next; i++)
             filled += h->bins[i] > 0 || (i == covered - 1 && beyond > 0);
         double q = fmax(count_in(h, first, next), 0.5) / within / fmax((double)filled, 1);

@@ -12,7 +12,7 @@ typedef struct {
     nb_value image;
     const nb_quantization_candidate
         *candidate;      /* the quantized one whose call, bias or residual sum it is */
-    int coded_reads;     /* those of its uses that take codes */
+    int quantized_reads; /* those of its uses that take it quantized */
     bool ends_candidate; /* it is a quantized site's `biased` */
 } note;
 
@@ -72,7 +72,7 @@ nb_value nb_rounded_weights(nb_graph *graph, nb_value call, nb_type type) {
     return nb_broadcast(graph, pair(graph, weights, scales, 0, type), call->inputs[1]->shape);
 }
 
-/* ---- Moving a pair up, so that the step which computes a tensor writes its codes ---- */
+/* ---- Moving a pair up, so that the step which computes a tensor quantizes it ---- */
 
 static bool only_rearranges(nb_graph *graph, nb_value node) {
     return nb_is_plain_reindex(node) && nb_shape_volume(&graph->pool, &node->shape) ==
@@ -87,7 +87,9 @@ static bool is_max_pool(nb_value node) {
 
 static nb_value like(nb_graph *graph, nb_value old, const nb_value *inputs) {
     graph->origin = old->origin;
-    return nb_with_inputs(graph, old, inputs);
+    nb_node draft = *old;
+    draft.inputs = (nb_value *)inputs;
+    return nb_graph_add_pinned(graph, &draft);
 }
 
 /* Rounding commutes with all that it moves through, and rounding twice changes nothing. */
@@ -95,7 +97,7 @@ static nb_value rounded(nb_graph *graph, const inserter *in, nb_value old, nb_sc
                         int moves) {
     nb_value x = in->notes[old->id].image, inputs[NB_MAX_CONCAT];
     bool may_move =
-        moves < MOST_MOVES && (moves > 0 || in->notes[old->id].coded_reads == old->uses);
+        moves < MOST_MOVES && (moves > 0 || in->notes[old->id].quantized_reads == old->uses);
     if (moves < MOST_MOVES && only_rearranges(graph, old)) {
         nb_value source = old->inputs[0];
         bool is_private = may_move && source->uses == 1;
@@ -169,17 +171,17 @@ static nb_value insert(nb_graph *graph, nb_value node, void *state) {
     return own->image;
 }
 
-/* A residual is quantized if its codes exist anyway, or if it is a shortcut that a quantized
- * convolution writes for this sum alone. A residual stream that only norms read stays in floats. */
-static void mark_residual(const nb_graph *graph, inserter *in,
-                          const nb_quantization_candidate *candidate) {
+/* A residual is quantized if another reader needs that anyway, or if it is a shortcut that a
+ * quantized convolution writes for this sum alone. A residual stream that only norms read stays in
+ * floats. */
+static void mark_residual(const inserter *in, const nb_quantization_candidate *candidate) {
     note *sum = &in->notes[candidate->sum->id], *residual = &in->notes[candidate->residual->id];
     bool is_shortcut = residual->ends_candidate && candidate->residual->uses == 1;
-    if (sum->candidate || (!is_shortcut && residual->coded_reads == 0) ||
-        nb_is_pinned(graph, candidate->sum) || scales_of(in, candidate)->residual.scale <= 0)
+    if (sum->candidate || (!is_shortcut && residual->quantized_reads == 0) || candidate->sum->pin ||
+        scales_of(in, candidate)->residual.scale <= 0)
         return;
     sum->candidate = candidate;
-    residual->coded_reads++;
+    residual->quantized_reads++;
 }
 
 static nb_status mark_and_insert(nb_graph *graph, inserter *in, const bool *left_wide) {
@@ -191,17 +193,17 @@ static nb_status mark_and_insert(nb_graph *graph, inserter *in, const bool *left
     for (const nb_quantization_candidate *candidate = in->candidates.items; candidate < end;
          candidate++) {
         if (left_wide[candidate - in->candidates.items] ||
-            !nb_candidate_is_quantized(graph, candidate, scales_of(in, candidate)))
+            !nb_candidate_is_quantized(candidate, scales_of(in, candidate)))
             continue;
         in->notes[candidate->call->id].candidate = in->notes[candidate->biased->id].candidate =
             candidate;
         in->notes[candidate->biased->id].ends_candidate = true;
-        in->notes[candidate->call->inputs[0]->id].coded_reads++;
+        in->notes[candidate->call->inputs[0]->id].quantized_reads++;
     }
     for (const nb_quantization_candidate *candidate = in->candidates.items; candidate < end;
          candidate++)
         if (candidate->sum && in->notes[candidate->call->id].candidate)
-            mark_residual(graph, in, candidate);
+            mark_residual(in, candidate);
     NB_TRY(nb_graph_rewrite(graph, insert, in));
     return nb_fold_constants(graph);
 }

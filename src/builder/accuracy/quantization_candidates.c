@@ -17,20 +17,12 @@ const char *nb_first_layer_name(const nb_graph *graph, nb_value node) {
     return node->origin ? graph->layers.items[node->origin->layers[0]].name : "";
 }
 
-bool nb_is_pinned(const nb_graph *graph, nb_value node) {
-    bool pinned = false;
-    for (int i = 0; node->origin && i < node->origin->count; i++)
-        pinned |= graph->layers.items[node->origin->layers[i]].pin != NB_PRECISION_DEFAULT;
-    return pinned;
-}
-
-bool nb_candidate_is_quantized(const nb_graph *graph, const nb_quantization_candidate *candidate,
+bool nb_candidate_is_quantized(const nb_quantization_candidate *candidate,
                                const nb_candidate_scales *scales) {
-    return scales->input.scale > 0 && !nb_is_pinned(graph, candidate->call) &&
-           !nb_is_pinned(graph, candidate->biased);
+    return scales->input.scale > 0 && !candidate->call->pin && !candidate->biased->pin;
 }
 
-static bool suits_matrix_units(const nb_graph *graph, nb_value call) {
+static bool gains_from_8_bits(const nb_graph *graph, nb_value call) {
     nb_value weights = call->inputs[1];
     nb_dims dims = nb_shape_to_dims(&graph->pool, &weights->shape);
     if (call->primitive == NB_CONV)
@@ -45,7 +37,7 @@ static bool suits_matrix_units(const nb_graph *graph, nb_value call) {
 static bool is_candidate(const nb_graph *graph, nb_value node) {
     if ((node->primitive != NB_CONV && node->primitive != NB_MATMUL) || node->scope ||
         nb_compute_type(node->type) != NB_FLOAT32 || node->inputs[0]->constant ||
-        !node->inputs[1]->constant || !suits_matrix_units(graph, node))
+        !node->inputs[1]->constant || !gains_from_8_bits(graph, node))
         return false;
     nb_value weights = nb_underlying_constant(node->inputs[1]);
     bool finite = false;

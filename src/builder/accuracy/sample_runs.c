@@ -19,6 +19,8 @@ nb_status nb_samples_exact_graph(const nb_samples *samples, nb_graph **graph) {
     (*graph)->precision = NB_PRECISION_FP32;
     for (size_t i = 0; i < (*graph)->layers.count; i++)
         (*graph)->layers.items[i].pin = NB_PRECISION_DEFAULT;
+    for (size_t i = 0; i < (*graph)->nodes.count; i++)
+        (*graph)->nodes.items[i]->pin = NB_PRECISION_DEFAULT;
     return NB_OK;
 }
 

@@ -1,4 +1,5 @@
 /* Finding a network's named weights, and keeping them in an engine. */
+#include "base/streaming.h"
 #include "builder/builder.h"
 #include "layers/network.h"
 #include "netbuild/refit.h"
@@ -78,9 +79,10 @@ static nb_status keep(const nb_network *network, const nb_refit_graph *list, nb_
     NB_TRY(nb_graph_status(kept->graph));
     NB_TRY(nb_refit_graph_link(kept));
     for (size_t i = 0; i < list->weights.count; i++) {
-        const nb_blob *values = list->weights.items[i].node->blob;
+        const nb_blob *values = nb_node_carry(list->weights.items[i].node);
         if (kept->weights.items[i].refit_blocker)
-            kept->weights.items[i].checksum = nb_hash_bytes(values->data, values->size);
+            kept->weights.items[i].checksum =
+                nb_stream_checksum(&(nb_bytes){values->data, values->size}, 1);
     }
     return NB_OK;
 }

@@ -89,7 +89,8 @@ nb_status nb_refitter_get_named_weights(const nb_refitter *refitter, const char 
     const nb_named_weights *weights = &refitter->engine->refit_graph.weights.items[index];
     if (weights->refit_blocker)
         return refuse_fixed(weights);
-    const nb_blob *known = refitter->values[index] ? refitter->values[index] : weights->node->blob;
+    const nb_blob *known =
+        refitter->values[index] ? refitter->values[index] : nb_node_carry(weights->node);
     if (size != known->size)
         return NB_INVALID("the weights \"%s\" have %zu bytes, not %zu", name, known->size, size);
     if (size)
@@ -146,8 +147,8 @@ static nb_status take_all(const nb_refit_graph *own, const nb_network *network,
         }
         if (given->refit_blocker == NB_FIXED_AS_AMBIGUOUS && !weights->refit_blocker)
             return refuse_fixed(given);
-        NB_TRY(check_values(weights, given->type, given->shape, given->node->blob->data));
-        values[i] = nb_blob_retain(given->node->blob);
+        NB_TRY(check_values(weights, given->type, given->shape, nb_node_carry(given->node)->data));
+        values[i] = nb_blob_retain(nb_node_carry(given->node));
     }
     return NB_OK;
 }
@@ -188,8 +189,8 @@ static nb_status refit(const nb_refitter *refitter, nb_engine **made) {
     nb_engine *engine = *made;
     NB_TRY(nb_refit_graph_copy(&old->refit_graph, refitter->values, &engine->refit_graph));
     NB_TRY(nb_graph_clone(engine->refit_graph.graph, NULL, NULL, &engine->graph));
-    NB_TRY(nb_simplify(engine->graph));
-    NB_TRY(nb_narrow_weights(engine->graph));
+    NB_TRY(nb_simplify(engine->graph, NULL));
+    NB_TRY(nb_apply_precisions(engine->graph, NULL));
     NB_TRY(nb_engine_plan_like(old, engine));
     return update_self_test(old, engine);
 }

@@ -3,6 +3,7 @@
  * Both graphs have the new weights and one profile's ranges, and each node gets a fingerprint of
  * all that it depends on. So names, the order of nodes, and the merging of equal ones do not count.
  */
+#include "base/streaming.h"
 #include "builder/builder.h"
 #include "compiler/passes.h"
 #include "ir/graph/check.h"
@@ -119,7 +120,7 @@ static uint64_t of_node(const side *s, nb_value node, int64_t *numbered) {
         hash = nb_hash_mix(hash, s->exprs[node->shape.d[axis]]);
     for (int i = 0; i < node->input_count; i++)
         hash = nb_hash_mix(hash, s->nodes[node->inputs[i]->id]);
-    return node->blob ? nb_hash_mix(hash, nb_blob_hash(node->blob)) : hash;
+    return node->contents ? nb_hash_mix(hash, nb_stream_hash(nb_node_carry(node))) : hash;
 }
 
 static nb_status take_fingerprints(side *s) {
@@ -195,8 +196,8 @@ static nb_status compare_graphs(side *own, side *theirs) {
     nb_sticky_keep(&first, compare_outputs(own, theirs));
     if (first.status != NB_ERROR_INVALID_ARGUMENT)
         return first.status;
-    NB_TRY(nb_simplify(own->graph));
-    NB_TRY(nb_simplify(theirs->graph));
+    NB_TRY(nb_simplify(own->graph, NULL));
+    NB_TRY(nb_simplify(theirs->graph, NULL));
     nb_status status = compare_outputs(own, theirs);
     return status == NB_ERROR_INVALID_ARGUMENT ? nb_sticky_status(&first) : status;
 }

@@ -7,11 +7,12 @@
 #include "compiler/passes/attention_masks.h"
 #include <math.h>
 
-enum { MAX_DEPTH = 12, MAX_HEAD_SIZE = 512 };
+enum { MAX_DEPTH = 12 };
 
 typedef struct {
     nb_graph *graph;
     const nb_origin *origin; /* of what the attention replaces */
+    nb_precision pin;        /* likewise */
     nb_value product;        /* q by k */
     double scale;
     nb_zeroed_rows zeroed_rows;
@@ -21,6 +22,7 @@ typedef struct {
 
 static void claim(pattern *p, nb_value value) {
     p->origin = nb_origin_union(p->graph, p->origin, value->origin);
+    p->pin = nb_wider_pin(p->pin, value->pin);
 }
 
 static nb_expr from_end(nb_value value, int place) {
@@ -243,14 +245,14 @@ static nb_expr matrix_count(nb_expr_pool *pool, nb_value matmul) {
     return nb_shape_volume(pool, &batch);
 }
 
-static bool is_head_size(const nb_expr_pool *pool, nb_expr extent) {
+static bool is_head_size(const nb_expr_pool *pool, nb_expr extent, int64_t most) {
     return nb_expr_is_number(pool, extent) && nb_expr_low(pool, extent) >= 1 &&
-           nb_expr_low(pool, extent) <= MAX_HEAD_SIZE;
+           nb_expr_low(pool, extent) <= most;
 }
 
-static bool fits_kernels(nb_expr_pool *pool, nb_value node, nb_value product) {
-    return is_head_size(pool, from_end(product->inputs[0], 1)) &&
-           is_head_size(pool, from_end(node, 1)) &&
+static bool fits_kernels(nb_expr_pool *pool, nb_value node, nb_value product, int64_t most) {
+    return is_head_size(pool, from_end(product->inputs[0], 1), most) &&
+           is_head_size(pool, from_end(node, 1), most) &&
            nb_expr_same(pool, from_end(product, 2), from_end(node, 2)) &&
            nb_expr_same(pool, matrix_count(pool, product), matrix_count(pool, node));
 }
@@ -295,21 +297,23 @@ static nb_value replace(pattern *p, nb_value node) {
     double everywhere;
     draft.input_count = nb_uniform(graph, mask, &everywhere) && everywhere == 0 ? 3 : 4;
     graph->origin = p->origin;
+    graph->pin = p->pin;
     nb_value result = nb_with_inputs(graph, &draft, inputs);
     graph->origin = NULL;
     result = nb_transpose(graph, result, (int[]){0, 2, 1, 3});
     return nb_cast(graph, nb_reshape(graph, result, node->shape), node->type);
 }
 
-static nb_value match(nb_graph *graph, nb_value node, void *state) {
-    (void)state;
+static nb_value match(nb_graph *graph, nb_value node, void *most_head_size) {
     if (node->primitive != NB_MATMUL || !has_float32_arithmetic(node) || node->inputs[0]->uses > 1)
         return node;
-    pattern p = {.graph = graph, .origin = node->origin, .scale = 1};
+    pattern p = {.graph = graph, .origin = node->origin, .pin = node->pin, .scale = 1};
     graph->origin = NULL; /* matching finds nodes by adding their equals */
+    graph->pin = NB_PRECISION_DEFAULT;
     nb_value weights = under_nan_guard(&p, past_moves(&p, node->inputs[0]));
     nb_value scores = under_softmax(&p, past_moves(&p, under_row_guard(&p, weights)));
-    if (!scores || !find_product(&p, scores, 0) || !fits_kernels(&graph->pool, node, p.product))
+    if (!scores || !find_product(&p, scores, 0) ||
+        !fits_kernels(&graph->pool, node, p.product, *(int64_t *)most_head_size))
         return node;
     if (p.zeroed && !nb_marks_masked_rows(graph, p.zeroed, &p.maskings))
         return node;
@@ -317,6 +321,7 @@ static nb_value match(nb_graph *graph, nb_value node, void *state) {
     return result ? result : node;
 }
 
-nb_status nb_match_attention(nb_graph *graph) {
-    return nb_graph_rewrite(graph, match, NULL);
+nb_status nb_match_attention(nb_plan *plan) {
+    int64_t most_head_size = nb_abilities_of(plan)->most_head_size;
+    return most_head_size ? nb_graph_rewrite(plan->graph, match, &most_head_size) : NB_OK;
 }

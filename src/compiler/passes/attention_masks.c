@@ -35,8 +35,9 @@ static nb_value opened(nb_graph *graph, nb_value value) {
 /* ---- Values that take two numbers ---- */
 
 static double element(nb_value constant, int64_t index) {
-    return nb_scalar_to_double(constant->type,
-                               nb_scalar_load(constant->type, constant->blob->data, (size_t)index));
+    return nb_scalar_to_double(
+        constant->type,
+        nb_scalar_load(constant->type, nb_node_read(constant)->data, (size_t)index));
 }
 
 /* A constant matrix with one number up to a diagonal and another past it, read at `at`. */

@@ -36,34 +36,19 @@ static nb_value folded(nb_graph *graph, nb_value source, const folding *fold,
     return nb_reindex_masked(graph, source, shape, at, mask, (nb_scalar){0});
 }
 
-bool nb_convolution_is_light(const nb_expr_pool *pool, nb_value conv) {
-    enum { FEW = 4, MOST_PRODUCTS_AN_INPUT = 50, MOST_PRODUCTS_A_PIXEL = 1536 };
-    nb_dims kernel = nb_shape_to_dims(pool, &conv->inputs[1]->shape);
-    int64_t weights = nb_dims_volume(kernel);
-    bool is_plain = conv->primitive == NB_CONV && kernel.rank == 4 && weights > 0 &&
-                    conv->attributes.groups == 1 && !conv->attributes.transposed &&
-                    !conv->attributes.epilogue.quantized.operands;
-    for (int axis = 0; axis < 2; axis++)
-        is_plain =
-            is_plain && conv->attributes.stride[axis] <= 2 && conv->attributes.dilation[axis] == 1;
-    return is_plain &&
-           ((kernel.d[0] <= FEW && weights / kernel.d[1] <= MOST_PRODUCTS_AN_INPUT) ||
-            (kernel.d[1] <= FEW && kernel.d[0] % 8 == 0 && weights <= MOST_PRODUCTS_A_PIXEL));
-}
-
-static nb_value fold_channels(nb_graph *graph, nb_value node, void *state) {
-    (void)state;
+static nb_value fold_channels(nb_graph *graph, nb_value node, void *target) {
+    const nb_abilities *abilities = target;
     nb_expr_pool *pool = &graph->pool;
     if (node->primitive != NB_CONV || node->shape.rank != 4 || node->attributes.groups != 1 ||
-        node->attributes.transposed || nb_compute_type(node->inputs[0]->type) != NB_FLOAT32)
+        node->attributes.transposed || node->input_count > 2 ||
+        nb_compute_type(node->inputs[0]->type) != NB_FLOAT32)
         return node;
     nb_value x = node->inputs[0], w = node->inputs[1];
     nb_dims kernel = nb_shape_to_dims(pool, &w->shape);
-    bool is_half = nb_type_is_half(x->type) || nb_narrow_type(graph, node) != NB_FLOAT32;
-    int64_t multiple = is_half ? 8 : 4;
+    nb_type type = nb_type_is_half(x->type) ? x->type : nb_narrow_type(graph, node);
+    int64_t multiple = abilities->channel_multiple(pool, node, type);
     if (nb_dims_volume(kernel) <= 0 || kernel.d[1] % multiple == 0 ||
-        kernel.d[2] * kernel.d[3] == 1 ||
-        (kernel.d[0] % 8 == 0 && nb_convolution_is_light(pool, node)))
+        kernel.d[2] * kernel.d[3] == 1)
         return node;
 
     folding fold = {kernel.d[1], {1, 1}, 0};
@@ -84,14 +69,11 @@ static nb_value fold_channels(nb_graph *graph, nb_value node, void *state) {
     }
     fold.padded =
         multiple * nb_divide_up(fold.channels * fold.pixels[0] * fold.pixels[1], multiple);
-    nb_value inputs[NB_MAX_CALL_INPUTS] = {
-        folded(graph, x, &fold, extents, node->attributes.padding),
-        folded(graph, w, &fold, window, (nb_expr[]){NB_ZERO, NB_ZERO})};
-    for (int i = 2; i < node->input_count; i++)
-        inputs[i] = node->inputs[i];
+    nb_value inputs[] = {folded(graph, x, &fold, extents, node->attributes.padding),
+                         folded(graph, w, &fold, window, (nb_expr[]){NB_ZERO, NB_ZERO})};
     return nb_with_inputs(graph, &draft, inputs);
 }
 
-nb_status nb_fold_channels(nb_graph *graph) {
-    return nb_graph_rewrite(graph, fold_channels, NULL);
+nb_status nb_fold_channels(nb_plan *plan) {
+    return nb_graph_rewrite(plan->graph, fold_channels, (void *)nb_abilities_of(plan));
 }

@@ -36,14 +36,15 @@ nb_value nb_underlying_constant(nb_value value) {
 }
 
 static double find_magnitude(nb_value constant, bool *finite) {
-    size_t count = constant->blob->size / nb_type_size(constant->type);
+    size_t count = nb_node_size(constant) / nb_type_size(constant->type);
     double largest = 0;
     *finite = true;
     if (constant->type == NB_FLOAT32) { /* on the bits, so that it vectorizes */
         int32_t most = 0, most_finite = 0;
         for (size_t i = 0; i < count; i++) {
             int32_t bits =
-                (int32_t)(nb_float_bits(((const float *)constant->blob->data)[i]) & 0x7FFFFFFF);
+                (int32_t)(nb_float_bits(((const float *)nb_node_read(constant)->data)[i]) &
+                          0x7FFFFFFF);
             int32_t finite_bits = bits < 0x7F800000 ? bits : 0;
             most = bits > most ? bits : most;
             most_finite = finite_bits > most_finite ? finite_bits : most_finite;
@@ -52,7 +53,7 @@ static double find_magnitude(nb_value constant, bool *finite) {
         return nb_float_from_bits((uint32_t)most_finite);
     }
     for (size_t i = 0; i < count; i++) {
-        double value = fabs(nb_scalar_load(constant->type, constant->blob->data, i).real);
+        double value = fabs(nb_scalar_load(constant->type, nb_node_read(constant)->data, i).real);
         *finite &= isfinite(value) != 0;
         largest = isfinite(value) && value > largest ? value : largest;
     }
@@ -61,7 +62,7 @@ static double find_magnitude(nb_value constant, bool *finite) {
 
 double nb_constant_magnitude(nb_value constant, bool *finite) {
     double largest = find_magnitude(constant, finite);
-    nb_evict(constant->blob->data, constant->blob->size);
+    nb_evict(nb_node_read(constant)->data, nb_node_size(constant));
     return largest;
 }
 

@@ -1,171 +1,145 @@
-/* Moves the bias, residual, activation, clamp and quantization that follow a library call into the
- * call. */
-#include "compiler/passes/quantized_calls.h"
+/* Marks the fixed part of each product's epilogue: a bias, a rounding to 8 bits and back, a
+ * residual, an activation, bounds and a quantization, or some of those in that order.
+ *
+ * These always run on the sums, and what they give is stored as a product's result would be. Any
+ * other operation joins an epilogue later, and only if its value is stored anyway; see merging.c.
+ */
+#include "compiler/passes.h"
+#include "ir/graph/quantize.h"
 #include <math.h>
 
 /* A library may start its sums from the bias, and past this each of their terms would be rounded to
  * a half or coarser. */
 static const double most_bias = 0x1p22;
 
+/* How far an epilogue has come. */
+typedef enum { SUMS, BIASED, ROUNDED, ADDED, ACTIVATED, BOUNDED, CLOSED } stage;
+
+/* Of the value that an epilogue has reached, or a reshape or a widening of it. */
 typedef struct {
-    nb_graph *graph;
-    const nb_preferences *preferences;
-    nb_call_draft call;
-    nb_value passed[4]; /* from what a node reads back to the call: each has that one use */
-    int passed_count;
-} fuser;
+    nb_value product;
+    stage reached;
+    bool can_round; /* it is quantized, and a dequantization may open it again */
+} progress;
 
-static bool pass(fuser *f, nb_value value) {
-    f->passed[f->passed_count++] = value;
-    return value->uses <= 1;
-}
-
-/* Drafts the call whose only use is `value`, directly or through a reshape. */
-static bool draft_sole_call(fuser *f, nb_value value) {
-    nb_value call = value->primitive == NB_REINDEX ? value->inputs[0] : value;
-    if (!nb_node_is_library(call) || call->primitive == NB_ATTENTION || !pass(f, call) ||
-        (call != value && (!pass(f, value) || !nb_is_reshape(f->graph, value))))
-        return false;
-    f->call = nb_call_draft_of(call);
-    return true;
-}
-
-/* Likewise, if more can follow the call's epilogue. Between a call and its residual or activation,
- * a model may quantize and dequantize. */
-static bool draft_open_call(fuser *f, nb_value value) {
-    const nb_epilogue *epilogue = &f->call.node.attributes.epilogue;
-    if (nb_compute_type(value->type) != NB_FLOAT32)
-        return false;
-    if (!nb_dequantizes_from(value))
-        return draft_sole_call(f, value) &&
-               (epilogue->quantized.operands || value->type == f->call.x->type);
-    if (!pass(f, value) || !draft_sole_call(f, value->inputs[0]) ||
-        epilogue->quantized.result != nb_dequantizes_from(value) || epilogue->quantized.sums ||
-        f->call.residual || epilogue->activation || epilogue->clamps ||
-        !nb_has_plain_quantization(f->graph, value, f->preferences))
-        return false;
-    nb_call_draft_round_sums(f->graph, &f->call, value);
-    return true;
-}
-
-static bool is_activation(nb_opcode code) {
-    return code == NB_SIGMOID || code == NB_TANH || code == NB_SILU || code == NB_GELU ||
-           code == NB_GELU_TANH || code == NB_HARD_SWISH;
-}
-
-/* `addend` has the call's shape. Gives it as a vector over the channels, if it is a bias. */
-static nb_value as_bias(nb_graph *graph, nb_value call, nb_value addend) {
-    int axis = call->primitive == NB_CONV ? 1 : 2;
-    nb_value source = nb_underlying_constant(addend);
-    nb_shape shape = {1, {call->shape.d[axis]}};
-    if (!source || !addend->constant || addend->varying & ~(1U << axis) ||
-        !nb_expr_is_number(&graph->pool, shape.d[0]))
-        return NULL;
+bool nb_is_bias(nb_graph *graph, nb_value product, nb_value addend) {
+    int axis = product->primitive == NB_CONV ? 1 : 2;
+    nb_value source = addend->constant ? nb_underlying_constant(addend) : NULL;
+    nb_value aligned = source ? nb_reshape(graph, addend, product->shape) : NULL;
     bool finite;
-    if (nb_constant_magnitude(source, &finite) >
-        fmin(nb_type_limit(nb_narrow_type(graph, call)), most_bias))
-        return NULL;
-    nb_expr at[NB_MAX_RANK] = {0};
-    at[axis] = nb_expr_variable(&graph->pool, 0, shape.d[0]);
-    return nb_reindex(graph, addend, shape, at);
+    return aligned && !(aligned->varying & ~(1U << axis)) &&
+           nb_expr_is_number(&graph->pool, product->shape.d[axis]) &&
+           nb_constant_magnitude(source, &finite) <=
+               fmin(nb_type_limit(nb_narrow_type(graph, product)), most_bias);
 }
 
-static bool take_addend(fuser *f, nb_value addend) {
-    nb_graph *graph = f->graph;
-    nb_call_draft *call = &f->call;
-    nb_epilogue *epilogue = &call->node.attributes.epilogue;
-    addend = nb_reshape(graph, addend, call->node.shape);
-    if (!addend || epilogue->activation || epilogue->clamps || call->residual)
-        return false;
-    if (!call->bias && !epilogue->quantized.sums &&
-        (call->bias = as_bias(graph, &call->node, addend)))
-        return true;
-    nb_value quantized = nb_operand_as_dequantized(graph, addend);
-    call->residual = addend;
-    if (nb_has_plain_quantization(graph, quantized, f->preferences)) {
-        epilogue->quantized.residual = nb_dequantizes_from(quantized);
-        call->residual = quantized->inputs[0];
-        nb_call_draft_set_scale(graph, call, NB_RESIDUAL_SCALE, quantized);
-    }
-    return addend->varying == nb_shape_long_axes(&addend->shape);
+bool nb_has_plain_quantization(nb_value node) {
+    bool is_int8 = nb_quantizes_to(node) == NB_INT8 || nb_dequantizes_from(node) == NB_INT8;
+    for (int i = 1; i < 3; i++)
+        if (!node->inputs[i]->constant || node->inputs[i]->varying)
+            return false;
+    return is_int8 || nb_is_zero(node->inputs[2]);
 }
 
-static bool take_bound(nb_epilogue *epilogue, nb_opcode code, double bound) {
-    if (!epilogue->clamps) {
-        epilogue->low = -INFINITY;
-        epilogue->high = INFINITY;
-    }
-    if (isnan(bound) || (code == NB_MAX && bound > epilogue->high))
-        return false;
-    epilogue->clamps = 1;
-    if (code == NB_MAX)
-        epilogue->low = fmax(epilogue->low, bound);
-    else
-        epilogue->high = fmin(epilogue->high, bound);
-    return true;
+/* A convolution's result is channels-last, and stays so only while its channels stay an axis. */
+static bool only_passes_on(nb_graph *graph, nb_value node, nb_value product) {
+    nb_value input = node->inputs[0];
+    if (node->primitive == NB_MAP)
+        return nb_node_is_map(node, NB_CAST) && nb_type_is_half(input->type) &&
+               node->type == NB_FLOAT32;
+    return nb_is_plain_reindex(node) && nb_is_reshape(graph, node) &&
+           (product->primitive == NB_MATMUL ||
+            (node->shape.rank > 2 && node->shape.d[0] == input->shape.d[0] &&
+             node->shape.d[1] == input->shape.d[1]));
 }
 
-static bool take_quantization(fuser *f, nb_value node) {
-    nb_value value = node->inputs[0];
-    if (nb_node_is_map(value, NB_CAST) && nb_type_is_half(value->inputs[0]->type) && pass(f, value))
-        value = value->inputs[0];
-    if (nb_dequantizes_from(value) || !draft_open_call(f, value) ||
-        !nb_has_plain_quantization(f->graph, node, f->preferences))
-        return false;
-    f->call.node.type = node->type;
-    f->call.node.attributes.epilogue.quantized.result = nb_quantizes_to(node);
-    nb_call_draft_set_scale(f->graph, &f->call, NB_RESULT_SCALE, node);
-    return true;
+static bool advance_to(progress *p, stage next) {
+    bool is_due = p->reached < next;
+    p->reached = next;
+    return is_due;
 }
 
-/* Drafts a call that does what `node` does to its input `position` too. */
-static bool take(fuser *f, nb_value node, int position) {
+static bool take_addend(nb_graph *graph, progress *p, nb_value addend) {
+    if (p->reached == SUMS && nb_is_bias(graph, p->product, addend))
+        return advance_to(p, BIASED);
+    return addend->varying == nb_shape_long_axes(&addend->shape) && advance_to(p, ADDED);
+}
+
+/* Whether `node` goes on with the epilogue that its input `position` has reached. */
+static bool take(nb_graph *graph, progress *p, nb_value node, int position) {
     nb_opcode code = (nb_opcode)node->attributes.code;
     nb_value value = node->inputs[position];
-    nb_epilogue *epilogue = &f->call.node.attributes.epilogue;
     double bound;
-    if (nb_quantizes_to(node))
-        return position == 0 && take_quantization(f, node);
-    bool is_bound = (code == NB_MIN || code == NB_MAX) &&
-                    nb_uniform(f->graph, node->inputs[1 - position], &bound);
-    bool narrows = code == NB_CAST && value->type == NB_FLOAT32 && nb_type_is_half(node->type) &&
-                   !nb_dequantizes_from(value);
-    if (!(code == NB_ADD || is_bound || narrows || is_activation(code)) ||
-        !draft_open_call(f, value))
-        return false;
-    f->call.node.type = node->type;
-    if (code == NB_ADD)
-        return take_addend(f, node->inputs[1 - position]);
-    if (is_bound)
-        return take_bound(epilogue, code, bound);
-    if (narrows)
-        return true;
-    if (epilogue->activation || epilogue->clamps)
-        return false;
-    epilogue->activation = code;
-    return true;
-}
-
-static nb_value fuse(nb_graph *graph, nb_value node, void *preferences) {
-    for (int i = 0; node->primitive == NB_MAP && i < node->input_count; i++) {
-        fuser f = {.graph = graph, .preferences = preferences};
-        graph->origin = NULL; /* other calls may share the reshapes that are made here */
-        if (!take(&f, node, i))
-            continue;
-        nb_graph_absorb(graph, node);
-        for (int k = 0; k < f.passed_count; k++)
-            nb_graph_absorb(graph, f.passed[k]);
-        nb_value fused = nb_call_draft_add(graph, &f.call);
-        graph->origin = NULL;
-        nb_value result = nb_reshape(graph, fused, node->shape);
-        /* Later reindexings will read the call itself, past this reshape. */
-        if (result && result != fused)
-            fused->uses += node->uses;
-        return result;
+    if (nb_opcode_dequantizes(code) || p->reached == CLOSED) {
+        bool rounds = p->can_round && position == 0 && nb_opcode_dequantizes(code) &&
+                      nb_has_plain_quantization(node);
+        *p = (progress){p->product, ROUNDED, false};
+        return rounds;
     }
-    return node;
+    if (nb_opcode_quantizes(code)) {
+        p->can_round = p->reached <= BIASED;
+        return position == 0 && !nb_dequantizes_from(value) && nb_has_plain_quantization(node) &&
+               advance_to(p, CLOSED);
+    }
+    if (p->product->input_count == 2 && value->type != p->product->inputs[0]->type)
+        return false;
+    if (code == NB_ADD)
+        return take_addend(graph, p, node->inputs[1 - position]);
+    if (code == NB_MIN || code == NB_MAX) {
+        p->reached = BOUNDED;
+        return nb_uniform(graph, node->inputs[1 - position], &bound) && !isnan(bound);
+    }
+    if (code == NB_CAST)
+        return nb_type_is_half(node->type) && !nb_dequantizes_from(value) && advance_to(p, CLOSED);
+    return nb_opcode_is_activation(code) && advance_to(p, ACTIVATED);
 }
 
-nb_status nb_fuse_epilogues(nb_graph *graph, const nb_preferences *preferences) {
-    return nb_graph_rewrite(graph, fuse, (void *)preferences);
+/* The values from the epilogue's end so far up to `node` join it. They share their layers and
+ * the widest of their pins. */
+static void extend(nb_graph *graph, nb_value node, int position, nb_value product) {
+    node->place.product = product;
+    product->origin = nb_origin_union(graph, product->origin, node->origin);
+    product->pin = nb_wider_pin(product->pin, node->pin);
+    for (nb_value value = node->inputs[position]; value != product && !value->place.product;
+         value = value->inputs[0]) {
+        value->place.product = product;
+        product->origin = nb_origin_union(graph, product->origin, value->origin);
+        product->pin = nb_wider_pin(product->pin, value->pin);
+    }
+    node->origin = product->origin;
+    node->pin = product->pin;
+    product->place.epilogue_end = node;
+}
+
+static progress follow(nb_graph *graph, nb_value node, const progress *all) {
+    if (nb_node_is_product(node) && nb_compute_type(node->type) == NB_FLOAT32)
+        return (progress){node, SUMS, false};
+    bool may_follow = node->primitive == NB_MAP || node->primitive == NB_REINDEX;
+    for (int i = 0; may_follow && i < node->input_count; i++) {
+        progress p = all[node->inputs[i]->id];
+        if (!p.product || node->inputs[i]->uses > 1 || node->scope != p.product->scope)
+            continue;
+        if (only_passes_on(graph, node, p.product))
+            return p;
+        if (node->primitive != NB_MAP || !take(graph, &p, node, i))
+            continue;
+        /* Rounded sums are stored in 8 bits, unless more follows. */
+        if (!nb_dequantizes_from(node))
+            extend(graph, node, i, p.product);
+        return p;
+    }
+    return (progress){0};
+}
+
+nb_status nb_find_epilogues(nb_plan *plan) {
+    nb_graph *graph = plan->graph;
+    size_t count = graph->nodes.count;
+    progress *all = NB_NEW(progress, count);
+    if (!all)
+        return NB_ERROR_OUT_OF_MEMORY;
+    graph->origin = NULL;
+    for (size_t i = 0; i < count; i++)
+        all[i] = follow(graph, graph->nodes.items[i], all);
+    nb_free(all);
+    return nb_graph_sweep(graph);
 }

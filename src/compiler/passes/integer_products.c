@@ -1,4 +1,4 @@
-/* No library multiplies matrices of int32, but those that come from 8-bit codes are small enough
+/* No library multiplies matrices of int32, but those that come from 8-bit values are small enough
  * for float32, which is exact while every sum stays within 2^24. The depth is cut into parts that
  * do. */
 #include "compiler/passes.h"
@@ -14,9 +14,9 @@ typedef struct {
 static interval interval_of(nb_value value, int steps) {
     if (value->primitive == NB_CONSTANT) {
         interval found = {INFINITY, -INFINITY};
-        for (size_t i = 0; i < value->blob->size / nb_type_size(value->type); i++) {
-            double element =
-                nb_scalar_to_double(value->type, nb_scalar_load(value->type, value->blob->data, i));
+        for (size_t i = 0; i < nb_node_size(value) / nb_type_size(value->type); i++) {
+            double element = nb_scalar_to_double(
+                value->type, nb_scalar_load(value->type, nb_node_read(value)->data, i));
             found.low = element < found.low ? element : found.low;
             found.high = element > found.high ? element : found.high;
         }
@@ -61,7 +61,7 @@ static nb_value multiply_as_floats(nb_graph *graph, nb_value node, void *state) 
         int64_t end = nb_smaller(start + most, depth);
         nb_node draft = *node;
         draft.type = NB_FLOAT32;
-        draft.attributes.epilogue.quantized.in_float32 = 1;
+        draft.attributes.in_float32 = 1;
         nb_value parts[] = {part_of(graph, a, 2, start, end), part_of(graph, b, 1, start, end)};
         nb_value product = nb_cast(graph, nb_with_inputs(graph, &draft, parts), NB_INT32);
         sum = start ? nb_add(graph, sum, product) : product;

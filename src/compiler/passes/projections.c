@@ -6,7 +6,7 @@
 
 typedef struct projection {
     nb_value matmul, bias; /* the bias may be NULL */
-    nb_precision precision;
+    nb_precision pin;
     nb_value input;                  /* what replaces the matmul's first input */
     size_t last;                     /* the id of the addition of the bias, or else of the matmul */
     struct projection *first, *next; /* of those that it merges with */
@@ -43,12 +43,12 @@ static bool as_projection(const nb_graph *graph, nb_value node, const readers *r
         !nb_expr_is_number(&graph->pool, node->shape.d[node->shape.rank - 1]) ||
         !is_narrowable(graph, node, node->inputs[1]))
         return false;
-    *found =
-        (projection){.matmul = node, .precision = nb_node_precision(graph, node), .last = node->id};
+    *found = (projection){.matmul = node, .pin = node->pin, .last = node->id};
     nb_value sum = read[node->id].reader;
     if (node->uses == 1 && sum && nb_node_is_map(sum, NB_ADD)) {
         found->bias = sum->inputs[sum->inputs[0] == node];
         found->last = sum->id;
+        found->pin = nb_wider_pin(found->pin, sum->pin);
         if (found->bias->varying & ~column_axis(node) || !is_narrowable(graph, node, found->bias))
             return false;
     }
@@ -62,7 +62,7 @@ static nb_expr depth_of(const projection *p) {
 static bool can_merge(const void *first, const void *other) {
     const projection *a = first, *b = other;
     return a->matmul->inputs[0] == b->matmul->inputs[0] && depth_of(a) == depth_of(b) &&
-           a->precision == b->precision;
+           a->pin == b->pin;
 }
 
 /* One that finds its group full stays apart. */
@@ -138,6 +138,7 @@ static nb_value columns_of(nb_graph *graph, const projection *own) {
         return NULL;
     const nb_origin *own_origin = graph->origin;
     graph->origin = origin;
+    graph->pin = own->pin;
     nb_value all = nb_matmul(graph, own->input, nb_concat(graph, weights, count, 1));
     graph->origin = own_origin;
     if (has_bias)

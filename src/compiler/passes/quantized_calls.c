@@ -1,37 +1,7 @@
-/* Has a convolution or matmul of two dequantized tensors multiply their codes.
- *
- * With a zero point z, the sum of (x - z) w is that of x w, less z times the sum of w, provided
- * that the padding is z too. The second term is a constant of each channel: its offset. */
-#include "compiler/passes/quantized_calls.h"
-
-/* Matrix units read codes in runs along the summed axis. */
-enum { LEAST_RUN = 8 };
-
-nb_call_draft nb_call_draft_of(nb_value call) {
-    const nb_epilogue *epilogue = &call->attributes.epilogue;
-    nb_value *inputs = call->inputs;
-    return (nb_call_draft){*call,
-                           inputs[0],
-                           inputs[1],
-                           epilogue->has_bias ? inputs[2] : NULL,
-                           epilogue->has_residual ? inputs[2 + epilogue->has_bias] : NULL,
-                           nb_epilogue_has_scales(epilogue) ? inputs[call->input_count - 1] : NULL};
-}
-
-nb_value nb_call_draft_add(nb_graph *graph, const nb_call_draft *draft) {
-    nb_value inputs[NB_MAX_CALL_INPUTS] = {draft->x, draft->w};
-    nb_value further[] = {draft->bias, draft->residual, draft->scales};
-    nb_node node = draft->node;
-    node.attributes.epilogue.has_bias = draft->bias != NULL;
-    node.attributes.epilogue.has_residual = draft->residual != NULL;
-    node.input_count = 2;
-    for (size_t i = 0; i < NB_COUNT(further); i++)
-        if (further[i])
-            inputs[node.input_count++] = further[i];
-    return nb_with_inputs(graph, &node, inputs);
-}
-
-/* ---- Recognising ---- */
+/* Has a convolution or matmul of dequantized tensors take them as they are stored, each with its
+ * own scales and zero points, where the target can. */
+#include "compiler/passes.h"
+#include "ir/graph/quantize.h"
 
 nb_value nb_operand_as_dequantized(nb_graph *graph, nb_value value) {
     nb_value source = nb_is_plain_reindex(value) ? value->inputs[0] : value;
@@ -42,134 +12,82 @@ nb_value nb_operand_as_dequantized(nb_graph *graph, nb_value value) {
     return nb_as_dequantized(graph, value);
 }
 
-static bool is_zero(nb_value value) {
+bool nb_is_zero(nb_value value) {
     nb_value source = value->constant ? nb_underlying_constant(value) : NULL;
     bool finite;
     return source && (value == source || nb_is_plain_reindex(value)) &&
            nb_constant_magnitude(source, &finite) == 0 && finite;
 }
 
-/* Whether it is a constant that varies along no more than `axes`. */
-static bool is_parameter(nb_graph *graph, nb_value value, uint32_t axes) {
-    nb_value distinct = value->constant ? nb_shrink(graph, value, UINT8_MAX) : NULL;
-    return distinct && !(value->varying & ~axes) &&
-           nb_shape_fixed_volume(&graph->pool, &distinct->shape) > 0;
+/* ---- Scales and zero points ---- */
+
+/* The number by which `e` divides the variable of `axis`, or 0. */
+static int64_t divisor_of(const nb_expr_pool *pool, nb_expr e, int axis) {
+    const nb_expr_node *node = nb_expr_at(pool, e);
+    if (node->variables != 1U << axis && node->kind != NB_EXPR_SUM)
+        return 0;
+    if (node->kind == NB_EXPR_DIVIDE && nb_expr_is_number(pool, node->terms[1].expr) &&
+        nb_expr_at(pool, node->terms[0].expr)->kind == NB_EXPR_VARIABLE)
+        return nb_expr_low(pool, node->terms[1].expr);
+    int64_t divisor = 0;
+    for (int i = 0; !divisor && i < node->count; i++)
+        divisor = divisor_of(pool, node->terms[i].expr, axis);
+    return divisor;
 }
 
-static nb_type quantized_type_of(nb_value node) {
-    return nb_quantizes_to(node) ? nb_quantizes_to(node) : nb_dequantizes_from(node);
+/* Whether `parameters` are the same within each block of neighbours along an axis. */
+static bool is_blocked(nb_expr_pool *pool, nb_value parameters, int axis, int64_t block) {
+    if (!(parameters->varying >> axis & 1))
+        return true;
+    nb_expr at[NB_MAX_AXES] = {0};
+    nb_expr position = nb_expr_variable(pool, axis, parameters->shape.d[axis]);
+    at[axis] = nb_expr_times(pool, nb_expr_div(pool, position, nb_expr_number(pool, block)), block);
+    bool ok = nb_is_plain_reindex(parameters);
+    for (int k = 0; ok && k < NB_MAX_RANK; k++) {
+        nb_expr coordinate = parameters->attributes.coordinates[k];
+        ok = nb_expr_substitute(pool, coordinate, 1U << axis, at) == coordinate;
+    }
+    return ok;
 }
 
-static bool is_plain(nb_graph *graph, nb_value node) {
-    return is_parameter(graph, node->inputs[1], 0) && is_parameter(graph, node->inputs[2], 0) &&
-           (quantized_type_of(node) == NB_INT8 || is_zero(node->inputs[2]));
+static void find_blocks(nb_expr_pool *pool, nb_value dequantized, nb_quantized_factor *factor) {
+    nb_value scales = dequantized->inputs[1];
+    for (int axis = 0; nb_is_plain_reindex(scales) && axis < scales->shape.rank; axis++)
+        for (int k = 0; scales->varying >> axis & 1 && k < NB_MAX_RANK; k++) {
+            int64_t block = divisor_of(pool, scales->attributes.coordinates[k], axis);
+            if (block > 1 && is_blocked(pool, scales, axis, block) &&
+                is_blocked(pool, dequantized->inputs[2], axis, block)) {
+                factor->block_axis = axis;
+                factor->block = block;
+            }
+        }
 }
 
-static bool takes(const nb_preferences *preferences, nb_type quantized) {
-    return quantized == NB_INT8 ? preferences->takes_int8 : quantized && preferences->takes_float8;
-}
-
-bool nb_has_plain_quantization(nb_graph *graph, nb_value node, const nb_preferences *preferences) {
-    return node && takes(preferences, quantized_type_of(node)) && is_plain(graph, node);
-}
-
-/* ---- Scales ---- */
-
-static nb_shape vector_shape(nb_graph *graph, int64_t count) {
-    return (nb_shape){1, {nb_expr_number(&graph->pool, count)}};
-}
-
-/* The distinct values of a parameter, repeated to `count` if there is one. */
-static nb_value as_vector(nb_graph *graph, nb_value value, int64_t count) {
-    value = nb_shrink(graph, value, UINT8_MAX);
-    int64_t distinct = value ? nb_shape_fixed_volume(&graph->pool, &value->shape) : 0;
-    return nb_broadcast(graph, nb_reshape(graph, value, vector_shape(graph, distinct)),
-                        vector_shape(graph, count));
-}
-
-static nb_value part_of(nb_graph *graph, nb_value scales, int64_t start, int64_t end) {
-    return nb_slice_axis(graph, scales, 0, nb_expr_number(&graph->pool, start),
-                         nb_expr_number(&graph->pool, end - start));
-}
-
-static void set_group(nb_graph *graph, nb_call_draft *draft, int position, nb_value group) {
-    nb_value old = draft->scales;
-    if (!old)
-        old = as_vector(graph, nb_scalar_constant(graph, NB_FLOAT32, (nb_scalar){.real = 1}),
-                        NB_FACTORS);
-    int64_t count = old ? nb_shape_fixed_volume(&graph->pool, &old->shape) : 0;
-    nb_value parts[] = {part_of(graph, old, 0, position), group,
-                        part_of(graph, old, position + NB_SCALE_GROUP, count)};
-    draft->scales = nb_concat(graph, parts, NB_COUNT(parts), 0);
-}
-
-void nb_call_draft_set_scale(nb_graph *graph, nb_call_draft *draft, int position, nb_value node) {
-    nb_value scale = as_vector(graph, node->inputs[1], 1);
-    nb_value parts[] = {[NB_INVERSE_OF_SCALE] = nb_div(graph, nb_full_like(graph, scale, 1), scale),
-                        [NB_SCALE] = scale,
-                        [NB_ZERO_POINT] = as_vector(graph, node->inputs[2], 2)};
-    set_group(graph, draft, position, nb_concat(graph, parts, NB_COUNT(parts), 0));
-}
-
-void nb_call_draft_round_sums(nb_graph *graph, nb_call_draft *draft, nb_value dequantized) {
-    nb_quantization *quantized = &draft->node.attributes.epilogue.quantized;
-    quantized->sums = quantized->result;
-    quantized->result = NB_TYPE_NONE;
-    draft->node.type = dequantized->type;
-    set_group(graph, draft, NB_SUM_SCALE,
-              part_of(graph, draft->scales, NB_RESULT_SCALE, NB_RESULT_SCALE + NB_SCALE_GROUP));
-    nb_call_draft_set_scale(graph, draft, NB_ROUNDED_SUM_SCALE, dequantized);
+/* One value for each block, and for each axis along which they are all alike. */
+static nb_value distinct(nb_graph *graph, nb_value parameters, const nb_quantized_factor *factor) {
+    nb_expr_pool *pool = &graph->pool;
+    parameters = nb_shrink(graph, parameters, UINT8_MAX);
+    if (!parameters || !factor->block)
+        return parameters;
+    nb_shape shape = parameters->shape;
+    nb_expr at[NB_MAX_RANK] = {0}, *extent = &shape.d[factor->block_axis];
+    *extent = nb_expr_div_up(pool, *extent, nb_expr_number(pool, factor->block));
+    nb_shape_variables(pool, &shape, at);
+    at[factor->block_axis] = nb_expr_times(pool, at[factor->block_axis], factor->block);
+    return nb_reindex(graph, parameters, shape, at);
 }
 
 /* ---- The pass ---- */
 
-static int channel_axis(nb_value call) {
-    return call->primitive == NB_CONV ? 0 : 2;
-}
-
-static bool suits_matrix_units(const nb_expr_pool *pool, nb_value call) {
-    nb_dims w = nb_shape_to_dims(pool, &call->inputs[1]->shape);
-    if (call->primitive == NB_MATMUL)
-        return w.d[1] > 0 && w.d[1] % LEAST_RUN == 0 && w.d[2] > 0;
-    bool is_depthwise = w.d[1] == 1 && w.d[0] == call->attributes.groups && w.d[0] > 1;
-    return w.rank == 4 && nb_dims_volume(w) > 0 &&
-           (w.d[1] % LEAST_RUN == 0 || (is_depthwise && !call->attributes.transposed));
-}
-
-static bool can_multiply_quantized(nb_graph *graph, nb_value call, nb_value x, nb_value w) {
-    if (!x || !w || x->constant || quantized_type_of(x) != quantized_type_of(w) ||
-        !is_plain(graph, x) || !is_parameter(graph, w->inputs[1], 1U << channel_axis(call)) ||
-        !is_zero(w->inputs[2]))
-        return false;
-    bool has_offsets = w->constant && (call->primitive == NB_CONV || !(w->varying & 1));
-    return (has_offsets || is_zero(x->inputs[2])) && suits_matrix_units(&graph->pool, call);
-}
-
-static nb_value sums_of_weights(nb_graph *graph, nb_value call, nb_value quantized,
-                                int64_t channels) {
-    uint32_t others = ((1U << quantized->shape.rank) - 1) & ~(1U << channel_axis(call));
-    if (call->primitive == NB_MATMUL)
-        quantized = nb_shrink(graph, quantized, 1);
-    return as_vector(graph, nb_reduce(graph, NB_ADD, nb_cast(graph, quantized, NB_FLOAT32), others),
-                     channels);
-}
-
-static nb_value multiply_quantized(nb_graph *graph, nb_value call, nb_value x, nb_value w) {
-    nb_call_draft draft = {*call, .x = x->inputs[0], .w = w->inputs[0]};
-    nb_quantization *quantized = &draft.node.attributes.epilogue.quantized;
-    *quantized = (nb_quantization){.operands = quantized_type_of(x),
-                                   .has_zero_point = !is_zero(x->inputs[2]),
-                                   .has_one_factor = !w->inputs[1]->varying};
-    int64_t channels = nb_expr_low(&graph->pool, w->shape.d[channel_axis(call)]);
-    nb_call_draft_set_scale(graph, &draft, NB_X_SCALE, x);
-    nb_value parts[3] = {draft.scales, nb_mul(graph, as_vector(graph, x->inputs[1], channels),
-                                              as_vector(graph, w->inputs[1], channels))};
-    if (quantized->has_zero_point)
-        parts[2] = nb_mul(graph, sums_of_weights(graph, call, draft.w, channels),
-                          nb_unary(graph, NB_NEG, as_vector(graph, x->inputs[2], channels)));
-    draft.scales = nb_concat(graph, parts, 2 + (int)quantized->has_zero_point, 0);
-    graph->origin = call->origin;
-    return nb_call_draft_add(graph, &draft);
+/* Appends the scales and zero points of one factor to the draft's inputs. */
+static void take_factor(nb_graph *graph, nb_node *draft, int input, nb_value dequantized) {
+    nb_quantized_factor *factor = &draft->attributes.quantized[input];
+    *factor = (nb_quantized_factor){nb_dequantizes_from(dequantized),
+                                    .has_zero_points = !nb_is_zero(dequantized->inputs[2])};
+    find_blocks(&graph->pool, dequantized, factor);
+    draft->inputs[input] = dequantized->inputs[0];
+    for (int k = 1; k <= 1 + factor->has_zero_points; k++)
+        draft->inputs[draft->input_count++] = distinct(graph, dequantized->inputs[k], factor);
 }
 
 /* Weights that stay floats are computed now, so that later passes can see their range. */
@@ -182,30 +100,32 @@ static nb_value folded(nb_graph *graph, nb_value operand, nb_value dequantized) 
                         operand->shape);
 }
 
-static nb_value code_call(nb_graph *graph, nb_value node, void *preferences) {
-    if ((node->primitive != NB_CONV && node->primitive != NB_MATMUL) ||
-        nb_compute_type(node->type) != NB_FLOAT32)
+static nb_value quantize_call(nb_graph *graph, nb_value node, void *state) {
+    const nb_plan *plan = state;
+    if (!nb_node_is_product(node) || nb_compute_type(node->type) != NB_FLOAT32)
         return node;
+    nb_value inputs[NB_MAX_CALL_INPUTS] = {node->inputs[0], node->inputs[1]}, dequantized[2];
+    nb_node draft = *node;
+    draft.inputs = inputs;
     graph->origin = NULL; /* other calls may share what is made of the operands */
-    nb_value x = nb_operand_as_dequantized(graph, node->inputs[0]);
-    nb_value w = nb_operand_as_dequantized(graph, node->inputs[1]);
-    if (!x && !w)
+    for (int i = 0; i < 2; i++)
+        if ((dequantized[i] = nb_operand_as_dequantized(graph, node->inputs[i])))
+            take_factor(graph, &draft, i, dequantized[i]);
+    if (draft.input_count == 2 || nb_graph_status(graph) != NB_OK)
         return node;
-    bool can = can_multiply_quantized(graph, node, x, w);
-    if (can && takes(preferences, quantized_type_of(x)))
-        return multiply_quantized(graph, node, x, w);
-    nb_call_draft draft = nb_call_draft_of(node);
-    draft.node.attributes.epilogue.quantized.in_float32 =
-        can && ((const nb_preferences *)preferences)->emulates_quantization;
-    if (!draft.node.attributes.epilogue.quantized.in_float32) {
-        draft.x = folded(graph, draft.x, x);
-        draft.w = folded(graph, draft.w, w);
+    nb_quantized_use use = nb_abilities_of(plan)->quantized_use(plan->device, &graph->pool, &draft);
+    if (use != NB_QUANTIZED) {
+        draft = *node;
+        draft.attributes.in_float32 = use == NB_EMULATED;
+        for (int i = 0; i < 2; i++)
+            inputs[i] = use == NB_EMULATED ? node->inputs[i]
+                                           : folded(graph, node->inputs[i], dequantized[i]);
     }
     graph->origin = node->origin;
-    return nb_call_draft_add(graph, &draft);
+    return nb_with_inputs(graph, &draft, inputs);
 }
 
-nb_status nb_quantize_calls(nb_graph *graph, const nb_preferences *preferences) {
-    return nb_graph_is_quantized(graph) ? nb_graph_rewrite(graph, code_call, (void *)preferences)
-                                        : NB_OK;
+nb_status nb_quantize_calls(nb_plan *plan) {
+    return nb_graph_is_quantized(plan->graph) ? nb_graph_rewrite(plan->graph, quantize_call, plan)
+                                              : NB_OK;
 }

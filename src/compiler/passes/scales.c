@@ -296,7 +296,7 @@ static nb_value scaled_call(nb_graph *graph, const run *r) {
     nb_value factors =
         as_constant(graph, r, true, wide, call->primitive == NB_CONV ? 0 : call->shape.rank - 1);
     nb_value quantized = nb_as_dequantized(graph, weights);
-    if (quantized) /* the codes stay, and their scales change */
+    if (quantized) /* the quantized values stay, and their scales change */
         weights = nb_ternary(graph, (nb_opcode)quantized->attributes.code, quantized->inputs[0],
                              nb_mul(graph, quantized->inputs[1], factors), quantized->inputs[2]);
     else

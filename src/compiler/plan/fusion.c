@@ -20,7 +20,7 @@ typedef struct {
     nb_value root;
     nb_step *step;
     nb_region *region;
-    nb_operands *operands;
+    nb_slot_values *slots;
     bool *stored, changed, overflowed;
     NB_VECTOR(visit) visits;
     /* The reductions' axes, in the order of the reduced value's own, and in that of its memory. */
@@ -37,14 +37,14 @@ typedef struct {
 
 static int lower(fuser *f, nb_value node, const point *where);
 
-int nb_operands_slot(nb_operands *operands, nb_value value) {
-    for (int slot = 0; slot < operands->count; slot++)
-        if (operands->values[slot] == value)
+int nb_slot_of(nb_slot_values *slots, nb_value value) {
+    for (int slot = 0; slot < slots->count; slot++)
+        if (slots->values[slot] == value)
             return slot;
-    if (operands->count == NB_MAX_SLOTS)
+    if (slots->count == NB_MAX_SLOTS)
         return -1;
-    operands->values[operands->count] = value;
-    return operands->count++;
+    slots->values[slots->count] = value;
+    return slots->count++;
 }
 
 static int placeholder(fuser *f, nb_value node) {
@@ -91,16 +91,16 @@ static bool row_may_be_empty(const fuser *f) {
 }
 
 static int lower_stored(fuser *f, nb_value node, const point *where) {
-    int slot = nb_operands_slot(f->operands, node);
+    int slot = nb_slot_of(f->slots, node);
     f->overflowed |= slot < 0;
-    nb_expr address = nb_dense_address(f->pool, &node->shape, node->place.order, where->at);
+    nb_view view = nb_stored_view(f->pool, node);
+    nb_expr address = nb_view_address(f->pool, &view, where->at);
     nb_expr guard = where->guard;
     /* An address that has simplified to one without the row's axes is read even for an empty row.
      */
     if (row_may_be_empty(f) && !(nb_expr_variables(f->pool, address) & f->inner_axes))
-        guard =
-            nb_expr_min(f->pool, guard,
-                        nb_expr_within(f->pool, address, nb_shape_volume(f->pool, &node->shape)));
+        guard = nb_expr_min(f->pool, guard,
+                            nb_expr_within(f->pool, address, nb_view_reach(f->pool, &view)));
     return nb_region_load(f->region, node->place.type, slot, address, guard);
 }
 
@@ -329,11 +329,11 @@ static int lower(fuser *f, nb_value node, const point *where) {
 }
 
 /* Outer axes come first, and each kind in the order of memory. */
-static nb_status arrange_axes(fuser *f) {
+static nb_status arrange_axes(fuser *f, nb_order outer) {
     int order[NB_MAX_AXES], count = 0;
     for (int place = 0; place < f->root->shape.rank; place++)
-        if (!(f->inner_axes >> f->root->place.order.axis[place] & 1))
-            order[count++] = (int)f->root->place.order.axis[place];
+        if (!(f->inner_axes >> outer.axis[place] & 1))
+            order[count++] = (int)outer.axis[place];
     f->region->outer_count = count;
     for (int i = 0; i < f->inner_count; i++)
         order[count++] = f->inner_in_memory[i];
@@ -341,17 +341,18 @@ static nb_status arrange_axes(fuser *f) {
     return nb_region_finish(f->region);
 }
 
-nb_status nb_fuse_region(nb_graph *graph, nb_value root, bool *stored, bool *changed, nb_step *step,
-                         nb_operands *operands) {
+nb_status nb_fuse_region(nb_graph *graph, const nb_root *written, bool *stored, bool *changed,
+                         nb_step *step, nb_slot_values *slots) {
     nb_region *region = &step->region;
-    fuser f = {graph, &graph->pool, root, step, region, operands, .stored = stored};
+    nb_value root = written->value;
+    fuser f = {graph, &graph->pool, root, step, region, slots, .stored = stored};
     point where = {.guard = NB_ONE};
     *region = (nb_region){.pool = f.pool};
     for (int axis = 0; axis < root->shape.rank; axis++)
         where.at[axis] = nb_region_add_axis(region, root->shape.d[axis], false);
-    region->store.value = lower_computed(&f, root, &where);
-    region->store.type = root->place.type;
-    region->store.index = nb_dense_address(f.pool, &root->shape, root->place.order, where.at);
+    int value = written->is_own ? lower_computed(&f, root, &where) : lower(&f, root, &where);
+    nb_region_store(region, value, written->view.type, 0,
+                    nb_view_address(f.pool, &written->view, where.at));
     nb_free(f.visits.items);
     for (int i = 0; f.overflowed && i < root->input_count; i++) {
         f.changed |= !stored[root->inputs[i]->id];
@@ -360,5 +361,5 @@ nb_status nb_fuse_region(nb_graph *graph, nb_value root, bool *stored, bool *cha
     *changed |= f.changed;
     if (f.overflowed && !f.changed)
         return NB_FAIL(NB_ERROR_INTERNAL, "a %s does not fit one kernel", nb_node_name(root));
-    return f.changed ? NB_OK : arrange_axes(&f);
+    return f.changed ? NB_OK : arrange_axes(&f, written->order);
 }

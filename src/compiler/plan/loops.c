@@ -13,13 +13,14 @@ static nb_value scope_of_step(nb_value node) {
 typedef struct {
     nb_plan *plan;
     nb_step *steps;  /* in the graph's order */
-    size_t *step_of; /* 1 + the step of each node, or 0 */
+    size_t *step_of; /* 1 + the first step of each node, or 0 */
     size_t *span_of; /* 1 + the span of each scope, or 0 */
     size_t placed;
 } arranger;
 
-static int buffer_of(const arranger *a, nb_value node) {
-    return a->steps[a->step_of[node->id] - 1].slots[0].buffer;
+/* The result of the step that gives a carried value its first one. */
+static nb_operand operand_of(const arranger *a, nb_value carried) {
+    return a->steps[a->step_of[carried->id] - 1].operands[0];
 }
 
 static nb_status arrange_body(arranger *a, nb_value scope, size_t first, size_t end);
@@ -29,12 +30,16 @@ static nb_status arrange_loop(arranger *a, nb_value loop) {
     nb_span span = {.first = a->placed,
                     .trips = scope->attributes.value,
                     .number = (int32_t)scope->attributes.port,
-                    .condition = loop->input_count > 1 ? buffer_of(a, loop->inputs[1]) : -1};
+                    .condition.buffer = NB_NO_BUFFER};
+    if (loop->input_count > 1) {
+        span.condition = operand_of(a, loop->inputs[1]);
+        span.condition.access = NB_READ;
+    }
     if (a->span_of[scope->id])
         return NB_INVALID("a body ends twice");
     if (!NB_APPEND(&a->plan->spans, span))
         return NB_ERROR_OUT_OF_MEMORY;
-    a->plan->synchronizes |= span.condition >= 0;
+    a->plan->synchronizes |= nb_span_waits(&span);
     size_t index = a->plan->spans.count - 1;
     a->span_of[scope->id] = index + 1;
     NB_TRY(arrange_body(a, scope, scope->id, loop->id));
@@ -51,8 +56,9 @@ static nb_status arrange_body(arranger *a, nb_value scope, size_t first, size_t 
             continue;
         if (node->primitive == NB_LOOP)
             NB_TRY(arrange_loop(a, node));
-        else if (a->step_of[id])
-            a->plan->steps.items[a->placed++] = a->steps[a->step_of[id] - 1];
+        for (size_t i = a->step_of[id];
+             i && i <= a->plan->steps.count && a->steps[i - 1].node == node; i++)
+            a->plan->steps.items[a->placed++] = a->steps[i - 1];
     }
     return NB_OK;
 }
@@ -71,12 +77,43 @@ static bool bodies_are_closed(const arranger *a) {
     return true;
 }
 
+/* Each iteration writes the next row of a stack. It reads one half of a carried value's buffer, and
+ * writes the other for the next. */
+static void set_motion(const arranger *a, nb_operand *operand) {
+    nb_expr_pool *pool = &a->plan->graph->pool;
+    nb_value value = operand->value;
+    if (!nb_node_is_loop_state(value))
+        return;
+    const nb_buffer *buffer = &a->plan->buffers.items[operand->buffer];
+    size_t span = a->span_of[value->scope->id] - 1;
+    if (value->primitive == NB_STACK && operand->access == NB_WRITE)
+        operand->motion =
+            (nb_motion){span, .bytes = nb_expr_times(pool, value->shape.d[1],
+                                                     (int64_t)nb_type_size(value->type))};
+    else if (buffer->alternates && (operand->access == NB_READ || value->primitive == NB_NEXT))
+        operand->motion = (nb_motion){span, value->primitive == NB_NEXT, 2,
+                                      nb_expr_number(pool, nb_buffer_half(pool, buffer))};
+}
+
+static void set_motions(const arranger *a) {
+    nb_plan *plan = a->plan;
+    for (size_t i = 0; i < plan->steps.count; i++)
+        if (plan->steps.items[i].node->primitive == NB_NEXT)
+            plan->buffers.items[plan->steps.items[i].operands[0].buffer].alternates = true;
+    for (size_t i = 0; i < plan->steps.count; i++)
+        for (int slot = 0; slot < plan->steps.items[i].operand_count; slot++)
+            set_motion(a, &plan->steps.items[i].operands[slot]);
+    for (size_t i = 0; i < plan->spans.count; i++)
+        if (nb_span_waits(&plan->spans.items[i]))
+            set_motion(a, &plan->spans.items[i].condition);
+}
+
 static nb_status arrange(arranger *a) {
     nb_plan *plan = a->plan;
     if (!bodies_are_closed(a))
         return NB_INVALID("a value leaves a loop or a branch without being one of its results");
     memcpy(a->steps, plan->steps.items, plan->steps.count * sizeof *a->steps);
-    for (size_t i = 0; i < plan->steps.count; i++)
+    for (size_t i = plan->steps.count; i-- > 0;)
         a->step_of[a->steps[i].node->id] = i + 1;
     nb_status status = arrange_body(a, NULL, 0, plan->graph->nodes.count);
     if (status == NB_OK && a->placed != plan->steps.count)
@@ -85,14 +122,7 @@ static nb_status arrange(arranger *a) {
         memcpy(plan->steps.items, a->steps, plan->steps.count * sizeof *a->steps);
         return status;
     }
-    for (size_t i = 0; i < plan->buffers.count; i++) {
-        nb_buffer *buffer = &plan->buffers.items[i];
-        if (nb_node_is_loop_state(buffer->node))
-            buffer->span = a->span_of[buffer->node->scope->id] - 1;
-    }
-    for (size_t i = 0; i < plan->steps.count; i++)
-        if (plan->steps.items[i].node->primitive == NB_NEXT)
-            plan->buffers.items[plan->steps.items[i].slots[0].buffer].alternates = true;
+    set_motions(a);
     return NB_OK;
 }
 
@@ -112,12 +142,15 @@ nb_status nb_arrange_loops(nb_plan *plan) {
     return status;
 }
 
+bool nb_span_may_run(const nb_plan *plan, const nb_span *span, const nb_sizes *sizes) {
+    return nb_evaluate(sizes, span->trips) > 0 &&
+           !(nb_span_waits(span) && nb_graph_broken_guard(plan->graph, sizes, span->number));
+}
+
 static bool step_may_run(const nb_plan *plan, size_t step, const nb_sizes *sizes) {
     for (size_t i = 0; i < plan->spans.count; i++) {
         const nb_span *span = &plan->spans.items[i];
-        if (span->first <= step && step < span->end &&
-            (nb_evaluate(sizes, span->trips) <= 0 ||
-             (span->condition >= 0 && nb_graph_broken_guard(plan->graph, sizes, span->number))))
+        if (span->first <= step && step < span->end && !nb_span_may_run(plan, span, sizes))
             return false;
     }
     return true;

@@ -41,16 +41,23 @@ static nb_status refuse_size(const nb_graph *graph, nb_value node) {
     return NB_ERROR_UNSUPPORTED;
 }
 
-static nb_status measure(nb_graph *graph, nb_buffer *buffer) {
-    nb_value node = buffer->node;
+/* The most that its value can take, or -1 if that is too much. */
+static int64_t most_bytes(nb_expr_pool *pool, const nb_buffer *buffer) {
     int64_t elements =
-        nb_larger(nb_expr_high(&graph->pool, nb_shape_volume(&graph->pool, &node->shape)), 0);
-    int64_t size = (int64_t)nb_type_size(node->place.type);
-    if (elements > max_bytes / size)
-        return refuse_size(graph, node);
-    buffer->size = (size_t)(elements * size);
-    if (buffer->alternates)
-        buffer->size = 2 * nb_round_up(buffer->size, ALIGNMENT);
+        nb_larger(nb_expr_high(pool, nb_shape_volume(pool, &buffer->node->shape)), 0);
+    int64_t size = (int64_t)nb_type_size(buffer->node->place.type);
+    return elements > max_bytes / size ? -1 : elements * size;
+}
+
+int64_t nb_buffer_half(nb_expr_pool *pool, const nb_buffer *buffer) {
+    return (int64_t)nb_round_up((size_t)nb_larger(most_bytes(pool, buffer), 0), ALIGNMENT);
+}
+
+static nb_status measure(nb_graph *graph, nb_buffer *buffer) {
+    int64_t bytes = most_bytes(&graph->pool, buffer);
+    if (bytes < 0)
+        return refuse_size(graph, buffer->node);
+    buffer->size = (size_t)(buffer->alternates ? 2 * nb_buffer_half(&graph->pool, buffer) : bytes);
     return NB_OK;
 }
 
@@ -160,8 +167,8 @@ static bool span_loops(const nb_plan *plan, tenant *all) {
         const nb_span *span = &plan->spans.items[i];
         if (span->first == span->end)
             continue;
-        if (span->condition >= 0 && all[span->condition].last < span->end) /* the host reads it */
-            all[span->condition].last = span->end - 1;
+        if (nb_span_waits(span) && all[span->condition.buffer].last < span->end)
+            all[span->condition.buffer].last = span->end - 1; /* the host reads it */
         around[i] = inside[span->first];
         for (size_t step = span->first; step < span->end; step++)
             inside[step] = i + 1;
@@ -192,23 +199,40 @@ static bool survey(nb_plan *plan, const tenant *all, bool *is_crowded) {
     return true;
 }
 
-/* Whether a step is worth running beside the one before it, as a small branch of a network is. */
+/* Whether one writes to a buffer that the other uses. */
+static bool share_memory(const nb_step *a, const nb_step *b) {
+    for (int i = 0; i < a->operand_count; i++)
+        for (int k = 0; k < b->operand_count; k++)
+            if (a->operands[i].buffer == b->operands[k].buffer &&
+                (nb_step_writes(a, i) || nb_step_writes(b, k)))
+                return true;
+    return false;
+}
+
+/* Whether a step is worth running beside the one before it, as a small branch of a network is.
+ * Until it waits, a kernel can read x, but must not read anything through the L1 cache. */
 static bool can_overlap(const nb_plan *plan, size_t index) {
     enum { MOST_BYTES = 2 << 20 };
     const nb_step *step = &plan->steps.items[index], *previous = step - 1;
-    bool ok = (step->kind == NB_STEP_CONV || step->kind == NB_STEP_MATMUL) &&
-              !step->attributes.epilogue.has_residual && previous->region.instructions.count &&
-              !previous->pdl_independent &&
-              plan->buffers.items[step->slots[0].buffer].size <= MOST_BYTES;
-    for (int slot = 1; ok && slot < step->slot_count; slot++)
-        ok = step->slots[slot].buffer != previous->slots[0].buffer;
+    bool ok = nb_step_is_product(step) && !previous->pdl_independent &&
+              !share_memory(step, previous) &&
+              (nb_step_is_product(previous) || previous->kind == NB_STEP_REGION);
+    for (size_t i = 0; ok && i < step->epilogue.instructions.count; i++) {
+        const nb_instruction *at = &step->epilogue.instructions.items[i];
+        ok = at->kind != NB_LOAD || step->operands[at->slot].constant;
+    }
+    for (int slot = 0; ok && slot < step->operand_count; slot++)
+        ok = !nb_step_writes(step, slot) ||
+             plan->buffers.items[step->operands[slot].buffer].size <= MOST_BYTES;
     return ok;
 }
 
 static bool settle_all(nb_plan *plan, tenant *all, tenants *live) {
     for (size_t step = 0; step < plan->steps.count; step++)
-        for (int slot = 0; slot < plan->steps.items[step].slot_count; slot++) {
-            int number = plan->steps.items[step].slots[slot].buffer;
+        for (int slot = 0; slot < plan->steps.items[step].operand_count; slot++) {
+            int number = plan->steps.items[step].operands[slot].buffer;
+            if (number == NB_NO_BUFFER)
+                continue;
             size_t first = all[number].buffer ? all[number].first
                                               : step - plan->steps.items[step].pdl_independent;
             all[number] = (tenant){&plan->buffers.items[number], first, step};
@@ -231,7 +255,8 @@ nb_status nb_plan_memory(nb_plan *plan) {
     plan->arena_size = plan->peak_live_size = 0;
     for (size_t i = 0; i < plan->buffers.count; i++)
         NB_TRY(measure(plan->graph, &plan->buffers.items[i]));
-    for (size_t i = 1; plan->uses_pdl && i < plan->steps.count; i++)
+    bool uses_pdl = nb_abilities_of(plan)->uses_pdl && plan->spans.count == 0;
+    for (size_t i = 1; uses_pdl && i < plan->steps.count; i++)
         plan->steps.items[i].pdl_independent = can_overlap(plan, i);
     tenant *all = NB_NEW(tenant, plan->buffers.count);
     tenants *live = NB_NEW(tenants, plan->steps.count);

@@ -2,6 +2,7 @@
 #ifndef NB_COMPILER_PLAN_PLAN_H
 #define NB_COMPILER_PLAN_PLAN_H
 
+#include "netbuild/builder.h"
 #include "targets/target.h"
 
 /* A profile, as values for each of a graph's symbols. */
@@ -16,31 +17,36 @@ typedef enum nb_buffer_kind {
     NB_BUFFER_ARENA
 } nb_buffer_kind;
 
+const char *nb_buffer_kind_name(nb_buffer_kind kind);
+
 typedef struct nb_buffer {
     nb_buffer_kind kind;
-    nb_value node;       /* whose value it holds, as node->place says */
+    nb_value node;       /* whose value it holds, as node->place says; others may lie in that */
     size_t port;         /* of an input or output */
     size_t size, offset; /* the most bytes that it needs, and where they lie in the arena */
     void *address;       /* of weights, once they are loaded */
-    size_t span;         /* of a carried or stacked value: its loop */
     bool alternates;     /* each iteration reads one half, and writes the other for the next */
 } nb_buffer;
 
 /* The steps from `first` to below `end` are the body of a loop or a branch. */
 typedef struct nb_span {
     size_t first, end;
-    size_t next;    /* the spans after this one, and below `next`, lie inside it */
-    nb_expr trips;  /* at most */
-    int condition;  /* the buffer of a bool that the host reads before each iteration, or -1 */
-    int32_t number; /* of its scope */
+    size_t next;          /* the spans after this one, and below `next`, lie inside it */
+    nb_expr trips;        /* at most */
+    nb_operand condition; /* a bool that the host reads before each iteration, if it has a buffer */
+    int32_t number;       /* of its scope */
 } nb_span;
+
+static inline bool nb_span_waits(const nb_span *span) {
+    return span->condition.buffer != NB_NO_BUFFER;
+}
 
 enum { NB_MAX_FALLBACKS = 3 };
 
 /* How to run all steps that pose one problem: by the first tactic that takes the sizes. */
 typedef struct nb_choice {
-    size_t step; /* the first of them */
-    uint64_t hash;
+    size_t step;   /* the first of them */
+    uint64_t hash; /* of their signature */
     nb_tactic *tactics[NB_MAX_FALLBACKS];
     int count;
     double microseconds; /* of the first tactic at `opt`, if this process timed it */
@@ -50,32 +56,61 @@ void nb_choice_clear(nb_choice *choice); /* destroys its tactics */
 
 typedef struct nb_plan {
     nb_graph *graph; /* specialized to the profile */
+    const nb_device *device;
     nb_sizes opt;
-    bool uses_pdl;
-    bool is_static;    /* the profile has one point */
-    bool synchronizes; /* one of its steps does */
+    bool is_of_constant; /* it computes one on the host, so no copy of weights is made ahead */
+    bool is_static;      /* the profile has one point */
+    bool synchronizes;   /* one of its steps does */
     NB_VECTOR(nb_step) steps;
     NB_VECTOR(nb_buffer) buffers;
     NB_VECTOR(nb_span) spans;
-    size_t arena_size, peak_live_size, workspace_size;
+    size_t arena_size, peak_live_size, workspace_size, packed_size;
     NB_VECTOR(nb_choice) choices;
     size_t *choice_of_step;
+    void **packed; /* for each step, what its tactics have packed, one after another; or NULL */
     size_t unknown_problems;      /* of library steps, for which the cache had no tactics */
     NB_VECTOR(nb_label) separate; /* the keys of the chains that were no faster than their steps */
 } nb_plan;
 
 /* ---- Graph to steps ---- */
 
-/* Rewrites a network's graph into the form that an engine file holds, but for nb_narrow_weights,
- * which waits until the builder has settled each layer's precision. */
-nb_status nb_simplify(nb_graph *graph);
+/* Who is shown the graph or the plan after some passes. Zeros show nothing. */
+typedef struct nb_tracing {
+    uint64_t passes; /* a bit for each of nb_passes */
+    nb_pass_callback callback;
+    void *user;
+} nb_tracing;
 
+/* From names with commas between them, or "all". */
+nb_status nb_passes_parse(const char *names, uint64_t *passes);
+
+/* Together, these rewrite a network's graph into the form that an engine file holds. Between them,
+ * the builder settles each layer's precision. `tracing` may be NULL. */
+nb_status nb_simplify(nb_graph *graph, const nb_tracing *tracing);
+nb_status nb_apply_precisions(nb_graph *graph, const nb_tracing *tracing);
+
+/* The device has to outlive the plan. */
 nb_status nb_plan_create(const nb_graph *graph, const nb_profile_bounds *range,
-                         const nb_preferences *preferences, nb_plan **plan);
+                         const nb_device *device, const nb_tracing *tracing, nb_plan **plan);
+
+/* Removes the steps that have been released, and the buffers that no other has. */
+nb_status nb_plan_compact(nb_plan *plan);
+
+/* Fails with NB_ERROR_INTERNAL, and says which step breaks which rule. */
+nb_status nb_plan_verify(const nb_plan *plan);
+
+/* A line for each buffer and step, with the step's operands and its region or epilogue. */
+void nb_plan_print(const nb_plan *plan, nb_text *text);
+
+/* What one of a step's tactics has packed for it. */
+void *nb_plan_packed(const nb_plan *plan, size_t step, const nb_tactic *tactic);
+
 void nb_plan_destroy(nb_plan *plan);
 
-/* False if all steps of a choice lie in bodies that cannot run at these sizes. Their own sizes may
- * then be meaningless. */
+/* False if a body cannot run at these sizes. Its steps' own sizes may then be meaningless. */
+bool nb_span_may_run(const nb_plan *plan, const nb_span *span, const nb_sizes *sizes);
+
+/* False if all steps of a choice lie in bodies that cannot run at these sizes. */
 bool nb_choice_may_run(const nb_plan *plan, size_t choice, const nb_sizes *sizes);
 
 /* Computes a constant value of a fixed shape on the host, as a dense tensor of `type`. */

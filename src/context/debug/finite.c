@@ -1,4 +1,5 @@
 /* Finding the first step that turns finite values into NaN or infinity. */
+#include "base/small_types.h"
 #include "context/context.h"
 #include "context/debug/nonfinite_origin.h"
 #include <math.h>
@@ -21,24 +22,36 @@ typedef struct {
     double value;
 } tally;
 
-static nb_nonfinite_origin worst_in(const nb_blob *bytes, nb_type type) {
-    nb_nonfinite_origin worst = NB_FINITE;
-    for (size_t i = 0, count = bytes->size / nb_type_size(type); i < count; i++)
-        worst = (nb_nonfinite_origin)nb_larger(
-            worst, nb_origin_of_given(nb_scalar_load(type, bytes->data, i).real));
-    return worst;
+static size_t position_of(const nb_stored_tensor *tensor, int64_t index) {
+    int64_t position = tensor->offset;
+    for (int axis = tensor->extents.rank; axis-- > 0; index /= tensor->extents.d[axis])
+        position += index % tensor->extents.d[axis] * tensor->strides.d[axis];
+    return (size_t)position;
+}
+
+static bool has_floats(const nb_step *step, int slot) {
+    return nb_type_is_float(nb_storage_type(step->operands[slot].view.type));
+}
+
+/* Copies a slot to the host, and raises `worst` to its elements' origins, taken as given. */
+static nb_status read_slot(inquiry *q, int slot, nb_nonfinite_origin *worst) {
+    NB_TRY(nb_context_read_slot(q->context, q->step, q->launch, slot, &q->copies[slot]));
+    nb_stored_tensor tensor =
+        nb_find_stored_tensor(nb_context_plan(q->context), q->step, slot, q->launch->sizes);
+    nb_type type = q->step->operands[slot].view.type;
+    for (int64_t i = has_floats(q->step, slot) ? nb_dims_volume(tensor.extents) : 0; i-- > 0;) {
+        double value = nb_scalar_load(type, q->copies[slot]->data, position_of(&tensor, i)).real;
+        *worst = (nb_nonfinite_origin)nb_larger(*worst, nb_origin_of_given(value));
+    }
+    return NB_OK;
 }
 
 static nb_status read_sources(inquiry *q) {
     const nb_step *step = q->step;
-    for (int slot = 1; slot < step->slot_count; slot++) {
-        if (nb_step_writes(step, slot))
-            continue;
-        NB_TRY(nb_context_read_slot(q->context, step, q->launch, slot, &q->copies[slot]));
-        if (nb_type_is_float(step->slots[slot].type))
-            q->given = (nb_nonfinite_origin)nb_larger(
-                q->given, worst_in(q->copies[slot], step->slots[slot].type));
-    }
+    q->given = (nb_nonfinite_origin)q->context->finite->updated;
+    for (int slot = 0; slot < step->operand_count; slot++)
+        if (step->operands[slot].access == NB_READ)
+            NB_TRY(read_slot(q, slot, &q->given));
     for (size_t i = 0; i < step->region.instructions.count; i++) {
         const nb_instruction *at = &step->region.instructions.items[i];
         if (at->kind == NB_LITERAL && nb_type_is_float(at->type))
@@ -50,26 +63,20 @@ static nb_status read_sources(inquiry *q) {
 
 static nb_status find_origins(inquiry *q) {
     NB_TRY(read_sources(q));
-    if (!q->step->region.instructions.count || q->slot != 0)
+    if (!q->step->region.instructions.count)
         return NB_OK;
     bool reduces_nothing = false;
     for (int axis = q->step->region.outer_count; axis < q->step->region.axis_count; axis++)
         reduces_nothing |= nb_evaluate(q->launch->sizes, q->step->region.extents[axis]) <= 0;
     if (q->given == NB_FINITE && !reduces_nothing)
         return NB_OK;
-    q->origins = NB_NEW(float, q->copies[0]->size / nb_type_size(q->step->slots[0].type));
-    void *slots[NB_MAX_SLOTS] = {q->origins};
-    for (int slot = 1; slot < q->step->slot_count; slot++)
-        slots[slot] = q->copies[slot]->data;
-    return q->origins ? nb_trace_nonfinite(q->step, q->launch->sizes, slots)
+    q->origins = NB_NEW(float, q->copies[q->slot]->size /
+                                   nb_type_size(q->step->operands[q->slot].view.type));
+    void *slots[NB_MAX_SLOTS];
+    for (int slot = 0; slot < q->step->operand_count; slot++)
+        slots[slot] = slot == q->slot ? q->origins : q->copies[slot] ? q->copies[slot]->data : NULL;
+    return q->origins ? nb_trace_nonfinite(q->step, q->slot, q->launch->sizes, slots)
                       : NB_ERROR_OUT_OF_MEMORY;
-}
-
-static size_t position_of(const nb_stored_tensor *tensor, int64_t index) {
-    int64_t position = 0;
-    for (int axis = tensor->extents.rank; axis-- > 0; index /= tensor->extents.d[axis])
-        position += index % tensor->extents.d[axis] * tensor->strides.d[axis];
-    return (size_t)position;
 }
 
 /* Counts the elements that the step has made, and the NaNs that come of given infinities. */
@@ -78,7 +85,8 @@ static void count_elements(const inquiry *q, const nb_stored_tensor *tensor, tal
     for (int64_t i = 0, count = nb_dims_volume(tensor->shape); i < count; i++) {
         size_t position = position_of(tensor, i);
         double value =
-            nb_scalar_load(q->step->slots[q->slot].type, q->copies[q->slot]->data, position).real;
+            nb_scalar_load(q->step->operands[q->slot].view.type, q->copies[q->slot]->data, position)
+                .real;
         nb_nonfinite_origin origin = q->origins ? (nb_nonfinite_origin)q->origins[position]
                                      : q->given ? q->given
                                                 : NB_MADE;
@@ -105,7 +113,7 @@ static nb_status report(const inquiry *q, const nb_stored_tensor *tensor, const 
     int64_t rest = found->first;
     for (int axis = at.rank; axis-- > 0; rest /= tensor->shape.d[axis])
         at.d[axis] = rest % tensor->shape.d[axis];
-    nb_type type = q->step->slots[q->slot].type;
+    nb_type type = q->step->operands[q->slot].view.type;
     nb_text text = {0};
     nb_text_append(&text, "%s turn into %s", is_made ? "finite values" : "infinities",
                    isnan(found->value) ? "NaN" : "infinity");
@@ -127,18 +135,13 @@ static nb_status report(const inquiry *q, const nb_stored_tensor *tensor, const 
 static nb_status inquire(inquiry *q) {
     nb_finite_check *check = q->context->finite;
     const nb_plan *plan = nb_context_plan(q->context);
-    const nb_slot *slot = &q->step->slots[q->slot];
-    NB_TRY(nb_context_read_slot(q->context, q->step, q->launch, q->slot, &q->copies[q->slot]));
-    const nb_blob *stored = q->copies[q->slot];
-    bool is_finite = true, has_nan = false;
-    for (size_t i = 0, count = stored->size / nb_type_size(slot->type); i < count; i++) {
-        double value = nb_scalar_load(slot->type, stored->data, i).real;
-        is_finite &= isfinite(value) != 0;
-        has_nan |= isnan(value) != 0;
-    }
-    if (is_finite)
+    const nb_operand *slot = &q->step->operands[q->slot];
+    nb_nonfinite_origin worst = NB_FINITE;
+    NB_TRY(read_slot(q, q->slot, &worst));
+    if (worst == NB_FINITE)
         return NB_OK;
-    check->outputs_nan |= has_nan && plan->buffers.items[slot->buffer].kind == NB_BUFFER_OUTPUT;
+    check->outputs_nan |=
+        worst == NB_GIVEN_NAN && plan->buffers.items[slot->buffer].kind == NB_BUFFER_OUTPUT;
     NB_TRY(find_origins(q));
     nb_stored_tensor tensor = nb_find_stored_tensor(plan, q->step, q->slot, q->launch->sizes);
     tally made = {0}, worsened = {0};
@@ -155,13 +158,27 @@ static nb_status inquire(inquiry *q) {
     return NB_OK;
 }
 
+nb_status nb_context_check_before_step(nb_context *context, const nb_step *step,
+                                       const nb_launch *launch) {
+    nb_nonfinite_origin worst = NB_FINITE;
+    nb_status status = NB_OK;
+    for (int slot = 0; status == NB_OK && slot < step->operand_count; slot++) {
+        inquiry q = {context, step, launch, .slot = slot};
+        if (step->operands[slot].access == NB_UPDATE)
+            status = read_slot(&q, slot, &worst);
+        nb_blob_release(q.copies[slot]);
+    }
+    context->finite->updated = (int)worst;
+    return status;
+}
+
 nb_status nb_context_check_step(nb_context *context, const nb_step *step, const nb_launch *launch) {
-    for (int slot = 0; slot < step->slot_count; slot++) {
-        if (!nb_step_writes(step, slot) || !nb_type_is_float(step->slots[slot].type))
+    for (int slot = 0; slot < step->operand_count; slot++) {
+        if (!nb_step_writes(step, slot) || !has_floats(step, slot))
             continue;
         inquiry q = {context, step, launch, .slot = slot};
         nb_status status = inquire(&q);
-        for (int i = 0; i < step->slot_count; i++)
+        for (int i = 0; i < step->operand_count; i++)
             nb_blob_release(q.copies[i]);
         nb_free(q.origins);
         NB_TRY(status);

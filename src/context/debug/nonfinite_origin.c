@@ -96,7 +96,7 @@ static int origin_of_instruction(tracer *t, int value) {
     return origin_of_result(t, value, worst);
 }
 
-static bool trace(tracer *t, const nb_region *original) {
+static bool trace(tracer *t, const nb_region *original, int slot) {
     size_t count = original->instructions.count;
     t->region = *original;
     t->region.instructions.items = NULL;
@@ -109,22 +109,28 @@ static bool trace(tracer *t, const nb_region *original) {
         t->levels[level] = number(t, NB_FLOAT32, level);
     for (int i = 0; i < (int)count; i++)
         t->origins[i] = origin_of_instruction(t, i);
-    int value = original->store.value;
+    const nb_store *store = original->stores;
+    while (store->slot != slot)
+        store++;
     int stored =
-        append(t, (nb_instruction){NB_APPLY, original->store.type, NB_CAST, .operands = {value}});
-    t->region.store.value = origin_of_result(t, stored, t->origins[value]);
-    t->region.store.type = NB_FLOAT32;
+        append(t, (nb_instruction){NB_APPLY, store->type, NB_CAST, .operands = {store->value}});
+    t->region.store_count = 0;
+    nb_region_store(&t->region, origin_of_result(t, stored, t->origins[store->value]), NB_FLOAT32,
+                    slot, store->index);
     return !t->failed;
 }
 
-nb_status nb_trace_nonfinite(const nb_step *step, const nb_sizes *sizes, void *const *slots) {
+nb_status nb_trace_nonfinite(const nb_step *step, int slot, const nb_sizes *sizes,
+                             void *const *slots) {
     tracer t = {0};
-    nb_status status = trace(&t, &step->region) ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
-    nb_slot described[NB_MAX_SLOTS];
-    memcpy(described, step->slots, (size_t)step->slot_count * sizeof *described);
-    described[0].type = NB_FLOAT32;
-    nb_step traced = {
-        .pool = step->pool, .slot_count = step->slot_count, .slots = described, .region = t.region};
+    nb_status status = trace(&t, &step->region, slot) ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
+    nb_operand described[NB_MAX_SLOTS];
+    memcpy(described, step->operands, (size_t)step->operand_count * sizeof *described);
+    described[slot].view.type = NB_FLOAT32;
+    nb_step traced = {.pool = step->pool,
+                      .operand_count = step->operand_count,
+                      .operands = described,
+                      .region = t.region};
     if (status == NB_OK)
         status = nb_run_on_host(&traced, sizes, slots, NULL);
     nb_region_release(&t.region);

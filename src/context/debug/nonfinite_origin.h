@@ -15,8 +15,9 @@ typedef enum nb_nonfinite_origin {
 /* Of a value that a step reads. */
 nb_nonfinite_origin nb_origin_of_given(double value);
 
-/* For a step that has a region and stores floats. `slots` are copies on the host, but for slot 0,
- * which takes the nb_nonfinite_origin of each element as a float32. */
-nb_status nb_trace_nonfinite(const nb_step *step, const nb_sizes *sizes, void *const *slots);
+/* For a step that has a region and stores floats to `slot`. `slots` are copies on the host, but for
+ * that one, which takes the nb_nonfinite_origin of each element as a float32. */
+nb_status nb_trace_nonfinite(const nb_step *step, int slot, const nb_sizes *sizes,
+                             void *const *slots);
 
 #endif

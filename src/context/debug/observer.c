@@ -1,39 +1,30 @@
 /* Showing the caller what each step stores. */
+#include "base/small_types.h"
 #include "context/context.h"
 #include "ir/graph/control.h"
 
-static nb_dims dense_strides(nb_dims shape, nb_order order) {
-    nb_dims strides = {.rank = shape.rank};
-    int64_t stride = 1;
-    for (int place = shape.rank; place-- > 0;) {
-        strides.d[order.axis[place]] = stride;
-        stride *= shape.d[order.axis[place]];
-    }
-    return strides;
-}
-
-static nb_stored_tensor dense_tensor(const char *name, nb_dims shape, nb_order order) {
-    return (nb_stored_tensor){name, shape, shape, dense_strides(shape, order)};
+/* The value whose name and shape a user knows it by. */
+static nb_value named_source(nb_value node) {
+    bool is_copy = node->primitive == NB_COPY || nb_node_is_loop_state(node);
+    return node->primitive == NB_STACK || (is_copy && !node->name) ? node->inputs[0] : node;
 }
 
 nb_stored_tensor nb_find_stored_tensor(const nb_plan *plan, const nb_step *step, int slot,
                                        const nb_sizes *sizes) {
-    const nb_buffer *buffer = &plan->buffers.items[step->slots[slot].buffer];
-    if (buffer->kind == NB_BUFFER_OUTPUT) {
-        const nb_port *port = &plan->graph->outputs.items[buffer->port];
-        return dense_tensor(port->name, nb_shape_evaluate(sizes, &port->value->shape),
-                            nb_layout_order(port->layout, port->value->shape.rank));
-    }
-    nb_value node = slot == 0 ? step->node : buffer->node;
-    bool is_copy = node->primitive == NB_COPY || nb_node_is_loop_state(node);
-    nb_value source =
-        node->primitive == NB_STACK || (is_copy && !node->name) ? node->inputs[0] : node;
-    nb_dims shape = nb_shape_evaluate(sizes, &(node->primitive == NB_STACK ? source : node)->shape);
-    nb_stored_tensor found =
-        dense_tensor(source->name, shape,
-                     node->primitive == NB_STACK ? nb_layout_order(NB_LAYOUT_LINEAR, shape.rank)
-                                                 : buffer->node->place.order);
-    if (!found.name && source->reshaped.name) {
+    const nb_operand *own = &step->operands[slot];
+    nb_dims shape = nb_shape_evaluate(sizes, &own->view.shape);
+    nb_stored_tensor found = {
+        NULL, shape, shape, {.rank = shape.rank}, nb_evaluate(sizes, own->view.offset)};
+    for (int axis = 0; axis < shape.rank; axis++)
+        found.strides.d[axis] = nb_evaluate(sizes, own->view.strides[axis]);
+    nb_value source = own->source ? own->source : named_source(own->value);
+    if (own->value->place.output && !own->source) {
+        const nb_port *port = &plan->graph->outputs.items[own->value->place.output - 1];
+        found.name = port->name;
+        found.shape = nb_shape_evaluate(sizes, &port->value->shape);
+    } else if (source->name || !source->reshaped.name) {
+        found.name = source->name;
+    } else {
         found.name = source->reshaped.name;
         found.shape = nb_shape_evaluate(sizes, &source->reshaped.shape);
     }
@@ -43,7 +34,7 @@ nb_stored_tensor nb_find_stored_tensor(const nb_plan *plan, const nb_step *step,
 static void copy_row_major(char *to, const char *from, const nb_stored_tensor *stored,
                            size_t size) {
     const nb_dims *shape = &stored->extents;
-    int64_t at[NB_MAX_RANK] = {0}, position = 0, run = 1;
+    int64_t at[NB_MAX_RANK] = {0}, position = stored->offset, run = 1;
     int rank = shape->rank;
     while (rank > 0 && (stored->strides.d[rank - 1] == run || shape->d[rank - 1] == 1))
         run *= shape->d[--rank];
@@ -62,8 +53,7 @@ static void copy_row_major(char *to, const char *from, const nb_stored_tensor *s
 
 nb_status nb_context_read_slot(const nb_context *context, const nb_step *step,
                                const nb_launch *launch, int slot, nb_blob **bytes) {
-    size_t size = (size_t)nb_larger(nb_evaluate(launch->sizes, step->slots[slot].elements), 0) *
-                  nb_type_size(step->slots[slot].type);
+    size_t size = nb_operand_bytes(&step->operands[slot], launch->sizes);
     *bytes = nb_blob_create(size);
     if (!*bytes)
         return NB_ERROR_OUT_OF_MEMORY;
@@ -81,9 +71,10 @@ static nb_status show_slot(const nb_context *context, const nb_launch *launch, i
         return NB_OK;
     nb_blob *bytes = NULL;
     nb_status status = nb_context_read_slot(context, step, launch, slot, &bytes);
-    shown.result = step->slots[slot].result;
+    shown.result = nb_step_result_number(step, slot);
     shown.name = stored.name;
-    shown.values = (nb_array){.type = step->slots[slot].type, .shape = stored.shape};
+    shown.values =
+        (nb_array){.type = nb_storage_type(step->operands[slot].view.type), .shape = stored.shape};
     if (status == NB_OK && !(shown.values.data = nb_allocate_aligned(bytes->size)))
         status = NB_ERROR_OUT_OF_MEMORY;
     if (status == NB_OK)
@@ -112,7 +103,7 @@ nb_status nb_context_show_step(const nb_context *context, size_t index, const nb
     for (const char *name; (name = nb_next_layer_name(plan->graph, step->origin, &at));)
         layers[shown.layer_count++] = name;
     nb_status status = NB_OK;
-    for (int slot = 0; status == NB_OK && slot < step->slot_count; slot++)
+    for (int slot = 0; status == NB_OK && slot < step->operand_count; slot++)
         if (nb_step_writes(step, slot))
             status = show_slot(context, launch, slot, shown);
     nb_free((void *)layers);

@@ -131,11 +131,14 @@ static nb_value decode_node(decoder *d, const Nbfile__Node *message) {
               message->weights_size <= available - message->weights_offset,
           "the place of a constant");
     if ((draft.primitive == NB_CONSTANT || draft.primitive == NB_PLUGIN) && is_sound(d)) {
-        draft.blob = nb_blob_slice(d->weights, message->weights_offset, message->weights_size);
-        nb_graph_allocated(graph, draft.blob);
+        draft.contents = nb_as_contents(
+            nb_blob_slice(d->weights, message->weights_offset, message->weights_size));
+        nb_graph_allocated(graph, draft.contents);
     }
-    nb_value node = nb_graph_add(graph, &draft);
-    nb_blob_release(draft.blob);
+    draft.pin = (nb_precision)message->pin;
+    check(d, nb_precision_name(draft.pin), "a node's precision");
+    nb_value node = nb_graph_add_pinned(graph, &draft);
+    nb_blob_release(nb_node_carry(&draft));
     check_stage(d, &draft);
     if (node && !node->name && message->name[0])
         node->name = nb_graph_keep_string(graph, message->name);
@@ -194,8 +197,13 @@ static void decode_lists(decoder *d) {
     }
     for (size_t i = 0; i < file->n_inputs && is_sound(d); i++)
         nb_graph_allocated(graph, nb_graph_add_port(graph, decode_port(d, file->inputs[i], true)));
-    for (; d->node_count < file->n_nodes && is_sound(d); d->node_count++)
+    bool has_pins = false; /* in format version 1, only layers have them */
+    for (; d->node_count < file->n_nodes && is_sound(d); d->node_count++) {
         d->nodes[d->node_count] = decode_node(d, file->nodes[d->node_count]);
+        has_pins |= file->nodes[d->node_count]->pin != 0;
+    }
+    if (!has_pins && is_sound(d))
+        nb_graph_pin_layers(graph);
     for (size_t i = 0; i < file->n_outputs && is_sound(d); i++)
         nb_graph_allocated(graph,
                            nb_graph_add_port(graph, decode_port(d, file->outputs[i], false)));

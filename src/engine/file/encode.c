@@ -135,11 +135,12 @@ static void encode_node(encoder *e, nb_value node, Nbfile__Node *message) {
         message->n_layers = (size_t)node->origin->count;
         message->layers = (uint32_t *)node->origin->layers;
     }
-    if (node->blob) {
-        message->weights_offset = place(e, node->blob);
-        message->weights_size = node->blob->size;
+    if (node->contents) {
+        message->weights_offset = place(e, nb_node_carry(node));
+        message->weights_size = nb_node_size(node);
     }
     message->weights = node->weights;
+    message->pin = node->pin;
     encode_attributes(e, node, message);
 }
 

@@ -1,6 +1,7 @@
 /* Checking an engine file, and planning it for this machine. */
 #include "base/file.h"
 #include "base/file_kind.h"
+#include "base/streaming.h"
 #include "engine/file/format.h"
 #include <inttypes.h>
 
@@ -48,7 +49,8 @@ static nb_status read_sections(nb_blob *file, nb_blob **sections) {
         if (section.offset > file->size || section.size > file->size - section.offset)
             return DAMAGED("the engine is truncated: it ends after %zu bytes, inside a section",
                            file->size);
-        if (section.checksum != nb_hash_bytes((char *)file->data + section.offset, section.size))
+        if (section.checksum !=
+            nb_stream_checksum(&(nb_bytes){(char *)file->data + section.offset, section.size}, 1))
             return DAMAGED("the engine is damaged: section %zu fails its checksum", i);
         bool is_known = section.kind > 0 && section.kind < NB_SECTION_END;
         if (!is_known && section.flags & NB_SECTION_REQUIRED)

@@ -1,5 +1,6 @@
 /* Laying an engine out as a file. The weights are written from where they lie. */
 #include "base/file.h"
+#include "base/streaming.h"
 #include "engine/file/format.h"
 
 typedef struct {
@@ -28,7 +29,7 @@ static bool add_section(layout *file, nb_section_kind kind, const nb_bytes *piec
     *section = (nb_section){.kind = kind,
                             .flags = kind <= NB_SECTION_WEIGHTS ? NB_SECTION_REQUIRED : 0,
                             .offset = file->size,
-                            .checksum = nb_hash_pieces(pieces, count)};
+                            .checksum = nb_stream_checksum(pieces, count)};
     for (size_t i = 0; i < count; i++) {
         if (!NB_APPEND(&file->pieces, pieces[i]))
             return false;

@@ -83,3 +83,17 @@ nb_expr nb_dense_address(nb_expr_pool *pool, const nb_shape *shape, nb_order ord
         address = nb_expr_add(pool, address, nb_expr_mul(pool, coordinates[axis], strides[axis]));
     return nb_expr_recombine(pool, address);
 }
+
+void nb_reshaped_coordinates(nb_expr_pool *pool, const nb_shape *from, const nb_shape *to,
+                             nb_expr *at) {
+    nb_expr strides[NB_MAX_RANK] = {0};
+    nb_shape_variables(pool, to, at);
+    nb_expr flat = nb_dense_address(pool, to, nb_layout_order(NB_LAYOUT_LINEAR, to->rank), at);
+    nb_dense_strides(pool, from, nb_layout_order(NB_LAYOUT_LINEAR, from->rank), strides);
+    bool outermost = true;
+    for (int axis = 0; axis < from->rank; axis++) {
+        nb_expr extent = from->d[axis], quotient = nb_expr_div(pool, flat, strides[axis]);
+        outermost = outermost && (axis == 0 || from->d[axis - 1] == NB_ONE);
+        at[axis] = outermost && extent != NB_ONE ? quotient : nb_expr_mod(pool, quotient, extent);
+    }
+}

@@ -43,4 +43,9 @@ void nb_dense_strides(nb_expr_pool *pool, const nb_shape *shape, nb_order order,
 nb_expr nb_dense_address(nb_expr_pool *pool, const nb_shape *shape, nb_order order,
                          const nb_expr *coordinates);
 
+/* Where in a tensor of shape `from` lies the element that its reshape has at the variables of `to`.
+ */
+void nb_reshaped_coordinates(nb_expr_pool *pool, const nb_shape *from, const nb_shape *to,
+                             nb_expr *at);
+
 #endif

@@ -101,7 +101,7 @@ static bool find_extremes(nb_graph *graph, nb_value x, extremes *found) {
         return true;
     /* A table that a refit may replace is looked at once the graph has its values for good. */
     if (x->primitive == NB_CONSTANT && !x->weights) {
-        find_in_constant(&graph->pool, x->blob, found);
+        find_in_constant(&graph->pool, nb_node_read(x), found);
         return true;
     }
     return nb_as_expression(graph, x, &value) &&

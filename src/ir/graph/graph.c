@@ -1,5 +1,6 @@
 /* Owning nodes: adding, merging and failing. */
 #include "ir/graph/graph.h"
+#include "base/streaming.h"
 #include "ir/graph/control.h"
 #include "ir/graph/peephole.h"
 #include <inttypes.h>
@@ -18,7 +19,7 @@ nb_status nb_graph_create(nb_graph **graph) {
 
 static void destroy_node(nb_value node) {
     if (node)
-        nb_blob_release(node->blob);
+        nb_blob_release(nb_node_carry(node));
     nb_free(node);
 }
 
@@ -127,14 +128,12 @@ const nb_origin *nb_origin_of_layers(nb_graph *graph, const int32_t *layers, int
 const nb_origin *nb_origin_union(nb_graph *graph, const nb_origin *a, const nb_origin *b) {
     if (!a || !b || a == b)
         return a ? a : b;
-    int32_t layers[2 * MAX_ORIGINS];
+    int32_t layers[MAX_ORIGINS];
     int count = 0;
     for (int i = 0, j = 0; (i < a->count || j < b->count) && count < (int)NB_COUNT(layers);) {
         int32_t x = i < a->count ? a->layers[i] : INT32_MAX;
         int32_t y = j < b->count ? b->layers[j] : INT32_MAX;
-        int32_t layer = x < y ? x : y;
-        if (count < MAX_ORIGINS || graph->layers.items[layer].pin)
-            layers[count++] = layer;
+        layers[count++] = x < y ? x : y;
         i += x <= y;
         j += y <= x;
     }
@@ -144,18 +143,28 @@ const nb_origin *nb_origin_union(nb_graph *graph, const nb_origin *a, const nb_o
 }
 
 void nb_graph_absorb(nb_graph *graph, nb_value value) {
-    if (value)
-        graph->origin = nb_origin_union(graph, graph->origin, value->origin);
+    if (!value)
+        return;
+    graph->origin = nb_origin_union(graph, graph->origin, value->origin);
+    graph->pin = nb_wider_pin(graph->pin, value->pin);
+}
+
+nb_precision nb_pin_of_layers(const nb_graph *graph, nb_value node) {
+    nb_precision widest = NB_PRECISION_DEFAULT;
+    for (int i = 0; node->origin && i < node->origin->count; i++)
+        widest = nb_wider_pin(widest, graph->layers.items[node->origin->layers[i]].pin);
+    return widest;
+}
+
+void nb_graph_pin_layers(nb_graph *graph) {
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        nb_value node = graph->nodes.items[i];
+        node->pin = nb_wider_pin(node->pin, nb_pin_of_layers(graph, node));
+    }
 }
 
 nb_precision nb_node_precision(const nb_graph *graph, nb_value node) {
-    nb_precision widest = NB_PRECISION_DEFAULT;
-    for (int i = 0; node->origin && i < node->origin->count; i++) {
-        nb_precision pin = graph->layers.items[node->origin->layers[i]].pin;
-        if (pin && (!widest || pin < widest))
-            widest = pin;
-    }
-    return widest ? widest : graph->precision;
+    return node->pin ? node->pin : graph->precision;
 }
 
 /* ---- Adding nodes ---- */
@@ -169,7 +178,14 @@ static uint64_t hash_node(const nb_node *node) {
         hash = nb_hash_mix(hash, (uintptr_t)node->inputs[i]);
     if (node->weights)
         return nb_hash_mix(hash, (uint64_t)node->weights);
-    return node->blob ? nb_hash_mix(hash, nb_blob_hash(node->blob)) : hash;
+    return node->contents ? nb_hash_mix(hash, nb_stream_hash(nb_node_read(node))) : hash;
+}
+
+/* Weights that differ have decided nothing, since any other values would be taken as different. */
+static bool have_same_contents(const nb_node *a, const nb_node *b) {
+    if (!nb_stream_equal(nb_node_carry(a), nb_node_carry(b)))
+        return false;
+    return a->weights == b->weights || (nb_node_read(a) && nb_node_read(b));
 }
 
 bool nb_node_is_like(const nb_node *a, const nb_node *b) {
@@ -177,7 +193,7 @@ bool nb_node_is_like(const nb_node *a, const nb_node *b) {
            nb_shape_identical(&a->shape, &b->shape) && a->input_count == b->input_count &&
            memcmp((const char *)&a->attributes, (const char *)&b->attributes,
                   sizeof a->attributes) == 0 &&
-           nb_blob_equal(a->blob, b->blob);
+           have_same_contents(a, b);
 }
 
 static bool same_node(const void *item, const void *key) {
@@ -246,9 +262,12 @@ static void find_dependence(const nb_expr_pool *pool, nb_value node) {
 
 static nb_value insert(nb_graph *graph, const nb_node *draft) {
     uint64_t hash = graph->merges ? hash_node(draft) : 0;
+    /* Others may come to share what only moves elements. */
+    nb_precision pin = draft->primitive == NB_REINDEX ? NB_PRECISION_DEFAULT : graph->pin;
     nb_value node = graph->merges ? nb_table_find(&graph->index, hash, same_node, draft) : NULL;
     if (node) {
         node->origin = nb_origin_union(graph, node->origin, graph->origin);
+        node->pin = nb_wider_pin(node->pin, pin);
         return node;
     }
     node = nb_allocate(1, sizeof *node + (size_t)draft->input_count * sizeof(nb_value));
@@ -262,12 +281,13 @@ static nb_value insert(nb_graph *graph, const nb_node *draft) {
                       .type = draft->type,
                       .shape.rank = draft->shape.rank,
                       .attributes = draft->attributes,
-                      .blob = nb_blob_retain(draft->blob),
+                      .contents = nb_as_contents(nb_blob_retain(nb_node_carry(draft))),
                       .weights = draft->weights,
                       .input_count = draft->input_count,
                       .inputs = (nb_value *)(node + 1),
                       .id = graph->nodes.count,
-                      .origin = graph->origin};
+                      .origin = graph->origin,
+                      .pin = pin};
     memcpy(node->shape.d, draft->shape.d, (size_t)draft->shape.rank * sizeof *node->shape.d);
     for (int i = 0; i < node->input_count; i++)
         node->inputs[i] = draft->inputs[i];
@@ -286,26 +306,26 @@ nb_value nb_graph_add(nb_graph *graph, const nb_node *draft) {
     if (graph->error.status != NB_OK)
         return NULL;
     const nb_origin *origin = graph->origin;
+    nb_precision pin = graph->pin;
     nb_value value = nb_fold_symbolic(graph, draft);
     if (!value)
         value = nb_simplify_draft(graph, draft);
     if (!value)
         value = insert(graph, draft);
     graph->origin = origin;
+    graph->pin = pin;
     return nb_graph_status(graph) == NB_OK ? value : NULL;
 }
 
-bool nb_constant_may_be_read(const nb_graph *graph, nb_value constant) {
-    if (!constant->weights)
-        return true;
-    /* A longer vector of int32 is likelier the bias of a quantized layer. */
-    bool may_be_shape =
-        constant->type == NB_INT64 || constant->type == NB_BOOL ||
-        (constant->type == NB_INT32 && constant->blob->size <= NB_MAX_RANK * sizeof(int32_t));
-    if (graph->weights_policy == NB_WEIGHTS_HIDDEN || !may_be_shape)
-        return false;
-    constant->was_read = true;
-    return true;
+nb_value nb_graph_add_pinned(nb_graph *graph, const nb_node *draft) {
+    nb_precision around = graph->pin;
+    graph->pin = draft->pin;
+    nb_value value = nb_graph_add(graph, draft);
+    graph->pin = around;
+    if (value && value->primitive == NB_REINDEX && draft->primitive == NB_REINDEX &&
+        value != draft->inputs[0])
+        value->pin = nb_wider_pin(value->pin, draft->pin);
+    return value;
 }
 
 /* ---- Guards ---- */

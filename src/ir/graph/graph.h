@@ -13,7 +13,7 @@
 /* Engine files hold these numbers. Coordinates are expressions over the node's own axes. */
 typedef enum nb_primitive {
     NB_INPUT = 1,    /* the graph's input `port` */
-    NB_CONSTANT = 2, /* `blob`, row-major */
+    NB_CONSTANT = 2, /* `contents`, row-major */
     NB_IOTA = 3,     /* each element is `value` at its coordinates: ranges, masks, shape tensors */
     NB_MAP = 4,      /* `code` of inputs that have the node's very shape */
     NB_REINDEX = 5,  /* the input at `coordinates` where `mask` holds, and `fill` elsewhere */
@@ -61,7 +61,7 @@ typedef enum nb_primitive {
      * and gives their mean (`code` NB_ADD) or their greatest weighted corner (NB_MAX). It gives NaN
      * if a length is NaN, and else 0 if it has no samples or there is no such image. */
     NB_ROI_ALIGN = 26,
-    NB_PLUGIN = 40, /* the caller's code: `blob` is its record, and `code` whether it waits */
+    NB_PLUGIN = 40, /* the caller's code: `contents` is its record, and `code` whether it waits */
     /* The compiler makes the rest, and no file holds them. */
     NB_COPY = 100, /* the input, stored as `place` says */
     /* softmax(scores) v, as [batch, rows, heads, width], for q [batch, heads, rows, depth],
@@ -85,52 +85,23 @@ typedef enum nb_zeroed_rows {
 
 enum { NB_MAX_SPATIAL = 3, NB_MAX_CONCAT = 16 };
 
-/* Which of a convolution's or matmul's tensors are 8-bit codes. Each of the first four is NB_INT8,
- * NB_FLOAT8_E4M3FN or 0. */
-typedef struct nb_quantization {
-    int64_t operands; /* the sums of their products are multiplied by each channel's factor */
-    int64_t sums;     /* once the bias is added, they are rounded to what such codes can hold */
-    int64_t residual, result;
-    int64_t has_zero_point; /* of x: padding reads it, and each channel has an offset to add */
-    int64_t has_one_factor; /* the first serves all channels */
-    int64_t in_float32;     /* the target has no use for codes, and must not round their values */
-} nb_quantization;
+/* How a factor of a convolution or matmul is quantized; see nb_quantization. The compiler fills
+ * this in. After x and w, the inputs are x's scales and zero points and then w's, where there are
+ * such. */
+typedef struct nb_quantized_factor {
+    int64_t type; /* NB_INT8, NB_FLOAT8_E4M3FN, or 0 if it is not quantized */
+    int64_t has_zero_points, block_axis, block;
+} nb_quantized_factor;
 
-/* Where the parts of a call's scales start. Each is a group of the numbers below, but for the
- * channels' factors, which their offsets follow. */
-enum {
-    NB_RESULT_SCALE = 0,
-    NB_SUM_SCALE = 4,         /* turns the sums into codes */
-    NB_ROUNDED_SUM_SCALE = 8, /* and those into values again */
-    NB_RESIDUAL_SCALE = 12,
-    NB_X_SCALE = 16,
-    NB_FACTORS = 20
-};
-enum { NB_INVERSE_OF_SCALE, NB_SCALE, NB_ZERO_POINT, NB_SCALE_GROUP = 4 };
-
-/* What a convolution or matmul does to its sums before it stores them: adds the bias (one value a
- * channel or column), adds the residual, applies `activation`, and clamps. The compiler fills it
- * in. The inputs after the operands are the bias, the residual and a float32 vector of scales, or
- * those of them that there are. */
-typedef struct nb_epilogue {
-    int64_t has_bias, has_residual, activation, clamps;
-    double low, high;
-    nb_quantization quantized;
-} nb_epilogue;
-
-enum { NB_MAX_CALL_INPUTS = 5 };
-
-static inline bool nb_epilogue_has_scales(const nb_epilogue *epilogue) {
-    const nb_quantization *quantized = &epilogue->quantized;
-    return quantized->operands || quantized->sums || quantized->residual || quantized->result;
-}
+enum { NB_MAX_CALL_INPUTS = 6 };
 
 /* Zero wherever a primitive has no use for a field. There is no padding: these compare as bytes. */
 typedef struct nb_attributes {
     int64_t port, code, axis, axes; /* `axes` has a bit for each */
     nb_scalar fill;
     int64_t groups, transposed, stride[NB_MAX_SPATIAL], dilation[NB_MAX_SPATIAL];
-    nb_epilogue epilogue;
+    nb_quantized_factor quantized[2];
+    int64_t in_float32; /* a product whose factors must not be rounded, whatever the precision */
     double scale;
     int64_t causal, zeroed_rows; /* the second is an nb_zeroed_rows */
     int64_t variant;             /* tells apart copies of one value that are stored differently */
@@ -156,6 +127,12 @@ typedef struct nb_place {
     nb_type type;
     nb_order order;
     int output; /* 1 + the output port whose buffer it is, or 0 */
+    /* Of a value in the fixed part of an epilogue, the product; of that, the last such value. */
+    struct nb_node *product, *epilogue_end;
+    /* If not NULL, it has no buffer of its own. It lies where that value does, which it is a part
+     * of or which updates it, and these count from the start of their buffer. */
+    struct nb_node *whole;
+    nb_expr offset, strides[NB_MAX_RANK];
 } nb_place;
 
 typedef struct nb_node *nb_value;
@@ -165,7 +142,7 @@ typedef struct nb_node {
     nb_type type;
     nb_shape shape;
     nb_attributes attributes;
-    nb_blob *blob;
+    struct nb_contents *contents; /* of a constant or a plugin; see nb_node_read */
     int32_t weights; /* not 0 for a constant that a refit may replace; see nb_weights_policy */
     int input_count;
     nb_value *inputs;
@@ -174,8 +151,9 @@ typedef struct nb_node {
     size_t id;        /* its position in the graph, after its inputs' */
     uint32_t varying; /* a bit for each axis along which values may differ */
     bool constant;    /* its values depend on no input or symbol; only unvarying extents may */
-    const nb_origin *origin;
-    nb_value scope; /* the NB_SCOPE of the innermost body that it belongs to, or NULL */
+    const nb_origin *origin; /* names it for people, and decides nothing */
+    nb_precision pin;        /* a network's nodes get theirs as it is copied */
+    nb_value scope;          /* the NB_SCOPE of the innermost body that it belongs to, or NULL */
 
     const char *name; /* of a tensor of the network that has its value, or NULL */
     struct {
@@ -230,6 +208,7 @@ typedef struct nb_graph {
     nb_precision precision;
 
     const nb_origin *origin; /* given to the nodes that are added */
+    nb_precision pin;        /* likewise; copying and rewriting set it, and passes need not */
     bool merges;             /* adding a node that exists gives the existing one */
     nb_weights_policy weights_policy;
     nb_table index, port_names;
@@ -269,6 +248,9 @@ nb_port *nb_graph_port(const nb_graph *graph, const char *name);
 /* A value equal to what the fields of `draft` up to `inputs` describe, with its type and shape. */
 nb_value nb_graph_add(nb_graph *graph, const nb_node *draft);
 
+/* Likewise, for a node that is copied or loaded: it keeps the draft's own pin. */
+nb_value nb_graph_add_pinned(nb_graph *graph, const nb_node *draft);
+
 /* Refuses `condition` if it can never hold, and leaves a guard if it may not. The message is
  * "<text>: <left> and <right>". Returns whether the graph is still free of failures. */
 bool nb_graph_require(nb_graph *graph, nb_expr condition, nb_expr left, nb_expr right,
@@ -285,15 +267,49 @@ nb_status nb_graph_check_guards(const nb_graph *graph, const nb_sizes *sizes, in
 const nb_guard *nb_graph_broken_guard(const nb_graph *graph, const nb_sizes *sizes, int32_t scope);
 nb_status nb_guard_failure(const nb_graph *graph, const nb_guard *guard, const nb_sizes *sizes);
 
-/* ---- Origins ---- */
+/* ---- Contents ----
+ *
+ * A refit may replace the bytes of a constant that has `weights`, unless they have decided what
+ * else the graph holds. So a node has its blob under a type that nothing can look into, and these
+ * are the only ways to it. */
+
+/* For a draft. nb_graph_add retains the blob. */
+static inline struct nb_contents *nb_as_contents(nb_blob *blob) {
+    return (struct nb_contents *)(void *)blob;
+}
+
+/* Its blob or NULL, to look at. The node counts as read from then on. */
+nb_blob *nb_node_read(const nb_node *node);
+
+/* Likewise, only to be saved, or carried on as the same weights; it does not count as read. */
+nb_blob *nb_node_carry(const nb_node *node);
+
+size_t nb_node_size(const nb_node *node); /* of its blob, or 0 */
+
+/* Whether the values of an NB_CONSTANT may decide what is added. */
+bool nb_constant_may_be_read(const nb_graph *graph, nb_value constant);
+
+/* ---- Origins and pins ---- */
 
 const nb_origin *nb_origin_of_layers(nb_graph *graph, const int32_t *layers, int count);
 const nb_origin *nb_origin_union(nb_graph *graph, const nb_origin *a, const nb_origin *b);
 
-/* The nodes that are added next come from `value`'s layers too, since they take its place. */
+/* The nodes that are added next come from `value`'s layers too, and have its pin, since they take
+ * its place. */
 void nb_graph_absorb(nb_graph *graph, nb_value value);
 
-/* The widest pin among a node's layers, else the graph's precision. */
+/* NB_PRECISION_DEFAULT is no pin. */
+static inline nb_precision nb_wider_pin(nb_precision a, nb_precision b) {
+    return a && (!b || a < b) ? a : b;
+}
+
+/* The widest pin among a node's layers. */
+nb_precision nb_pin_of_layers(const nb_graph *graph, nb_value node);
+
+/* Gives each node that pin too, after some layers have got one. */
+void nb_graph_pin_layers(nb_graph *graph);
+
+/* A node's pin, else the graph's precision. */
 nb_precision nb_node_precision(const nb_graph *graph, nb_value node);
 
 /* ---- Whole graphs ---- */
@@ -314,7 +330,7 @@ nb_status nb_graph_sweep(nb_graph *graph);
 typedef nb_value (*nb_rewriter)(nb_graph *graph, nb_value node, void *state);
 
 /* Shows each node of a swept graph to `rewriter`, after its inputs were replaced, then sweeps. A
- * replacement inherits the node's uses and origin. */
+ * replacement inherits the node's uses and origin, and what it computes the node's pin. */
 nb_status nb_graph_rewrite(nb_graph *graph, nb_rewriter rewriter, void *state);
 
 /* A swept copy that merges equal nodes. With `low` and `high`, symbols get those ranges, and
@@ -325,20 +341,30 @@ nb_status nb_graph_clone(const nb_graph *graph, const int64_t *low, const int64_
 /* Likewise, with NB_WEIGHTS_HIDDEN. A constant's `weights` become numbers[weights]. */
 nb_status nb_graph_clone_hiding(const nb_graph *graph, const int32_t *numbers, nb_graph **clone);
 
-/* Whether the values of an NB_CONSTANT may decide what is added. If so, they count as read. */
-bool nb_constant_may_be_read(const nb_graph *graph, nb_value constant);
-
 /* A swept graph whose one output is a copy of the constant `value`. Its weights count as read. */
 nb_status nb_graph_extract(const nb_graph *graph, nb_value value, nb_graph **part);
 
 /* Checks that a draft is well formed. */
 nb_status nb_node_verify(const nb_graph *graph, const nb_node *draft);
 
-/* Whether two nodes differ at most in which inputs they have. */
+/* Whether two nodes differ at most in which inputs they have. Two named weights that it finds equal
+ * count as read. */
 bool nb_node_is_like(const nb_node *a, const nb_node *b);
 
 /* "conv", "reduce", or a map's opcode. */
 const char *nb_node_name(const nb_node *node);
+
+static inline bool nb_node_is_product(const nb_node *node) {
+    return node->primitive == NB_CONV || node->primitive == NB_MATMUL;
+}
+
+/* The input of a product that has the scales of factor 0 or 1. For 2, the number of its inputs. */
+static inline int nb_scales_input(const nb_node *node, int factor) {
+    int input = 2;
+    for (const nb_quantized_factor *own = node->attributes.quantized; factor-- > 0; own++)
+        input += (own->type != 0) + (int)own->has_zero_points;
+    return input;
+}
 
 static inline bool nb_node_is_library(const nb_node *node) {
     return node->primitive == NB_CONV || node->primitive == NB_MATMUL ||
@@ -347,6 +373,11 @@ static inline bool nb_node_is_library(const nb_node *node) {
 
 static inline bool nb_node_is_routine(const nb_node *node) {
     return node->primitive >= NB_FIRST_ROUTINE && node->primitive < NB_COPY;
+}
+
+/* Whether a routine writes its result over its first input. */
+static inline bool nb_routine_updates(const nb_node *node) {
+    return node->primitive == NB_SCATTER;
 }
 
 /* Whether the host has to wait for a routine's inputs to run it. */

@@ -4,8 +4,10 @@
 nb_value nb_constant(nb_graph *graph, nb_type type, nb_shape shape, nb_blob *blob) {
     if (!nb_graph_allocated(graph, blob))
         return NULL;
-    return nb_graph_add(
-        graph, &(nb_node){.primitive = NB_CONSTANT, .type = type, .shape = shape, .blob = blob});
+    return nb_graph_add(graph, &(nb_node){.primitive = NB_CONSTANT,
+                                          .type = type,
+                                          .shape = shape,
+                                          .contents = nb_as_contents(blob)});
 }
 
 nb_value nb_scalar_constant(nb_graph *graph, nb_type type, nb_scalar value) {
@@ -109,18 +111,8 @@ nb_value nb_reindex(nb_graph *graph, nb_value x, nb_shape shape, const nb_expr *
 nb_value nb_reshape(nb_graph *graph, nb_value x, nb_shape shape) {
     if (!x || nb_shape_identical(&x->shape, &shape))
         return x;
-    nb_expr_pool *pool = &graph->pool;
-    nb_expr at[NB_MAX_RANK] = {0}, strides[NB_MAX_RANK] = {0};
-    nb_shape_variables(pool, &shape, at);
-    nb_expr flat =
-        nb_dense_address(pool, &shape, nb_layout_order(NB_LAYOUT_LINEAR, shape.rank), at);
-    nb_dense_strides(pool, &x->shape, nb_layout_order(NB_LAYOUT_LINEAR, x->shape.rank), strides);
-    bool outermost = true;
-    for (int axis = 0; axis < x->shape.rank; axis++) {
-        nb_expr extent = x->shape.d[axis], quotient = nb_expr_div(pool, flat, strides[axis]);
-        outermost = outermost && (axis == 0 || x->shape.d[axis - 1] == NB_ONE);
-        at[axis] = outermost && extent != NB_ONE ? quotient : nb_expr_mod(pool, quotient, extent);
-    }
+    nb_expr at[NB_MAX_RANK] = {0};
+    nb_reshaped_coordinates(&graph->pool, &x->shape, &shape, at);
     return nb_reindex(graph, x, shape, at);
 }
 
@@ -377,9 +369,9 @@ bool nb_uniform_scalar(const nb_graph *graph, nb_value x, nb_scalar *value) {
     }; /* those over one value merge, so a longer chain is of something else */
     for (int links = 0; links < MOST_LINKS && nb_is_plain_reindex(x); links++)
         x = x->inputs[0];
-    if (x && x->primitive == NB_CONSTANT && x->blob->size == nb_type_size(x->type) &&
+    if (x && x->primitive == NB_CONSTANT && nb_node_size(x) == nb_type_size(x->type) &&
         nb_constant_may_be_read(graph, x)) {
-        *value = nb_scalar_load(x->type, x->blob->data, 0);
+        *value = nb_scalar_load(x->type, nb_node_read(x)->data, 0);
         return true;
     }
     if (!x || x->primitive != NB_IOTA || !nb_expr_is_number(&graph->pool, x->attributes.value))

@@ -106,8 +106,7 @@ static nb_value simplify_matmul(nb_graph *graph, const nb_node *draft) {
     nb_value a = draft->inputs[0], b = draft->inputs[1];
     int last = draft->shape.rank - 1;
     if (a->shape.d[last] != NB_ONE || b->shape.d[last - 1] != NB_ONE || draft->input_count != 2 ||
-        draft->type != a->type || draft->attributes.epilogue.activation ||
-        draft->attributes.epilogue.clamps)
+        draft->type != a->type)
         return NULL;
     return nb_mul(graph, nb_broadcast(graph, a, draft->shape),
                   nb_broadcast(graph, b, draft->shape));

@@ -11,7 +11,7 @@ static nb_value to_unsigned(nb_graph *graph, nb_value quantized) {
     return nb_with_number(graph, NB_XOR, nb_cast(graph, quantized, NB_UINT8), 128);
 }
 
-/* Undoes to_unsigned, at no cost if that made the codes, even if they were moved since. */
+/* Undoes to_unsigned, at no cost if that made the values, even if they were moved since. */
 static nb_value to_signed(nb_graph *graph, nb_value quantized) {
     nb_value source = nb_is_plain_reindex(quantized) ? quantized->inputs[0] : quantized;
     if (!source || !is_flipped(graph, source))

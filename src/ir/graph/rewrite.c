@@ -12,7 +12,7 @@ static nb_value add_with_images(nb_graph *graph, nb_node draft, const nb_id_map 
     for (int i = 0; i < draft.input_count; i++)
         inputs[i] = nb_id_map_get(images, draft.inputs[i]->id);
     draft.inputs = inputs;
-    nb_value value = nb_graph_add(graph, &draft);
+    nb_value value = nb_graph_add_pinned(graph, &draft);
     nb_free(inputs);
     return value;
 }
@@ -56,7 +56,9 @@ static nb_value rewrite_node(nb_graph *graph, nb_value old, const nb_id_map *ima
     inherit_names(graph, node, old);
     name_added_reshape(graph, node);
     graph->origin = node->origin;
+    graph->pin = node->pin;
     nb_value result = rewriter(graph, node, state);
+    graph->pin = NB_PRECISION_DEFAULT;
     if (!result || result->type != old->type || !nb_shape_identical(&result->shape, &old->shape))
         return nb_graph_fail(graph, NB_ERROR_INTERNAL, "a pass changed the type or shape of a %s",
                              nb_node_name(old));
@@ -169,6 +171,11 @@ static nb_status copy_nodes(copier *copy, const nb_values *order) {
             continue;
         nb_node draft = *order->items[i];
         draft.type = nb_storage_type(draft.type);
+        if (copy->from->weights_policy == NB_WEIGHTS_WATCHED)
+            draft.pin = nb_pin_of_layers(copy->from, order->items[i]);
+        draft.pin = copy->is_whole ? draft.pin : NB_PRECISION_DEFAULT;
+        if (!copy->is_whole)
+            draft.contents = nb_as_contents(nb_node_read(order->items[i]));
         draft.weights = copy->numbers ? copy->numbers[draft.weights] : 0;
         copy_exprs(copy, draft.shape.d, draft.shape.rank);
         copy_exprs(copy, nb_attribute_exprs(&draft.attributes), NB_ATTRIBUTE_EXPRS);
@@ -274,9 +281,6 @@ nb_status nb_graph_extract(const nb_graph *graph, nb_value value, nb_graph **par
     nb_status status = begin_copy(&copy, NULL, NULL);
     if (status == NB_OK)
         status = nb_graph_walk(value, &order);
-    for (size_t i = 0; i < order.count; i++)
-        if (order.items[i]->weights)
-            order.items[i]->was_read = true;
     if (status == NB_OK)
         status = copy_nodes(&copy, &order);
     if (status == NB_OK) {

@@ -156,8 +156,6 @@ static bool are_alike(nb_value a, nb_value b, int *budget) {
     if (a == b)
         return true;
     bool alike = --*budget >= 0 && nb_node_is_like(a, b);
-    if (alike && (a->weights || b->weights))
-        a->was_read = b->was_read = true;
     for (int i = 0; alike && i < a->input_count; i++)
         alike = are_alike(a->inputs[i], b->inputs[i], budget);
     return alike;

@@ -28,9 +28,9 @@ nb_type nb_misused_compact_type(const nb_node *node) {
     return nb_type_is_compact(node->type) ? node->type : NB_TYPE_NONE;
 }
 
-/* ---- From codes ---- */
+/* ---- From bit patterns ---- */
 
-static nb_value look_up(nb_graph *graph, nb_value codes, const nb_compact_format *format) {
+static nb_value look_up(nb_graph *graph, nb_value encoded, const nb_compact_format *format) {
     int count = 1 << format->bits;
     nb_blob *blob = nb_blob_create((size_t)count * sizeof(float));
     for (int code = 0; blob && code < count; code++)
@@ -38,19 +38,19 @@ static nb_value look_up(nb_graph *graph, nb_value codes, const nb_compact_format
     nb_value table =
         nb_constant(graph, NB_FLOAT32, (nb_shape){1, {nb_expr_number(&graph->pool, count)}}, blob);
     nb_blob_release(blob);
-    nb_value indices = nb_cast(graph, codes, NB_INT64);
-    return nb_gather(graph, table, codes->shape, (nb_expr[NB_MAX_RANK]){0}, 1, &indices);
+    nb_value indices = nb_cast(graph, encoded, NB_INT64);
+    return nb_gather(graph, table, encoded->shape, (nb_expr[NB_MAX_RANK]){0}, 1, &indices);
 }
 
-static nb_value decode(nb_graph *graph, nb_value codes, const nb_compact_format *format) {
+static nb_value decode(nb_graph *graph, nb_value encoded, const nb_compact_format *format) {
     if (format->is_float)
-        return look_up(graph, codes, format);
+        return look_up(graph, encoded, format);
     int sign = nb_compact_sign(format);
-    nb_value biased = nb_cast(graph, nb_with_number(graph, NB_XOR, codes, sign), NB_INT8);
+    nb_value biased = nb_cast(graph, nb_with_number(graph, NB_XOR, encoded, sign), NB_INT8);
     return nb_with_number(graph, NB_SUB, biased, sign);
 }
 
-/* ---- To codes, which are floats until the end ---- */
+/* ---- To bit patterns, which are floats until the end ---- */
 
 static nb_value replace(nb_graph *graph, nb_value x, nb_value where, double value) {
     return nb_select(graph, where, nb_full_like(graph, x, value), x);
@@ -60,9 +60,9 @@ static nb_value above(nb_graph *graph, nb_value x, double bound) {
     return nb_binary(graph, NB_LESS, nb_full_like(graph, x, bound), x);
 }
 
-static nb_value unless_nan(nb_graph *graph, nb_value x, nb_value codes, double otherwise) {
-    return nb_select(graph, nb_binary(graph, NB_EQUAL, x, x), codes,
-                     nb_full_like(graph, codes, otherwise));
+static nb_value unless_nan(nb_graph *graph, nb_value x, nb_value encoded, double otherwise) {
+    return nb_select(graph, nb_binary(graph, NB_EQUAL, x, x), encoded,
+                     nb_full_like(graph, encoded, otherwise));
 }
 
 /* Gives the binade of |x|, counted from the least normal one, and what is left of |x| in units of
@@ -86,34 +86,35 @@ static nb_value encode_float(nb_graph *graph, nb_value x, const nb_compact_forma
                              bool saturates) {
     int sign = nb_compact_sign(format), steps = 1 << format->fraction_bits;
     nb_value rest, binade = split(graph, x, format, &rest);
-    nb_value codes = nb_add(graph, nb_with_number(graph, NB_MUL, binade, steps),
-                            nb_unary(graph, NB_ROUND, nb_with_number(graph, NB_MUL, rest, steps)));
+    nb_value encoded =
+        nb_add(graph, nb_with_number(graph, NB_MUL, binade, steps),
+               nb_unary(graph, NB_ROUND, nb_with_number(graph, NB_MUL, rest, steps)));
     /* What follows the largest code is the infinity, or else a NaN. */
-    codes = nb_with_number(graph, NB_MIN, codes, format->largest + (!saturates && format->nan));
+    encoded = nb_with_number(graph, NB_MIN, encoded, format->largest + (!saturates && format->nan));
 
     nb_value inverse = nb_div(graph, nb_full_like(graph, x, 1), x); /* shows the sign of a zero */
     nb_value is_negative = nb_with_number(graph, NB_LESS, nb_binary(graph, NB_MIN, x, inverse), 0);
     if (format->nan == sign) /* neither zero nor the NaN has a sign */
         is_negative = nb_binary(graph, NB_AND, is_negative,
-                                above(graph, nb_with_number(graph, NB_REM, codes, sign), 0));
-    codes = nb_select(graph, is_negative, nb_with_number(graph, NB_ADD, codes, sign), codes);
-    return unless_nan(graph, x, codes, format->nan);
+                                above(graph, nb_with_number(graph, NB_REM, encoded, sign), 0));
+    encoded = nb_select(graph, is_negative, nb_with_number(graph, NB_ADD, encoded, sign), encoded);
+    return unless_nan(graph, x, encoded, format->nan);
 }
 
 static nb_value encode_power(nb_graph *graph, nb_value x, const nb_compact_format *format,
                              const nb_cast_options *options) {
-    nb_value rest, codes = split(graph, x, format, &rest);
+    nb_value rest, encoded = split(graph, x, format, &rest);
     nb_value is_over =
         above(graph, nb_unary(graph, NB_ABS, x), nb_compact_decode(format, format->largest));
-    nb_value next = nb_with_number(graph, NB_ADD, codes, 1);
+    nb_value next = nb_with_number(graph, NB_ADD, encoded, 1);
     if (options->rounding == NB_ROUNDING_UP)
-        codes = nb_select(graph, above(graph, rest, 1), next, codes);
+        encoded = nb_select(graph, above(graph, rest, 1), next, encoded);
     else if (options->rounding == NB_ROUNDING_NEAREST)
-        codes = nb_select(graph, nb_with_number(graph, NB_LESS, rest, 1.5), codes, next);
-    codes = replace(graph, codes, is_over, options->overflows ? format->nan : format->largest);
+        encoded = nb_select(graph, nb_with_number(graph, NB_LESS, rest, 1.5), encoded, next);
+    encoded = replace(graph, encoded, is_over, options->overflows ? format->nan : format->largest);
     if (options->overflows)
-        codes = replace(graph, codes, nb_with_number(graph, NB_LESS, rest, 1), format->nan);
-    return unless_nan(graph, x, codes, format->nan);
+        encoded = replace(graph, encoded, nb_with_number(graph, NB_LESS, rest, 1), format->nan);
+    return unless_nan(graph, x, encoded, format->nan);
 }
 
 static nb_value encode(nb_graph *graph, nb_value x, const nb_compact_format *format,
@@ -122,9 +123,9 @@ static nb_value encode(nb_graph *graph, nb_value x, const nb_compact_format *for
         return nb_with_number(graph, NB_AND, nb_cast(graph, x, NB_UINT8), (1 << format->bits) - 1);
     /* A float64 must not be rounded twice, and the powers of two span more than float32 does. */
     x = nb_cast(graph, x, x->type == NB_FLOAT64 || !format->is_signed ? NB_FLOAT64 : NB_FLOAT32);
-    nb_value codes = format->is_signed ? encode_float(graph, x, format, !options->overflows)
-                                       : encode_power(graph, x, format, options);
-    return nb_cast(graph, codes, NB_UINT8);
+    nb_value encoded = format->is_signed ? encode_float(graph, x, format, !options->overflows)
+                                         : encode_power(graph, x, format, options);
+    return nb_cast(graph, encoded, NB_UINT8);
 }
 
 nb_value nb_convert_small_floats(nb_graph *graph, nb_value x, nb_type from, nb_type to,
@@ -142,8 +143,8 @@ nb_value nb_cast_with_options(nb_graph *graph, nb_value x, nb_type type,
                               const nb_cast_options *options) {
     if (!x || x->type == type)
         return x;
-    nb_value codes = nb_relabel(graph, x, nb_storage_type(x->type));
-    return nb_relabel(graph, nb_convert_small_floats(graph, codes, x->type, type, options), type);
+    nb_value encoded = nb_relabel(graph, x, nb_storage_type(x->type));
+    return nb_relabel(graph, nb_convert_small_floats(graph, encoded, x->type, type, options), type);
 }
 
 /* ---- Packing ---- */
@@ -155,15 +156,15 @@ nb_shape nb_packed_shape(nb_expr_pool *pool, nb_type type, nb_shape shape) {
     return (nb_shape){1, {nb_expr_div_up(pool, nb_shape_volume(pool, &shape), per_byte)}};
 }
 
-nb_value nb_pack(nb_graph *graph, nb_value codes, nb_type type) {
-    if (!codes || !nb_type_is_packed(type))
-        return codes;
+nb_value nb_pack(nb_graph *graph, nb_value encoded, nb_type type) {
+    if (!encoded || !nb_type_is_packed(type))
+        return encoded;
     nb_expr_pool *pool = &graph->pool;
     int bits = nb_type_bits(type);
-    nb_expr count = nb_shape_volume(pool, &codes->shape);
-    nb_shape shape = nb_packed_shape(pool, type, codes->shape);
+    nb_expr count = nb_shape_volume(pool, &encoded->shape);
+    nb_shape shape = nb_packed_shape(pool, type, encoded->shape);
     nb_expr first = nb_expr_times(pool, nb_expr_variable(pool, 0, shape.d[0]), 8 / bits);
-    nb_value row = nb_reshape(graph, codes, (nb_shape){1, {count}}), bytes = NULL;
+    nb_value row = nb_reshape(graph, encoded, (nb_shape){1, {count}}), bytes = NULL;
     for (int place = 0; place < 8 / bits; place++) {
         nb_expr at[NB_MAX_RANK] = {nb_expr_plus(pool, first, place)};
         nb_value part = nb_reindex_masked(graph, row, shape, at, nb_expr_less(pool, at[0], count),

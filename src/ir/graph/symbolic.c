@@ -92,7 +92,7 @@ bool nb_as_expression(nb_graph *graph, nb_value x, nb_expr *value) {
     nb_expr elements[NB_MAX_ELEMENTS];
     for (int i = 0; i < count; i++)
         elements[i] =
-            nb_expr_number(pool, nb_scalar_load(x->type, x->blob->data, (size_t)i).integer);
+            nb_expr_number(pool, nb_scalar_load(x->type, nb_node_read(x)->data, (size_t)i).integer);
     *value = table_of(pool, &x->shape, elements, count);
     return true;
 }

@@ -111,12 +111,11 @@ static bool reduce_is_sound(const nb_expr_pool *pool, const nb_node *node) {
 }
 
 static bool has_library_operands(const nb_node *node) {
-    const nb_epilogue *epilogue = &node->attributes.epilogue;
-    bool is_coded = nb_epilogue_has_scales(epilogue);
-    return node->input_count == 2 + epilogue->has_bias + epilogue->has_residual + is_coded &&
-           node->inputs[0]->type == node->inputs[1]->type && node->type != NB_BOOL &&
-           (node->type == node->inputs[0]->type || is_coded ||
-            (nb_type_is_float(node->type) && nb_type_is_float(node->inputs[0]->type))) &&
+    return node->input_count == nb_scales_input(node, 2) && node->type != NB_BOOL &&
+           (node->input_count > 2 ||
+            (node->inputs[0]->type == node->inputs[1]->type &&
+             (node->type == node->inputs[0]->type ||
+              (nb_type_is_float(node->type) && nb_type_is_float(node->inputs[0]->type))))) &&
            node->shape.rank >= 2 && node->inputs[0]->shape.rank == node->shape.rank &&
            node->inputs[1]->shape.rank == node->shape.rank;
 }
@@ -177,9 +176,9 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
         return node->input_count == 0 && (uint64_t)node->attributes.port < graph->inputs.count &&
                input_is_sound(pool, node, &graph->inputs.items[node->attributes.port]);
     case NB_CONSTANT:
-        return node->input_count == 0 && node->blob && volume >= 0 &&
-               node->blob->size % size == 0 && node->blob->size / size == (size_t)volume &&
-               (uintptr_t)node->blob->data % size == 0;
+        return node->input_count == 0 && node->contents && volume >= 0 &&
+               nb_node_size(node) % size == 0 && nb_node_size(node) / size == (size_t)volume &&
+               (uintptr_t)nb_node_carry(node)->data % size == 0;
     case NB_IOTA: return node->input_count == 0 && !nb_type_is_float(node->type);
     case NB_MAP: return map_is_sound(node);
     case NB_REINDEX:
@@ -193,7 +192,7 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
     case NB_RESULT:
         return node->input_count == 1 && nb_node_is_routine(node->inputs[0]) &&
                node->attributes.port >= 1 && node->attributes.port <= INT16_MAX;
-    case NB_PLUGIN: return node->blob && node->input_count <= NB_MAX_PLUGIN_TENSORS;
+    case NB_PLUGIN: return node->contents && node->input_count <= NB_MAX_PLUGIN_TENSORS;
     case NB_COPY: return node->input_count == 1 && keeps_type;
     case NB_ATTENTION: return attention_is_sound(pool, node);
     default:
@@ -211,8 +210,9 @@ nb_status nb_node_verify(const nb_graph *graph, const nb_node *draft) {
     if (nb_misused_compact_type(draft))
         return NB_INVALID("%s is for storage only, and %s does not take it; cast it first",
                           nb_type_name(nb_misused_compact_type(draft)), nb_node_name(draft));
-    bool ok = nb_type_size(draft->type) != 0 &&
-              (!draft->blob || draft->primitive == NB_CONSTANT || draft->primitive == NB_PLUGIN);
+    bool ok =
+        nb_type_size(draft->type) != 0 &&
+        (!draft->contents || draft->primitive == NB_CONSTANT || draft->primitive == NB_PLUGIN);
     double least = 1; /* of its elements, where an extent of 0 counts as 1 */
     for (int axis = 0; axis < draft->shape.rank; axis++) {
         ok = ok && !nb_expr_variables(pool, draft->shape.d[axis]) &&

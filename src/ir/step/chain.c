@@ -1,85 +1,102 @@
 /* Making one step of several. */
 #include "ir/step/chain.h"
 
-static int slot_of(const nb_step *chain, int buffer) {
-    int slot = 0;
-    while (slot < chain->slot_count && chain->slots[slot].buffer != buffer)
-        slot++;
-    return slot;
+static bool is_same(const nb_operand *a, const nb_operand *b) {
+    return a->value == b->value && a->source == b->source;
 }
 
-static void gather_slots(nb_step *chain, const nb_step *steps, int count, const bool *kept) {
-    chain->slots[chain->slot_count++] = steps[count - 1].slots[0];
+int nb_chain_slot(const nb_step *chain, const nb_operand *operand) {
+    for (int slot = 0; slot < chain->operand_count; slot++)
+        if (is_same(&chain->operands[slot], operand))
+            return slot;
+    return -1;
+}
+
+static const nb_operand *result_of(const nb_step *step) {
+    return &step->operands[step->region.stores[0].slot];
+}
+
+static void add_operand(nb_step *chain, const nb_operand *operand) {
+    chain->operands[chain->operand_count] = *operand;
+    chain->operands[chain->operand_count].view.slot = chain->operand_count;
+    chain->operand_count++;
+}
+
+static void gather_operands(nb_step *chain, const nb_step *steps, int count, const bool *kept) {
+    add_operand(chain, result_of(&steps[count - 1]));
     for (int part = 0; part < count; part++) {
-        for (int slot = 1; slot < steps[part].slot_count; slot++) {
-            const nb_slot *read = &steps[part].slots[slot];
-            bool is_new = slot_of(chain, read->buffer) == chain->slot_count;
+        for (int slot = 0; slot < steps[part].operand_count; slot++) {
+            const nb_operand *read = &steps[part].operands[slot];
+            bool is_new = read->access == NB_READ && nb_chain_slot(chain, read) < 0;
             for (int earlier = 0; earlier < part; earlier++)
-                is_new &= steps[earlier].slots[0].buffer != read->buffer;
+                is_new &= !is_same(result_of(&steps[earlier]), read);
             if (is_new)
-                chain->slots[chain->slot_count++] = *read;
+                add_operand(chain, read);
         }
-        if (part + 1 < count && kept[part]) {
-            chain->slots[chain->slot_count] = steps[part].slots[0];
-            chain->slots[chain->slot_count++].result = part + 1;
-        }
+        if (part + 1 < count && kept[part])
+            add_operand(chain, result_of(&steps[part]));
     }
+    for (int part = 0; part + 1 < count; part++)
+        if (!kept[part]) {
+            add_operand(chain, result_of(&steps[part]));
+            chain->operands[chain->operand_count - 1].buffer = NB_NO_BUFFER;
+        }
 }
 
-static bool copy_part(const nb_step *chain, const nb_step *step, nb_step *part) {
+static nb_status copy_part(const nb_step *chain, const nb_step *step, nb_step *part) {
     *part = *step;
-    part->slots = chain->slots;
-    part->slot_count = chain->slot_count;
-    nb_view *views[] = {&part->result, &part->x,        &part->w,
-                        &part->bias,   &part->residual, &part->scales};
-    for (size_t i = 0; i < NB_COUNT(views); i++)
-        views[i]->slot = slot_of(chain, step->slots[views[i]->slot].buffer);
-    nb_region *region = &part->region;
-    region->store.slot = slot_of(chain, step->slots[0].buffer);
-    memset(&region->instructions, 0, sizeof region->instructions);
-    for (size_t i = 0; i < step->region.instructions.count; i++) {
-        nb_instruction at = step->region.instructions.items[i];
-        at.slot = at.kind == NB_LOAD ? slot_of(chain, step->slots[at.slot].buffer) : at.slot;
-        if (!NB_APPEND(&region->instructions, at))
-            return false;
-    }
-    return true;
+    part->operands = chain->operands;
+    part->operand_count = chain->operand_count;
+    part->epilogue = (nb_region){0};
+    NB_TRY(nb_region_copy(&step->region, &part->region));
+    NB_TRY(nb_region_copy(&step->epilogue, &part->epilogue));
+    int numbers[NB_MAX_SLOTS];
+    for (int slot = 0; slot < step->operand_count; slot++)
+        numbers[slot] = nb_chain_slot(chain, &step->operands[slot]);
+    nb_step_renumber(part, numbers);
+    return NB_OK;
 }
 
-static bool reads(const nb_step *step, int buffer) {
-    for (int slot = 1; slot < step->slot_count; slot++)
-        if (step->slots[slot].buffer == buffer)
-            return true;
-    return false;
+/* One that reads a whole of which the result is a part needs that to be in memory. */
+static bool passes_on(const nb_step *from, const nb_step *to, bool has_to) {
+    const nb_operand *result = result_of(from);
+    bool is_read = false;
+    for (const nb_operand *own = to->operands; own < to->operands + to->operand_count; own++) {
+        if (own->access == NB_READ && own->buffer == result->buffer && !is_same(own, result))
+            return false;
+        is_read |= is_same(own, result);
+    }
+    return is_read || !has_to;
 }
 
 bool nb_steps_form_chain(const nb_step *steps, int count) {
-    int slots = 0;
+    int operands = 0;
     for (int i = 0; i < count; i++) {
-        bool is_call = steps[i].kind == NB_STEP_MATMUL || steps[i].kind == NB_STEP_CONV;
-        if (!is_call && (steps[i].kind != NB_STEP_REGION || i > 0))
+        if ((!nb_step_is_product(&steps[i]) && (steps[i].kind != NB_STEP_REGION || i > 0)) ||
+            steps[i].region.store_count != 1)
             return false;
-        if (i > 0 && !reads(&steps[i], steps[i - 1].slots[0].buffer))
-            return false;
-        slots += steps[i].slot_count;
+        for (int earlier = 0; earlier < i; earlier++)
+            if (!passes_on(&steps[earlier], &steps[i], earlier == i - 1))
+                return false;
+        operands += steps[i].operand_count;
     }
-    return slots < NB_MAX_SLOTS;
+    return operands < NB_MAX_SLOTS;
 }
 
 nb_status nb_chain_create(const nb_step *steps, int count, const bool *kept, nb_step *chain) {
     const nb_step *last = &steps[count - 1];
-    size_t most_slots = 1; /* the one past the last is empty, for the parts' private results */
+    size_t most = 0;
     for (int i = 0; i < count; i++)
-        most_slots += (size_t)steps[i].slot_count;
+        most += (size_t)steps[i].operand_count;
     *chain = (nb_step){.kind = NB_STEP_CHAIN,
                        .pool = last->pool,
                        .node = last->node,
-                       .slots = NB_NEW(nb_slot, most_slots),
+                       .operands = NB_NEW(nb_operand, most),
                        .parts = NB_NEW(nb_step, (size_t)count)};
-    bool ok = chain->slots && chain->parts;
-    if (ok)
-        gather_slots(chain, steps, count, kept);
-    for (int i = 0; ok && i < count; i++)
-        ok = copy_part(chain, &steps[i], &chain->parts[chain->part_count++]);
-    return ok ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
+    if (!chain->operands || !chain->parts)
+        return NB_ERROR_OUT_OF_MEMORY;
+    gather_operands(chain, steps, count, kept);
+    for (int i = 0; i < count; i++)
+        NB_TRY(copy_part(chain, &steps[i], &chain->parts[chain->part_count++]));
+    return NB_OK;
 }

@@ -6,29 +6,35 @@
 
 /* A chain's parts hand their results over on the chip, and store only those that have a slot. */
 static bool is_in_memory(const nb_step *step, int slot, bool writes) {
-    return step->kind != NB_STEP_CHAIN ||
-           (slot < step->slot_count && (writes || !nb_step_writes(step, slot)));
+    return step->kind != NB_STEP_CHAIN || slot >= NB_MAX_SLOTS ||
+           (writes ? nb_step_writes(step, slot) : step->operands[slot].access == NB_READ);
+}
+
+/* `needed` says which instructions count, and is NULL for all. */
+static void add_loads(nb_footprint *footprint, const nb_region *region, const bool *needed) {
+    for (size_t i = 0; i < region->instructions.count; i++) {
+        const nb_instruction *at = &region->instructions.items[i];
+        if (at->kind == NB_LOAD && (!needed || needed[i]) &&
+            is_in_memory(footprint->step, at->slot, false))
+            nb_footprint_add_index(footprint, (nb_touch){.slot = at->slot, .type = at->type},
+                                   region, at->index, at->guard, at->axes);
+    }
 }
 
 static void add_region(nb_footprint *footprint, const nb_region *region) {
-    for (size_t i = 0; i < region->instructions.count; i++) {
-        const nb_instruction *at = &region->instructions.items[i];
-        if (at->kind == NB_LOAD && is_in_memory(footprint->step, at->slot, false))
-            nb_footprint_add_index(footprint, (nb_access){.slot = at->slot, .type = at->type},
-                                   region, at->index, at->guard, at->axes);
-    }
-    if (is_in_memory(footprint->step, region->store.slot, true))
-        nb_footprint_add_index(
-            footprint,
-            (nb_access){.slot = region->store.slot, .writes = true, .type = region->store.type},
-            region, region->store.index, NB_ONE,
-            nb_expr_variables(region->pool, region->store.index));
+    add_loads(footprint, region, NULL);
+    for (const nb_store *store = region->stores; store < region->stores + region->store_count;
+         store++)
+        if (is_in_memory(footprint->step, store->slot, true))
+            nb_footprint_add_index(
+                footprint, (nb_touch){.slot = store->slot, .writes = true, .type = store->type},
+                region, store->index, NB_ONE, nb_expr_variables(region->pool, store->index));
 }
 
 /* Whether any window of a convolution covers this position of its input. */
 static bool is_tapped(const nb_step *conv, const nb_sizes *sizes, int axis, int64_t position) {
     int64_t stride = conv->attributes.stride[axis - 2];
-    int64_t results = nb_evaluate(sizes, conv->result.shape.d[axis]);
+    int64_t results = nb_evaluate(sizes, conv->shape.d[axis]);
     int64_t distance = position + nb_evaluate(sizes, conv->attributes.padding[axis - 2]);
     for (int64_t taps = nb_evaluate(sizes, conv->w.shape.d[axis]); taps > 0 && distance >= 0;
          taps--, distance -= conv->attributes.dilation[axis - 2])
@@ -43,39 +49,44 @@ static void add_view(nb_footprint *footprint, const nb_view *view, bool writes,
     const nb_sizes *sizes = footprint->sizes;
     if (!is_in_memory(footprint->step, view->slot, writes))
         return;
-    nb_access access = {view->slot, writes, view->type, nb_evaluate(sizes, view->offset),
-                        .elements = 1};
+    nb_touch access = {view->slot, writes, view->type, nb_evaluate(sizes, view->offset),
+                       .elements = 1};
     for (int axis = 0; axis < view->shape.rank; axis++) {
         int64_t extent = nb_evaluate(sizes, view->shape.d[axis]), count = 0, *list;
         int64_t stride = nb_evaluate(sizes, view->strides[axis]);
         if (!conv || axis < 2 || extent <= 0 ||
             (double)extent * (double)nb_evaluate(sizes, conv->w.shape.d[axis]) > NB_MOST_VISITED ||
             extent > NB_MOST_VISITED) {
-            nb_access_stride(&access, extent, stride);
+            nb_touch_stride(&access, extent, stride);
         } else if ((list = nb_footprint_list(footprint, extent))) {
             for (int64_t position = 0; position < extent; position++)
                 if (is_tapped(conv, sizes, axis, position))
                     list[count++] = position * stride;
-            nb_access_list(&access, count, list);
+            nb_touch_list(&access, count, list);
         }
     }
     nb_footprint_add(footprint, &access);
 }
 
-static void add_call(nb_footprint *footprint, const nb_step *step, const nb_epilogue *fused,
-                     const nb_view *result) {
+static void add_inputs(nb_footprint *footprint, const nb_step *step) {
     bool has_windows = step->kind == NB_STEP_CONV && !step->attributes.transposed;
-    add_view(footprint, result, true, NULL);
-    add_view(footprint, &step->x, false, has_windows ? step : NULL);
-    const nb_view *others[] = {&step->w,
-                               step->kind == NB_STEP_ATTENTION ? &step->v : NULL,
-                               step->mask.slot ? &step->mask : NULL,
-                               fused->has_bias ? &step->bias : NULL,
-                               fused->has_residual ? &step->residual : NULL,
-                               nb_epilogue_has_scales(fused) ? &step->scales : NULL};
-    for (size_t i = 0; i < NB_COUNT(others); i++)
-        if (others[i])
-            add_view(footprint, others[i], false, NULL);
+    nb_view *views[NB_STEP_VIEWS];
+    for (int i = nb_step_views(step, views); i-- > 0;)
+        add_view(footprint, views[i], false, has_windows && views[i] == &step->x ? step : NULL);
+}
+
+/* Of the operand that it updates, a scatter touches at most as much as its updates have. */
+static void add_routine(nb_footprint *footprint, const nb_step *step) {
+    for (int slot = 0; slot < step->operand_count; slot++) {
+        const nb_operand *own = &step->operands[slot];
+        nb_expr elements = own->access == NB_UPDATE
+                               ? step->operands[nb_step_input_slot(step, 2)].elements
+                               : own->elements;
+        nb_view view = {slot, own->view.type, {1, {elements}}, NB_ZERO, {NB_ONE}};
+        add_view(footprint, &view, own->access != NB_READ, NULL);
+        if (own->access == NB_UPDATE && step->node->attributes.code)
+            add_view(footprint, &view, false, NULL);
+    }
 }
 
 static void add_step(nb_footprint *footprint, const nb_step *step) {
@@ -85,15 +96,12 @@ static void add_step(nb_footprint *footprint, const nb_step *step) {
         for (int i = 0; i < step->part_count; i++)
             add_step(footprint, &step->parts[i]);
         break;
-    case NB_STEP_ROUTINE:
-        for (int slot = 0; slot < step->slot_count; slot++) {
-            const nb_slot *own = &step->slots[slot];
-            add_view(footprint,
-                     &(nb_view){slot, own->type, {1, {own->elements}}, NB_ZERO, {NB_ONE}},
-                     nb_step_writes(step, slot), NULL);
-        }
+    case NB_STEP_ROUTINE: add_routine(footprint, step); break;
+    case NB_STEP_ATTENTION:
+        add_inputs(footprint, step);
+        add_view(footprint, &step->operands[0].view, true, NULL);
         break;
-    default: add_call(footprint, step, &step->attributes.epilogue, &step->result);
+    default: add_inputs(footprint, step); add_region(footprint, &step->epilogue);
     }
 }
 
@@ -110,10 +118,15 @@ nb_status nb_region_bytes(const nb_step *step, const nb_region *region, const nb
     return nb_footprint_end(&footprint, bytes);
 }
 
-nb_status nb_call_bytes(const nb_step *step, const nb_epilogue *fused, const nb_view *result,
+nb_status nb_call_bytes(const nb_step *step, int instruction, const nb_view *result,
                         const nb_sizes *sizes, double *bytes) {
     nb_footprint footprint = {.step = step, .sizes = sizes};
-    add_call(&footprint, step, fused, result);
+    bool needed[NB_MAX_SPLICED] = {false};
+    if (nb_step_is_product(step))
+        nb_region_mark_needed(&step->epilogue, instruction, needed);
+    add_inputs(&footprint, step);
+    add_loads(&footprint, &step->epilogue, needed);
+    add_view(&footprint, result, true, NULL);
     return nb_footprint_end(&footprint, bytes);
 }
 
@@ -123,10 +136,10 @@ static double extent_of(const nb_sizes *sizes, nb_expr extent) {
     return (double)nb_larger(nb_evaluate(sizes, extent), 0);
 }
 
-static double volume_from(const nb_sizes *sizes, const nb_view *view, int axis) {
+static double volume_from(const nb_sizes *sizes, const nb_shape *shape, int axis) {
     double volume = 1;
-    for (; axis < view->shape.rank; axis++)
-        volume *= extent_of(sizes, view->shape.d[axis]);
+    for (; axis < shape->rank; axis++)
+        volume *= extent_of(sizes, shape->d[axis]);
     return volume;
 }
 
@@ -144,15 +157,15 @@ static double region_operations(const nb_region *region, const nb_sizes *sizes) 
 }
 
 double nb_step_operations(const nb_step *step, const nb_sizes *sizes) {
-    double results = volume_from(sizes, &step->result, 0), total = 0;
+    double results = volume_from(sizes, &step->shape, 0), total = 0;
     switch (step->kind) {
     case NB_STEP_REGION: return region_operations(&step->region, sizes);
     case NB_STEP_MATMUL: return 2 * results * extent_of(sizes, step->w.shape.d[1]);
     case NB_STEP_CONV: /* each weight meets each pixel of the result or, if transposed, the input */
-        return 2 * extent_of(sizes, step->x.shape.d[0]) * volume_from(sizes, &step->w, 0) *
-               volume_from(sizes, step->attributes.transposed ? &step->x : &step->result, 2);
+        return 2 * extent_of(sizes, step->x.shape.d[0]) * volume_from(sizes, &step->w.shape, 0) *
+               volume_from(sizes, step->attributes.transposed ? &step->x.shape : &step->shape, 2);
     case NB_STEP_ATTENTION:
-        return 2 * (results + volume_from(sizes, &step->x, 0)) *
+        return 2 * (results + volume_from(sizes, &step->x.shape, 0)) *
                extent_of(sizes, step->w.shape.d[2]);
     default:
         for (int i = 0; i < step->part_count; i++)

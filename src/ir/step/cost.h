@@ -9,13 +9,13 @@
 /* Of the step as one pass. A routine is taken to touch all of its slots. */
 nb_status nb_step_bytes(const nb_step *step, const nb_sizes *sizes, double *bytes);
 
-/* Of a region over the step's slots, and any others past them. */
+/* Of a region over the step's slots, and the tactic's own. */
 nb_status nb_region_bytes(const nb_step *step, const nb_region *region, const nb_sizes *sizes,
                           double *bytes);
 
-/* Of a library's call that does the step's products and the `fused` part of its epilogue, and
+/* Of a library's call that does the step's products and its epilogue up to `instruction`, and
  * writes `result`. */
-nb_status nb_call_bytes(const nb_step *step, const nb_epilogue *fused, const nb_view *result,
+nb_status nb_call_bytes(const nb_step *step, int instruction, const nb_view *result,
                         const nb_sizes *sizes, double *bytes);
 
 /* Two for each product that the result needs, and one for each operation of a region step. */

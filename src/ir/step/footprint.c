@@ -16,19 +16,19 @@ static int64_t offset_at(const nb_offsets *axis, int64_t i) {
 }
 
 /* Keeps the axes in the order of their gaps. */
-static void add_axis(nb_access *access, nb_offsets axis) {
+static void add_axis(nb_touch *access, nb_offsets axis) {
     int at = access->axis_count++;
     for (; at > 0 && access->axes[at - 1].gap > axis.gap; at--)
         access->axes[at] = access->axes[at - 1];
     access->axes[at] = axis;
 }
 
-static bool is_near(nb_access *access, double offset) {
+static bool is_near(nb_touch *access, double offset) {
     access->is_vague |= fabs(offset) + fabs((double)access->first) > farthest;
     return !access->is_vague;
 }
 
-void nb_access_stride(nb_access *access, int64_t count, int64_t stride) {
+void nb_touch_stride(nb_touch *access, int64_t count, int64_t stride) {
     count = nb_larger(stride ? count : count > 0, 0);
     access->elements *= (double)count;
     if (count <= 1 || !is_near(access, (double)count * (double)stride))
@@ -37,7 +37,7 @@ void nb_access_stride(nb_access *access, int64_t count, int64_t stride) {
     add_axis(access, (nb_offsets){count, llabs(stride), NULL});
 }
 
-void nb_access_list(nb_access *access, int64_t count, int64_t *offsets) {
+void nb_touch_list(nb_touch *access, int64_t count, int64_t *offsets) {
     qsort(offsets, (size_t)count, sizeof *offsets, compare_offsets);
     if (!count || !is_near(access, (double)offsets[0]) ||
         !is_near(access, (double)offsets[count - 1])) {
@@ -65,8 +65,8 @@ int64_t *nb_footprint_list(nb_footprint *footprint, int64_t count) {
     return list;
 }
 
-void nb_footprint_add(nb_footprint *footprint, const nb_access *access) {
-    nb_access own = *access;
+void nb_footprint_add(nb_footprint *footprint, const nb_touch *access) {
+    nb_touch own = *access;
     is_near(&own, 0);
     if (own.elements > 0)
         footprint->failed |= !NB_APPEND(&footprint->accesses, own);
@@ -81,7 +81,7 @@ typedef struct {
 typedef NB_VECTOR(run) runs;
 
 /* The length of an access's unbroken runs, which its first `axes` make. */
-static int64_t run_length(const nb_access *access, int *axes) {
+static int64_t run_length(const nb_touch *access, int *axes) {
     int64_t length = 1;
     for (*axes = 0; *axes < access->axis_count; ++*axes) {
         const nb_offsets *axis = &access->axes[*axes];
@@ -92,7 +92,7 @@ static int64_t run_length(const nb_access *access, int *axes) {
     return length;
 }
 
-static double run_count(const nb_access *access) {
+static double run_count(const nb_touch *access) {
     int axis;
     double count = 1;
     for (run_length(access, &axis); axis < access->axis_count; axis++)
@@ -101,7 +101,7 @@ static double run_count(const nb_access *access) {
 }
 
 /* From its first element to past its last. Sets whether two of its points may meet. */
-static int64_t reach(const nb_access *access, bool *may_repeat) {
+static int64_t reach(const nb_touch *access, bool *may_repeat) {
     int64_t length = 1;
     for (int i = 0; i < access->axis_count; i++) {
         *may_repeat |= access->axes[i].gap < length;
@@ -110,7 +110,7 @@ static int64_t reach(const nb_access *access, bool *may_repeat) {
     return length;
 }
 
-static bool list_runs(const nb_access *access, runs *all) {
+static bool list_runs(const nb_touch *access, runs *all) {
     int inner;
     int64_t length = run_length(access, &inner), count = (int64_t)run_count(access);
     if (!NB_RESERVE(all, all->count + (size_t)count))
@@ -124,7 +124,7 @@ static bool list_runs(const nb_access *access, runs *all) {
     return true;
 }
 
-static double merge_runs(nb_footprint *footprint, const nb_access *group, size_t count) {
+static double merge_runs(nb_footprint *footprint, const nb_touch *group, size_t count) {
     runs all = {0};
     for (size_t i = 0; i < count; i++)
         footprint->failed |= !group[i].is_vague && !list_runs(&group[i], &all);
@@ -140,10 +140,10 @@ static double merge_runs(nb_footprint *footprint, const nb_access *group, size_t
 }
 
 /* Of accesses to one slot in one direction. */
-static double count_elements(nb_footprint *footprint, const nb_access *group, size_t count) {
+static double count_elements(nb_footprint *footprint, const nb_touch *group, size_t count) {
     double vague = 0, known = 0, pieces = 0, start = INFINITY, end = -INFINITY;
     bool may_repeat = count > 1;
-    for (const nb_access *access = group; access < group + count; access++) {
+    for (const nb_touch *access = group; access < group + count; access++) {
         *(access->is_vague ? &vague : &known) += access->elements;
         if (access->is_vague)
             continue;
@@ -155,21 +155,21 @@ static double count_elements(nb_footprint *footprint, const nb_access *group, si
         known = pieces <= NB_MOST_VISITED ? merge_runs(footprint, group, count)
                                           : fmin(known, end - start);
     const nb_step *step = footprint->step;
-    if (group->slot >= step->slot_count)
+    if (group->slot >= NB_MAX_SLOTS)
         return known + vague;
-    int64_t all = nb_evaluate(footprint->sizes, step->slots[group->slot].elements);
+    int64_t all = nb_evaluate(footprint->sizes, step->operands[group->slot].elements);
     return fmin(known + vague, (double)nb_larger(all, 0));
 }
 
 static int compare_groups(const void *first, const void *second) {
-    const nb_access *a = first, *b = second;
+    const nb_touch *a = first, *b = second;
     return a->slot != b->slot       ? a->slot - b->slot
            : a->writes != b->writes ? a->writes - b->writes
                                     : (int)nb_type_size(a->type) - (int)nb_type_size(b->type);
 }
 
 nb_status nb_footprint_end(nb_footprint *footprint, double *bytes) {
-    nb_access *all = footprint->accesses.items;
+    nb_touch *all = footprint->accesses.items;
     size_t count = footprint->accesses.count;
     if (count)
         qsort(all, count, sizeof *all, compare_groups);

@@ -18,7 +18,7 @@ typedef struct nb_offsets {
 } nb_offsets;
 
 /* The elements of a slot at `first` + one offset of each of the axes. */
-typedef struct nb_access {
+typedef struct nb_touch {
     int slot;
     bool writes;
     nb_type type;
@@ -27,31 +27,31 @@ typedef struct nb_access {
     nb_offsets axes[NB_MAX_AXES];
     double elements; /* at most; starts as 1 */
     bool is_vague;   /* only `elements` is known */
-} nb_access;
+} nb_touch;
 
 /* Start with the first two, and always finish with nb_footprint_end. */
 typedef struct nb_footprint {
     const nb_step *step;
     const nb_sizes *sizes;
-    NB_VECTOR(nb_access) accesses;
+    NB_VECTOR(nb_touch) accesses;
     nb_bump bump; /* for lists */
     bool failed;
 } nb_footprint;
 
 /* Adds an axis of `count` offsets that are `stride` apart. */
-void nb_access_stride(nb_access *access, int64_t count, int64_t stride);
+void nb_touch_stride(nb_touch *access, int64_t count, int64_t stride);
 
 /* Adds an axis of any offsets. It puts the list in order, and keeps it. */
-void nb_access_list(nb_access *access, int64_t count, int64_t *offsets);
+void nb_touch_list(nb_touch *access, int64_t count, int64_t *offsets);
 
 /* Room for such a list, or NULL. */
 int64_t *nb_footprint_list(nb_footprint *footprint, int64_t count);
 
-void nb_footprint_add(nb_footprint *footprint, const nb_access *access);
+void nb_footprint_add(nb_footprint *footprint, const nb_touch *access);
 
 /* Adds `index` at each point of the region where `guard` holds. The two depend on `axes`. `access`
  * gives the slot, the type and the direction. */
-void nb_footprint_add_index(nb_footprint *footprint, nb_access access, const nb_region *region,
+void nb_footprint_add_index(nb_footprint *footprint, nb_touch access, const nb_region *region,
                             nb_expr index, nb_expr guard, uint32_t axes);
 
 nb_status nb_footprint_end(nb_footprint *footprint, double *bytes);

@@ -130,20 +130,20 @@ static int64_t visit(const analysis *a, uint32_t axes, int64_t origin, int64_t *
     return count;
 }
 
-static void add_axes(nb_footprint *footprint, const analysis *a, nb_access *access) {
+static void add_axes(nb_footprint *footprint, const analysis *a, nb_touch *access) {
     int64_t origin = access->first = nb_evaluate_at(a->sizes, a->index, a->first), *list;
     for (int axis = 0; axis < NB_MAX_AXES; axis++) {
         uint32_t tied = a->tied[axis];
         if (!tied && a->count[axis] > 1)
-            nb_access_stride(access, a->count[axis],
-                             difference(along(a, a->index, axis, 1), origin));
+            nb_touch_stride(access, a->count[axis],
+                            difference(along(a, a->index, axis, 1), origin));
         else if (tied && __builtin_ctz(tied) == axis &&
                  (list = nb_footprint_list(footprint, (int64_t)points_of(a, tied))))
-            nb_access_list(access, visit(a, tied, origin, list), list);
+            nb_touch_list(access, visit(a, tied, origin, list), list);
     }
 }
 
-void nb_footprint_add_index(nb_footprint *footprint, nb_access access, const nb_region *region,
+void nb_footprint_add_index(nb_footprint *footprint, nb_touch access, const nb_region *region,
                             nb_expr index, nb_expr guard, uint32_t axes) {
     analysis a = {.pool = region->pool,
                   .sizes = footprint->sizes,

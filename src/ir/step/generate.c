@@ -1,139 +1,102 @@
-/* Library steps, and their parts, as regions. These define what a tactic has to compute. */
-#include "ir/step/step.h"
-#include <math.h>
+#include "ir/step/generate.h"
+#include "base/small_types.h"
 
-/* Adds an outer axis for each axis of `view`, in `order`. */
-static void add_outer_axes(nb_region *region, const nb_view *view, nb_order order, nb_expr *at) {
-    for (int place = 0; place < view->shape.rank; place++)
-        at[order.axis[place]] = nb_region_add_axis(region, view->shape.d[order.axis[place]], false);
+void nb_region_over(nb_expr_pool *pool, const nb_shape *shape, nb_order order, nb_region *region,
+                    nb_expr *at) {
+    *region = (nb_region){.pool = pool};
+    for (int place = 0; place < shape->rank; place++)
+        at[order.axis[place]] = nb_region_add_axis(region, shape->d[order.axis[place]], false);
 }
 
-static nb_order order_in_memory(nb_expr_pool *pool, const nb_view *view) {
-    nb_order last = nb_layout_order(NB_LAYOUT_CHANNELS_LAST, view->shape.rank);
-    return nb_view_is_dense(pool, view, last) ? last
-                                              : nb_layout_order(NB_LAYOUT_LINEAR, view->shape.rank);
+nb_order nb_step_result_order(const nb_step *step) {
+    nb_view result;
+    return nb_epilogue_store_view(step, 0, &result) ? nb_view_order(step->pool, &result)
+                                                    : nb_step_library_order(step);
 }
 
-static int load_as(nb_region *region, nb_type type, const nb_view *view, const nb_expr *at,
-                   nb_expr guard) {
-    int value = nb_region_load(region, view->type, view->slot,
+int nb_load_view(nb_region *region, nb_type type, const nb_view *view, const nb_expr *at,
+                 nb_expr guard) {
+    int value = nb_region_load(region, nb_storage_type(view->type), view->slot,
                                nb_view_address(region->pool, view, at), guard);
-    return nb_region_apply(region, NB_CAST, type, value, 0, 0);
+    return nb_region_apply(region, NB_CAST, nb_storage_type(type), value, 0, 0);
 }
 
-static nb_status store(nb_region *region, int value, const nb_view *view, const nb_expr *at) {
-    region->store.value = value;
-    region->store.slot = view->slot;
-    region->store.type = view->type;
-    region->store.index = nb_view_address(region->pool, view, at);
-    return nb_region_finish(region);
+void nb_store_view(nb_region *region, int value, const nb_view *view, const nb_expr *at) {
+    nb_region_store(region, value, nb_storage_type(view->type), view->slot,
+                    nb_view_address(region->pool, view, at));
 }
 
-static int with_number(nb_region *region, nb_opcode code, nb_type type, int value, double number) {
-    int literal = nb_region_literal(region, type, nb_scalar_of(type, number));
-    return nb_region_apply(region, code, type, value, literal, 0);
+void nb_append_epilogue(nb_region *region, const nb_step *step, int instruction, int value,
+                        const nb_expr *at) {
+    nb_expr axes[NB_MAX_AXES] = {0};
+    memcpy(axes, at, (size_t)step->shape.rank * sizeof *at);
+    nb_splice splice = nb_splice_begin(&step->epilogue, axes, NULL);
+    splice.values[instruction] = value;
+    for (int i = 0; i < step->epilogue.store_count; i++)
+        nb_splice_store(&splice, region, i);
 }
 
-/* ---- Codes ---- */
+/* ---- Quantized factors ---- */
 
-/* The type that a step's epilogue is computed in. */
-static nb_type real_type(const nb_step *step) {
-    return step->attributes.epilogue.quantized.operands ? NB_FLOAT32
-                                                        : nb_compute_type(step->x.type);
+/* The scale or the zero point of the factor's element at `at`. */
+static int load_parameter(nb_region *region, const nb_quantization *quantization,
+                          const nb_view *parameters, const nb_expr *at, nb_expr inside) {
+    nb_expr own[NB_MAX_RANK] = {0};
+    for (int axis = 0; axis < parameters->shape.rank; axis++)
+        own[axis] = parameters->shape.d[axis] == NB_ONE ? NB_ZERO : at[axis];
+    if (quantization->block)
+        own[quantization->block_axis] =
+            nb_expr_div(region->pool, own[quantization->block_axis],
+                        nb_expr_number(region->pool, quantization->block));
+    return nb_load_view(region, NB_FLOAT32, parameters, own,
+                        nb_shape_long_axes(&parameters->shape) ? inside : NB_ONE);
 }
 
-static int load_scale(nb_region *region, const nb_step *step, int position, nb_expr index) {
-    nb_expr at[NB_MAX_RANK] = {nb_expr_plus(region->pool, index, position)};
-    return load_as(region, NB_FLOAT32, &step->scales, at, NB_ONE);
+static int number(nb_region *region, double value) {
+    return nb_region_literal(region, NB_FLOAT32, (nb_scalar){.real = value});
 }
 
-static int quantize(nb_region *region, const nb_step *step, int64_t quantized, int group,
-                    int value) {
-    nb_opcode code = quantized == NB_INT8 ? NB_QUANTIZE : NB_QUANTIZE_E4M3;
-    int scale = load_scale(region, step, group + NB_SCALE, NB_ZERO);
-    return nb_region_apply(region, code, nb_opcode_result(code, NB_FLOAT32), value, scale,
-                           load_scale(region, step, group + NB_ZERO_POINT, NB_ZERO));
-}
-
-static int dequantize_with(nb_region *region, int64_t quantized, int value, int scale,
-                           int zero_point) {
-    return nb_region_apply(region, quantized == NB_INT8 ? NB_DEQUANTIZE : NB_DEQUANTIZE_E4M3,
-                           NB_FLOAT32, value, scale, zero_point);
-}
-
-static int dequantize(nb_region *region, const nb_step *step, int64_t quantized, int group,
-                      int value) {
-    int scale = load_scale(region, step, group + NB_SCALE, NB_ZERO);
-    return dequantize_with(region, quantized, value, scale,
-                           load_scale(region, step, group + NB_ZERO_POINT, NB_ZERO));
-}
-
-/* An element of x or w, less its zero point if it is a code; 0 unless `inside`. */
-static int load_operand(nb_region *region, const nb_step *step, const nb_view *view,
-                        const nb_expr *at, nb_expr inside) {
-    const nb_quantization *quantized = &step->attributes.epilogue.quantized;
-    if (!quantized->operands)
-        return load_as(region, real_type(step), view, at, inside);
-    int zero = nb_region_literal(region, NB_FLOAT32, (nb_scalar){.real = 0}), zero_point = zero;
-    int code = load_as(region, view->type, view, at, inside);
-    int scale = nb_region_literal(region, NB_FLOAT32, (nb_scalar){.real = 1});
-    if (view == &step->x && quantized->has_zero_point)
-        zero_point = load_scale(region, step, NB_X_SCALE + NB_ZERO_POINT, NB_ZERO);
-    int value = dequantize_with(region, quantized->operands, code, scale, zero_point);
-    if (zero_point == zero || inside == NB_ONE)
+int nb_load_centered(nb_region *region, const nb_step *step, const nb_view *factor,
+                     const nb_quantization *quantization, const nb_expr *at, nb_expr inside) {
+    if (!quantization->scales.type)
+        return nb_load_view(region, nb_step_accumulator_type(step), factor, at, inside);
+    bool has_zero_points = quantization->zero_points.type;
+    int element = nb_load_view(region, factor->type, factor, at, inside);
+    int zero_point = has_zero_points ? load_parameter(region, quantization,
+                                                      &quantization->zero_points, at, inside)
+                                     : number(region, 0);
+    int value =
+        nb_region_apply(region, factor->type == NB_INT8 ? NB_DEQUANTIZE : NB_DEQUANTIZE_E4M3,
+                        NB_FLOAT32, element, number(region, 1), zero_point);
+    if (!has_zero_points || inside == NB_ONE)
         return value;
-    return nb_region_apply(region, NB_SELECT, NB_FLOAT32,
-                           nb_region_position(region, NB_BOOL, inside), value, zero);
+    int is_inside = nb_region_position(region, NB_BOOL, inside);
+    return nb_region_apply(region, NB_SELECT, NB_FLOAT32, is_inside, value, number(region, 0));
+}
+
+bool nb_step_scales_sums(const nb_step *step) {
+    bool is_matmul = step->kind == NB_STEP_MATMUL;
+    uint32_t x_summed = is_matmul ? 1U << 2 : ~1U, w_summed = is_matmul ? 1U << 1 : ~1U;
+    return !(nb_shape_long_axes(&step->x_quantization.scales.shape) & x_summed) &&
+           !(nb_shape_long_axes(&step->w_quantization.scales.shape) & w_summed);
+}
+
+/* `value` times a factor's scale, if it has one. A `value` of -1 stands for 1. */
+static int scaled(nb_region *region, int value, const nb_quantization *quantization,
+                  const nb_expr *at, nb_expr inside) {
+    if (!quantization->scales.type)
+        return value;
+    int scale = load_parameter(region, quantization, &quantization->scales, at, inside);
+    return value < 0 ? scale : nb_region_apply(region, NB_MUL, NB_FLOAT32, value, scale, 0);
+}
+
+int nb_load_sum_scale(nb_region *region, const nb_step *step, const nb_expr *at) {
+    const nb_expr channel[NB_MAX_RANK] = {at[1]};
+    return scaled(region, scaled(region, -1, &step->x_quantization, at, NB_ONE),
+                  &step->w_quantization, step->kind == NB_STEP_CONV ? channel : at, NB_ONE);
 }
 
 /* ---- Whole steps ---- */
-
-static nb_status finish(nb_region *region, const nb_step *step, const nb_epilogue *epilogue,
-                        int value, const nb_expr *at) {
-    nb_type type = real_type(step);
-    const nb_quantization *quantized = &epilogue->quantized;
-    int axis = step->kind == NB_STEP_CONV ? 1 : 2;
-    const nb_expr *channel = &at[axis];
-    if (quantized->has_zero_point) {
-        nb_expr offset = nb_expr_add(region->pool, step->result.shape.d[axis], *channel);
-        value = nb_region_apply(region, NB_ADD, type, value,
-                                load_scale(region, step, NB_FACTORS, offset), 0);
-    }
-    if (quantized->operands)
-        value = nb_region_apply(
-            region, NB_MUL, type, value,
-            load_scale(region, step, NB_FACTORS, quantized->has_one_factor ? NB_ZERO : *channel),
-            0);
-    if (epilogue->has_bias)
-        value = nb_region_apply(region, NB_ADD, type, value,
-                                load_as(region, type, &step->bias, channel, NB_ONE), 0);
-    if (quantized->sums)
-        value = dequantize(region, step, quantized->sums, NB_ROUNDED_SUM_SCALE,
-                           quantize(region, step, quantized->sums, NB_SUM_SCALE, value));
-    if (epilogue->has_residual) {
-        int residual = load_as(region, quantized->residual ? step->residual.type : type,
-                               &step->residual, at, NB_ONE);
-        if (quantized->residual)
-            residual = dequantize(region, step, quantized->residual, NB_RESIDUAL_SCALE, residual);
-        value = nb_region_apply(region, NB_ADD, type, value, residual, 0);
-    }
-    if (epilogue->activation)
-        value = nb_region_apply(region, (nb_opcode)epilogue->activation, type, value, 0, 0);
-    if (epilogue->clamps && epilogue->low != -INFINITY)
-        value = with_number(region, NB_MAX, type, value, epilogue->low);
-    if (epilogue->clamps && epilogue->high != INFINITY)
-        value = with_number(region, NB_MIN, type, value, epilogue->high);
-    if (quantized->result)
-        value = quantize(region, step, quantized->result, NB_RESULT_SCALE, value);
-    return store(region, value, &step->result, at);
-}
-
-/* A step's epilogue, for sums of operands that have lost their zero point. */
-static nb_epilogue without_offsets(const nb_step *step) {
-    nb_epilogue epilogue = step->attributes.epilogue;
-    epilogue.quantized.has_zero_point = 0;
-    return epilogue;
-}
 
 /* The input position that a tap reads for output position `at`. Narrows `inside` to where it does.
  */
@@ -153,14 +116,10 @@ static nb_expr tapped(const nb_step *step, int axis, nb_expr at, nb_expr tap, nb
     return position;
 }
 
-nb_status nb_step_generate(nb_step *step) {
+/* Adds the inner axes, and gives the sum along them. */
+static int sum_products(nb_region *region, const nb_step *step, const nb_expr *at) {
     nb_expr_pool *pool = step->pool;
-    nb_region *region = &step->region;
-    nb_expr at[NB_MAX_RANK] = {0}, x_at[NB_MAX_RANK] = {0}, w_at[NB_MAX_RANK] = {0},
-            inside = NB_ONE;
-    *region = (nb_region){.pool = pool};
-    add_outer_axes(region, &step->result, nb_step_library_order(step), at);
-    x_at[0] = at[0];
+    nb_expr x_at[NB_MAX_RANK] = {at[0]}, w_at[NB_MAX_RANK] = {0}, inside = NB_ONE;
     if (step->kind == NB_STEP_MATMUL) {
         w_at[0] = at[0];
         x_at[1] = at[1];
@@ -171,53 +130,61 @@ nb_status nb_step_generate(nb_step *step) {
             w_at[axis] = nb_region_add_axis(region, step->w.shape.d[axis], true);
             x_at[axis] = tapped(step, axis - 2, at[axis], w_at[axis], &inside);
         }
-        nb_expr maps =
-            nb_expr_div(pool, step->w.shape.d[0], nb_expr_number(pool, step->attributes.groups));
-        nb_expr group = step->attributes.groups == 1 ? NB_ZERO : nb_expr_div(pool, at[1], maps);
+        int64_t groups = step->attributes.groups;
+        nb_expr per_group = nb_expr_div(pool, step->w.shape.d[0], nb_expr_number(pool, groups));
+        nb_expr group = groups == 1 ? NB_ZERO : nb_expr_div(pool, at[1], per_group);
         w_at[0] = at[1];
         w_at[1] = nb_region_add_axis(region, step->w.shape.d[1], true);
         x_at[1] = nb_expr_add(pool, nb_expr_mul(pool, group, step->w.shape.d[1]), w_at[1]);
     }
-    nb_type type = real_type(step);
-    int x = load_operand(region, step, &step->x, x_at, inside);
-    int w = load_operand(region, step, &step->w, w_at, NB_ONE);
+    /* An address without the summed axes is read ahead of the sum, even if that has no terms. */
+    nb_expr has_terms = NB_ONE;
+    for (int axis = region->outer_count; axis < region->axis_count; axis++)
+        has_terms =
+            nb_expr_min(pool, has_terms, nb_expr_less(pool, NB_ZERO, region->extents[axis]));
+    inside = nb_expr_min(pool, inside, has_terms);
+    nb_type type = nb_step_accumulator_type(step);
+    int x = nb_load_centered(region, step, &step->x, &step->x_quantization, x_at, inside);
+    int w = nb_load_centered(region, step, &step->w, &step->w_quantization, w_at, has_terms);
+    if (!nb_step_scales_sums(step)) {
+        x = scaled(region, x, &step->x_quantization, x_at, inside);
+        w = scaled(region, w, &step->w_quantization, w_at, has_terms);
+    }
     int sum =
         nb_region_accumulate(region, NB_ADD, type, nb_region_apply(region, NB_MUL, type, x, w, 0));
-    nb_epilogue epilogue = without_offsets(step);
-    return finish(region, step, &epilogue, sum, at);
+    return nb_step_is_quantized(step) && nb_step_scales_sums(step)
+               ? nb_region_apply(region, NB_MUL, type, sum, nb_load_sum_scale(region, step, at), 0)
+               : sum;
+}
+
+nb_status nb_step_generate(nb_step *step) {
+    nb_expr at[NB_MAX_RANK] = {0};
+    nb_region_release(&step->region);
+    NB_TRY(step->pool->failed ? NB_NO_MEMORY : NB_OK);
+    step->epilogue_label = (nb_label){""};
+    nb_epilogue_label(step, &step->epilogue_label);
+    nb_region_over(step->pool, &step->shape, nb_step_library_order(step), &step->region, at);
+    nb_append_epilogue(&step->region, step, 0, sum_products(&step->region, step, at), at);
+    return nb_region_finish(&step->region);
 }
 
 /* ---- Parts of steps ---- */
 
-nb_status nb_step_finishing_region(const nb_step *step, const nb_view *sums,
-                                   const nb_epilogue *rest, nb_region *region) {
+nb_status nb_finishing_region(const nb_step *step, int instruction, const nb_view *given,
+                              nb_region *region) {
     nb_expr at[NB_MAX_RANK] = {0};
-    *region = (nb_region){.pool = step->pool};
-    add_outer_axes(region, &step->result,
-                   step->kind == NB_STEP_CONV ? order_in_memory(step->pool, &step->result)
-                                              : nb_step_library_order(step),
-                   at);
-    return finish(region, step, rest, load_as(region, real_type(step), sums, at, NB_ONE), at);
-}
-
-nb_status nb_step_widening_regions(const nb_step *step, const nb_view *x, const nb_view *w,
-                                   const nb_view *sums, nb_region regions[3]) {
-    for (int i = 0; i < 2; i++) {
-        const nb_view *to = i ? w : x;
-        nb_expr at[NB_MAX_RANK] = {0};
-        regions[i] = (nb_region){.pool = step->pool};
-        add_outer_axes(&regions[i], to, order_in_memory(step->pool, to), at);
-        int value = load_operand(&regions[i], step, i ? &step->w : &step->x, at, NB_ONE);
-        NB_TRY(store(&regions[i], value, to, at));
-    }
-    nb_epilogue epilogue = without_offsets(step);
-    return nb_step_finishing_region(step, sums, &epilogue, &regions[2]);
+    nb_type type = nb_compute_type(step->epilogue.instructions.items[instruction].type);
+    nb_region_over(step->pool, &step->shape, nb_step_result_order(step), region, at);
+    nb_append_epilogue(region, step, instruction, nb_load_view(region, type, given, at, NB_ONE),
+                       at);
+    return nb_region_finish(region);
 }
 
 nb_status nb_copying_region(nb_expr_pool *pool, const nb_view *from, const nb_view *to,
                             nb_region *region) {
     nb_expr at[NB_MAX_RANK] = {0};
-    *region = (nb_region){.pool = pool};
-    add_outer_axes(region, to, order_in_memory(pool, to), at);
-    return store(region, load_as(region, nb_compute_type(from->type), from, at, NB_ONE), to, at);
+    nb_region_over(pool, &to->shape, nb_view_order(pool, to), region, at);
+    nb_store_view(region, nb_load_view(region, nb_compute_type(from->type), from, at, NB_ONE), to,
+                  at);
+    return nb_region_finish(region);
 }

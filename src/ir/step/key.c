@@ -19,13 +19,16 @@ static void add_size(key *k, nb_expr size) {
     add(k, nb_expr_high(k->step->pool, size));
 }
 
-static void add_view(key *k, bool is_there, const nb_view *view) {
-    add(k, is_there);
-    if (!is_there)
-        return;
+static void add_slot(key *k, int slot) {
+    add(k, k->step->operands[slot].constant);
+    add(k, k->step->operands[slot].buffer == NB_NO_BUFFER);
+}
+
+static void add_view(key *k, const nb_view *view) {
     add(k, view->type);
-    add(k, k->step->slots[view->slot].constant);
-    add(k, view->slot == k->step->slot_count); /* it stays inside a chain */
+    if (!view->type)
+        return;
+    add_slot(k, view->slot);
     add(k, view->shape.rank);
     add_size(k, view->offset);
     for (int axis = 0; axis < view->shape.rank; axis++) {
@@ -40,18 +43,11 @@ static void add_real(key *k, double value) {
     add(k, value < 0);
 }
 
-static void add_epilogue(key *k, const nb_epilogue *epilogue) {
-    const nb_quantization *quantized = &epilogue->quantized;
-    add_view(k, epilogue->has_bias, &k->step->bias);
-    add_view(k, epilogue->has_residual, &k->step->residual);
-    add(k, epilogue->activation);
-    add_real(k, epilogue->clamps ? epilogue->low : -INFINITY);
-    add_real(k, epilogue->clamps ? epilogue->high : INFINITY);
-    const int64_t codings[] = {quantized->operands,       quantized->sums,
-                               quantized->residual,       quantized->result,
-                               quantized->has_zero_point, quantized->has_one_factor};
-    for (size_t i = 0; i < NB_COUNT(codings); i++)
-        add(k, codings[i]);
+static void add_quantization(key *k, const nb_quantization *quantization) {
+    add_view(k, &quantization->scales);
+    add_view(k, &quantization->zero_points);
+    add(k, quantization->block_axis);
+    add(k, quantization->block);
 }
 
 static void add_window(key *k, const nb_attributes *attributes) {
@@ -65,8 +61,9 @@ static void add_window(key *k, const nb_attributes *attributes) {
 }
 
 static void add_attention(key *k, const nb_step *step) {
-    add_view(k, true, &step->v);
-    add_view(k, step->mask.slot, &step->mask);
+    add_view(k, &step->operands[0].view);
+    add_view(k, &step->v);
+    add_view(k, &step->mask);
     add_real(k, step->attributes.scale);
     add_real(k, step->attributes.fill.real);
     add(k, step->attributes.zeroed_rows);
@@ -74,11 +71,35 @@ static void add_attention(key *k, const nb_step *step) {
     add_size(k, step->attributes.value);
 }
 
+static void add_index(key *k, nb_expr index) {
+    add(k, (int64_t)nb_expr_at(k->step->pool, index)->hash);
+}
+
 static void add_region(key *k, const nb_region *region) {
-    add(k, (int64_t)nb_region_hash(region, false));
-    add(k, region->store.slot == k->step->slot_count);
+    add(k, region->outer_count);
     for (int axis = 0; axis < region->axis_count; axis++)
         add_size(k, region->extents[axis]);
+    for (size_t i = 0; i < region->instructions.count; i++) {
+        const nb_instruction *at = &region->instructions.items[i];
+        add(k, at->kind);
+        add(k, at->type);
+        add(k, at->code);
+        for (int operand = 0; operand < nb_instruction_arity(at); operand++)
+            add(k, at->operands[operand]);
+        add_index(k, at->index);
+        add_index(k, at->guard);
+        if (at->kind == NB_LOAD)
+            add_slot(k, at->slot);
+        if (at->kind == NB_LITERAL)
+            add_real(k, nb_scalar_to_double(at->type, at->literal));
+    }
+    for (const nb_store *store = region->stores; store < region->stores + region->store_count;
+         store++) {
+        add(k, store->value);
+        add(k, store->type);
+        add_slot(k, store->slot);
+        add_index(k, store->index);
+    }
 }
 
 uint64_t nb_step_key(const nb_step *step, const nb_sizes *opt) {
@@ -91,14 +112,16 @@ uint64_t nb_step_key(const nb_step *step, const nb_sizes *opt) {
     if (step->kind == NB_STEP_REGION || step->kind == NB_STEP_CHAIN)
         return k.hash;
     add(&k, step->allows_tf32);
-    add_view(&k, true, &step->result);
-    add_view(&k, true, &step->x);
-    add_view(&k, true, &step->w);
+    add_view(&k, &step->x);
+    add_view(&k, &step->w);
+    if (step->kind == NB_STEP_ATTENTION) {
+        add_attention(&k, step);
+        return k.hash;
+    }
     if (step->kind == NB_STEP_CONV)
         add_window(&k, &step->attributes);
-    if (step->kind == NB_STEP_ATTENTION)
-        add_attention(&k, step);
-    else
-        add_epilogue(&k, &step->attributes.epilogue);
+    add_quantization(&k, &step->x_quantization);
+    add_quantization(&k, &step->w_quantization);
+    add_region(&k, &step->epilogue);
     return k.hash;
 }

@@ -5,6 +5,15 @@ void nb_region_release(nb_region *region) {
     *region = (nb_region){0};
 }
 
+nb_status nb_region_copy(const nb_region *region, nb_region *copy) {
+    *copy = *region;
+    memset(&copy->instructions, 0, sizeof copy->instructions);
+    for (size_t i = 0; i < region->instructions.count; i++)
+        if (!NB_APPEND(&copy->instructions, region->instructions.items[i]))
+            return NB_ERROR_OUT_OF_MEMORY;
+    return NB_OK;
+}
+
 nb_expr nb_region_add_axis(nb_region *region, nb_expr extent, bool inner) {
     region->extents[region->axis_count] = extent;
     region->outer_count += !inner;
@@ -68,6 +77,10 @@ int nb_region_accumulate(nb_region *region, nb_opcode code, nb_type type, int va
                                         .operands = {value}});
 }
 
+int nb_region_accumulator(nb_region *region, nb_type type) {
+    return add(region, (nb_instruction){.kind = NB_ACCUMULATOR, .type = type});
+}
+
 int nb_region_report_count(const nb_region *region) {
     int count = 0;
     for (size_t i = 0; i < region->instructions.count; i++)
@@ -84,12 +97,30 @@ int nb_region_report(nb_region *region, const struct nb_node *check, int value, 
                                         .check = check});
 }
 
+void nb_region_store(nb_region *region, int value, nb_type type, int slot, nb_expr index) {
+    region->stores[region->store_count++] = (nb_store){value, slot, type, index};
+}
+
+static int renumbered(const int *numbers, int slot) {
+    return numbers && slot < NB_MAX_SLOTS ? numbers[slot] : slot;
+}
+
+void nb_region_renumber(nb_region *region, const int *numbers) {
+    for (size_t i = 0; i < region->instructions.count; i++) {
+        nb_instruction *at = &region->instructions.items[i];
+        at->slot = at->kind == NB_LOAD ? renumbered(numbers, at->slot) : at->slot;
+    }
+    for (int i = 0; i < region->store_count; i++)
+        region->stores[i].slot = renumbered(numbers, region->stores[i].slot);
+}
+
 /* ---- Axes ---- */
 
 /* Every expression of the region in turn; NULL after the last. */
 static nb_expr *expression(nb_region *region, size_t i) {
-    if (i >= 2 * region->instructions.count)
-        return i == 2 * region->instructions.count ? &region->store.index : NULL;
+    size_t own = 2 * region->instructions.count;
+    if (i >= own)
+        return i - own < (size_t)region->store_count ? &region->stores[i - own].index : NULL;
     nb_instruction *instruction = &region->instructions.items[i / 2];
     return i % 2 ? &instruction->guard : &instruction->index;
 }
@@ -185,6 +216,11 @@ nb_status nb_region_finish(nb_region *region) {
     for (int axis = region->axis_count - 2; axis >= 0; axis--)
         if (axis + 1 != region->outer_count)
             merge_with_next(region, axis);
+    return nb_region_find_axes(region);
+}
+
+nb_status nb_region_find_axes(nb_region *region) {
+    const nb_expr_pool *pool = region->pool;
     for (size_t i = 0; i < region->instructions.count && !pool->failed; i++) {
         nb_instruction *instruction = &region->instructions.items[i];
         axes_so_far found = {region->instructions.items,
@@ -192,7 +228,8 @@ nb_status nb_region_finish(nb_region *region) {
                                  nb_expr_variables(pool, instruction->guard)};
         visit_operands(region, instruction, add_axes, &found);
         int kept = instruction->kind == NB_ACCUMULATE ? region->outer_count : region->axis_count;
-        instruction->axes = found.axes & ((1U << kept) - 1);
+        instruction->axes =
+            (instruction->kind == NB_ACCUMULATOR ? UINT32_MAX : found.axes) & ((1U << kept) - 1);
     }
     return pool->failed ? NB_NO_MEMORY : NB_OK;
 }
@@ -208,54 +245,53 @@ void nb_region_mark_needed(const nb_region *region, int last, bool *needed) {
             visit_operands(region, &region->instructions.items[i], mark, needed);
 }
 
-/* ---- Describing ---- */
-
-uint64_t nb_region_hash(const nb_region *region, bool with_literals) {
-    const nb_expr_pool *pool = region->pool;
-    uint64_t store[] = {(uint64_t)region->outer_count, (uint64_t)region->store.value,
-                        (uint64_t)region->store.slot, region->store.type,
-                        nb_expr_at(pool, region->store.index)->hash};
-    uint64_t hash = nb_hash_bytes(store, sizeof store);
-    for (int axis = 0; axis < region->axis_count; axis++)
-        hash = nb_hash_mix(hash, nb_expr_at(pool, region->extents[axis])->hash);
-    for (size_t i = 0; i < region->instructions.count; i++) {
-        const nb_instruction *at = &region->instructions.items[i];
-        int fields[] = {(int)at->kind,   (int)at->type,   (int)at->code, at->operands[0],
-                        at->operands[1], at->operands[2], at->slot};
-        hash = nb_hash_mix(hash, nb_hash_bytes(fields, sizeof fields));
-        hash = nb_hash_mix(hash, nb_expr_at(pool, at->index)->hash);
-        hash = nb_hash_mix(hash, nb_expr_at(pool, at->guard)->hash);
-        hash = nb_hash_mix(hash, with_literals ? (uint64_t)at->literal.integer : 0);
-    }
-    return hash;
+void nb_region_mark_stored(const nb_region *region, bool *needed) {
+    for (int i = 0; i < region->store_count; i++)
+        nb_region_mark_needed(region, region->stores[i].value, needed);
 }
 
-void nb_region_print(const nb_region *region, nb_text *text) {
-    const nb_expr_pool *pool = region->pool;
-    for (int axis = 0; axis < region->axis_count; axis++)
-        nb_text_append(text, "%s i%d < %s",
-                       axis == 0                     ? "for"
-                       : axis == region->outer_count ? "; over"
-                                                     : ",",
-                       axis, nb_expr_label(pool, region->extents[axis]).text);
-    for (size_t i = 0; i < region->instructions.count; i++) {
+/* ---- Splicing ---- */
+
+bool nb_region_can_be_spliced(const nb_region *region) {
+    bool ok = region->instructions.count <= NB_MAX_SPLICED;
+    for (size_t i = 0; ok && i < region->instructions.count; i++) {
         const nb_instruction *at = &region->instructions.items[i];
-        nb_text_append(text, "\n%s v%zu = ", nb_type_name(at->type), i);
-        if (at->kind == NB_LOAD)
-            nb_text_append(text, "slot%d[%s]%s%s", at->slot, nb_expr_label(pool, at->index).text,
-                           at->guard == NB_ONE ? "" : " if ",
-                           at->guard == NB_ONE ? "" : nb_expr_label(pool, at->guard).text);
-        else if (at->kind == NB_LITERAL)
-            nb_text_append(text, "%g", nb_scalar_to_double(at->type, at->literal));
-        else if (at->kind == NB_POSITION)
-            nb_text_append(text, "%s", nb_expr_label(pool, at->index).text);
-        else
-            nb_text_append(text, "%s%s", at->kind == NB_ACCUMULATE ? "reduce " : "",
-                           at->kind == NB_REPORT ? "report" : nb_opcode_name(at->code));
-        for (int k = 0; k < nb_instruction_arity(at); k++)
-            nb_text_append(text, " v%d", at->operands[k]);
+        ok = at->kind != NB_REPORT && !((nb_expr_variables(region->pool, at->index) |
+                                         nb_expr_variables(region->pool, at->guard)) &
+                                        NB_DATA_VARIABLES);
     }
-    nb_text_append(text, "\n%s slot%d[%s] = v%d", nb_type_name(region->store.type),
-                   region->store.slot, nb_expr_label(pool, region->store.index).text,
-                   region->store.value);
+    return ok;
+}
+
+nb_splice nb_splice_begin(const nb_region *source, const nb_expr *axes, const int *slots) {
+    nb_splice splice = {.source = source, .axes = axes, .slots = slots};
+    memset(splice.values, -1, sizeof splice.values);
+    return splice;
+}
+
+static nb_expr spliced_index(const nb_splice *splice, nb_expr index) {
+    return splice->axes ? substituted(splice->source->pool, index, splice->axes) : index;
+}
+
+int nb_splice_value(nb_splice *splice, nb_region *to, int instruction) {
+    if (to->pool->failed)
+        return 0;
+    if (splice->values[instruction] >= 0)
+        return splice->values[instruction];
+    nb_instruction copy = splice->source->instructions.items[instruction];
+    for (int k = 0; k < nb_instruction_arity(&copy); k++)
+        copy.operands[k] = nb_splice_value(splice, to, copy.operands[k]);
+    copy.index = spliced_index(splice, copy.index);
+    copy.guard = spliced_index(splice, copy.guard);
+    return splice->values[instruction] =
+               copy.kind == NB_LOAD
+                   ? nb_region_load(to, copy.type, renumbered(splice->slots, copy.slot), copy.index,
+                                    copy.guard)
+                   : add(to, copy);
+}
+
+void nb_splice_store(nb_splice *splice, nb_region *to, int store) {
+    const nb_store *own = &splice->source->stores[store];
+    nb_region_store(to, nb_splice_value(splice, to, own->value), own->type,
+                    renumbered(splice->slots, own->slot), spliced_index(splice, own->index));
 }

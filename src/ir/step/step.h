@@ -1,73 +1,95 @@
-/* A step of a plan, as a target sees it: a problem over numbered buffers. */
+/* A step of a plan, as a target sees it: a problem over a list of operands. An operand's position
+ * in that list is its slot, by which views and regions name it. */
 #ifndef NB_IR_STEP_STEP_H
 #define NB_IR_STEP_STEP_H
 
 #include "ir/graph/graph.h"
 #include "ir/step/region.h"
+#include "ir/step/view.h"
 
-/* Elements of one buffer, at offset + the sum of coordinates times strides. */
-typedef struct nb_view {
-    int slot;
-    nb_type type;
-    nb_shape shape;
-    nb_expr offset, strides[NB_MAX_RANK];
-} nb_view;
+typedef enum nb_access { NB_READ = 1, NB_WRITE = 2, NB_UPDATE = NB_READ | NB_WRITE } nb_access;
 
-typedef struct nb_slot {
+/* The buffer of a tensor that never leaves a chain. Its slot has no address. */
+enum { NB_NO_BUFFER = -1 };
+
+/* How an operand moves through its buffer as a loop runs: by `bytes` for each iteration that has
+ * ended, and for `ahead` more. After `period` moves, unless that is 0, it is back at the start. */
+typedef struct nb_motion {
+    size_t span; /* the plan's number for the loop */
+    int ahead, period;
+    nb_expr bytes;
+} nb_motion;
+
+/* A tensor that a step reads, writes or updates in place. What a step writes overlaps none of its
+ * other operands, though they may be parts of one buffer. */
+typedef struct nb_operand {
     int buffer; /* the plan's number for it */
-    nb_type type;
-    nb_expr elements;
-    bool constant; /* weights: the same address and contents in every run */
-    int result;    /* of a routine: the number of the further result that it writes here, or 0.
-                    * Of a chain: 1 + the part, other than the last, that writes here, or 0. */
-} nb_slot;
+    nb_access access;
+    bool constant;    /* weights: the same address and contents in every run */
+    nb_value value;   /* that it holds, or holds a part of */
+    nb_value source;  /* where only a piece of that is written, the value of the piece; else NULL */
+    nb_view view;     /* of all that is written, or may be read */
+    nb_expr start;    /* the elements from its buffer's address to its slot's */
+    nb_expr elements; /* from there to past the view's last. Gaps may hold other tensors. */
+    nb_motion motion;
+} nb_operand;
+
+/* An element q of a quantized factor stands for (q - zero point) * scale. Those two are float32,
+ * and have the factor's rank. Along an axis, their extent is 1 if all elements share them. */
+typedef struct nb_quantization {
+    nb_view scales, zero_points; /* the first is absent if it is not quantized; the second if 0 */
+    int block_axis;
+    int64_t block; /* the neighbours along that axis that share them, or 0 for no blocks */
+} nb_quantization;
 
 /* Keys hold these numbers. */
 typedef enum nb_step_kind {
     NB_STEP_REGION,
-    /* x [batch, M, K] by w [batch, K, N]. The result is row-major, and each operand has a stride of
-     * 1 along one of its last two axes and no overlap along the other. */
+    /* x [batch, M, K] by w [batch, K, N]. The target has agreed to their strides. */
     NB_STEP_MATMUL,
-    /* See NB_CONV; there are 2 or 3 spatial axes. x is dense, and channels-last unless the target
-     * reads planar input. The result is dense, and channels-last unless it is an output of the
-     * network. */
+    /* See NB_CONV; there are 2 or 3 spatial axes. The target has agreed to the strides. */
     NB_STEP_CONV,
     /* See NB_ATTENTION; x and w are q and k. Those and v have one type and a stride of 1 along
-     * their last axis, and the result is row-major. Heads and their sizes are numbers. No region
-     * can express it, so a target that asks for it supplies the generated form itself. */
+     * their last axis. Slot 0 is the result, which is row-major. Heads and their sizes are numbers.
+     * No region can express it, so a target that asks for it supplies the generated form itself. */
     NB_STEP_ATTENTION,
-    /* The routine `node`, which NB_GENERATED runs. Slot 1 + i is its input i. After those come the
-     * further results that something reads. */
+    /* The routine `node`, which NB_GENERATED runs. All its operands are row-major. Slot 0 is its
+     * result; then come its inputs, and the further results that something reads. A routine that
+     * updates its first input in place has one slot for that and its result. */
     NB_STEP_ROUTINE,
-    /* Its `parts` in turn, as one kernel; it has no generated form. The parts share its slots. A
-     * result that only they read has none, and they name `slot_count` for it. */
+    /* Its `parts` in turn, as one kernel; it has no generated form. The parts share its operands.
+     */
     NB_STEP_CHAIN
 } nb_step_kind;
 
 typedef struct nb_step {
     nb_step_kind kind;
     nb_expr_pool *pool;
-    int slot_count;
-    nb_slot *slots; /* slot 0 is written, and overlaps no other */
+    int operand_count;
+    nb_operand *operands;
     const nb_origin *origin;
-    nb_value node; /* whose value it computes */
+    nb_value node; /* that it was made for */
     /* Its launch waits for the stream, so a run that has it cannot be recorded or captured. */
     bool synchronizes;
-    /* It shares no memory with the step before it but what both only read. */
+    /* Under programmatic dependent launch: it shares no memory with the step before it but what
+     * both only read. */
     bool pdl_independent;
     uint32_t first_check; /* the number that the first of its checks has in the engine */
 
-    /* The whole of a region step. Of any other, the generated form: slow, but always possible. */
+    /* The whole of a region step. Of a product, the generated form: slow, but always possible. */
     nb_region region;
 
     struct nb_step *parts;
     int part_count;
 
-    /* The rest is for library steps. x, w and the dense bias have one type, unless the
-     * first two are codes; the result and the
-     * residual, which is dense in the order that the library prefers, may have others. */
-    nb_view result, x, w, bias, residual, scales;
-    nb_view v, mask; /* of an attention; slot 0 is no mask */
+    /* The rest is for library steps. */
+    nb_shape shape; /* of what it computes */
+    nb_view x, w;   /* of one type, unless one is quantized */
+    nb_quantization x_quantization, w_quantization;
+    nb_region
+        epilogue; /* of a product: all that follows its sums, and the stores; see epilogue.h */
+    nb_label epilogue_label; /* kept, since finding it adds to the pool */
+    nb_view v, mask;         /* of an attention */
     nb_attributes attributes;
     bool allows_tf32;
 } nb_step;
@@ -75,8 +97,8 @@ typedef struct nb_step {
 void nb_step_release(nb_step *step);
 const char *nb_step_kind_name(nb_step_kind kind);
 
-static inline bool nb_step_writes(const nb_step *step, int slot) {
-    return slot == 0 || step->slots[slot].result;
+static inline bool nb_step_is_product(const nb_step *step) {
+    return step->kind == NB_STEP_MATMUL || step->kind == NB_STEP_CONV;
 }
 
 /* Whether a target may have several tactics for it. */
@@ -85,63 +107,83 @@ static inline bool nb_step_has_choices(const nb_step *step) {
 }
 
 static inline bool nb_step_measures(const nb_step *step) {
-    return step->node && step->node->primitive == NB_MEASURE;
+    return step->kind == NB_STEP_ROUTINE && step->node->primitive == NB_MEASURE;
+}
+
+/* ---- Operands ---- */
+
+const char *nb_access_name(nb_access access);
+
+/* Whether it writes or updates memory there. */
+static inline bool nb_step_writes(const nb_step *step, int slot) {
+    return step->operands[slot].access & NB_WRITE && step->operands[slot].buffer != NB_NO_BUFFER;
 }
 
 /* Whether all that it writes is empty at these sizes, so that it is left out of a run. */
 bool nb_step_is_idle(const nb_step *step, const nb_sizes *sizes);
 
-/* The slot of a routine's result, or -1 for a further one that nothing reads. */
+/* The slot of a routine's input, or of its result; -1 for a further result that nothing reads. */
+int nb_step_input_slot(const nb_step *step, int input);
 int nb_step_result_slot(const nb_step *step, int result);
 
-nb_view nb_dense_view(nb_expr_pool *pool, int slot, nb_type type, nb_shape shape, nb_order order);
-nb_expr nb_view_address(nb_expr_pool *pool, const nb_view *view, const nb_expr *coordinates);
+/* Which result a written operand is: a routine's own number, else its place among the written. */
+int nb_step_result_number(const nb_step *step, int slot);
 
-/* Whether it has the strides of a dense tensor in this order, wherever the extent is not 1. */
-bool nb_view_is_dense(nb_expr_pool *pool, const nb_view *view, nb_order order);
+/* The bytes from the address of its buffer to that of its slot. `iterations` has those that each
+ * loop has ended, and is NULL for none. */
+int64_t nb_operand_offset(const nb_operand *operand, const nb_sizes *sizes,
+                          const int64_t *iterations);
 
-/* The type of x and w, which for float8 codes their views do not tell. */
-static inline nb_type nb_step_operand_type(const nb_step *step) {
-    return step->attributes.epilogue.quantized.operands
-               ? (nb_type)step->attributes.epilogue.quantized.operands
-               : step->x.type;
+static inline size_t nb_operand_bytes(const nb_operand *operand, const nb_sizes *sizes) {
+    return (size_t)nb_larger(nb_evaluate(sizes, operand->elements), 0) *
+           nb_type_size(operand->view.type);
+}
+
+enum { NB_STEP_VIEWS = 8 };
+
+/* Lists those of a library step's views that are not absent, and returns how many. */
+int nb_step_views(const nb_step *step, nb_view *views[NB_STEP_VIEWS]);
+
+/* Has its views and regions name slot numbers[s] for each slot s. The operands stay. */
+void nb_step_renumber(nb_step *step, const int *numbers);
+
+/* ---- Products ---- */
+
+/* The axis of `shape` that counts output channels: N of a matmul. */
+static inline int nb_step_channel_axis(const nb_step *step) {
+    return step->kind == NB_STEP_CONV ? 1 : 2;
+}
+
+static inline bool nb_step_is_quantized(const nb_step *step) {
+    return step->x_quantization.scales.type || step->w_quantization.scales.type;
 }
 
 /* The order in which a library computes a step's result. */
 nb_order nb_step_library_order(const nb_step *step);
 
-/* Whether it is a convolution whose input is not channels-last. */
+/* Whether it is a convolution whose input does not have its channels innermost. */
 bool nb_step_reads_planar(const nb_step *step);
 
-/* Fills in the region of a library step. */
-nb_status nb_step_generate(nb_step *step);
-
-/* A region that takes a library's `sums`, applies `rest` (what the library left undone of the
- * step's epilogue) and stores the step's result. `sums` may be that result itself. */
-nb_status nb_step_finishing_region(const nb_step *step, const nb_view *sums,
-                                   const nb_epilogue *rest, nb_region *region);
-
-/* The regions that go round a library which multiplies a step's codes as float16. The first two
- * write those operands, less their zero point, to the dense views `x` and `w`. The last does all of
- * the epilogue. */
-nb_status nb_step_widening_regions(const nb_step *step, const nb_view *x, const nb_view *w,
-                                   const nb_view *sums, nb_region regions[3]);
-
-/* A region that copies one view to another of its shape, converting between float types. */
-nb_status nb_copying_region(nb_expr_pool *pool, const nb_view *from, const nb_view *to,
-                            nb_region *region);
-
 /* Whether the step is a matmul, or a 1x1 convolution that amounts to one; if so gives that matmul,
- * which borrows the step's slots and has no region. */
+ * which borrows the step's operands and has no region or epilogue. */
 bool nb_step_as_matmul(const nb_step *step, nb_step *matmul);
+
+/* A view of a convolution's x or result as [1, pixels, channels], if it has a pitch. A matmul's
+ * stays as it is. */
+bool nb_step_as_rows(const nb_step *step, const nb_view *view, nb_view *rows);
 
 /* Whether an attention has a mask that may differ from row to row. */
 static inline bool nb_step_mask_has_rows(const nb_step *step) {
     return step->mask.strides[2] != NB_ZERO && step->mask.shape.d[2] != NB_ONE;
 }
 
-/* Equal for steps that pose the same problem, whichever buffers they use. */
-uint64_t nb_step_hash(const nb_step *step);
+/* ---- Telling steps apart ---- */
+
+typedef NB_VECTOR(int64_t) nb_step_signature;
+
+/* Appends all that a tactic can see of a step. Two steps of one plan with equal signatures can
+ * share their tactics, whichever buffers they use. Returns false if memory has run out. */
+bool nb_step_sign(const nb_step *step, nb_step_signature *signature);
 
 /* For a step that has choices: equal where the same tactics apply and are as fast. It is made of
  * types, sizes, strides and settings, and not of names, labels, generated forms or the values that

@@ -64,7 +64,6 @@ static nb_status open_device(const nb_device_options *options, nb_device **devic
     pthread_once(&described, describe_host);
     opened->base = host;
     opened->base.info.processors = options->threads ? options->threads : omp_get_max_threads();
-    opened->base.prefers.emulates_quantization = true;
     opened->base.offline = options->offline;
     *device = &opened->base;
     return NB_OK;
@@ -120,7 +119,7 @@ static nb_status make_tactic(nb_device *device, const nb_problem *problem, const
 #endif
     if (!nb_spec_is(spec, NB_GENERATED))
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "the CPU target has no tactic \"%s\"", spec);
-    if (problem->step->node && nb_node_is_builtin_routine(problem->step->node))
+    if (problem->step->kind == NB_STEP_ROUTINE && nb_node_is_builtin_routine(problem->step->node))
         return nb_cpu_make_routine(device, problem, tactic);
     generated_tactic *made = nb_tactic_create(sizeof *made, &methods, device, problem, spec);
     if (!made)
@@ -145,6 +144,7 @@ static nb_status ready_tactics(nb_device *device, nb_tactic *const *tactics, siz
 const nb_backend nb_cpu_backend = {
     .target = NB_TARGET_CPU,
     .name = "cpu",
+    .abilities = &nb_cpu_abilities,
     .uses_host_memory = true,
     .count_devices = count_devices,
     .open = open_device,

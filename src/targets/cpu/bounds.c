@@ -5,9 +5,8 @@ static nb_status outside(void) {
 }
 
 void nb_step_bounds(const nb_step *step, const nb_sizes *sizes, size_t *room) {
-    for (int slot = 0; slot < step->slot_count; slot++)
-        room[slot] = (size_t)nb_larger(nb_evaluate(sizes, step->slots[slot].elements), 0) *
-                     nb_type_size(step->slots[slot].type);
+    for (int slot = 0; slot < step->operand_count; slot++)
+        room[slot] = nb_operand_bytes(&step->operands[slot], sizes);
 }
 
 /* A double is exact for any size that memory has, and does not wrap. */

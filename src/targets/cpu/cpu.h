@@ -9,6 +9,8 @@ typedef struct nb_cpu_device {
     struct nb_onednn *onednn; /* NULL until a tactic needs it */
 } nb_cpu_device;
 
+extern const nb_abilities nb_cpu_abilities;
+
 /* ---- The tile interpreter ---- */
 
 /* A region made ready for it. It borrows the region. */

@@ -124,7 +124,6 @@ static void scatter(const job *j) {
     int64_t rows = j->shape.d[0], count = nb_evaluate(j->sizes, j->node->inputs[1]->shape.d[0]);
     size_t row_bytes = (size_t)j->shape.d[1] * nb_type_size(type);
     const int64_t *targets = j->inputs[1];
-    memcpy(j->result, j->inputs[0], (size_t)rows * row_bytes);
     for (int64_t i = 0; i < count; i++) {
         if (targets[i] < 0 || targets[i] >= rows)
             continue;
@@ -197,18 +196,20 @@ static void for_each_row(const nb_tactic *tactic, const job *j, int64_t rows,
 
 static nb_status launch(const nb_tactic *tactic, const nb_launch *launch) {
     nb_value node = tactic->problem.step->node;
+    int first = nb_step_input_slot(tactic->problem.step, 0);
     job j = {node,
              nb_shape_evaluate(launch->sizes, &node->shape),
              nb_shape_evaluate(launch->sizes, &node->inputs[0]->shape),
              launch->slots[0],
-             launch->slots + 1,
+             launch->slots + first,
              launch->sizes};
     if (nb_dims_volume(j.shape) <= 0)
         return NB_OK;
     size_t room[NB_MAX_SLOTS];
     nb_step_bounds(tactic->problem.step, launch->sizes, room);
-    for (int slot = 0; slot <= node->input_count; slot++)
-        NB_TRY(nb_check_dense(slot ? node->inputs[slot - 1] : node, launch->sizes, room[slot]));
+    NB_TRY(nb_check_dense(node, launch->sizes, room[0]));
+    for (int i = 0; i < node->input_count; i++)
+        NB_TRY(nb_check_dense(node->inputs[i], launch->sizes, room[first + i]));
     switch (node->primitive) {
     case NB_SCAN: for_each_row(tactic, &j, j.shape.d[0], scan_row); break;
     case NB_SORT: for_each_row(tactic, &j, j.first.d[1] ? j.shape.d[0] : 0, sort_row); break;

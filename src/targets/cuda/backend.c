@@ -2,44 +2,69 @@
 #include "targets/cuda/codegen/kernel.h"
 #include "targets/cuda/kernels/routines/routines.h"
 
-/* With nothing timed, a step takes the first that proposes something. */
-static const nb_cuda_family *const families[] = {
-    &nb_depthwise_family,  &nb_planar_family,    &nb_stem_family,       &nb_cublaslt_family,
-    &nb_cudnn_conv_family, &nb_gemm_family,      &nb_attention_family,  &nb_cudnn_attention_family,
-    &nb_widened_family,    &nb_generated_family, &nb_excitation_family, &nb_fused_gemm_family,
+enum {
+    MATMULS = 1 << NB_STEP_MATMUL,
+    CONVS = 1 << NB_STEP_CONV,
+    ATTENTIONS = 1 << NB_STEP_ATTENTION,
+    CHAINS = 1 << NB_STEP_CHAIN
 };
 
-static const nb_cuda_family *family_of(const char *spec) {
-    for (size_t i = 0; i < NB_COUNT(families); i++)
-        if (nb_spec_is(spec, families[i]->name))
-            return families[i];
+typedef struct {
+    const nb_cuda_family *family;
+    int kinds; /* of the steps that it is asked about, with a bit for each */
+    nb_cuda_last_resort *last_resort;
+} entry;
+
+/* With nothing timed, a step takes the first that proposes something. */
+static const entry families[] = {{&nb_depthwise_family, CONVS, NULL},
+                                 {&nb_planar_family, CONVS, NULL},
+                                 {&nb_stem_family, CONVS, NULL},
+                                 {&nb_cublaslt_family, MATMULS | CONVS, nb_cublaslt_last_resort},
+                                 {&nb_cudnn_conv_family, CONVS, nb_cudnn_conv_last_resort},
+                                 {&nb_gemm_family, MATMULS | CONVS, NULL},
+                                 {&nb_attention_family, ATTENTIONS, NULL},
+                                 {&nb_cudnn_attention_family, ATTENTIONS, NULL},
+                                 {&nb_widened_family, MATMULS | CONVS, NULL},
+                                 {&nb_generated_family, ~CHAINS, NULL},
+                                 {&nb_excitation_family, CHAINS, NULL},
+                                 {&nb_fused_gemm_family, CHAINS, NULL}};
+
+static const entry *entry_of(const char *spec) {
+    for (const entry *own = families; own < families + NB_COUNT(families); own++)
+        if (nb_spec_is(spec, own->family->name))
+            return own;
     return NULL;
 }
 
-static bool serves(const nb_device *device, const nb_cuda_family *family,
-                   const nb_problem *problem) {
-    return family && !nb_spec_uses(family->name, ((const nb_cuda_device *)device)->excluded) &&
-           (family == &nb_excitation_family || family == &nb_fused_gemm_family) ==
-               (problem->step->kind == NB_STEP_CHAIN);
+static bool serves(const nb_cuda_device *device, const entry *own, const nb_problem *problem) {
+    return own->kinds & 1 << problem->step->kind &&
+           !nb_spec_uses(own->family->name, device->excluded);
 }
 
-static nb_status propose(nb_device *device, const nb_problem *problem, nb_specs *specs) {
-    for (size_t i = 0; i < NB_COUNT(families); i++)
-        if (families[i]->propose && serves(device, families[i], problem))
-            NB_TRY(families[i]->propose((nb_cuda_device *)device, problem, specs));
+static nb_status propose(nb_device *base, const nb_problem *problem, nb_specs *specs) {
+    nb_cuda_device *device = (nb_cuda_device *)base;
+    const entry *end = families + NB_COUNT(families);
+    for (const entry *own = families; own < end; own++)
+        if (own->family->propose && serves(device, own, problem))
+            NB_TRY(own->family->propose(device, problem, specs));
+    for (size_t i = 0; i < specs->count; i++)
+        if (!nb_spec_calls_vendor(specs->items[i].text))
+            return NB_OK;
+    for (const entry *own = families; own < end; own++)
+        if (own->last_resort && serves(device, own, problem))
+            NB_TRY(own->last_resort(device, problem, specs));
     return NB_OK;
 }
 
-static nb_status make_of_family(nb_device *device, const nb_problem *problem, const char *spec,
+static nb_status make_of_family(nb_device *base, const nb_problem *problem, const char *spec,
                                 nb_tactic **tactic) {
-    const nb_cuda_family *family = family_of(spec);
-    if (problem->step->node && nb_node_is_builtin_routine(problem->step->node))
-        return family == &nb_generated_family
-                   ? nb_cuda_make_routine((nb_cuda_device *)device, problem, tactic)
-                   : NB_DECLINE(spec);
-    return serves(device, family, problem)
-               ? family->make((nb_cuda_device *)device, problem, spec, tactic)
-               : NB_DECLINE(spec);
+    nb_cuda_device *device = (nb_cuda_device *)base;
+    const entry *own = entry_of(spec);
+    if (!own || !serves(device, own, problem))
+        return NB_DECLINE(spec);
+    return problem->step->kind == NB_STEP_ROUTINE && nb_node_is_builtin_routine(problem->step->node)
+               ? nb_cuda_make_routine(device, problem, tactic)
+               : own->family->make(device, problem, spec, tactic);
 }
 
 static nb_status make_tactic(nb_device *device, const nb_problem *problem, const char *spec,
@@ -58,8 +83,8 @@ static void give_up(nb_tactic *tactic, nb_severity severity, const char *reason)
 }
 
 nb_status nb_cuda_ready_tactic(nb_tactic *tactic, const nb_cache *cache) {
-    const nb_cuda_family *family = family_of(tactic->spec.text);
-    nb_status status = family && family->ready ? family->ready(tactic, cache) : NB_OK;
+    const entry *own = entry_of(tactic->spec.text);
+    nb_status status = own && own->family->ready ? own->family->ready(tactic, cache) : NB_OK;
     if (status != NB_ERROR_UNSUPPORTED && status != NB_ERROR_DEVICE)
         return status;
     give_up(tactic, status == NB_ERROR_DEVICE ? NB_LOG_WARNING : NB_LOG_VERBOSE, nb_last_error());
@@ -112,6 +137,7 @@ static nb_status ready_tactics(nb_device *base, nb_tactic *const *tactics, size_
 const nb_backend nb_cuda_backend = {
     .target = NB_TARGET_CUDA,
     .name = "cuda",
+    .abilities = &nb_cuda_abilities,
     .count_devices = nb_cuda_count_devices,
     .open = nb_cuda_open,
     .close = nb_cuda_close,

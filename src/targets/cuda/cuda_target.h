@@ -52,7 +52,7 @@ static inline nb_cuda_device *nb_cuda_device_of(const nb_tactic *tactic) {
 }
 
 /* Hopper's quickest products of float8 keep sums with fewer bits than a float32 has. Up to this
- * depth, that error is far below the codes' own. */
+ * depth, that error is far below that of the quantization. */
 enum { NB_MAX_QUICK_FLOAT8_DEPTH = 4096 };
 
 /* Turns the runtime's result into a status and a message. */
@@ -103,12 +103,20 @@ extern const nb_cuda_family nb_generated_family, nb_depthwise_family, nb_planar_
     nb_stem_family, nb_gemm_family, nb_cublaslt_family, nb_cudnn_conv_family, nb_attention_family,
     nb_cudnn_attention_family, nb_widened_family, nb_excitation_family, nb_fused_gemm_family;
 
+/* What a vendor's family proposes only if netbuild has no kernel of its own but the generated one.
+ */
+typedef nb_status nb_cuda_last_resort(nb_cuda_device *device, const nb_problem *problem,
+                                      nb_specs *specs);
+nb_cuda_last_resort nb_cublaslt_last_resort, nb_cudnn_conv_last_resort;
+
 /* Does its family's `ready`. */
 nb_status nb_cuda_ready_tactic(nb_tactic *tactic, const nb_cache *cache);
 
 #define NB_DECLINE(spec) NB_FAIL(NB_ERROR_UNSUPPORTED, "tactic \"%s\" does not apply", spec)
 
 /* ---- The backend's functions; see target.h ---- */
+
+extern const nb_abilities nb_cuda_abilities;
 
 /* Refuses a child of a process that had started CUDA. */
 nb_status nb_cuda_check_process(void);

@@ -16,7 +16,8 @@ lt_record emulator_cublaslt_record(void) {
 typedef struct {
     const char *name;
     const void *start;
-    size_t size; /* 0 if the call does not touch it */
+    size_t size;             /* 0 if the call does not touch it */
+    const lt_layout *layout; /* of a matrix */
 } range;
 
 static range range_of(const lt_call *call, int matrix) {
@@ -26,7 +27,8 @@ static range range_of(const lt_call *call, int matrix) {
                        ((int64_t)layout->columns - 1) * layout->leading + (int64_t)layout->rows;
     return (range){
         names[matrix], call->addresses[matrix],
-        matrix == LT_C && call->beta == 0 ? 0 : (size_t)elements * lt_type_size(layout->type)};
+        matrix == LT_C && call->beta == 0 ? 0 : (size_t)elements * lt_type_size(layout->type),
+        layout};
 }
 
 static range range_of_bias(const lt_problem *p) {
@@ -34,7 +36,8 @@ static range range_of_bias(const lt_problem *p) {
     return (range){"bias", p->operation.bias,
                    p->operation.epilogue & CUBLASLT_EPILOGUE_BIAS
                        ? elements * lt_type_size((uint32_t)p->operation.bias_type)
-                       : 0};
+                       : 0,
+                   NULL};
 }
 
 static void check_is_there(range memory) {
@@ -47,21 +50,31 @@ static void check_is_there(range memory) {
                   memory.size, memory_room(memory.start));
 }
 
+static library_tensor tensor_of(range memory) {
+    const lt_layout *l = memory.layout;
+    if (!l || !memory.size)
+        return (library_tensor){memory.start, .element_size = memory.size};
+    return (library_tensor){memory.start,
+                            lt_type_size(l->type),
+                            3,
+                            {l->batch, (int64_t)l->columns, (int64_t)l->rows},
+                            {l->stride, l->leading, 1}};
+}
+
 static void check_are_apart(range written, range other) {
-    uintptr_t a = (uintptr_t)written.start, b = (uintptr_t)other.start;
-    if (written.size && other.size && a < b + other.size && b < a + written.size)
+    if (library_tensors_overlap(tensor_of(written), tensor_of(other)))
         runtime_fault("cuBLASLt's %s overlaps its %s", written.name, other.name);
 }
 
 static void check_memory(const lt_call *call) {
     const lt_problem *p = &call->problem;
-    range workspace = {"workspace", call->workspace, call->workspace_size};
+    range workspace = {"workspace", call->workspace, call->workspace_size, NULL};
     range d = range_of(call, LT_D);
     range read[2 * LT_MATRICES] = {range_of(call, LT_A), range_of(call, LT_B), range_of(call, LT_C),
                                    range_of_bias(p)};
     for (int i = 0; i < LT_MATRICES; i++)
         if (p->operation.scales[i])
-            read[LT_MATRICES + i] = (range){"scale", p->operation.scales[i], sizeof(float)};
+            read[LT_MATRICES + i] = (range){"scale", p->operation.scales[i], sizeof(float), NULL};
     check_is_there(workspace);
     check_is_there(d);
     check_are_apart(workspace, d);

@@ -124,6 +124,14 @@ static bool overlap(span a, span b) {
     return a.size && b.size && a.start < b.start + b.size && b.start < a.start + a.size;
 }
 
+static library_tensor placed(const dnn_tensor *tensor, const dnn_pack *pack) {
+    library_tensor made = {address_in(pack, tensor->uid), (size_t)dnn_element_size(tensor),
+                           .rank = (int)tensor->rank};
+    memcpy(made.dims, tensor->dims, sizeof made.dims);
+    memcpy(made.strides, tensor->strides, sizeof made.strides);
+    return made;
+}
+
 /* A kernel can also reach pinned host memory, whose end the emulator does not tell. */
 static bool is_reachable(const void *address, size_t size) {
     struct cudaPointerAttributes found;
@@ -156,7 +164,9 @@ static cudnnStatus_t bind_tensors(dnn_launch *launch, const dnn_pack *pack, span
             DNN_DEMAND(bytes.start % (uintptr_t)tensor->alignment == 0,
                        BAD_PARAM_MISALIGNED_POINTER);
             DNN_DEMAND(is_reachable(address, bytes.size), BAD_PARAM_OUT_OF_BOUND);
-            DNN_DEMAND(!overlap(bytes, workspace) && (is_in_place || !overlap(bytes, result)),
+            DNN_DEMAND(!overlap(bytes, workspace) &&
+                           (is_in_place ||
+                            !library_tensors_overlap(placed(tensor, pack), placed(y, pack))),
                        BAD_PARAM);
             launch->addresses[i][role] = address;
         }

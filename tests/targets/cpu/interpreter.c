@@ -1,6 +1,7 @@
 /* Seeded random regions, against a plain walk over their points. All values are small whole
  * numbers, so the order of a sum makes no difference. */
 #include "choices.h"
+#include "ir/step/generate.h"
 #include "regions.h"
 #include <math.h>
 
@@ -110,7 +111,7 @@ static void add_axes(sample *s, int outer, int inner) {
 static void make_region(sample *s) {
     nb_region *region = &s->region;
     int outer = (int)between(&s->seed, 1, 3), all = outer + (int)between(&s->seed, 0, 2);
-    *region = (nb_region){.pool = &s->pool, .store.type = NB_FLOAT32};
+    *region = (nb_region){.pool = &s->pool, .store_count = 1, .stores[0].type = NB_FLOAT32};
     add_axes(s, outer, all - outer);
     int value = any_value(s, all);
     nb_shape stored = s->shape;
@@ -123,8 +124,8 @@ static void make_region(sample *s) {
     }
     nb_layout layout =
         stored.rank > 2 && one_in(&s->seed, 3) ? NB_LAYOUT_CHANNELS_LAST : NB_LAYOUT_LINEAR;
-    region->store.value = value;
-    region->store.index =
+    region->stores[0].value = value;
+    region->stores[0].index =
         nb_dense_address(&s->pool, &stored, nb_layout_order(layout, stored.rank), s->at);
     assert_ok(nb_region_finish(region));
 }
@@ -193,7 +194,8 @@ static void walk(const sample *s, float *result) {
             while (next_point(&w, region->outer_count, region->axis_count));
         }
         do
-            result[here(&w, region->store.index)] = (float)value_of(&w, region->store.value);
+            result[here(&w, region->stores[0].index)] =
+                (float)value_of(&w, region->stores[0].value);
         while (nb_region_stores_inner(region) &&
                next_point(&w, region->outer_count, region->axis_count));
     } while (next_point(&w, 0, region->outer_count));
@@ -237,11 +239,11 @@ static void an_empty_reduction_gives_its_identity(void **state) {
     (void)state;
     nb_expr_pool pool;
     assert_ok(nb_expr_pool_init(&pool));
-    nb_region region = {.pool = &pool, .store.type = NB_FLOAT32};
-    region.store.index = nb_region_add_axis(&region, nb_expr_number(&pool, 2), false);
+    nb_region region = {.pool = &pool, .store_count = 1, .stores[0].type = NB_FLOAT32};
+    region.stores[0].index = nb_region_add_axis(&region, nb_expr_number(&pool, 2), false);
     int value =
         nb_region_load(&region, NB_FLOAT32, 1, nb_region_add_axis(&region, NB_ZERO, true), NB_ONE);
-    region.store.value = nb_region_accumulate(&region, NB_MUL, NB_FLOAT32, value);
+    region.stores[0].value = nb_region_accumulate(&region, NB_MUL, NB_FLOAT32, value);
     assert_ok(nb_region_finish(&region));
     float result[2] = {0};
     interpret(&region, 1, (void *[]){result, NULL});

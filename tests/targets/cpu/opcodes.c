@@ -41,13 +41,13 @@ static void fill(column values, nb_type type, int period) {
 static void compute(nb_opcode code, nb_type type, const nb_type *operand_types, column *columns) {
     nb_expr_pool pool;
     assert_ok(nb_expr_pool_init(&pool));
-    nb_region region = {.pool = &pool, .store.type = type};
-    nb_expr at = region.store.index =
+    nb_region region = {.pool = &pool, .store_count = 1, .stores[0].type = type};
+    nb_expr at = region.stores[0].index =
         nb_region_add_axis(&region, nb_expr_number(&pool, PAIRS), false);
     int operands[3] = {0};
     for (int k = 0; k < nb_opcode_arity(code); k++)
         operands[k] = nb_region_load(&region, operand_types[k], k + 1, at, NB_ONE);
-    region.store.value =
+    region.stores[0].value =
         nb_region_apply(&region, code, type, operands[0], operands[1], operands[2]);
     assert_ok(nb_region_finish(&region));
     interpret(&region, 1, (void *[]){columns[0], columns[1], columns[2], columns[3]});

@@ -155,7 +155,7 @@ static void assert_spans(nb_lt_problem p, const char *number, int first, int men
 
 static nb_lt_problem problem_of(int architecture, nb_type operands, int64_t rows) {
     nb_lt_matrix w = {64, 64, 64, 0, 2, 16}, x = {64, rows, 64, 64 * rows, 2, 16};
-    return (nb_lt_problem){0, architecture, operands, .sizes = {1, 64, {w, x, x}}};
+    return (nb_lt_problem){0, architecture, operands, .sizes = {1, 64, {w, x, x, x}}};
 }
 
 static void faults_beyond_the_emulators_sizes_are_known_too(void **state) {

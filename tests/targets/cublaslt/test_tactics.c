@@ -86,9 +86,9 @@ static void float8_gets_its_whole_epilogue_from_cublaslt(void **state) {
     (void)state;
     subject s = PRODUCT(1, .rows = 4, .depth = 64, .codes = NB_FLOAT8_E4M3FN, .has_epilogue = true);
     nb_engine *engine = build(&s);
-    const nb_epilogue *fused = &((const nb_vendor_tactic *)first_cublaslt_tactic(engine))->fused;
-    assert_true(fused->quantized.operands && fused->has_bias && fused->has_residual &&
-                fused->clamps);
+    const nb_vendor_tactic *tactic = (const nb_vendor_tactic *)first_cublaslt_tactic(engine);
+    assert_true(tactic->is_whole && tactic->prefix.bias.type && tactic->prefix.residual.type &&
+                tactic->prefix.clamps);
     assert_int_not_equal(algorithm_at(&s, make_context(engine), 4), NO_CALL);
 }
 

@@ -215,18 +215,19 @@ static void attention_is_proposed_only_where_it_is_known_to_work(void **state) {
 /* ---- Proposals ---- */
 
 /* With no loops beside it, since it is never run. */
-static void large_convolution(const void *unused) {
-    (void)unused;
+static void large_convolution(const void *result_type) {
     nb_tensor *x = nb_network_add_input(network(), "x", NB_FLOAT32, NB_DIMS(16, 64, 56, 56));
     nb_tensor *y = nb_network_add_convolution_nd(
         network(), x, weights(NB_FLOAT32, NB_DIMS(64, 64, 3, 3), -1, 1)->handle, NULL, NULL);
     assert_ok(nb_network_mark_output(network(), y, "y"));
+    assert_ok(
+        nb_network_set_io_format(network(), "y", *(const nb_type *)result_type, NB_LAYOUT_LINEAR));
 }
 
 static void proposals_heed_the_size_and_the_engines_notes(void **state) {
     (void)state;
     subject small = one_convolution,
-            large = {.model = large_convolution, .precision = NB_PRECISION_FP16, .level = 5};
+            large = {large_convolution, &(nb_type){NB_FLOAT16}, NB_PRECISION_FP16, .level = 5};
     small.level = 5;
     assert_null(strstr(proposals(&small), "compiled=1"));
     const char *specs = proposals(&large);
@@ -234,6 +235,7 @@ static void proposals_heed_the_size_and_the_engines_notes(void **state) {
     assert_non_null(strstr(specs, "cudnn compiled=1 engine=7 knobs=24:7\n"));
     assert_null(strstr(specs, "engine=50")); /* whose sums are float16 */
     large.precision = NB_PRECISION_FP32;
+    large.parameter = &(nb_type){NB_FLOAT32};
     assert_string_equal(proposals(&large), "cudnn compiled=0 engine=28\n");
 }
 

@@ -91,7 +91,7 @@ static bool lies_inside(const machine *m, int slot, nb_type type, nb_index index
 
 static nb_lanes gather(const machine *m, int instruction, int count) {
     const nb_instruction *at = &m->instructions[instruction];
-    nb_access access = m->self->accesses[instruction];
+    nb_addressing access = m->self->accesses[instruction];
     int64_t indices[NB_TILE], guards[NB_TILE];
     nb_cursor_lanes(&m->cursor, access.index, count, indices);
     nb_cursor_lanes(&m->cursor, access.guard, count, guards);
@@ -104,7 +104,7 @@ static nb_lanes gather(const machine *m, int instruction, int count) {
 
 static nb_lanes load(const machine *m, int instruction, int count) {
     const nb_instruction *at = &m->instructions[instruction];
-    nb_access access = m->self->accesses[instruction];
+    nb_addressing access = m->self->accesses[instruction];
     nb_course guard = course_of(m, access.guard);
     if (guard != NB_FLAT && guard != NB_SPAN)
         return gather(m, instruction, count);
@@ -212,7 +212,8 @@ static void execute(machine *m, size_t first, size_t end, int count, void *targe
         if (task->repeats && m->row_tiles == 1)
             continue;
         if (kind == NB_APPLY) {
-            *result = apply(m, task, count, number == self->region->store.value ? target : NULL);
+            *result =
+                apply(m, task, count, number == self->region->stores[0].value ? target : NULL);
             continue;
         }
         if (kind == NB_REPORT) {
@@ -220,7 +221,7 @@ static void execute(machine *m, size_t first, size_t end, int count, void *targe
             continue;
         }
         const nb_formula *formulas = self->indices.formulas.items;
-        nb_access access = self->accesses[number];
+        nb_addressing access = self->accesses[number];
         if ((formulas[access.index].variables | formulas[access.guard].variables) &
             NB_DATA_VARIABLES)
             nb_cursor_update(&m->cursor, NB_DATA_VARIABLES);
@@ -228,26 +229,33 @@ static void execute(machine *m, size_t first, size_t end, int count, void *targe
     }
 }
 
-/* Runs some tasks, and stores what they give. */
-static void execute_and_store(machine *m, size_t first, size_t end, int count) {
+static int formula_of_store(const machine *m, const nb_store *store) {
     const nb_region *region = m->self->region;
-    int spare = (int)region->instructions.count, formula = m->self->accesses[spare].index;
-    const nb_index *index = &m->cursor.values[formula];
-    nb_type type = region->store.type, computed = m->instructions[region->store.value].type;
-    char *buffer = m->slots[region->store.slot], *target = NULL;
-    bool is_line = course_of(m, formula) <= NB_SLOPED &&
-                   lies_inside(m, region->store.slot, type, *index, 0, count);
-    bool converts = nb_compute_type(type) != nb_compute_type(computed);
-    if (is_line && index->slope == 1 && nb_is_lane_type(type) && !converts)
-        target = buffer + (size_t)index->start * nb_lane_size(type);
-    execute(m, first, end, count, target);
+    return m->self->accesses[region->instructions.count + (size_t)(store - region->stores)].index;
+}
 
-    const char *lanes =
-        count == 1 ? m->cursor.lanes[region->store.value].data : spread(m, region->store.value);
+static bool stores_line(const machine *m, const nb_store *store, int count) {
+    int formula = formula_of_store(m, store);
+    return course_of(m, formula) <= NB_SLOPED &&
+           lies_inside(m, store->slot, store->type, m->cursor.values[formula], 0, count);
+}
+
+static bool store_converts(const machine *m, const nb_store *store) {
+    return nb_compute_type(store->type) != nb_compute_type(m->instructions[store->value].type);
+}
+
+/* `target` is where the lanes belong, if they may be there already. */
+static void store_lanes(machine *m, const nb_store *store, bool is_line, int count,
+                        const char *target) {
+    int spare = (int)m->self->region->instructions.count, formula = formula_of_store(m, store);
+    const nb_index *index = &m->cursor.values[formula];
+    nb_type type = store->type;
+    char *buffer = m->slots[store->slot];
+    const char *lanes = count == 1 ? m->cursor.lanes[store->value].data : spread(m, store->value);
     if (lanes == target)
         return;
-    if (converts) {
-        nb_lanes_cast(tile_of(m, spare), type, lanes, computed, count);
+    if (store_converts(m, store)) {
+        nb_lanes_cast(tile_of(m, spare), type, lanes, m->instructions[store->value].type, count);
         lanes = (const char *)tile_of(m, spare);
     }
     if (is_line) {
@@ -255,11 +263,28 @@ static void execute_and_store(machine *m, size_t first, size_t end, int count) {
         return;
     }
     int64_t indices[NB_TILE];
-    uint64_t elements = elements_in(m, region->store.slot, type);
+    uint64_t elements = elements_in(m, store->slot, type);
     nb_cursor_lanes(&m->cursor, formula, count, indices);
     for (int i = 0; i < count; i++)
         if ((uint64_t)indices[i] < elements)
             nb_lanes_store(lanes + (size_t)i * nb_lane_size(type), type, buffer, indices[i], 1, 1);
+}
+
+/* Runs some tasks, and stores what they give. The first store comes last, since a library may have
+ * left its sums there, which the other values may still point into. */
+static void execute_and_store(machine *m, size_t first, size_t end, int count) {
+    const nb_region *region = m->self->region;
+    const nb_store *own = region->stores;
+    const nb_index *index = &m->cursor.values[formula_of_store(m, own)];
+    bool is_line = stores_line(m, own, count);
+    char *target = NULL;
+    if (is_line && index->slope == 1 && nb_is_lane_type(own->type) && !store_converts(m, own) &&
+        region->store_count == 1)
+        target = (char *)m->slots[own->slot] + (size_t)index->start * nb_lane_size(own->type);
+    execute(m, first, end, count, target);
+    for (const nb_store *other = own + 1; other < own + region->store_count; other++)
+        store_lanes(m, other, stores_line(m, other, count), count, NULL);
+    store_lanes(m, own, is_line, count, target);
 }
 
 /* ---- Loops ---- */

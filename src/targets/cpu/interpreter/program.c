@@ -21,7 +21,8 @@ typedef struct {
     int width, crowding;
 } trial;
 
-static double access_cost(const nb_cursor *cursor, nb_access access, size_t number, trial *found) {
+static double access_cost(const nb_cursor *cursor, nb_addressing access, size_t number,
+                          trial *found) {
     const nb_formula *formulas = cursor->indices->formulas.items;
     nb_course index = formulas[access.index].course, guard = formulas[access.guard].course;
     if (index > NB_SLOPED || guard == NB_SLOPED || guard == NB_IRREGULAR)
@@ -60,7 +61,7 @@ static trial try_tiles(nb_interpreter *self, nb_cursor *cursor, int axis, int wi
     bool along_rows = axis >= region->outer_count;
     size_t count = region->instructions.count;
     trial found = {.width = width};
-    for (size_t i = 0; i <= count; i++) {
+    for (size_t i = 0; i < count + (size_t)region->store_count; i++) {
         const nb_instruction *at = i < count ? &region->instructions.items[i] : NULL;
         bool reduces = at && at->kind == NB_ACCUMULATE;
         bool is_inner =
@@ -128,11 +129,14 @@ static bool lay_tiles(nb_interpreter *self) {
 
 /* ---- Phases ---- */
 
-static bool add_phase(nb_interpreter *self, int reduction, int value, bool *needed, bool *done) {
+static bool add_phase(nb_interpreter *self, int reduction, bool *needed, bool *done) {
     const nb_region *region = self->region;
     size_t count = region->instructions.count;
     memset(needed, 0, count);
-    nb_region_mark_needed(region, value, needed);
+    if (reduction < 0)
+        nb_region_mark_stored(region, needed);
+    else
+        nb_region_mark_needed(region, region->instructions.items[reduction].operands[0], needed);
     nb_phase next = {.reduction = reduction, .first = self->tasks.count};
     for (int inner = 0; inner < 2; inner++) {
         next.first_inner = self->tasks.count;
@@ -151,7 +155,7 @@ static bool add_phase(nb_interpreter *self, int reduction, int value, bool *need
 }
 
 static bool add_access(nb_interpreter *self, size_t number, nb_expr index, nb_expr guard) {
-    nb_access *access = &self->accesses[number];
+    nb_addressing *access = &self->accesses[number];
     access->index = nb_indices_add(&self->indices, self->region->pool, index);
     access->guard = nb_indices_add(&self->indices, self->region->pool, guard);
     return access->index >= 0 && access->guard >= 0;
@@ -161,17 +165,17 @@ static bool prepare(nb_interpreter *self) {
     const nb_region *region = self->region;
     size_t count = region->instructions.count;
     self->stores_inner = nb_region_stores_inner(region);
-    self->accesses = NB_NEW(nb_access, count + 1);
+    self->accesses = NB_NEW(nb_addressing, count + NB_MAX_STORES);
     bool *flags = NB_NEW(bool, 2 * count);
     bool ok = self->accesses && flags && nb_indices_add(&self->indices, region->pool, NB_ONE) == 0;
     for (size_t i = 0; ok && i < count; i++) {
         const nb_instruction *at = &region->instructions.items[i];
         ok = add_access(self, i, at->index, at->guard) &&
-             (at->kind != NB_ACCUMULATE ||
-              add_phase(self, (int)i, at->operands[0], flags, flags + count));
+             (at->kind != NB_ACCUMULATE || add_phase(self, (int)i, flags, flags + count));
     }
-    ok = ok && add_access(self, count, region->store.index, NB_ONE) &&
-         add_phase(self, -1, region->store.value, flags, flags + count) && lay_tiles(self);
+    for (int i = 0; ok && i < region->store_count; i++)
+        ok = add_access(self, count + (size_t)i, region->stores[i].index, NB_ONE);
+    ok = ok && add_phase(self, -1, flags, flags + count) && lay_tiles(self);
     nb_free(flags);
     return ok;
 }

@@ -5,10 +5,10 @@
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/interpreter/indices.h"
 
-/* The formulas of a load, a position or the store. */
-typedef struct nb_access {
+/* The formulas of a load, a position or a store. */
+typedef struct nb_addressing {
     int index, guard;
-} nb_access;
+} nb_addressing;
 
 typedef struct nb_task {
     int instruction;
@@ -16,9 +16,9 @@ typedef struct nb_task {
     bool repeats; /* an earlier phase ran it, so its lanes are still there if a row is one tile */
 } nb_task;
 
-/* A reduction, or the store: the tasks to run once, then those to run for each inner point. */
+/* A reduction, or the stores: the tasks to run once, then those to run for each inner point. */
 typedef struct nb_phase {
-    int reduction; /* -1 for the store */
+    int reduction; /* -1 for the stores */
     size_t first, first_inner, end;
 } nb_phase;
 
@@ -28,7 +28,7 @@ struct nb_interpreter {
     int order[NB_MAX_AXES]; /* the axes, from the one that moves slowest; outer ones first */
     bool stores_inner;
     nb_indices indices;
-    nb_access *accesses; /* for each instruction, then for the store */
+    nb_addressing *accesses; /* for each instruction, then for each store */
     NB_VECTOR(nb_phase) phases;
     NB_VECTOR(nb_task) tasks;
 };

@@ -20,6 +20,8 @@ typedef const_dnnl_memory_desc_t layout;
 #define LAYOUT_BY_STRIDES dnnl_memory_desc_create_with_strides
 #define LAYOUT_BY_TAG dnnl_memory_desc_create_with_tag
 #define APPEND_SUM(list) dnnl_post_ops_append_sum(list, 1, 0, dnnl_data_type_undef)
+#define APPEND_ELTWISE dnnl_post_ops_append_eltwise
+enum { READS_OPERANDS = true };
 #else
 typedef const dnnl_memory_desc_t *layout;
 #define LAYOUT(owned) (&(owned))
@@ -27,6 +29,9 @@ typedef const dnnl_memory_desc_t *layout;
 #define LAYOUT_BY_STRIDES dnnl_memory_desc_init_by_strides
 #define LAYOUT_BY_TAG dnnl_memory_desc_init_by_tag
 #define APPEND_SUM(list) dnnl_post_ops_append_sum(list, 1)
+#define APPEND_ELTWISE(list, ...) dnnl_post_ops_append_eltwise(list, 1, __VA_ARGS__)
+/* Its convolutions misread a binary post-op's tensor, and at some shapes even a vector. */
+enum { READS_OPERANDS = false };
 #endif
 
 typedef struct {
@@ -102,7 +107,7 @@ void nb_onednn_engine_release(nb_onednn_engine *engine) {
 
 /* What selecting a method makes along the way. Empty when zeroed. */
 typedef struct {
-    dnnl_memory_desc_t x, w, bias, result;
+    dnnl_memory_desc_t x, w, bias, result, channels;
     dnnl_post_ops_t post_ops;
     dnnl_primitive_attr_t attributes;
 } request;
@@ -112,6 +117,7 @@ static void release_request(request *r) {
     RELEASE_LAYOUT(r->w);
     RELEASE_LAYOUT(r->bias);
     RELEASE_LAYOUT(r->result);
+    RELEASE_LAYOUT(r->channels);
     dnnl_post_ops_destroy(r->post_ops);
     dnnl_primitive_attr_destroy(r->attributes);
 }
@@ -124,12 +130,64 @@ static layout layout_of(const nb_onednn_method *method, dnnl_query_t what) {
     return dnnl_primitive_desc_query_md(method, what, 0);
 }
 
-static dnnl_status_t set_attributes(request *r, const nb_epilogue *epilogue) {
+/* The rank of the result, and only its channels. */
+static nb_onednn_tensor channel_vector(const nb_onednn_call *call) {
+    int64_t rank = call->result.rank, own = call->operation == NB_ONEDNN_MATMUL ? rank - 1 : 1;
+    nb_onednn_tensor vector = {.rank = rank};
+    for (int64_t axis = 0; axis < rank; axis++) {
+        vector.dims[axis] = axis == own ? call->result.dims[own] : 1;
+        vector.strides[axis] = axis < own ? call->result.dims[own] : 1;
+    }
+    return vector;
+}
+
+static bool has_operand(nb_onednn_post_kind kind) {
+    return kind == NB_POST_BY_CHANNEL || kind == NB_POST_BY_ELEMENT;
+}
+
+/* Its ReLU, clip, minimum and maximum are left out, since they turn a NaN into a number. */
+static const dnnl_alg_kind_t functions[NB_OPCODE_END] = {
+    [NB_ABS] = dnnl_eltwise_abs,
+    [NB_TANH] = dnnl_eltwise_tanh,
+    [NB_SIGMOID] = dnnl_eltwise_logistic,
+    [NB_SILU] = dnnl_eltwise_swish,
+    [NB_GELU] = dnnl_eltwise_gelu_erf,
+    [NB_GELU_TANH] = dnnl_eltwise_gelu_tanh,
+    [NB_HARD_SWISH] = dnnl_eltwise_hardswish,
+};
+static const dnnl_alg_kind_t binaries[NB_OPCODE_END] = {[NB_ADD] = dnnl_binary_add,
+                                                        [NB_SUB] = dnnl_binary_sub,
+                                                        [NB_MUL] = dnnl_binary_mul,
+                                                        [NB_DIV] = dnnl_binary_div};
+
+bool nb_onednn_has_post_op(nb_onednn_post_kind kind, nb_opcode code) {
+    if (has_operand(kind))
+        return READS_OPERANDS && binaries[code];
+    return kind != NB_POST_FUNCTION || functions[code];
+}
+
+static dnnl_status_t append_post_op(request *r, const nb_onednn_post_op *op) {
+    dnnl_post_ops_t list = r->post_ops;
+    switch (op->kind) {
+    case NB_POST_SUM: return APPEND_SUM(list);
+    case NB_POST_FUNCTION:
+        if (op->code == NB_HARD_SWISH)
+            return APPEND_ELTWISE(list, functions[op->code], 1.0F / 6, 0.5F);
+        return APPEND_ELTWISE(list, functions[op->code], op->code == NB_SILU ? 1 : 0, 0);
+    case NB_POST_LEAKY_RELU: return APPEND_ELTWISE(list, dnnl_eltwise_relu, op->alpha, 0);
+    case NB_POST_LINEAR: return APPEND_ELTWISE(list, dnnl_eltwise_linear, op->alpha, op->beta);
+    case NB_POST_BY_CHANNEL:
+        return dnnl_post_ops_append_binary(list, binaries[op->code], LAYOUT(r->channels));
+    default: return dnnl_post_ops_append_binary(list, binaries[op->code], LAYOUT(r->result));
+    }
+}
+
+static dnnl_status_t set_attributes(request *r, const nb_onednn_post_op *post_ops, int count) {
     DNNL_TRY(dnnl_primitive_attr_create(&r->attributes));
     DNNL_TRY(dnnl_primitive_attr_set_scratchpad_mode(r->attributes, dnnl_scratchpad_mode_user));
     DNNL_TRY(dnnl_post_ops_create(&r->post_ops));
-    if (epilogue->has_residual)
-        DNNL_TRY(APPEND_SUM(r->post_ops));
+    for (int i = 0; i < count; i++)
+        DNNL_TRY(append_post_op(r, &post_ops[i]));
     return dnnl_primitive_attr_set_post_ops(r->attributes, r->post_ops);
 }
 
@@ -141,11 +199,13 @@ static dnnl_status_t select_for_call(dnnl_engine_t engine, const nb_onednn_call 
     DNNL_TRY(
         packs ? LAYOUT_BY_TAG(&r->w, (int)call->w.rank, call->w.dims, dnnl_f32, dnnl_format_tag_any)
               : describe(&call->w, &r->w));
-    if (call->epilogue.has_bias)
+    if (call->has_bias)
         DNNL_TRY(describe(&call->bias, &r->bias));
-    DNNL_TRY(set_attributes(r, &call->epilogue));
+    nb_onednn_tensor channels = channel_vector(call);
+    DNNL_TRY(describe(&channels, &r->channels));
+    DNNL_TRY(set_attributes(r, call->post_ops, call->post_op_count));
     layouts all = {LAYOUT(r->x), model ? layout_of(model, dnnl_query_weights_md) : LAYOUT(r->w),
-                   call->epilogue.has_bias ? LAYOUT(r->bias) : NULL, LAYOUT(r->result)};
+                   call->has_bias ? LAYOUT(r->bias) : NULL, LAYOUT(r->result)};
     return create_method(engine, call, &all, r->attributes, method);
 }
 
@@ -167,7 +227,7 @@ nb_status nb_onednn_select_packing(const nb_onednn_engine *engine, const nb_oned
     int before = use_threads(engine->threads);
     dnnl_status_t status = describe(weights, &r.w);
     if (status == dnnl_success)
-        status = set_attributes(&r, &(nb_epilogue){0});
+        status = set_attributes(&r, NULL, 0);
     if (status == dnnl_success)
         status = dnnl_reorder_primitive_desc_create(method, LAYOUT(r.w), engine->handle,
                                                     layout_of(reader, dnnl_query_weights_md),
@@ -214,29 +274,38 @@ struct nb_onednn_kernel {
     dnnl_exec_arg_t arguments[sizeof(nb_onednn_addresses) / sizeof(void *)];
 };
 
+static int operand_argument(int post_op) {
+    return DNNL_ARG_ATTR_MULTIPLE_POST_OP(post_op) | DNNL_ARG_SRC_1;
+}
+
+static dnnl_status_t add_argument(nb_onednn_kernel *kernel, dnnl_engine_t engine,
+                                  const nb_onednn_method *method, int argument) {
+    layout described = dnnl_primitive_desc_query_md(method, dnnl_query_exec_arg_md, argument);
+    dnnl_exec_arg_t *next = &kernel->arguments[kernel->count];
+    next->arg = argument;
+    DNNL_TRY(dnnl_memory_create(&next->memory, described, engine, DNNL_MEMORY_NONE));
+    kernel->count++;
+    return dnnl_success;
+}
+
 static dnnl_status_t prepare(nb_onednn_kernel *kernel, dnnl_engine_t engine,
                              const nb_onednn_method *method, const nb_onednn_call *call) {
     const struct {
-        bool is_used;
         int argument;
-        dnnl_query_t layout;
+        bool is_used;
     } all[] = {
-        {true, DNNL_ARG_SRC, dnnl_query_src_md},
-        {true, DNNL_ARG_DST, dnnl_query_dst_md},
-        {call != NULL, DNNL_ARG_WEIGHTS, dnnl_query_weights_md},
-        {call && call->epilogue.has_bias, DNNL_ARG_BIAS, dnnl_query_weights_md},
-        {nb_onednn_scratch_size(method) > 0, DNNL_ARG_SCRATCHPAD, dnnl_query_scratchpad_md},
+        {DNNL_ARG_SRC, true},
+        {DNNL_ARG_DST, true},
+        {DNNL_ARG_WEIGHTS, call != NULL},
+        {DNNL_ARG_BIAS, call && call->has_bias},
+        {DNNL_ARG_SCRATCHPAD, nb_onednn_scratch_size(method) > 0},
     };
-    for (size_t i = 0; i < NB_COUNT(all); i++) {
-        if (!all[i].is_used)
-            continue;
-        layout described =
-            dnnl_primitive_desc_query_md(method, all[i].layout, all[i].argument == DNNL_ARG_BIAS);
-        dnnl_exec_arg_t *next = &kernel->arguments[kernel->count];
-        next->arg = all[i].argument;
-        DNNL_TRY(dnnl_memory_create(&next->memory, described, engine, DNNL_MEMORY_NONE));
-        kernel->count++;
-    }
+    for (size_t i = 0; i < NB_COUNT(all); i++)
+        if (all[i].is_used)
+            DNNL_TRY(add_argument(kernel, engine, method, all[i].argument));
+    for (int i = 0; call && i < call->post_op_count; i++)
+        if (has_operand(call->post_ops[i].kind))
+            DNNL_TRY(add_argument(kernel, engine, method, operand_argument(i)));
     DNNL_TRY(dnnl_stream_create(&kernel->stream, engine, dnnl_stream_default_flags));
     return dnnl_primitive_create(&kernel->primitive, method);
 }
@@ -268,6 +337,9 @@ void nb_onednn_kernel_destroy(nb_onednn_kernel *kernel) {
 }
 
 static void *address_of(const nb_onednn_addresses *addresses, int argument) {
+    for (int i = 0; i < NB_MAX_POST_OPS; i++)
+        if (argument == operand_argument(i))
+            return addresses->operands[i];
     switch (argument) {
     case DNNL_ARG_SRC: return addresses->x;
     case DNNL_ARG_WEIGHTS: return addresses->w;

@@ -25,14 +25,33 @@ typedef enum nb_onednn_operation {
     NB_ONEDNN_DECONVOLUTION
 } nb_onednn_operation;
 
-/* One operation at fixed sizes. The residual is what the result holds beforehand: oneDNN 2's
- * convolutions misread one that lies elsewhere. A clamp may turn a NaN into its bound. */
+typedef enum nb_onednn_post_kind {
+    NB_POST_SUM,        /* adds what the result held beforehand */
+    NB_POST_FUNCTION,   /* `code` */
+    NB_POST_LEAKY_RELU, /* with the slope `alpha` */
+    NB_POST_LINEAR,     /* times `alpha`, plus `beta` */
+    NB_POST_BY_CHANNEL, /* `code`, with a dense vector over the output channels */
+    NB_POST_BY_ELEMENT  /* `code`, with a tensor that lies as the result does, and is dense */
+} nb_onednn_post_kind;
+
+/* What a kernel does to each value before it stores it. */
+typedef struct nb_onednn_post_op {
+    nb_onednn_post_kind kind;
+    nb_opcode code;
+    float alpha, beta;
+} nb_onednn_post_op;
+
+enum { NB_MAX_POST_OPS = 8 };
+
+/* One operation at fixed sizes. */
 typedef struct nb_onednn_call {
     nb_onednn_operation operation;
     nb_onednn_tensor x, w, bias, result;
     int64_t stride[NB_ONEDNN_AXES], gap[NB_ONEDNN_AXES]; /* a gap is the dilation less 1 */
     int64_t before[NB_ONEDNN_AXES], after[NB_ONEDNN_AXES];
-    nb_epilogue epilogue; /* at most a bias and a residual */
+    bool has_bias;
+    int post_op_count;
+    nb_onednn_post_op post_ops[NB_MAX_POST_OPS];
 } nb_onednn_call;
 
 /* The implementation that oneDNN picked for a call. It is immutable, and holds no code. */
@@ -44,10 +63,14 @@ typedef struct nb_onednn_kernel nb_onednn_kernel;
 /* A packing kernel reads `x` and writes `result`. */
 typedef struct nb_onednn_addresses {
     void *x, *w, *bias, *result, *scratch;
+    void *operands[NB_MAX_POST_OPS]; /* of the post-ops that have one */
 } nb_onednn_addresses;
 
 nb_status nb_onednn_engine_init(nb_onednn_engine *engine, int threads);
 void nb_onednn_engine_release(nb_onednn_engine *engine);
+
+/* Whether there is such a post-op. A function may still treat a NaN in a way of its own. */
+bool nb_onednn_has_post_op(nb_onednn_post_kind kind, nb_opcode code);
 
 /* The method reads the weights as the call has them, unless it `packs`: then in the layout that
  * `model` reads them in, or in the one that it likes best if that is NULL. */

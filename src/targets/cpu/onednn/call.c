@@ -50,7 +50,7 @@ static nb_onednn_tensor without_batch(const nb_onednn_tensor *t) {
 /* oneDNN 2 blocks the weights only at rank 2. A batch that varies keeps its axis even where it is
  * 1, since all sizes share one packed copy of the weights. */
 static void drop_single_batch(const nb_step *step, nb_onednn_call *call) {
-    if (step->result.shape.d[0] != NB_ONE)
+    if (step->shape.d[0] != NB_ONE)
         return;
     call->x = without_batch(&call->x);
     call->w = without_batch(&call->w);
@@ -61,13 +61,15 @@ static void drop_single_batch(const nb_step *step, nb_onednn_call *call) {
 static nb_status describe_matmul(const nb_step *step, nb_onednn_call *call, bool as_convolution) {
     tidy_matrices(&call->x);
     tidy_matrices(&call->w);
+    tidy_matrices(&call->result);
     int64_t depth = call->w.dims[1], columns = call->w.dims[2];
     call->bias = (nb_onednn_tensor){3, {1, 1, columns}, {columns, columns, 1}};
     if (!as_convolution) {
         drop_single_batch(step, call);
         return NB_OK;
     }
-    if (call->result.dims[0] != 1 || call->x.strides[1] != depth || call->x.strides[2] != 1)
+    if (call->result.dims[0] != 1 || call->x.strides[1] != depth || call->x.strides[2] != 1 ||
+        call->result.strides[1] != columns)
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "the matmul is no convolution");
     *call = (nb_onednn_call){
         .operation = NB_ONEDNN_CONVOLUTION,
@@ -75,8 +77,7 @@ static nb_status describe_matmul(const nb_step *step, nb_onednn_call *call, bool
         .w = {4, {columns, depth, 1, 1}, {call->w.strides[2], call->w.strides[1], 1, 1}},
         .bias = {1, {columns}, {1}},
         .result = as_image(&call->result),
-        .stride = {1, 1},
-        .epilogue = call->epilogue};
+        .stride = {1, 1}};
     return NB_OK;
 }
 
@@ -120,12 +121,11 @@ static void describe_convolution(const nb_step *step, const nb_sizes *sizes, nb_
         split_groups(&call->w, step->attributes.groups);
 }
 
-nb_status nb_onednn_describe(const nb_step *step, const nb_sizes *sizes, bool as_convolution,
-                             nb_onednn_call *call) {
+nb_status nb_onednn_describe(const nb_step *step, const nb_view *result, const nb_sizes *sizes,
+                             bool as_convolution, nb_onednn_call *call) {
     *call = (nb_onednn_call){.x = nb_onednn_tensor_of(&step->x, sizes),
                              .w = nb_onednn_tensor_of(&step->w, sizes),
-                             .result = nb_onednn_tensor_of(&step->result, sizes),
-                             .epilogue = step->attributes.epilogue};
+                             .result = nb_onednn_tensor_of(result, sizes)};
     bool ok = is_ordinary(&call->x) && is_ordinary(&call->w) && is_ordinary(&call->result);
     for (int axis = 0; axis < NB_MAX_SPATIAL; axis++)
         ok = ok && __builtin_fabs((double)nb_evaluate(sizes, step->attributes.padding[axis])) <=

@@ -14,6 +14,9 @@ typedef struct nb_onednn {
     nb_onednn_engine engine;
     pthread_rwlock_t lock; /* held while a packing's weights are looked up or added */
     nb_packing *packings;
+    /* For each function, and at NB_NO_OPCODE the leaky ReLU: 1 if it has passed its trial, -1 if it
+     * has failed, and 0 before that. */
+    int8_t verdicts[NB_OPCODE_END];
 } nb_onednn;
 
 nb_status nb_onednn_open(nb_cpu_device *device);
@@ -23,10 +26,33 @@ nb_status nb_onednn_open(nb_cpu_device *device);
 /* A view at these sizes, without its offset. */
 nb_onednn_tensor nb_onednn_tensor_of(const nb_view *view, const nb_sizes *sizes);
 
-/* The call that does a float32 step at these sizes. With `as_convolution`, a matmul of one dense
- * matrix by another is posed as a 1x1 convolution. */
-nb_status nb_onednn_describe(const nb_step *step, const nb_sizes *sizes, bool as_convolution,
-                             nb_onednn_call *call);
+/* The call that writes a float32 step's sums to `result` at these sizes. A convolution's images are
+ * dense and channels-last. With `as_convolution`, a matmul of one dense matrix by another is posed
+ * as a 1x1 convolution. */
+nb_status nb_onednn_describe(const nb_step *step, const nb_view *result, const nb_sizes *sizes,
+                             bool as_convolution, nb_onednn_call *call);
+
+/* ---- Post-ops ---- */
+
+/* The start of a step's epilogue, as far as oneDNN gives what the generated form gives. */
+typedef struct nb_post_ops {
+    nb_view bias; /* of rank 1, or absent */
+    int count;
+    nb_onednn_post_op items[NB_MAX_POST_OPS];
+    nb_view operands[NB_MAX_POST_OPS]; /* a sum's, or the float32 one of a binary operation */
+    int values[NB_MAX_POST_OPS + 1];   /* the instruction that the bias and so many of them give */
+} nb_post_ops;
+
+/* Only while the engine is being made. `is_dense` says whether oneDNN's result is. */
+nb_status nb_find_post_ops(nb_onednn *onednn, const nb_step *step, bool is_dense,
+                           nb_post_ops *found);
+
+/* Whether all that follows `instruction` in the epilogue is to bound it and store that, once. */
+bool nb_epilogue_only_bounds(const nb_step *step, int instruction, float *low, float *high);
+
+/* Whether a function or a leaky ReLU gives on this machine what the interpreter gives, for NaNs,
+ * infinities and numbers of every size. The first call for each tries it. */
+nb_status nb_onednn_is_faithful(nb_onednn *onednn, const nb_onednn_post_op *op, bool *is_faithful);
 
 /* ---- Images. Each region copies a convolution's to a dense, channels-last view. ---- */
 

@@ -1,119 +1,6 @@
 /* Making a oneDNN tactic: the route by which a step reaches a quick kernel. */
 #include "targets/cpu/onednn/tactic.h"
 
-/* ---- Bridges ---- */
-
-static nb_view buffer_of(nb_onednn_tactic *self, int index, nb_shape shape, nb_order order) {
-    self->bridges[index].elements = nb_shape_volume(self->core.pool, &shape);
-    return nb_dense_view(self->core.pool, NB_BRIDGE_SLOT + index, NB_FLOAT32, shape, order);
-}
-
-static nb_status ready_bridge(nb_onednn_tactic *self, int index) {
-    return nb_interpreter_create(&self->bridges[index].region, self->onednn->engine.threads,
-                                 &self->bridges[index].interpreter);
-}
-
-static nb_status bridge_copy(nb_onednn_tactic *self, int index, const nb_view *from,
-                             const nb_view *to) {
-    NB_TRY(nb_copying_region(self->core.pool, from, to, &self->bridges[index].region));
-    return ready_bridge(self, index);
-}
-
-/* The copy keeps the operand's contiguous axis. */
-static nb_status bridge_operand(nb_onednn_tactic *self, int index, nb_view *operand) {
-    if (operand->type == NB_FLOAT32 && !self->route.copies)
-        return NB_OK;
-    nb_view from = *operand;
-    bool is_matmul = self->core.kind == NB_STEP_MATMUL;
-    if (is_matmul && index == NB_COPY_W && from.strides[0] == NB_ZERO)
-        from.shape.d[0] = NB_ONE;
-    bool is_linear = from.strides[1] != NB_ONE || (is_matmul && from.strides[2] == NB_ONE);
-    if (!is_matmul && index == NB_COPY_X)
-        is_linear = false;
-    *operand = buffer_of(
-        self, index, from.shape,
-        nb_layout_order(is_linear ? NB_LAYOUT_LINEAR : NB_LAYOUT_CHANNELS_LAST, from.shape.rank));
-    return bridge_copy(self, index, &from, operand);
-}
-
-static nb_status bridge_windows(nb_onednn_tactic *self) {
-    const nb_step *step = self->base.problem.step;
-    nb_step *core = &self->core;
-    nb_order order = nb_step_library_order(step);
-    nb_view weights = buffer_of(self, NB_COPY_W, step->w.shape, order);
-    nb_shape rows = step->result.shape, matrix = step->w.shape;
-    rows.d[1] = matrix.d[1] = weights.strides[0];
-    for (int axis = 2; axis < matrix.rank; axis++) {
-        matrix.d[axis] = NB_ONE;
-        core->attributes.stride[axis - 2] = 1;
-        core->attributes.padding[axis - 2] = NB_ZERO;
-    }
-    core->w = buffer_of(self, NB_COPY_W, matrix, order);
-    core->x = buffer_of(self, NB_COPY_X, rows, order);
-    NB_TRY(bridge_copy(self, NB_COPY_W, &step->w, &weights));
-    NB_TRY(nb_unfolding_region(step, &core->x, &self->bridges[NB_COPY_X].region));
-    return ready_bridge(self, NB_COPY_X);
-}
-
-static nb_status bridge_padding(nb_onednn_tactic *self) {
-    const nb_step *step = self->base.problem.step;
-    nb_shape shape = step->x.shape;
-    for (int axis = 2; axis < shape.rank; axis++) {
-        nb_expr_pool *pool = step->pool;
-        nb_expr last = nb_expr_times(pool, nb_expr_plus(pool, step->result.shape.d[axis], -1),
-                                     step->attributes.stride[axis - 2]);
-        nb_expr reach = nb_expr_times(pool, nb_expr_plus(pool, step->w.shape.d[axis], -1),
-                                      step->attributes.dilation[axis - 2]);
-        shape.d[axis] = nb_expr_plus(pool, nb_expr_add(pool, last, reach), 1);
-        self->core.attributes.padding[axis - 2] = NB_ZERO;
-    }
-    self->core.x = buffer_of(self, NB_COPY_X, shape, nb_step_library_order(step));
-    NB_TRY(nb_padding_region(step, &self->core.x, &self->bridges[NB_COPY_X].region));
-    return ready_bridge(self, NB_COPY_X);
-}
-
-static nb_status bridge_operands(nb_onednn_tactic *self) {
-    if (self->route.unfolds)
-        return bridge_windows(self);
-    NB_TRY(self->route.pads ? bridge_padding(self)
-                            : bridge_operand(self, NB_COPY_X, &self->core.x));
-    return bridge_operand(self, NB_COPY_W, &self->core.w);
-}
-
-/* oneDNN adds the bias, so that the bridge can run along the whole tensor rather than along each
- * row of channels. It gets no activation: its ReLU and its clip turn a NaN into a number. */
-static nb_status bridge_result(nb_onednn_tactic *self) {
-    const nb_step *step = self->base.problem.step;
-    nb_step *core = &self->core;
-    nb_order order = nb_step_library_order(step);
-    bool in_place =
-        step->result.type == NB_FLOAT32 && nb_view_is_dense(step->pool, &step->result, order);
-    /* A deconvolution's post-ops are reference loops, whatever its kernel is called. */
-    bool fuses = !self->route.finishes && !step->attributes.transposed;
-    nb_epilogue rest = step->attributes.epilogue;
-    if (fuses && rest.has_bias && step->bias.type != NB_FLOAT32) {
-        core->bias = buffer_of(self, NB_COPY_BIAS, step->bias.shape, (nb_order){{0}});
-        NB_TRY(bridge_copy(self, NB_COPY_BIAS, &step->bias, &core->bias));
-    }
-    bool adds = in_place && fuses && rest.has_residual;
-    if (adds)
-        NB_TRY(bridge_copy(self, NB_COPY_RESIDUAL, &step->residual, &step->result));
-    core->attributes.epilogue =
-        (nb_epilogue){.has_bias = fuses && rest.has_bias, .has_residual = adds};
-    rest.has_bias = !fuses && rest.has_bias;
-    rest.has_residual = rest.has_residual && !adds;
-    if (!in_place)
-        core->result = buffer_of(self, NB_FINISH, step->result.shape, order);
-    if (in_place && !rest.has_bias && !rest.has_residual && !rest.activation) {
-        self->clamps = rest.clamps;
-        return NB_OK;
-    }
-    NB_TRY(nb_step_finishing_region(step, &core->result, &rest, &self->bridges[NB_FINISH].region));
-    return ready_bridge(self, NB_FINISH);
-}
-
-/* ---- Routes ---- */
-
 /* While a matrix is packed it is in memory twice, so one of over 2 GiB as float32 is read where it
  * lies. */
 static bool is_too_large_to_pack(const nb_step *step) {
@@ -123,7 +10,7 @@ static bool is_too_large_to_pack(const nb_step *step) {
 }
 
 static bool has_fixed_weights(const nb_step *step) {
-    bool fixed = step->slots[step->w.slot].constant && !is_too_large_to_pack(step);
+    bool fixed = step->operands[step->w.slot].constant && !is_too_large_to_pack(step);
     for (int axis = 0; axis < step->w.shape.rank; axis++)
         fixed = fixed && nb_expr_is_number(step->pool, step->w.shape.d[axis]) &&
                 nb_expr_is_number(step->pool, step->w.strides[axis]);
@@ -140,22 +27,74 @@ static void leave_route(nb_onednn_tactic *self) {
     *self = (nb_onednn_tactic){.base = self->base, .onednn = self->onednn};
 }
 
+static nb_status select_typical(const nb_onednn_tactic *self, const nb_sizes *sizes,
+                                nb_onednn_method **method) {
+    nb_onednn_call call;
+    NB_TRY(nb_onednn_call_of(self, sizes, &call));
+    return nb_onednn_select_quick(self, &call, self->packs, NULL, method);
+}
+
+/* Of the `found` post-ops, takes the most that leave the kernel as it is. The BLAS routine does any
+ * but a sum in a slow loop of its own. A sum needs a copy, which pays only if it saves a pass. */
+static nb_status add_post_ops(nb_onednn_tactic *self, int found, int direct,
+                              const nb_sizes *sizes) {
+    nb_post_ops *ops = &self->post_ops;
+    bool sums = found && ops->items[0].kind == NB_POST_SUM;
+    for (ops->count = nb_onednn_is_named(self->typical, "gemm:") ? sums : found;
+         ops->count > 0 && !(sums && nb_needs_finishing(self, direct, ops->count)); ops->count--) {
+        nb_onednn_method *method = NULL;
+        nb_status status = select_typical(self, sizes, &method);
+        if (status != NB_ERROR_UNSUPPORTED)
+            NB_TRY(status);
+        if (method &&
+            !strcmp(nb_onednn_method_name(method), nb_onednn_method_name(self->typical))) {
+            nb_onednn_method_destroy(self->typical);
+            self->typical = method;
+            return NB_OK;
+        }
+        nb_onednn_method_destroy(method);
+    }
+    ops->count = 0;
+    return NB_OK;
+}
+
+/* Finds the kernel, and shares the epilogue out between it and the interpreter. */
+static nb_status choose_kernel(nb_onednn_tactic *self, const nb_sizes *sizes) {
+    const nb_step *step = self->base.problem.step;
+    nb_route way = self->route;
+    nb_view given;
+    int direct = nb_find_direct_store(step, way.pitches, &given);
+    if (direct < 0)
+        given = nb_bridge_buffer(self, step->shape, nb_step_library_order(step));
+    self->result = given;
+    if (way.as_matmul)
+        nb_step_as_rows(step, &given, &self->result);
+    /* A deconvolution's post-ops are reference loops, whatever its kernel is called. */
+    if (!way.finishes && !step->attributes.transposed)
+        NB_TRY(nb_find_post_ops(self->onednn, step, !way.pitches, &self->post_ops));
+    int found = self->post_ops.count;
+    self->post_ops.count = 0;
+    NB_TRY(select_typical(self, sizes, &self->typical));
+    if (way.shuns_blas && nb_onednn_is_named(self->typical, "gemm:"))
+        return NB_FAIL(NB_ERROR_UNSUPPORTED, "oneDNN has no kernel for packed weights");
+    NB_TRY(add_post_ops(self, found, direct, sizes));
+    return nb_bridge_epilogue(self, direct, &given);
+}
+
 static nb_status take_route(nb_onednn_tactic *self, nb_route way, const nb_sizes *sizes) {
     const nb_step *step = self->base.problem.step;
     bool fixed = has_fixed_weights(step);
     self->route = way;
     self->core = *step;
-    NB_TRY(bridge_operands(self));
-    NB_TRY(bridge_result(self));
-    nb_onednn_call call;
-    NB_TRY(nb_onednn_describe(&self->core, sizes, way.as_convolution, &call));
-    self->packs = fixed || call.operation != NB_ONEDNN_MATMUL;
-    NB_TRY(nb_onednn_select_quick(self, &call, self->packs, NULL, &self->typical));
-    bool is_blas = nb_onednn_is_named(self->typical, "gemm:");
-    if (is_blas && way.shuns_blas)
-        return NB_FAIL(NB_ERROR_UNSUPPORTED, "oneDNN has no kernel for packed weights");
+    if (way.as_matmul)
+        nb_step_as_matmul(step, &self->core);
+    bool is_matmul = self->core.kind == NB_STEP_MATMUL && !way.as_convolution;
+    self->packs = fixed || !is_matmul;
+    NB_TRY(nb_bridge_factors(self));
+    NB_TRY(choose_kernel(self, sizes));
     /* The BLAS routine takes any strides, and gains nothing by a copy. */
-    if (is_blas && call.operation == NB_ONEDNN_MATMUL && !self->bridges[NB_COPY_W].interpreter)
+    if (is_matmul && nb_onednn_is_named(self->typical, "gemm:") &&
+        !self->bridges[NB_COPY_W].interpreter)
         self->packs = false;
     nb_onednn_tensor source = nb_onednn_tensor_of(&step->w, sizes);
     if (fixed && self->packs)
@@ -165,9 +104,16 @@ static nb_status take_route(nb_onednn_tactic *self, nb_route way, const nb_sizes
 }
 
 static bool suits(const nb_step *step, nb_route way) {
+    nb_view view;
+    nb_step matmul;
+    if (way.pitches && (nb_find_direct_store(step, false, &view) >= 0 ||
+                        nb_find_direct_store(step, true, &view) < 0))
+        return false;
     if (step->kind == NB_STEP_MATMUL)
-        return !way.pads && (!way.shuns_blas || has_fixed_weights(step));
-    return !way.as_convolution && !(way.pads && step->attributes.transposed);
+        return !way.pads && !way.as_matmul && (!way.shuns_blas || has_fixed_weights(step));
+    if (way.as_matmul)
+        return has_fixed_weights(step) && nb_step_as_matmul(step, &matmul);
+    return !way.as_convolution && !way.pitches && !(way.pads && step->attributes.transposed);
 }
 
 static nb_status try_route(nb_onednn_tactic *self, nb_route way, const nb_sizes *sizes) {
@@ -187,7 +133,7 @@ static bool gains_by_unfolding(const nb_onednn_tactic *self) {
     double elements = 1;
     for (int axis = 0; axis < step->w.shape.rank; axis++) {
         elements *= axis == 0 ? 1 : (double)nb_expr_high(step->pool, step->w.shape.d[axis]);
-        elements *= axis == 1 ? 1 : (double)nb_expr_high(step->pool, step->result.shape.d[axis]);
+        elements *= axis == 1 ? 1 : (double)nb_expr_high(step->pool, step->shape.d[axis]);
     }
     return nb_expr_low(step->pool, step->w.shape.d[0]) >= LEAST_MAPS &&
            nb_expr_low(step->pool, step->w.shape.d[1]) >= LEAST_CHANNELS &&
@@ -198,9 +144,12 @@ static bool gains_by_unfolding(const nb_onednn_tactic *self) {
 static nb_status find_route(nb_onednn_tactic *self, const nb_sizes *sizes) {
     /* The BLAS routine packs the weights in every call. Where a matmul has no other kernel, a 1x1
      * convolution has. */
-    static const nb_route routes[] = {{.shuns_blas = true},
+    static const nb_route routes[] = {{.shuns_blas = true, .pitches = true},
+                                      {.shuns_blas = true, .pitches = true, .as_matmul = true},
+                                      {.shuns_blas = true},
                                       {.shuns_blas = true, .as_convolution = true},
                                       {.shuns_blas = true, .pads = true},
+                                      {.pitches = true},
                                       {0},
                                       {.pads = true},
                                       {.finishes = true},
@@ -253,7 +202,7 @@ void nb_onednn_destroy_tactic(nb_tactic *tactic) {
 nb_status nb_onednn_make_tactic(nb_cpu_device *device, const nb_problem *problem,
                                 nb_tactic **tactic) {
     const nb_step *step = problem->step;
-    if ((step->kind != NB_STEP_CONV && step->kind != NB_STEP_MATMUL) ||
+    if (!nb_step_is_product(step) || nb_step_is_quantized(step) ||
         nb_compute_type(step->x.type) != NB_FLOAT32)
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "oneDNN does not do %s", nb_step_label(step).text);
     NB_TRY(nb_onednn_open(device));

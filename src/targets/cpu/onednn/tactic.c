@@ -14,11 +14,20 @@ typedef struct {
     nb_onednn_method *method, *packing_method;
     nb_onednn_kernel *kernel, *packer;
     bool is_prepacked;
-    size_t buffers[NB_BRIDGE_COUNT], packed, scratch, size; /* offsets in the memory, and its end */
-    char *memory; /* its own, where the tactic's workspace is too small */
+    size_t copy, packed, scratch, size; /* offsets in the memory past its buffers, and its end */
+    char *memory;                       /* its own, where the tactic's workspace is too small */
 } binding;
 
 /* ---- Methods ---- */
+
+nb_status nb_onednn_call_of(const nb_onednn_tactic *self, const nb_sizes *sizes,
+                            nb_onednn_call *call) {
+    NB_TRY(nb_onednn_describe(&self->core, &self->result, sizes, self->route.as_convolution, call));
+    call->has_bias = self->post_ops.bias.type;
+    call->post_op_count = self->post_ops.count;
+    memcpy(call->post_ops, self->post_ops.items, sizeof call->post_ops);
+    return NB_OK;
+}
 
 nb_status nb_onednn_select_quick(const nb_onednn_tactic *self, const nb_onednn_call *call,
                                  bool packs, const nb_onednn_method *model,
@@ -39,21 +48,18 @@ static size_t take_room(size_t *end, size_t bytes) {
     return start;
 }
 
-static size_t buffer_size(const nb_bridge *b, const nb_sizes *sizes) {
-    return (size_t)nb_evaluate(sizes, b->elements) * sizeof(float);
+static size_t bytes_of(nb_expr floats, const nb_sizes *sizes) {
+    return (size_t)nb_larger(nb_evaluate(sizes, floats), 0) * sizeof(float);
 }
 
 static void lay_out(const nb_onednn_tactic *self, const nb_sizes *sizes, binding *b) {
     size_t scratch = nb_onednn_scratch_size(b->method);
-    for (int i = 0; i < NB_BRIDGE_COUNT; i++) {
-        const nb_bridge *next = &self->bridges[i];
-        if (!next->interpreter)
-            continue;
-        if (i != NB_COPY_W || !b->is_prepacked)
-            b->buffers[i] = take_room(&b->size, buffer_size(next, sizes));
-        size_t tiles = nb_interpreter_workspace(next->interpreter);
-        scratch = tiles > scratch ? tiles : scratch;
-    }
+    for (const nb_bridge *next = self->bridges; next < self->bridges + NB_BRIDGE_COUNT; next++)
+        if (next->interpreter && nb_interpreter_workspace(next->interpreter) > scratch)
+            scratch = nb_interpreter_workspace(next->interpreter);
+    take_room(&b->size, bytes_of(self->buffered, sizes));
+    if (!b->is_prepacked)
+        b->copy = take_room(&b->size, bytes_of(self->copied, sizes));
     if (self->packs && !b->is_prepacked)
         b->packed = take_room(&b->size, nb_onednn_weights_size(b->method));
     if (self->packs && nb_onednn_scratch_size(b->packing_method) > scratch)
@@ -63,7 +69,7 @@ static void lay_out(const nb_onednn_tactic *self, const nb_sizes *sizes, binding
 
 /* Sizes whose kernel cannot read the one packed copy of the weights pack them in every run. */
 static nb_status select_methods(const nb_onednn_tactic *self, const nb_sizes *sizes, binding *b) {
-    NB_TRY(nb_onednn_describe(&self->core, sizes, self->route.as_convolution, &b->call));
+    NB_TRY(nb_onednn_call_of(self, sizes, &b->call));
     nb_status status = NB_ERROR_UNSUPPORTED;
     if (self->packing)
         status = nb_onednn_select_quick(self, &b->call, true, self->typical, &b->method);
@@ -141,11 +147,13 @@ typedef struct {
     const nb_onednn_tactic *self;
     const binding *binding;
     const nb_sizes *sizes;
-    void *slots[NB_MAX_SLOTS], *scratch;
-    size_t room[NB_MAX_SLOTS];
+    void *slots[NB_PACKED_SLOT + 1], *scratch;
+    size_t room[NB_PACKED_SLOT + 1];
 } run;
 
 static void *address_of(const run *r, const nb_view *view) {
+    if (!view->type)
+        return NULL;
     return (char *)r->slots[view->slot] +
            nb_evaluate(r->sizes, view->offset) * (int64_t)nb_type_size(view->type);
 }
@@ -167,18 +175,16 @@ static nb_status pack(const run *r, void *packed) {
 
 static void evict_original(const run *r) {
     const nb_step *step = r->self->base.problem.step;
-    const nb_slot *original = &step->slots[step->w.slot];
-    nb_evict(r->slots[step->w.slot],
-             (size_t)nb_evaluate(r->sizes, original->elements) * nb_type_size(original->type));
+    nb_evict(r->slots[step->w.slot], r->room[step->w.slot]);
 }
 
 /* The workspace has no room for a copy that only the first run makes. */
 static nb_status pack_once(const void *state, void *packed) {
     run r = *(const run *)state;
-    void *copy = nb_allocate_aligned(buffer_size(&r.self->bridges[NB_COPY_W], r.sizes));
+    void *copy = nb_allocate_aligned(r.room[NB_PACKED_SLOT]);
     if (!copy)
         return NB_ERROR_OUT_OF_MEMORY;
-    r.slots[NB_BRIDGE_SLOT + NB_COPY_W] = copy;
+    r.slots[NB_PACKED_SLOT] = copy;
     cross(&r, NB_COPY_W);
     evict_original(&r);
     nb_status status = pack(&r, packed);
@@ -202,43 +208,50 @@ static nb_status ready_weights(const run *r, char *memory, void **weights) {
     return NB_OK;
 }
 
-static nb_status check_views(const run *r) {
-    const nb_step *core = &r->self->core;
-    NB_TRY(nb_check_view(&core->x, r->sizes, r->room));
-    NB_TRY(nb_check_view(&core->w, r->sizes, r->room));
-    NB_TRY(nb_check_view(&core->result, r->sizes, r->room));
-    return core->attributes.epilogue.has_bias ? nb_check_view(&core->bias, r->sizes, r->room)
-                                              : NB_OK;
+/* The interpreter keeps within its slots by itself, but oneDNN has to be held to them. */
+static nb_status locate(const run *r, const nb_view *view, void **address) {
+    if (view->type)
+        NB_TRY(nb_check_view(view, r->sizes, r->room));
+    *address = address_of(r, view);
+    return NB_OK;
+}
+
+static nb_status locate_all(const run *r, nb_onednn_addresses *addresses) {
+    const nb_onednn_tactic *self = r->self;
+    NB_TRY(locate(r, &self->core.x, &addresses->x));
+    NB_TRY(locate(r, &self->core.w, &addresses->w));
+    NB_TRY(locate(r, &self->result, &addresses->result));
+    for (int i = 0; i < self->post_ops.count; i++)
+        NB_TRY(locate(r, &self->post_ops.operands[i], &addresses->operands[i]));
+    return locate(r, &self->post_ops.bias, &addresses->bias);
+}
+
+static int64_t volume_of(const nb_view *view, const nb_sizes *sizes) {
+    return nb_dims_volume(nb_shape_evaluate(sizes, &view->shape));
 }
 
 static nb_status run_step(const nb_tactic *tactic, const nb_launch *given) {
+    const nb_onednn_tactic *self = (const nb_onednn_tactic *)tactic;
     const binding *b = given->binding;
     char *memory = b->memory ? b->memory : given->workspace;
-    run r = {(const nb_onednn_tactic *)tactic, b, given->sizes, .scratch = memory + b->scratch};
-    const nb_step *core = &r.self->core;
-    for (int slot = 0; slot < core->slot_count; slot++)
+    run r = {self, b, given->sizes, .scratch = memory + b->scratch};
+    for (int slot = 0; slot < self->core.operand_count; slot++)
         r.slots[slot] = given->slots[slot];
-    nb_step_bounds(core, r.sizes, r.room);
-    for (int i = 0; i < NB_BRIDGE_COUNT; i++) {
-        r.slots[NB_BRIDGE_SLOT + i] = memory + b->buffers[i];
-        r.room[NB_BRIDGE_SLOT + i] = buffer_size(&r.self->bridges[i], r.sizes);
-    }
-    NB_TRY(check_views(&r));
-    nb_onednn_addresses addresses = {.x = address_of(&r, &core->x),
-                                     .bias = address_of(&r, &core->bias),
-                                     .result = address_of(&r, &core->result),
-                                     .scratch = r.scratch};
+    nb_step_bounds(&self->core, r.sizes, r.room);
+    r.slots[NB_WORKSPACE_SLOT] = memory;
+    r.room[NB_WORKSPACE_SLOT] = bytes_of(self->buffered, r.sizes);
+    r.slots[NB_PACKED_SLOT] = memory + b->copy;
+    r.room[NB_PACKED_SLOT] = bytes_of(self->copied, r.sizes);
+    nb_onednn_addresses addresses = {.scratch = r.scratch};
+    NB_TRY(locate_all(&r, &addresses));
     NB_TRY(ready_weights(&r, memory, &addresses.w));
-    cross(&r, NB_COPY_X);
-    cross(&r, NB_COPY_BIAS);
-    cross(&r, NB_COPY_RESIDUAL);
+    for (int index = NB_COPY_X; index < NB_FINISH; index++)
+        cross(&r, index);
     NB_TRY(nb_onednn_kernel_run(b->kernel, &addresses));
     cross(&r, NB_FINISH);
-    const nb_epilogue *epilogue = &tactic->problem.step->attributes.epilogue;
-    if (r.self->clamps)
-        nb_cpu_clamp(addresses.result,
-                     nb_dims_volume(nb_shape_evaluate(r.sizes, &core->result.shape)),
-                     (float)epilogue->low, (float)epilogue->high, r.self->onednn->engine.threads);
+    if (self->clamps)
+        nb_cpu_clamp(addresses.result, volume_of(&self->result, r.sizes), self->low, self->high,
+                     self->onednn->engine.threads);
     return NB_OK;
 }
 
@@ -263,7 +276,7 @@ static nb_status count_bridge(const nb_onednn_tactic *self, int index, const nb_
 /* A pass that reads and writes each element of a float32 view. */
 static nb_status count_rewrite(const char *name, const nb_view *view, const nb_sizes *sizes,
                                nb_launch_counts *counts) {
-    double elements = (double)nb_dims_volume(nb_shape_evaluate(sizes, &view->shape));
+    double elements = (double)volume_of(view, sizes);
     return nb_launch_counts_add(counts,
                                 (nb_launch_count){name, .bytes = 2 * elements * sizeof(float)});
 }
@@ -278,11 +291,14 @@ static nb_status count(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch
         NB_TRY(count_rewrite("onednn_reorder", &core->w, sizes, counts));
     for (int index = NB_COPY_X; index < NB_FINISH; index++)
         NB_TRY(count_bridge(self, index, sizes, counts));
+    nb_step whole = *core;
+    whole.epilogue = tactic->problem.step->epilogue;
     nb_launch_count call = {.kernel = NB_ONEDNN};
-    NB_TRY(nb_call_bytes(core, &core->attributes.epilogue, &core->result, sizes, &call.bytes));
+    NB_TRY(nb_call_bytes(&whole, self->post_ops.values[self->post_ops.count], &self->result, sizes,
+                         &call.bytes));
     NB_TRY(nb_launch_counts_add(counts, call));
     NB_TRY(count_bridge(self, NB_FINISH, sizes, counts));
-    return self->clamps ? count_rewrite("clamp", &core->result, sizes, counts) : NB_OK;
+    return self->clamps ? count_rewrite("clamp", &self->result, sizes, counts) : NB_OK;
 }
 
 static void destroy(nb_tactic *tactic) {

@@ -1,95 +1,67 @@
-// What a convolution or matmul does with its sums once the bias is added; see nb_epilogue.
+// What a region calls when it runs inside a product's kernel; see render_flat.h.
 
-INLINE float activate(float value) {
-#ifdef ACTIVATION
-    value = ACTIVATION(value);
-#endif
-#ifdef LOW_BITS
-    value = larger(value, __uint_as_float(LOW_BITS));
-#endif
-#ifdef HIGH_BITS
-    value = smaller(value, __uint_as_float(HIGH_BITS));
-#endif
-    return value;
+// N elements as whole words. Elements that were loaded as such would each take a register, and
+// taking them apart would wait for one load before the next one starts.
+template <typename T, int N>
+using Packed = Vector<unsigned, (sizeof(T) * N + 3) / 4>;
+
+// Loads WIDTH aligned elements, which become those from FIRST on.
+template <int FIRST, int WIDTH, typename T, int WORDS>
+INLINE void load_packed(Vector<unsigned, WORDS> &to, const T *from) {
+    constexpr int BYTES = WIDTH * sizeof(T);
+    if constexpr (BYTES >= 4) {
+        store_vector(to.at + FIRST * sizeof(T) / 4, load_vector<BYTES / 4>((const unsigned *)from));
+    } else {
+        const Vector<T, WIDTH> got = load_vector<WIDTH>(from);
+        memcpy((char *)&to + FIRST * sizeof(T), &got, BYTES);
+    }
 }
 
-struct alignas(16) Coding {
-    float inverse, scale, zero_point;
-};
-
-// The start of the scales, in their order. They are weights, so they can be loaded at any time.
-struct Codings {
-    Coding result, sums, rounded_sums, residual, x;
-};
-
-INLINE Codings load_codings(const Arguments &arguments) {
-    return HAS_SCALES ? *(const Codings *)SCALES_DATA : Codings();
+template <typename T, typename Value, int N>
+INLINE void unpack(Value (&values)[N], const Packed<T, N> &packed) {
+    Vector<T, N> elements;
+    memcpy(&elements, &packed, sizeof elements);
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        values[i] = widen(elements.at[i]);
 }
 
-INLINE const float *channel_factors(const Arguments &arguments) {
-    return (const float *)((const Codings *)SCALES_DATA + 1);
-}
+// ---- Quantized values, with a scale that is a constant and a zero point that is whole ----
 
-// The value of an element, and for a code that before its scale.
+// An element less its zero point, before its scale.
 template <typename T>
-INLINE float centered(T element, const Coding &) {
+INLINE float centered(T element, float) {
     return widen(element);
 }
-INLINE float centered(signed char code, const Coding &coding) {
-    return __uint_as_float(0x4B400000 + code) - (WHOLE + coding.zero_point);
+INLINE float centered(signed char element, float zero_point) {
+    return __uint_as_float(0x4B400000 + element) - (WHOLE + zero_point);
 }
 
-template <typename T, int N>
-INLINE void encode(Vector<T, N> &to, const float (&values)[N], const Coding &) {
-#pragma unroll
-    for (int i = 0; i < N; i++)
-        narrow(to.at[i], values[i]);
-}
-
+// To int8.
 template <int N>
-INLINE void encode(Vector<signed char, N> &to, const float (&values)[N], const Coding &coding) {
-    float codes[N + 3] = {};
+INLINE void quantize(signed char (&to)[N], const float (&values)[N], float inverse_scale,
+                     float zero_point) {
+    float wholes[N + 3] = {};
 #pragma unroll
     for (int i = 0; i < N; i++)
-        codes[i] = fmaf(values[i], coding.inverse, WHOLE) + (coding.zero_point - WHOLE);
+        wholes[i] = fmaf(values[i], inverse_scale, WHOLE) + (zero_point - WHOLE);
     unsigned words[(N + 3) / 4];
 #pragma unroll
     for (int i = 0; i < N; i += 4)
         words[i / 4] =
-            to_int8_pair(codes[i], codes[i + 1], to_int8_pair(codes[i + 2], codes[i + 3], 0));
-    memcpy(&to, words, N);
+            to_int8_pair(wholes[i], wholes[i + 1], to_int8_pair(wholes[i + 2], wholes[i + 3], 0));
+    memcpy(to, words, N);
 }
 
+// To the bits of float8.
 template <int N>
-INLINE void encode(Vector<Float8, N> &to, const float (&values)[N], const Coding &coding) {
+INLINE void quantize(unsigned char (&to)[N], const float (&values)[N], float inverse_scale,
+                     float zero_point) {
+    const float addend = zero_point == 0 ? -0.0f : zero_point; // a zero keeps its sign
+    unsigned short pairs[(N + 1) / 2];
 #pragma unroll
-    for (int i = 0; i < N; i += 2) {
-        const unsigned short pair =
-            to_float8_pair(values[i] * coding.inverse, values[(i + 1) % N] * coding.inverse);
-        to.at[i].bits = (unsigned char)pair;
-        if (N > 1)
-            to.at[(i + 1) % N].bits = (unsigned char)(pair >> 8);
-    }
-}
-
-template <int N>
-INLINE Vector<Y_TYPE, N> finish_values(float (&values)[N], const Vector<RESIDUAL_TYPE, N> &residual,
-                                       const Codings &codings) {
-#ifdef SUM_CODE_TYPE
-    Vector<SUM_CODE_TYPE, N> codes;
-    encode(codes, values, codings.sums);
-#pragma unroll
-    for (int i = 0; i < N; i++)
-        values[i] = centered(codes.at[i], codings.rounded_sums) * codings.rounded_sums.scale;
-#endif
-#pragma unroll
-    for (int i = 0; i < N; i++) {
-        const float addend = centered(residual.at[i], codings.residual);
-        if (HAS_RESIDUAL)
-            values[i] += sizeof(RESIDUAL_TYPE) == 1 ? addend * codings.residual.scale : addend;
-        values[i] = activate(values[i]);
-    }
-    Vector<Y_TYPE, N> result;
-    encode(result, values, codings.result);
-    return result;
+    for (int i = 0; i < N; i += 2)
+        pairs[i / 2] = to_float8_pair(fmaf(values[i], inverse_scale, addend),
+                                      fmaf(values[(i + 1) % N], inverse_scale, addend));
+    memcpy(to, pairs, N);
 }

@@ -17,9 +17,11 @@ nb_status nb_kernel_launch(const nb_cuda_device *device, const nb_kernel_call *c
     union {
         void *address;
         int64_t size;
-    } arguments[NB_MAX_SLOTS + 1 + NB_MAX_KERNEL_SIZES + 4], *next = arguments;
-    for (int slot = 0; slot <= call->slot_count; slot++)
-        next++->address = slot < call->slot_count ? launch->slots[slot] : launch->workspace;
+    } arguments[NB_MAX_SLOTS + 2 + NB_MAX_KERNEL_SIZES + 4], *next = arguments;
+    for (int slot = 0; slot < call->operand_count; slot++)
+        next++->address = launch->slots[slot];
+    next++->address = launch->workspace;
+    next++->address = launch->packed;
     for (size_t i = 0; i <= call->sizes.count; i++)
         next++->size = i < call->sizes.count ? nb_evaluate(launch->sizes, call->sizes.items[i]) : 0;
 
@@ -70,34 +72,41 @@ static nb_status launch_tactic(const nb_tactic *tactic, const nb_launch *launch)
                             launch);
 }
 
+static nb_status pack_tactic(const nb_tactic *tactic, const nb_launch *launch) {
+    return nb_kernel_launch(nb_cuda_device_of(tactic), &((const nb_kernel_tactic *)tactic)->packing,
+                            launch);
+}
+
 static nb_status count_tactic(const nb_tactic *tactic, const nb_sizes *sizes,
                               nb_launch_counts *counts) {
+    const nb_kernel_tactic *own = (const nb_kernel_tactic *)tactic;
     const nb_step *step = tactic->problem.step;
     bool runs_region =
         nb_spec_is(tactic->spec.text, NB_GENERATED) && step->kind != NB_STEP_ATTENTION;
     double bytes;
     NB_TRY(runs_region ? nb_region_bytes(step, &step->region, sizes, &bytes)
                        : nb_step_bytes(step, sizes, &bytes));
-    return nb_kernel_count(&((const nb_kernel_tactic *)tactic)->call, sizes, bytes, counts);
+    return nb_kernel_count(&own->call, sizes, bytes + own->extra_bytes, counts);
 }
 
 static nb_status save_tactic(const nb_tactic *tactic, nb_cache *cache) {
+    NB_TRY(nb_kernel_save(&((const nb_kernel_tactic *)tactic)->packing, cache));
     return nb_kernel_save(&((const nb_kernel_tactic *)tactic)->call, cache);
 }
 
 static void destroy_tactic(nb_tactic *tactic) {
     nb_kernel_call_release(&((nb_kernel_tactic *)tactic)->call);
+    nb_kernel_call_release(&((nb_kernel_tactic *)tactic)->packing);
     nb_free(tactic);
 }
 
 nb_status nb_kernel_tactic_make(nb_cuda_device *device, const nb_problem *problem, const char *spec,
-                                nb_status (*describe)(nb_cuda_device *, const nb_problem *,
-                                                      const char *spec, nb_kernel_call *),
-                                nb_tactic **tactic) {
+                                nb_kernel_describer describe, nb_tactic **tactic) {
     static const nb_tactic_methods methods = {.launch = launch_tactic,
                                               .save = save_tactic,
                                               .destroy = destroy_tactic,
-                                              .count = count_tactic};
+                                              .count = count_tactic,
+                                              .pack = pack_tactic};
     nb_kernel_tactic *made = nb_tactic_create(sizeof *made, &methods, &device->base, problem, spec);
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;
@@ -111,15 +120,21 @@ nb_status nb_kernel_tactic_make(nb_cuda_device *device, const nb_problem *proble
 }
 
 bool nb_step_is_small(const nb_step *step) {
-    for (int slot = 0; slot < step->slot_count; slot++)
-        if (nb_expr_high(step->pool, step->slots[slot].elements) > INT32_MAX - (1 << 24))
+    for (int slot = 0; slot < step->operand_count; slot++)
+        if (nb_expr_high(step->pool, step->operands[slot].elements) > INT32_MAX - (1 << 24))
             return false;
     return true;
 }
 
+nb_expr nb_pixel_pitch(const nb_step *step) {
+    nb_expr pitch;
+    nb_view_has_pitch(step->pool, &step->x, nb_step_library_order(step), &pitch);
+    return pitch;
+}
+
 nb_expr nb_patch_count(const nb_step *step, int64_t rows, int64_t columns) {
     nb_expr_pool *pool = step->pool;
-    const nb_expr *extents = step->result.shape.d;
+    const nb_expr *extents = step->shape.d;
     nb_expr down = nb_expr_div_up(pool, extents[2], nb_expr_number(pool, rows));
     nb_expr across = nb_expr_div_up(pool, extents[3], nb_expr_number(pool, columns));
     return nb_expr_mul(pool, extents[0], nb_expr_mul(pool, down, across));

@@ -7,7 +7,7 @@
 /* The files of kernels/, embedded by the build. */
 extern const char nb_source_intrinsics[], nb_source_scalars[], nb_source_parameters[],
     nb_source_window[], nb_source_epilogue[], nb_source_depthwise[], nb_source_planar[],
-    nb_source_stem[], nb_source_pixel[], nb_source_gemm[], nb_source_hopper[], nb_source_check[];
+    nb_source_stem[], nb_source_factors[], nb_source_gemm[], nb_source_hopper[], nb_source_check[];
 
 struct nb_kernel {
     char *text;    /* until it is readied */
@@ -24,10 +24,10 @@ struct nb_kernel {
 enum { NB_MAX_KERNEL_SIZES = 320 };
 
 /* A kernel with all that a launch needs. Its Arguments are `slots`, the addresses of a step's
- * buffers and then of the workspace, and `sizes`, the values of the expressions here. */
+ * operands, `workspace` and `packed`, and `sizes`, the values of the expressions here. */
 typedef struct nb_kernel_call {
     nb_kernel *kernel; /* NULL in a call that does nothing */
-    int slot_count;    /* the step's; that number names the workspace */
+    int operand_count; /* the step's */
     NB_VECTOR(nb_expr) sizes;
     nb_expr grid[3];
     unsigned threads;
@@ -53,6 +53,9 @@ const char *nb_source_type(nb_type type);
 /* "64", or "arguments.sizes[2]" for what is known only at launch. */
 nb_label nb_source_size(nb_kernel_source *source, nb_expr size);
 
+/* The address of an operand, NB_WORKSPACE_SLOT or NB_PACKED_SLOT, as "arguments.slots[2]". */
+nb_label nb_source_slot(int slot);
+
 /* Gives the value of a kernel's PARAMETER. */
 void nb_source_constant(nb_kernel_source *source, const char *name, int64_t value);
 
@@ -67,11 +70,10 @@ void nb_source_define_size(nb_kernel_source *source, const char *name, nb_expr s
 /* Defines <name>_TYPE, and <name>_DATA: a pointer to the view's first element. */
 void nb_source_define_view(nb_kernel_source *source, const char *name, const nb_view *view);
 
-/* Defines the views X, W and Y of a convolution or matmul, and appends epilogue.cuh for it. */
-void nb_source_define_operands(nb_kernel_source *source, const nb_step *step);
+/* Appends factors.cuh for a convolution or matmul. */
+void nb_source_define_factors(nb_kernel_source *source, const nb_step *step);
 
-/* Appends window.cuh for a convolution with two spatial axes and a filter of a fixed size. Also
- * defines PLANAR, if its result is NCHW. */
+/* Appends window.cuh for a convolution with two spatial axes and a filter of a fixed size. */
 void nb_source_define_window(nb_kernel_source *source, const nb_step *step);
 
 /* What is appended between these two lies in a namespace, and the macros of nb_source_macro end
@@ -84,7 +86,7 @@ void nb_source_close_namespace(nb_kernel_source *source);
 nb_status nb_source_end(nb_kernel_source *source, nb_cuda_device *device, const char *name,
                         size_t shared);
 
-/* Renders a region of `step`, which may also name the workspace. */
+/* Renders a region of `step`, which may also name the workspace and the packed weights. */
 nb_status nb_region_call(nb_cuda_device *device, const nb_problem *problem, const nb_region *region,
                          nb_kernel_call *call);
 
@@ -105,13 +107,16 @@ void nb_kernels_release(nb_cuda_device *device);
 typedef struct nb_kernel_tactic {
     nb_tactic base;
     nb_kernel_call call;
+    nb_kernel_call packing; /* fills its packed weights, if it has any */
+    double extra_bytes;     /* that it reads of those, less what they spare it of the operands */
 } nb_kernel_tactic;
+
+typedef nb_status (*nb_kernel_describer)(nb_cuda_device *device, const nb_problem *problem,
+                                         const char *spec, nb_kernel_call *call);
 
 /* Makes one, with `describe` filling in its call. */
 nb_status nb_kernel_tactic_make(nb_cuda_device *device, const nb_problem *problem, const char *spec,
-                                nb_status (*describe)(nb_cuda_device *, const nb_problem *,
-                                                      const char *spec, nb_kernel_call *),
-                                nb_tactic **tactic);
+                                nb_kernel_describer describe, nb_tactic **tactic);
 
 /* Whether every buffer of the step can be indexed with an int. */
 bool nb_step_is_small(const nb_step *step);
@@ -120,6 +125,9 @@ bool nb_step_is_small(const nb_step *step);
 static inline int64_t nb_fixed_extent(const nb_step *step, nb_expr extent) {
     return nb_expr_is_number(step->pool, extent) ? nb_expr_low(step->pool, extent) : 0;
 }
+
+/* The elements between two pixels of a convolution's x, unless nb_step_reads_planar. */
+nb_expr nb_pixel_pitch(const nb_step *step);
 
 /* The patches of this size that cover the images which a convolution gives. */
 nb_expr nb_patch_count(const nb_step *step, int64_t rows, int64_t columns);

@@ -1,116 +1,20 @@
-/* A region's instructions and loops as CUDA C++, and the tactic that runs a step's region. */
+/* A region as a kernel of its own, and the tactic that runs a step's region. */
 #include "targets/cuda/codegen/render.h"
 #include "targets/cuda/kernels/attention/attention.h"
-#include <inttypes.h>
-
-static const nb_instruction *instruction_at(const nb_renderer *r, int index) {
-    return &r->region->instructions.items[index];
-}
-
-static const char *value_type(nb_type type) {
-    return type == NB_BOOL ? "bool" : nb_source_type(nb_compute_type(type));
-}
-
-static nb_label literal(nb_type type, nb_scalar value) {
-    nb_label label = {""};
-    if (nb_compute_type(type) == NB_FLOAT32)
-        nb_label_append(&label, "__uint_as_float(0x%" PRIx32 "u)",
-                        nb_float_bits((float)value.real));
-    else
-        nb_label_append(&label, "%s((long long)0x%" PRIx64 "ULL)",
-                        type == NB_FLOAT64 ? "__longlong_as_double" : "", (uint64_t)value.integer);
-    return label;
-}
-
-static nb_label lane_index(nb_renderer *r, nb_expr e, int lane) {
-    return nb_render_index(r, nb_render_lane_of(r, e, lane), lane);
-}
-
-static void declare(nb_renderer *r, int index) {
-    NB_EMIT(r, "%s v%d", value_type(instruction_at(r, index)->type), index);
-    if (nb_render_is_kept(r, index))
-        NB_EMIT(r, "[%d]", r->schedule.trips);
-    NB_EMIT(r, "[%d];\n", nb_render_lanes(r, index));
-}
-
-/* ---- Instructions ---- */
-
-static void write_load(nb_renderer *r, int index) {
-    const nb_instruction *at = instruction_at(r, index);
-    const char *type = nb_source_type(at->type);
-    int lanes = nb_render_lanes(r, index);
-    int width = lanes > 1 && nb_render_is_vector(r, at->index) && nb_render_is_uniform(r, at->guard)
-                    ? lanes
-                    : 1;
-    for (int first = 0; first < lanes; first += width) {
-        nb_label address = lane_index(r, at->index, first), guard = lane_index(r, at->guard, first);
-        NB_EMIT(r,
-                "{\nVector<%s, %d> got = {};\nif (%s) got = load_vector<%d>((const %s "
-                "*)arguments.slots[%d] + %s);\n",
-                type, width, guard.text, width, type, at->slot, address.text);
-        for (int lane = 0; lane < width; lane++)
-            NB_EMIT(r, "%s = widen(got.at[%d]);\n", nb_render_value(r, index, first + lane).text,
-                    lane);
-        NB_EMIT(r, "}\n");
-    }
-}
-
-static void write_instruction(nb_renderer *r, int index) {
-    const nb_instruction *at = instruction_at(r, index);
-    if (!nb_render_is_kept(r, index))
-        declare(r, index);
-    if (at->kind == NB_LOAD) {
-        write_load(r, index);
-        return;
-    }
-    for (int lane = 0; lane < nb_render_lanes(r, index); lane++) {
-        nb_label value = at->kind == NB_LITERAL ? literal(at->type, at->literal) : (nb_label){""};
-        if (at->kind == NB_POSITION)
-            value = lane_index(r, at->index, lane);
-        if (at->kind == NB_REPORT)
-            nb_label_append(&value, "report(arguments, %d, ", at->slot);
-        else if (at->code == NB_CAST)
-            nb_label_append(&value, "op_cast(Type<%s>(), ", nb_source_type(at->type));
-        else if (at->kind == NB_APPLY)
-            nb_label_append(&value, "op_%s(", nb_opcode_name(at->code));
-        for (int k = 0, arity = nb_instruction_arity(at); k < arity; k++)
-            nb_label_append(&value, "%s%s", nb_render_value(r, at->operands[k], lane).text,
-                            k + 1 < arity ? ", " : ")");
-        NB_EMIT(r, "%s = (%s)%s;\n", nb_render_value(r, index, lane).text, value_type(at->type),
-                value.text);
-    }
-}
 
 static bool is_inner(const nb_renderer *r, int index) {
-    return instruction_at(r, index)->axes & nb_region_inner_axes(r->region);
+    return nb_render_at(r, index)->axes & nb_region_inner_axes(r->region);
 }
 
 /* Writes those of the needed instructions that are inner, or those that are not. */
 static void write_needed(nb_renderer *r, const bool *needed, bool inner) {
     for (int i = 0; i < (int)r->region->instructions.count; i++)
         if (needed[i] && !r->done[i] && is_inner(r, i) == inner) {
-            write_instruction(r, i);
+            if (!nb_render_is_kept(r, i))
+                nb_render_declaration(r, i);
+            nb_render_instruction(r, i);
             r->done[i] = !inner || nb_render_is_kept(r, i);
         }
-}
-
-static void write_store(nb_renderer *r, bool every_part) {
-    const nb_region *region = r->region;
-    const char *type = nb_source_type(region->store.type);
-    int lanes = nb_expr_variables(region->pool, region->store.index) >> r->schedule.vector_axis & 1
-                    ? r->schedule.lanes
-                    : 1;
-    int width = lanes > 1 && nb_render_is_vector(r, region->store.index) ? lanes : 1;
-    for (int first = 0; first < lanes; first += width) {
-        nb_label address = lane_index(r, region->store.index, first);
-        NB_EMIT(r, "if (active%s) {\nVector<%s, %d> put;\n", every_part ? "" : " && part == 0",
-                type, width);
-        for (int lane = 0; lane < width; lane++)
-            NB_EMIT(r, "narrow(put.at[%d], %s);\n", lane,
-                    nb_render_value(r, region->store.value, first + lane).text);
-        NB_EMIT(r, "store_vector((%s *)arguments.slots[%d] + %s, put);\n}\n", type,
-                region->store.slot, address.text);
-    }
 }
 
 /* ---- Loops ---- */
@@ -119,7 +23,7 @@ static void write_store(nb_renderer *r, bool every_part) {
 static void write_digit(nb_renderer *r, const char *name, nb_expr count, const char *rest,
                         bool is_last) {
     const char *type = nb_render_index_type(r->region->pool, count);
-    nb_label size = nb_source_size(&r->source, count);
+    nb_label size = nb_source_size(r->source, count);
     if (is_last)
         NB_EMIT(r, "const %s %s = %s;\n", type, name, rest);
     else
@@ -138,7 +42,7 @@ static void write_item(nb_renderer *r) {
     nb_expr_pool *pool = r->region->pool;
     const char *type = nb_render_index_type(pool, s->items);
     int per_block = s->threads / s->split;
-    nb_label items = nb_source_size(&r->source, s->items);
+    nb_label items = nb_source_size(r->source, s->items);
     NB_EMIT(r, "const int part = threadIdx.x %s %d;\n", s->split_is_minor ? "%" : "/",
             s->split_is_minor ? s->split : per_block);
     NB_EMIT(r, "unsigned %s item = (unsigned %s)blockIdx.x * %d + threadIdx.x %s %d;\n", type, type,
@@ -163,7 +67,7 @@ static int open_inner_loops(nb_renderer *r) {
     const nb_region_schedule *s = &r->schedule;
     const nb_region *region = r->region;
     const char *type = nb_render_index_type(region->pool, s->inner_steps);
-    nb_label steps = nb_source_size(&r->source, s->inner_steps);
+    nb_label steps = nb_source_size(r->source, s->inner_steps);
     if (s->split == 1 && !s->trips) {
         bool is_short = nb_expr_is_number(region->pool, s->inner_steps) &&
                         nb_expr_low(region->pool, s->inner_steps) <= 32;
@@ -173,7 +77,7 @@ static int open_inner_loops(nb_renderer *r) {
                     : axis + 1 < region->axis_count ? "1"
                                                     : "2",
                     nb_render_index_type(region->pool, s->counts[axis]), axis, axis,
-                    nb_source_size(&r->source, s->counts[axis]).text, axis);
+                    nb_source_size(r->source, s->counts[axis]).text, axis);
         return region->axis_count - region->outer_count;
     }
     if (s->trips)
@@ -191,16 +95,6 @@ static int open_inner_loops(nb_renderer *r) {
     return 1;
 }
 
-static void write_accumulation(nb_renderer *r, int index) {
-    const nb_instruction *at = instruction_at(r, index);
-    int lanes = r->schedule.split_is_minor ? r->schedule.lanes : nb_render_lanes(r, index);
-    for (int lane = 0; lane < lanes; lane++) {
-        nb_label total = nb_render_value(r, index, lane);
-        NB_EMIT(r, "%s = op_%s(%s, %s);\n", total.text, nb_opcode_name(at->code), total.text,
-                nb_render_value(r, at->operands[0], lane).text);
-    }
-}
-
 enum { STORE = -1, NOTHING = -2 };
 
 /* Computes the needed inner instructions at each step, for a reduction, for STORE, or for NOTHING.
@@ -210,27 +104,18 @@ static void write_inner_loop(nb_renderer *r, const bool *needed, int purpose) {
     int braces = open_inner_loops(r);
     write_needed(r, needed, true);
     if (purpose == STORE)
-        write_store(r, true);
+        nb_render_stores(r, "active");
     else if (purpose != NOTHING)
-        write_accumulation(r, purpose);
+        nb_render_accumulation(r, purpose);
     for (; braces; braces--)
         NB_EMIT(r, "}\n");
     r->named.count = names;
 }
 
 static void write_reduction(nb_renderer *r, int index, const bool *needed) {
-    const nb_instruction *at = instruction_at(r, index);
-    const nb_region_schedule *s = &r->schedule;
-    const char *type = value_type(at->type);
-    declare(r, index);
-    for (int lane = 0; lane < nb_render_lanes(r, index); lane++)
-        NB_EMIT(r, "v%d[%d] = (%s)%s;\n", index, lane, type,
-                literal(at->type, nb_opcode_identity(at->code, at->type)).text);
+    nb_render_reduction_start(r, index);
     write_inner_loop(r, needed, index);
-    if (s->split > 1)
-        NB_EMIT(r, "combine<%d, %d>(v%d, [](%s a, %s b) { return op_%s(a, b); });\n", s->split,
-                s->split_is_minor ? 1 : s->threads / s->split, index, type, type,
-                nb_opcode_name(at->code));
+    nb_render_reduction_end(r, index);
     r->done[index] = true;
 }
 
@@ -239,12 +124,11 @@ static void write_early_loads(nb_renderer *r, bool *needed) {
     const nb_region *region = r->region;
     int count = 0;
     for (int i = 0; i < (int)region->instructions.count; i++) {
-        const nb_instruction *at = instruction_at(r, i);
+        const nb_instruction *at = nb_render_at(r, i);
         if (nb_render_is_kept(r, i))
-            declare(r, i);
-        needed[i] = at->kind == NB_LOAD && nb_render_is_kept(r, i) &&
-                    at->slot < r->step->slot_count && r->step->slots &&
-                    r->step->slots[at->slot].constant && count < 2 && r->schedule.trips == 1 &&
+            nb_render_declaration(r, i);
+        needed[i] = nb_render_loads_constant(r, i) && nb_render_is_kept(r, i) && count < 2 &&
+                    r->schedule.trips == 1 &&
                     !((nb_expr_variables(region->pool, at->index) |
                        nb_expr_variables(region->pool, at->guard)) &
                       NB_DATA_VARIABLES);
@@ -265,18 +149,20 @@ static void write_kernel(nb_renderer *r, bool *needed) {
     write_early_loads(r, needed);
     NB_EMIT(r, "wait_for_inputs();\nlet_next_start();\n");
     for (int i = 0; i <= count; i++) {
-        if (i < count && instruction_at(r, i)->kind != NB_ACCUMULATE)
+        if (i < count && nb_render_at(r, i)->kind != NB_ACCUMULATE)
             continue;
         memset(needed, 0, (size_t)count);
-        nb_region_mark_needed(
-            region, i < count ? instruction_at(r, i)->operands[0] : region->store.value, needed);
+        if (i < count)
+            nb_region_mark_needed(region, nb_render_at(r, i)->operands[0], needed);
+        else
+            nb_region_mark_stored(region, needed);
         write_needed(r, needed, false);
         if (i < count)
             write_reduction(r, i, needed);
         else if (nb_region_stores_inner(region))
             write_inner_loop(r, needed, STORE);
         else
-            write_store(r, false);
+            nb_render_stores(r, "active && part == 0");
     }
     NB_EMIT(r, "}\n");
 }
@@ -286,8 +172,8 @@ static size_t shared_bytes(const nb_renderer *r) {
     size_t most = 0;
     bool crosses_warps = s->split > 1 && (s->split_is_minor ? s->split : s->threads) > 32;
     for (int i = 0; crosses_warps && i < (int)r->region->instructions.count; i++) {
-        size_t size = nb_type_size(instruction_at(r, i)->type) * (size_t)nb_render_lanes(r, i);
-        most = instruction_at(r, i)->kind == NB_ACCUMULATE && size > most ? size : most;
+        size_t size = nb_type_size(nb_render_at(r, i)->type) * (size_t)nb_render_lanes(r, i);
+        most = nb_render_at(r, i)->kind == NB_ACCUMULATE && size > most ? size : most;
     }
     return most * (size_t)s->threads;
 }
@@ -295,12 +181,13 @@ static size_t shared_bytes(const nb_renderer *r) {
 nb_status nb_region_call(nb_cuda_device *device, const nb_problem *problem, const nb_region *region,
                          nb_kernel_call *call) {
     size_t count = region->instructions.count;
-    nb_renderer r = {.source = nb_source_begin(problem->step, call),
+    nb_kernel_source source = nb_source_begin(problem->step, call);
+    nb_renderer r = {.source = &source,
                      .step = problem->step,
                      .region = region,
                      .schedule = nb_schedule_region(device, problem->opt, region),
                      .done = NB_NEW(bool, 2 * count)};
-    r.source.text.failed = !r.done;
+    source.text.failed = !r.done;
     if (nb_region_report_count(&problem->step->region))
         NB_EMIT(&r, "%s", nb_source_check);
     if (r.done)
@@ -311,7 +198,7 @@ nb_status nb_region_call(nb_cuda_device *device, const nb_problem *problem, cons
                        nb_expr_number(region->pool, r.schedule.threads / r.schedule.split));
     nb_free(r.done);
     nb_free(r.named.items);
-    return nb_source_end(&r.source, device, "region", shared_bytes(&r));
+    return nb_source_end(&source, device, "region", shared_bytes(&r));
 }
 
 static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,

@@ -32,16 +32,27 @@ nb_label nb_render_value(const nb_renderer *r, int instruction, int lane) {
     return label;
 }
 
+static nb_expr position_of(nb_renderer *r, int lane) {
+    nb_expr_pool *pool = r->region->pool;
+    int axis = r->schedule.vector_axis;
+    nb_expr vector = nb_expr_variable(pool, axis, r->schedule.counts[axis]);
+    return nb_expr_plus(pool, nb_expr_times(pool, vector, r->schedule.lanes), lane);
+}
+
 nb_expr nb_render_lane_of(nb_renderer *r, nb_expr e, int lane) {
     nb_expr_pool *pool = r->region->pool;
     int axis = r->schedule.vector_axis;
     nb_expr at[NB_MAX_AXES] = {0};
-    at[axis] =
-        nb_expr_plus(pool,
-                     nb_expr_times(pool, nb_expr_variable(pool, axis, r->schedule.counts[axis]),
-                                   r->schedule.lanes),
-                     lane);
+    at[axis] = position_of(r, lane);
     return nb_expr_recombine(pool, nb_expr_substitute(pool, e, 1U << axis, at));
+}
+
+nb_expr nb_render_lane_exists(nb_renderer *r, int lane) {
+    nb_expr_pool *pool = r->region->pool;
+    nb_expr extent = r->region->extents[r->schedule.vector_axis];
+    return lane == 0 || nb_expr_is_multiple(pool, extent, r->schedule.lanes)
+               ? NB_ONE
+               : nb_expr_less(pool, position_of(r, lane), extent);
 }
 
 static bool data_varies(const nb_renderer *r, nb_expr e) {
@@ -55,22 +66,24 @@ static bool data_varies(const nb_renderer *r, nb_expr e) {
     return varies;
 }
 
-static bool steps_by(nb_renderer *r, nb_expr e, int step) {
-    nb_expr first = nb_render_lane_of(r, e, 0);
-    bool ok = !data_varies(r, e);
-    for (int lane = 1; ok && lane < r->schedule.lanes; lane++)
-        ok = nb_render_lane_of(r, e, lane) ==
-             nb_expr_plus(r->region->pool, first, (int64_t)lane * step);
+static bool runs_in(nb_renderer *r, nb_expr index, nb_expr guard, int width) {
+    nb_expr_pool *pool = r->region->pool;
+    bool ok = nb_expr_is_multiple(pool, r->region->extents[r->schedule.vector_axis], width);
+    for (int first = 0; ok && first < r->schedule.lanes; first += width) {
+        nb_expr start = nb_render_lane_of(r, index, first);
+        for (int lane = 1; ok && lane < width; lane++)
+            ok = nb_render_lane_of(r, index, first + lane) == nb_expr_plus(pool, start, lane) &&
+                 nb_render_lane_of(r, guard, first + lane) == nb_render_lane_of(r, guard, first);
+        ok = ok && nb_expr_is_multiple(pool, start, width);
+    }
     return ok;
 }
 
-bool nb_render_is_uniform(nb_renderer *r, nb_expr e) {
-    return steps_by(r, e, 0);
-}
-
-bool nb_render_is_vector(nb_renderer *r, nb_expr index) {
-    return r->schedule.lanes > 1 && steps_by(r, index, 1) &&
-           nb_expr_is_multiple(r->region->pool, nb_render_lane_of(r, index, 0), r->schedule.lanes);
+int nb_render_width(nb_renderer *r, nb_expr index, nb_expr guard) {
+    int width = data_varies(r, index) || data_varies(r, guard) ? 1 : r->schedule.lanes;
+    while (width > 1 && !runs_in(r, index, guard, width))
+        width /= 2;
+    return width;
 }
 
 static void write_operation(nb_renderer *r, const nb_expr_node *node, int lane, nb_text *text) {
@@ -81,15 +94,15 @@ static void write_operation(nb_renderer *r, const nb_expr_node *node, int lane, 
         bool is_sum = node->kind == NB_EXPR_SUM;
         nb_text_append(
             text, "%s",
-            nb_source_size(&r->source, nb_expr_number(r->region->pool, is_sum ? node->number : 1))
+            nb_source_size(r->source, nb_expr_number(r->region->pool, is_sum ? node->number : 1))
                 .text);
         for (int i = 0; i < node->count; i++) {
             nb_text_append(text, " %s (%s)%s", is_sum ? "+" : "*", is_narrow ? "int" : "Bits",
                            nb_render_index(r, node->terms[i].expr, lane).text);
             if (node->terms[i].factor != 1)
                 nb_text_append(text, " * %s",
-                               nb_source_size(&r->source, nb_expr_number(r->region->pool,
-                                                                         node->terms[i].factor))
+                               nb_source_size(r->source, nb_expr_number(r->region->pool,
+                                                                        node->terms[i].factor))
                                    .text);
         }
         return;
@@ -128,7 +141,7 @@ nb_label nb_render_index(nb_renderer *r, nb_expr e, int lane) {
     }
     if (node->kind == NB_EXPR_VARIABLE || !node->variables) {
         nb_label whole = node->variables ? nb_render_value(r, (int)node->number - NB_MAX_AXES, lane)
-                                         : nb_source_size(&r->source, e);
+                                         : nb_source_size(r->source, e);
         nb_label_append(&label, "%s%s",
                         node->kind != NB_EXPR_NUMBER && fits_int(pool, e) ? "(int)" : "",
                         whole.text);
@@ -142,7 +155,7 @@ nb_label nb_render_index(nb_renderer *r, nb_expr e, int lane) {
         write_operation(r, node, lane, &text);
         name = r->named.count;
         /* What depends on data that differs between lanes is not found again. */
-        r->source.text.failed |=
+        r->source->text.failed |=
             text.failed || !NB_APPEND(&r->named, data_varies(r, e) ? NB_ZERO : e);
         NB_EMIT(r, "const %s e%zu = %s;\n", nb_render_index_type(pool, e), name,
                 nb_text_string(&text));

@@ -22,9 +22,12 @@ static size_t contiguous_load(const nb_region *region, int axis) {
 }
 
 static int choose_lanes(const nb_region *region, int axis) {
-    size_t size = contiguous_load(region, axis), stored = nb_type_size(region->store.type);
-    if (is_contiguous(region, region->store.index, axis) && (!size || stored < size))
-        size = stored;
+    size_t size = contiguous_load(region, axis);
+    for (const nb_store *store = region->stores; store < region->stores + region->store_count;
+         store++)
+        if (is_contiguous(region, store->index, axis) &&
+            (!size || nb_type_size(store->type) < size))
+            size = nb_type_size(store->type);
     int lanes = size ? (int)nb_smaller(MOST_LANES, 16 / (int64_t)size) : 1;
     while (lanes > 1 && (!nb_expr_is_multiple(region->pool, region->extents[axis], lanes) ||
                          (size_t)lanes * region->instructions.count > 1024))
@@ -53,7 +56,7 @@ static void choose_cross_axis(const nb_region *region, const nb_sizes *opt, nb_r
     }
     /* 64 bytes in a row keep the stores efficient. */
     s->run = (int)nb_larger(
-        1, nb_smaller(8, 64 / (s->lanes * (int64_t)nb_type_size(region->store.type))));
+        1, nb_smaller(8, 64 / (s->lanes * (int64_t)nb_type_size(region->stores[0].type))));
     while (s->run > 1 && !nb_expr_is_multiple(region->pool, s->counts[s->vector_axis], s->run))
         s->run /= 2;
 }

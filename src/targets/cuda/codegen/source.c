@@ -1,10 +1,10 @@
 /* Writing a kernel's text. Nothing in it comes from a model but numbers. */
 #include "targets/cuda/codegen/kernel.h"
 #include <inttypes.h>
-#include <math.h>
 
 nb_kernel_source nb_source_begin(const nb_step *step, nb_kernel_call *call) {
-    *call = (nb_kernel_call){.slot_count = step->slot_count, .grid = {NB_ONE, NB_ONE, NB_ONE}};
+    *call =
+        (nb_kernel_call){.operand_count = step->operand_count, .grid = {NB_ONE, NB_ONE, NB_ONE}};
     return (nb_kernel_source){.pool = step->pool, .call = call};
 }
 
@@ -39,6 +39,15 @@ nb_label nb_source_size(nb_kernel_source *source, nb_expr size) {
     return label;
 }
 
+nb_label nb_source_slot(int slot) {
+    nb_label label = {""};
+    if (slot < NB_MAX_SLOTS)
+        nb_label_append(&label, "arguments.slots[%d]", slot);
+    else
+        nb_label_append(&label, "arguments.%s", slot == NB_WORKSPACE_SLOT ? "workspace" : "packed");
+    return label;
+}
+
 void nb_source_constant(nb_kernel_source *source, const char *name, int64_t value) {
     nb_text_append(&source->text, "constexpr long long given_%s = %" PRId64 ";\n", name, value);
 }
@@ -64,59 +73,29 @@ void nb_source_define_view(nb_kernel_source *source, const char *name, const nb_
     nb_label_append(&type, "%s_TYPE", name);
     nb_label_append(&data, "%s_DATA", name);
     nb_text_append(nb_source_macro(source, type.text), " %s\n", nb_source_type(view->type));
-    nb_text_append(nb_source_macro(source, data.text), " ((%s *)arguments.slots[%d] + %s)\n",
-                   type.text, view->slot, offset.text);
+    nb_text_append(nb_source_macro(source, data.text), " ((%s *)%s + %s)\n", type.text,
+                   nb_source_slot(view->slot).text, offset.text);
 }
 
-static void define_coded_view(nb_kernel_source *source, const char *name, nb_view view,
-                              int64_t quantized) {
-    view.type = quantized ? (nb_type)quantized : view.type;
-    nb_source_define_view(source, name, &view);
-}
-
-void nb_source_define_operands(nb_kernel_source *source, const nb_step *step) {
-    const nb_epilogue *epilogue = &step->attributes.epilogue;
-    const nb_quantization *quantized = &epilogue->quantized;
-    const nb_view absent = {.type = NB_FLOAT32};
-    define_coded_view(source, "X", step->x, quantized->operands);
-    define_coded_view(source, "W", step->w, quantized->operands);
-    define_coded_view(source, "Y", step->result, quantized->result);
-    define_coded_view(source, "RESIDUAL", epilogue->has_residual ? step->residual : absent,
-                      quantized->residual);
-    nb_source_define_view(source, "BIAS", epilogue->has_bias ? &step->bias : &absent);
-    nb_source_define_view(source, "SCALES",
-                          nb_epilogue_has_scales(epilogue) ? &step->scales : &absent);
-    nb_source_define(source, "HAS_SCALES", nb_epilogue_has_scales(epilogue));
-    nb_source_define(source, "HAS_FACTORS", quantized->operands != 0);
-    nb_source_define(source, "HAS_ZERO_POINT", quantized->has_zero_point);
-    if (quantized->sums)
-        nb_text_append(nb_source_macro(source, "SUM_CODE_TYPE"), " %s\n",
-                       nb_source_type((nb_type)quantized->sums));
-    nb_source_define(source, "HAS_BIAS", epilogue->has_bias);
-    nb_source_define(source, "HAS_RESIDUAL", epilogue->has_residual);
-    nb_source_define(source, "W_IS_CONSTANT", step->slots[step->w.slot].constant);
-    nb_source_define(source, "BIAS_IS_CONSTANT",
-                     epilogue->has_bias && step->slots[step->bias.slot].constant);
-    if (epilogue->activation)
-        nb_text_append(nb_source_macro(source, "ACTIVATION"), " op_%s\n",
-                       nb_opcode_name((nb_opcode)epilogue->activation));
-    if (epilogue->clamps && epilogue->low != -INFINITY)
-        nb_source_define(source, "LOW_BITS", nb_float_bits((float)epilogue->low));
-    if (epilogue->clamps && epilogue->high != INFINITY)
-        nb_source_define(source, "HIGH_BITS", nb_float_bits((float)epilogue->high));
-    nb_text_append(&source->text, "%s", nb_source_epilogue);
+void nb_source_define_factors(nb_kernel_source *source, const nb_step *step) {
+    const nb_view *zero_point = &step->x_quantization.zero_points;
+    nb_source_define_view(source, "X", &step->x);
+    nb_source_define_view(source, "W", &step->w);
+    nb_source_constant(source, "W_IS_CONSTANT", step->operands[step->w.slot].constant);
+    nb_source_define(source, "HAS_ZERO_POINT", zero_point->type != NB_TYPE_NONE);
+    if (zero_point->type)
+        nb_source_define_view(source, "ZERO_POINT", zero_point);
+    nb_text_append(&source->text, "%s", nb_source_factors);
 }
 
 void nb_source_define_window(nb_kernel_source *source, const nb_step *step) {
     static const char *const names[2][6] = {
         {"IN_HEIGHT", "OUT_HEIGHT", "FILTER_HEIGHT", "PADDING_H", "STRIDE_H", "DILATION_H"},
         {"IN_WIDTH", "OUT_WIDTH", "FILTER_WIDTH", "PADDING_W", "STRIDE_W", "DILATION_W"}};
-    nb_source_define(source, "PLANAR",
-                     !nb_view_is_dense(step->pool, &step->result, nb_step_library_order(step)));
     nb_source_define_size(source, "IMAGES", step->x.shape.d[0]);
     for (int axis = 0; axis < 2; axis++) {
         nb_source_define_size(source, names[axis][0], step->x.shape.d[2 + axis]);
-        nb_source_define_size(source, names[axis][1], step->result.shape.d[2 + axis]);
+        nb_source_define_size(source, names[axis][1], step->shape.d[2 + axis]);
         nb_source_constant(source, names[axis][2],
                            nb_fixed_extent(step, step->w.shape.d[2 + axis]));
         nb_source_define_size(source, names[axis][3], step->attributes.padding[axis]);
@@ -165,10 +144,11 @@ nb_status nb_source_end(nb_kernel_source *source, nb_cuda_device *device, const 
     nb_kernel_call *call = source->call;
     nb_text whole = {.failed = source->text.failed || source->pool->failed};
     nb_text_append(&whole,
-                   "%s%s%sstruct Arguments {\n    void *slots[%d];\n    long long sizes[%zu];\n    "
+                   "%s%s%sstruct Arguments {\n    void *slots[%d], *workspace, *packed;\n    long "
+                   "long sizes[%zu];\n    "
                    "long long pdl_independent;\n    long long *fault, first_check;\n};\n%s",
                    nb_source_intrinsics, nb_source_scalars, nb_source_parameters,
-                   call->slot_count + 1, call->sizes.count + 1, nb_text_string(&source->text));
+                   call->operand_count, call->sizes.count + 1, nb_text_string(&source->text));
     bool fits = call->sizes.count <= NB_MAX_KERNEL_SIZES && shared <= device->shared_limit;
     call->kernel = whole.failed || !fits ? NULL : find_or_add(device, &whole, name, shared);
     nb_text_release(&whole);

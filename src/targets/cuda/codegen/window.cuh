@@ -16,3 +16,8 @@ PARAMETER(int, DILATION_W);
 
 static_assert(FILTER_HEIGHT > 0 && FILTER_WIDTH > 0);
 static_assert(STRIDE_H > 0 && STRIDE_W > 0 && DILATION_H > 0 && DILATION_W > 0);
+
+// The m of an epilogue.
+INLINE int output_pixel(const Arguments &arguments, int image, int row, int column) {
+    return (image * OUT_HEIGHT + row) * OUT_WIDTH + column;
+}

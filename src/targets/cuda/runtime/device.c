@@ -133,13 +133,6 @@ nb_status nb_cuda_open(const nb_device_options *options, nb_device **device) {
     made->excluded = options->excluded;
     made->has_cudnn &= !nb_spec_uses(nb_cudnn_conv_family.name, made->excluded);
     made->has_cublaslt &= !nb_spec_uses(nb_cublaslt_family.name, made->excluded);
-    made->base.prefers = (nb_preferences){.fuses_attention = true,
-                                          .packs_weights = true,
-                                          .folds_channels = true,
-                                          .reads_planar = true,
-                                          .uses_pdl = true,
-                                          .takes_int8 = made->architecture >= 80,
-                                          .takes_float8 = made->architecture >= 89};
     if (status == NB_OK)
         *device = &made->base;
     else

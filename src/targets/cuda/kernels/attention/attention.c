@@ -43,7 +43,7 @@ static void define_operand(nb_kernel_source *source, const char *name, const nb_
 /* A finite fill weighs nothing only beside a real score, so every row has to be sure of one. */
 static bool skips_future(const nb_step *step) {
     return step->attributes.fill.real == -__builtin_inf() ||
-           (step->attributes.fill.real < NB_ABSORBING && !step->mask.slot &&
+           (step->attributes.fill.real < NB_ABSORBING && !step->mask.type &&
             nb_expr_never_negative(step->pool, step->attributes.value));
 }
 
@@ -58,7 +58,7 @@ static nb_kernel_source begin_source(const nb_step *step, int64_t warps, int64_t
     define_operand(&source, "K", &step->w);
     define_operand(&source, "V", &step->v);
     define_operand(&source, "MASK", &mask);
-    nb_source_define_view(&source, "Y", &step->result);
+    nb_source_define_view(&source, "Y", &step->operands[0].view);
     nb_source_define_size(&source, "ROW_COUNT", extents[NB_ROW_AXIS]);
     nb_source_define_size(&source, "KEY_COUNT", step->w.shape.d[NB_ROW_AXIS]);
     nb_text_append(nb_source_macro(&source, "CAUSAL_OFFSET"), " %s\n",
@@ -70,7 +70,7 @@ static nb_kernel_source begin_source(const nb_step *step, int64_t warps, int64_t
     nb_source_constant(&source, "VALUE_HEAD_SIZE", extent_of(step, &step->v, NB_DEPTH_AXIS));
     nb_source_constant(&source, "SCALE_BITS", nb_float_bits((float)step->attributes.scale));
     nb_source_constant(&source, "FILL_BITS", nb_float_bits((float)step->attributes.fill.real));
-    nb_source_constant(&source, "HAS_MASK", mask.slot != 0);
+    nb_source_constant(&source, "HAS_MASK", step->mask.type != NB_TYPE_NONE);
     nb_source_constant(&source, "MASK_ROWS", nb_step_mask_has_rows(step));
     nb_source_constant(&source, "CAUSAL", step->attributes.causal);
     nb_source_constant(&source, "SKIPS_FUTURE", skips_future(step));
@@ -112,7 +112,8 @@ static int64_t padded_columns(const nb_step *step) {
 /* The kernel's `Tiles`, without the stages that the most keys would leave untouched. */
 static int64_t shared_bytes(const nb_step *step, tiling t) {
     int64_t key = padded_bytes(step, &step->w), value = padded_bytes(step, &step->v);
-    int64_t row = nb_larger(key, padded_columns(step) * (int64_t)nb_type_size(step->result.type));
+    int64_t row =
+        nb_larger(key, padded_columns(step) * (int64_t)nb_type_size(step->operands[0].view.type));
     int64_t keys =
         nb_smaller(nb_expr_high(step->pool, step->w.shape.d[NB_ROW_AXIS]), t.stages * t.keys);
     return 16 * t.tiles * t.warps * (row + 16) +
@@ -127,6 +128,7 @@ static int64_t accumulators_of(const nb_step *step, tiling t) {
 static bool applies(const nb_cuda_device *device, const nb_step *step, tiling t) {
     return step->kind == NB_STEP_ATTENTION && device->architecture >= 80 &&
            (nb_type_is_half(step->x.type) || step->allows_tf32) && nb_attention_is_aligned(step) &&
+           nb_view_alignment(step->pool, &step->operands[0].view) == NB_SLOT_ALIGNMENT &&
            t.warps >= 1 && t.warps <= MOST_WARPS && t.tiles >= 1 && t.tiles <= 2 && t.keys >= 16 &&
            t.keys <= 128 && t.keys % 16 == 0 && t.stages >= 2 && t.stages <= 8 &&
            accumulators_of(step, t) <= MOST_ACCUMULATORS &&

@@ -11,15 +11,15 @@ static int64_t taps_of(const nb_step *step) {
 
 bool nb_depthwise_applies(const nb_step *step, nb_patch p) {
     if (step->kind != NB_STEP_CONV || step->x.shape.rank != 4 || step->attributes.transposed ||
-        (nb_compute_type(step->x.type) != NB_FLOAT32 &&
-         !step->attributes.epilogue.quantized.operands) ||
-        !nb_step_is_small(step) || step->attributes.groups == 1 ||
+        !nb_step_suits_own_kernels(step) || step->attributes.groups == 1 ||
         nb_fixed_extent(step, step->x.shape.d[1]) != step->attributes.groups ||
-        nb_fixed_extent(step, step->w.shape.d[0]) != step->attributes.groups)
+        nb_fixed_extent(step, step->w.shape.d[0]) != step->attributes.groups ||
+        nb_step_reads_planar(step) ||
+        !nb_view_is_whole(step->pool, &step->w, NB_LAYOUT_CHANNELS_LAST))
         return false;
     int64_t size = (int64_t)nb_type_size(step->x.type), taps = taps_of(step);
-    if (p.lanes < 1 || p.lanes * size > 16 || p.lanes & (p.lanes - 1) || p.height < 1 ||
-        p.height > 16 || p.width < 1 || p.width > 16)
+    if (p.lanes < 1 || p.lanes > nb_view_alignment(step->pool, &step->x) / size ||
+        p.lanes & (p.lanes - 1) || p.height < 1 || p.height > 16 || p.width < 1 || p.width > 16)
         return false;
     for (int axis = 0; axis < 2; axis++)
         if (step->attributes.stride[axis] > 4 ||
@@ -60,9 +60,16 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
     return NB_OK;
 }
 
-void nb_depthwise_define(nb_kernel_source *source, const nb_step *step, nb_patch p) {
-    nb_source_define_operands(source, step);
+void nb_depthwise_define(nb_kernel_source *source, const nb_step *step, nb_patch p,
+                         bool stays_on_chip) {
+    nb_source_define_factors(source, step);
+    nb_source_define_epilogue(source, step,
+                              (nb_epilogue_form){.lanes = (int)p.lanes,
+                                                 .starts_sums = true,
+                                                 .stays_on_chip = stays_on_chip,
+                                                 .is_centered = true});
     nb_source_define_window(source, step);
+    nb_source_define_size(source, "X_PITCH", nb_pixel_pitch(step));
     nb_source_constant(source, "CHANNELS", step->attributes.groups);
     nb_source_constant(source, "LANES", p.lanes);
     nb_source_constant(source, "PATCH_HEIGHT", p.height);
@@ -77,10 +84,10 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
                nb_spec_number(spec, "columns", 0)};
     if (!nb_depthwise_applies(step, p))
         return NB_DECLINE(spec);
-    nb_kernel_source source = nb_source_begin(step, call);
-    nb_depthwise_define(&source, step, p);
+    nb_kernel_source source = nb_flat_source_begin(step, call);
+    nb_depthwise_define(&source, step, p, false);
     nb_source_constant(&source, "THREADS", THREADS);
-    nb_text_append(&source.text, "%s%s", nb_source_pixel, nb_source_depthwise);
+    nb_text_append(&source.text, "%s", nb_source_depthwise);
     call->threads = THREADS;
     call->grid[0] =
         nb_expr_div_up(step->pool, thread_count(step, p), nb_expr_number(step->pool, THREADS));
@@ -89,7 +96,7 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
 
 static nb_status make(nb_cuda_device *device, const nb_problem *problem, const char *spec,
                       nb_tactic **tactic) {
-    return nb_kernel_tactic_make(device, problem, spec, describe, tactic);
+    return nb_product_tactic_make(device, problem, spec, describe, true, tactic);
 }
 
 const nb_cuda_family nb_depthwise_family = {"depthwise", propose, make, NULL};

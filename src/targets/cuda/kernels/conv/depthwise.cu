@@ -11,7 +11,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(const Arguments 
     if (patch.image >= IMAGES)
         return;
 
-    if (!W_IS_CONSTANT || HAS_BIAS != BIAS_IS_CONSTANT)
+    if (!W_IS_CONSTANT)
         wait_for_inputs();
     Filter filter;
     load_filter(arguments, channel, filter);
@@ -20,12 +20,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(const Arguments 
 
     float accumulators[PATCH_HEIGHT][PATCH_WIDTH][LANES];
     convolve_patch(arguments, filter, patch, channel, accumulators);
+    Epilogue::prepare(filter.epilogue);
 #pragma unroll
     for (int i = 0; i < PATCH_HEIGHT * PATCH_WIDTH; i++) {
         const int row = patch.row + i / PATCH_WIDTH, column = patch.column + i % PATCH_WIDTH;
-        if (row < OUT_HEIGHT && column < OUT_WIDTH)
-            finish_pixel<CHANNELS>(arguments, filter.codings,
-                                   accumulators[i / PATCH_WIDTH][i % PATCH_WIDTH], patch.image, row,
-                                   column, channel);
+        if (row >= OUT_HEIGHT || column >= OUT_WIDTH)
+            continue;
+        const int m = output_pixel(arguments, patch.image, row, column);
+        Epilogue::finish(arguments, filter.epilogue,
+                         Epilogue::load_operands(arguments, 0, m, channel), 0, m, channel,
+                         accumulators[i / PATCH_WIDTH][i % PATCH_WIDTH]);
     }
 }

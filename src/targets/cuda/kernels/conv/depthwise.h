@@ -2,7 +2,7 @@
 #ifndef NB_TARGETS_CUDA_KERNELS_CONV_DEPTHWISE_H
 #define NB_TARGETS_CUDA_KERNELS_CONV_DEPTHWISE_H
 
-#include "targets/cuda/codegen/kernel.h"
+#include "targets/cuda/codegen/render_epilogue.h"
 
 extern const char nb_source_depthwise_patch[];
 
@@ -14,7 +14,8 @@ typedef struct nb_patch {
 /* Whether the step is a depthwise convolution that can be computed in such patches. */
 bool nb_depthwise_applies(const nb_step *step, nb_patch patch);
 
-/* Defines the step's operands and window, and appends depthwise_patch.cuh. */
-void nb_depthwise_define(nb_kernel_source *source, const nb_step *step, nb_patch patch);
+/* Defines the step's factors, window and epilogue, and appends depthwise_patch.cuh. */
+void nb_depthwise_define(nb_kernel_source *source, const nb_step *step, nb_patch patch,
+                         bool stays_on_chip);
 
 #endif

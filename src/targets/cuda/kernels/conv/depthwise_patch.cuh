@@ -1,14 +1,15 @@
 // Depthwise convolution, channels-last. A thread takes LANES channels of a patch of PATCH_HEIGHT by
 // PATCH_WIDTH outputs, keeps their weights in registers, and loads each input of the patch once.
 
-// It follows nb_source_define_operands and window.cuh.
+// It follows factors.cuh, window.cuh and an Epilogue of render_epilogue.h.
+MACRO_PARAMETER(X_PITCH); // the elements between two pixels
 PARAMETER(int, CHANNELS);
 PARAMETER(int, LANES);
 PARAMETER(int, PATCH_HEIGHT);
 PARAMETER(int, PATCH_WIDTH);
 
 static_assert(is_power_of_two(LANES) && LANES * sizeof(X_TYPE) <= 16, "lanes load as one vector");
-static_assert(CHANNELS % LANES == 0);
+static_assert(CHANNELS % LANES == 0 && Epilogue::LANES == LANES);
 static_assert(PATCH_HEIGHT > 0 && PATCH_WIDTH > 0);
 
 constexpr int TAPS = FILTER_HEIGHT * FILTER_WIDTH;
@@ -38,37 +39,30 @@ INLINE Patch patch_at(const Arguments &arguments, unsigned index) {
 // The weights are [channel][tap], so these vectors run across both.
 struct Filter {
     Vector<W_TYPE, LANES> weights[TAPS];
-    Vector<BIAS_TYPE, LANES> bias;
-    Vector<float, LANES> factors;
-    Codings codings;
+    Epilogue::Weights epilogue;
+    float zero_point;
 };
 
 INLINE void load_filter(const Arguments &arguments, int channel, Filter &filter) {
 #pragma unroll
     for (int i = 0; i < TAPS; i++)
         filter.weights[i] = load_vector<LANES>(W_DATA + channel * TAPS + i * LANES);
-    filter.bias = {};
-    if (HAS_BIAS)
-        filter.bias = load_vector<LANES>(BIAS_DATA + channel);
-    if (HAS_FACTORS)
-        filter.factors = load_vector<LANES>(channel_factors(arguments) + channel);
-    filter.codings = load_codings(arguments);
+    filter.epilogue = Epilogue::load_weights(arguments, 0, channel);
+    filter.zero_point = load_zero_point(arguments);
 }
 
-// The accumulators include the bias.
 INLINE void convolve_patch(const Arguments &arguments, const Filter &filter, Patch patch,
                            int channel, float (&accumulators)[PATCH_HEIGHT][PATCH_WIDTH][LANES]) {
 #pragma unroll
-    for (int i = 0; i < PATCH_HEIGHT * PATCH_WIDTH * LANES; i++)
-        accumulators[i / LANES / PATCH_WIDTH][i / LANES % PATCH_WIDTH][i % LANES] =
-            HAS_FACTORS ? 0 : widen(filter.bias.at[i % LANES]);
+    for (int i = 0; i < PATCH_HEIGHT * PATCH_WIDTH; i++)
+        Epilogue::start(filter.epilogue, accumulators[i / PATCH_WIDTH][i % PATCH_WIDTH]);
     const int top = patch.row * STRIDE_H - PADDING_H, left = patch.column * STRIDE_W - PADDING_W;
-    const int corner = ((patch.image * IN_HEIGHT + top) * IN_WIDTH + left) * CHANNELS + channel;
+    const int corner = ((patch.image * IN_HEIGHT + top) * IN_WIDTH + left) * X_PITCH + channel;
     Vector<X_TYPE, LANES> padding = {};
 #if HAS_ZERO_POINT
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++)
-        padding.at[lane] = (X_TYPE)filter.codings.x.zero_point;
+        padding.at[lane] = (X_TYPE)filter.zero_point;
 #endif
 #pragma unroll
     for (int y = 0; y < SPAN_HEIGHT; y++) {
@@ -78,7 +72,7 @@ INLINE void convolve_patch(const Arguments &arguments, const Filter &filter, Pat
             inputs[x] = padding;
             if ((unsigned)(top + y) < (unsigned)IN_HEIGHT &&
                 (unsigned)(left + x) < (unsigned)IN_WIDTH)
-                inputs[x] = load_vector<LANES>(X_DATA + corner + (y * IN_WIDTH + x) * CHANNELS);
+                inputs[x] = load_vector<LANES>(X_DATA + corner + (y * IN_WIDTH + x) * X_PITCH);
         }
 #pragma unroll
         for (int i = 0; i < PATCH_HEIGHT * PATCH_WIDTH * FILTER_WIDTH; i++) {
@@ -91,15 +85,9 @@ INLINE void convolve_patch(const Arguments &arguments, const Filter &filter, Pat
                 if (tap_row >= 0)
                     accumulators[row][column][lane] +=
                         centered(inputs[column * STRIDE_W + tap_column * DILATION_W].at[lane],
-                                 filter.codings.x) *
-                        centered(filter.weights[at / LANES].at[at % LANES], Coding());
+                                 filter.zero_point) *
+                        centered(filter.weights[at / LANES].at[at % LANES], 0);
             }
         }
-    }
-#pragma unroll
-    for (int i = 0; HAS_FACTORS && i < PATCH_HEIGHT * PATCH_WIDTH * LANES; i++) {
-        float &accumulator =
-            accumulators[i / LANES / PATCH_WIDTH][i / LANES % PATCH_WIDTH][i % LANES];
-        accumulator = accumulator * filter.factors.at[i % LANES] + widen(filter.bias.at[i % LANES]);
     }
 }

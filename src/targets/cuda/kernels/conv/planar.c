@@ -1,5 +1,5 @@
 /* Tactics for planar.cu: "planar rows=4 split=8". */
-#include "targets/cuda/codegen/kernel.h"
+#include "targets/cuda/codegen/render_epilogue.h"
 
 enum { THREADS = 256, LANES = 4, MOST_REGISTERS = 160, MOST_PADDING = 64 };
 
@@ -11,9 +11,13 @@ static int64_t span_of(const nb_step *step, int axis, int64_t outputs) {
 }
 
 static bool applies(const nb_step *step, int64_t height, int64_t split) {
-    if (!nb_step_reads_planar(step) || nb_compute_type(step->x.type) != NB_FLOAT32 ||
-        !nb_step_is_small(step) || nb_shape_fixed_volume(step->pool, &step->w.shape) <= 0 ||
-        height < 1 || height > 8 || split < 1 || split > THREADS / 32 || split & (split - 1))
+    if (!nb_step_reads_planar(step) || step->shape.rank != 4 || step->attributes.groups != 1 ||
+        step->attributes.transposed || nb_step_is_quantized(step) ||
+        !nb_step_suits_own_kernels(step) ||
+        !nb_view_is_whole(step->pool, &step->x, NB_LAYOUT_LINEAR) ||
+        !nb_view_is_whole(step->pool, &step->w, NB_LAYOUT_CHANNELS_LAST) ||
+        nb_shape_fixed_volume(step->pool, &step->w.shape) <= 0 || height < 1 || height > 8 ||
+        split < 1 || split > THREADS / 32 || split & (split - 1))
         return false;
     for (int axis = 0; axis < 2; axis++)
         if (span_of(step, axis, LANES) > MOST_REGISTERS ||
@@ -48,8 +52,9 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     bool is_aligned = nb_expr_is_number(pool, step->attributes.padding[1]) &&
                       nb_expr_low(pool, step->attributes.padding[1]) >= 0 &&
                       nb_expr_is_multiple(pool, step->x.shape.d[3], LANES);
-    nb_kernel_source source = nb_source_begin(step, call);
-    nb_source_define_operands(&source, step);
+    nb_kernel_source source = nb_flat_source_begin(step, call);
+    nb_source_define_factors(&source, step);
+    nb_source_define_epilogue(&source, step, (nb_epilogue_form){.lanes = 1});
     nb_source_define_window(&source, step);
     nb_source_constant(&source, "IN_CHANNELS", nb_fixed_extent(step, step->w.shape.d[1]));
     nb_source_constant(&source, "OUT_CHANNELS", out_channels);
@@ -60,7 +65,7 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_source_constant(&source, "LANES", LANES);
     nb_source_constant(&source, "PATCH_HEIGHT", height);
     nb_source_constant(&source, "SPLIT", split);
-    nb_text_append(&source.text, "%s%s", nb_source_pixel, nb_source_planar);
+    nb_text_append(&source.text, "%s", nb_source_planar);
     call->threads = THREADS;
     call->grid[0] = nb_expr_div_up(pool, nb_patch_count(step, height, LANES),
                                    nb_expr_number(pool, THREADS / split));

@@ -2,7 +2,7 @@
 // reading that. A thread takes PATCH_HEIGHT by LANES pixels of every output channel, over one in
 // SPLIT of the input channels.
 
-// It follows nb_source_define_operands, window.cuh and pixel.cuh.
+// It follows factors.cuh, window.cuh and an Epilogue of render_epilogue.h.
 PARAMETER(int, IN_CHANNELS);
 PARAMETER(int, OUT_CHANNELS);
 PARAMETER(int, THREADS); // of a block
@@ -11,7 +11,7 @@ PARAMETER(int, LANES);
 PARAMETER(int, SPLIT);
 PARAMETER(int, ALIGNED_FROM); // where in a span's row the aligned vectors start, or -1 for nowhere
 
-static_assert(IN_CHANNELS > 0 && OUT_CHANNELS > 0 && PATCH_HEIGHT > 0);
+static_assert(IN_CHANNELS > 0 && OUT_CHANNELS > 0 && PATCH_HEIGHT > 0 && Epilogue::LANES == 1);
 static_assert(is_block_size(THREADS) && is_power_of_two(THREADS) && is_power_of_two(SPLIT),
               "combine() pairs threads by the bits of their numbers");
 static_assert(SPLIT <= THREADS / 32, "a warp's threads have the same channels");
@@ -77,7 +77,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) planar(const Arguments arg
         }
     }
     combine<SPLIT, ITEMS>(accumulators, [](float a, float b) { return a + b; });
-    const Codings codings = load_codings(arguments);
+    Epilogue::Weights epilogues[OUT_CHANNELS];
+#pragma unroll
+    for (int i = 0; i < OUT_CHANNELS; i++) {
+        epilogues[i] = Epilogue::load_weights(arguments, 0, i);
+        Epilogue::prepare(epilogues[i]);
+    }
 
 #pragma unroll
     for (int i = 0; i < OUT_CHANNELS * PATCH_HEIGHT * LANES; i++) {
@@ -86,8 +91,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) planar(const Arguments arg
         if (i / LANES % SPLIT != part || image >= IMAGES || row >= OUT_HEIGHT ||
             column >= OUT_WIDTH)
             continue;
-        float accumulator[] = {accumulators[i] + (HAS_BIAS ? widen(BIAS_DATA[out_channel]) : 0)};
-        finish_pixel<OUT_CHANNELS>(arguments, codings, accumulator, image, row, column,
-                                   out_channel);
+        const int m = output_pixel(arguments, image, row, column);
+        const float accumulator[] = {accumulators[i]};
+        Epilogue::finish(arguments, epilogues[out_channel],
+                         Epilogue::load_operands(arguments, 0, m, out_channel), 0, m, out_channel,
+                         accumulator);
     }
 }

@@ -2,17 +2,18 @@
 // A thread takes LANES output channels of PIXELS neighbouring pixels; the weights wait in shared
 // memory.
 
-// It follows nb_source_define_operands, window.cuh and pixel.cuh.
+// It follows factors.cuh, window.cuh and an Epilogue of render_epilogue.h.
 PARAMETER(int, IN_CHANNELS);
 PARAMETER(int, OUT_CHANNELS);
 PARAMETER(bool, X_PLANAR); // whether the image is NCHW
+MACRO_PARAMETER(X_PITCH);  // if not, the elements between two pixels
 PARAMETER(int, THREADS);   // of a block
 PARAMETER(int, LANES);
 PARAMETER(int, PIXELS);
 
 static_assert(DILATION_H == 1 && DILATION_W == 1);
 static_assert(is_power_of_two(LANES) && OUT_CHANNELS % LANES == 0, "lanes load as one vector");
-static_assert(is_block_size(THREADS) && IN_CHANNELS > 0 && PIXELS > 0);
+static_assert(is_block_size(THREADS) && IN_CHANNELS > 0 && PIXELS > 0 && Epilogue::LANES == LANES);
 
 constexpr int SHAPE_K = FILTER_HEIGHT * FILTER_WIDTH * IN_CHANNELS;
 constexpr int SPAN = (PIXELS - 1) * STRIDE_W + FILTER_WIDTH;
@@ -20,20 +21,16 @@ constexpr int SPAN = (PIXELS - 1) * STRIDE_W + FILTER_WIDTH;
 INLINE float pixel_at(const Arguments &arguments, int image, int channel, int y, int x) {
     if ((unsigned)y >= (unsigned)IN_HEIGHT || (unsigned)x >= (unsigned)IN_WIDTH)
         return 0;
-    return widen(
-        X_DATA[X_PLANAR ? ((image * IN_CHANNELS + channel) * IN_HEIGHT + y) * IN_WIDTH + x
-                        : ((image * IN_HEIGHT + y) * IN_WIDTH + x) * IN_CHANNELS + channel]);
+    return widen(X_DATA[X_PLANAR ? ((image * IN_CHANNELS + channel) * IN_HEIGHT + y) * IN_WIDTH + x
+                                 : ((image * IN_HEIGHT + y) * IN_WIDTH + x) * X_PITCH + channel]);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) stem(const Arguments arguments) {
-    float *const weights = (float *)shared_memory(); // [tap][in][out channel], then the bias
-    if (!W_IS_CONSTANT || HAS_BIAS != BIAS_IS_CONSTANT)
+    float *const weights = (float *)shared_memory(); // [tap][in][out channel]
+    if (!W_IS_CONSTANT)
         wait_for_inputs();
-    for (int i = threadIdx.x; i < (SHAPE_K + 1) * OUT_CHANNELS; i += THREADS)
-        weights[i] = i < SHAPE_K * OUT_CHANNELS
-                         ? widen(W_DATA[i % OUT_CHANNELS * SHAPE_K + i / OUT_CHANNELS])
-                     : HAS_BIAS ? widen(BIAS_DATA[i % OUT_CHANNELS])
-                                : 0;
+    for (int i = threadIdx.x; i < SHAPE_K * OUT_CHANNELS; i += THREADS)
+        weights[i] = widen(W_DATA[i % OUT_CHANNELS * SHAPE_K + i / OUT_CHANNELS]);
     __syncthreads();
 
     const unsigned patches_w = (OUT_WIDTH + PIXELS - 1) / PIXELS,
@@ -42,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) stem(const Arguments argum
     const int out_channel = thread % (OUT_CHANNELS / LANES) * LANES,
               first_column = patch % patches_w * PIXELS;
     const int row = patch / patches_w % OUT_HEIGHT, image = patch / patches_w / OUT_HEIGHT;
-    const Codings codings = load_codings(arguments);
+    Epilogue::Weights epilogue = Epilogue::load_weights(arguments, 0, out_channel);
     wait_for_inputs();
     let_next_start();
     if (image >= IMAGES)
@@ -50,9 +47,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) stem(const Arguments argum
 
     float accumulators[PIXELS][LANES];
 #pragma unroll
-    for (int i = 0; i < PIXELS * LANES; i++)
-        accumulators[i / LANES][i % LANES] =
-            weights[SHAPE_K * OUT_CHANNELS + out_channel + i % LANES];
+    for (int i = 0; i < PIXELS; i++)
+        Epilogue::start(epilogue, accumulators[i]);
 #pragma unroll
     for (int line = 0; line < FILTER_HEIGHT * IN_CHANNELS; line++) {
         const int y = line / IN_CHANNELS, channel = line % IN_CHANNELS;
@@ -72,9 +68,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) stem(const Arguments argum
                     tap.at[i % LANES] * span[i / LANES * STRIDE_W + x];
         }
     }
+    Epilogue::prepare(epilogue);
 #pragma unroll
-    for (int i = 0; i < PIXELS; i++)
+    for (int i = 0; i < PIXELS; i++) {
+        const int m = output_pixel(arguments, image, row, first_column + i);
         if (first_column + i < OUT_WIDTH)
-            finish_pixel<OUT_CHANNELS>(arguments, codings, accumulators[i], image, row,
-                                       first_column + i, out_channel);
+            Epilogue::finish(arguments, epilogue,
+                             Epilogue::load_operands(arguments, 0, m, out_channel), 0, m,
+                             out_channel, accumulators[i]);
+    }
 }

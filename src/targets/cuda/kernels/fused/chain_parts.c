@@ -1,16 +1,24 @@
 #include "targets/cuda/kernels/fused/chain_parts.h"
-
-static bool is_small(nb_expr_pool *pool, const nb_view *view) {
-    return nb_expr_high(pool, nb_shape_volume(pool, &view->shape)) <= INT32_MAX - (1 << 24);
-}
+#include "ir/step/epilogue.h"
 
 bool nb_part_is_plain(const nb_step *part) {
-    return !nb_epilogue_has_scales(&part->attributes.epilogue) &&
-           nb_compute_type(part->x.type) == NB_FLOAT32 &&
-           nb_compute_type(part->result.type) == NB_FLOAT32 && nb_step_is_small(part) &&
-           is_small(part->pool, &part->x) && is_small(part->pool, &part->result) &&
-           part->slots[part->w.slot].constant &&
-           (!part->attributes.epilogue.has_bias || part->slots[part->bias.slot].constant);
+    const nb_instruction *all = part->epilogue.instructions.items;
+    for (size_t i = 0; i < part->epilogue.instructions.count; i++)
+        if (all[i].kind == NB_LOAD && part->operands[all[i].slot].access != NB_READ)
+            return false;
+    return nb_step_suits_own_kernels(part) && !nb_step_is_quantized(part) &&
+           part->operands[part->w.slot].constant;
+}
+
+bool nb_part_feeds(const nb_step *part, const nb_product *next) {
+    nb_expr_pool *pool = part->pool;
+    nb_view result;
+    return nb_epilogue_store_view(part, 0, &result) && result.slot == next->step->x.slot &&
+           result.type == next->step->x.type && result.offset == NB_ZERO &&
+           nb_view_is_dense(pool, &result, nb_step_library_order(part)) &&
+           nb_fixed_extent(part, part->shape.d[nb_step_channel_axis(part)]) == next->k &&
+           nb_expr_same(pool, nb_shape_volume(pool, &part->shape),
+                        nb_expr_times(pool, next->m, next->k));
 }
 
 bool nb_part_as_product(const nb_step *part, nb_product *product) {
@@ -18,11 +26,11 @@ bool nb_part_as_product(const nb_step *part, nb_product *product) {
     nb_step matmul;
     if (!nb_step_as_matmul(part, &matmul) || !nb_part_is_plain(part))
         return false;
-    *product = (nb_product){part, matmul.x.shape.d[1], nb_fixed_extent(part, matmul.x.shape.d[2]),
-                            nb_fixed_extent(part, matmul.result.shape.d[2]),
-                            (int)nb_type_size(part->x.type)};
-    return matmul.result.shape.d[0] == NB_ONE && product->k > 0 && product->n > 0 &&
-           matmul.x.offset == NB_ZERO && matmul.w.offset == NB_ZERO &&
+    *product =
+        (nb_product){part, matmul.x.shape.d[1], nb_fixed_extent(part, matmul.x.shape.d[2]),
+                     nb_fixed_extent(part, matmul.shape.d[2]), (int)nb_type_size(part->x.type)};
+    return matmul.shape.d[0] == NB_ONE && part->x.type == part->w.type && product->k > 0 &&
+           product->n > 0 && matmul.x.offset == NB_ZERO && matmul.w.offset == NB_ZERO &&
            nb_view_is_dense(pool, &matmul.x, (nb_order){{0, 1, 2}}) &&
            nb_view_is_dense(pool, &matmul.w, (nb_order){{0, 2, 1}});
 }

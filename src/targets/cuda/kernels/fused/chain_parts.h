@@ -1,9 +1,13 @@
-/* What the kernels for chains ask of their parts. */
+/* What the kernels for chains ask of their parts.
+ *
+ * Any epilogue will do, with these exceptions. A result that stays on the chip has to be dense rows
+ * of floats, which the next part reads whole, as its x and in no other way. No part is quantized.
+ */
 #ifndef NB_TARGETS_CUDA_KERNELS_FUSED_CHAIN_PARTS_H
 #define NB_TARGETS_CUDA_KERNELS_FUSED_CHAIN_PARTS_H
 
 #include "ir/step/chain.h"
-#include "targets/cuda/codegen/kernel.h"
+#include "targets/cuda/codegen/render_epilogue.h"
 
 /* A matmul or 1x1 convolution as dense [M, K] by constant, dense [N, K]. */
 typedef struct nb_product {
@@ -13,9 +17,12 @@ typedef struct nb_product {
     int size; /* of an operand's element */
 } nb_product;
 
-/* Whether a convolution or matmul computes in float32, unquantized, from weights and a bias that
- * are constant, and all its tensors can be indexed with an int. */
+/* Whether a convolution or matmul computes in float32, unquantized, from constant weights, and its
+ * epilogue loads nothing that the chain writes. */
 bool nb_part_is_plain(const nb_step *part);
+
+/* Whether a convolution's or matmul's one result is the x of `next`, element for element. */
+bool nb_part_feeds(const nb_step *part, const nb_product *next);
 
 bool nb_part_as_product(const nb_step *part, nb_product *product);
 

@@ -18,7 +18,7 @@ typedef struct {
 /* Whether the region is the mean over the pixels of a channels-last tensor. */
 static bool find_pool(const nb_step *step, excitation *e) {
     const nb_region *region = &step->region;
-    const nb_instruction *all = region->instructions.items, *mean = &all[region->store.value];
+    const nb_instruction *all = region->instructions.items, *mean = &all[region->stores[0].value];
     nb_expr_pool *pool = step->pool;
     if (step->kind != NB_STEP_REGION || region->axis_count != region->outer_count + 1 ||
         mean->kind != NB_APPLY || mean->code != NB_DIV)
@@ -33,10 +33,11 @@ static bool find_pool(const nb_step *step, excitation *e) {
                                    count->literal.real == (double)nb_expr_low(pool, e->pixels);
     return counts_pixels && count->type == NB_FLOAT32 && sum->kind == NB_ACCUMULATE &&
            sum->code == NB_ADD && e->image->kind == NB_LOAD && e->image->guard == NB_ONE &&
-           e->image->type == e->squeeze.step->x.type &&
+           e->image->type == e->squeeze.step->x.type && region->stores[0].type == e->image->type &&
+           region->stores[0].slot == e->squeeze.step->x.slot &&
            nb_fixed_extent(step, channels) == e->squeeze.k &&
            nb_expr_same(pool, nb_extent_from_last(region, 2), e->squeeze.m) &&
-           nb_index_is(region, region->store.index, (nb_expr[]){NB_ZERO, NB_ONE, channels}) &&
+           nb_index_is(region, region->stores[0].index, (nb_expr[]){NB_ZERO, NB_ONE, channels}) &&
            nb_index_is(region, e->image->index,
                        (nb_expr[]){channels, NB_ONE, nb_expr_mul(pool, e->pixels, channels)});
 }
@@ -47,11 +48,8 @@ static bool as_excitation(const nb_step *chain, excitation *e) {
     for (const nb_step *part = chain->parts; part < last; part++)
         if (nb_part_is_kept(part))
             return false;
-    /* With constant weights and no residuals, each part can only read the one before it as its x.
-     */
     return nb_part_as_product(last - 1, &e->squeeze) && nb_part_as_product(last, &e->excite) &&
-           !last[-1].attributes.epilogue.has_residual && !last->attributes.epilogue.has_residual &&
-           e->squeeze.k * e->squeeze.size % 16 == 0 && e->excite.k == e->squeeze.n &&
+           nb_part_feeds(last - 1, &e->excite) && e->squeeze.k * e->squeeze.size % 16 == 0 &&
            nb_expr_same(chain->pool, e->squeeze.m, e->excite.m) &&
            (chain->part_count == 2 || find_pool(chain->parts, e));
 }
@@ -97,9 +95,12 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
     return NB_OK;
 }
 
-static void define_product(nb_kernel_source *source, const char *name, const nb_product *product) {
+static void define_product(nb_kernel_source *source, const char *name, const nb_product *product,
+                           bool stays_on_chip) {
     nb_source_open_namespace(source, name);
-    nb_source_define_operands(source, product->step);
+    nb_source_define_factors(source, product->step);
+    nb_source_define_epilogue(source, product->step,
+                              (nb_epilogue_form){.lanes = 1, .stays_on_chip = stays_on_chip});
     nb_text_append(&source->text, "%s", nb_source_product_operands);
     nb_source_close_namespace(source);
 }
@@ -110,9 +111,9 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     excitation e;
     if (!as_excitation(problem->step, &e) || !is_possible(device, &e, threads))
         return NB_DECLINE(spec);
-    nb_kernel_source source = nb_source_begin(problem->step, call);
-    define_product(&source, "squeeze", &e.squeeze);
-    define_product(&source, "excite", &e.excite);
+    nb_kernel_source source = nb_flat_source_begin(problem->step, call);
+    define_product(&source, "squeeze", &e.squeeze, true);
+    define_product(&source, "excite", &e.excite, false);
     int64_t ways = ways_of(&e, threads), slices = nb_divide_up(e.excite.n, threads);
     int64_t loads =
         ways ? nb_larger(nb_divide_up(nb_evaluate(problem->opt, e.pixels), ways), 1) : 1;

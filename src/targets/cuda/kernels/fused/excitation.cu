@@ -7,7 +7,7 @@
 // to shared memory, the second's to registers. Values are rounded wherever the separate steps store
 // them.
 
-// The namespaces `squeeze` and `excite` have the two products' operands.
+// The namespaces `squeeze` and `excite` have the two products' factors and epilogues.
 PARAMETER(int, IN_CHANNELS);
 PARAMETER(int, HIDDEN);
 PARAMETER(int, OUT_CHANNELS);
@@ -19,13 +19,21 @@ PARAMETER(int, WAYS);  // the threads that share out the pixels of a chunk of ch
 PARAMETER(int, LOADS); // the pixels that each has in flight
 
 typedef squeeze::Operand Element;
+typedef squeeze::Epilogue Down;
+typedef excite::Epilogue Up;
 constexpr int CHUNK = 16 / sizeof(Element), CHUNKS = IN_CHANNELS / CHUNK, WARPS = THREADS / 32;
 constexpr int UNITS = (HIDDEN + WARPS - 1) / WARPS; // the hidden values of one warp
 constexpr int PIECE =
     (HIDDEN | 16 / sizeof(excite::Operand)) & -(HIDDEN | 16 / sizeof(excite::Operand));
 
+// With few weights in registers, a block leaves room for the kernel before it.
+constexpr int HELD_WORDS = HIDDEN / PIECE * ((PIECE * sizeof(excite::Operand) + 3) / 4) +
+                           UNITS * Down::WEIGHT_WORDS + Up::WEIGHT_WORDS + Up::OPERAND_WORDS;
+constexpr int BLOCKS_AT_ONCE = HELD_WORDS <= 28 && THREADS >= 128 ? 1024 / THREADS : 1;
+
 static_assert(IN_CHANNELS > 0 && IN_CHANNELS % CHUNK == 0, "pixels and weights load in chunks");
 static_assert(is_block_size(THREADS) && WAYS * CHUNKS <= THREADS && HIDDEN > 0 && LOADS > 0);
+static_assert(Down::LANES == 1 && Up::LANES == 1);
 static_assert(BLOCK_CHANNELS <= THREADS, "a thread has one output channel");
 
 struct Shared {
@@ -64,7 +72,8 @@ INLINE int unit_of(int i) {
     return threadIdx.x / 32 + i * WARPS;
 }
 
-INLINE void multiply_down(Shared &shared, const float (&biases)[UNITS]) {
+INLINE void multiply_down(const Arguments &arguments, Shared &shared,
+                          Down::Weights (&epilogues)[UNITS]) {
     float accumulators[UNITS] = {};
 #pragma unroll
     for (int first = 0; first < IN_CHANNELS; first += 32 * CHUNK) {
@@ -84,22 +93,29 @@ INLINE void multiply_down(Shared &shared, const float (&biases)[UNITS]) {
     combine<32, 1>(accumulators, [](float a, float b) { return a + b; });
 #pragma unroll
     for (int i = 0; i < UNITS; i++) {
-        squeeze::Result value;
-        narrow(value, squeeze::activate(accumulators[i] + biases[i]));
+        const int unit = min(unit_of(i), HIDDEN - 1);
+        const float sum[] = {accumulators[i]};
+        float exact[1];
+        Down::prepare(epilogues[i]);
+        Down::compute(arguments, epilogues[i], Down::load_operands(arguments, 0, blockIdx.x, unit),
+                      0, blockIdx.x, unit, sum, exact);
+        excite::Operand value;
+        narrow(value, exact[0]);
         if (threadIdx.x % 32 == 0 && unit_of(i) < HIDDEN)
             shared.floats[WAYS * IN_CHANNELS + unit_of(i)] = widen(value);
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) excitation(const Arguments arguments) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
+    excitation(const Arguments arguments) {
     Shared &shared = *(Shared *)shared_memory();
     for (int i = threadIdx.x * CHUNK; i < HIDDEN * IN_CHANNELS; i += THREADS * CHUNK)
         copy_async<16>(shared.weights + i, squeeze::weights(arguments) + i, true);
     commit_copies();
-    float biases[UNITS];
+    Down::Weights down[UNITS];
 #pragma unroll
     for (int i = 0; i < UNITS; i++)
-        biases[i] = squeeze::bias(arguments, min(unit_of(i), HIDDEN - 1));
+        down[i] = Down::load_weights(arguments, 0, min(unit_of(i), HIDDEN - 1));
     const int wanted = blockIdx.y * BLOCK_CHANNELS + threadIdx.x,
               out_channel = min(wanted, OUT_CHANNELS - 1);
     Vector<excite::Operand, PIECE> weights[HIDDEN / PIECE];
@@ -107,9 +123,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) excitation(const Arguments
     for (int i = 0; i < HIDDEN / PIECE; i++)
         weights[i] =
             load_vector<PIECE>(excite::weights(arguments) + out_channel * HIDDEN + i * PIECE);
-    const float bias = excite::bias(arguments, out_channel);
+    Up::Weights up = Up::load_weights(arguments, 0, out_channel);
     wait_for_inputs();
     let_next_start();
+    const Up::Operands operands = Up::load_operands(arguments, 0, blockIdx.x, out_channel);
 
     const Element *input =
         (const Element *)arguments.slots[INPUT_SLOT] + (int)blockIdx.x * PIXELS * IN_CHANNELS;
@@ -119,15 +136,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) excitation(const Arguments
         store_vector(shared.means + k, load_vector<CHUNK>(input + k));
     wait_for_copies<0>();
     __syncthreads();
-    multiply_down(shared, biases);
+    multiply_down(arguments, shared, down);
     __syncthreads();
 
-    float accumulators[2] = {bias, 0};
+    float accumulators[2] = {};
 #pragma unroll
     for (int i = 0; i < HIDDEN; i++)
         accumulators[i % 2] +=
             shared.floats[WAYS * IN_CHANNELS + i] * widen(weights[i / PIECE].at[i % PIECE]);
+    const float sum[] = {accumulators[0] + accumulators[1]};
+    Up::prepare(up);
     if (threadIdx.x < BLOCK_CHANNELS && wanted < OUT_CHANNELS)
-        narrow(excite::results(arguments)[blockIdx.x * OUT_CHANNELS + out_channel],
-               excite::activate(accumulators[0] + accumulators[1]));
+        Up::finish(arguments, up, operands, 0, blockIdx.x, out_channel, sum);
 }

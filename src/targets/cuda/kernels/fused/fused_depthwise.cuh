@@ -16,9 +16,10 @@ INLINE int row_of(const Arguments &arguments, int tile, int i) {
     const Patch patch = patch_at(arguments, tile * ITEMS + i / ITEM_ROWS);
     const int row = patch.row + i % ITEM_ROWS / PATCH_WIDTH,
               column = patch.column + i % PATCH_WIDTH;
-    return i < ITEMS * ITEM_ROWS && patch.image < IMAGES && row < OUT_HEIGHT && column < OUT_WIDTH
-               ? (patch.image * OUT_HEIGHT + row) * OUT_WIDTH + column
-               : -1;
+    const int m = output_pixel(arguments, patch.image, row, column);
+    const bool exists = (i < ITEMS * ITEM_ROWS) & (patch.image < IMAGES) & (row < OUT_HEIGHT) &
+                        (column < OUT_WIDTH); // with no branches
+    return exists ? m : -1;
 }
 
 INLINE void fetch(const Arguments &arguments, int, bool weights, Held &filter) {
@@ -27,7 +28,8 @@ INLINE void fetch(const Arguments &arguments, int, bool weights, Held &filter) {
 }
 
 template <typename Put>
-INLINE void produce(const Arguments &arguments, int tile, const Held &filter, Put put) {
+INLINE void produce(const Arguments &arguments, int tile, Held &filter, Put put) {
+    Epilogue::prepare(filter.epilogue);
     const int channel = threadIdx.x % TEAM * LANES;
 #pragma unroll 1
     for (int pass = 0; pass < PASSES; pass++) {
@@ -39,10 +41,11 @@ INLINE void produce(const Arguments &arguments, int tile, const Held &filter, Pu
         convolve_patch(arguments, filter, patch, channel, accumulators);
 #pragma unroll
         for (int i = 0; i < ITEM_ROWS; i++) {
-            Vector<float, LANES> values;
-#pragma unroll
-            for (int lane = 0; lane < LANES; lane++)
-                values.at[lane] = activate(accumulators[i / PATCH_WIDTH][i % PATCH_WIDTH][lane]);
+            const int m = max(row_of(arguments, tile, item * ITEM_ROWS + i), 0);
+            float values[LANES];
+            Epilogue::compute(arguments, filter.epilogue,
+                              Epilogue::load_operands(arguments, 0, m, channel), 0, m, channel,
+                              accumulators[i / PATCH_WIDTH][i % PATCH_WIDTH], values);
             put(item * ITEM_ROWS + i, channel, values);
         }
     }

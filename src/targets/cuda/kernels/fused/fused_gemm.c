@@ -6,12 +6,8 @@ enum { MOST_ROW_BYTES = 8 << 10 };
 
 static bool depthwise_applies(const nb_fused_gemm *gemm) {
     const nb_step *step = gemm->producer;
-    nb_expr_pool *pool = step->pool;
     return nb_depthwise_applies(step, (nb_patch){1, 1, 1}) && nb_part_is_plain(step) &&
-           !step->attributes.epilogue.has_residual && step->attributes.groups == gemm->product.k &&
-           nb_view_is_dense(pool, &step->result, nb_step_library_order(step)) &&
-           nb_expr_same(pool, nb_shape_volume(pool, &step->result.shape),
-                        nb_expr_times(pool, gemm->product.m, gemm->product.k));
+           nb_part_feeds(step, &gemm->product);
 }
 
 static bool as_fused_gemm(const nb_cuda_device *device, const nb_step *chain, nb_fused_gemm *gemm) {
@@ -20,11 +16,10 @@ static bool as_fused_gemm(const nb_cuda_device *device, const nb_step *chain, nb
     if (chain->part_count != 2 || device->architecture < 80 ||
         !nb_part_as_product(second, &gemm->product))
         return false;
-    int between = first->region.store.slot;
+    int between = first->region.stores[0].slot;
     int64_t row_bytes = gemm->product.k * gemm->product.size;
     return (nb_type_is_half(second->x.type) || second->allows_tf32) && row_bytes % 16 == 0 &&
            row_bytes <= MOST_ROW_BYTES && second->x.slot == between &&
-           !(second->attributes.epilogue.has_residual && second->residual.slot == between) &&
            (first->kind == NB_STEP_REGION ? nb_rows_apply(gemm) : depthwise_applies(gemm));
 }
 
@@ -55,7 +50,7 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     if (!as_fused_gemm(device, problem->step, &gemm) ||
         !nb_fused_parse(device, &gemm, spec, &tiling))
         return NB_DECLINE(spec);
-    nb_kernel_source source = nb_source_begin(problem->step, call);
+    nb_kernel_source source = nb_flat_source_begin(problem->step, call);
     define_tiling(&source, &tiling);
     nb_source_constant(&source, "SHAPE_K", gemm.product.k);
     nb_source_constant(&source, "SHAPE_N", gemm.product.n);
@@ -66,13 +61,15 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
 
     nb_source_open_namespace(&source, "producer");
     if (gemm.producer->kind == NB_STEP_REGION) {
-        nb_rows_define(&source, &gemm);
+        nb_rows_define(&source, &gemm, &tiling);
     } else {
-        nb_depthwise_define(&source, gemm.producer, tiling.patch);
+        nb_depthwise_define(&source, gemm.producer, tiling.patch, true);
         nb_text_append(&source.text, "%s", nb_source_fused_depthwise);
     }
     nb_source_close_namespace(&source);
-    nb_source_define_operands(&source, gemm.product.step);
+    nb_source_define_factors(&source, gemm.product.step);
+    nb_source_define_epilogue(&source, gemm.product.step,
+                              (nb_epilogue_form){.lanes = nb_fused_store_width(&gemm)});
     nb_text_append(&source.text, "%s", nb_source_fused_gemm);
     call->threads = (unsigned)tiling.threads;
     call->grid[0] = nb_expr_times(source.pool, nb_fused_m_tiles(&gemm, &tiling),

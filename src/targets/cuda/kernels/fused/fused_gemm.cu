@@ -1,5 +1,5 @@
 // A product on tensor cores whose X never passes through memory:
-//     Y[m][n] = activate(the sum of X[m][k] * W[n][k] + bias + residual)
+//     Y[m][n] = the epilogue of the sum of X[m][k] * W[n][k]
 //
 // A block has `producer` compute whole rows of X into shared memory, where TILE_N whole rows of W
 // lie too. So it waits for memory once, and not for each slice of K. Blocks that differ only along
@@ -14,7 +14,7 @@
 // W is the left operand of mma.sync, so that TILE_M may be as small as 8. Warps may also share out
 // K. Their partial sums meet in shared memory, in a fixed order.
 
-// The operands are those of nb_source_define_operands.
+// It follows factors.cuh, and an Epilogue of render_epilogue.h.
 PARAMETER(int, SHAPE_N);
 PARAMETER(int, SHAPE_K);
 PARAMETER(bool, KEEPS_X); // whether another step reads X too
@@ -84,12 +84,12 @@ struct Putter {
     int tile, n_tile;
 
     template <int N>
-    __device__ __forceinline__ void operator()(int i, int k, const Vector<float, N> &values) const {
+    __device__ __forceinline__ void operator()(int i, int k, const float (&values)[N]) const {
         Vector<X_TYPE, N> exact, operand;
 #pragma unroll
         for (int lane = 0; lane < N; lane++) {
-            narrow(exact.at[lane], values.at[lane]);
-            narrow(operand.at[lane], SIZE == 4 ? for_tf32(values.at[lane]) : values.at[lane]);
+            narrow(exact.at[lane], values[lane]);
+            narrow(operand.at[lane], SIZE == 4 ? for_tf32(values[lane]) : values[lane]);
         }
         store_vector((X_TYPE *)x_row(i) + k, operand);
         if (KEEPS_X && i % N_TILES == n_tile && producer::row_of(arguments, tile, i) >= 0)
@@ -149,38 +149,50 @@ INLINE void store_partial_sums(Warp warp, const Accumulators &accumulators) {
 
 // ---- Finishing. A thread has the same WIDTH neighbours along N for several m. ----
 
-constexpr int WIDTH = (SHAPE_N | 4) & -(SHAPE_N | 4);
+constexpr int WIDTH = Epilogue::LANES;
 constexpr int THREADS_N = TILE_N / WIDTH, THREADS_M = THREADS / THREADS_N;
+static_assert(WIDTH <= 4 && SHAPE_N % WIDTH == 0, "partial sums load as one vector");
 static_assert(THREADS_N <= THREADS, "a block stores a whole row of its tile at once");
 constexpr int OWN_M = (TILE_M + THREADS_M - 1) / THREADS_M;
 
+// Operands that take no more registers than the sums are loaded ahead of the products.
+constexpr bool HOLDS_OPERANDS = OWN_M * Epilogue::OPERAND_WORDS <= (OWN_M > 2 ? OWN_M * WIDTH : 16);
+
 struct Outputs {
-    int places[OWN_M]; // in Y, or -1
-    Vector<BIAS_TYPE, WIDTH> bias;
-    Vector<RESIDUAL_TYPE, WIDTH> residuals[OWN_M];
+    int n, m[OWN_M]; // the latter are -1 where the thread has none
+    Epilogue::Weights weights;
+    Epilogue::Operands operands[OWN_M];
 };
 
-INLINE void prepare_outputs(const Arguments &arguments, int tile, int first_n, Outputs &own) {
-    const int n = first_n + threadIdx.x % THREADS_N * WIDTH;
-    const bool has_n = threadIdx.x < THREADS_M * THREADS_N && n < SHAPE_N;
-    if (HAS_BIAS)
-        own.bias = load_vector<WIDTH>(BIAS_DATA + (has_n ? n : 0));
+INLINE bool has_n(int n) {
+    return (THREADS % THREADS_N == 0 || threadIdx.x < THREADS_M * THREADS_N) &&
+           (SHAPE_N % TILE_N == 0 || n < SHAPE_N);
+}
+
+INLINE void load_weights(const Arguments &arguments, int n, Outputs &own) {
+    own.n = has_n(n) ? n : 0;
+    own.weights = Epilogue::load_weights(arguments, 0, own.n);
+}
+
+INLINE void locate_outputs(const Arguments &arguments, int tile, int n, Outputs &own) {
 #pragma unroll
     for (int i = 0; i < OWN_M; i++) {
         const int m = producer::row_of(arguments, tile, threadIdx.x / THREADS_N + i * THREADS_M);
-        own.places[i] = has_n && m >= 0 ? m * SHAPE_N + n : -1;
-        if (HAS_RESIDUAL)
-            own.residuals[i] = load_vector<WIDTH>(RESIDUAL_DATA + max(own.places[i], 0));
+        own.m[i] = has_n(n) ? m : -1;
+        if (HOLDS_OPERANDS)
+            own.operands[i] = Epilogue::load_operands(arguments, 0, max(m, 0), own.n);
     }
 }
 
-INLINE void finish(const Arguments &arguments, const Outputs &own) {
+INLINE void finish(const Arguments &arguments, Outputs &own) {
+    Epilogue::prepare(own.weights);
 #pragma unroll
     for (int i = 0; i < OWN_M; i++) {
-        if (own.places[i] < 0)
+        if (own.m[i] < 0)
             continue;
-        Vector<float, WIDTH> total;
-        Vector<Y_TYPE, WIDTH> result;
+        if (!HOLDS_OPERANDS)
+            own.operands[i] = Epilogue::load_operands(arguments, 0, own.m[i], own.n);
+        float total[WIDTH];
 #pragma unroll
         for (int part = 0; part < WARPS_K; part++) {
             const Vector<float, WIDTH> partial =
@@ -188,23 +200,16 @@ INLINE void finish(const Arguments &arguments, const Outputs &own) {
                                    threadIdx.x % THREADS_N * WIDTH);
 #pragma unroll
             for (int k = 0; k < WIDTH; k++)
-                total.at[k] = part ? total.at[k] + partial.at[k] : partial.at[k];
+                total[k] = part ? total[k] + partial.at[k] : partial.at[k];
         }
-#pragma unroll
-        for (int k = 0; k < WIDTH; k++) {
-            if (HAS_BIAS)
-                total.at[k] += widen(own.bias.at[k]);
-            if (HAS_RESIDUAL)
-                total.at[k] += widen(own.residuals[i].at[k]);
-            narrow(result.at[k], activate(total.at[k]));
-        }
-        store_vector(Y_DATA + own.places[i], result);
+        Epilogue::finish(arguments, own.weights, own.operands[i], 0, own.m[i], own.n, total);
     }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     fused_gemm(const Arguments arguments) {
-    constexpr bool PREPARES_EARLY = OWN_M <= 2; // registers allow it
+    constexpr bool LOADS_EARLY = OWN_M <= 2; // registers allow it
+    constexpr bool LOCATES_EARLY = LOADS_EARLY && HOLDS_OPERANDS && Epilogue::OPERAND_WORDS > 0;
     const int tile = blockIdx.x / N_TILES, n_tile = blockIdx.x % N_TILES;
     producer::Held held;
     Outputs outputs;
@@ -220,11 +225,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     producer::fetch(arguments, tile, false, held);
     if (!W_FIRST)
         load_w(arguments, n_tile * TILE_N);
-    if (PREPARES_EARLY)
-        prepare_outputs(arguments, tile, n_tile * TILE_N, outputs);
+    const int n = n_tile * TILE_N + threadIdx.x % THREADS_N * WIDTH;
+    if (LOADS_EARLY)
+        load_weights(arguments, n, outputs);
+    if (LOCATES_EARLY)
+        locate_outputs(arguments, tile, n, outputs);
     producer::produce(arguments, tile, held, Putter{arguments, tile, n_tile});
-    if (!PREPARES_EARLY)
-        prepare_outputs(arguments, tile, n_tile * TILE_N, outputs);
+    if (!LOADS_EARLY)
+        load_weights(arguments, n, outputs);
+    if (!LOCATES_EARLY)
+        locate_outputs(arguments, tile, n, outputs);
     wait_for_copies<0>();
     __syncthreads();
 

@@ -33,6 +33,11 @@ typedef struct nb_item_cost {
     int64_t bytes; /* that the whole team loads */
 } nb_item_cost;
 
+/* The neighbours along N that a thread finishes together: 4, 2 or 1. */
+static inline int nb_fused_store_width(const nb_fused_gemm *gemm) {
+    return (int)((gemm->product.n | 4) & -(gemm->product.n | 4));
+}
+
 /* ---- fused_tilings.c ---- */
 
 /* Appends the specs of the tilings that are likeliest to be fast. */
@@ -51,7 +56,8 @@ nb_expr nb_fused_m_tiles(const nb_fused_gemm *gemm, const nb_fused_tiling *tilin
 bool nb_rows_apply(const nb_fused_gemm *gemm);
 nb_item_cost nb_rows_cost(const nb_fused_gemm *gemm, int threads, int passes);
 
-/* Defines the region's loads and instructions, and appends fused_rows.cuh. */
-void nb_rows_define(nb_kernel_source *source, const nb_fused_gemm *gemm);
+/* Renders the region, and appends fused_rows.cuh. */
+void nb_rows_define(nb_kernel_source *source, const nb_fused_gemm *gemm,
+                    const nb_fused_tiling *tiling);
 
 #endif

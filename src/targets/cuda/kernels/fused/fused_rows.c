@@ -1,7 +1,6 @@
 /* A region for fused_rows.cuh: float32 arithmetic on whole rows, with reductions along them
  * or without. Norms are such regions, and so is the gate of a squeeze-and-excitation. */
 #include "targets/cuda/kernels/fused/fused_gemm.h"
-#include <inttypes.h>
 
 enum { MOST_INSTRUCTIONS = 40, WARP = 32 };
 
@@ -28,8 +27,9 @@ bool nb_rows_apply(const nb_fused_gemm *gemm) {
     nb_expr dense[] = {NB_ONE, k, nb_expr_mul(pool, group_rows, k)};
     bool ok = nb_fixed_extent(gemm->producer, k) == gemm->product.k &&
               region->outer_count + 1 >= region->axis_count &&
-              region->instructions.count <= MOST_INSTRUCTIONS &&
-              nb_index_is(region, region->store.index, dense) &&
+              region->instructions.count <= MOST_INSTRUCTIONS && nb_region_can_be_spliced(region) &&
+              region->stores[0].type == gemm->product.step->x.type &&
+              nb_index_is(region, region->stores[0].index, dense) &&
               nb_expr_same(pool, nb_expr_mul(pool, group_rows, nb_extent_from_last(region, 2)),
                            gemm->product.m);
     for (size_t i = 0; ok && i < region->instructions.count; i++) {
@@ -63,81 +63,71 @@ nb_item_cost nb_rows_cost(const nb_fused_gemm *gemm, int threads, int passes) {
     return cost;
 }
 
-static void write_operand(nb_kernel_source *source, const nb_step *step, int index) {
-    const nb_instruction *load = &step->region.instructions.items[index];
-    nb_strides strides;
-    nb_index_strides(&step->region, load->index, &strides);
-    nb_label offset = nb_source_size(source, strides.offset);
-    nb_label row = nb_source_size(source, strides.along[1]);
-    nb_label group = nb_source_size(source, strides.along[2]);
-    nb_text_append(&source->text, " \\\nWITH(%d, %s, %d, %s, %s, %s, %s, %d)", index,
-                   nb_source_type(load->type), load->slot, offset.text, row.text, group.text,
-                   differs_by_row(&step->region, load) ? "PASSES" : "1",
-                   step->slots[load->slot].constant);
+/* ---- Its text ---- */
+
+static const char each_trip[] = "#pragma unroll\nfor (int trip = 0; trip < TRIPS; trip++) {\n";
+
+/* Every block normalizes its rows anew, so a division for each element would be most of its work. A
+ * square root is never so small that its reciprocal overflows. */
+static bool divides_by_root(const nb_renderer *r, const nb_instruction *at) {
+    return at->kind == NB_APPLY && at->code == NB_DIV && !nb_render_is_kept(r, at->operands[1]) &&
+           nb_render_at(r, at->operands[1])->code == NB_SQRT;
 }
 
-static nb_label value_of(const nb_region *region, int instruction) {
-    nb_label label = {""};
-    nb_label_append(&label, "v%d%s", instruction, is_along_row(region, instruction) ? "[i]" : "");
-    return label;
-}
-
-static nb_label literal(nb_scalar value) {
-    nb_label label = {""};
-    nb_label_append(&label, "__uint_as_float(0x%" PRIx32 "u)", nb_float_bits((float)value.real));
-    return label;
-}
-
-static nb_label formula_of(const nb_region *region, const nb_instruction *at) {
-    nb_label formula = {""};
-    const int *operands = at->operands;
-    /* Every block normalizes its rows anew, so a division for each element would be most of its
-     * work. A square root is never so small that its reciprocal overflows. */
-    if (at->code == NB_DIV && !is_along_row(region, operands[1]) &&
-        region->instructions.items[operands[1]].code == NB_SQRT) {
-        nb_label_append(&formula, "%s * fast_reciprocal(v%d)", value_of(region, operands[0]).text,
-                        operands[1]);
-        return formula;
+static void write_instruction(nb_renderer *r, int index) {
+    const nb_instruction *at = nb_render_at(r, index);
+    if (at->kind == NB_ACCUMULATE) {
+        nb_render_reduction_start(r, index);
+        NB_EMIT(r, "%sif (!has_trips[trip]) continue;\n", each_trip);
+        nb_render_accumulation(r, index);
+        NB_EMIT(r, "}\n");
+        nb_render_reduction_end(r, index);
+        return;
     }
-    nb_label_append(&formula, "op_%s(", nb_opcode_name(at->code));
-    if (at->code == NB_CAST)
-        nb_label_append(&formula, "Type<%s>(), ", nb_source_type(at->type));
-    for (int k = 0, arity = nb_instruction_arity(at); k < arity; k++)
-        nb_label_append(&formula, "%s%s", value_of(region, operands[k]).text,
-                        k + 1 < arity ? ", " : ")");
-    return formula;
-}
-
-static void write_instruction(nb_text *text, const nb_region *region, int index) {
-    const nb_instruction *at = &region->instructions.items[index];
-    if (at->kind == NB_LOAD)
-        nb_text_append(text, " \\\nLOAD(%d)", index);
-    else if (at->kind == NB_ACCUMULATE)
-        nb_text_append(text, " \\\nREDUCE(%d, op_%s, %s, %s)", index, nb_opcode_name(at->code),
-                       literal(nb_opcode_identity(at->code, at->type)).text,
-                       value_of(region, at->operands[0]).text);
+    nb_render_declaration(r, index);
+    NB_EMIT(r, "%s", nb_render_is_kept(r, index) ? each_trip : "{\n");
+    if (divides_by_root(r, at))
+        for (int lane = 0; lane < nb_render_lanes(r, index); lane++)
+            NB_EMIT(r, "%s = %s * fast_reciprocal(%s);\n", nb_render_value(r, index, lane).text,
+                    nb_render_value(r, at->operands[0], lane).text,
+                    nb_render_value(r, at->operands[1], lane).text);
     else
-        nb_text_append(
-            text, " \\\n%s(%d, (%s))", is_along_row(region, index) ? "EACH" : "ONCE", index,
-            (at->kind == NB_LITERAL ? literal(at->literal) : formula_of(region, at)).text);
+        nb_flat_render_instruction(r, index);
+    NB_EMIT(r, "}\n");
 }
 
-void nb_rows_define(nb_kernel_source *source, const nb_fused_gemm *gemm) {
+static void write_row(nb_renderer *r, bool reduces) {
+    NB_EMIT(r,
+            "struct Row {\nstatic constexpr int TRIPS = %d;\nstatic constexpr bool REDUCES = %d;\n",
+            r->schedule.trips, reduces);
+    nb_flat_render_loads(r);
+    NB_EMIT(r, "INLINE void compute(const Weights (&weights)[TRIPS], "
+               "const Operands (&operands)[TRIPS], const bool (&has_trips)[TRIPS], "
+               "float (&values)[TRIPS][LANES]) {\n");
+    for (int i = 0; i < (int)r->region->instructions.count; i++)
+        write_instruction(r, i);
+    NB_EMIT(r, "%s", each_trip);
+    for (int lane = 0; lane < r->schedule.lanes; lane++)
+        NB_EMIT(r, "values[trip][%d] = %s;\n", lane,
+                nb_render_value(r, nb_render_stored_value(r, r->region->stores), lane).text);
+    NB_EMIT(r, "}\n}\n};\n");
+}
+
+void nb_rows_define(nb_kernel_source *source, const nb_fused_gemm *gemm,
+                    const nb_fused_tiling *tiling) {
     const nb_region *region = &gemm->producer->region;
-    int count = (int)region->instructions.count;
+    int lanes = 16 / gemm->product.size;
+    nb_region flat;
+    source->pool->failed |= nb_region_copy(region, &flat) != NB_OK;
+    nb_region_flatten(&flat, (nb_flattening){-1, region->axis_count - 1, 1}, true);
+    nb_renderer r = nb_flat_renderer(source, gemm->producer, &flat, lanes);
+    r.schedule.split = tiling->team;
+    r.schedule.split_is_minor = true;
+    r.schedule.trips = (int)nb_divide_up(gemm->product.k / lanes, tiling->team);
+    if (!source->pool->failed)
+        write_row(&r, region->outer_count < region->axis_count);
+    nb_flat_renderer_release(&r);
+    nb_region_release(&flat);
     nb_source_define_size(source, "SHAPE_M", gemm->product.m);
-    nb_source_define_size(source, "GROUP_ROWS", nb_extent_from_last(region, 1));
-    nb_source_constant(source, "HAS_GROUPS", region->axis_count > 2);
-    nb_source_constant(source, "CHUNK", 16 / gemm->product.size);
-    nb_text_append(nb_source_macro(source, "RESULT"), " %s\n",
-                   value_of(region, region->store.value).text);
-    nb_text_append(nb_source_macro(source, "OPERANDS"), "(WITH)");
-    for (int i = 0; i < count; i++)
-        if (region->instructions.items[i].kind == NB_LOAD)
-            write_operand(source, gemm->producer, i);
-    nb_text_append(&source->text, "\n");
-    nb_source_macro(source, "INSTRUCTIONS");
-    for (int i = 0; i < count; i++)
-        write_instruction(&source->text, region, i);
-    nb_text_append(&source->text, "\n%s", nb_source_fused_rows);
+    nb_text_append(&source->text, "%s", nb_source_fused_rows);
 }

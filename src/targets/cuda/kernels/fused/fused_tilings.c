@@ -89,7 +89,7 @@ static bool complete(const nb_cuda_device *device, const nb_fused_gemm *gemm, nb
     t->items = t->threads / t->team * t->passes;
     int64_t m = t->items * (is_depthwise(gemm) ? t->patch.height * t->patch.width : 1);
     t->m = (int)nb_round_up((size_t)m, 8);
-    int64_t width = (gemm->product.n | 4) & -(gemm->product.n | 4); /* of a store */
+    int64_t width = nb_fused_store_width(gemm);
     if (m < 1 || m > MOST_M || t->m * t->n > MOST_STORES * width * t->threads ||
         t->n > width * t->threads || !arrange_warps(device, gemm, t))
         return false;

@@ -1,7 +1,9 @@
 /* Tactics for gemm.cu. */
 #include "targets/cuda/kernels/gemm/gemm.h"
 
-enum { MOST_BATCH = 65535, MOST_PADDING = 1024 };
+enum { MOST_BATCH = 65535, MOST_PADDING = 1024, MOST_HELD_WEIGHT_WORDS = 8 };
+
+static const nb_epilogue_form form = {.lanes = 8, .has_groups = true};
 
 /* The largest power of two, up to `most`, that divides all of these. */
 static int common_alignment(nb_expr_pool *pool, const nb_expr *exprs, size_t count, int most) {
@@ -12,25 +14,28 @@ static int common_alignment(nb_expr_pool *pool, const nb_expr *exprs, size_t cou
 }
 
 static bool from_matmul(const nb_step *step, nb_gemm *gemm) {
-    const nb_view *x = &step->x, *w = &step->w, *y = &step->result;
-    bool is_batched = y->shape.d[0] != NB_ONE;
-    *gemm = (nb_gemm){.batch = y->shape.d[0],
-                      .m = y->shape.d[1],
-                      .n = nb_fixed_extent(step, y->shape.d[2]),
+    const nb_view *x = &step->x, *w = &step->w;
+    const nb_expr *y = step->shape.d;
+    bool is_batched = y[0] != NB_ONE;
+    *gemm = (nb_gemm){.batch = y[0],
+                      .m = y[1],
+                      .n = nb_fixed_extent(step, y[2]),
                       .k = nb_fixed_extent(step, x->shape.d[2]),
                       .x_row = x->strides[1],
                       .x_batch = is_batched ? x->strides[0] : NB_ZERO,
                       .w_row = w->strides[2],
-                      .w_batch = is_batched ? w->strides[0] : NB_ZERO,
-                      .y_row = y->strides[1],
-                      .y_batch = is_batched ? y->strides[0] : NB_ZERO};
+                      .w_batch = is_batched ? w->strides[0] : NB_ZERO};
     gemm->channels = gemm->k;
     return x->strides[2] == NB_ONE && w->strides[1] == NB_ONE;
 }
 
 static bool from_convolution(const nb_step *step, nb_gemm *gemm) {
     nb_expr_pool *pool = step->pool;
-    const nb_expr *y = step->result.shape.d, *w = step->w.shape.d;
+    const nb_expr *y = step->shape.d, *w = step->w.shape.d;
+    nb_expr pitch;
+    if (step->shape.rank != 4 || !nb_view_is_whole(pool, &step->w, NB_LAYOUT_CHANNELS_LAST) ||
+        !nb_view_has_pitch(pool, &step->x, nb_step_library_order(step), &pitch))
+        return false;
     int64_t groups = step->attributes.groups, channels = nb_fixed_extent(step, w[1]),
             n = nb_fixed_extent(step, w[0]) / groups;
     int64_t k = channels * nb_fixed_extent(step, w[2]) * nb_fixed_extent(step, w[3]);
@@ -40,14 +45,11 @@ static bool from_convolution(const nb_step *step, nb_gemm *gemm) {
                       .n = n,
                       .k = k,
                       .channels = channels,
-                      .x_row = nb_expr_number(pool, channels * groups),
+                      .x_row = pitch,
                       .x_batch = nb_expr_number(pool, groups > 1 ? channels : 0),
                       .w_row = nb_expr_number(pool, k),
-                      .w_batch = nb_expr_number(pool, groups > 1 ? k * n : 0),
-                      .y_row = y[1],
-                      .y_batch = nb_expr_number(pool, groups > 1 ? n : 0)};
-    bool is_modest =
-        step->x.shape.rank == 4 && !nb_step_reads_planar(step) && (groups == 1 || channels > 1);
+                      .w_batch = nb_expr_number(pool, groups > 1 ? k * n : 0)};
+    bool is_modest = groups == 1 || channels > 1;
     for (int axis = 0; axis < 2; axis++)
         is_modest = is_modest &&
                     nb_expr_high(pool, step->attributes.padding[axis]) <= MOST_PADDING &&
@@ -57,15 +59,23 @@ static bool from_convolution(const nb_step *step, nb_gemm *gemm) {
 }
 
 static bool suits_tensor_cores(const nb_step *step) {
-    return step->attributes.epilogue.quantized.operands || nb_type_is_half(step->x.type) ||
-           (step->x.type == NB_FLOAT32 && step->allows_tf32);
+    return step->x.type == step->w.type &&
+           (nb_step_is_quantized(step) || nb_type_is_half(step->x.type) || step->allows_tf32);
+}
+
+/* An odd number of 16 bytes spreads neighbours over the banks. */
+static int staged_words(const nb_step *step) {
+    nb_flat_needs needs = nb_epilogue_measure(step, form);
+    return nb_step_is_quantized(step) || needs.prepares ||
+                   needs.weight_words > MOST_HELD_WEIGHT_WORDS
+               ? 4 * ((needs.weight_words + 3) / 4 | 1)
+               : 0;
 }
 
 static bool as_gemm(const nb_cuda_device *device, const nb_step *step, nb_gemm *gemm) {
     nb_expr_pool *pool = step->pool;
     nb_step matmul;
-    if ((step->kind != NB_STEP_MATMUL && step->kind != NB_STEP_CONV) || device->architecture < 80 ||
-        !nb_step_is_small(step) || !suits_tensor_cores(step))
+    if (device->architecture < 80 || !nb_step_suits_own_kernels(step) || !suits_tensor_cores(step))
         return false;
     if (!(nb_step_as_matmul(step, &matmul) ? from_matmul(&matmul, gemm)
                                            : from_convolution(step, gemm)))
@@ -77,11 +87,15 @@ static bool as_gemm(const nb_cuda_device *device, const nb_step *step, nb_gemm *
                          gemm->w_batch,
                          step->x.offset,
                          step->w.offset};
-    gemm->type = nb_step_operand_type(step);
+    gemm->type = step->x.type;
     gemm->size = (int)nb_type_size(gemm->type);
     gemm->access = gemm->size * common_alignment(pool, strides, NB_COUNT(strides), 16 / gemm->size);
+    if (gemm->n <= 0 || gemm->k <= 0 ||
+        (gemm->windowed && step->x_quantization.zero_points.type && gemm->access < 4))
+        return false;
+    gemm->staged_words = staged_words(step);
     /* Rows past the last of a tile are located too, though never read. */
-    return gemm->n > 0 && gemm->k > 0 && nb_expr_high(pool, gemm->batch) <= MOST_BATCH &&
+    return nb_expr_high(pool, gemm->batch) <= MOST_BATCH &&
            nb_larger(nb_expr_high(pool, gemm->x_row),
                      nb_larger(gemm->n, nb_expr_high(pool, gemm->w_row))) < 1 << 16;
 }
@@ -116,14 +130,12 @@ static void define_product(nb_kernel_source *source, nb_type type, int n) {
 }
 
 static void define_problem(nb_kernel_source *source, const nb_step *step, const nb_gemm *gemm) {
-    nb_expr_pool *pool = step->pool;
-    nb_expr strides[] = {nb_expr_number(pool, gemm->n), gemm->y_row, gemm->y_batch};
-    nb_source_define_operands(source, step);
+    nb_source_define_factors(source, step);
+    nb_source_define_epilogue(source, step, form);
     if (gemm->windowed)
         nb_source_define_window(source, step);
     nb_text_append(nb_source_macro(source, "ACCUMULATOR_TYPE"), " %s\n",
                    gemm->type == NB_INT8 ? "int" : "float");
-    nb_source_constant(source, "ALL_N", gemm->n * (gemm->windowed ? step->attributes.groups : 1));
     nb_source_define(source, "WINDOWED", gemm->windowed);
     nb_source_constant(source, "TRANSPOSED", step->attributes.transposed);
 
@@ -135,11 +147,8 @@ static void define_problem(nb_kernel_source *source, const nb_step *step, const 
     nb_source_define_size(source, "X_BATCH", gemm->x_batch);
     nb_source_define_size(source, "W_ROW", gemm->w_row);
     nb_source_define_size(source, "W_BATCH", gemm->w_batch);
-    nb_source_define_size(source, "Y_ROW", gemm->y_row);
-    nb_source_define_size(source, "Y_BATCH", gemm->y_batch);
-    nb_source_define_size(source, "BIAS_BATCH", gemm->windowed ? gemm->y_batch : NB_ZERO);
     nb_source_constant(source, "ACCESS", gemm->access);
-    nb_source_define(source, "ALIGNED", common_alignment(pool, strides, NB_COUNT(strides), 8));
+    nb_source_constant(source, "STAGED_WORDS", gemm->staged_words);
 }
 
 static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
@@ -150,7 +159,7 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_gemm_tiling tiling;
     if (!as_gemm(device, step, &gemm) || !nb_gemm_parse(device, &gemm, spec, &tiling))
         return NB_DECLINE(spec);
-    nb_kernel_source source = nb_source_begin(step, call);
+    nb_kernel_source source = nb_flat_source_begin(step, call);
     define_problem(&source, step, &gemm);
     nb_source_constant(&source, "TILE_M", tiling.m);
     nb_source_constant(&source, "TILE_N", tiling.n);
@@ -177,7 +186,7 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
 
 static nb_status make(nb_cuda_device *device, const nb_problem *problem, const char *spec,
                       nb_tactic **tactic) {
-    return nb_kernel_tactic_make(device, problem, spec, describe, tactic);
+    return nb_product_tactic_make(device, problem, spec, describe, form.is_centered, tactic);
 }
 
 const nb_cuda_family nb_gemm_family = {"gemm", propose, make, NULL};

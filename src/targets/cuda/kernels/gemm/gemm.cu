@@ -1,5 +1,5 @@
 // Matmul, and convolution as a matmul, on tensor cores:
-//     Y[m][n] = activate(the sum of X[m][k] * W[n][k] + bias + residual)
+//     Y[m][n] = the epilogue of the sum of X[m][k] * W[n][k]
 // For a convolution m is an output pixel, n an output channel, and k runs over taps and then input
 // channels.
 //
@@ -10,16 +10,12 @@
 // The products come from mma.sync, or with WARPGROUPS from wgmma. Both give a thread two
 // neighbours in every eight along N. W's rows are permuted on their way in so that, of every 32
 // along N, those are eight neighbours, which go to memory as one vector.
-//
-// If X and W are quantized, each accumulator is multiplied by its output channel's factor before
-// the bias is added.
 
-// The operands are those of nb_source_define_operands. Strides are in elements.
+// It follows factors.cuh, and an Epilogue of render_epilogue.h. Strides are in elements.
 MACRO_PARAMETER(SHAPE_M);
 PARAMETER(int, SHAPE_N);
 PARAMETER(int, SHAPE_K);
 PARAMETER(int, IN_CHANNELS); // of one group; all of K for a matmul
-PARAMETER(int, ALL_N);       // the output channels of all groups
 MACRO_PARAMETER(WINDOWED);   // whether it is a convolution, and follows window.cuh
 PARAMETER(bool, TRANSPOSED); // whether that is a transposed one
 MACRO_PARAMETER(X_ROW);      // the stride of m, or of an input pixel
@@ -38,6 +34,7 @@ PARAMETER(int, SPLIT);          // the blocks of a cluster, along blockIdx.y
 MACRO_PARAMETER(CLUSTERED);     // whether SPLIT is above 1. This and the next need hopper.cuh.
 MACRO_PARAMETER(WARPGROUPS);    // whether to use wgmma
 PARAMETER(int, BLOCKS_AT_ONCE); // that have to fit a multiprocessor's registers
+PARAMETER(int, STAGED_WORDS); // of shared memory for each of the epilogue's Weights, or 0 for none
 
 constexpr int SIZE = sizeof(X_TYPE), SLICE = 128 / SIZE, CHUNK = 16 / SIZE, PIECE = ACCESS / SIZE;
 constexpr int SLICES = ((SHAPE_K + SLICE - 1) / SLICE + SPLIT - 1) / SPLIT; // of one block
@@ -54,7 +51,7 @@ constexpr int M_BLOCKS = TILE_M / WARPS_M / 16, N_BLOCKS = TILE_N / WARPS_N / 8;
 constexpr int N_TILES = (SHAPE_N + TILE_N - 1) / TILE_N;
 
 static_assert(sizeof(W_TYPE) == SIZE && sizeof(ACCUMULATOR_TYPE) == 4);
-static_assert(SHAPE_N > 0 && SHAPE_K > 0 && ALL_N % SHAPE_N == 0);
+static_assert(SHAPE_N > 0 && SHAPE_K > 0 && Epilogue::LANES == 8);
 static_assert(is_power_of_two(ACCESS) && ACCESS >= SIZE && ACCESS <= 16);
 static_assert(IN_CHANNELS % PIECE == 0, "a piece lies within one tap");
 static_assert(!PADS || ACCESS >= 4, "padding is stored in whole words");
@@ -62,6 +59,8 @@ static_assert(is_block_size(THREADS) && BLOCKS_AT_ONCE > 0);
 static_assert(TILE_M % (16 * WARPS_M) == 0, "a warp takes whole blocks of 16 along M");
 static_assert(TILE_N % (32 * WARPS_N) == 0, "W's rows are permuted within each 32");
 static_assert(!WARPGROUPS || (WARPS_M % 4 == 0 && TILE_N / WARPS_N <= 256), "wgmma's shapes");
+static_assert(STAGED_WORDS ? STAGED_WORDS % 4 == 0 && sizeof(Epilogue::Weights) <= 4 * STAGED_WORDS
+                           : !Epilogue::PREPARES);
 static_assert(AHEAD > 0, "one slice is loaded while another is multiplied");
 static_assert(SPLIT <= 8 && TILE_M % SPLIT == 0 && CLUSTERED == (SPLIT > 1));
 #if WINDOWED
@@ -318,77 +317,23 @@ INLINE bool has_n(int n) {
     return SHAPE_N % TILE_N == 0 || n < SHAPE_N;
 }
 
-// An octet as whole words. Elements that were loaded as such would each take a register, and
-// taking them apart would wait for one load before the next one starts.
-template <typename T>
-using Packed = Vector<unsigned, 2 * sizeof(T)>;
-
-template <typename T>
-INLINE Vector<T, 8> unpacked(const Packed<T> &packed) {
-    Vector<T, 8> octet;
-    memcpy(&octet, &packed, sizeof octet);
-    return octet;
-}
-
-// ALIGNED neighbours, of 8 at the most, are known to be aligned and to exist together.
-template <typename T>
-INLINE Packed<T> load_octet(const T *base, int offset, int n, bool valid) {
-    constexpr int WORDS = ALIGNED * sizeof(T) / 4;
-    Packed<T> octet = {};
-#pragma unroll
-    for (int i = 0; i < 8; i += ALIGNED) {
-        if (!valid || !has_n(n + i))
-            continue;
-        const T *from = base + offset + n + i;
-        if constexpr (WORDS > 0)
-            store_vector(octet.at + i / ALIGNED * WORDS,
-                         load_vector<WORDS>((const unsigned *)from));
-        else
-            memcpy((T *)&octet + i, from, ALIGNED * sizeof(T));
-    }
-    return octet;
-}
-
-INLINE void store_octet(const Arguments &arguments, Place place, const Vector<Y_TYPE, 8> &octet) {
-#if PLANAR
-    const int pixels = OUT_HEIGHT * OUT_WIDTH, image = place.m / pixels;
-    const int first =
-        (image * Y_ROW + (int)blockIdx.z * Y_BATCH + place.n - image) * pixels + place.m;
-#pragma unroll
-    for (int i = 0; i < 8; i++)
-        if (has_n(place.n + i))
-            Y_DATA[first + i * pixels] = octet.at[i];
-#else
-#pragma unroll
-    for (int i = 0; i < 8; i += ALIGNED)
-        if (has_n(place.n + i))
-            store_vector(Y_DATA + (int)blockIdx.z * Y_BATCH + place.m * Y_ROW + place.n + i,
-                         load_vector<ALIGNED>(octet.at + i));
-#endif
-}
-
-// After the stages come the partial sums of a split, and then the tile's factors and shifts.
+// After the stages come the partial sums of a split, and then the staged weights.
 INLINE float *after_stages() {
     return (float *)(shared_memory() + (ALL_RESIDENT ? SLICES : STAGES) * STAGE_BYTES);
 }
-INLINE float *tile_factors() {
-    return after_stages() + (SPLIT > 1 ? TILE_M * TILE_N : 0);
+INLINE Epilogue::Weights &staged_weights(int octet) {
+    return *(Epilogue::Weights *)(after_stages() + (SPLIT > 1 ? TILE_M * TILE_N : 0) +
+                                  octet * STAGED_WORDS);
 }
 
-// A shift is all that is added to an accumulator after its factor: the offset, and the bias.
-INLINE void stage_factors(const Arguments &arguments, int first_n) {
-
-#pragma unroll
-    for (int first = 0; first < TILE_N; first += THREADS) {
-        const int i = first + threadIdx.x;
-        if (i >= TILE_N || !has_n(first_n + i))
-            break;
-        const int channel = blockIdx.z * BIAS_BATCH + first_n + i;
-        const float *factor = channel_factors(arguments) + channel;
-        tile_factors()[i] = *factor;
-        tile_factors()[TILE_N + i] = (HAS_ZERO_POINT ? factor[ALL_N] * *factor : 0) +
-                                     (HAS_BIAS ? widen(BIAS_DATA[channel]) : 0);
-    }
+// Weights that would take too many registers, or need preparing, wait in shared memory.
+INLINE void stage_weights(const Arguments &arguments, int first_n) {
+    const int n = first_n + threadIdx.x * 8;
+    if (threadIdx.x >= N_OCTETS || !has_n(n))
+        return;
+    Epilogue::Weights weights = Epilogue::load_weights(arguments, blockIdx.z, n);
+    Epilogue::prepare(weights);
+    staged_weights(threadIdx.x) = weights;
 }
 
 #if CLUSTERED
@@ -442,53 +387,66 @@ INLINE void total_of(const Accumulators &accumulators, int i, float (&total)[8])
 
 #endif
 
-// The bias and the residual. Where registers allow, they are loaded ahead of the products.
-struct Addends {
-    static constexpr int BIASES = SPLIT > 1 ? OCTETS : N_BLOCKS / 4;
-    static constexpr bool EARLY = OCTETS <= 4;
-    Packed<BIAS_TYPE> bias[BIASES];
-    Packed<RESIDUAL_TYPE> residual[OCTETS];
-};
+// What the epilogue loads. Where registers allow, that is loaded ahead of the products. Otherwise
+// it is loaded after them, for as many octets at once as there is room for.
+constexpr int WEIGHTS = SPLIT > 1 ? OCTETS : N_BLOCKS / 4; // octet i has number i % WEIGHTS
+constexpr int REGISTERS = 65536 / (THREADS * BLOCKS_AT_ONCE) / 8 * 8;
+constexpr int FREE_REGISTERS = (REGISTERS < 255 ? REGISTERS : 255) - 8 * HELD_OCTETS;
 
-INLINE void load_bias(const Arguments &arguments, Place corner, Addends &addends) {
-#pragma unroll
-    for (int i = 0; HAS_BIAS && !HAS_FACTORS && i < Addends::BIASES; i++)
-        addends.bias[i] = load_octet(BIAS_DATA, blockIdx.z * BIAS_BATCH,
-                                     stored_octet(arguments, corner, i).n, true);
+INLINE constexpr int words_for(int octets) {
+    return (STAGED_WORDS ? 0 : (octets < WEIGHTS ? octets : WEIGHTS) * Epilogue::WEIGHT_WORDS) +
+           octets * Epilogue::OPERAND_WORDS;
+}
+INLINE constexpr int octets_within(int words) {
+    int octets = OCTETS;
+    while (octets > 1 && words_for(octets) > words)
+        octets = (octets + 1) / 2;
+    return octets;
 }
 
-INLINE void load_residual(const Arguments &arguments, Place corner, Addends &addends) {
+constexpr bool LOADS_EARLY = OCTETS <= 4 && words_for(OCTETS) <= FREE_REGISTERS - 32;
+constexpr int AT_ONCE = octets_within(FREE_REGISTERS - 16);
+
+struct Held {
+    Epilogue::Weights weights[WEIGHTS];
+    Epilogue::Operands operands[OCTETS];
+};
+
+INLINE void load_weights(const Arguments &arguments, Place corner, int first, Held &held) {
 #pragma unroll
-    for (int i = 0; HAS_RESIDUAL && i < OCTETS; i++) {
+    for (int i = first; !STAGED_WORDS && i < first + AT_ONCE && i < OCTETS; i++) {
+        const int n = stored_octet(arguments, corner, i).n;
+        if ((i < WEIGHTS || AT_ONCE < WEIGHTS) && has_n(n))
+            held.weights[i % WEIGHTS] = Epilogue::load_weights(arguments, blockIdx.z, n);
+    }
+}
+
+INLINE void load_operands(const Arguments &arguments, Place corner, int first, Held &held) {
+#pragma unroll
+    for (int i = first; i < first + AT_ONCE && i < OCTETS; i++) {
         const Place place = stored_octet(arguments, corner, i);
-        addends.residual[i] = load_octet(RESIDUAL_DATA, blockIdx.z * Y_BATCH + place.m * Y_ROW,
-                                         place.n, place.m < SHAPE_M);
+        if (place.m < SHAPE_M && has_n(place.n))
+            held.operands[i] = Epilogue::load_operands(arguments, blockIdx.z, place.m, place.n);
     }
 }
 
 INLINE void finish(const Arguments &arguments, const Accumulators &accumulators, Place corner,
-                   const Addends &addends, const Codings &codings) {
+                   Held &held) {
 #pragma unroll
     for (int i = 0; i < OCTETS; i++) {
+        if (i > 0 && i % AT_ONCE == 0) {
+            load_weights(arguments, corner, i, held);
+            load_operands(arguments, corner, i, held);
+        }
         const Place place = stored_octet(arguments, corner, i);
         if (place.m >= SHAPE_M || !has_n(place.n))
             continue;
         float total[8];
         total_of(accumulators, i, total);
-#if HAS_FACTORS
-        const float *own = tile_factors() + place.n - corner.n;
-        const Vector<float, 8> factors = load_vector<8>(own), shifts = load_vector<8>(own + TILE_N);
-#pragma unroll
-        for (int element = 0; element < 8; element++)
-            total[element] = total[element] * factors.at[element] + shifts.at[element];
-#else
-        const Vector<BIAS_TYPE, 8> bias = unpacked<BIAS_TYPE>(addends.bias[i % Addends::BIASES]);
-#pragma unroll
-        for (int element = 0; HAS_BIAS && element < 8; element++)
-            total[element] += widen(bias.at[element]);
-#endif
-        store_octet(arguments, place,
-                    finish_values(total, unpacked<RESIDUAL_TYPE>(addends.residual[i]), codings));
+        if constexpr (STAGED_WORDS > 0)
+            held.weights[i % WEIGHTS] = staged_weights((unsigned)(place.n - corner.n) / 8);
+        Epilogue::finish(arguments, held.weights[i % WEIGHTS], held.operands[i], blockIdx.z,
+                         place.m, place.n, total);
     }
 }
 
@@ -498,28 +456,28 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     const Place corner = {(int)(blockIdx.x / N_TILES) * TILE_M,
                           (int)(blockIdx.x % N_TILES) * TILE_N};
     const int first_slice = SPLIT > 1 ? blockIdx.y * SLICES : 0;
-    Addends addends = {};
+    Held held = {};
     Source sources[X_COPIES];
 #if CLUSTERED
     cluster_arrive_relaxed();
 #endif
-    if (!W_IS_CONSTANT || HAS_BIAS != BIAS_IS_CONSTANT)
+    if (!W_IS_CONSTANT)
         wait_for_inputs();
 #pragma unroll
     for (int slice = 0; slice < AHEAD; slice++)
         load_w(arguments, stages + slice * STAGE_BYTES + TILE_M * 128, corner.n,
                first_slice + slice);
 
-    const unsigned padding = 0x01010101u * ((int)load_codings(arguments).x.zero_point & 255);
-    Codings codings = Addends::EARLY ? load_codings(arguments) : Codings();
-    if (Addends::EARLY)
-        load_bias(arguments, corner, addends);
+    const unsigned padding = 0x01010101u * ((int)load_zero_point(arguments) & 255);
+    if (LOADS_EARLY)
+        load_weights(arguments, corner, 0, held);
 #pragma unroll
     for (int i = 0; i < X_COPIES; i++)
         sources[i] = locate_row(arguments, corner.m + threadIdx.x / 8 + i * ROWS_AT_ONCE);
 
     // An independent kernel waits only at its end. It must not read through the L1 cache till then.
-    const bool waits_last = ACCESS == 16 && !HAS_RESIDUAL && arguments.pdl_independent;
+    const bool waits_last =
+        ACCESS == 16 && Epilogue::LOADS_ONLY_CONSTANTS && arguments.pdl_independent;
     if (!waits_last)
         wait_for_inputs();
     let_next_start();
@@ -528,10 +486,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
         load_x(arguments, stages + slice * STAGE_BYTES, sources, padding, first_slice + slice);
         commit_copies();
     }
-    if (Addends::EARLY)
-        load_residual(arguments, corner, addends);
-    if (HAS_FACTORS)
-        stage_factors(arguments, corner.n);
+    if (LOADS_EARLY)
+        load_operands(arguments, corner, 0, held);
+    if (STAGED_WORDS)
+        stage_weights(arguments, corner.n);
 
     Accumulators accumulators = {};
 #pragma unroll 1
@@ -555,13 +513,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
         now = now + 1 == STAGES ? 0 : now + 1;
     }
 
-    if (!Addends::EARLY) {
-        codings = load_codings(arguments);
-        load_bias(arguments, corner, addends);
-        load_residual(arguments, corner, addends);
+    if (!LOADS_EARLY) {
+        load_weights(arguments, corner, 0, held);
+        load_operands(arguments, corner, 0, held);
     }
     exchange_partial_sums(arguments, accumulators, corner);
-    finish(arguments, accumulators, corner, addends, codings);
+    finish(arguments, accumulators, corner, held);
     if (waits_last)
         wait_for_inputs();
 }

@@ -2,7 +2,7 @@
 #ifndef NB_TARGETS_CUDA_KERNELS_GEMM_GEMM_H
 #define NB_TARGETS_CUDA_KERNELS_GEMM_GEMM_H
 
-#include "targets/cuda/codegen/kernel.h"
+#include "targets/cuda/codegen/render_epilogue.h"
 
 /* A matmul or convolution as [batch, M, K] by [batch, N, K]. A convolution's groups are its batch.
  * Strides are in elements. */
@@ -10,10 +10,11 @@ typedef struct nb_gemm {
     bool windowed;
     nb_expr batch, m;
     int64_t n, k, channels; /* K is taps times input channels */
-    nb_expr x_row, x_batch, w_row, w_batch, y_row, y_batch;
+    nb_expr x_row, x_batch, w_row, w_batch;
     nb_type type; /* of x and w */
     int size;     /* of that type */
     int access;   /* the bytes of x or w that are known to be aligned and contiguous, up to 16 */
+    int staged_words; /* of shared memory for the epilogue's weights, for each eight along N */
 } nb_gemm;
 
 typedef struct nb_gemm_tiling {

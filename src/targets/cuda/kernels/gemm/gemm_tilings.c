@@ -27,7 +27,7 @@ static int threads_of(const nb_gemm_tiling *t) {
 size_t nb_gemm_shared_bytes(const nb_gemm *gemm, const nb_gemm_tiling *t) {
     int64_t stages = nb_smaller(t->stages, nb_gemm_slices(gemm, t->split));
     return (size_t)(stages * (t->m + t->n) * 128 + (t->split > 1 ? t->m * t->n * 4 : 0) +
-                    (gemm->size == 1 ? t->n * 8 : 0));
+                    t->n / 8 * gemm->staged_words * 4);
 }
 
 int nb_gemm_blocks_at_once(const nb_gemm_tiling *t) {

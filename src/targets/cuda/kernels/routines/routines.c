@@ -116,7 +116,7 @@ static nb_status describe_scatter(routine *r, nb_expr_pool *pool, nb_value node)
     nb_expr count = node->inputs[1]->shape.d[0];
     r->base.workspace = sizeof(int64_t) * most_of(pool, count);
     NB_TRY(add_merges(r, &kernel, NB_ONE, count, count, node->shape.d));
-    return ADD_CALL(r, &kernel, blocks_for(pool, nb_shape_volume(pool, &node->shape)),
+    return ADD_CALL(r, &kernel, blocks_for(pool, nb_expr_mul(pool, count, node->shape.d[1])),
                     nb_expr_number(pool, -1), NB_ZERO, NB_ZERO, NB_ONE, count, count,
                     node->shape.d[0], node->shape.d[1]);
 }

@@ -37,7 +37,7 @@ INLINE T scan_block(T value, T &all) {
 
 extern "C" __global__ void __launch_bounds__(THREADS) scan(const Arguments arguments) {
     const Sizes n = begin_routine<Sizes>(arguments);
-    T *y = (T *)arguments.slots[0], *totals = (T *)arguments.slots[2];
+    T *y = (T *)arguments.slots[0], *totals = (T *)arguments.workspace;
     const T *x = (const T *)arguments.slots[1];
     if (n.phase == WHOLE_ROWS) {
         const Index row = thread_index();

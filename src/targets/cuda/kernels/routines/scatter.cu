@@ -1,5 +1,5 @@
-// NB_SCATTER. The updates are sorted by their targets. Then, in pass -1, each element of the result
-// looks up its own and takes them in their order: there are no atomics, and every run is the same.
+// NB_SCATTER, in place. The updates are sorted by their targets. Then, in pass -1, one of those
+// for each row takes them all in their order: there are no atomics, and every run is the same.
 
 MACRO_PARAMETER(HAS_OPERATION); // whether updates are combined, rather than the last one taken
 #if HAS_OPERATION
@@ -13,38 +13,31 @@ struct Sizes {
 
 extern "C" __global__ void __launch_bounds__(THREADS) scatter(const Arguments arguments) {
     const Sizes n = begin_routine<Sizes>(arguments);
-    const Index *targets = (const Index *)arguments.slots[2], count = n.merge.length;
-    Index *order = (Index *)arguments.slots[4];
+    const Index *targets = (const Index *)arguments.slots[1], count = n.merge.length;
+    Index *order = (Index *)arguments.workspace;
     if (n.merge.pass >= 0) {
         merge_runs(n.merge, targets, (int *)(order + count), order);
         return;
     }
 
     const Index thread = thread_index();
-    if (thread >= n.rows * n.width)
+    if (thread >= count * n.width)
         return;
-    const Index row = thread / n.width, column = thread % n.width;
-    const T *data = (const T *)arguments.slots[1], *updates = (const T *)arguments.slots[3];
+    Index i = thread / n.width;
+    const Index row = targets[order[i]], column = thread % n.width;
+    if (row < 0 || row >= n.rows)
+        return;
+    T *element = (T *)arguments.slots[0] + row * n.width + column;
+    const T *updates = (const T *)arguments.slots[2];
 #if HAS_OPERATION
-    const Index wanted = row;
+    if (i > 0 && targets[order[i - 1]] == row)
+        return;
+    T value = *element;
+    for (; i < count && targets[order[i]] == row; i++)
+        value = OPERATION(value, updates[order[i] * n.width + column]);
+    *element = value;
 #else
-    const Index wanted = row + 1;
+    if (i + 1 == count || targets[order[i + 1]] != row)
+        *element = updates[order[i] * n.width + column];
 #endif
-    Index low = 0; // becomes the first update whose target is not below `wanted`
-    for (Index high = count; low < high;) {
-        const Index middle = (low + high) / 2;
-        if (targets[order[middle]] < wanted)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    T value = data[thread];
-#if HAS_OPERATION
-    for (; low < count && targets[order[low]] == row; low++)
-        value = OPERATION(value, updates[order[low] * n.width + column]);
-#else
-    if (low > 0 && targets[order[low - 1]] == row)
-        value = updates[order[low - 1] * n.width + column];
-#endif
-    ((T *)arguments.slots[0])[thread] = value;
 }

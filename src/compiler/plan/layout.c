@@ -1,0 +1,320 @@
+/* Decides how each value would lie in memory, and stores those that libraries read or write.
+ * Convolutions are channels-last, and what is computed from a value keeps its order. */
+#include "compiler/plan/precision.h"
+#include "ir/graph/quantize.h"
+
+typedef struct {
+    nb_graph *graph;
+    const nb_abilities *abilities;
+    nb_narrowing narrowing;
+} placer;
+
+/* ---- Order ---- */
+
+static nb_order order_through(const nb_expr_pool *pool, nb_value node) {
+    nb_value source = node->inputs[0];
+    nb_order order = {{0}};
+    int count = node->shape.rank;
+    uint32_t placed = 0;
+    for (int place = source->shape.rank; place >= 0; place--) {
+        /* Outermost come the axes that index no axis of the source. */
+        uint32_t axes = UINT32_MAX;
+        if (place > 0)
+            axes = nb_expr_variables(
+                pool, node->attributes.coordinates[source->place.order.axis[place - 1]]);
+        for (int axis = node->shape.rank - 1; axis >= 0; axis--)
+            if ((axes & ~placed) >> axis & 1)
+                order.axis[--count] = (int8_t)axis;
+        placed |= axes;
+    }
+    return order;
+}
+
+/* Which input of a value in an epilogue comes from the sums. */
+static int epilogue_input(nb_value node) {
+    nb_value product = node->place.product;
+    return node->inputs[0] != product && node->inputs[0]->place.product != product;
+}
+
+static nb_order natural_order(const nb_graph *graph, nb_value node) {
+    nb_order linear = nb_layout_order(NB_LAYOUT_LINEAR, node->shape.rank);
+    if (node->place.product && node->primitive == NB_MAP)
+        return node->inputs[epilogue_input(node)]->place.order;
+    switch (node->primitive) {
+    case NB_INPUT:
+        return nb_layout_order(graph->inputs.items[node->attributes.port].layout, node->shape.rank);
+    case NB_CONV: return nb_layout_order(NB_LAYOUT_CHANNELS_LAST, node->shape.rank);
+    case NB_REINDEX: return node->constant ? linear : order_through(&graph->pool, node);
+    case NB_CHECK:
+    case NB_ENTER:
+    case NB_EXIT: return node->inputs[0]->place.order;
+    case NB_MAP:
+    case NB_CONCAT:
+    case NB_REDUCE:
+        for (int i = 0; i < node->input_count; i++) {
+            nb_value input = node->inputs[i];
+            if (!input->constant && input->varying == nb_shape_long_axes(&input->shape))
+                return input->place.order;
+        }
+        return linear;
+    default: return linear;
+    }
+}
+
+/* ---- Operands ---- */
+
+static void store_as(nb_value node, nb_type type, nb_order order) {
+    node->place.stored = true;
+    node->place.type = type;
+    node->place.order = order;
+}
+
+/* Equal copies are one node, unless their `owner` differs. */
+static nb_value copy_of(nb_graph *graph, nb_value value, nb_type type, nb_order order,
+                        size_t owner) {
+    int64_t variant = (int64_t)nb_hash_mix(nb_hash_bytes(&order, sizeof order), owner << 8 | type);
+    nb_value copy = nb_graph_add(graph, &(nb_node){.primitive = NB_COPY,
+                                                   .type = value ? value->type : NB_TYPE_NONE,
+                                                   .shape = value ? value->shape : (nb_shape){0},
+                                                   .attributes.variant = variant,
+                                                   .input_count = 1,
+                                                   .inputs = &value});
+    if (copy)
+        store_as(copy, type, order);
+    return copy;
+}
+
+/* `value`, from a copy that lacks those of `axes` along which it only repeats. */
+static nb_value through_copy(nb_graph *graph, nb_value value, uint32_t axes, nb_type type,
+                             nb_order order, size_t owner) {
+    graph->origin = value->origin;
+    nb_value copy = copy_of(graph, nb_shrink(graph, value, axes), type, order, owner);
+    copy = nb_broadcast(graph, copy, value->shape);
+    return copy ? copy : value;
+}
+
+static bool is_mask(nb_value call, int index) {
+    return call->primitive == NB_ATTENTION && index == 3;
+}
+
+/* The axes along which a library can read an operand with a stride of 0. */
+static uint32_t repeatable_axes(nb_value call, int index) {
+    if (call->primitive == NB_ATTENTION)
+        return is_mask(call, index) ? UINT8_MAX : 3;
+    return call->primitive == NB_MATMUL && index < 2;
+}
+
+/* A value that others read too is stored once, rather than computed again for this call. */
+static bool is_worth_storing(nb_value operand, nb_value base) {
+    bool shared = base->uses > 1;
+    for (nb_value value = operand; value != base; value = value->inputs[0])
+        shared |= value->uses > 1;
+    return shared && base->primitive != NB_REINDEX;
+}
+
+/* Where the model itself narrows a value on its way to a call, the narrow one is what to store. */
+static nb_value base_as(nb_value operand, nb_type type) {
+    nb_value base = nb_view_base(operand, type), narrowed = base;
+    if (base->constant || (base->place.stored && base->place.type == type))
+        return base;
+    for (nb_value value = operand; value != base; value = value->inputs[0])
+        narrowed =
+            nb_node_is_map(value, NB_CAST) && nb_type_is_half(value->type) ? value : narrowed;
+    return narrowed;
+}
+
+/* The value beneath `operand`, which is stored now if that is worth it. */
+static nb_value shared_base(placer *p, nb_value operand, nb_type type, nb_order order) {
+    nb_value base = base_as(operand, type);
+    if (!base->place.stored && !base->constant && is_worth_storing(operand, base))
+        store_as(base, nb_may_narrow(&p->narrowing, base, type) ? type : base->type,
+                 base == operand ? order : base->place.order);
+    return base;
+}
+
+static nb_value readable(placer *p, nb_value call, int index, nb_type type) {
+    nb_value operand = call->inputs[index];
+    nb_order order = nb_operand_order(call, index);
+    nb_value base =
+        is_mask(call, index) ? base_as(operand, type) : shared_base(p, operand, type, order);
+    if (base->place.stored && base->place.type == type &&
+        nb_call_reads_in_place(p->graph, p->abilities, call, index, base))
+        return operand;
+    return through_copy(p->graph, operand, repeatable_axes(call, index), type, order, 0);
+}
+
+/* What a call's floating-point factors are read as. */
+static nb_type read_type(const placer *p, nb_value call) {
+    nb_type type = nb_factor_type(&p->narrowing, call);
+    nb_value image = nb_view_base(call->inputs[0], type);
+    bool is_wide_image = call->primitive == NB_CONV && image->primitive == NB_INPUT &&
+                         image->type == NB_FLOAT32 &&
+                         p->abilities->reads_wide_image(&p->graph->pool, call);
+    return is_wide_image || call->attributes.in_float32 ? call->inputs[0]->type : type;
+}
+
+/* ---- Epilogues ---- */
+
+/* A scale or zero point of a node is read from a buffer of its own, and not written into a kernel.
+ * So layers can share that kernel, and the tuner can make up the value. */
+static void read_parameters(nb_graph *graph, nb_value node, nb_value *inputs) {
+    nb_order order = nb_layout_order(NB_LAYOUT_LINEAR, node->shape.rank);
+    for (int i = 1; i < 3; i++)
+        inputs[i] = i == 2 && nb_is_zero(inputs[i])
+                        ? nb_full_like(graph, inputs[i], 0)
+                        : through_copy(graph, inputs[i], UINT8_MAX, NB_FLOAT32, order,
+                                       3 * node->id + (size_t)i);
+}
+
+static nb_value readable_addend(placer *p, nb_value addend, nb_type type, nb_order order) {
+    nb_expr_pool *pool = &p->graph->pool;
+    nb_type own = nb_may_narrow(&p->narrowing, addend, type) ? type : addend->type;
+    nb_value base = shared_base(p, addend, own, order);
+    nb_view view;
+    if (base->place.stored &&
+        (!base->constant || (nb_find_view(p->graph, addend, base, order, &view) &&
+                             nb_view_is_dense(pool, &view, order))))
+        return addend;
+    return through_copy(p->graph, addend, 0, own, order, 0);
+}
+
+static nb_value place_addend(placer *p, nb_value sum, nb_value addend, nb_order order) {
+    nb_graph *graph = p->graph;
+    nb_value product = sum->place.product;
+    nb_type type = product->place.type;
+    graph->origin = NULL;
+    /* The bias of int8 sums is float32, since it may be thousands of their steps. */
+    if (nb_is_bias(graph, product, addend))
+        return through_copy(graph, addend, UINT8_MAX,
+                            product->attributes.quantized[0].type == NB_INT8 ? NB_FLOAT32 : type,
+                            nb_layout_order(NB_LAYOUT_LINEAR, addend->shape.rank), 0);
+    nb_value dequantized = nb_operand_as_dequantized(graph, addend);
+    if (!dequantized || dequantized->constant || !nb_has_plain_quantization(dequantized))
+        return readable_addend(p, addend, type, order);
+    nb_value inputs[] = {
+        readable_addend(p, dequantized->inputs[0], dequantized->inputs[0]->type, order),
+        dequantized->inputs[1], dequantized->inputs[2]};
+    read_parameters(graph, sum, inputs);
+    graph->origin = dequantized->origin;
+    return nb_with_inputs(graph, dequantized, inputs);
+}
+
+/* Until the epilogue's end is placed, the product's own place has the type of its factors. */
+static void place_in_epilogue(placer *p, nb_value node) {
+    nb_value product = node->place.product, inputs[3] = {0};
+    memcpy((void *)inputs, (void *)node->inputs, (size_t)node->input_count * sizeof(nb_value));
+    int own = epilogue_input(node);
+    if (nb_node_is_map(node, NB_ADD))
+        inputs[1 - own] = place_addend(p, node, inputs[1 - own], inputs[own]->place.order);
+    else if (node->input_count == 3)
+        read_parameters(p->graph, node, inputs);
+    for (int i = 0; i < node->input_count; i++)
+        node->inputs[i] = inputs[i] ? inputs[i] : node->inputs[i];
+    if (product->place.epilogue_end == node)
+        product->place.type = NB_FLOAT32;
+}
+
+/* ---- Calls and routines ---- */
+
+static void place_call(placer *p, nb_value call) {
+    nb_value result = call->place.epilogue_end ? call->place.epilogue_end : call;
+    nb_type narrow = nb_factor_type(&p->narrowing, call), type = read_type(p, call);
+    if (!result->place.output)
+        result->place.type = nb_may_narrow(&p->narrowing, result, narrow) ? narrow : result->type;
+    if (result != call)
+        call->place.type = type;
+    call->place.stored = true;
+    for (int i = 0; i < call->input_count; i++) {
+        nb_type own = call->inputs[i]->type;
+        bool is_factor = i < (call->primitive == NB_ATTENTION ? 3 : 2);
+        call->inputs[i] = readable(p, call, i, is_factor && nb_type_is_float(own) ? type : own);
+    }
+}
+
+/* Whether it is stored whatever reads it, in an order that cannot be chosen. */
+static bool is_from_routine(nb_value node) {
+    return nb_node_is_routine(node) || node->primitive == NB_RESULT;
+}
+
+static bool is_row_major(nb_graph *graph, nb_value value) {
+    nb_view view = nb_dense_view(&graph->pool, 0, value->type, value->shape, value->place.order);
+    return value->place.stored && value->place.type == value->type &&
+           nb_view_is_dense(&graph->pool, &view,
+                            nb_layout_order(NB_LAYOUT_LINEAR, view.shape.rank));
+}
+
+/* The scheduler gives a routine what it updates. */
+static void place_routine(nb_graph *graph, nb_value node) {
+    store_as(node, node->type, node->place.order);
+    for (int i = nb_routine_updates(node); node->primitive != NB_RESULT && i < node->input_count;
+         i++) {
+        nb_value operand = node->inputs[i];
+        bool only_reshapes = !operand->place.stored && nb_is_reshape(graph, operand);
+        if (!is_row_major(graph, only_reshapes ? operand->inputs[0] : operand))
+            node->inputs[i] =
+                through_copy(graph, operand, 0, operand->type,
+                             nb_layout_order(NB_LAYOUT_LINEAR, operand->shape.rank), 0);
+    }
+}
+
+/* ---- Outputs ---- */
+
+static void bind_output(nb_graph *graph, size_t index) {
+    nb_port *port = &graph->outputs.items[index];
+    nb_value value = port->value, source = value->input_count ? value->inputs[0] : value;
+    bool is_linear = port->layout == NB_LAYOUT_LINEAR;
+    bool is_computed =
+        nb_node_is_library(source) || is_from_routine(source) ||
+        (source->place.product && source->place.product->place.epilogue_end == source);
+    if (is_linear && value->primitive == NB_REINDEX && is_computed && !source->place.stored &&
+        nb_is_reshape(graph, value))
+        value = source;
+    nb_order order = nb_layout_order(port->layout, value->shape.rank);
+    bool is_fixed = value->primitive == NB_INPUT || value->primitive == NB_CONSTANT ||
+                    ((value->primitive == NB_ATTENTION || is_from_routine(value)) && !is_linear);
+    if (is_fixed || value->place.stored) {
+        graph->origin = value->origin;
+        if (!(value = copy_of(graph, value, value->type, order, index + 1)))
+            return;
+        port->value = value;
+    }
+    store_as(value, value->type, order);
+    value->place.output = (int)index + 1;
+}
+
+static void place(placer *p, nb_value node) {
+    bool is_end = node->place.product && node->place.product->place.epilogue_end == node;
+    if (!node->place.stored) {
+        node->place.order = natural_order(p->graph, node);
+        if (!is_end)
+            node->place.type = nb_natural_type(&p->narrowing, node);
+        node->place.stored =
+            is_end || node->primitive == NB_INPUT || node->primitive == NB_CONSTANT;
+    }
+    if (nb_node_is_control(node) && !nb_node_is_passage(node))
+        store_as(node, node->type, node->place.order);
+    else if (nb_node_is_library(node))
+        place_call(p, node);
+    else if (node->place.product)
+        place_in_epilogue(p, node);
+    else if (is_from_routine(node))
+        place_routine(p->graph, node);
+}
+
+nb_status nb_place_values(nb_plan *plan) {
+    nb_graph *graph = plan->graph;
+    size_t count = graph->nodes.count;
+    placer p = {.graph = graph, .abilities = nb_abilities_of(plan)};
+    NB_TRY(nb_narrowing_init(&p.narrowing, graph));
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        bind_output(graph, i);
+    for (size_t i = 0; i < count && nb_graph_status(graph) == NB_OK; i++)
+        place(&p, graph->nodes.items[i]);
+    for (size_t i = count; i < graph->nodes.count; i++) {
+        nb_value added = graph->nodes.items[i];
+        if (!added->place.stored)
+            added->place = (nb_place){.type = added->type, .order = natural_order(graph, added)};
+    }
+    nb_narrowing_release(&p.narrowing);
+    return nb_graph_sweep(graph);
+}

@@ -1,0 +1,51 @@
+/* What the compiler asks a target, so that it repeats none of the target's limits. A call is a
+ * convolution, a matmul or an attention, as a node of a plan's graph. */
+#ifndef NB_TARGETS_ABILITIES_H
+#define NB_TARGETS_ABILITIES_H
+
+#include "ir/step/step.h"
+
+struct nb_device;
+
+typedef enum nb_quantized_use {
+    NB_DEQUANTIZED, /* it takes the factors as floats, in the layer's precision */
+    NB_EMULATED,    /* likewise, but in float32, to give what a GPU gives from 8 bits */
+    NB_QUANTIZED    /* it multiplies them as they are */
+} nb_quantized_use;
+
+typedef struct nb_abilities {
+    /* Of attention that is one step; 0 if the target has no such steps. */
+    int64_t most_head_size;
+    /* Whether neighbours that share no memory may run side by side. */
+    bool uses_pdl;
+
+    /* For a draft of a product with a quantized factor. */
+    nb_quantized_use (*quantized_use)(const struct nb_device *device, const nb_expr_pool *pool,
+                                      const nb_node *call);
+    /* Whether it reads a call's factor, value or mask through this view, as fast as it would a
+     * copy. */
+    bool (*reads)(nb_expr_pool *pool, const nb_node *call, int input, const nb_view *view);
+    /* Whether a convolution reads a float32 image as it is, though its precision is narrow. */
+    bool (*reads_wide_image)(const nb_expr_pool *pool, const nb_node *conv);
+    /* What a convolution's input channels of `type` should be a multiple of; 1 if any will do. */
+    int64_t (*channel_multiple)(const nb_expr_pool *pool, const nb_node *conv, nb_type type);
+} nb_abilities;
+
+/* ---- For the targets' answers ---- */
+
+/* Whether a product is quantized as models for 8-bit matrix units are: both factors to one type,
+ * with constant scales, one for x and at most one for each output channel of w. w has no zero
+ * point. x may have one if it is int8, and w is constant and the same for the whole batch. The sum
+ * runs in multiples of 8, unless the convolution is depthwise. */
+bool nb_suits_matrix_units(const nb_expr_pool *pool, const nb_node *call);
+
+/* Whether a matrix has a stride of 1 along `minor`, and no overlap along `major`. */
+bool nb_view_is_matrix(nb_expr_pool *pool, const nb_view *view, int minor, int major);
+
+/* Whether it starts at its slot's address, and is dense in this layout. */
+bool nb_view_is_whole(nb_expr_pool *pool, const nb_view *view, nb_layout layout);
+
+/* Whether a convolution's input is channels-last with a pitch, and no worse aligned than a copy. */
+bool nb_view_is_pitched_image(nb_expr_pool *pool, const nb_view *view);
+
+#endif

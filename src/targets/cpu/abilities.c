@@ -1,0 +1,31 @@
+/* What the CPU target tells the compiler. */
+#include "targets/cpu/cpu.h"
+
+static nb_quantized_use quantized_use(const nb_device *device, const nb_expr_pool *pool,
+                                      const nb_node *call) {
+    (void)device;
+    return nb_suits_matrix_units(pool, call) ? NB_EMULATED : NB_DEQUANTIZED;
+}
+
+/* oneDNN packs weights itself. Its quick convolutions take only dense images. */
+static bool reads(nb_expr_pool *pool, const nb_node *call, int input, const nb_view *view) {
+    if (call->primitive == NB_MATMUL)
+        return nb_view_is_matrix(pool, view, 2, 1) || nb_view_is_matrix(pool, view, 1, 2);
+    return nb_view_is_whole(pool, view, NB_LAYOUT_CHANNELS_LAST) ||
+           (input == 1 && nb_view_is_whole(pool, view, NB_LAYOUT_LINEAR));
+}
+
+static bool reads_wide_image(const nb_expr_pool *pool, const nb_node *conv) {
+    (void)pool, (void)conv;
+    return false;
+}
+
+static int64_t channel_multiple(const nb_expr_pool *pool, const nb_node *conv, nb_type type) {
+    (void)pool, (void)conv, (void)type;
+    return 1;
+}
+
+const nb_abilities nb_cpu_abilities = {.quantized_use = quantized_use,
+                                       .reads = reads,
+                                       .reads_wide_image = reads_wide_image,
+                                       .channel_multiple = channel_multiple};

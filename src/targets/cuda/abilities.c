@@ -1,0 +1,55 @@
+/* What the CUDA target tells the compiler. */
+#include "targets/cuda/cuda_target.h"
+
+static nb_quantized_use quantized_use(const nb_device *device, const nb_expr_pool *pool,
+                                      const nb_node *call) {
+    int least = call->attributes.quantized[0].type == NB_INT8 ? 80 : 89;
+    return ((const nb_cuda_device *)device)->architecture >= least &&
+                   nb_suits_matrix_units(pool, call)
+               ? NB_QUANTIZED
+               : NB_DEQUANTIZED;
+}
+
+/* Whether a convolution has so few channels, in or out, that the stem or planar kernel takes less
+ * time than copying its input to the layout and type that matrix units need. */
+static bool is_light(const nb_expr_pool *pool, const nb_node *conv) {
+    enum { FEW = 4, MOST_PRODUCTS_AN_INPUT = 50, MOST_PRODUCTS_A_PIXEL = 1536 };
+    nb_dims kernel = nb_shape_to_dims(pool, &conv->inputs[1]->shape);
+    int64_t weights = nb_dims_volume(kernel);
+    bool is_plain = conv->primitive == NB_CONV && kernel.rank == 4 && weights > 0 &&
+                    conv->attributes.groups == 1 && !conv->attributes.transposed &&
+                    conv->input_count == 2;
+    for (int axis = 0; axis < 2; axis++)
+        is_plain =
+            is_plain && conv->attributes.stride[axis] <= 2 && conv->attributes.dilation[axis] == 1;
+    return is_plain &&
+           ((kernel.d[0] <= FEW && weights / kernel.d[1] <= MOST_PRODUCTS_AN_INPUT) ||
+            (kernel.d[1] <= FEW && kernel.d[0] % 8 == 0 && weights <= MOST_PRODUCTS_A_PIXEL));
+}
+
+/* Weights are dense, with the summed axis innermost. Matrix units take 8-bit values only so. */
+static bool reads(nb_expr_pool *pool, const nb_node *call, int input, const nb_view *view) {
+    if (call->primitive == NB_ATTENTION)
+        return input == 3 || view->strides[3] == NB_ONE;
+    if (call->primitive == NB_CONV)
+        return nb_view_is_whole(pool, view, NB_LAYOUT_CHANNELS_LAST) ||
+               (input == 0 && (is_light(pool, call) ? nb_view_is_whole(pool, view, NB_LAYOUT_LINEAR)
+                                                    : nb_view_is_pitched_image(pool, view)));
+    if (input == 1 && call->inputs[1]->constant)
+        return view->offset == NB_ZERO && nb_view_is_dense(pool, view, (nb_order){{0, 2, 1}});
+    return nb_view_is_matrix(pool, view, 2 - input, 1 + input) ||
+           (call->input_count == 2 && nb_view_is_matrix(pool, view, 1 + input, 2 - input));
+}
+
+/* Matrix units read channels 16 bytes at a time. */
+static int64_t channel_multiple(const nb_expr_pool *pool, const nb_node *conv, nb_type type) {
+    bool is_stem = nb_expr_low(pool, conv->inputs[1]->shape.d[0]) % 8 == 0 && is_light(pool, conv);
+    return is_stem ? 1 : 16 / (int64_t)nb_type_size(type);
+}
+
+const nb_abilities nb_cuda_abilities = {.most_head_size = 512,
+                                        .uses_pdl = true,
+                                        .quantized_use = quantized_use,
+                                        .reads = reads,
+                                        .reads_wide_image = is_light,
+                                        .channel_multiple = channel_multiple};
