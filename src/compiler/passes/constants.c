@@ -96,18 +96,49 @@ static bool stays(const nb_graph *graph, nb_value node) {
     return widens(node) && node->inputs[0]->primitive == NB_CONSTANT && bytes_of(graph, node) > 4;
 }
 
+/* A map of numbers and of one tensor's repetition, such as a zero point for each block less 128, as
+ * the map of that tensor. Gives the repetition too. NULL for any other node. */
+static nb_value before_repeating(nb_graph *graph, nb_value node, nb_value *repetition) {
+    nb_value inputs[3] = {0}, found = NULL;
+    nb_scalar numbers[3] = {0};
+    for (int i = 0; node->primitive == NB_MAP && i < node->input_count; i++) {
+        if (nb_uniform_scalar(graph, node->inputs[i], &numbers[i]))
+            continue;
+        if (found)
+            return NULL;
+        found = node->inputs[i];
+    }
+    nb_value distinct = nb_is_plain_reindex(found) ? nb_shrink(graph, found, UINT8_MAX) : NULL;
+    double bytes = distinct ? bytes_of(graph, found->inputs[0]) : -1;
+    if (bytes < 0 || bytes >= bytes_of(graph, distinct))
+        return NULL;
+    nb_node draft = *node;
+    draft.shape = found->inputs[0]->shape;
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] =
+            node->inputs[i] == found
+                ? found->inputs[0]
+                : nb_broadcast(graph, nb_scalar_constant(graph, node->inputs[i]->type, numbers[i]),
+                               draft.shape);
+    *repetition = found;
+    return nb_with_inputs(graph, &draft, inputs);
+}
+
 /* `made` counts the bytes of this round. */
 static nb_value fold(nb_graph *graph, nb_value node, void *made) {
     if (!node->constant || node->input_count == 0 || stays(graph, node) ||
         *(double *)made > ROUND_BYTES)
         return node;
-    nb_value distinct = nb_shrink(graph, node, UINT8_MAX);
+    nb_value repetition = NULL, distinct = before_repeating(graph, node, &repetition);
+    distinct = repetition ? distinct : nb_shrink(graph, node, UINT8_MAX);
     if (!distinct || !is_worth_folding(graph, node, distinct))
         return node;
     *(double *)made += bytes_of(graph, distinct);
     for (int i = 0; i < node->input_count; i++)
         nb_graph_absorb(graph, node->inputs[i]);
-    return nb_broadcast(graph, nb_computed_constant(graph, distinct, node->type), node->shape);
+    nb_value computed = nb_computed_constant(graph, distinct, node->type);
+    return repetition ? nb_reindex(graph, computed, node->shape, repetition->attributes.coordinates)
+                      : nb_broadcast(graph, computed, node->shape);
 }
 
 nb_status nb_fold_constants(nb_graph *graph) {
