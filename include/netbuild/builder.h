@@ -49,8 +49,8 @@ NB_API nb_status nb_builder_set_progress_callback(nb_builder *builder,
 
 /* Has a build show the graph, or once there are steps the plan, after some of the compiler's
  * passes: their names with commas between them, or "all". A name that is unknown is refused with
- * the list. The text is for people, and may change with any release. A NULL `callback` shows
- * nothing. */
+ * the list. The text is for people, and may change with any release; names in it are escaped as in
+ * messages. A NULL `callback` shows nothing. */
 typedef void (*nb_pass_callback)(void *user, const char *pass, const char *text);
 NB_API nb_status nb_builder_set_pass_callback(nb_builder *builder, const char *passes,
                                               nb_pass_callback callback, void *user);

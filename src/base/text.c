@@ -22,6 +22,19 @@ void nb_text_append(nb_text *text, const char *format, ...) {
     va_end(arguments);
 }
 
+void nb_text_end_line(nb_text *text) {
+    const char *line = nb_text_string(text) + text->line;
+    size_t size = nb_escape(line, NB_ESCAPE_TEXT, NULL, 0) + 1;
+    char *escaped = NB_NEW(char, size);
+    if (!(text->failed |= !escaped)) {
+        nb_escape(line, NB_ESCAPE_TEXT, escaped, size);
+        text->length = text->line;
+        nb_text_append(text, "%s\n", escaped);
+        text->line = text->length;
+    }
+    nb_free(escaped);
+}
+
 const char *nb_text_string(const nb_text *text) {
     return text->chars ? text->chars : "";
 }

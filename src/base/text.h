@@ -9,10 +9,15 @@ typedef struct nb_text {
     char *chars;
     size_t length, capacity;
     bool failed;
+    size_t line; /* where nb_text_end_line last left off */
 } nb_text;
 
 void nb_text_append(nb_text *text, const char *format, ...) NB_PRINTF(2);
 void nb_text_append_list(nb_text *text, const char *format, va_list arguments);
+
+/* Escapes the line under way as NB_ESCAPE_TEXT does, for the names in it, and ends it. */
+void nb_text_end_line(nb_text *text);
+
 const char *nb_text_string(const nb_text *text); /* never NULL */
 void nb_text_release(nb_text *text);
 

@@ -16,7 +16,7 @@ enum {
 static const cli_command commands[] = {
     {"build", "MODEL|ENGINE -o FILE", "Build an engine from an ONNX model, or tune one again",
      "A dynamic input needs --shapes, or --min-shapes, --opt-shapes and --max-shapes.\n", 1, 1,
-     FROM_MODEL | CLI_SAVING | CLI_EMBEDDING, cli_build},
+     FROM_MODEL | CLI_SAVING | CLI_EMBEDDING | CLI_TRACING, cli_build},
     {"refit", "ENGINE [WEIGHTS ... -o FILE]", "Give a refittable engine other weights",
      "WEIGHTS is an ONNX model, NAME=FILE, NAME.npy, or a folder of those.\n"
      "With none, lists the engine's weights.\n",

@@ -80,7 +80,7 @@ nb_status nb_passes_parse(const char *names, uint64_t *passes) {
             return refuse_name(names, length);
         *passes |= passes_named(names, length);
     }
-    return NB_OK;
+    return *passes ? NB_OK : refuse_name("", 0);
 }
 
 static nb_status show(const nb_plan *plan, const nb_pass *pass, const nb_tracing *tracing) {

@@ -73,6 +73,47 @@ static void a_version_1_engine_is_shown_for_9_0(void **state) {
     assert_holds(output, "compute capability 9.0");
 }
 
+#define DIGITS "build digits/model.onnx --target cpu --shapes 2x1x8x8 "
+
+static int count_passes(void) {
+    int count = 0;
+    for (const char *at = output; (at = strstr(at, "---- after ")); at++)
+        count++;
+    return count;
+}
+
+static void the_graph_and_the_plan_are_printed_after_the_passes_named(void **state) {
+    (void)state;
+    assert_runs(DIGITS "-o e --print-after merging,constants", "---- after constants ----\n%0 = ");
+    assert_int_equal(count_passes(), 2);
+    const char *plan = strstr(output, "---- after merging ----\nbuffer 0: ");
+    require(plan);
+    assert_holds(output, " = conv(");
+    assert_null(strstr(plan, " = conv("));
+    assert_holds(plan, "v0 = accumulator\n");
+    assert_holds(plan, "Built e in ");
+    assert_runs(DIGITS "-o e --print-after narrow,memory --for-profile 1 --shapes 3x1x8x8", NULL);
+    assert_int_equal(count_passes(), 3);
+    assert_runs("build e -o e --print-after constants,memory", "---- after memory ----");
+    assert_int_equal(count_passes(), 2);
+    assert_runs("build models/pair.onnx -o e --target cpu --shapes a:1x2 --print-after all",
+                "after measures");
+    assert_holds(output, "after memory");
+}
+
+static void printing_spoils_no_engine_and_refuses_a_wrong_name(void **state) {
+    (void)state;
+    assert_runs("build models/pair.onnx --target cpu --shapes a:1x2 --print-after memory -o "
+                "/dev/stdout >piped",
+                NULL);
+    assert_runs("inspect piped", NULL);
+    assert_refuses(DIGITS "-o e --print-after memory,marging",
+                   "--print-after: no pass is named \"marging\"; the names are measures, ");
+    assert_holds(errors, "memory, and all");
+    assert_refuses(DIGITS "-o e --print-after ,", "no pass is named");
+    assert_misused("run digits/model.onnx --print-after all", "is not a flag of run");
+}
+
 int main(int argc, char **argv) {
     use_command(argc, argv);
     const struct CMUnitTest tests[] = {
@@ -80,6 +121,8 @@ int main(int argc, char **argv) {
         COMMAND_TEST(a_named_card_takes_the_place_of_the_gpu),
         COMMAND_TEST(a_bad_capability_is_refused_by_name),
         COMMAND_TEST(loops_branches_and_waits_are_shown),
-        COMMAND_TEST(a_version_1_engine_is_shown_for_9_0)};
+        COMMAND_TEST(a_version_1_engine_is_shown_for_9_0),
+        COMMAND_TEST(the_graph_and_the_plan_are_printed_after_the_passes_named),
+        COMMAND_TEST(printing_spoils_no_engine_and_refuses_a_wrong_name)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -113,6 +113,8 @@ static void descriptions(void **state) {
     write_model("model.onnx", (message){0}, make_graph("Tanh"));
     assert_runs("build " MODEL "--refittable --self-test --verbose -o a.engine", NULL);
     assert_is_text(errors);
+    assert_runs_safely("build " MODEL "--print-after constants -o b.engine");
+    assert_runs_safely("build " MODEL "--min-shapes 1x16 --print-after memory -o b.engine");
     assert_runs_safely("inspect model.onnx");
     assert_runs_safely("inspect a.engine");
     assert_runs_safely("refit a.engine");

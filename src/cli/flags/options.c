@@ -42,6 +42,8 @@ static const flag flags[] = {
      "keep a sample and its outputs, for `netbuild verify`"},
     {"--input", "[NAME=]FILE", CLI_EMBEDDING, INPUT, AT(inputs),
      "an input of that sample (default: generated)"},
+    {"--print-after", "PASSES", CLI_TRACING, PATH, AT(printed_passes),
+     "print the graph or plan after these passes, or all"},
     {"--output-dir", "DIR", CLI_WRITING, PATH, AT(output_folder),
      "write output_K.npy there, creating it"},
     {"--output-format", "FORMAT", CLI_WRITING, FILE_FORMAT, AT(output_format),

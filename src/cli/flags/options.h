@@ -19,7 +19,8 @@ typedef enum cli_group {
     CLI_BUILDING = 1 << 9,
     CLI_LOADING = 1 << 10,
     CLI_GENERAL = 1 << 11,
-    CLI_REFERENCE = 1 << 12
+    CLI_REFERENCE = 1 << 12,
+    CLI_TRACING = 1 << 13
 } cli_group;
 
 /* The points of a profile. CLI_EXACT is --shapes or --values. */
@@ -41,7 +42,7 @@ typedef struct cli_options {
     double percentile, max_error; /* negative unless given */
     int32_t level;                /* -1 unless given */
     int32_t compute_capability;   /* 89 for 8.9; 0 unless given */
-    const char *excluded_tactics;
+    const char *excluded_tactics, *printed_passes;
     size_t workspace_limit; /* SIZE_MAX unless given */
     cli_spec *input_formats, *output_formats, *layer_precisions;
     cli_spec *shapes[CLI_POINTS], *values[CLI_POINTS];

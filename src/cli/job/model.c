@@ -227,6 +227,20 @@ static cli_status add_profile(const cli_job *job, nb_builder *builder, int32_t i
 
 /* ---- Building ---- */
 
+/* The library has escaped the model's names. */
+static void print_pass(void *stream, const char *pass, const char *text) {
+    cli_clear_progress();
+    fprintf(stream, "---- after %s ----\n%s\n", pass, text);
+    fflush(stream); /* what a later pass does wrong must not lose it */
+}
+
+static cli_status trace_passes(nb_builder *builder, const cli_options *options) {
+    FILE *stream = cli_is_standard_output(options->engine_path) ? stderr : stdout;
+    return cli_check_at(
+        nb_builder_set_pass_callback(builder, options->printed_passes, print_pass, stream),
+        "--print-after");
+}
+
 static cli_status configure(nb_builder *builder, const cli_options *options) {
     nb_precision precision = options->fp16      ? NB_PRECISION_FP16
                              : options->bf16    ? NB_PRECISION_BF16
@@ -244,6 +258,8 @@ static cli_status configure(nb_builder *builder, const cli_options *options) {
         CLI_CALL(nb_builder_set_workspace_limit(builder, options->workspace_limit));
     if (options->excluded_tactics)
         CLI_CALL(nb_builder_exclude_tactics(builder, options->excluded_tactics));
+    if (options->printed_passes)
+        CLI_TRY(trace_passes(builder, options));
     return cli_check(nb_builder_set_progress_callback(builder, cli_show_progress, NULL));
 }
 

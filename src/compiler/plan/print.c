@@ -13,19 +13,22 @@ static void print_buffer(const nb_plan *plan, size_t number, nb_text *text) {
                    nb_shape_label(&plan->graph->pool, &buffer->node->shape).text);
     if (buffer->kind == NB_BUFFER_ARENA && buffer->size)
         nb_text_append(text, ", %zu bytes at %zu", buffer->size, buffer->offset);
-    nb_text_append(text, "\n");
+    nb_text_end_line(text);
 }
 
 static void print_view(const nb_expr_pool *pool, const nb_view *view, nb_text *text) {
     nb_shape strides = {.rank = view->shape.rank};
     memcpy(strides.d, view->strides, sizeof strides.d);
-    nb_text_append(text, "%s%s strides %s offset %s\n", nb_type_name(view->type),
+    nb_text_append(text, "%s%s strides %s offset %s", nb_type_name(view->type),
                    nb_shape_label(pool, &view->shape).text, nb_shape_label(pool, &strides).text,
                    nb_expr_label(pool, view->offset).text);
+    nb_text_end_line(text);
 }
 
 static void print_step(const nb_step *step, size_t index, nb_text *text) {
-    nb_text_append(text, "\nstep %zu: %s\n", index, nb_step_label(step).text);
+    nb_text_end_line(text);
+    nb_text_append(text, "step %zu: %s", index, nb_step_label(step).text);
+    nb_text_end_line(text);
     for (int slot = 0; slot < step->operand_count; slot++) {
         const nb_operand *own = &step->operands[slot];
         nb_text_append(text, "slot%d: %s %%%zu in buffer %d from %s, ", slot,
@@ -39,8 +42,8 @@ static void print_step(const nb_step *step, size_t index, nb_text *text) {
         print_view(step->pool, views[i], text);
     }
     const nb_region *region = nb_step_is_product(step) ? &step->epilogue : &step->region;
-    nb_region_print(region, text);
-    nb_text_append(text, "%s", region->store_count ? "\n" : "");
+    if (region->store_count)
+        nb_region_print(region, text);
 }
 
 void nb_plan_print(const nb_plan *plan, nb_text *text) {
@@ -48,9 +51,10 @@ void nb_plan_print(const nb_plan *plan, nb_text *text) {
         print_buffer(plan, i, text);
     for (size_t i = 0; i < plan->spans.count; i++) {
         const nb_span *span = &plan->spans.items[i];
-        nb_text_append(text, "body %zu: steps %zu to below %zu, at most %s times%s\n", i,
-                       span->first, span->end, nb_expr_label(&plan->graph->pool, span->trips).text,
+        nb_text_append(text, "body %zu: steps %zu to below %zu, at most %s times%s", i, span->first,
+                       span->end, nb_expr_label(&plan->graph->pool, span->trips).text,
                        nb_span_waits(span) ? ", while a condition holds" : "");
+        nb_text_end_line(text);
     }
     for (size_t i = 0; i < plan->steps.count; i++)
         print_step(&plan->steps.items[i], i, text);

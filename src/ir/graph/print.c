@@ -56,9 +56,11 @@ void nb_graph_print(const nb_graph *graph, nb_text *text) {
         print_place(node, text);
         if (node->name)
             nb_text_append(text, " \"%s\"", node->name);
-        nb_text_append(text, "\n");
+        nb_text_end_line(text);
     }
-    for (size_t i = 0; i < graph->outputs.count; i++)
-        nb_text_append(text, "output \"%s\" = %%%zu\n", graph->outputs.items[i].name,
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        nb_text_append(text, "output \"%s\" = %%%zu", graph->outputs.items[i].name,
                        graph->outputs.items[i].value->id);
+        nb_text_end_line(text);
+    }
 }

@@ -27,9 +27,10 @@ void nb_region_print(const nb_region *region, nb_text *text) {
                        : axis == region->outer_count ? "; over"
                                                      : ",",
                        axis, nb_expr_label(pool, region->extents[axis]).text);
+    nb_text_end_line(text);
     for (size_t i = 0; i < region->instructions.count; i++) {
         const nb_instruction *at = &region->instructions.items[i];
-        nb_text_append(text, "\n%s v%zu = ", nb_type_name(at->type), i);
+        nb_text_append(text, "%s v%zu = ", nb_type_name(at->type), i);
         if (at->kind == NB_LOAD)
             nb_text_append(text, "slot%d[%s]%s%s", at->slot, nb_expr_label(pool, at->index).text,
                            at->guard == NB_ONE ? "" : " if ",
@@ -45,11 +46,14 @@ void nb_region_print(const nb_region *region, nb_text *text) {
                            at->kind == NB_REPORT ? "report" : nb_opcode_name(at->code));
         for (int k = 0; k < nb_instruction_arity(at); k++)
             nb_text_append(text, " v%d", at->operands[k]);
+        nb_text_end_line(text);
     }
     for (const nb_store *store = region->stores; store < region->stores + region->store_count;
-         store++)
-        nb_text_append(text, "\n%s slot%d[%s] = v%d", nb_type_name(store->type), store->slot,
+         store++) {
+        nb_text_append(text, "%s slot%d[%s] = v%d", nb_type_name(store->type), store->slot,
                        nb_expr_label(pool, store->index).text, store->value);
+        nb_text_end_line(text);
+    }
 }
 
 const char *nb_step_kind_name(nb_step_kind kind) {
