@@ -2,6 +2,8 @@
 #include "engine/engine.h"
 #include "support/description.h"
 #include "support/networks.h"
+#include <math.h>
+#include <stdlib.h>
 
 static void check_fused(uint64_t seed) {
     conform(random_network(seed, false));
@@ -76,6 +78,37 @@ static void check_branching(uint64_t seed) {
     check_engine(s, engine);
 }
 
+/* ---- What is shown of them ---- */
+
+static int observed;
+
+static bool check_observation(void *expected, const nb_observation *seen) {
+    const evaluation *all = expected;
+    if (!seen->name || (seen->name[0] != 't' && seen->name[0] != 'y'))
+        return true;
+    long number = strtol(seen->name + 1, NULL, 10);
+    const tensor *x = seen->name[0] == 't' ? all->named[number] : all->ports[number].value;
+    assert_string_equal(nb_dims_label(seen->values.shape).text, nb_dims_label(x->dims).text);
+    for (int64_t i = 0; i < x->count; i++)
+        if (!(fabs(nb_array_get(&seen->values, i) - x->values[i]) <
+              1e-4 * (2 + fabs(x->values[i]))))
+            fail_msg("step %d shows %s wrongly", seen->step, seen->name);
+    observed++;
+    return true;
+}
+
+/* The finite check must raise no alarm at the gaps between an output's parts, which hold NaNs. */
+static void check_observed(uint64_t seed) {
+    subject s = random_branching_network(seed);
+    nb_engine *engine = build(&s);
+    nb_context *context = make_context_with(engine, (nb_context_options){.check_finite = true});
+    run *r = run_create(&s, s.max, true);
+    assert_ok(nb_context_set_observer(context, check_observation, (void *)r->expected));
+    run_bind(r, context);
+    assert_ok(nb_context_execute_host(context));
+    run_check(r);
+}
+
 /* ---- Arenas ---- */
 
 typedef struct tenant {
@@ -143,6 +176,12 @@ static void graphs_that_branch_are_right(void **state) {
     check_features(300, check_branching);
 }
 
+static void parts_and_second_results_are_shown_as_they_are(void **state) {
+    (void)state;
+    for_each_seed(100, check_observed);
+    assert_true(observed > 0);
+}
+
 static void tensors_that_are_live_together_never_overlap(void **state) {
     (void)state;
     for_each_seed(200, check_arenas);
@@ -175,6 +214,7 @@ int main(int argc, char **argv) {
                                        TEST(graphs_of_one_shape_are_right),
                                        TEST(graphs_in_16_bits_are_right),
                                        TEST(graphs_that_branch_are_right),
+                                       TEST(parts_and_second_results_are_shown_as_they_are),
 #ifdef NB_WITH_CUDA
                                        TEST(graphs_that_branch_get_sound_plans_for_a_gpu),
 #endif

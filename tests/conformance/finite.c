@@ -145,7 +145,31 @@ static void a_context_goes_on_after_a_finding(void **state) {
     run_once(&good, context, good.min); /* the greatest of nothing is -inf */
 }
 
-GROUP(finite, TEST(an_overflow_names_its_layer), TEST(a_given_value_is_no_alarm_and_hides_none),
+/* The gain multiplies the first part in its own step, and its result is the third. */
+static void with_parts(const void *parameter) {
+    const double *p = parameter;
+    tensor *x = input_between(NB_FLOAT32, NB_DIMS(3, 8), 0.5, 1);
+    x->values[16] = p[0];
+    tensor *first = named("first", relu(times(x, 0.5, 1))),
+           *second = named("second", relu(times(x, 50, 60)));
+    tensor *gain = input_of(NB_FLOAT32, NB_DIMS(1), p + 1);
+    tensor *third = named("third", multiply(first, gain));
+    expect(concatenation((tensor *[]){first, second, third}, 3, 1));
+}
+
+static void parts_and_second_results_are_checked(void **state) {
+    (void)state;
+    PASSES(with_parts, NB_PRECISION_FP32, 1, 1);
+    PASSES(with_parts, NB_PRECISION_FP32, INFINITY, 1);
+    FINDS("\"second\": 8 of the elements of float32[3,8], first at [2,0]", with_parts,
+          NB_PRECISION_FP32, 1e37, 1);
+    FINDS("\"third\"", with_parts, NB_PRECISION_FP32, 1e10, 1e30);
+    FINDS("8 of the elements of float32[3,8], first at [2,0]", with_parts, NB_PRECISION_FP32, 1e10,
+          1e30);
+}
+
+GROUP(finite, TEST(parts_and_second_results_are_checked), TEST(an_overflow_names_its_layer),
+      TEST(a_given_value_is_no_alarm_and_hides_none),
       TEST(a_mask_hides_no_overflow_in_its_own_step), TEST(masks_of_the_lowest_number_may_add_up),
       TEST(a_row_that_is_all_masked_counts_if_its_nan_gets_out), TEST(a_later_iteration_is_checked),
       TEST(a_context_goes_on_after_a_finding));

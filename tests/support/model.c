@@ -242,6 +242,14 @@ void expect(tensor *value) {
     assert_ok(nb_network_mark_output(network(), value->handle, added->name));
 }
 
+void give_name(const tensor *value) {
+    char name[16];
+    require(current->named_count < NAME_LIMIT);
+    (void)snprintf(name, sizeof name, "t%d", current->named_count);
+    current->named[current->named_count++] = value;
+    assert_ok(nb_tensor_add_name(value->handle, name));
+}
+
 void store_as(nb_type type, nb_layout layout) {
     port *last = &current->ports[current->port_count - 1];
     assert_ok(nb_network_set_io_format(network(), last->name, type, layout));

@@ -30,7 +30,7 @@ typedef struct port {
     nb_layout layout;
 } port;
 
-enum { PORT_LIMIT = 96 };
+enum { PORT_LIMIT = 96, NAME_LIMIT = 1024 };
 
 /* One call of a model. */
 typedef struct evaluation {
@@ -38,6 +38,8 @@ typedef struct evaluation {
     extents extents;
     port ports[PORT_LIMIT];
     int port_count;
+    const tensor *named[NAME_LIMIT]; /* "t0" and so on */
+    int named_count;
     uint64_t weight_state;
 } evaluation;
 
@@ -79,6 +81,9 @@ tensor *list(nb_dims values);
 
 /* Makes an output, whose values are then checked. */
 void expect(tensor *value);
+
+/* Gives it the next of the evaluation's names, by which an observer sees it. */
+void give_name(const tensor *value);
 
 /* Gives the latest input or output another format. */
 void store_as(nb_type type, nb_layout layout);

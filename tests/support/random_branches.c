@@ -10,8 +10,10 @@ static bool has_pixels; /* no dynamic extent after the second can be 0 */
 
 static tensor *alike(tensor *x);
 
-/* Nothing leaves a body but its results. */
+/* Nothing leaves a body but its results, and its tensors have other values in each iteration. */
 static tensor *perhaps_shown(tensor *x) {
+    if (!bodies)
+        give_name(x);
     if (choose(0, 7) == 0 && !bodies)
         expect(x);
     return x;
