@@ -42,13 +42,27 @@ typedef enum { PARTS, SECOND_RESULTS, UPDATES_IN_PLACE, BODIES, FEATURE_COUNT } 
 /* How many plans there were, and how many had each feature. */
 static int plans, having[FEATURE_COUNT];
 
+/* An axis of at most one element has no variable, by which two steps could be matched. */
+static bool has_axis_below_one(const nb_graph *graph) {
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const nb_shape *shape = &graph->nodes.items[i]->shape;
+        for (int axis = 0; axis < shape->rank; axis++)
+            if (shape->d[axis] != NB_ONE && nb_expr_high(&graph->pool, shape->d[axis]) <= 1)
+                return true;
+    }
+    return false;
+}
+
+/* Also checks that the fixed part of each epilogue has joined its product. */
 static void count_features(const nb_engine *engine) {
     const nb_plan *plan = engine->plans.items[0];
+    bool is_odd = has_axis_below_one(plan->graph);
     bool has[FEATURE_COUNT] = {[BODIES] = plan->spans.count > 0};
     for (const nb_step *step = plan->steps.items; step < plan->steps.items + plan->steps.count;
          step++) {
         has[SECOND_RESULTS] |= step->region.store_count > 1;
         for (int slot = 0; slot < step->operand_count; slot++) {
+            assert_true(is_odd || !step->operands[slot].value->place.epilogue_end);
             nb_value whole = step->operands[slot].value->place.whole;
             if (whole && nb_step_writes(step, slot))
                 has[nb_routine_updates(whole) ? UPDATES_IN_PLACE : PARTS] = true;

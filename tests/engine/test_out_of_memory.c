@@ -384,6 +384,33 @@ static void with_control_flow(void **state) {
     check_life((job){.target = NB_TARGET_CPU, .model = "model.onnx"});
 }
 
+static void ignore_pass(void *user, const char *pass, const char *text) {
+    (void)user, (void)pass, (void)text;
+}
+
+static nb_status with_printing(nb_builder *builder) {
+    return nb_builder_set_pass_callback(builder, "placement,memory", ignore_pass, NULL);
+}
+
+/* A concatenation of products, one with a second result, that is then updated in place. */
+static void with_parts(void **state) {
+    (void)state;
+    message model = {0}, graph = {0};
+    add_input(&graph, NB_FLOAT32, "2,4", "x");
+    add_constant(&graph, NB_FLOAT32, NB_DIMS(4, 4), values, "w");
+    add_constant(&graph, NB_INT64, NB_DIMS(2, 1), (int64_t[]){3, 0}, "at");
+    ADD_NODE(&graph, "MatMul x w > a");
+    ADD_NODE(&graph, "Sin a > b");
+    ADD_NODE(&graph, "MatMul a w > c");
+    ADD_NODE(&graph, "Concat b c > d axis=0");
+    ADD_NODE(&graph, "ScatterND d at x > y");
+    add_output(&graph, "y");
+    put_graph(&model, graph);
+    write_file("model.onnx", model.items, model.count);
+    nb_free(model.items);
+    check_life((job){NB_TARGET_CPU, "model.onnx", .configure = with_printing});
+}
+
 static void refitting_and_self_testing(void **state) {
     (void)state;
     job j = {.target = NB_TARGET_CPU, .configure = with_extras};
@@ -439,12 +466,10 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < COUNT_OF(values); i++)
         values[i] = (float)(i * 7 % 11) / 8 - 0.5F;
     start_failing(all);
-    const struct CMUnitTest tests[] = {IN_SCRATCH(importing),
-                                       IN_SCRATCH(on_the_cpu),
-                                       IN_SCRATCH(on_cuda),
-                                       IN_SCRATCH(with_control_flow),
-                                       IN_SCRATCH(refitting_and_self_testing),
-                                       IN_SCRATCH(calibrating),
-                                       IN_SCRATCH(tuning)};
+    const struct CMUnitTest tests[] = {
+        IN_SCRATCH(importing),   IN_SCRATCH(on_the_cpu),
+        IN_SCRATCH(on_cuda),     IN_SCRATCH(with_control_flow),
+        IN_SCRATCH(with_parts),  IN_SCRATCH(refitting_and_self_testing),
+        IN_SCRATCH(calibrating), IN_SCRATCH(tuning)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
