@@ -36,8 +36,11 @@ static bool is_activation(nb_activation activation) {
     return exists;
 }
 
+/* In a GPU's default precision. Strict float32 sums come from a library, and a kernel follows it.
+ */
 static void check_layers(layers own, int32_t capability) {
-    subject s = {activated_product, &own, .min = {{1, 3}}, .opt = {{2, 4}}, .max = {{2, 5}}};
+    subject s = {activated_product, &own,           NB_PRECISION_TF32, .min = {{1, 3}},
+                 .opt = {{2, 4}},   .max = {{2, 5}}};
     const evaluation *definition = evaluate(s.model, s.parameter, s.max);
     nb_builder *builder = make_builder(&s);
     assert_ok(nb_builder_set_target(builder, capability ? NB_TARGET_CUDA : NB_TARGET_CPU));
