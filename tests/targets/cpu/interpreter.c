@@ -5,13 +5,15 @@
 #include "regions.h"
 #include <math.h>
 
-enum { RESULT, FLOATS, HALVES, INDICES, SLOTS };
+enum { RESULTS = 3, FLOATS = RESULTS, HALVES, INDICES, SLOTS };
 enum { ELEMENTS = 1 << 14, MOST_INSTRUCTIONS = 64, INDEX_RANGE = 5 };
 
-static const nb_type slot_types[SLOTS] = {NB_FLOAT32, NB_FLOAT32, NB_FLOAT16, NB_INT64};
+static const nb_type slot_types[SLOTS] = {NB_FLOAT32, NB_FLOAT64, NB_FLOAT16,
+                                          NB_FLOAT32, NB_FLOAT16, NB_INT64};
 
 typedef struct {
     uint64_t seed;
+    bool is_plain; /* it has only strides, and no reduction */
     nb_expr_pool pool;
     nb_region region;
     nb_shape shape; /* of all the axes */
@@ -30,10 +32,12 @@ static nb_expr any_number(sample *s, int64_t low, int64_t high) {
 static nb_expr any_index(sample *s, int axes) {
     nb_expr_pool *pool = &s->pool;
     nb_expr index = NB_ZERO;
-    int64_t first = between(&s->seed, 0, axes - 1);
+    int64_t first = s->is_plain && !one_in(&s->seed, 4) ? 0 : between(&s->seed, 0, axes - 1);
     for (int i = 0; i < axes; i++) {
         int64_t axis = (first + i) % axes, kind = between(&s->seed, 0, 11);
         nb_expr at = s->at[axis], extent = s->shape.d[axis];
+        if (s->is_plain && (kind == 1 || kind == 2 || kind == 3))
+            kind = kind == 1 ? 11 : 4;
         nb_expr tenth = nb_expr_div(pool, extent, nb_expr_number(pool, 10));
         if (kind == 0)
             at = nb_expr_sub(pool, nb_expr_plus(pool, extent, -1), at);
@@ -66,22 +70,22 @@ static nb_expr any_condition(sample *s, int axes) {
 static int any_load(sample *s, int axes) {
     nb_expr_pool *pool = &s->pool;
     nb_expr index = any_index(s, axes);
-    if (one_in(&s->seed, 5)) {
+    if (!s->is_plain && one_in(&s->seed, 5)) {
         int row = nb_region_load(&s->region, NB_INT64, INDICES, any_index(s, axes), NB_ONE);
         nb_expr value =
             nb_expr_variable(pool, NB_MAX_AXES + row, nb_expr_number(pool, INDEX_RANGE));
         index = nb_expr_add(pool, index, nb_expr_times(pool, value, 7));
-    } else if (one_in(&s->seed, 8)) {
+    } else if (!s->is_plain && one_in(&s->seed, 8)) {
         index = nb_expr_select(pool, any_condition(s, axes), index, any_index(s, axes));
     }
     int slot = one_in(&s->seed, 4) ? HALVES : FLOATS;
     return nb_region_load(&s->region, slot_types[slot], slot, index,
-                          one_in(&s->seed, 3) ? any_condition(s, axes) : NB_ONE);
+                          !s->is_plain && one_in(&s->seed, 3) ? any_condition(s, axes) : NB_ONE);
 }
 
 static int combined(sample *s, int a, int b, int axes) {
     static const nb_opcode codes[] = {NB_ADD, NB_SUB, NB_MAX};
-    if (!one_in(&s->seed, 3))
+    if (s->is_plain || !one_in(&s->seed, 3))
         return nb_region_apply(&s->region, ANY_OF(&s->seed, codes), NB_FLOAT32, a, b, 0);
     int condition = nb_region_position(&s->region, NB_BOOL, any_condition(s, axes));
     return nb_region_apply(&s->region, NB_SELECT, NB_FLOAT32, condition, a, b);
@@ -108,10 +112,42 @@ static void add_axes(sample *s, int outer, int inner) {
     }
 }
 
+/* Dense, or with a gap after each row if there is room for that. */
+static nb_expr any_place(sample *s, const nb_shape *stored) {
+    nb_layout layout =
+        stored->rank > 2 && one_in(&s->seed, 3) ? NB_LAYOUT_CHANNELS_LAST : NB_LAYOUT_LINEAR;
+    nb_order order = nb_layout_order(layout, stored->rank);
+    nb_shape whole = *stored;
+    nb_expr *row = &whole.d[order.axis[stored->rank - 1]];
+    *row = nb_expr_plus(&s->pool, *row, one_in(&s->seed, 2) ? 0 : 3);
+    bool fits = nb_shape_fixed_volume(&s->pool, &whole) <= ELEMENTS;
+    return nb_dense_address(&s->pool, fits ? &whole : stored, order, s->at);
+}
+
+/* The first result may be read too, as where a library has left its sums; another may then be just
+ * what that held. */
+static void add_stores(sample *s, int value, const nb_shape *stored) {
+    nb_region *region = &s->region;
+    nb_expr place = any_place(s, stored);
+    int earlier =
+        one_in(&s->seed, 3) ? nb_region_load(region, NB_FLOAT32, 0, place, NB_ONE) : value;
+    if (earlier != value)
+        value = combined(s, earlier, value, stored->rank);
+    nb_region_store(region, value, NB_FLOAT32, 0, place);
+    for (int slot = 1; slot < RESULTS && one_in(&s->seed, 2); slot++) {
+        int own = one_in(&s->seed, 2)
+                      ? earlier
+                      : combined(s, value, any_value(s, stored->rank), stored->rank);
+        nb_region_store(region, own, slot_types[slot], slot, any_place(s, stored));
+    }
+}
+
 static void make_region(sample *s) {
     nb_region *region = &s->region;
-    int outer = (int)between(&s->seed, 1, 3), all = outer + (int)between(&s->seed, 0, 2);
-    *region = (nb_region){.pool = &s->pool, .store_count = 1, .stores[0].type = NB_FLOAT32};
+    s->is_plain = one_in(&s->seed, 3);
+    int outer = (int)between(&s->seed, 1, 3),
+        all = outer + (s->is_plain ? 0 : (int)between(&s->seed, 0, 2));
+    *region = (nb_region){.pool = &s->pool};
     add_axes(s, outer, all - outer);
     int value = any_value(s, all);
     nb_shape stored = s->shape;
@@ -122,11 +158,7 @@ static void make_region(sample *s) {
         stored.rank = one_in(&s->seed, 2) ? outer : all;
         value = combined(s, sum, stored.rank == all ? lowered : any_value(s, outer), stored.rank);
     }
-    nb_layout layout =
-        stored.rank > 2 && one_in(&s->seed, 3) ? NB_LAYOUT_CHANNELS_LAST : NB_LAYOUT_LINEAR;
-    region->stores[0].value = value;
-    region->stores[0].index =
-        nb_dense_address(&s->pool, &stored, nb_layout_order(layout, stored.rank), s->at);
+    add_stores(s, value, &stored);
     assert_ok(nb_region_finish(region));
 }
 
@@ -179,7 +211,7 @@ static bool next_point(walker *w, int first, int end) {
     return false;
 }
 
-static void walk(const sample *s, float *result) {
+static void walk(const sample *s, int64_t results[RESULTS][ELEMENTS]) {
     const nb_region *region = &s->region;
     walker w = {.sample = s};
     assert_in_range(region->instructions.count, 1, MOST_INSTRUCTIONS);
@@ -194,8 +226,10 @@ static void walk(const sample *s, float *result) {
             while (next_point(&w, region->outer_count, region->axis_count));
         }
         do
-            result[here(&w, region->stores[0].index)] =
-                (float)value_of(&w, region->stores[0].value);
+            for (const nb_store *at = region->stores; at < region->stores + region->store_count;
+                 at++)
+                nb_scalar_store(at->type, results[at->slot], (size_t)here(&w, at->index),
+                                nb_scalar_of(at->type, value_of(&w, at->value)));
         while (nb_region_stores_inner(region) &&
                next_point(&w, region->outer_count, region->axis_count));
     } while (next_point(&w, 0, region->outer_count));
@@ -206,7 +240,7 @@ static void walk(const sample *s, float *result) {
 static void random_regions_match_a_plain_walk(void **state) {
     (void)state;
     static int64_t buffers[SLOTS][ELEMENTS];
-    static float wanted[ELEMENTS];
+    static int64_t wanted[RESULTS][ELEMENTS];
     uint64_t data_seed = 0;
     for (int slot = FLOATS; slot < SLOTS; slot++)
         for (size_t i = 0; i < ELEMENTS; i++) {
@@ -214,17 +248,20 @@ static void random_regions_match_a_plain_walk(void **state) {
             nb_scalar_store(slot_types[slot], buffers[slot], i,
                             nb_scalar_of(slot_types[slot], (double)value));
         }
-    seeds range = random_seeds(1000);
+    seeds range = random_seeds(1500);
     for (int seed = (int)range.first; seed < (int)range.end; seed++) {
-        sample s = {(uint64_t)seed, .slots = {buffers[0], buffers[1], buffers[2], buffers[3]}};
+        sample s = {.seed = (uint64_t)seed};
+        for (int slot = 0; slot < SLOTS; slot++)
+            s.slots[slot] = buffers[slot];
         assert_ok(nb_expr_pool_init(&s.pool));
         make_region(&s);
         assert_ok(nb_sizes_init(&s.sizes, &s.pool, (int64_t[]){0}));
         memset(wanted, 0xFF, sizeof wanted);
-        memset(buffers[RESULT], 0xFF, sizeof wanted);
+        memcpy(wanted[0], buffers[FLOATS], sizeof wanted[0]);
+        memcpy(buffers, wanted, sizeof wanted);
         walk(&s, wanted);
         interpret(&s.region, 1 + seed % 3, s.slots);
-        if (memcmp(buffers[RESULT], (const void *)wanted, sizeof wanted) != 0) {
+        if (memcmp(buffers, wanted, sizeof wanted) != 0) {
             nb_text text = {0};
             nb_region_print(&s.region, &text);
             fail_msg("seed %d gives a wrong result:\n%s", seed, nb_text_string(&text));
@@ -275,11 +312,39 @@ static void a_copy_converts_between_float_types(void **state) {
     }
 }
 
+/* As a damaged engine file might have it. */
+static void strides_that_leave_their_slots_read_zeros_and_write_nothing(void **state) {
+    (void)state;
+    enum { COUNT = 4096, READABLE = 3000, WRITABLE = 4000 };
+    static float source[COUNT], result[COUNT];
+    nb_expr_pool pool;
+    nb_region region;
+    assert_ok(nb_expr_pool_init(&pool));
+    nb_shape shape = {1, {nb_expr_number(&pool, COUNT)}};
+    nb_view from = nb_dense_view(&pool, 1, NB_FLOAT32, shape, (nb_order){{0}}), to = from;
+    to.slot = 0;
+    assert_ok(nb_copying_region(&pool, &from, &to, &region));
+    const size_t limits[][2] = {{COUNT, READABLE}, {WRITABLE, COUNT}};
+    for (size_t k = 0; k < COUNT_OF(limits); k++) {
+        for (size_t i = 0; i < COUNT; i++) {
+            source[i] = 1;
+            result[i] = 2;
+        }
+        interpret_within(&region, 1, (void *[]){result, source},
+                         (size_t[]){limits[k][0] * sizeof(float), limits[k][1] * sizeof(float)});
+        for (size_t i = 0; i < COUNT; i++)
+            assert_int_equal((int)result[i], i >= limits[k][0] ? 2 : i < limits[k][1]);
+    }
+    nb_region_release(&region);
+    nb_expr_pool_release(&pool);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_regions_match_a_plain_walk),
         cmocka_unit_test(an_empty_reduction_gives_its_identity),
         cmocka_unit_test(a_copy_converts_between_float_types),
+        cmocka_unit_test(strides_that_leave_their_slots_read_zeros_and_write_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,7 +6,8 @@
 #include "targets/cpu/cpu.h"
 
 /* The region is finished, and has no symbols. */
-static inline void interpret(const nb_region *region, int threads, void *const *slots) {
+static inline void interpret_within(const nb_region *region, int threads, void *const *slots,
+                                    const size_t *room) {
     nb_interpreter *interpreter;
     nb_sizes sizes;
     assert_ok(nb_interpreter_create(region, threads, &interpreter));
@@ -14,14 +15,18 @@ static inline void interpret(const nb_region *region, int threads, void *const *
     void *workspace = nb_allocate_aligned(nb_interpreter_workspace(interpreter));
     assert_non_null(workspace);
     memset(workspace, 0xFF, nb_interpreter_workspace(interpreter));
-    size_t room[NB_MAX_SLOTS];
-    for (int slot = 0; slot < NB_MAX_SLOTS; slot++)
-        room[slot] = PTRDIFF_MAX;
     nb_interpreter_run(interpreter,
                        &(nb_launch){.sizes = &sizes, .slots = slots, .workspace = workspace}, room);
     nb_free(workspace);
     nb_sizes_release(&sizes);
     nb_interpreter_destroy(interpreter);
+}
+
+static inline void interpret(const nb_region *region, int threads, void *const *slots) {
+    size_t room[NB_MAX_SLOTS];
+    for (int slot = 0; slot < NB_MAX_SLOTS; slot++)
+        room[slot] = PTRDIFF_MAX;
+    interpret_within(region, threads, slots, room);
 }
 
 #endif

@@ -1,19 +1,10 @@
 /* Runs a prepared region. Each instruction has a tile for its lanes, but leaves them where they are
  * if it can: in the buffer that it loads, in the operand that it selects, or in the result. */
-#include "targets/cpu/interpreter/loops.h"
 #include "targets/cpu/interpreter/program.h"
 #include <omp.h>
 
 /* Below this many scalar operations, waking other threads costs more than it saves. */
 enum { PARALLEL_WORK = 1 << 15 };
-
-enum { CACHE_LINE = 64 };
-
-/* The gap keeps the tiles from all falling into the same sets of the cache. */
-typedef struct {
-    nb_tile tile;
-    char gap[CACHE_LINE];
-} spaced_tile;
 
 /* One thread's state. */
 typedef struct {
@@ -23,7 +14,7 @@ typedef struct {
     const size_t *room;
     const nb_launch *launch;
     nb_cursor cursor;
-    spaced_tile *tiles; /* for each instruction, and a spare */
+    nb_spaced_tile *tiles; /* for each instruction, and a spare */
     int64_t extents[NB_MAX_AXES];
     int width;         /* the most lanes that a tile has in this run */
     int64_t row_tiles; /* for each outer point */
@@ -37,9 +28,9 @@ static const union {
 
 static size_t workspace_of_thread(const nb_interpreter *self) {
     size_t count = self->region->instructions.count;
-    return nb_round_up((count + 1) * sizeof(spaced_tile) + count * sizeof(nb_lanes) +
+    return nb_round_up((count + 1) * sizeof(nb_spaced_tile) + count * sizeof(nb_lanes) +
                            self->indices.formulas.count * sizeof(nb_index),
-                       CACHE_LINE);
+                       NB_CACHE_LINE);
 }
 
 size_t nb_interpreter_workspace(const nb_interpreter *interpreter) {
@@ -69,10 +60,7 @@ static const void *spread(const machine *m, int instruction) {
 
 static nb_lanes constant(const machine *m, int instruction, nb_scalar value) {
     nb_tile *tile = tile_of(m, instruction);
-    if (nb_lane_size(m->instructions[instruction].type) == sizeof(float))
-        tile->f32[0] = (float)value.real;
-    else
-        memcpy(tile, &value, sizeof value);
+    nb_lane_set(tile, m->instructions[instruction].type, value);
     return (nb_lanes){.data = tile, .alike = true};
 }
 
@@ -240,10 +228,6 @@ static bool stores_line(const machine *m, const nb_store *store, int count) {
            lies_inside(m, store->slot, store->type, m->cursor.values[formula], 0, count);
 }
 
-static bool store_converts(const machine *m, const nb_store *store) {
-    return nb_compute_type(store->type) != nb_compute_type(m->instructions[store->value].type);
-}
-
 /* `target` is where the lanes belong, if they may be there already. */
 static void store_lanes(machine *m, const nb_store *store, bool is_line, int count,
                         const char *target) {
@@ -254,7 +238,7 @@ static void store_lanes(machine *m, const nb_store *store, bool is_line, int cou
     const char *lanes = count == 1 ? m->cursor.lanes[store->value].data : spread(m, store->value);
     if (lanes == target)
         return;
-    if (store_converts(m, store)) {
+    if (nb_store_converts(m->self->region, store)) {
         nb_lanes_cast(tile_of(m, spare), type, lanes, m->instructions[store->value].type, count);
         lanes = (const char *)tile_of(m, spare);
     }
@@ -278,8 +262,8 @@ static void execute_and_store(machine *m, size_t first, size_t end, int count) {
     const nb_index *index = &m->cursor.values[formula_of_store(m, own)];
     bool is_line = stores_line(m, own, count);
     char *target = NULL;
-    if (is_line && index->slope == 1 && nb_is_lane_type(own->type) && !store_converts(m, own) &&
-        region->store_count == 1)
+    if (is_line && index->slope == 1 && nb_is_lane_type(own->type) &&
+        !nb_store_converts(region, own) && region->store_count == 1)
         target = (char *)m->slots[own->slot] + (size_t)index->start * nb_lane_size(own->type);
     execute(m, first, end, count, target);
     for (const nb_store *other = own + 1; other < own + region->store_count; other++)
@@ -377,20 +361,37 @@ static void run_items(machine *m, const nb_sizes *sizes, int64_t first, int64_t 
     }
 }
 
-static void run_share(machine m, const nb_sizes *sizes, char *workspace, int64_t items, int thread,
-                      int threads) {
+static void run_share(const void *state, char *workspace, int64_t first, int64_t end) {
+    machine m = *(const machine *)state;
     size_t count = m.self->region->instructions.count;
-    m.tiles = (spaced_tile *)(workspace + (size_t)thread * workspace_of_thread(m.self));
+    m.tiles = (nb_spaced_tile *)workspace;
     m.cursor.lanes = (nb_lanes *)(m.tiles + count + 1);
     m.cursor.values = (nb_index *)(m.cursor.lanes + count);
-    run_items(&m, sizes, items * thread / threads, items * (thread + 1) / threads);
+    run_items(&m, m.launch->sizes, first, end);
+}
+
+void nb_share_out(const nb_interpreter *self, const nb_launch *launch, double work, int64_t items,
+                  nb_share run, const void *state) {
+    char *workspace = launch->workspace;
+    int threads = (int)nb_smaller(work < PARALLEL_WORK ? 1 : self->threads, items);
+    if (threads == 1)
+        run(state, workspace, 0, items);
+    if (threads <= 1)
+        return;
+        /* A smaller team would end OpenMP's spare threads, and the next step start them again. */
+#pragma omp parallel num_threads(self->threads)
+    {
+        int busy = (int)nb_smaller(threads, omp_get_num_threads()), own = omp_get_thread_num();
+        if (own < busy)
+            run(state, workspace + (size_t)own * workspace_of_thread(self), items * own / busy,
+                items * (own + 1) / busy);
+    }
 }
 
 void nb_interpreter_run(const nb_interpreter *interpreter, const nb_launch *launch,
                         const size_t *room) {
     const nb_region *region = interpreter->region;
     const nb_sizes *sizes = launch->sizes;
-    char *workspace = launch->workspace;
     machine m = {interpreter,   region->instructions.items,
                  launch->slots, room,
                  launch,        .cursor.indices = &interpreter->indices,
@@ -406,16 +407,6 @@ void nb_interpreter_run(const nb_interpreter *interpreter, const nb_launch *laun
         work *= (double)m.extents[axis];
     }
     m.width = (int)nb_larger(1, lanes_here(&m));
-    int threads = (int)nb_smaller(work < PARALLEL_WORK ? 1 : interpreter->threads, items);
-    if (threads == 1)
-        run_share(m, sizes, workspace, items, 0, 1);
-    if (threads <= 1)
-        return;
-        /* A smaller team would end OpenMP's spare threads, and the next step start them again. */
-#pragma omp parallel num_threads(interpreter->threads)
-    {
-        int busy = (int)nb_smaller(threads, omp_get_num_threads());
-        if (omp_get_thread_num() < busy)
-            run_share(m, sizes, workspace, items, omp_get_thread_num(), busy);
-    }
+    if (!interpreter->is_strided || !nb_run_strided(interpreter, launch, room, m.extents, work))
+        nb_share_out(interpreter, launch, work, items, run_share, &m);
 }

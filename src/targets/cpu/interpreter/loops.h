@@ -6,6 +6,7 @@
 #define NB_TARGETS_CPU_INTERPRETER_LOOPS_H
 
 #include "ir/opcode.h"
+#include <string.h>
 
 enum { NB_TILE = 256 };
 
@@ -25,6 +26,14 @@ static inline bool nb_is_lane_type(nb_type type) {
 }
 
 /* ---- Moving ---- */
+
+/* Sets the first lane. */
+static inline void nb_lane_set(nb_tile *tile, nb_type type, nb_scalar value) {
+    if (nb_lane_size(type) == sizeof(float))
+        tile->f32[0] = (float)value.real;
+    else
+        memcpy(tile, &value, sizeof value);
+}
 
 /* Copies `*lane`, which may be the first of them, to all lanes. */
 void nb_lanes_fill(void *lanes, nb_type type, const void *lane, int count);

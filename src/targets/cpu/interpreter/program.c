@@ -1,6 +1,5 @@
 /* Prepares a region for the interpreter: which way its tiles lie, and what runs when. */
 #include "targets/cpu/interpreter/program.h"
-#include "targets/cpu/interpreter/loops.h"
 #include <math.h>
 
 /* A transposing tile touches a cache line with each lane, and all have to stay for the next. Where
@@ -176,6 +175,7 @@ static bool prepare(nb_interpreter *self) {
     for (int i = 0; ok && i < region->store_count; i++)
         ok = add_access(self, count + (size_t)i, region->stores[i].index, NB_ONE);
     ok = ok && add_phase(self, -1, flags, flags + count) && lay_tiles(self);
+    self->is_strided = ok && nb_region_is_strided(self);
     nb_free(flags);
     return ok;
 }

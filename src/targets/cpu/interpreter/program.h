@@ -4,6 +4,7 @@
 
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/interpreter/indices.h"
+#include "targets/cpu/interpreter/loops.h"
 
 /* The formulas of a load, a position or a store. */
 typedef struct nb_addressing {
@@ -26,11 +27,40 @@ struct nb_interpreter {
     const nb_region *region;
     int threads;
     int order[NB_MAX_AXES]; /* the axes, from the one that moves slowest; outer ones first */
-    bool stores_inner;
+    bool stores_inner, is_strided;
     nb_indices indices;
     nb_addressing *accesses; /* for each instruction, then for each store */
     NB_VECTOR(nb_phase) phases;
     NB_VECTOR(nb_task) tasks;
 };
+
+enum { NB_CACHE_LINE = 64 };
+
+/* The gap keeps the tiles from all falling into the same sets of the cache. */
+typedef struct nb_spaced_tile {
+    nb_tile tile;
+    char gap[NB_CACHE_LINE];
+} nb_spaced_tile;
+
+static inline bool nb_store_converts(const nb_region *region, const nb_store *store) {
+    return nb_compute_type(store->type) !=
+           nb_compute_type(region->instructions.items[store->value].type);
+}
+
+/* Runs the items from `first` to below `end`. The workspace is the thread's own, and starts with a
+ * tile for each instruction and a spare. */
+typedef void (*nb_share)(const void *state, char *workspace, int64_t first, int64_t end);
+
+/* Gives each thread a share of the items, unless the `work`, in scalar operations, is little. */
+void nb_share_out(const nb_interpreter *self, const nb_launch *launch, double work, int64_t items,
+                  nb_share run, const void *state);
+
+/* ---- Regions of plain strides; see strided.c ---- */
+
+bool nb_region_is_strided(const nb_interpreter *self);
+
+/* False if it leaves this run to the general way, having done nothing. */
+bool nb_run_strided(const nb_interpreter *self, const nb_launch *launch, const size_t *room,
+                    const int64_t *extents, double work);
 
 #endif
