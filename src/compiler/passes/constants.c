@@ -109,7 +109,9 @@ static nb_value before_repeating(nb_graph *graph, nb_value node, nb_value *repet
         found = node->inputs[i];
     }
     nb_value distinct = nb_is_plain_reindex(found) ? nb_shrink(graph, found, UINT8_MAX) : NULL;
-    double bytes = distinct ? bytes_of(graph, found->inputs[0]) : -1;
+    if (!distinct)
+        return NULL;
+    double bytes = bytes_of(graph, found->inputs[0]);
     if (bytes < 0 || bytes >= bytes_of(graph, distinct))
         return NULL;
     nb_node draft = *node;
