@@ -143,7 +143,19 @@ static void ragged_rows(const void *unused) {
 }
 CONFORMS(ragged_softmax_stops_at_each_length, .model = ragged_rows)
 
-GROUP(reductions, TEST(every_kind_of_reduction), TEST(reductions_along_any_axes),
+/* The result's stride along the reduced axis is 0, but the value that it stores still varies. */
+static void shifted_nothing(const void *unused) {
+    (void)unused;
+    tensor *column = input(NB_FLOAT32, NB_DIMS(N0, 1)),
+           *nothing = input(NB_FLOAT32, NB_DIMS(N0, 0));
+    tensor *spread = add(nothing, column);
+    expect(subtract(spread, reduce(spread, NB_REDUCTION_MAX, NB_DIMS(0), true)));
+}
+CONFORMS(a_result_that_is_always_empty_may_follow_a_reduction, .model = shifted_nothing,
+         RANGE(1, 3, 4))
+
+GROUP(reductions, TEST(a_result_that_is_always_empty_may_follow_a_reduction),
+      TEST(every_kind_of_reduction), TEST(reductions_along_any_axes),
       TEST(reductions_beside_an_axis_of_at_most_1),
       TEST(reductions_along_an_axis_that_is_always_empty), TEST(reductions_of_float16),
       TEST(long_sums_stay_accurate), TEST(extremes_pass_on_a_nan), TEST(softmax_of_large_values),

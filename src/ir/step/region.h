@@ -99,8 +99,14 @@ static inline uint32_t nb_region_inner_axes(const nb_region *region) {
     return (1U << region->axis_count) - (1U << region->outer_count);
 }
 
+/* The values count too: an empty result has strides of 0, so its index may name no axis. */
 static inline bool nb_region_stores_inner(const nb_region *region) {
-    return nb_expr_variables(region->pool, region->stores[0].index) & nb_region_inner_axes(region);
+    uint32_t axes = 0;
+    for (const nb_store *store = region->stores; store < region->stores + region->store_count;
+         store++)
+        axes |= nb_expr_variables(region->pool, store->index) |
+                region->instructions.items[store->value].axes;
+    return axes & nb_region_inner_axes(region);
 }
 
 /* The number of entries of `operands` that an instruction uses. */
