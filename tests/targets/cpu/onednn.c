@@ -144,7 +144,7 @@ static void check_matmul_rank(bool batch_varies, int64_t rank) {
     problem p;
     nb_sizes one;
     nb_onednn_call call;
-    make_batched_matmul(&p, batch_varies);
+    make_batched_matmul(&p, batch_varies, DENSE);
     assert_ok(nb_sizes_init(&one, &p.pool, (int64_t[]){1}));
     assert_ok(nb_onednn_describe(&p.step, &p.slots[RESULT].view, &one, false, &call));
     const nb_onednn_tensor *tensors[] = {&call.x, &call.w, &call.bias, &call.result};
@@ -187,6 +187,8 @@ static share share_out(nb_device *device, int taps, const recipe *epilogue) {
         assert_ok(compare(tactic, generated, &p, symbol));
     const nb_onednn_tactic *own = (const nb_onednn_tactic *)tactic;
     assert_int_equal(own->post_ops.bias.type, NB_FLOAT32);
+    for (int i = 0; !taps && !own->route.as_convolution && i < own->post_ops.count; i++)
+        assert_int_not_equal(own->post_ops.items[i].kind, NB_POST_FUNCTION);
     share found = {own->post_ops.count, rest_of(own)};
     nb_tactic_destroy(tactic);
     nb_tactic_destroy(generated);
@@ -194,9 +196,10 @@ static share share_out(nb_device *device, int taps, const recipe *epilogue) {
     return found;
 }
 
-/* For a matmul, a 1x1 convolution and a 3x3 one. */
+/* For a 1x1 convolution and a 3x3 one. What a matmul takes depends on the kernel that it gets. */
 static void check_share(nb_device *device, const recipe *epilogue, share wanted) {
-    static const int taps[] = {0, 1, 3};
+    static const int taps[] = {1, 3};
+    share_out(device, 0, epilogue);
     for (size_t i = 0; i < COUNT_OF(taps); i++) {
         share got = share_out(device, taps[i], epilogue);
         if (got.post_ops != wanted.post_ops || got.rest != wanted.rest)
@@ -240,6 +243,7 @@ static void the_interpreter_does_the_rest(void **device) {
         {{{ADD_BIAS, SILU, SQUARE}, {DENSE}}, {1, IN_PLACE}},
         {{{ADD_BIAS, ROUND_TO_HALF, SILU}, {DENSE}}, {0, IN_PLACE}},
         {{{ADD_BIAS, SILU}, {PLANAR}}, {1, FROM_WORKSPACE}},
+        {{{ADD_BIAS, SILU}, {PITCHED}}, {1, FROM_WORKSPACE}},
         {{{ADD_BIAS, SILU}, {NARROW}}, {1, FROM_WORKSPACE}},
         {{{ADD_BIAS, RELU}, {QUANTIZED}}, {0, FROM_WORKSPACE}},
         {{{ADD_BIAS, KEEP, LEAKY_RELU}, {DENSE, DENSE}}, {0, IN_PLACE}},
@@ -251,14 +255,16 @@ static void the_interpreter_does_the_rest(void **device) {
         check_share(*device, &cases[i].epilogue, cases[i].wanted);
 }
 
-/* Which of them oneDNN writes where they lie depends on its version and on the processor. */
-static void a_pitched_result_keeps_its_gaps(void **device) {
-    const recipe activated = {{ADD_BIAS, SILU}, {PITCHED}}, bounded = {{ADD_BIAS, RELU}, {PITCHED}};
-    for (int taps = 0; taps < 2; taps++) {
-        assert_int_equal(share_out(*device, taps, &activated).post_ops, 1);
-        assert_in_range(share_out(*device, taps, &bounded).rest, IN_PLACE, FROM_WORKSPACE);
-    }
-    assert_int_equal(share_out(*device, 3, &activated).rest, FROM_WORKSPACE);
+static void a_matmul_writes_a_pitched_result_where_it_lies(void **device) {
+    problem p;
+    make_batched_matmul(&p, true, PITCHED);
+    nb_tactic *tactic = make(*device, &p, NB_ONEDNN, SIZE_MAX);
+    nb_tactic *generated = make(*device, &p, NB_GENERATED, SIZE_MAX);
+    assert_int_equal(rest_of((const nb_onednn_tactic *)tactic), NO_REST);
+    assert_ok(compare(tactic, generated, &p, 4));
+    nb_tactic_destroy(tactic);
+    nb_tactic_destroy(generated);
+    release(&p);
 }
 
 /* A leaky ReLU with no slope is oneDNN's plain one, which turns a NaN into 0. */
@@ -385,7 +391,7 @@ int main(void) {
         cmocka_unit_test(each_post_op_leaves_no_rest),
         cmocka_unit_test(only_onednn_3_reads_further_operands),
         cmocka_unit_test(the_interpreter_does_the_rest),
-        cmocka_unit_test(a_pitched_result_keeps_its_gaps),
+        cmocka_unit_test(a_matmul_writes_a_pitched_result_where_it_lies),
         cmocka_unit_test(a_function_that_hides_a_nan_fails_its_trial),
 #endif
         cmocka_unit_test(an_operand_that_is_too_short_is_refused),

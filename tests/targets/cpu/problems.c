@@ -316,11 +316,12 @@ void make_plain(problem *p, int taps, nb_type type, const recipe *epilogue) {
     spoil(p, BIAS);
 }
 
-void make_batched_matmul(problem *p, bool batch_varies) {
+void make_batched_matmul(problem *p, bool batch_varies, result_form form) {
     begin(p, 0, NB_STEP_MATMUL);
+    p->slots[W].constant = false;
     nb_expr batch = batch_varies ? p->symbol : NB_ONE, wide = number(p, 16);
     p->step.shape = (nb_shape){3, {batch, p->symbol, wide}};
     p->step.x = dense(p, X, p->step.shape, NB_LAYOUT_LINEAR);
     p->step.w = dense(p, W, (nb_shape){3, {batch, wide, wide}}, NB_LAYOUT_LINEAR);
-    complete_with(p, &(recipe){{END}, {DENSE}});
+    complete_with(p, &(recipe){{END}, {form}});
 }

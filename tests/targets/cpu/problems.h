@@ -67,8 +67,8 @@ void make_matmul(problem *p, uint64_t seed);
  * for 0 a matmul. Its bias has a NaN and both infinities. */
 void make_plain(problem *p, int taps, nb_type type, const recipe *epilogue);
 
-/* Of n rows, in a batch of n or of 1. */
-void make_batched_matmul(problem *p, bool batch_varies);
+/* Of n rows, in a batch of n or of 1. Neither factor is constant. */
+void make_batched_matmul(problem *p, bool batch_varies, result_form form);
 
 size_t most_bytes(const problem *p, int slot);
 void release(problem *p);

@@ -141,10 +141,6 @@ static nb_onednn_tensor channel_vector(const nb_onednn_call *call) {
     return vector;
 }
 
-static bool has_operand(nb_onednn_post_kind kind) {
-    return kind == NB_POST_BY_CHANNEL || kind == NB_POST_BY_ELEMENT;
-}
-
 /* Its ReLU, clip, minimum and maximum are left out, since they turn a NaN into a number. */
 static const dnnl_alg_kind_t functions[NB_OPCODE_END] = {
     [NB_ABS] = dnnl_eltwise_abs,
@@ -161,7 +157,7 @@ static const dnnl_alg_kind_t binaries[NB_OPCODE_END] = {[NB_ADD] = dnnl_binary_a
                                                         [NB_DIV] = dnnl_binary_div};
 
 bool nb_onednn_has_post_op(nb_onednn_post_kind kind, nb_opcode code) {
-    if (has_operand(kind))
+    if (nb_post_op_has_operand(kind))
         return READS_OPERANDS && binaries[code];
     return kind != NB_POST_FUNCTION || functions[code];
 }
@@ -304,7 +300,7 @@ static dnnl_status_t prepare(nb_onednn_kernel *kernel, dnnl_engine_t engine,
         if (all[i].is_used)
             DNNL_TRY(add_argument(kernel, engine, method, all[i].argument));
     for (int i = 0; call && i < call->post_op_count; i++)
-        if (has_operand(call->post_ops[i].kind))
+        if (nb_post_op_has_operand(call->post_ops[i].kind))
             DNNL_TRY(add_argument(kernel, engine, method, operand_argument(i)));
     DNNL_TRY(dnnl_stream_create(&kernel->stream, engine, dnnl_stream_default_flags));
     return dnnl_primitive_create(&kernel->primitive, method);

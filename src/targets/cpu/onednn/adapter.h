@@ -34,6 +34,10 @@ typedef enum nb_onednn_post_kind {
     NB_POST_BY_ELEMENT  /* `code`, with a tensor that lies as the result does, and is dense */
 } nb_onednn_post_kind;
 
+static inline bool nb_post_op_has_operand(nb_onednn_post_kind kind) {
+    return kind == NB_POST_BY_CHANNEL || kind == NB_POST_BY_ELEMENT;
+}
+
 /* What a kernel does to each value before it stores it. */
 typedef struct nb_onednn_post_op {
     nb_onednn_post_kind kind;

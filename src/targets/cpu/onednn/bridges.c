@@ -99,14 +99,13 @@ int nb_find_direct_store(const nb_step *step, bool pitched, nb_view *view) {
     const nb_region *epilogue = &step->epilogue;
     int found = -1;
     for (int i = 0; i < epilogue->store_count; i++) {
-        nb_view own, rows;
+        nb_view own;
         if (!nb_epilogue_store_view(step, i, &own) || own.type != NB_FLOAT32 ||
             step->operands[own.slot].access != NB_WRITE ||
             (found >= 0 && epilogue->stores[found].value <= epilogue->stores[i].value))
             continue;
-        if (pitched
-                ? nb_step_as_rows(step, &own, &rows) && nb_view_is_matrix(step->pool, &rows, 2, 1)
-                : nb_view_is_dense(step->pool, &own, nb_step_library_order(step))) {
+        if (pitched ? nb_view_is_matrix(step->pool, &own, 2, 1)
+                    : nb_view_is_dense(step->pool, &own, nb_step_library_order(step))) {
             found = i;
             *view = own;
         }
@@ -137,7 +136,7 @@ bool nb_needs_finishing(const nb_onednn_tactic *self, int direct, int post_ops) 
             !nb_epilogue_only_bounds(step, value, &low, &high));
 }
 
-nb_status nb_bridge_epilogue(nb_onednn_tactic *self, int direct, const nb_view *given) {
+nb_status nb_bridge_epilogue(nb_onednn_tactic *self, int direct) {
     const nb_step *step = self->base.problem.step;
     nb_post_ops *ops = &self->post_ops;
     if (ops->bias.type && ops->bias.type != NB_FLOAT32) {
@@ -146,7 +145,7 @@ nb_status nb_bridge_epilogue(nb_onednn_tactic *self, int direct, const nb_view *
         NB_TRY(bridge_copy(self, NB_COPY_BIAS, &narrow, &ops->bias));
     }
     if (ops->count && ops->items[0].kind == NB_POST_SUM)
-        NB_TRY(bridge_copy(self, NB_COPY_RESIDUAL, &ops->operands[0], given));
+        NB_TRY(bridge_copy(self, NB_COPY_RESIDUAL, &ops->operands[0], &self->result));
     int value = ops->values[ops->count];
     nb_step rest = without_done_store(step, direct, value);
     if (!nb_needs_finishing(self, direct, ops->count)) {
@@ -154,6 +153,6 @@ nb_status nb_bridge_epilogue(nb_onednn_tactic *self, int direct, const nb_view *
                        nb_epilogue_only_bounds(step, value, &self->low, &self->high);
         return NB_OK;
     }
-    NB_TRY(nb_finishing_region(&rest, value, given, &self->bridges[NB_FINISH].region));
+    NB_TRY(nb_finishing_region(&rest, value, &self->result, &self->bridges[NB_FINISH].region));
     return ready_bridge(self, NB_FINISH);
 }

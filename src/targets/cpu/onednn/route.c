@@ -34,14 +34,28 @@ static nb_status select_typical(const nb_onednn_tactic *self, const nb_sizes *si
     return nb_onednn_select_quick(self, &call, self->packs, NULL, method);
 }
 
-/* Of the `found` post-ops, takes the most that leave the kernel as it is. The BLAS routine does any
- * but a sum in a slow loop of its own. A sum needs a copy, which pays only if it saves a pass. */
+static bool calls_matmul(const nb_onednn_tactic *self) {
+    return self->core.kind == NB_STEP_MATMUL && !self->route.as_convolution;
+}
+
+/* The BLAS routine does all but a sum in a slow loop of its own. A matmul's kernel is slowed by a
+ * function all along K, and by far more than a pass of the interpreter takes. */
+static bool stays_quick(const nb_onednn_tactic *self, nb_onednn_post_kind kind) {
+    if (nb_onednn_is_named(self->typical, "gemm:"))
+        return kind == NB_POST_SUM;
+    return !calls_matmul(self) || kind == NB_POST_SUM || nb_post_op_has_operand(kind);
+}
+
+/* Of the `found` post-ops, takes the most that leave the kernel as it is. A sum needs a copy, which
+ * pays only if it saves a pass. */
 static nb_status add_post_ops(nb_onednn_tactic *self, int found, int direct,
                               const nb_sizes *sizes) {
     nb_post_ops *ops = &self->post_ops;
-    bool sums = found && ops->items[0].kind == NB_POST_SUM;
-    for (ops->count = nb_onednn_is_named(self->typical, "gemm:") ? sums : found;
-         ops->count > 0 && !(sums && nb_needs_finishing(self, direct, ops->count)); ops->count--) {
+    while (ops->count < found && stays_quick(self, ops->items[ops->count].kind))
+        ops->count++;
+    bool sums = ops->count && ops->items[0].kind == NB_POST_SUM;
+    for (; ops->count > 0 && !(sums && nb_needs_finishing(self, direct, ops->count));
+         ops->count--) {
         nb_onednn_method *method = NULL;
         nb_status status = select_typical(self, sizes, &method);
         if (status != NB_ERROR_UNSUPPORTED)
@@ -62,13 +76,9 @@ static nb_status add_post_ops(nb_onednn_tactic *self, int found, int direct,
 static nb_status choose_kernel(nb_onednn_tactic *self, const nb_sizes *sizes) {
     const nb_step *step = self->base.problem.step;
     nb_route way = self->route;
-    nb_view given;
-    int direct = nb_find_direct_store(step, way.pitches, &given);
+    int direct = nb_find_direct_store(step, way.pitches, &self->result);
     if (direct < 0)
-        given = nb_bridge_buffer(self, step->shape, nb_step_library_order(step));
-    self->result = given;
-    if (way.as_matmul)
-        nb_step_as_rows(step, &given, &self->result);
+        self->result = nb_bridge_buffer(self, step->shape, nb_step_library_order(step));
     /* A deconvolution's post-ops are reference loops, whatever its kernel is called. */
     if (!way.finishes && !step->attributes.transposed)
         NB_TRY(nb_find_post_ops(self->onednn, step, !way.pitches, &self->post_ops));
@@ -78,7 +88,7 @@ static nb_status choose_kernel(nb_onednn_tactic *self, const nb_sizes *sizes) {
     if (way.shuns_blas && nb_onednn_is_named(self->typical, "gemm:"))
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "oneDNN has no kernel for packed weights");
     NB_TRY(add_post_ops(self, found, direct, sizes));
-    return nb_bridge_epilogue(self, direct, &given);
+    return nb_bridge_epilogue(self, direct);
 }
 
 static nb_status take_route(nb_onednn_tactic *self, nb_route way, const nb_sizes *sizes) {
@@ -86,14 +96,11 @@ static nb_status take_route(nb_onednn_tactic *self, nb_route way, const nb_sizes
     bool fixed = has_fixed_weights(step);
     self->route = way;
     self->core = *step;
-    if (way.as_matmul)
-        nb_step_as_matmul(step, &self->core);
-    bool is_matmul = self->core.kind == NB_STEP_MATMUL && !way.as_convolution;
-    self->packs = fixed || !is_matmul;
+    self->packs = fixed || !calls_matmul(self);
     NB_TRY(nb_bridge_factors(self));
     NB_TRY(choose_kernel(self, sizes));
     /* The BLAS routine takes any strides, and gains nothing by a copy. */
-    if (is_matmul && nb_onednn_is_named(self->typical, "gemm:") &&
+    if (calls_matmul(self) && nb_onednn_is_named(self->typical, "gemm:") &&
         !self->bridges[NB_COPY_W].interpreter)
         self->packs = false;
     nb_onednn_tensor source = nb_onednn_tensor_of(&step->w, sizes);
@@ -105,15 +112,12 @@ static nb_status take_route(nb_onednn_tactic *self, nb_route way, const nb_sizes
 
 static bool suits(const nb_step *step, nb_route way) {
     nb_view view;
-    nb_step matmul;
+    if (step->kind == NB_STEP_CONV)
+        return !way.as_convolution && !way.pitches && !(way.pads && step->attributes.transposed);
     if (way.pitches && (nb_find_direct_store(step, false, &view) >= 0 ||
                         nb_find_direct_store(step, true, &view) < 0))
         return false;
-    if (step->kind == NB_STEP_MATMUL)
-        return !way.pads && !way.as_matmul && (!way.shuns_blas || has_fixed_weights(step));
-    if (way.as_matmul)
-        return has_fixed_weights(step) && nb_step_as_matmul(step, &matmul);
-    return !way.as_convolution && !way.pitches && !(way.pads && step->attributes.transposed);
+    return !way.pads && (!way.shuns_blas || has_fixed_weights(step));
 }
 
 static nb_status try_route(nb_onednn_tactic *self, nb_route way, const nb_sizes *sizes) {
@@ -145,7 +149,7 @@ static nb_status find_route(nb_onednn_tactic *self, const nb_sizes *sizes) {
     /* The BLAS routine packs the weights in every call. Where a matmul has no other kernel, a 1x1
      * convolution has. */
     static const nb_route routes[] = {{.shuns_blas = true, .pitches = true},
-                                      {.shuns_blas = true, .pitches = true, .as_matmul = true},
+
                                       {.shuns_blas = true},
                                       {.shuns_blas = true, .as_convolution = true},
                                       {.shuns_blas = true, .pads = true},

@@ -291,10 +291,8 @@ static nb_status count(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch
         NB_TRY(count_rewrite("onednn_reorder", &core->w, sizes, counts));
     for (int index = NB_COPY_X; index < NB_FINISH; index++)
         NB_TRY(count_bridge(self, index, sizes, counts));
-    nb_step whole = *core;
-    whole.epilogue = tactic->problem.step->epilogue;
     nb_launch_count call = {.kernel = NB_ONEDNN};
-    NB_TRY(nb_call_bytes(&whole, self->post_ops.values[self->post_ops.count], &self->result, sizes,
+    NB_TRY(nb_call_bytes(core, self->post_ops.values[self->post_ops.count], &self->result, sizes,
                          &call.bytes));
     NB_TRY(nb_launch_counts_add(counts, call));
     NB_TRY(count_bridge(self, NB_FINISH, sizes, counts));

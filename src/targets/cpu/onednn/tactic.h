@@ -12,9 +12,8 @@
 enum { NB_COPY_W, NB_COPY_X, NB_COPY_BIAS, NB_COPY_RESIDUAL, NB_FINISH, NB_BRIDGE_COUNT };
 
 typedef struct {
-    bool shuns_blas;
-    bool as_convolution, as_matmul; /* pose a matmul as a 1x1 convolution, or the reverse */
-    bool pitches;                   /* write a result that has gaps where it lies */
+    bool shuns_blas, as_convolution;
+    bool pitches;  /* have a matmul write a result that has gaps where it lies */
     bool pads;     /* copy the image with its padding, since kernels take only so much of that */
     bool unfolds;  /* copy each window into a row, and multiply those by a 1x1 convolution */
     bool finishes; /* leave the whole epilogue to the interpreter */
@@ -31,7 +30,7 @@ typedef struct {
     nb_onednn *onednn;
     nb_route route;
     nb_step core;
-    nb_view result; /* that oneDNN writes, with the core step's shape */
+    nb_view result; /* that oneDNN writes */
     nb_post_ops post_ops;
     nb_bridge bridges[NB_BRIDGE_COUNT];
     /* The floats that the bridges keep in NB_WORKSPACE_SLOT, and that NB_COPY_W writes to
@@ -55,9 +54,9 @@ int nb_find_direct_store(const nb_step *step, bool pitched, nb_view *view);
 /* A dense float32 view in the workspace. */
 nb_view nb_bridge_buffer(nb_onednn_tactic *self, nb_shape shape, nb_order order);
 
-/* Adds all else that the post-ops need and leave. oneDNN writes to `given`, which is the view of
- * store `direct` unless that is -1. */
-nb_status nb_bridge_epilogue(nb_onednn_tactic *self, int direct, const nb_view *given);
+/* Adds all else that the post-ops need and leave. The tactic's result is the view of store
+ * `direct`, unless that is -1. */
+nb_status nb_bridge_epilogue(nb_onednn_tactic *self, int direct);
 
 /* Whether that would take the interpreter, after so many post-ops. */
 bool nb_needs_finishing(const nb_onednn_tactic *self, int direct, int post_ops);
