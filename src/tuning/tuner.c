@@ -96,9 +96,11 @@ static nb_status check_results(nb_tuner *tuner, const nb_trial *now) {
 static nb_status check_written(nb_tuner *tuner, const nb_trial *now) {
     const nb_operand *slot = now->tactic->problem.step->operands;
     unsigned char start[1024];
-    size_t size =
-        (size_t)nb_smaller((int64_t)nb_operand_bytes(slot, now->launch.sizes), sizeof start);
-    NB_TRY(nb_device_read(tuner->chores.device, start, now->launch.slots[0], size,
+    int64_t gap =
+        nb_evaluate(now->launch.sizes, slot->view.offset) * (int64_t)nb_type_size(slot->view.type);
+    size_t size = (size_t)nb_smaller(
+        nb_larger((int64_t)nb_operand_bytes(slot, now->launch.sizes) - gap, 0), sizeof start);
+    NB_TRY(nb_device_read(tuner->chores.device, start, (char *)now->launch.slots[0] + gap, size,
                           nb_chores_stream(&tuner->chores)));
     for (size_t i = 0; i < size; i++)
         if (start[i] != poison_for(slot->view.type))
