@@ -64,6 +64,9 @@ void nb_render_declaration(nb_renderer *r, int instruction);
 /* Any but a reduction. An NB_ACCUMULATOR is taken from an array `accumulators`. */
 void nb_render_instruction(nb_renderer *r, int instruction);
 
+/* The elements that each access of a load moves. */
+int nb_render_load_width(nb_renderer *r, int instruction);
+
 /* Only starts a load, into the Packed of epilogue.cuh that `packed` names. */
 void nb_render_fetch(nb_renderer *r, int instruction, const char *packed);
 

@@ -119,10 +119,18 @@ static bool has_inverse(const nb_renderer *r, int instruction) {
     return nb_opcode_quantizes(nb_render_at(r, instruction)->code) && has_one_scale(r, instruction);
 }
 
-nb_flat_needs nb_flat_measure(const nb_renderer *r) {
+/* Each access takes a register while it is under way, however little it moves. */
+static int registers_of(nb_renderer *r, int instruction) {
+    int words = words_of(r, instruction);
+    return words ? (int)nb_larger(words, nb_render_lanes(r, instruction) /
+                                             nb_render_load_width(r, instruction))
+                 : 0;
+}
+
+nb_flat_needs nb_flat_measure(nb_renderer *r) {
     nb_flat_needs needs = {0};
     for (int i = 0; i < count_of(r); i++) {
-        *(is_weight(r, i) ? &needs.weight_words : &needs.operand_words) += words_of(r, i);
+        *(is_weight(r, i) ? &needs.weight_words : &needs.operand_words) += registers_of(r, i);
         needs.weight_words += has_inverse(r, i);
         needs.prepares |= has_inverse(r, i);
     }

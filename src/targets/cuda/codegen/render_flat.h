@@ -43,7 +43,7 @@ typedef struct nb_flat_needs {
     bool prepares;
 } nb_flat_needs;
 
-nb_flat_needs nb_flat_measure(const nb_renderer *r);
+nb_flat_needs nb_flat_measure(nb_renderer *r);
 
 /* Writes all that is listed above. */
 void nb_flat_render_loads(nb_renderer *r);

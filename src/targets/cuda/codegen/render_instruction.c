@@ -39,7 +39,7 @@ void nb_render_declaration(nb_renderer *r, int instruction) {
 
 /* ---- Loads ---- */
 
-static int load_width(nb_renderer *r, int instruction) {
+int nb_render_load_width(nb_renderer *r, int instruction) {
     const nb_instruction *at = nb_render_at(r, instruction);
     return nb_render_lanes(r, instruction) > 1 ? nb_render_width(r, at->index, at->guard) : 1;
 }
@@ -59,7 +59,7 @@ static access locate_load(nb_renderer *r, const nb_instruction *load, int lane) 
 
 static void write_load(nb_renderer *r, int instruction) {
     const nb_instruction *at = nb_render_at(r, instruction);
-    int width = load_width(r, instruction);
+    int width = nb_render_load_width(r, instruction);
     for (int first = 0; first < nb_render_lanes(r, instruction); first += width) {
         access from = locate_load(r, at, first);
         NB_EMIT(r, "{\nVector<%s, %d> got = {};\nif (%s) got = load_vector<%d>(%s);\n",
@@ -72,7 +72,7 @@ static void write_load(nb_renderer *r, int instruction) {
 }
 
 void nb_render_fetch(nb_renderer *r, int instruction, const char *packed) {
-    int width = load_width(r, instruction);
+    int width = nb_render_load_width(r, instruction);
     for (int first = 0; first < nb_render_lanes(r, instruction); first += width) {
         access from = locate_load(r, nb_render_at(r, instruction), first);
         NB_EMIT(r, "if (%s) load_packed<%d, %d>(%s, %s);\n", from.condition.text, first, width,
