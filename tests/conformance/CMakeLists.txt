@@ -33,7 +33,7 @@ foreach(card 9.0 8.9 7.5)
   foreach(groups ${products} control recurrent observing,finite serving,scratch chains tactics,tuning
                  elements,precision reductions shapes contexts,streams,refusals,engines
                  attention_spellings ordering selection,ranges compact,plugins,real_extents
-                 rewrites,roi_align parts)
+                 rewrites,roi_align parts epilogues)
     add_emulated_run("" ${card} "" ${groups})
   endforeach()
   foreach(groups ${products})
@@ -45,3 +45,7 @@ endforeach()
 netbuild_add_run(conformance_emulated_tuned_networks test_conformance_sanitized cuda 3
   mobilenet_in_fp16 bert_in_fp16_answers_random_shapes)
 set_tests_properties(conformance_emulated_tuned_networks PROPERTIES LABELS long)
+
+# Random epilogues by each candidate, the vendors' among them.
+add_emulated_run("" 9.0 "" tuned_epilogues)
+set_tests_properties(conformance_emulated_90_tuned_epilogues PROPERTIES LABELS long FIXTURES_SETUP "")

@@ -215,6 +215,40 @@ FUSED(a_norm_that_is_the_residual_too_stays_apart,
       BY(0, "fused_gemm threads=64 passes=1 columns=16"),
       MODEL(normalized_twice_over, NB_FLOAT16, 32), RANGES(1, 1, 1, 3, 3, 3), FP16)
 
+/* ---- Epilogues within a chain, and at its end ---- */
+
+static tensor *gains(int64_t channels) {
+    return weights(NB_FLOAT32, NB_DIMS(channels, 1, 1), 0.5, 1.5);
+}
+
+static void separable_with_epilogues(const void *parameter) {
+    const layer_sizes *p = parameter;
+    tensor *both = input(NB_FLOAT32, NB_DIMS(N0, 2 * p->channels, N1, 5));
+    store_as(p->type, NB_LAYOUT_CHANNELS_LAST);
+    tensor *x = slice(both, 1, p->channels, 2 * p->channels, 1);
+    tensor *y = convolve(x, p->channels, NB_DIMS(3, 3), true,
+                         (nb_convolution_options){.padding = NB_DIMS(1, 1), .groups = p->channels});
+    y = multiply(parametric_relu(y, gains(p->channels)), slice(both, 1, 0, p->channels, 1));
+    expect(add(activation(pointwise(y, p->channels), NB_ACTIVATION_MISH, NULL), x));
+    store_as(p->type, NB_LAYOUT_LINEAR);
+}
+
+static void excitation_with_epilogues(const void *parameter) {
+    const layer_sizes *p = parameter;
+    tensor *means = reduce(image(p, 5), NB_REDUCTION_MEAN, NB_DIMS(2, 3), true);
+    tensor *shift = input(NB_FLOAT32, NB_DIMS(N0, p->window, 1, 1));
+    store_as(p->type, NB_LAYOUT_LINEAR);
+    tensor *hidden = parametric_relu(add(pointwise(means, p->window), shift), gains(p->window));
+    tensor *gate = activation(pointwise(hidden, p->maps), NB_ACTIVATION_HARD_SIGMOID, NULL);
+    expect_image(p, multiply(gate, gains(p->maps)));
+}
+
+FUSED(separable_from_a_slice_with_a_gate_and_a_planar_result,
+      BY(1, "fused_gemm threads=64 passes=2 columns=16 lanes=4 patch_rows=2 patch_columns=2"),
+      MODEL(separable_with_epilogues, NB_FLOAT16, 24), RANGES(1, 2, 3, 1, 7, 9), FP16)
+FUSED(excitation_with_a_shift_and_gains, BY(1, "excitation threads=64"),
+      MODEL(excitation_with_epilogues, NB_FLOAT16, 40, 37, 7), RANGES(1, 2, 3, 1, 3, 4), FP16)
+
 /* ---- Any sizes, in any tiling ---- */
 
 static const char *random_spec(uint64_t *random, bool excites) {
@@ -251,10 +285,12 @@ static void random_sizes_and_tilings_are_right(void **state) {
     for_each_seed(3, check_random_chain);
 }
 
-GROUP(chains, TEST(random_sizes_and_tilings_are_right), TEST(separable_with_a_residual_in_fp16),
-      TEST(separable_with_a_stride_in_tf32), TEST(separable_in_tall_patches_in_bf16),
-      TEST(excitation_and_gate_in_fp16), TEST(excitation_of_one_image_in_tf32),
-      TEST(excitation_is_strict_in_fp32), TEST(excitation_leaves_out_means_that_others_read),
+GROUP(chains, TEST(separable_from_a_slice_with_a_gate_and_a_planar_result),
+      TEST(excitation_with_a_shift_and_gains), TEST(random_sizes_and_tilings_are_right),
+      TEST(separable_with_a_residual_in_fp16), TEST(separable_with_a_stride_in_tf32),
+      TEST(separable_in_tall_patches_in_bf16), TEST(excitation_and_gate_in_fp16),
+      TEST(excitation_of_one_image_in_tf32), TEST(excitation_is_strict_in_fp32),
+      TEST(excitation_leaves_out_means_that_others_read),
       TEST(a_norm_that_a_later_step_reads_in_fp16), TEST(a_norm_that_is_an_output_in_tf32),
       TEST(a_norm_of_wide_values_in_bf16), TEST(a_softmax_of_one_row_in_fp16),
       TEST(a_norm_that_is_the_residual_too_stays_apart));

@@ -184,6 +184,40 @@ FUSES(a_stem_stays_wide_but_gives_codes,
       "float32[n0,3,7,5] by [16,3,3,3] stride 2x2 + bias, to int8", .model = window,
       PROBLEM(INT8(0x1p-5, 1), INT8(0x1p-4, 0), 3, 16, 1, 3, 2), RANGE(1, 1, 2))
 
+/* A slice of the channels in, and two results out: one of floats, and one quantized. */
+static void sliced_and_gained(const void *parameter) {
+    const problem *p = parameter;
+    tensor *all = input(NB_INT8, NB_DIMS(N0, p->channels + 24, N1, 5));
+    store_as(NB_TYPE_NONE, NB_LAYOUT_CHANNELS_LAST);
+    tensor *y =
+        coded_convolution(dequantize(slice(all, 1, 16, 16 + p->channels, 1), p->x), NB_INT8, p);
+    y = parametric_relu(y, on_grid(NB_DIMS(p->maps, 1, 1), 2, 0.5));
+    expect(y);
+    expect_codes(multiply(y, on_grid(NB_DIMS(p->maps, 1, 1), 2, 0.5)), p->y);
+    store_as(NB_TYPE_NONE, NB_LAYOUT_CHANNELS_LAST);
+}
+
+static void any_epilogue_follows_int8_sums(void **state) {
+    (void)state;
+    static const problem problems[] = {
+        {INT8(0x1p-5, -20), INT8(0x1p-2, 3), 24, 21, 1, 3, .stride = 1},
+        {INT8(0x1p-5, -20), INT8(0x1p-2, 3), 24, 24, 24, 3, .stride = 1}};
+    for (size_t i = 0; i < COUNT_OF(problems); i++) {
+        subject s = {sliced_and_gained, &problems[i], RANGES(1, 2, 3, 1, 7, 8)};
+        nb_engine *engine = build(&s);
+        if (compute_capability() >= 80) {
+            const char *tactic =
+                i ? "depthwise lanes=8 rows=2 columns=1"
+                  : "gemm rows=32 columns=32 down=2 across=1 stages=2 split=1 wgmma=0";
+            engine = reload_with_tactic(engine, tactic);
+            assert_int_equal(count_steps(engine, "conv int8"), 1);
+            assert_int_equal(count_steps(engine, tactic), 1);
+            assert_int_equal(count_steps(engine, ""), 1);
+        }
+        check_engine(s, engine);
+    }
+}
+
 /* The tuner seldom proposes wgmma for problems this small, so on Hopper it is forced. */
 static void check_in_warpgroups(subject s, const char *tactic) {
     nb_engine *engine = build(&s);
@@ -375,11 +409,12 @@ static void integer_matmuls_are_exact_as_floats(void **state) {
     assert_int_equal(count_steps(build(&s), "matmul float32"), 3);
 }
 
-GROUP(quantized, TEST(integer_matmuls_are_exact_as_floats), TEST(codes_round_to_even_and_saturate),
-      TEST(int8_matmul_by_every_tactic), TEST(int8_matmul_to_floats),
-      TEST(float8_matmul_by_every_tactic), TEST(float8_matmul_with_a_scale_for_each_column),
-      TEST(padding_reads_the_zero_point), TEST(sums_are_rounded_before_the_residual),
-      TEST(int8_convolution_in_groups), TEST(int8_depthwise_convolution), TEST(float8_convolution),
+GROUP(quantized, TEST(any_epilogue_follows_int8_sums), TEST(integer_matmuls_are_exact_as_floats),
+      TEST(codes_round_to_even_and_saturate), TEST(int8_matmul_by_every_tactic),
+      TEST(int8_matmul_to_floats), TEST(float8_matmul_by_every_tactic),
+      TEST(float8_matmul_with_a_scale_for_each_column), TEST(padding_reads_the_zero_point),
+      TEST(sums_are_rounded_before_the_residual), TEST(int8_convolution_in_groups),
+      TEST(int8_depthwise_convolution), TEST(float8_convolution),
       TEST(int8_convolution_in_warpgroups), TEST(float8_matmul_in_warpgroups),
       TEST(float8_convolution_in_warpgroups), TEST(float8_sums_are_whole_at_any_depth),
       TEST(a_stem_stays_wide_but_gives_codes), TEST(only_codes_lie_between_the_layers_of_a_block),

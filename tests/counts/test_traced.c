@@ -335,11 +335,11 @@ static void quantized(const void *unused) {
                            (nb_matrix_multiply_options){0}));
 }
 
-/* Of the 20 scales ahead of the factors, a kernel reads only those that its epilogue has. */
+/* The kernel reads a packed factor for each channel, in place of the two scales. */
 static void quantized_products_count(void **state) {
     (void)state;
     subject s = SUBJECT(quantized);
-    check(s, VENDORS, (wish){" gemm ", " gemm ", .spare = 20 * sizeof(float)});
+    check(s, VENDORS, (wish){.kernels = " gemm "});
     s.min = s.max = s.opt; /* so that one tactic of a vendor serves all of the profile */
     nb_engine *engine = reload_with_tactic(build(&s), "widened cublaslt");
     assert_int_equal(count_differences(&s, engine, (wish){.kernels = " region cublaslt "}), 0);
