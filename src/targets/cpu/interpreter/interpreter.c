@@ -228,16 +228,12 @@ static bool stores_line(const machine *m, const nb_store *store, int count) {
            lies_inside(m, store->slot, store->type, m->cursor.values[formula], 0, count);
 }
 
-/* `target` is where the lanes belong, if they may be there already. */
-static void store_lanes(machine *m, const nb_store *store, bool is_line, int count,
-                        const char *target) {
+static void store_lanes(machine *m, const nb_store *store, bool is_line, int count) {
     int spare = (int)m->self->region->instructions.count, formula = formula_of_store(m, store);
     const nb_index *index = &m->cursor.values[formula];
     nb_type type = store->type;
     char *buffer = m->slots[store->slot];
     const char *lanes = count == 1 ? m->cursor.lanes[store->value].data : spread(m, store->value);
-    if (lanes == target)
-        return;
     if (nb_store_converts(m->self->region, store)) {
         nb_lanes_cast(tile_of(m, spare), type, lanes, m->instructions[store->value].type, count);
         lanes = (const char *)tile_of(m, spare);
@@ -267,8 +263,10 @@ static void execute_and_store(machine *m, size_t first, size_t end, int count) {
         target = (char *)m->slots[own->slot] + (size_t)index->start * nb_lane_size(own->type);
     execute(m, first, end, count, target);
     for (const nb_store *other = own + 1; other < own + region->store_count; other++)
-        store_lanes(m, other, stores_line(m, other, count), count, NULL);
-    store_lanes(m, own, is_line, count, target);
+        store_lanes(m, other, stores_line(m, other, count), count);
+    const nb_lanes *value = &m->cursor.lanes[own->value];
+    if (value->data != target || value->alike)
+        store_lanes(m, own, is_line, count);
 }
 
 /* ---- Loops ---- */

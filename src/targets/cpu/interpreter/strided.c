@@ -62,6 +62,7 @@ typedef struct {
 typedef struct {
     const nb_interpreter *self;
     int axis_count, lane_axis, row_axis, width, rows;
+    bool only_copies; /* each row as it is, which takes no lanes */
     int64_t extents[NB_MAX_AXES], steps[NB_MAX_AXES];
     access accesses[MOST_ACCESSES];   /* the stores, then the loads */
     uint8_t loads[MOST_INSTRUCTIONS]; /* each one's place among those */
@@ -103,6 +104,15 @@ static bool find_accesses(walk *w, const nb_launch *launch, const size_t *room) 
             ok = find_access(w, launch, room, at->slot, at->type, at->index, next++);
     }
     return ok;
+}
+
+/* A bool is left out, since a load makes it 0 or 1. */
+static bool only_copies(const walk *w) {
+    const nb_region *region = w->self->region;
+    const access *to = w->accesses, *from = to + 1;
+    return region->store_count == 1 && region->instructions.count == 1 && to->type == from->type &&
+           to->type != NB_BOOL && to->strides[w->lane_axis] == 1 &&
+           from->strides[w->lane_axis] == 1;
 }
 
 /* ---- One thread ---- */
@@ -221,12 +231,25 @@ static void execute(walker *m, bool varying, char *target) {
     }
 }
 
+static void copy_rows(const walker *m) {
+    const access *to = m->walk->accesses, *from = to + 1;
+    char *result = address_of(m, to);
+    const char *source = address_of(m, from);
+    for (int64_t row = 0, axis = m->walk->row_axis; row < m->rows; row++)
+        memmove(result + row * to->strides[axis] * to->size,
+                source + row * from->strides[axis] * to->size, (size_t)(m->width * to->size));
+}
+
 /* As in the general way, the first store comes last. */
 static void run_tile(walker *m) {
     const walk *w = m->walk;
     const nb_region *region = w->self->region;
     m->width = (int)nb_smaller(w->width, w->extents[w->lane_axis] - m->at[w->lane_axis]);
     m->rows = (int)nb_smaller(w->rows, w->extents[w->row_axis] - m->at[w->row_axis]);
+    if (w->only_copies) {
+        copy_rows(m);
+        return;
+    }
     bool is_direct = region->store_count == 1 && holds_lanes(m, w->accesses) &&
                      !nb_store_converts(region, region->stores);
     execute(m, true, is_direct ? address_of(m, w->accesses) : NULL);
@@ -282,10 +305,15 @@ bool nb_run_strided(const nb_interpreter *self, const nb_launch *launch, const s
     bool has_rows = w.lane_axis > 0 && w.lane_axis == w.axis_count - 1;
     w.row_axis = w.lane_axis - has_rows;
     w.rows = has_rows ? self->indices.width / w.width : 1;
-    w.steps[w.row_axis] = w.rows;
-    w.steps[w.lane_axis] = w.width;
     if (!find_accesses(&w, launch, room))
         return false;
+    w.only_copies = only_copies(&w);
+    if (w.only_copies && w.rows == 1) { /* the C library copies a long run best in one call */
+        int64_t share = nb_divide_up(w.extents[w.lane_axis], self->threads);
+        w.width = (int)nb_smaller(nb_larger(share, w.width), INT32_MAX);
+    }
+    w.steps[w.row_axis] = w.rows;
+    w.steps[w.lane_axis] = w.width;
     int64_t tiles = 1;
     for (int place = 0; place < w.axis_count; place++)
         tiles *= nb_divide_up(w.extents[place], w.steps[place]);
