@@ -2,6 +2,7 @@
 #include "problems.h"
 #include "support/random.h"
 #include "support/test.h"
+#include "targets/cpu/clamp.h"
 #include "targets/cpu/onednn/tactic.h"
 #include <math.h>
 #include <pthread.h>
@@ -267,6 +268,30 @@ static void a_matmul_writes_a_pitched_result_where_it_lies(void **device) {
     release(&p);
 }
 
+/* Each operand's last elements are spoiled in turn. */
+static void a_screened_clip_keeps_every_nan(void **device) {
+    problem p;
+    make_widening(&p);
+    nb_tactic *tactic = make(*device, &p, NB_ONEDNN, SIZE_MAX);
+    nb_tactic *generated = make(*device, &p, NB_GENERATED, SIZE_MAX);
+    assert_true(((const nb_onednn_tactic *)tactic)->screens);
+    assert_ok(compare(tactic, generated, &p, 4));
+    for (int slot = X; slot <= BIAS; slot++) {
+        float *end = (float *)p.data[slot] + most_bytes(&p, slot) / sizeof(float);
+        end[-1] = NAN;
+        assert_ok(compare(tactic, generated, &p, 4));
+        end[-1] = slot == BIAS ? 0 : INFINITY;
+        end[-2] = -INFINITY;
+        assert_ok(compare(tactic, generated, &p, 4));
+        end[-1] = end[-2] = 0;
+    }
+    assert_false(nb_cpu_are_moderate((const float[]){0, -1e13F}, 2, 1));
+    assert_true(nb_cpu_are_moderate((const float[]){0, -1e12F}, 2, 1));
+    nb_tactic_destroy(tactic);
+    nb_tactic_destroy(generated);
+    release(&p);
+}
+
 /* A leaky ReLU with no slope is oneDNN's plain one, which turns a NaN into 0. */
 static void a_function_that_hides_a_nan_fails_its_trial(void **device) {
     (void)device;
@@ -392,6 +417,7 @@ int main(void) {
         cmocka_unit_test(only_onednn_3_reads_further_operands),
         cmocka_unit_test(the_interpreter_does_the_rest),
         cmocka_unit_test(a_matmul_writes_a_pitched_result_where_it_lies),
+        cmocka_unit_test(a_screened_clip_keeps_every_nan),
         cmocka_unit_test(a_function_that_hides_a_nan_fails_its_trial),
 #endif
         cmocka_unit_test(an_operand_that_is_too_short_is_refused),

@@ -316,6 +316,20 @@ void make_plain(problem *p, int taps, nb_type type, const recipe *epilogue) {
     spoil(p, BIAS);
 }
 
+void make_widening(problem *p) {
+    begin(p, 0, NB_STEP_CONV);
+    for (int slot = X; slot < SLOTS; slot++)
+        p->slots[slot].view.type = NB_FLOAT32;
+    p->slots[W].constant = false;
+    nb_expr channels = number(p, 8), maps = number(p, 64), side = number(p, 25);
+    p->step.attributes = (nb_attributes){.groups = 1, .stride = {1, 1}, .dilation = {1, 1}};
+    p->step.shape = (nb_shape){4, {p->symbol, maps, side, side}};
+    p->step.x =
+        dense(p, X, (nb_shape){4, {p->symbol, channels, side, side}}, NB_LAYOUT_CHANNELS_LAST);
+    p->step.w = dense(p, W, (nb_shape){4, {maps, channels, NB_ONE, NB_ONE}}, NB_LAYOUT_LINEAR);
+    complete_with(p, &(recipe){{ADD_BIAS, RELU, CAP}, {DENSE}});
+}
+
 void make_batched_matmul(problem *p, bool batch_varies, result_form form) {
     begin(p, 0, NB_STEP_MATMUL);
     p->slots[W].constant = false;

@@ -67,6 +67,9 @@ void make_matmul(problem *p, uint64_t seed);
  * for 0 a matmul. Its bias has a NaN and both infinities. */
 void make_plain(problem *p, int taps, nb_type type, const recipe *epilogue);
 
+/* A float32 1x1 convolution of n images from 8 channels to 64, with a bias and both bounds. */
+void make_widening(problem *p);
+
 /* Of n rows, in a batch of n or of 1. Neither factor is constant. */
 void make_batched_matmul(problem *p, bool batch_varies, result_form form);
 

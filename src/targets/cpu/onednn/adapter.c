@@ -141,7 +141,7 @@ static nb_onednn_tensor channel_vector(const nb_onednn_call *call) {
     return vector;
 }
 
-/* Its ReLU, clip, minimum and maximum are left out, since they turn a NaN into a number. */
+/* Its ReLU, minimum and maximum are left out, since they turn a NaN into a number. */
 static const dnnl_alg_kind_t functions[NB_OPCODE_END] = {
     [NB_ABS] = dnnl_eltwise_abs,
     [NB_TANH] = dnnl_eltwise_tanh,
@@ -172,6 +172,7 @@ static dnnl_status_t append_post_op(request *r, const nb_onednn_post_op *op) {
         return APPEND_ELTWISE(list, functions[op->code], op->code == NB_SILU ? 1 : 0, 0);
     case NB_POST_LEAKY_RELU: return APPEND_ELTWISE(list, dnnl_eltwise_relu, op->alpha, 0);
     case NB_POST_LINEAR: return APPEND_ELTWISE(list, dnnl_eltwise_linear, op->alpha, op->beta);
+    case NB_POST_CLIP: return APPEND_ELTWISE(list, dnnl_eltwise_clip, op->alpha, op->beta);
     case NB_POST_BY_CHANNEL:
         return dnnl_post_ops_append_binary(list, binaries[op->code], LAYOUT(r->channels));
     default: return dnnl_post_ops_append_binary(list, binaries[op->code], LAYOUT(r->result));

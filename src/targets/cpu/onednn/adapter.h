@@ -30,6 +30,7 @@ typedef enum nb_onednn_post_kind {
     NB_POST_FUNCTION,   /* `code` */
     NB_POST_LEAKY_RELU, /* with the slope `alpha` */
     NB_POST_LINEAR,     /* times `alpha`, plus `beta` */
+    NB_POST_CLIP,       /* from `alpha` to `beta`. It turns a NaN into a number. */
     NB_POST_BY_CHANNEL, /* `code`, with a dense vector over the output channels */
     NB_POST_BY_ELEMENT  /* `code`, with a tensor that lies as the result does, and is dense */
 } nb_onednn_post_kind;

@@ -26,6 +26,10 @@ nb_status nb_onednn_open(nb_cpu_device *device);
 /* A view at these sizes, without its offset. */
 nb_onednn_tensor nb_onednn_tensor_of(const nb_view *view, const nb_sizes *sizes);
 
+static inline int64_t nb_onednn_volume(const nb_view *view, const nb_sizes *sizes) {
+    return nb_dims_volume(nb_shape_evaluate(sizes, &view->shape));
+}
+
 /* The call that writes a float32 step's sums to `result` at these sizes. A convolution's images are
  * dense and channels-last. With `as_convolution`, a matmul of one dense matrix by another is posed
  * as a 1x1 convolution. */

@@ -60,8 +60,7 @@ static nb_status add_post_ops(nb_onednn_tactic *self, int found, int direct,
         nb_status status = select_typical(self, sizes, &method);
         if (status != NB_ERROR_UNSUPPORTED)
             NB_TRY(status);
-        if (method &&
-            !strcmp(nb_onednn_method_name(method), nb_onednn_method_name(self->typical))) {
+        if (method && nb_onednn_is_same_kernel(method, self->typical)) {
             nb_onednn_method_destroy(self->typical);
             self->typical = method;
             return NB_OK;
@@ -70,6 +69,14 @@ static nb_status add_post_ops(nb_onednn_tactic *self, int found, int direct,
     }
     ops->count = 0;
     return NB_OK;
+}
+
+/* As where a 1x1 convolution widens an image: the factors are far less to read than the result. */
+static bool gains_by_screening(const nb_onednn_tactic *self, const nb_sizes *sizes) {
+    return self->clamps && self->post_ops.count == 0 && !self->core.attributes.transposed &&
+           stays_quick(self, NB_POST_CLIP) &&
+           nb_onednn_volume(&self->core.x, sizes) + nb_onednn_volume(&self->core.w, sizes) <=
+               nb_onednn_volume(&self->result, sizes) / 2;
 }
 
 /* Finds the kernel, and shares the epilogue out between it and the interpreter. */
@@ -88,7 +95,9 @@ static nb_status choose_kernel(nb_onednn_tactic *self, const nb_sizes *sizes) {
     if (way.shuns_blas && nb_onednn_is_named(self->typical, "gemm:"))
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "oneDNN has no kernel for packed weights");
     NB_TRY(add_post_ops(self, found, direct, sizes));
-    return nb_bridge_epilogue(self, direct);
+    NB_TRY(nb_bridge_epilogue(self, direct));
+    self->screens = gains_by_screening(self, sizes);
+    return NB_OK;
 }
 
 static nb_status take_route(nb_onednn_tactic *self, nb_route way, const nb_sizes *sizes) {

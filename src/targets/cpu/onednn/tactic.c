@@ -13,6 +13,7 @@ typedef struct {
     nb_onednn_call call;
     nb_onednn_method *method, *packing_method;
     nb_onednn_kernel *kernel, *packer;
+    nb_onednn_kernel *clipper; /* `kernel` with a clip, or NULL */
     bool is_prepacked;
     size_t copy, packed, scratch, size; /* offsets in the memory past its buffers, and its end */
     char *memory;                       /* its own, where the tactic's workspace is too small */
@@ -87,6 +88,7 @@ static nb_status select_methods(const nb_onednn_tactic *self, const nb_sizes *si
 static void release_binding(binding *b) {
     nb_onednn_kernel_destroy(b->kernel);
     nb_onednn_kernel_destroy(b->packer);
+    nb_onednn_kernel_destroy(b->clipper);
     nb_onednn_method_destroy(b->method);
     nb_onednn_method_destroy(b->packing_method);
     nb_free(b->memory);
@@ -98,6 +100,20 @@ static void unbind(const nb_tactic *tactic, void *bound) {
     release_binding(bound);
     nb_fork_allow();
     nb_free(bound);
+}
+
+/* It has to do with the other kernel's weights and scratchpad. */
+static nb_status create_clipper(const nb_onednn_tactic *self, binding *b) {
+    nb_onednn_call call = b->call;
+    nb_onednn_method *method = NULL;
+    call.post_ops[call.post_op_count++] =
+        (nb_onednn_post_op){NB_POST_CLIP, .alpha = self->low, .beta = self->high};
+    nb_status status = nb_onednn_select_quick(self, &call, true, b->method, &method);
+    if (status == NB_OK && nb_onednn_is_same_kernel(method, b->method) &&
+        nb_onednn_scratch_size(method) <= nb_onednn_scratch_size(b->method))
+        status = nb_onednn_kernel_create(&self->onednn->engine, method, &call, &b->clipper);
+    nb_onednn_method_destroy(method);
+    return status == NB_ERROR_UNSUPPORTED ? NB_OK : status;
 }
 
 static nb_status fill_binding(const nb_onednn_tactic *self, const nb_sizes *sizes, binding *b) {
@@ -113,6 +129,8 @@ static nb_status fill_binding(const nb_onednn_tactic *self, const nb_sizes *size
     const nb_onednn_engine *engine = &self->onednn->engine;
     if (self->packs)
         NB_TRY(nb_onednn_kernel_create(engine, b->packing_method, NULL, &b->packer));
+    if (self->screens)
+        NB_TRY(create_clipper(self, b));
     return nb_onednn_kernel_create(engine, b->method, &b->call, &b->kernel);
 }
 
@@ -226,8 +244,15 @@ static nb_status locate_all(const run *r, nb_onednn_addresses *addresses) {
     return locate(r, &self->post_ops.bias, &addresses->bias);
 }
 
-static int64_t volume_of(const nb_view *view, const nb_sizes *sizes) {
-    return nb_dims_volume(nb_shape_evaluate(sizes, &view->shape));
+static bool can_clip(const run *r, const nb_onednn_addresses *addresses) {
+    const nb_onednn_tactic *self = r->self;
+    int threads = self->onednn->engine.threads;
+    size_t weights = nb_onednn_weights_size(r->binding->method) / sizeof(float);
+    return nb_cpu_are_moderate(addresses->x, nb_onednn_volume(&self->core.x, r->sizes), threads) &&
+           nb_cpu_are_moderate(addresses->w, (int64_t)weights, threads) &&
+           (!addresses->bias ||
+            nb_cpu_are_moderate(addresses->bias, nb_onednn_volume(&self->post_ops.bias, r->sizes),
+                                threads));
 }
 
 static nb_status run_step(const nb_tactic *tactic, const nb_launch *given) {
@@ -247,11 +272,13 @@ static nb_status run_step(const nb_tactic *tactic, const nb_launch *given) {
     NB_TRY(ready_weights(&r, memory, &addresses.w));
     for (int index = NB_COPY_X; index < NB_FINISH; index++)
         cross(&r, index);
+    if (b->clipper && can_clip(&r, &addresses))
+        return nb_onednn_kernel_run(b->clipper, &addresses);
     NB_TRY(nb_onednn_kernel_run(b->kernel, &addresses));
     cross(&r, NB_FINISH);
     if (self->clamps)
-        nb_cpu_clamp(addresses.result, volume_of(&self->result, r.sizes), self->low, self->high,
-                     self->onednn->engine.threads);
+        nb_cpu_clamp(addresses.result, nb_onednn_volume(&self->result, r.sizes), self->low,
+                     self->high, self->onednn->engine.threads);
     return NB_OK;
 }
 
@@ -276,12 +303,12 @@ static nb_status count_bridge(const nb_onednn_tactic *self, int index, const nb_
 /* A pass that reads and writes each element of a float32 view. */
 static nb_status count_rewrite(const char *name, const nb_view *view, const nb_sizes *sizes,
                                nb_launch_counts *counts) {
-    double elements = (double)volume_of(view, sizes);
+    double elements = (double)nb_onednn_volume(view, sizes);
     return nb_launch_counts_add(counts,
                                 (nb_launch_count){name, .bytes = 2 * elements * sizeof(float)});
 }
 
-/* The runs after the first, which has packed any fixed weights. */
+/* The runs after the first, which has packed any fixed weights, on values that pass a screen. */
 static nb_status count(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch_counts *counts) {
     const nb_onednn_tactic *self = (const nb_onednn_tactic *)tactic;
     const nb_step *core = &self->core;
@@ -291,12 +318,17 @@ static nb_status count(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch
         NB_TRY(count_rewrite("onednn_reorder", &core->w, sizes, counts));
     for (int index = NB_COPY_X; index < NB_FINISH; index++)
         NB_TRY(count_bridge(self, index, sizes, counts));
+    int64_t factors = nb_onednn_volume(&core->x, sizes) + nb_onednn_volume(&core->w, sizes);
+    if (self->screens)
+        NB_TRY(nb_launch_counts_add(
+            counts, (nb_launch_count){"screen", .bytes = (double)factors * sizeof(float)}));
     nb_launch_count call = {.kernel = NB_ONEDNN};
     NB_TRY(nb_call_bytes(core, self->post_ops.values[self->post_ops.count], &self->result, sizes,
                          &call.bytes));
     NB_TRY(nb_launch_counts_add(counts, call));
     NB_TRY(count_bridge(self, NB_FINISH, sizes, counts));
-    return self->clamps ? count_rewrite("clamp", &self->result, sizes, counts) : NB_OK;
+    return self->clamps && !self->screens ? count_rewrite("clamp", &self->result, sizes, counts)
+                                          : NB_OK;
 }
 
 static void destroy(nb_tactic *tactic) {

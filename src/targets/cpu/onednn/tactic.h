@@ -38,6 +38,9 @@ typedef struct {
     nb_expr buffered, copied;
     bool clamps; /* the result in place, which is then all that NB_FINISH would do */
     float low, high;
+    /* Each run first looks at the factors and the bias. If no sum can be a NaN, it has oneDNN clip
+     * them, and saves the clamp. */
+    bool screens;
     nb_onednn_method *typical; /* at the sizes that the route was chosen for */
     bool packs;                /* the weights are read in the layout that a method likes */
     nb_packing *packing;       /* of fixed weights, in the layout of `typical` */
@@ -65,6 +68,10 @@ bool nb_needs_finishing(const nb_onednn_tactic *self, int direct, int post_ops);
 
 static inline bool nb_onednn_is_named(const nb_onednn_method *method, const char *part) {
     return strstr(nb_onednn_method_name(method), part) != NULL;
+}
+
+static inline bool nb_onednn_is_same_kernel(const nb_onednn_method *a, const nb_onednn_method *b) {
+    return strcmp(nb_onednn_method_name(a), nb_onednn_method_name(b)) == 0;
 }
 
 /* As nb_onednn_select, but declines what the generated form beats: a reference kernel, or a matrix
