@@ -210,13 +210,44 @@ static void check_share(nb_device *device, const recipe *epilogue, share wanted)
 }
 
 static void each_post_op_leaves_no_rest(void **device) {
-    static const move moves[] = {ADD_RESIDUAL, HALVE,   FROM_ONE, LESS_ONE, NEGATE,
-                                 LEAKY_RELU,   ABS,     SILU,     GELU,     GELU_TANH,
-                                 HARD_SWISH,   SIGMOID, TANH};
+    static const move moves[] = {ADD_RESIDUAL, HALVE,      FROM_ONE, LESS_ONE,
+                                 NEGATE,       LEAKY_RELU, ABS,      SILU};
     for (size_t i = 0; i < COUNT_OF(moves); i++)
         check_share(*device, &(recipe){{ADD_BIAS, moves[i]}, {DENSE}}, (share){1, NO_REST});
     check_share(*device, &(recipe){{ADD_BIAS, ADD_RESIDUAL, SILU, HALVE, LEAKY_RELU}, {DENSE}},
                 (share){4, NO_REST});
+}
+
+static nb_label kernel_of_a_convolution(nb_device *device) {
+    problem p;
+    make_plain(&p, 1, NB_FLOAT32, &(recipe){{END}, {DENSE}});
+    nb_tactic *tactic = make(device, &p, NB_ONEDNN, SIZE_MAX);
+    nb_label spec = tactic->spec;
+    nb_tactic_destroy(tactic);
+    release(&p);
+    return spec;
+}
+
+/* On AVX2 all pass, in both versions. Other processors have other code. */
+static void a_function_is_a_post_op_if_it_passes_its_trial(void **device) {
+    static const struct {
+        move move;
+        nb_opcode code;
+    } functions[] = {{GELU, NB_GELU},
+                     {GELU_TANH, NB_GELU_TANH},
+                     {HARD_SWISH, NB_HARD_SWISH},
+                     {SIGMOID, NB_SIGMOID},
+                     {TANH, NB_TANH}};
+    nb_cpu_device *own = *device;
+    assert_ok(nb_onednn_open(own));
+    for (size_t i = 0; i < COUNT_OF(functions); i++) {
+        nb_onednn_post_op op = {.kind = NB_POST_FUNCTION, .code = functions[i].code};
+        bool passes;
+        assert_ok(nb_onednn_is_faithful(own->onednn, &op, &passes));
+        assert_true(passes || !strstr(kernel_of_a_convolution(*device).text, "avx2"));
+        check_share(*device, &(recipe){{ADD_BIAS, functions[i].move}, {DENSE}},
+                    passes ? (share){1, NO_REST} : (share){0, IN_PLACE});
+    }
 }
 
 static void only_onednn_3_reads_further_operands(void **device) {
@@ -414,6 +445,7 @@ int main(void) {
 #ifdef NB_WITH_ONEDNN
         cmocka_unit_test(a_matmul_that_never_has_a_batch_has_rank_2),
         cmocka_unit_test(each_post_op_leaves_no_rest),
+        cmocka_unit_test(a_function_is_a_post_op_if_it_passes_its_trial),
         cmocka_unit_test(only_onednn_3_reads_further_operands),
         cmocka_unit_test(the_interpreter_does_the_rest),
         cmocka_unit_test(a_matmul_writes_a_pitched_result_where_it_lies),

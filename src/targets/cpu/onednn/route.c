@@ -158,7 +158,6 @@ static nb_status find_route(nb_onednn_tactic *self, const nb_sizes *sizes) {
     /* The BLAS routine packs the weights in every call. Where a matmul has no other kernel, a 1x1
      * convolution has. */
     static const nb_route routes[] = {{.shuns_blas = true, .pitches = true},
-
                                       {.shuns_blas = true},
                                       {.shuns_blas = true, .as_convolution = true},
                                       {.shuns_blas = true, .pads = true},
