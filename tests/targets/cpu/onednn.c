@@ -299,6 +299,21 @@ static void a_matmul_writes_a_pitched_result_where_it_lies(void **device) {
     release(&p);
 }
 
+/* The BLAS routine would take the pitch, but packs the weights anew in every call. */
+static void a_pitch_does_not_send_a_matmul_to_blas(void **device) {
+    nb_label specs[2];
+    for (int gap = 0; gap < 2; gap++) {
+        problem p;
+        make_plain(&p, 0, NB_FLOAT32, &(recipe){{END}, {DENSE}});
+        p.step.x.strides[1] = nb_expr_plus(&p.pool, p.step.x.strides[1], gap);
+        nb_tactic *tactic = make(*device, &p, NB_ONEDNN, SIZE_MAX);
+        specs[gap] = tactic->spec;
+        nb_tactic_destroy(tactic);
+        release(&p);
+    }
+    assert_int_equal(!strstr(specs[1].text, "gemm:"), !strstr(specs[0].text, "gemm:"));
+}
+
 /* Each operand's last elements are spoiled in turn. */
 static void a_screened_clip_keeps_every_nan(void **device) {
     problem p;
@@ -449,6 +464,7 @@ int main(void) {
         cmocka_unit_test(only_onednn_3_reads_further_operands),
         cmocka_unit_test(the_interpreter_does_the_rest),
         cmocka_unit_test(a_matmul_writes_a_pitched_result_where_it_lies),
+        cmocka_unit_test(a_pitch_does_not_send_a_matmul_to_blas),
         cmocka_unit_test(a_screened_clip_keeps_every_nan),
         cmocka_unit_test(a_function_that_hides_a_nan_fails_its_trial),
 #endif

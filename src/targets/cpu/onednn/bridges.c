@@ -31,20 +31,21 @@ static nb_status bridge_copy(nb_onednn_tactic *self, int index, const nb_view *f
 
 /* ---- The factors ---- */
 
-/* The copy keeps the factor's contiguous axis. */
+/* A convolution's kernel takes only a dense image. Any other copy keeps the contiguous axis. */
 static nb_status bridge_factor(nb_onednn_tactic *self, int index, nb_view *factor) {
-    bool is_matmul = self->core.kind == NB_STEP_MATMUL, is_image = !is_matmul && index == NB_COPY_X;
-    if (factor->type == NB_FLOAT32 && !self->route.copies &&
-        (!is_image ||
-         nb_view_is_dense(self->core.pool, factor, nb_step_library_order(&self->core))))
-        return NB_OK;
+    bool is_matmul = self->core.kind == NB_STEP_MATMUL;
+    bool is_image = index == NB_COPY_X && (!is_matmul || self->route.as_convolution);
     nb_view from = *factor;
+    bool is_linear = from.strides[1] != NB_ONE || (is_matmul && from.strides[2] == NB_ONE);
+    nb_order order = is_image
+                         ? nb_step_library_order(&self->core)
+                         : nb_layout_order(is_linear ? NB_LAYOUT_LINEAR : NB_LAYOUT_CHANNELS_LAST,
+                                           from.shape.rank);
+    if (from.type == NB_FLOAT32 && !self->route.copies &&
+        (!is_image || nb_view_is_dense(self->core.pool, &from, order)))
+        return NB_OK;
     if (is_matmul && index == NB_COPY_W && from.strides[0] == NB_ZERO)
         from.shape.d[0] = NB_ONE;
-    bool is_linear =
-        !is_image && (from.strides[1] != NB_ONE || (is_matmul && from.strides[2] == NB_ONE));
-    nb_order order =
-        nb_layout_order(is_linear ? NB_LAYOUT_LINEAR : NB_LAYOUT_CHANNELS_LAST, from.shape.rank);
     *factor = (index == NB_COPY_W ? weights_buffer : nb_bridge_buffer)(self, from.shape, order);
     return bridge_copy(self, index, &from, factor);
 }
