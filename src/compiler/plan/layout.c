@@ -178,6 +178,14 @@ static nb_value readable_addend(placer *p, nb_value addend, nb_type type, nb_ord
     return through_copy(p->graph, addend, 0, own, order, 0);
 }
 
+/* Libraries take a bias only with a value for each channel, even if all are alike. */
+static uint32_t axes_beside_channels(nb_value product, nb_value bias) {
+    int own = product->primitive == NB_CONV ? 1 : 2;
+    int axis = product->primitive == NB_CONV ? 1 : bias->shape.rank - 1;
+    bool has_channels = axis >= 0 && bias->shape.d[axis] == product->shape.d[own];
+    return has_channels ? UINT8_MAX & ~(1U << axis) : UINT8_MAX;
+}
+
 static nb_value place_addend(placer *p, nb_value sum, nb_value addend, nb_order order) {
     nb_graph *graph = p->graph;
     nb_value product = sum->place.product;
@@ -185,7 +193,7 @@ static nb_value place_addend(placer *p, nb_value sum, nb_value addend, nb_order 
     graph->origin = NULL;
     /* The bias of int8 sums is float32, since it may be thousands of their steps. */
     if (nb_is_bias(graph, product, addend))
-        return through_copy(graph, addend, UINT8_MAX,
+        return through_copy(graph, addend, axes_beside_channels(product, addend),
                             product->attributes.quantized[0].type == NB_INT8 ? NB_FLOAT32 : type,
                             nb_layout_order(NB_LAYOUT_LINEAR, addend->shape.rank), 0);
     nb_value dequantized = nb_operand_as_dequantized(graph, addend);
