@@ -13,12 +13,8 @@ nb_label nb_plan_key(const nb_plan *plan, const nb_step *step) {
     return key;
 }
 
-nb_status nb_recall_specs(const nb_cache *known, const nb_plan *plan, const nb_step *step,
-                          nb_specs *specs) {
-    const nb_blob *lines = nb_cache_find(known, nb_plan_key(plan, step).text);
-    if (!lines && known)
-        lines = nb_find_in_first_format(known, plan, step);
-    for (size_t at = 0; lines && at < lines->size;) {
+nb_status nb_read_specs(const nb_blob *lines, nb_specs *specs) {
+    for (size_t at = 0; at < lines->size;) {
         const char *line = (const char *)lines->data + at,
                    *end = memchr(line, '\n', lines->size - at);
         size_t length = end ? (size_t)(end - line) : lines->size - at;
@@ -27,6 +23,14 @@ nb_status nb_recall_specs(const nb_cache *known, const nb_plan *plan, const nb_s
         at += length + 1;
     }
     return NB_OK;
+}
+
+nb_status nb_recall_specs(const nb_cache *known, const nb_plan *plan, const nb_step *step,
+                          nb_specs *specs) {
+    const nb_blob *lines = nb_cache_find(known, nb_plan_key(plan, step).text);
+    if (lines)
+        return nb_read_specs(lines, specs);
+    return known ? nb_recall_first_format(known, plan, step, specs) : NB_OK;
 }
 
 nb_status nb_save_spec(nb_cache *cache, const char *key, const char *spec) {

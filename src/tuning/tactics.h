@@ -40,12 +40,14 @@ nb_status nb_plan_pack_weights(nb_plan *plan, nb_device *device);
 /* Names the problem of a step that has choices, and the sizes that it is tuned for. */
 nb_label nb_plan_key(const nb_plan *plan, const nb_step *step);
 
-/* Appends what `known`, which may be NULL or of an earlier format, has for such a step. */
+/* Appends the specs in an entry, which has one on each line. */
+nb_status nb_read_specs(const nb_blob *lines, nb_specs *specs);
+
+/* Fills an empty list with what `known`, which may be NULL or of an earlier format, has for such a step. */
 nb_status nb_recall_specs(const nb_cache *known, const nb_plan *plan, const nb_step *step,
                           nb_specs *specs);
-/* What a cache of format version 1 has for it, or NULL. */
-const nb_blob *nb_find_in_first_format(const nb_cache *known, const nb_plan *plan,
-                                       const nb_step *step);
+/* Likewise, but only what it has under a key of format version 1. */
+nb_status nb_recall_first_format(const nb_cache *known, const nb_plan *plan, const nb_step *step, nb_specs *specs);
 nb_status nb_save_spec(nb_cache *cache, const char *key, const char *spec);
 
 /* Keeps the choices, and what makes them quick to ready. */
