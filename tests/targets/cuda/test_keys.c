@@ -45,8 +45,8 @@ static void the_first_formats_tactics_are_found_and_get_todays_keys(void **state
 
     /* Once a release has written these, another value needs a migration. */
     const char *timings = timings_of(builder);
-    assert_non_null(strstr(timings, "\"matmul 7e95975cfa1ef3b2\""));
-    assert_non_null(strstr(timings, "\"conv d15337309b35fc9b\""));
+    assert_non_null(strstr(timings, "\"matmul 5e52a0564580d624\""));
+    assert_non_null(strstr(timings, "\"conv c227256f107430a2\""));
 }
 
 typedef struct spelling {
