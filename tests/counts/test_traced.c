@@ -195,9 +195,22 @@ static void layers(const void *unused) {
     expect_half(dense(relu(dense(rows, 32, true)), 16, false), NB_LAYOUT_LINEAR);
 }
 
+/* Each product reads and writes with a pitch, and the last has two results. */
+static void pitches(const void *unused) {
+    (void)unused;
+    nb_convolution_options same = {.padding = NB_DIMS(1, 1)};
+    tensor *x = slice(half(NB_DIMS(N0, 24, 4, 3), NB_LAYOUT_CHANNELS_LAST), 1, 8, 24, 1);
+    tensor *first = convolve(x, 8, NB_DIMS(3, 3), true, same);
+    tensor *second = add(convolve(x, 8, NB_DIMS(1, 1), true, (nb_convolution_options){0}), first);
+    tensor *y = convolve(join(first, second, 1), 8, NB_DIMS(3, 3), true, same);
+    expect_half(y, NB_LAYOUT_CHANNELS_LAST);
+    expect_half(multiply(y, y), NB_LAYOUT_CHANNELS_LAST);
+}
+
 static void a_vendors_call_and_its_finishing_kernel_both_count(void **state) {
     (void)state;
-    check(SUBJECT(layers, FP16), "", (wish){.kernels = " cudnn cublaslt region "});
+    check(SUBJECT(layers, FP16), "gemm", (wish){.kernels = " cudnn cublaslt region "});
+    check(SUBJECT(pitches, FP16), "gemm", (wish){.kernels = " cudnn cublaslt region "});
 }
 
 static void windows(const void *unused) {
@@ -322,35 +335,42 @@ static void a_loop_counts_for_each_iteration(void **state) {
     check(SUBJECT(looping), "", (wish){.kernels = " region "});
 }
 
-static tensor *dequantized(tensor *codes) {
-    return result_of(nb_network_add_dequantize(network(), codes->handle,
-                                               scalar(NB_FLOAT32, 0.25)->handle, NULL, NULL),
-                     NB_FLOAT32, codes->dims);
+static tensor *dequantized(tensor *whole, nb_type type, double scale) {
+    nb_tensor *q = nb_network_add_cast(network(), whole->handle, type);
+    return result_of(
+        nb_network_add_dequantize(network(), q, scalar(NB_FLOAT32, scale)->handle, NULL, NULL),
+        NB_FLOAT32, whole->dims);
 }
 
-static void quantized(const void *unused) {
-    (void)unused;
-    expect(matrix_multiply(dequantized(input(NB_INT8, NB_DIMS(N0, 64))),
-                           dequantized(weights(NB_INT8, NB_DIMS(64, 32), -9, 9)),
+static void quantized(const void *parameter) {
+    nb_type type = *(const nb_type *)parameter;
+    expect(matrix_multiply(dequantized(input(NB_INT8, NB_DIMS(N0, 64)), type, 0.25),
+                           dequantized(weights(NB_INT8, NB_DIMS(64, 32), -9, 9), type, 0.5),
                            (nb_matrix_multiply_options){0}));
 }
 
 /* The kernel reads a packed factor for each channel, in place of the two scales. */
 static void quantized_products_count(void **state) {
     (void)state;
-    subject s = SUBJECT(quantized);
+    subject s = SUBJECT(quantized, .parameter = &(nb_type){NB_INT8});
     check(s, VENDORS, (wish){.kernels = " gemm "});
     s.min = s.max = s.opt; /* so that one tactic of a vendor serves all of the profile */
     nb_engine *engine = reload_with_tactic(build(&s), "widened cublaslt");
     assert_int_equal(count_differences(&s, engine, (wish){.kernels = " region cublaslt "}), 0);
-    assert_int_equal(launch_count, 4);
+    assert_int_equal(launch_count, 3);
+
+    s.level = 1;
+    emulator_alter_kernels(slow_own_sums);
+    check(s, "gemm,widened", (wish){.kernels = " cublaslt region "});
+    s.parameter = &(nb_type){NB_FLOAT8_E4M3FN};
+    check(s, "gemm,widened", (wish){.kernels = " cublaslt "});
 }
 
 static void chained(const void *unused) {
     (void)unused;
     tensor *normalized = layer_normalization(half(NB_DIMS(N0, 16), NB_LAYOUT_LINEAR), 1);
     expect_half(dense(normalized, 32, true), NB_LAYOUT_LINEAR);
-    expect_half(normalized, NB_LAYOUT_LINEAR);
+    expect(reduce(normalized, NB_REDUCTION_SUM, NB_DIMS(0), false));
     tensor *means = reduce(half(NB_DIMS(N0, 16, 3, 3), NB_LAYOUT_CHANNELS_LAST), NB_REDUCTION_MEAN,
                            NB_DIMS(2, 3), false);
     expect_half(dense(relu(dense(means, 8, true)), 16, true), NB_LAYOUT_LINEAR);

@@ -131,7 +131,11 @@ static double sum_in_parts(const lt_call *call, const double *a, const double *b
 }
 
 static double scale_of(const lt_operation *operation, int matrix) {
-    return operation->scales[matrix] ? *(const float *)operation->scales[matrix] : 1;
+    const float *scale = operation->scales[matrix];
+    if (!scale)
+        return 1;
+    emulator_touch(scale, sizeof *scale, false);
+    return *scale;
 }
 
 static void finish(const lt_call *call, int64_t item, int64_t row, int64_t column, double sum) {

@@ -5,7 +5,7 @@ if(NOT NETBUILD_HAS_CUDA)
 endif()
 
 netbuild_add_test(cuda_runtime EMULATED SOURCES test_runtime.c LIBRARIES test_support)
-foreach(name chains choices candidates driver)
+foreach(name chains choices candidates driver packing vendor_epilogues)
   netbuild_add_test(cuda_${name} EMULATED SOURCES test_${name}.c LIBRARIES test_support)
 endforeach()
 target_link_options(test_cuda_candidates PRIVATE
@@ -16,6 +16,9 @@ netbuild_add_test(cuda_keys EMULATED SOURCES test_keys.c LIBRARIES test_support
   ARGUMENTS ${CMAKE_CURRENT_SOURCE_DIR}/format_1 ${CMAKE_CURRENT_BINARY_DIR})
 set_tests_properties(cuda_keys_locale PROPERTIES FIXTURES_SETUP comma_locale)
 set_tests_properties(cuda_keys PROPERTIES FIXTURES_REQUIRED comma_locale)
+
+netbuild_add_test(cuda_first_format EMULATED SOURCES test_first_format.c LIBRARIES test_support
+  ARGUMENTS ${CMAKE_CURRENT_SOURCE_DIR}/format_1)
 
 netbuild_add_test(cuda_offline SOURCES test_offline.c LIBRARIES test_support
   ARGUMENTS ${CMAKE_CURRENT_SOURCE_DIR}/h100.json ${CUDAToolkit_LIBRARY_DIR}/stubs/libcuda.so)

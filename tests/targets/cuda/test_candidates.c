@@ -35,7 +35,7 @@ static emulator_alteration judge(uint64_t suspect) {
 static bool is_candidate(const char *text) {
     const char *body = strstr(text, "__global__");
     return !kernel_is(text, "region") ||
-           (strstr(body, "op_mul(") && strstr(text, "void *slots[5]"));
+           (strstr(body, "op_mul(") && strstr(text, "void *slots[4]"));
 }
 
 static emulator_alteration judge_kernel(const char *text) {

@@ -17,14 +17,16 @@ static nb_engine *plan(model function, nb_precision precision) {
         .model = function, .precision = precision, .min = {{1}}, .opt = {{2}}, .max = {{2}}});
 }
 
-static void a_resnet_plan_uses_cudnn_and_cublaslt(void **state) {
+static void a_resnet_plan_uses_the_vendors_only_for_whole_steps(void **state) {
     (void)state;
     nb_engine *engine = plan(reduced_resnet, NB_PRECISION_FP16);
     assert_int_equal(nb_engine_target(engine), NB_TARGET_CUDA);
-    assert_true(count_steps(engine, "cudnn") >= 4);
-    assert_true(count_steps(engine, "cublaslt") >= 7);
+    /* They get only products with no ReLU, for which they would need a further kernel. */
+    assert_int_equal(count_steps(engine, "cudnn"), 1);
+    assert_int_equal(count_steps(engine, "cublaslt"), 1);
+    assert_int_equal(count_steps(engine, "gemm"), 11);
     /* Twelve convolutions, the input's layout, two poolings and the classifier. */
-    assert_true(count_steps(engine, "") <= 16);
+    assert_int_equal(number_in(member(describe_plan(engine), "totals"), "launches"), 16);
 }
 
 static void plan_random_graph(uint64_t seed) {
@@ -61,7 +63,8 @@ static void assert_offered(nb_cudnn_graph *graph, nb_status described, const nb_
                  status == NB_OK ? "it offers none" : nb_last_error());
 }
 
-static void check_convolutions(model function, nb_precision precision, bool compiled) {
+static void check_convolutions(model function, nb_precision precision, const char *spec) {
+    bool compiled = nb_spec_number(spec, "compiled", 0) != 0;
     nb_engine *engine = plan(function, precision);
     const nb_plan *first = engine->plans.items[0];
     int checked = 0;
@@ -73,8 +76,7 @@ static void check_convolutions(model function, nb_precision precision, bool comp
             continue;
         nb_tactic *tactic = NULL;
         nb_problem problem = {step, &first->opt, SIZE_MAX, 3};
-        assert_ok(nb_cuda_backend.make_tactic(
-            engine->device, &problem, compiled ? "cudnn compiled=1" : "cudnn compiled=0", &tactic));
+        assert_ok(nb_cuda_backend.make_tactic(engine->device, &problem, spec, &tactic));
         nb_cudnn_graph graph = {.device_description = device_description};
         nb_status described = nb_cudnn_conv_graph(tactic, &first->opt, &graph);
         nb_tactic_destroy(tactic);
@@ -85,20 +87,35 @@ static void check_convolutions(model function, nb_precision precision, bool comp
     assert_true(checked >= 5);
 }
 
+/* Each reads the part of one buffer that the one before it wrote, and some add it too. */
+static void joined_parts(const void *unused) {
+    (void)unused;
+    nb_convolution_options same = {.padding = NB_DIMS(1, 1)};
+    tensor *x = input(NB_FLOAT32, NB_DIMS(N0, 16, 6, 6)), *parts[4];
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        tensor *y = convolve(x, 16, NB_DIMS(3, 3), true, same);
+        x = parts[i] = i % 2 ? add(y, x) : y;
+    }
+    expect(convolve(concatenation(parts, COUNT_OF(parts), 1), 16, NB_DIMS(3, 3), true, same));
+}
+
 static void cudnn_has_a_precompiled_engine_for_each_convolution(void **state) {
     (void)state;
     skip_without_cudnn(false);
     for (int precision = NB_PRECISION_FP32; precision <= NB_PRECISION_BF16; precision++) {
-        check_convolutions(reduced_resnet, (nb_precision)precision, false);
-        check_convolutions(reduced_mobilenet, (nb_precision)precision, false);
+        check_convolutions(reduced_resnet, (nb_precision)precision, "cudnn compiled=0");
+        check_convolutions(joined_parts, (nb_precision)precision, "cudnn compiled=0");
+        check_convolutions(reduced_mobilenet, (nb_precision)precision, "cudnn compiled=0");
     }
 }
 
 static void cudnn_can_compile_an_engine_for_each_convolution(void **state) {
     (void)state;
     skip_without_cudnn(true);
-    check_convolutions(reduced_resnet, NB_PRECISION_FP16, true);
-    check_convolutions(reduced_resnet, NB_PRECISION_TF32, true);
+    check_convolutions(reduced_resnet, NB_PRECISION_FP16, "cudnn compiled=1");
+    check_convolutions(reduced_resnet, NB_PRECISION_TF32, "cudnn compiled=1");
+    check_convolutions(reduced_resnet, NB_PRECISION_FP16, "cudnn compiled=1 wide=1");
+    check_convolutions(joined_parts, NB_PRECISION_FP16, "cudnn compiled=1");
 }
 
 static void packed_attention(const void *unused) {
@@ -132,7 +149,7 @@ int main(int argc, char **argv) {
     /* cuDNN lists the engines that it compiles only if a driver is loaded, and a stub will do. */
     has_driver = dlopen(argv[2], RTLD_NOW | RTLD_GLOBAL) != NULL;
     test_target = NB_TARGET_CUDA;
-    const struct CMUnitTest tests[] = {TEST(a_resnet_plan_uses_cudnn_and_cublaslt),
+    const struct CMUnitTest tests[] = {TEST(a_resnet_plan_uses_the_vendors_only_for_whole_steps),
                                        TEST(random_graphs_get_a_plan),
                                        TEST(cudnn_has_a_precompiled_engine_for_each_convolution),
                                        TEST(cudnn_can_compile_an_engine_for_each_convolution),

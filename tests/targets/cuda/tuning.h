@@ -2,6 +2,7 @@
 #ifndef NB_TESTS_TARGETS_CUDA_TUNING_H
 #define NB_TESTS_TARGETS_CUDA_TUNING_H
 
+#include "base/text.h"
 #include "emulator/emulator.h"
 #include "support/description.h"
 #include "support/variants.h"
@@ -29,6 +30,16 @@ static inline int count_vendors(const nb_engine *engine) {
     return count_steps(engine, "cudnn") + count_steps(engine, "cublaslt");
 }
 
+/* The names of what a run launches, with spaces between them. */
+static inline const char *launches_of(const nb_engine *engine) {
+    nb_label *names = test_memory(sizeof *names);
+    for (const cJSON *step = member(describe_plan(engine), "steps")->child; step; step = step->next)
+        for (const cJSON *launch = member(step, "launches")->child; launch; launch = launch->next)
+            nb_label_append(names, "%s%s", names->text[0] ? " " : "",
+                            member(launch, "kernel")->valuestring);
+    return names->text;
+}
+
 /* Whether a kernel's text defines the function of this name. */
 static inline bool kernel_is(const char *text, const char *name) {
     const char *end = strstr(text, "__global__");
@@ -45,6 +56,14 @@ static inline emulator_alteration slow_call(int64_t algorithm) {
 static inline emulator_alteration slow_kernel(const char *text) {
     (void)text;
     return (emulator_alteration){.milliseconds = LONG_TIME};
+}
+
+/* Every kernel is slow, and one that sums a quantized product far more so. */
+static inline emulator_alteration slow_own_sums(const char *text) {
+    const char *body = strstr(text, "__global__");
+    bool sums =
+        !kernel_is(text, "region") || (strstr(body, "op_dequantize") && strstr(body, "for ("));
+    return (emulator_alteration){.milliseconds = (sums ? 100 : 1) * LONG_TIME};
 }
 
 static inline int restore_emulator(void **state) {

@@ -2,12 +2,12 @@
 #include "emulator/cudnn/controls.h"
 #include "emulator/emulator.h"
 
-static void biased_convolution(const void *unused) {
-    (void)unused;
+static void biased_convolution(const void *has_relu) {
     tensor *x = input(NB_FLOAT32, NB_DIMS(N0, 8, 4, 3));
     store_as(NB_FLOAT16, NB_LAYOUT_CHANNELS_LAST);
-    expect(relu(
-        convolve(x, 8, NB_DIMS(3, 3), true, (nb_convolution_options){.padding = NB_DIMS(1, 1)})));
+    tensor *y =
+        convolve(x, 8, NB_DIMS(3, 3), true, (nb_convolution_options){.padding = NB_DIMS(1, 1)});
+    expect(has_relu ? relu(y) : y);
     store_as(NB_FLOAT16, NB_LAYOUT_CHANNELS_LAST);
 }
 

@@ -8,8 +8,8 @@
 #include "support/layers.h"
 #include "support/runner.h"
 
-/* A float16 convolution with a bias and a ReLU, of a batch from 1 to 9, tuned for 2. It is one
- * step. */
+/* A float16 convolution with a bias, of a batch from 1 to 9, tuned for 2. It is one step, which an
+ * untuned engine gives to cuDNN. With any parameter it has a ReLU too. */
 extern const subject one_convolution;
 
 /* Attention over slices of one float16 input, of a batch of 1 or 2, tuned for 2. */

@@ -165,6 +165,7 @@ static emulator_alteration hides_nans(int64_t engine) {
 static void an_activation_goes_only_to_an_engine_that_has_kept_a_nan(void **state) {
     (void)state;
     subject s = one_convolution;
+    s.parameter = "relu";
     assert_null(strstr(proposals(&s), "activates"));
     s.level = 1;
     emulator_alter_kernels(slow_kernel);
