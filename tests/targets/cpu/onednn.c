@@ -233,11 +233,7 @@ static void a_function_is_a_post_op_if_it_passes_its_trial(void **device) {
     static const struct {
         move move;
         nb_opcode code;
-    } functions[] = {{GELU, NB_GELU},
-                     {GELU_TANH, NB_GELU_TANH},
-                     {HARD_SWISH, NB_HARD_SWISH},
-                     {SIGMOID, NB_SIGMOID},
-                     {TANH, NB_TANH}};
+    } functions[] = {{GELU, NB_GELU}, {HARD_SWISH, NB_HARD_SWISH}, {SIGMOID, NB_SIGMOID}};
     nb_cpu_device *own = *device;
     assert_ok(nb_onednn_open(own));
     for (size_t i = 0; i < COUNT_OF(functions); i++) {
@@ -270,6 +266,8 @@ static void the_interpreter_does_the_rest(void **device) {
         {{{ADD_BIAS, ADD_RESIDUAL, RELU, CAP}, {DENSE}}, {1, CLAMP}},
         {{{ADD_BIAS, RELU, TIMES_GAIN}, {DENSE}}, {0, IN_PLACE}},
         {{{ADD_BIAS, HALVE, LESS_ONE}, {DENSE}}, {1, IN_PLACE}},
+        {{{ADD_BIAS, TANH}, {DENSE}}, {0, IN_PLACE}},
+        {{{ADD_BIAS, GELU_TANH}, {DENSE}}, {0, IN_PLACE}},
         {{{ADD_BIAS, ZERO_SLOPE}, {DENSE}}, {0, IN_PLACE}},
         {{{ADD_BIAS, FROM_RESIDUAL}, {DENSE}}, {0, IN_PLACE}},
         {{{ADD_BIAS, SILU, SQUARE}, {DENSE}}, {1, IN_PLACE}},

@@ -141,14 +141,13 @@ static nb_onednn_tensor channel_vector(const nb_onednn_call *call) {
     return vector;
 }
 
-/* Its ReLU, minimum and maximum are left out, since they turn a NaN into a number. */
+/* Its ReLU, minimum and maximum are left out, since they turn a NaN into a number. So are
+ * its tanh and the GELU from that, which take several times as long as the interpreter's. */
 static const dnnl_alg_kind_t functions[NB_OPCODE_END] = {
     [NB_ABS] = dnnl_eltwise_abs,
-    [NB_TANH] = dnnl_eltwise_tanh,
     [NB_SIGMOID] = dnnl_eltwise_logistic,
     [NB_SILU] = dnnl_eltwise_swish,
     [NB_GELU] = dnnl_eltwise_gelu_erf,
-    [NB_GELU_TANH] = dnnl_eltwise_gelu_tanh,
     [NB_HARD_SWISH] = dnnl_eltwise_hardswish,
 };
 static const dnnl_alg_kind_t binaries[NB_OPCODE_END] = {[NB_ADD] = dnnl_binary_add,
