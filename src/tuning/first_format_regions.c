@@ -160,6 +160,7 @@ nb_status nb_first_step_generate(nb_first_step *step) {
         at[order.axis[place]] =
             nb_region_add_axis(region, result->shape.d[order.axis[place]], false);
     int value = finish(step, sum_products(step, at), at);
-    nb_region_store(region, value, result->type, result->slot, address_of(region->pool, result, at));
+    nb_region_store(region, value, result->type, result->slot,
+                    address_of(region->pool, result, at));
     return nb_region_finish(region);
 }

@@ -49,8 +49,8 @@ static bool find_view(const builder *b, nb_value operand, nb_order order, nb_vie
         if (operand->primitive == NB_REINDEX)
             memcpy(at, below, sizeof at);
     }
-    return nb_view_from_address(b->pool, nb_dense_address(b->pool, &base->shape, base->place.order, at),
-                                view);
+    return nb_view_from_address(
+        b->pool, nb_dense_address(b->pool, &base->shape, base->place.order, at), view);
 }
 
 static bool is_whole(const builder *b, const nb_view *view, nb_order order) {
@@ -154,11 +154,10 @@ static nb_status describe_product(const builder *b) {
     nb_first_step *step = b->step;
     const nb_step *today = step->today;
     nb_first_epilogue *epilogue = &step->epilogue;
-    *epilogue = (nb_first_epilogue){
-        nb_step_is_quantized(today) ? today->x.type : NB_TYPE_NONE,
-        today->x_quantization.zero_points.type != NB_TYPE_NONE,
-        !nb_shape_long_axes(&today->w_quantization.scales.shape), .low = -INFINITY,
-        .high = INFINITY};
+    *epilogue = (nb_first_epilogue){nb_step_is_quantized(today) ? today->x.type : NB_TYPE_NONE,
+                                    today->x_quantization.zero_points.type != NB_TYPE_NONE,
+                                    !nb_shape_long_axes(&today->w_quantization.scales.shape),
+                                    .low = -INFINITY, .high = INFINITY};
     follow(b, today->node);
     nb_expr per_channel = nb_expr_times(b->pool, today->shape.d[nb_step_channel_axis(today)],
                                         epilogue->factors ? 1 + epilogue->has_zero_point : 0);

@@ -43,11 +43,13 @@ nb_label nb_plan_key(const nb_plan *plan, const nb_step *step);
 /* Appends the specs in an entry, which has one on each line. */
 nb_status nb_read_specs(const nb_blob *lines, nb_specs *specs);
 
-/* Fills an empty list with what `known`, which may be NULL or of an earlier format, has for such a step. */
+/* Fills an empty list with what `known`, which may be NULL or of an earlier format, has for such a
+ * step. */
 nb_status nb_recall_specs(const nb_cache *known, const nb_plan *plan, const nb_step *step,
                           nb_specs *specs);
 /* Likewise, but only what it has under a key of format version 1. */
-nb_status nb_recall_first_format(const nb_cache *known, const nb_plan *plan, const nb_step *step, nb_specs *specs);
+nb_status nb_recall_first_format(const nb_cache *known, const nb_plan *plan, const nb_step *step,
+                                 nb_specs *specs);
 nb_status nb_save_spec(nb_cache *cache, const char *key, const char *spec);
 
 /* Keeps the choices, and what makes them quick to ready. */

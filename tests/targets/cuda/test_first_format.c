@@ -2,9 +2,9 @@
  *
  * Steps that have grown since format version 1 find the tactics that it saved. The release of that
  * version tuned FOLDER's engines on the emulator, and they are never written again. floats.engine
- * has a batch from 1 to 3, through a block that splits and joins channels, convolutions of one axis,
- * a masked attention and a gate. quantized.engine has int8 convolutions with zero points and a
- * residual, and float8 matmuls. */
+ * has a batch from 1 to 3, through a block that splits and joins channels, convolutions of one
+ * axis, a masked attention and a gate. quantized.engine has int8 convolutions with zero points and
+ * a residual, and float8 matmuls. */
 #include "engine/engine.h" /* first, since its parameters would shadow the tests' `port` */
 
 #include "targets/cuda/tuning.h"
