@@ -26,9 +26,11 @@ static const struct {
 
 static void read_row(const char *row, const char *prefix) {
     const char *end = strchr(row + 1, '|');
-    for (const char *at = strchr(row, '`'); at && at < end; at = strchr(strchr(at + 1, '`') + 1, '`')) {
+    for (const char *at = strchr(row, '`'); at && at < end;
+         at = strchr(strchr(at + 1, '`') + 1, '`')) {
         require(key_count < KEY_LIMIT);
-        nb_label_append(&keys[key_count++].path, "%s%.*s", prefix, (int)strcspn(at + 1, "`"), at + 1);
+        nb_label_append(&keys[key_count++].path, "%s%.*s", prefix, (int)strcspn(at + 1, "`"),
+                        at + 1);
     }
 }
 
@@ -60,7 +62,8 @@ static void see(const cJSON *object, const char *prefix) {
         nb_label_append(&path, cJSON_IsArray(item) ? "[]." : ".");
         if (cJSON_IsObject(item))
             see(item, path.text);
-        for (const cJSON *entry = cJSON_IsArray(item) ? item->child : NULL; entry; entry = entry->next)
+        for (const cJSON *entry = cJSON_IsArray(item) ? item->child : NULL; entry;
+             entry = entry->next)
             see(entry, is_port ? "ports[]." : path.text);
     }
 }
@@ -70,7 +73,8 @@ static const nb_target target = NB_TARGET_CUDA;
 static const char *const never_seen[] = {"profiles[].steps[].microseconds"};
 #else
 static const nb_target target = NB_TARGET_CPU;
-static const char *const never_seen[] = {"profiles[].steps[].microseconds", "compute_capability", "processors"};
+static const char *const never_seen[] = {"profiles[].steps[].microseconds", "compute_capability",
+                                         "processors"};
 #endif
 
 /* No step is timed here; the tests of the tuner read `microseconds`. */
@@ -82,7 +86,9 @@ static void the_manual_has_each_key_and_no_other(void **state) {
     assert_int_equal(glob("*/model.engine", 0, NULL, &found), 0);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         nb_engine *engine;
-        assert_ok(nb_engine_load(found.gl_pathv[i], &(nb_load_options){.target = target, .inspect_only = true}, &engine));
+        assert_ok(nb_engine_load(found.gl_pathv[i],
+                                 &(nb_load_options){.target = target, .inspect_only = true},
+                                 &engine));
         see(describe(keep_engine(engine)), "");
         assert_int_equal(number_in(describe(engine), "version"), 1);
     }

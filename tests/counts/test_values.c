@@ -35,7 +35,8 @@ static void a_long_join(const void *unused) {
 
 static void a_lookup(const void *unused) {
     (void)unused;
-    expect(gather(weights(NB_FLOAT32, NB_DIMS(1000, 16), -1, 1), input_between(NB_INT32, NB_DIMS(N0), 0, 9), 0));
+    expect(gather(weights(NB_FLOAT32, NB_DIMS(1000, 16), -1, 1),
+                  input_between(NB_INT32, NB_DIMS(N0), 0, 9), 0));
 }
 
 static void large_tensors_count_only_the_parts_that_are_used(void **state) {
@@ -56,8 +57,9 @@ static void a_matmul(const void *unused) {
 static void a_deconvolution(const void *unused) {
     (void)unused;
     tensor *x = input(NB_FLOAT32, NB_DIMS(N0, 8, 5, 5));
-    nb_tensor *y = nb_network_add_deconvolution_nd(network(), x->handle, weights(NB_FLOAT32, NB_DIMS(8, 6, 2, 2), -1, 1)->handle, NULL,
-                                                   &(nb_deconvolution_options){.stride = NB_DIMS(2, 2)});
+    nb_tensor *y = nb_network_add_deconvolution_nd(
+        network(), x->handle, weights(NB_FLOAT32, NB_DIMS(8, 6, 2, 2), -1, 1)->handle, NULL,
+        &(nb_deconvolution_options){.stride = NB_DIMS(2, 2)});
     expect(result_of(y, NB_FLOAT32, NB_DIMS(x->dims.d[0], 6, 10, 10)));
 }
 
@@ -67,7 +69,8 @@ static void a_product_is_two_operations(void **state) {
     assert_int_equal(total(engine, "operations"), 2 * 20 * 32 * 48);
     assert_int_equal(total(engine, "bytes"), 4 * (20 * 32 + 32 * 48 + 48 + 20 * 48));
     assert_int_equal(total(engine, "launches"), 1);
-    assert_int_equal(total(plan_at(a_deconvolution, 3), "operations"), 2 * (3 * 8 * 5 * 5) * (6 * 2 * 2));
+    assert_int_equal(total(plan_at(a_deconvolution, 3), "operations"),
+                     2 * (3 * 8 * 5 * 5) * (6 * 2 * 2));
 }
 
 static void a_plugin(const void *unused) {
@@ -75,8 +78,9 @@ static void a_plugin(const void *unused) {
     tensor *x = input(NB_FLOAT32, NB_DIMS(N0));
     nb_parameter count = {"count", NB_INT64, NB_SCALAR, &(int64_t){2}};
     nb_tensor *parts[2];
-    nb_network_add_plugin(network(), split_plugin.name, &x->handle, 1,
-                          &(nb_plugin_options){.parameters = {&count, 1}, .output_count = 2, .outputs = parts});
+    nb_network_add_plugin(
+        network(), split_plugin.name, &x->handle, 1,
+        &(nb_plugin_options){.parameters = {&count, 1}, .output_count = 2, .outputs = parts});
     expect(result_of(parts[0], NB_FLOAT32, NB_DIMS(2)));
     expect(result_of(parts[1], NB_FLOAT32, NB_DIMS(x->count - 2)));
 }
@@ -117,7 +121,8 @@ static void the_profiler_has_the_same_counts(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(large_tensors_count_only_the_parts_that_are_used), TEST(a_product_is_two_operations),
-                                       TEST(a_plugin_is_one_launch_with_no_blocks), TEST(the_profiler_has_the_same_counts)};
+    const struct CMUnitTest tests[] = {
+        TEST(large_tensors_count_only_the_parts_that_are_used), TEST(a_product_is_two_operations),
+        TEST(a_plugin_is_one_launch_with_no_blocks), TEST(the_profiler_has_the_same_counts)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
