@@ -80,12 +80,8 @@ static nb_status pack_tactic(const nb_tactic *tactic, const nb_launch *launch) {
 static nb_status count_tactic(const nb_tactic *tactic, const nb_sizes *sizes,
                               nb_launch_counts *counts) {
     const nb_kernel_tactic *own = (const nb_kernel_tactic *)tactic;
-    const nb_step *step = tactic->problem.step;
-    bool runs_region =
-        nb_spec_is(tactic->spec.text, NB_GENERATED) && step->kind != NB_STEP_ATTENTION;
     double bytes;
-    NB_TRY(runs_region ? nb_region_bytes(step, &step->region, sizes, &bytes)
-                       : nb_step_bytes(step, sizes, &bytes));
+    NB_TRY(nb_step_bytes(tactic->problem.step, sizes, &bytes));
     return nb_kernel_count(&own->call, sizes, bytes + own->extra_bytes, counts);
 }
 

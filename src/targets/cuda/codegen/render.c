@@ -1,6 +1,5 @@
-/* A region as a kernel of its own, and the tactic that runs a step's region. */
+/* A region as a kernel of its own. */
 #include "targets/cuda/codegen/render.h"
-#include "targets/cuda/kernels/attention/attention.h"
 
 static bool is_inner(const nb_renderer *r, int index) {
     return nb_render_at(r, index)->axes & nb_region_inner_axes(r->region);
@@ -141,10 +140,6 @@ static void write_early_loads(nb_renderer *r, bool *needed) {
 static void write_kernel(nb_renderer *r, bool *needed) {
     const nb_region *region = r->region;
     int count = (int)region->instructions.count;
-    NB_EMIT(
-        r,
-        "extern \"C\" __global__ void __launch_bounds__(%d) region(const Arguments arguments) {\n",
-        r->schedule.threads);
     write_item(r);
     write_early_loads(r, needed);
     NB_EMIT(r, "wait_for_inputs();\nlet_next_start();\n");
@@ -164,7 +159,6 @@ static void write_kernel(nb_renderer *r, bool *needed) {
         else
             nb_render_stores(r, "active && part == 0");
     }
-    NB_EMIT(r, "}\n");
 }
 
 static size_t shared_bytes(const nb_renderer *r) {
@@ -178,40 +172,36 @@ static size_t shared_bytes(const nb_renderer *r) {
     return most * (size_t)s->threads;
 }
 
-nb_status nb_region_call(nb_cuda_device *device, const nb_problem *problem, const nb_region *region,
-                         nb_kernel_call *call) {
-    size_t count = region->instructions.count;
-    nb_kernel_source source = nb_source_begin(problem->step, call);
-    nb_renderer r = {.source = &source,
-                     .step = problem->step,
-                     .region = region,
-                     .schedule = nb_schedule_region(device, problem->opt, region),
-                     .done = NB_NEW(bool, 2 * count)};
+nb_status nb_render_region(nb_cuda_device *device, const nb_step *step, const nb_region *region,
+                           const nb_region_schedule *schedule, nb_kernel_call *call) {
+    size_t count = region->instructions.count, shared = 0;
+    nb_kernel_source source = nb_source_begin(step, call);
+    nb_renderer r = {&source, step, region, *schedule, .done = NB_NEW(bool, 2 * count)};
     source.text.failed = !r.done;
-    if (nb_region_report_count(&problem->step->region))
+    if (nb_region_report_count(&step->region))
         NB_EMIT(&r, "%s", nb_source_check);
-    if (r.done)
+    NB_EMIT(
+        &r,
+        "extern \"C\" __global__ void __launch_bounds__(%d) region(const Arguments arguments) {\n",
+        schedule->threads);
+    call->threads = (unsigned)schedule->threads;
+    if (r.done && schedule->tiled_count) {
+        shared = nb_render_tiles(&r, r.done + count, &call->grid[0]);
+    } else if (r.done) {
         write_kernel(&r, r.done + count);
-    call->threads = (unsigned)r.schedule.threads;
-    call->grid[0] =
-        nb_expr_div_up(region->pool, r.schedule.items,
-                       nb_expr_number(region->pool, r.schedule.threads / r.schedule.split));
+        shared = shared_bytes(&r);
+        call->grid[0] =
+            nb_expr_div_up(region->pool, schedule->items,
+                           nb_expr_number(region->pool, schedule->threads / schedule->split));
+    }
+    NB_EMIT(&r, "}\n");
     nb_free(r.done);
     nb_free(r.named.items);
-    return nb_source_end(&source, device, "region", shared_bytes(&r));
+    return nb_source_end(&source, device, "region", shared);
 }
 
-static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
-                          nb_kernel_call *call) {
-    (void)spec;
-    if (problem->step->kind == NB_STEP_ATTENTION)
-        return nb_plain_attention_call(device, problem->step, call);
-    return nb_region_call(device, problem, &problem->step->region, call);
+nb_status nb_region_call(nb_cuda_device *device, const nb_problem *problem, const nb_region *region,
+                         nb_kernel_call *call) {
+    nb_region_schedule schedule = nb_schedule_region(device, problem->opt, region);
+    return nb_render_region(device, problem->step, region, &schedule, call);
 }
-
-static nb_status make(nb_cuda_device *device, const nb_problem *problem, const char *spec,
-                      nb_tactic **tactic) {
-    return nb_kernel_tactic_make(device, problem, spec, describe, tactic);
-}
-
-const nb_cuda_family nb_generated_family = {NB_GENERATED, .make = make};

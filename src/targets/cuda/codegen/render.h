@@ -32,6 +32,14 @@ static inline bool nb_render_is_kept(const nb_renderer *r, int instruction) {
            nb_render_at(r, instruction)->axes & nb_region_inner_axes(r->region);
 }
 
+/* The kernel of a region of `step`, with this schedule. */
+nb_status nb_render_region(nb_cuda_device *device, const nb_step *step, const nb_region *region,
+                           const nb_region_schedule *schedule, nb_kernel_call *call);
+
+/* Its body, where the schedule has tiles. `needed` is false for each instruction. Gives the bytes
+ * of shared memory. */
+size_t nb_render_tiles(nb_renderer *r, bool *needed, nb_expr *blocks);
+
 /* ---- render_index.c ---- */
 
 /* The text for an instruction's value in one lane. */
@@ -54,6 +62,9 @@ int nb_render_width(nb_renderer *r, nb_expr index, nb_expr guard);
 const char *nb_render_index_type(const nb_expr_pool *pool, nb_expr e);
 
 /* ---- render_instruction.c. The axes have to be in scope, as i0, i1 and so on. ---- */
+
+/* "float", "bool": how a kernel spells the values of an instruction of this type. */
+const char *nb_render_value_type(nb_type type);
 
 /* Whether it is a load of weights, which may come before the wait for a kernel's inputs. */
 bool nb_render_loads_constant(const nb_renderer *r, int instruction);

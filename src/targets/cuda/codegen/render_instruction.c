@@ -2,7 +2,7 @@
 #include "targets/cuda/codegen/render.h"
 #include <inttypes.h>
 
-static const char *value_type(nb_type type) {
+const char *nb_render_value_type(nb_type type) {
     return type == NB_BOOL ? "bool" : nb_source_type(nb_compute_type(type));
 }
 
@@ -31,7 +31,7 @@ bool nb_render_loads_constant(const nb_renderer *r, int instruction) {
 void nb_render_declaration(nb_renderer *r, int instruction) {
     const nb_instruction *at = nb_render_at(r, instruction);
     NB_EMIT(r, "%s%s v%d", nb_opcode_quantizes(at->code) ? "alignas(16) " : "",
-            value_type(at->type), instruction);
+            nb_render_value_type(at->type), instruction);
     if (nb_render_is_kept(r, instruction))
         NB_EMIT(r, "[%d]", r->schedule.trips);
     NB_EMIT(r, "[%d];\n", nb_render_lanes(r, instruction));
@@ -111,7 +111,7 @@ void nb_render_instruction(nb_renderer *r, int instruction) {
     for (int lane = 0; lane < nb_render_lanes(r, instruction); lane++) {
         nb_label value = formula(r, at, lane);
         NB_EMIT(r, "%s = (%s)%s;\n", nb_render_value(r, instruction, lane).text,
-                value_type(at->type), value.text);
+                nb_render_value_type(at->type), value.text);
     }
 }
 
@@ -121,7 +121,7 @@ void nb_render_reduction_start(nb_renderer *r, int instruction) {
     const nb_instruction *at = nb_render_at(r, instruction);
     nb_render_declaration(r, instruction);
     for (int lane = 0; lane < nb_render_lanes(r, instruction); lane++)
-        NB_EMIT(r, "v%d[%d] = (%s)%s;\n", instruction, lane, value_type(at->type),
+        NB_EMIT(r, "v%d[%d] = (%s)%s;\n", instruction, lane, nb_render_value_type(at->type),
                 literal(at->type, nb_opcode_identity(at->code, at->type)).text);
 }
 
@@ -138,7 +138,7 @@ void nb_render_accumulation(nb_renderer *r, int instruction) {
 void nb_render_reduction_end(nb_renderer *r, int instruction) {
     const nb_instruction *at = nb_render_at(r, instruction);
     const nb_region_schedule *s = &r->schedule;
-    const char *type = value_type(at->type);
+    const char *type = nb_render_value_type(at->type);
     if (s->split > 1)
         NB_EMIT(r, "combine<%d, %d>(v%d, [](%s a, %s b) { return op_%s(a, b); });\n", s->split,
                 s->split_is_minor ? 1 : s->threads / s->split, instruction, type, type,
