@@ -13,16 +13,18 @@ typedef struct nb_part {
     size_t first, end, first_span, end_span;
 } nb_part;
 
-/* A run is split in two where an event has to say that the inputs are consumed. */
-enum { NB_MAX_RUN_PARTS = 2 };
+typedef struct nb_recorded_part {
+    size_t first, end;
+    int64_t iteration; /* tells apart those of the loops around it in which its addresses differ */
+    nb_recording *recording;
+    bool is_current, has_run;
+} nb_recorded_part;
 
-/* A run that was recorded for one set of addresses. */
+/* What was recorded for one set of addresses. */
 typedef struct nb_replay {
     void **addresses;
     const char *memory;
-    int part_count;
-    nb_recording *recordings[NB_MAX_RUN_PARTS];
-    bool is_current[NB_MAX_RUN_PARTS];
+    NB_VECTOR(nb_recorded_part) parts;
     uint64_t last_use;
 } nb_replay;
 
@@ -136,6 +138,12 @@ typedef struct nb_run {
 /* The nb_enqueuer of an nb_run: each step of its part, as often as the loops around it say. */
 nb_status nb_enqueue_run(void *run, nb_stream stream);
 
+/* Likewise, of one in which the host waits. What lies between two waits is recorded. */
+nb_status nb_enqueue_waiting_run(void *run, nb_stream stream);
+
+/* Calls the allocators of the outputs that a run's part is the first to write. */
+nb_status nb_provide_outputs(const nb_run *run);
+
 /* Enqueues the steps from `first` to below `end`, once. */
 nb_status nb_enqueue_steps(const nb_run *run, size_t first, size_t end, nb_stream stream);
 
@@ -153,6 +161,18 @@ nb_status nb_context_time_step(nb_context *context, size_t index, const nb_tacti
                                const nb_launch *launch);
 
 void nb_prepared_destroy(const nb_engine *engine, nb_prepared *prepared);
+
+/* ---- recordings.c. These are for the `latest` sizes. ---- */
+
+nb_replay *nb_find_replay(nb_context *context, void *const *addresses); /* or NULL */
+void nb_replay_release(const nb_backend *backend, nb_replay *replay);
+
+/* The entry for a run's part and addresses. It is added if there is room, and else NULL. */
+nb_status nb_find_recorded_part(const nb_run *run, int64_t iteration, nb_recorded_part **found);
+
+/* Enqueues a part with no wait in it, of a run that has some. A negative `iteration` is not kept.
+ */
+nb_status nb_submit_between_waits(const nb_run *run, int64_t iteration, nb_stream stream);
 
 /* ---- addresses.c. `index` counts the inputs, then the outputs. ---- */
 

@@ -2,9 +2,15 @@
 #include "context/context.h"
 #include "context/debug/nvtx.h"
 
+/* A run is split in two where an event has to say that the inputs are consumed. */
+enum { MOST_PARTS = 2 };
+
+static bool is_watched(const nb_context *context) {
+    return context->figures || context->observer.show || context->finite;
+}
+
 static bool is_stepwise(const nb_context *context) {
-    return nb_context_plan(context)->synchronizes || context->figures || context->observer.show ||
-           context->finite;
+    return nb_context_plan(context)->synchronizes || is_watched(context);
 }
 
 static nb_part whole_plan(const nb_context *context) {
@@ -22,52 +28,37 @@ static int split_run(const nb_context *context, nb_part *parts) {
     return 2;
 }
 
-static nb_status check_device_addresses(const nb_context *context, void *const *addresses) {
-    return addresses == context->addresses ? nb_context_check_addresses(context, true) : NB_OK;
+/* Those of a recording have passed before. */
+static nb_status check_device_addresses(nb_context *context, void *const *addresses) {
+    return addresses != context->addresses ||
+                   (!is_stepwise(context) && nb_find_replay(context, addresses))
+               ? NB_OK
+               : nb_context_check_addresses(context, true);
 }
 
-/* The recordings for these addresses, or else the oldest, marked to be made again. */
-static nb_status find_replay(nb_context *context, void *const *addresses, int part_count,
-                             nb_replay **found) {
-    size_t count = nb_port_count(context->engine->graph), size = count * sizeof *addresses;
-    nb_replay *replays = context->current->replays, *oldest = replays;
-    for (nb_replay *replay = replays; replay < replays + NB_CACHED_RECORDINGS; replay++) {
-        if (replay->addresses && replay->memory == context->memory &&
-            replay->part_count == part_count &&
-            !memcmp((const void *)replay->addresses, (const void *)addresses, size)) {
-            *found = replay;
-            return NB_OK;
-        }
-        oldest = replay->last_use < oldest->last_use ? replay : oldest;
-    }
-    NB_TRY(check_device_addresses(context, addresses));
-    if (!oldest->addresses && !(oldest->addresses = NB_NEW(void *, count)))
-        return NB_ERROR_OUT_OF_MEMORY;
-    memcpy((void *)oldest->addresses, (const void *)addresses, size);
-    oldest->memory = context->memory;
-    oldest->part_count = part_count;
-    memset(oldest->is_current, 0, sizeof oldest->is_current);
-    *found = oldest;
-    return NB_OK;
+static nb_status submit_part(nb_run *run, nb_stream stream) {
+    nb_context *context = run->context;
+    const nb_backend *backend = context->engine->device->backend;
+    if (is_stepwise(context))
+        return backend->submit_stepwise(
+            context->queue,
+            is_watched(context) || context->no_graphs ? nb_enqueue_run : nb_enqueue_waiting_run,
+            run, stream);
+    nb_recorded_part *own;
+    NB_TRY(nb_find_recorded_part(run, 0, &own));
+    return backend->submit(context->queue, nb_enqueue_run, run,
+                           context->no_graphs ? NULL : &own->recording, &own->is_current, stream);
 }
 
 static nb_status submit(nb_context *context, void *const *addresses, nb_stream stream) {
-    const nb_backend *backend = context->engine->device->backend;
-    nb_part parts[NB_MAX_RUN_PARTS];
+    nb_part parts[MOST_PARTS];
     int count = split_run(context, parts);
-    nb_replay *replay = NULL;
-    NB_TRY(is_stepwise(context) ? check_device_addresses(context, addresses)
-                                : find_replay(context, addresses, count, &replay));
-    if (replay)
-        replay->last_use = ++context->clock;
+    NB_TRY(check_device_addresses(context, addresses));
     for (int i = 0; i < count; i++) {
-        nb_run run = {context, addresses, parts[i]};
-        NB_TRY(replay ? backend->submit(context->queue, nb_enqueue_run, &run,
-                                        context->no_graphs ? NULL : &replay->recordings[i],
-                                        &replay->is_current[i], stream)
-                      : backend->submit_stepwise(context->queue, nb_enqueue_run, &run, stream));
+        NB_TRY(submit_part(&(nb_run){context, addresses, parts[i]}, stream));
         if (i == 0 && context->inputs_consumed)
-            NB_TRY(backend->record_event(context->inputs_consumed, stream));
+            NB_TRY(
+                context->engine->device->backend->record_event(context->inputs_consumed, stream));
     }
     return NB_OK;
 }
@@ -151,15 +142,14 @@ static nb_status record_ahead(nb_context *context) {
     for (size_t i = 0; on_host && i < nb_port_count(context->engine->graph); i++)
         NB_TRY(reserve_staging(context, i));
     void *const *addresses = on_host ? context->staging.addresses : context->addresses;
-    nb_part parts[NB_MAX_RUN_PARTS];
-    int count = split_run(context, parts);
-    nb_replay *replay;
-    NB_TRY(find_replay(context, addresses, count, &replay));
-    replay->last_use = ++context->clock;
-    for (int i = 0; i < count; i++)
-        NB_TRY(context->engine->device->backend->record(
-            context->queue, nb_enqueue_run, &(nb_run){context, addresses, parts[i]},
-            &replay->recordings[i], &replay->is_current[i]));
+    nb_part parts[MOST_PARTS];
+    for (int i = 0, count = split_run(context, parts); i < count; i++) {
+        nb_run run = {context, addresses, parts[i]};
+        nb_recorded_part *own;
+        NB_TRY(nb_find_recorded_part(&run, 0, &own));
+        NB_TRY(context->engine->device->backend->record(context->queue, nb_enqueue_run, &run,
+                                                        &own->recording, &own->is_current));
+    }
     return NB_OK;
 }
 

@@ -11,12 +11,8 @@ static void unbind_tactics(const nb_plan *plan, nb_prepared *prepared) {
 void nb_prepared_destroy(const nb_engine *engine, nb_prepared *prepared) {
     if (!prepared)
         return;
-    for (size_t i = 0; i < NB_CACHED_RECORDINGS; i++) {
-        for (int part = 0; part < NB_MAX_RUN_PARTS; part++)
-            if (prepared->replays[i].recordings[part])
-                engine->device->backend->destroy_recording(prepared->replays[i].recordings[part]);
-        nb_free((void *)prepared->replays[i].addresses);
-    }
+    for (size_t i = 0; i < NB_CACHED_RECORDINGS; i++)
+        nb_replay_release(engine->device->backend, &prepared->replays[i]);
     unbind_tactics(engine->plans.items[prepared->profile], prepared);
     nb_sizes_release(&prepared->sizes);
     nb_free(prepared->bytes);

@@ -49,6 +49,23 @@ static nb_status provide_output(const nb_run *r, const nb_plan *plan, const nb_o
     return r->context->queue ? nb_context_check_device_address(r->context, index) : NB_OK;
 }
 
+nb_status nb_provide_outputs(const nb_run *run) {
+    const nb_plan *plan = nb_context_plan(run->context);
+    for (size_t i = run->part.first; i < run->part.end; i++) {
+        const nb_step *step = &plan->steps.items[i];
+        for (int slot = 0; slot < step->operand_count; slot++) {
+            nb_status status = nb_step_writes(step, slot)
+                                   ? provide_output(run, plan, &step->operands[slot])
+                                   : NB_OK;
+            if (status != NB_OK) {
+                nb_prefix_step(plan, i);
+                return status;
+            }
+        }
+    }
+    return NB_OK;
+}
+
 /* A vendor's library may refuse a call that it had an algorithm for. */
 static nb_status launch_step(nb_context *context, size_t index, const nb_bound_tactic *bound,
                              nb_launch *launch) {
