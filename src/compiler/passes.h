@@ -45,10 +45,14 @@ nb_status nb_shape_library_calls(nb_graph *graph);
 nb_status nb_multiply_integers_as_floats(nb_graph *graph);
 nb_status nb_quantize_calls(nb_plan *plan);
 nb_status nb_fold_channels(nb_plan *plan);
+nb_status nb_take_rows(nb_graph *graph);
+nb_status nb_stage_reductions(nb_plan *plan);
 nb_status nb_find_epilogues(nb_plan *plan);
 
 /* Decides the type and axis order of every value, and copies what a library cannot read. */
 nb_status nb_place_values(nb_plan *plan);
+
+nb_status nb_trim_carried_values(nb_plan *plan);
 
 /* Decides which other values are stored and where, and makes the plan's steps and buffers. */
 nb_status nb_schedule(nb_plan *plan);
@@ -59,6 +63,7 @@ nb_status nb_arrange_loops(nb_plan *plan);
 /* Makes one step of two, where one computes element by element what the other writes or reads. */
 nb_status nb_merge_steps(nb_plan *plan);
 
+nb_status nb_join_siblings(nb_plan *plan);
 nb_status nb_plan_memory(nb_plan *plan);
 
 /* ---- Shared between passes ---- */
@@ -100,7 +105,25 @@ bool nb_has_plain_quantization(nb_value node);
  */
 bool nb_is_bias(nb_graph *graph, nb_value product, nb_value addend);
 
+/* Which input of a value in an epilogue comes from the sums. */
+static inline int nb_epilogue_input(nb_value node) {
+    nb_value product = node->place.product;
+    return node->inputs[0] != product && node->inputs[0]->place.product != product;
+}
+
 /* ---- Stored values ---- */
+
+/* The order that a value would be stored in, given those in its inputs' places. */
+nb_order nb_natural_order(nb_graph *graph, nb_value node);
+
+/* The reshape that a value is, or is computed from element by element; else NULL. */
+nb_value nb_reshape_beneath(nb_graph *graph, nb_value value);
+
+/* Whether a node reads an input where that is stored, and computes none of it. */
+static inline bool nb_reads_in_place(nb_value node, int input) {
+    return nb_node_is_library(node) || node->primitive == NB_ROW ||
+           (nb_node_is_routine(node) && input >= nb_routine_updates(node));
+}
 
 /* Where one lies, from the start of its buffer; or from the address of a slot that has it. */
 nb_view nb_view_in_buffer(nb_expr_pool *pool, nb_value node);

@@ -33,16 +33,23 @@ const nb_pass nb_passes[] = {
      .because = "that keeps no inputs but a call's two factors"},
     {"channels", NB_MATCHING, .on_plan = nb_fold_channels, .after = "quantized-calls",
      .because = "it would hide that a factor is dequantized"},
+    {"rows", NB_MATCHING, .on_graph = nb_take_rows},
+    {"stages", NB_MATCHING, .on_plan = nb_stage_reductions, .after = "attention",
+     .because = "it would take apart the softmax of long keys"},
 
     {"epilogues", NB_PLANNING, .on_plan = nb_find_epilogues, .after = "channels",
      .because = "it marks nodes, which a rewriting would replace"},
     {"placement", NB_PLANNING, .on_plan = nb_place_values, .after = "epilogues",
      .because = "an epilogue's result is stored as a product's is"},
+    {"carried", NB_PLANNING, .on_plan = nb_trim_carried_values, .after = "placement",
+     .because = "that makes the copies which it carries"},
     {"schedule", NB_PLANNING, .on_plan = nb_schedule, .after = "placement",
      .because = "that edits nodes in place, so nothing may rewrite the graph again"},
     {"loops", NB_PLANNING, .on_plan = nb_arrange_loops},
     {"merging", NB_PLANNING, .on_plan = nb_merge_steps, .after = "loops",
      .because = "it moves steps, and has to know where bodies start and end"},
+    {"siblings", NB_PLANNING, .on_plan = nb_join_siblings, .after = "merging",
+     .because = "that takes away the steps between a sum and a variance"},
     {"memory", NB_PLANNING, .on_plan = nb_plan_memory, .after = "merging",
      .because = "that drops buffers and changes lifetimes"},
     {.name = NULL},
@@ -143,11 +150,13 @@ static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_profile_
     NB_TRY(check_guards(graph, range, false));
     NB_TRY(nb_graph_clone(graph, range->min, range->max, &plan->graph));
     NB_TRY(check_guards(plan->graph, range, true));
+    NB_TRY(nb_sizes_init(&plan->opt, &plan->graph->pool, range->opt));
     NB_TRY(nb_run_passes(plan, NB_MATCHING, tracing));
     NB_TRY(nb_run_passes(plan, NB_PLANNING, tracing));
     plan->is_static = true;
     for (size_t i = 0; i < graph->pool.symbols.count; i++)
         plan->is_static &= range->min[i] == range->max[i];
+    nb_sizes_release(&plan->opt); /* so that the expressions of the steps are looked up too */
     NB_TRY(nb_sizes_init(&plan->opt, &plan->graph->pool, range->opt));
     return nb_plan_verify(plan);
 }

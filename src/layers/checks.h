@@ -58,8 +58,6 @@ nb_value nb_from_expression(nb_graph *graph, nb_type type, nb_shape shape, nb_ex
 nb_value nb_activate(nb_graph *graph, nb_value x, nb_activation activation,
                      const nb_activation_options *options);
 
-nb_value nb_is_nan(nb_graph *graph, nb_value x);
-
 /* Over `axes`, whose extents become 1. */
 nb_value nb_mean(nb_graph *graph, nb_value x, uint32_t axes);
 nb_value nb_softmax(nb_graph *graph, nb_value x, int axis);

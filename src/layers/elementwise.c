@@ -56,10 +56,6 @@ static nb_value is_negative(nb_graph *graph, nb_value x) {
     return nb_with_number(graph, NB_LESS, x, 0);
 }
 
-nb_value nb_is_nan(nb_graph *graph, nb_value x) {
-    return nb_unary(graph, NB_NOT, nb_binary(graph, NB_EQUAL, x, x));
-}
-
 static nb_value lower_unary(nb_graph *graph, nb_value x, nb_unary_operation operation) {
     if ((size_t)operation >= NB_COUNT(unary_operations))
         return NB_REFUSE(graph, "%d is not a unary operation", (int)operation);

@@ -11,6 +11,17 @@ typedef struct {
     uint32_t taps;
 } windows;
 
+/* Has one axis of a view go from window to window, and another through each. */
+static void slide(nb_expr_pool *pool, nb_value x, const nb_window_axis *along, bool may_overhang,
+                  int axis, int taps, windows *view) {
+    nb_expr reach = nb_expr_add(pool, nb_expr_times(pool, view->at[axis], along->stride),
+                                nb_expr_times(pool, view->at[taps], along->dilation));
+    view->at[axis] = nb_expr_sub(pool, reach, along->before);
+    if (may_overhang)
+        view->inside =
+            nb_expr_min(pool, view->inside, nb_expr_within(pool, view->at[axis], x->shape.d[axis]));
+}
+
 static bool make_windows(nb_graph *graph, nb_value x, nb_dims window,
                          const nb_pooling_options *options, windows *view) {
     nb_expr_pool *pool = &graph->pool;
@@ -34,13 +45,8 @@ static bool make_windows(nb_graph *graph, nb_value x, nb_dims window,
     nb_shape_variables(pool, &view->shape, view->at);
     for (int axis = 0; axis < window.rank; axis++) {
         const nb_window_axis *along = &view->axes[axis];
-        nb_expr reach = nb_expr_add(pool, nb_expr_times(pool, view->at[2 + axis], along->stride),
-                                    nb_expr_times(pool, view->at[rank + axis], along->dilation));
-        view->at[2 + axis] = nb_expr_sub(pool, reach, along->before);
         bool overhangs = along->before != NB_ZERO || along->after != NB_ZERO || options->round_up;
-        if (overhangs)
-            view->inside = nb_expr_min(
-                pool, view->inside, nb_expr_within(pool, view->at[2 + axis], x->shape.d[2 + axis]));
+        slide(pool, x, along, overhangs, 2 + axis, rank + axis, view);
     }
     return true;
 }
@@ -87,6 +93,38 @@ static nb_value position_of_maximum(nb_graph *graph, nb_value x, const windows *
                           nb_expr_select(pool, view->inside, flat, end), end, view->taps, false);
 }
 
+/* Whether pooling along one axis after another takes fewer taps, by more than its passes cost. */
+static bool is_better_separated(const nb_expr_pool *pool, const windows *view) {
+    enum { TAPS_A_PASS = 16 };
+    double together = 1, apart = -TAPS_A_PASS, rows = 1;
+    for (int axis = 0; axis < view->spatial; axis++) {
+        double taps = (double)nb_expr_low(pool, view->shape.d[2 + view->spatial + axis]);
+        together *= taps;
+        apart += rows * taps + TAPS_A_PASS;
+        rows *= view->axes[axis].output == NB_ONE ? taps : (double)view->axes[axis].stride;
+    }
+    return apart < together;
+}
+
+static nb_value reduce_windows(nb_graph *graph, nb_value x, const windows *view, nb_opcode code) {
+    nb_value values = tapped(graph, x, view, code);
+    values = code == NB_ADD ? nb_widened(graph, values) : values;
+    return nb_squeeze(graph, nb_reduce(graph, code, values, view->taps), view->taps);
+}
+
+static nb_value reduce_separately(nb_graph *graph, nb_value x, const windows *view,
+                                  nb_opcode code) {
+    for (int axis = view->spatial; x && axis-- > 0;) {
+        windows line = {.shape = x->shape, .inside = NB_ONE, .taps = 1U << x->shape.rank};
+        line.shape.d[2 + axis] = view->axes[axis].output;
+        line.shape.d[line.shape.rank++] = view->shape.d[x->shape.rank + axis];
+        nb_shape_variables(&graph->pool, &line.shape, line.at);
+        slide(&graph->pool, x, &view->axes[axis], true, 2 + axis, x->shape.rank, &line);
+        x = reduce_windows(graph, x, &line, code);
+    }
+    return x;
+}
+
 static nb_value lower_pooling(nb_graph *graph, nb_value x, nb_pooling pooling, nb_dims window,
                               const nb_pooling_options *options) {
     windows view = {0};
@@ -101,9 +139,8 @@ static nb_value lower_pooling(nb_graph *graph, nb_value x, nb_pooling pooling, n
     if (pooling == NB_POOLING_ARGMAX)
         return nb_squeeze(graph, position_of_maximum(graph, x, &view), view.taps);
     nb_opcode code = pooling == NB_POOLING_MAX ? NB_MAX : NB_ADD;
-    nb_value values = tapped(graph, x, &view, code);
-    values = code == NB_ADD ? nb_widened(graph, values) : values;
-    nb_value y = nb_squeeze(graph, nb_reduce(graph, code, values, view.taps), view.taps);
+    nb_value y = is_better_separated(&graph->pool, &view) ? reduce_separately(graph, x, &view, code)
+                                                          : reduce_windows(graph, x, &view, code);
     if (y && pooling == NB_POOLING_AVERAGE) {
         nb_expr count = counted_taps(&graph->pool, x, &view, options);
         y = nb_div(graph, y, nb_from_expression(graph, y->type, y->shape, count));

@@ -92,16 +92,33 @@ static nb_value complement(const layer *l, nb_value x) {
 
 static nb_value step_gru(const layer *l, nb_value x, nb_value state) {
     nb_graph *graph = l->graph;
-    nb_value recurrent =
-        nb_matmul(graph, state, gates_of(l, l->recurrence, 0, l->is.resets_after_state ? 3 : 2));
+    nb_value recurrent = nb_matmul(graph, state, l->recurrence);
     nb_value update = gate(l, sum_for(l, x, recurrent, 0), 0);
     nb_value reset = gate(l, sum_for(l, x, recurrent, 1), 0);
-    nb_value past =
-        l->is.resets_after_state
-            ? nb_mul(graph, reset, plus(l, gates_of(l, recurrent, 2, 1), l->state_bias))
-            : nb_matmul(graph, nb_mul(graph, reset, state), gates_of(l, l->recurrence, 2, 1));
+    nb_value past = nb_mul(graph, reset, plus(l, gates_of(l, recurrent, 2, 1), l->state_bias));
     nb_value fresh = gate(l, nb_add(graph, gates_of(l, x, 2, 1), past), 1);
     return nb_add(graph, nb_mul(graph, complement(l, update), fresh), nb_mul(graph, update, state));
+}
+
+/* The reset gate comes before the second product. One tensor holds 1 - update, and beside that the
+ * reset state, so each product's epilogue does all that follows it. */
+static nb_value step_gru_in_turn(const layer *l, nb_value x, nb_value state) {
+    nb_graph *graph = l->graph;
+    nb_value recurrent = nb_matmul(graph, state, gates_of(l, l->recurrence, 0, 2));
+    nb_value gates = gate(l, nb_add(graph, gates_of(l, x, 0, 2), recurrent), 0);
+    if (!gates)
+        return NULL;
+    nb_expr at[NB_MAX_RANK] = {0};
+    nb_shape_variables(l->pool, &gates->shape, at);
+    nb_expr is_reset = nb_expr_less_equal(l->pool, l->hidden, at[2]);
+    at[2] = nb_expr_sub(l->pool, at[2], l->hidden);
+    nb_value beside = nb_reindex_masked(graph, state, gates->shape, at, is_reset, (nb_scalar){0});
+    nb_value both = nb_select(graph, nb_iota(graph, NB_BOOL, gates->shape, is_reset),
+                              nb_mul(graph, gates, beside), complement(l, gates));
+    nb_value past = nb_matmul(graph, gates_of(l, both, 1, 1), gates_of(l, l->recurrence, 2, 1));
+    nb_value fresh = gate(l, nb_add(graph, gates_of(l, x, 2, 1), past), 1);
+    nb_value share = gates_of(l, both, 0, 1);
+    return nb_add(graph, nb_mul(graph, share, fresh), nb_mul(graph, complement(l, share), state));
 }
 
 static nb_value lstm_gate(const layer *l, nb_value x, nb_value recurrent, int index,
@@ -127,7 +144,8 @@ static memory step(const layer *l, nb_value x, memory last) {
     if (l->cell == NB_CELL_LSTM)
         return step_lstm(l, x, last);
     if (l->cell == NB_CELL_GRU)
-        return (memory){step_gru(l, x, last.state), NULL};
+        return (memory){(l->is.resets_after_state ? step_gru : step_gru_in_turn)(l, x, last.state),
+                        NULL};
     nb_value recurrent = nb_matmul(l->graph, last.state, l->recurrence);
     return (memory){gate(l, nb_add(l->graph, x, recurrent), 0), NULL};
 }

@@ -24,9 +24,7 @@ nb_value nb_position_of(nb_graph *graph, nb_value x, nb_value peak, nb_expr posi
                         uint32_t axes, bool last) {
     if (!x)
         return NULL;
-    nb_value found = nb_binary(graph, NB_EQUAL, x, peak);
-    if (nb_type_is_float(x->type))
-        found = nb_binary(graph, NB_OR, found, nb_is_nan(graph, x));
+    nb_value found = nb_is_extreme(graph, x, peak);
     nb_value candidates = nb_select(graph, found, nb_iota(graph, NB_INT64, x->shape, positions),
                                     nb_iota(graph, NB_INT64, x->shape, last ? NB_ZERO : end));
     return nb_reduce(graph, last ? NB_MAX : NB_MIN, candidates, axes);

@@ -60,6 +60,7 @@ static void specialize(nb_plan *plan, const subject *s) {
     assert_ok(nb_profile_resolve(builder->profiles.items[0], portable, &range));
     assert_ok(nb_graph_clone(portable, range.min, range.max, &plan->graph));
     nb_graph_destroy(portable);
+    assert_ok(nb_sizes_init(&plan->opt, &plan->graph->pool, range.opt));
     device.backend = able_backend();
     plan->device = &device;
 }

@@ -152,7 +152,45 @@ static void in_a_row(const void *skips) {
     expect(skips ? add(last, first) : last);
 }
 
+static void long_sum(const void *is_short) {
+    expect(reduce(input(NB_FLOAT32, NB_DIMS(N0, is_short ? 9 : 1 << 17)), NB_REDUCTION_SUM,
+                  NB_DIMS(1), true));
+}
+
+static void scanning(const void *slices_weights) {
+    nb_dims dims = NB_DIMS(3, 2, 8);
+    tensor *x = slices_weights ? weights(NB_FLOAT32, dims, -1, 1) : input(NB_FLOAT32, dims);
+    tensor *start = input(NB_FLOAT32, NB_DIMS(2, 8));
+    nb_tensor *result;
+    nb_network_begin_loop(network(), &(nb_loop_options){.length = scalar(NB_INT64, 3)->handle});
+    tensor *now = copy_as(nb_network_add_carried(network(), start->handle), start);
+    tensor *row = copy_as(nb_network_add_iterator(network(), x->handle, 0, false), start);
+    nb_loop_output output = {add(now, row)->handle, .carried = now->handle};
+    assert_ok(nb_network_end_loop(network(), NULL, &output, 1, &result));
+    expect(copy_as(result, start));
+}
+
+static void spread(const void *of_two_inputs) {
+    tensor *x = rows(NB_FLOAT32), *peak = reduce(x, NB_REDUCTION_MAX, NB_DIMS(1), true);
+    expect(peak);
+    expect(reduce(subtract(of_two_inputs ? rows(NB_FLOAT32) : x, peak), NB_REDUCTION_SUM,
+                  NB_DIMS(1), true));
+}
+
 /* ---- What becomes of them ---- */
+
+/* The parts of a loop that adds up slices, before and after their values are placed. */
+#define SUM "carried value(x, scopebool)"
+#define COUNT "carried valueint64(cint64, scopebool)"
+#define LOOP_ADDING(slice)                                                                         \
+    "exit(" SUM ", loopbool(next valueint64(addint64(" COUNT ", cint64), " COUNT                   \
+    ", next value(add(" SUM ", " slice "), " SUM ", scopebool))))"
+#define SCOPE "scopebool[bool]"
+#define PLACED_SUM "carried value[](x, " SCOPE ")"
+#define PLACED_COUNT "carried valueint64[int64](cint64, " SCOPE ")"
+#define NEXT_SUM                                                                                   \
+    "next value[](add(" PLACED_SUM ", ~row[](~x, " SCOPE ")), " PLACED_SUM ", " SCOPE ")"
+#define PLACED_LOOP(link) "exit[](" PLACED_SUM ", loopbool[bool](" link "))"
 
 typedef struct {
     const char *pass;
@@ -193,13 +231,22 @@ static const example examples[] = {
     {"quantized-calls", of_quantized_weights, "~matmul/3(~x, ~dequantize(cint8, ~c, ~c))",
      "~matmul/3(~x, ~cint8, ~c)", .needs = "library-calls"},
     {"channels", stem, "conv/4(x, c)", .after = "conv/4(~x, ~c)"},
+    {"rows", scanning, LOOP_ADDING("gather(x, ~" COUNT ")"),
+     .after = LOOP_ADDING("~row(~x, scopebool)")},
+    {"stages", long_sum, "reduce(x)", .after = "~reduce(reduce(~x))"},
     {"epilogues", activated, "sigmoid(conv/4(x, c))", .after = "sigmoid*(conv/4(x, c))"},
     {"placement", laid_out, "conv/4(x, c)", "conv/4[](copy[](x), c)", .other = "conv/4[](x, c)"},
+    {"carried", scanning,
+     PLACED_LOOP("next valueint64[int64](addint64(" PLACED_COUNT ", cint64), " PLACED_COUNT
+                 ", " NEXT_SUM ")"),
+     PLACED_LOOP(NEXT_SUM), .needs = "rows placement"},
     {"schedule", read_twice, "sin[](sigmoid(x)); cos[](sigmoid(x))", "sigmoid; sin; cos",
      "placement", .other = "neg, sin; neg, cos"},
     {"loops", looping, "copy; copy; sigmoid; add; copy", "copy; copy; {sigmoid; add}; copy",
      .needs = "placement schedule"},
     {"merging", after_a_product, "conv; sin", "conv, sin", .needs = "placement schedule"},
+    {"siblings", spread, "reduce max; sub, reduce add", "reduce max, sub, reduce add, 2 results",
+     .needs = "placement schedule"},
     {"memory", in_a_row, "conv; conv; conv; conv", "conv at 0; conv at 256; conv at 0; conv",
      "placement schedule merging", .other = "conv at 0; conv at 256; conv at 512; conv + residual"},
 };

@@ -31,7 +31,7 @@ endfunction()
 set(products networks convolution matrices,attention transformers quantized,nans)
 foreach(card 9.0 8.9 7.5)
   foreach(groups ${products} control recurrent observing,finite serving,scratch chains tactics,tuning
-                 elements,precision reductions shapes contexts,streams,refusals,engines
+                 elements,precision reductions stages shapes contexts,streams,refusals,engines
                  attention_spellings ordering selection,ranges compact,plugins,real_extents
                  rewrites,roi_align parts epilogues)
     add_emulated_run("" ${card} "" ${groups})

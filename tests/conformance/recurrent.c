@@ -1,5 +1,6 @@
 /* LSTM, GRU and RNN, against their equations for one sequence and direction at a time. */
 #include "conformance/suite.h"
+#include "support/description.h"
 #include <math.h>
 
 enum { WIDTH = 3, HIDDEN = 4 };
@@ -170,5 +171,37 @@ RECURRENT(a_gru_in_reverse, NB_PRECISION_FP32, NB_CELL_GRU, NB_DIRECTION_REVERSE
 RECURRENT(a_gru_that_resets_late, NB_PRECISION_TF32, NB_CELL_GRU, NB_DIRECTION_BOTH, true, true)
 RECURRENT(a_plain_rnn, NB_PRECISION_FP32, NB_CELL_RNN, NB_DIRECTION_FORWARD, false, false)
 
-GROUP(recurrent, TEST(an_lstm_in_both_directions), TEST(a_coupled_lstm_in_fp16),
-      TEST(a_gru_in_reverse), TEST(a_gru_that_resets_late), TEST(a_plain_rnn));
+static void wide_layer(const void *parameter) {
+    static const int64_t gates[] = {[NB_CELL_RNN] = 1, [NB_CELL_GRU] = 3, [NB_CELL_LSTM] = 4};
+    const form *is = parameter;
+    int64_t ways = is->direction == NB_DIRECTION_BOTH ? 2 : 1, rows = 32 * gates[is->cell];
+    tensor *x = input(NB_FLOAT32, NB_DIMS(N0, N1, 32));
+    nb_tensor *state = NULL;
+    nb_recurrent_options options = {is->direction,
+                                    weights(NB_FLOAT32, NB_DIMS(ways, 2 * rows), -1, 1)->handle,
+                                    is->has_all ? input(NB_INT32, NB_DIMS(N1))->handle : NULL,
+                                    .resets_after_state = is->variant, .last_state = &state};
+    nb_tensor *states = nb_network_add_recurrent(
+        network(), x->handle, is->cell, weights(NB_FLOAT32, NB_DIMS(ways, rows, 32), -1, 1)->handle,
+        weights(NB_FLOAT32, NB_DIMS(ways, rows, 32), -1, 1)->handle, &options);
+    expect(result_of(states, NB_FLOAT32, NB_DIMS(x->dims.d[0], ways, x->dims.d[1], 32)));
+    expect(result_of(state, NB_FLOAT32, NB_DIMS(ways, x->dims.d[1], 32)));
+}
+
+static void a_time_step_is_at_most_two_steps(void **state) {
+    (void)state;
+    static const form forms[] = {{NB_CELL_LSTM, NB_DIRECTION_BOTH, true, false},
+                                 {NB_CELL_GRU, NB_DIRECTION_BOTH, true, true},
+                                 {NB_CELL_GRU, NB_DIRECTION_FORWARD, false, false},
+                                 {NB_CELL_GRU, NB_DIRECTION_BOTH, true, false},
+                                 {NB_CELL_RNN, NB_DIRECTION_REVERSE, false, false}};
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        const subject s = {wide_layer, &forms[i], NB_PRECISION_FP16, RANGES(1, 9, 20, 1, 2, 4)};
+        const cJSON *loop = cJSON_GetArrayItem(member(describe_plan(build(&s)), "bodies"), 0);
+        assert_in_range(number_in(loop, "step_count"), 1, 2);
+    }
+}
+
+GROUP(recurrent, TEST(a_time_step_is_at_most_two_steps), TEST(an_lstm_in_both_directions),
+      TEST(a_coupled_lstm_in_fp16), TEST(a_gru_in_reverse), TEST(a_gru_that_resets_late),
+      TEST(a_plain_rnn));

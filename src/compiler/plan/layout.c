@@ -1,5 +1,4 @@
-/* Decides how each value would lie in memory, and stores those that libraries read or write.
- * Convolutions are channels-last, and what is computed from a value keeps its order. */
+/* Decides how each value would lie in memory, and stores those that libraries read or write. */
 #include "compiler/plan/precision.h"
 #include "ir/graph/quantize.h"
 
@@ -8,58 +7,6 @@ typedef struct {
     const nb_abilities *abilities;
     nb_narrowing narrowing;
 } placer;
-
-/* ---- Order ---- */
-
-static nb_order order_through(const nb_expr_pool *pool, nb_value node) {
-    nb_value source = node->inputs[0];
-    nb_order order = {{0}};
-    int count = node->shape.rank;
-    uint32_t placed = 0;
-    for (int place = source->shape.rank; place >= 0; place--) {
-        /* Outermost come the axes that index no axis of the source. */
-        uint32_t axes = UINT32_MAX;
-        if (place > 0)
-            axes = nb_expr_variables(
-                pool, node->attributes.coordinates[source->place.order.axis[place - 1]]);
-        for (int axis = node->shape.rank - 1; axis >= 0; axis--)
-            if ((axes & ~placed) >> axis & 1)
-                order.axis[--count] = (int8_t)axis;
-        placed |= axes;
-    }
-    return order;
-}
-
-/* Which input of a value in an epilogue comes from the sums. */
-static int epilogue_input(nb_value node) {
-    nb_value product = node->place.product;
-    return node->inputs[0] != product && node->inputs[0]->place.product != product;
-}
-
-static nb_order natural_order(const nb_graph *graph, nb_value node) {
-    nb_order linear = nb_layout_order(NB_LAYOUT_LINEAR, node->shape.rank);
-    if (node->place.product && node->primitive == NB_MAP)
-        return node->inputs[epilogue_input(node)]->place.order;
-    switch (node->primitive) {
-    case NB_INPUT:
-        return nb_layout_order(graph->inputs.items[node->attributes.port].layout, node->shape.rank);
-    case NB_CONV: return nb_layout_order(NB_LAYOUT_CHANNELS_LAST, node->shape.rank);
-    case NB_REINDEX: return node->constant ? linear : order_through(&graph->pool, node);
-    case NB_CHECK:
-    case NB_ENTER:
-    case NB_EXIT: return node->inputs[0]->place.order;
-    case NB_MAP:
-    case NB_CONCAT:
-    case NB_REDUCE:
-        for (int i = 0; i < node->input_count; i++) {
-            nb_value input = node->inputs[i];
-            if (!input->constant && input->varying == nb_shape_long_axes(&input->shape))
-                return input->place.order;
-        }
-        return linear;
-    default: return linear;
-    }
-}
 
 /* ---- Operands ---- */
 
@@ -211,7 +158,7 @@ static nb_value place_addend(placer *p, nb_value sum, nb_value addend, nb_order 
 static void place_in_epilogue(placer *p, nb_value node) {
     nb_value product = node->place.product, inputs[3] = {0};
     memcpy((void *)inputs, (void *)node->inputs, (size_t)node->input_count * sizeof(nb_value));
-    int own = epilogue_input(node);
+    int own = nb_epilogue_input(node);
     if (nb_node_is_map(node, NB_ADD))
         inputs[1 - own] = place_addend(p, node, inputs[1 - own], inputs[own]->place.order);
     else if (node->input_count == 3)
@@ -244,25 +191,32 @@ static bool is_from_routine(nb_value node) {
     return nb_node_is_routine(node) || node->primitive == NB_RESULT;
 }
 
-static bool is_row_major(nb_graph *graph, nb_value value) {
-    nb_view view = nb_dense_view(&graph->pool, 0, value->type, value->shape, value->place.order);
-    return value->place.stored && value->place.type == value->type &&
-           nb_view_is_dense(&graph->pool, &view,
-                            nb_layout_order(NB_LAYOUT_LINEAR, view.shape.rank));
+/* An operand as it is, if it lies row-major as `type` or only reshapes what does; else a copy. */
+static nb_value row_major(nb_graph *graph, nb_value operand, nb_type type, bool may_move) {
+    bool only_reshapes = !operand->place.stored && nb_is_reshape(graph, operand);
+    nb_value base = only_reshapes ? operand->inputs[0] : operand;
+    nb_view view = nb_dense_view(&graph->pool, 0, type, base->shape, base->place.order);
+    return base->place.stored && base->place.type == type &&
+                   (may_move || !nb_node_is_loop_state(base)) &&
+                   nb_view_is_dense(&graph->pool, &view,
+                                    nb_layout_order(NB_LAYOUT_LINEAR, view.shape.rank))
+               ? operand
+               : through_copy(graph, operand, 0, type,
+                              nb_layout_order(NB_LAYOUT_LINEAR, operand->shape.rank), 0);
 }
 
 /* The scheduler gives a routine what it updates. */
 static void place_routine(nb_graph *graph, nb_value node) {
     store_as(node, node->type, node->place.order);
     for (int i = nb_routine_updates(node); node->primitive != NB_RESULT && i < node->input_count;
-         i++) {
-        nb_value operand = node->inputs[i];
-        bool only_reshapes = !operand->place.stored && nb_is_reshape(graph, operand);
-        if (!is_row_major(graph, only_reshapes ? operand->inputs[0] : operand))
-            node->inputs[i] =
-                through_copy(graph, operand, 0, operand->type,
-                             nb_layout_order(NB_LAYOUT_LINEAR, operand->shape.rank), 0);
-    }
+         i++)
+        node->inputs[i] = row_major(graph, node->inputs[i], node->inputs[i]->type, true);
+}
+
+/* An operand can move with only one loop. */
+static void place_row(nb_graph *graph, nb_value node) {
+    store_as(node, node->inputs[0]->place.type, node->place.order);
+    node->inputs[0] = row_major(graph, node->inputs[0], node->place.type, false);
 }
 
 /* ---- Outputs ---- */
@@ -293,7 +247,7 @@ static void bind_output(nb_graph *graph, size_t index) {
 static void place(placer *p, nb_value node) {
     bool is_end = node->place.product && node->place.product->place.epilogue_end == node;
     if (!node->place.stored) {
-        node->place.order = natural_order(p->graph, node);
+        node->place.order = nb_natural_order(p->graph, node);
         if (!is_end)
             node->place.type = nb_natural_type(&p->narrowing, node);
         node->place.stored =
@@ -305,6 +259,8 @@ static void place(placer *p, nb_value node) {
         place_call(p, node);
     else if (node->place.product)
         place_in_epilogue(p, node);
+    else if (node->primitive == NB_ROW)
+        place_row(p->graph, node);
     else if (is_from_routine(node))
         place_routine(p->graph, node);
 }
@@ -321,7 +277,7 @@ nb_status nb_place_values(nb_plan *plan) {
     for (size_t i = count; i < graph->nodes.count; i++) {
         nb_value added = graph->nodes.items[i];
         if (!added->place.stored)
-            added->place = (nb_place){.type = added->type, .order = natural_order(graph, added)};
+            added->place = (nb_place){.type = added->type, .order = nb_natural_order(graph, added)};
     }
     nb_narrowing_release(&p.narrowing);
     return nb_graph_sweep(graph);

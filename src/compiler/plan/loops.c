@@ -77,11 +77,15 @@ static bool bodies_are_closed(const arranger *a) {
     return true;
 }
 
-/* Each iteration writes the next row of a stack. It reads one half of a carried value's buffer, and
- * writes the other for the next. */
+/* Each iteration takes the next NB_ROW, and writes the next row of a stack. It reads one half of a
+ * carried value's buffer, and writes the other for the next. */
 static void set_motion(const arranger *a, nb_operand *operand) {
     nb_expr_pool *pool = &a->plan->graph->pool;
-    nb_value value = operand->value;
+    nb_value value = operand->value, row = operand->access == NB_READ ? operand->source : NULL;
+    if (row)
+        operand->motion = (nb_motion){
+            a->span_of[row->scope->id] - 1,
+            .bytes = nb_expr_times(pool, row->shape.d[0], (int64_t)nb_type_size(row->place.type))};
     if (!nb_node_is_loop_state(value))
         return;
     const nb_buffer *buffer = &a->plan->buffers.items[operand->buffer];

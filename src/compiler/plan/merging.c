@@ -4,10 +4,10 @@
  * region. Their axes are matched through the addresses of the value between them, so reshapes and
  * transposes make no difference. That value stays a further result only if something else needs it.
  */
-#include "compiler/plan/parts.h"
+#include "compiler/plan/joining.h"
 #include "ir/step/generate.h"
 
-enum { MOST_INSTRUCTIONS = 96, MOST_TENSOR_LOADS = 4, MOST_INDEX_SIZE = 64, MOST_DISTANCE = 64 };
+enum { MOST_TENSOR_LOADS = 4, MOST_INDEX_SIZE = 64 };
 
 typedef struct {
     size_t writer; /* 1 + the step that writes all of it, or 0 */
@@ -190,58 +190,7 @@ static bool find_access(pair *p, nb_value value, int slot) {
     return p->store && p->load;
 }
 
-/* ---- Order ---- */
-
-/* Each element is written once and then only read, but where it is updated or belongs to a loop. */
-static bool has_to_follow(const nb_step *later, const nb_step *earlier) {
-    for (int i = 0; later->operands && i < later->operand_count; i++)
-        for (int k = 0; earlier->operands && k < earlier->operand_count; k++) {
-            const nb_operand *own = &later->operands[i], *other = &earlier->operands[k];
-            if (own->buffer != other->buffer || !((own->access | other->access) & NB_WRITE))
-                continue;
-            if (own->access == NB_UPDATE || other->access == NB_UPDATE ||
-                nb_node_is_loop_state(own->value) ||
-                (own->access == NB_READ && nb_lies_in(other->value, own->value)))
-                return true;
-        }
-    return false;
-}
-
-/* The one of the two whose place both can take, or NULL. */
-static nb_step *meeting_place(const pair *p) {
-    bool first_can_wait = true, second_can_hurry = true;
-    for (const nb_step *between = p->first + 1; between < p->second; between++) {
-        first_can_wait = first_can_wait && !has_to_follow(between, p->first);
-        second_can_hurry = second_can_hurry && !has_to_follow(p->second, between);
-    }
-    return second_can_hurry ? p->first : first_can_wait ? p->second : NULL;
-}
-
 /* ---- Merging ---- */
-
-/* Sets where each slot of the two steps goes. What is written comes first. */
-static void join_operands(const pair *p, nb_step *both, int numbers[2][NB_MAX_SLOTS]) {
-    const nb_step *steps[] = {p->first, p->second};
-    int first_count = 0;
-    for (int turn = 0; turn < 4; turn++) {
-        const nb_step *step = steps[turn % 2];
-        for (int slot = 0; slot < step->operand_count; slot++) {
-            const nb_operand *own = &step->operands[slot];
-            bool is_between =
-                turn % 2 ? slot == p->load->slot : slot == p->store->slot && !p->keeps;
-            if (is_between || nb_step_writes(step, slot) != (turn < 2))
-                continue;
-            int found = turn == 3 ? 0 : first_count;
-            while (found < first_count && !(both->operands[found].access == NB_READ &&
-                                            both->operands[found].value == own->value))
-                found++;
-            if (found == first_count)
-                both->operands[found = both->operand_count++] = *own;
-            both->operands[found].view.slot = numbers[turn % 2][slot] = found;
-        }
-        first_count = both->operand_count;
-    }
-}
 
 static bool compares(const nb_region *region) {
     for (size_t i = 0; i < region->instructions.count; i++) {
@@ -298,15 +247,8 @@ static void mark_float8(nb_step *step) {
 /* Leaves `both` with no operands if the two are better apart. */
 static nb_status join_steps(const merger *m, const pair *p, nb_step *both) {
     int numbers[2][NB_MAX_SLOTS] = {{0}};
-    *both = *p->first;
-    both->region = both->epilogue = (nb_region){0};
-    both->origin = nb_origin_union(m->plan->graph, p->first->origin, p->second->origin);
-    both->operand_count = 0;
-    both->operands =
-        NB_NEW(nb_operand, (size_t)(p->first->operand_count + p->second->operand_count));
-    if (!both->operands)
-        return NB_ERROR_OUT_OF_MEMORY;
-    join_operands(p, both, numbers);
+    NB_TRY(nb_join_operands(m->plan->graph, p->first, p->second, p->keeps ? -1 : p->store->slot,
+                            both, numbers));
     nb_step_renumber(both, numbers[0]);
     if (!nb_step_is_product(both))
         return join_regions(p, numbers, &both->region);
@@ -350,7 +292,8 @@ static bool fit_together(const pair *p) {
             (nb_step_is_product(p->first) && nb_step_accumulator_type(p->first) == NB_FLOAT32)) &&
            p->first->operand_count + p->second->operand_count <= NB_MAX_SLOTS &&
            p->writer->store_count + reader->store_count - !p->keeps <= NB_MAX_STORES &&
-           p->writer->instructions.count + reader->instructions.count <= MOST_INSTRUCTIONS &&
+           p->writer->instructions.count + reader->instructions.count <=
+               NB_MOST_JOINED_INSTRUCTIONS &&
            nb_region_can_be_spliced(p->writer) && nb_region_can_be_spliced(reader);
 }
 
@@ -361,12 +304,13 @@ static nb_status try_operand(const merger *m, nb_step *second, int slot, size_t 
     const facts *known = &m->facts[value->id];
     if (second->operands[slot].access != NB_READ || known->writer <= earliest)
         return NB_OK;
-    nb_step *first = &m->plan->steps.items[known->writer - 1], *place, both;
+    nb_step *first = &m->plan->steps.items[known->writer - 1], *place, both = {0};
     pair p = {first, second, nb_step_is_product(first) ? &first->epilogue : &first->region,
               .keeps = known->readers > 1 || value->place.whole || value->place.output,
               .is_fixed = value->place.epilogue_end != NULL};
-    if (second - first > MOST_DISTANCE || !fit_together(&p) || !meet_only_in(&p, slot) ||
-        !find_access(&p, value, slot) || !(place = meeting_place(&p)) || !match_axes(&p, value))
+    if (second - first > NB_MOST_JOINED_DISTANCE || !fit_together(&p) || !meet_only_in(&p, slot) ||
+        !find_access(&p, value, slot) || !(place = nb_meeting_place(first, second)) ||
+        !match_axes(&p, value))
         return NB_OK;
     nb_status status = join_steps(m, &p, &both);
     if (status != NB_OK || !both.operands) {
@@ -407,27 +351,20 @@ static nb_status try_step(const merger *m, nb_step *step, size_t earliest) {
     return NB_OK;
 }
 
-/* Nothing moves into or out of a body, or past a step that waits. */
-static nb_status merge_all(const merger *m, bool *starts_anew) {
+static nb_status merge_all(const merger *m, const size_t *earliest) {
     const nb_plan *plan = m->plan;
-    for (size_t i = 0; i < plan->spans.count; i++)
-        starts_anew[plan->spans.items[i].first] = starts_anew[plan->spans.items[i].end] = true;
-    for (size_t i = 0; i < plan->steps.count; i++) {
+    for (size_t i = 0; i < plan->steps.count; i++)
         count_reads(m, &plan->steps.items[i], 1);
-        starts_anew[i + 1] |= plan->steps.items[i].synchronizes;
-    }
-    for (size_t i = 0, earliest = 0; i < plan->steps.count; i++) {
-        earliest = starts_anew[i] ? i : earliest;
-        NB_TRY(try_step(m, &plan->steps.items[i], earliest));
-    }
+    for (size_t i = 0; i < plan->steps.count; i++)
+        NB_TRY(try_step(m, &plan->steps.items[i], earliest[i]));
     return nb_graph_status(plan->graph);
 }
 
 nb_status nb_merge_steps(nb_plan *plan) {
     merger m = {plan, &plan->graph->pool, NB_NEW(facts, plan->graph->nodes.count)};
-    bool *starts_anew = NB_NEW(bool, plan->steps.count + 1);
-    nb_status status = m.facts && starts_anew ? merge_all(&m, starts_anew) : NB_ERROR_OUT_OF_MEMORY;
+    size_t *earliest = nb_earliest_partners(plan);
+    nb_status status = m.facts && earliest ? merge_all(&m, earliest) : NB_ERROR_OUT_OF_MEMORY;
     nb_free(m.facts);
-    nb_free(starts_anew);
+    nb_free(earliest);
     return status == NB_OK ? nb_plan_compact(plan) : status;
 }

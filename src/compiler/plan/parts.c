@@ -31,8 +31,9 @@ typedef struct {
 static void list_readers(finder *f) {
     for (size_t id = 0; id < f->graph->nodes.count; id++) {
         nb_value node = f->graph->nodes.items[id];
-        bool reads_in_place = nb_node_is_library(node) || nb_node_is_routine(node);
-        for (int i = nb_routine_updates(node); reads_in_place && i < node->input_count; i++) {
+        for (int i = 0; i < node->input_count; i++) {
+            if (!nb_reads_in_place(node, i))
+                continue;
             reader **first = &f->readers[nb_stored_base(node->inputs[i])->id];
             reader *added = nb_bump_allocate(&f->bump, sizeof *added);
             if ((f->failed |= !added))
@@ -139,7 +140,7 @@ static bool is_rendered(nb_value value) {
 
 static bool readers_agree(const finder *f, nb_value value, bool is_dense) {
     for (const reader *r = f->readers[value->id]; r; r = r->next)
-        if (nb_node_is_routine(r->node)
+        if (!nb_node_is_library(r->node)
                 ? !is_dense
                 : !nb_call_reads_in_place(f->graph, f->abilities, r->node, r->input, value))
             return false;

@@ -55,6 +55,7 @@ static void find_scores(nb_narrowing *p) {
         nb_value node = p->graph->nodes.items[i];
         bool passes_on =
             (node->primitive == NB_MAP || node->primitive == NB_REINDEX) && !node->place.product;
+        passes_on |= node->primitive == NB_REDUCE && node->inputs[0]->primitive == NB_REDUCE;
         bool reads_scores = nb_node_is_map(node, NB_EXP) ? is_below_peak(node->inputs[0])
                                                          : passes_on && p->values[i].stays_wide;
         for (int k = 0; reads_scores && k < node->input_count; k++)

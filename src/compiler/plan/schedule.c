@@ -74,11 +74,8 @@ static void choose_stored(scheduler *s) {
         if (s->facts[i].owner == UNNEEDED || nb_is_weights(s->plan, node))
             continue;
         s->stored[i] = s->stored[i] || !joins_kernel(s, node);
-        bool reads_in_place = nb_node_is_library(node) || nb_node_is_routine(node);
         for (int k = 0; k < node->input_count; k++)
-            need(s,
-                 reads_in_place && k >= nb_routine_updates(node) ? nb_stored_base(node->inputs[k])
-                                                                 : node->inputs[k],
+            need(s, nb_reads_in_place(node, k) ? nb_stored_base(node->inputs[k]) : node->inputs[k],
                  s->stored[i] ? (ptrdiff_t)i + 1 : s->facts[i].owner);
     }
 }

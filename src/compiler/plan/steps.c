@@ -50,7 +50,14 @@ static nb_operand operand_of(maker *m, nb_value value, nb_view view, nb_access a
 }
 
 static nb_operand whole_operand(maker *m, nb_value value, nb_access access) {
-    return operand_of(m, value, nb_view_in_buffer(m->pool, value), access);
+    nb_view view = nb_view_in_buffer(m->pool, value);
+    if (value->primitive != NB_ROW)
+        return operand_of(m, value, view, access);
+    nb_value rows = nb_stored_base(value->inputs[0]);
+    view.offset = nb_view_in_buffer(m->pool, rows).offset;
+    nb_operand first_row = operand_of(m, rows, view, access);
+    first_row.source = value;
+    return first_row;
 }
 
 /* Slot 0 is `result`. Of the others, the first `reads` are read and the rest written. */
@@ -202,8 +209,8 @@ static nb_status add_steps(maker *m, nb_value node) {
 static bool needs_steps(const maker *m, nb_value node) {
     const facts *own = &m->facts[node->id];
     if (node->primitive == NB_INPUT || node->primitive == NB_RESULT ||
-        node->primitive == NB_SCOPE || node->primitive == NB_LOOP || node->place.epilogue_end ||
-        nb_is_weights(m->plan, node))
+        node->primitive == NB_SCOPE || node->primitive == NB_LOOP || node->primitive == NB_ROW ||
+        node->place.epilogue_end || nb_is_weights(m->plan, node))
         return false;
     return node->place.output || own->is_read || node->primitive == NB_MEASURE ||
            nb_node_is_loop_state(node) || (m->changed && m->stored[node->id]);

@@ -70,7 +70,10 @@ typedef enum nb_primitive {
      * `scale` * q k + mask, but `fill` where the mask is -inf or, if `causal`, where
      * key > row + `value`. A row whose scores are all -inf has weights of NaN, unless it is
      * among the `zeroed_rows`. */
-    NB_ATTENTION = 101
+    NB_ATTENTION = 101,
+    /* In the scope that is input 1: row i of the matrix that is input 0, in iteration i. There is
+     * such a row, and it starts at a multiple of NB_ROW_ALIGNMENT bytes. */
+    NB_ROW = 102
 } nb_primitive;
 
 /* The rows for which an NB_ATTENTION gives zeros. */

@@ -80,6 +80,16 @@ nb_value nb_select(nb_graph *graph, nb_value condition, nb_value yes, nb_value n
     return nb_ternary(graph, NB_SELECT, condition, yes, no);
 }
 
+nb_value nb_is_nan(nb_graph *graph, nb_value x) {
+    return nb_unary(graph, NB_NOT, nb_binary(graph, NB_EQUAL, x, x));
+}
+
+nb_value nb_is_extreme(nb_graph *graph, nb_value x, nb_value extreme) {
+    nb_value equal = nb_binary(graph, NB_EQUAL, x, extreme);
+    return equal && nb_type_is_float(x->type) ? nb_binary(graph, NB_OR, equal, nb_is_nan(graph, x))
+                                              : equal;
+}
+
 nb_value nb_cast(nb_graph *graph, nb_value x, nb_type type) {
     if (x && (nb_type_is_compact(type) || nb_type_is_compact(x->type)))
         return nb_cast_with_options(graph, x, type, NULL);

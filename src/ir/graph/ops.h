@@ -31,6 +31,11 @@ nb_value nb_with_number(nb_graph *graph, nb_opcode code, nb_value a, double b);
 nb_value nb_select(nb_graph *graph, nb_value condition, nb_value yes, nb_value no);
 nb_value nb_cast(nb_graph *graph, nb_value x, nb_type type);
 
+nb_value nb_is_nan(nb_graph *graph, nb_value x);
+
+/* Whether an element is one that the least or greatest of some came from: equal to it, or a NaN. */
+nb_value nb_is_extreme(nb_graph *graph, nb_value x, nb_value extreme);
+
 static inline nb_value nb_add(nb_graph *graph, nb_value a, nb_value b) {
     return nb_binary(graph, NB_ADD, a, b);
 }

@@ -25,6 +25,7 @@ const char *nb_node_name(const nb_node *node) {
     case NB_PLUGIN: return "plugin";
     case NB_COPY: return "copy";
     case NB_ATTENTION: return "attention";
+    case NB_ROW: return "row";
     default:
         return nb_node_is_builtin_routine(node) ? nb_builtin_routine_name(node->primitive)
                                                 : "node of an unknown kind";
@@ -195,6 +196,9 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
     case NB_PLUGIN: return node->contents && node->input_count <= NB_MAX_PLUGIN_TENSORS;
     case NB_COPY: return node->input_count == 1 && keeps_type;
     case NB_ATTENTION: return attention_is_sound(pool, node);
+    case NB_ROW:
+        return node->input_count == 2 && keeps_type && node->inputs[0]->shape.rank == 2 &&
+               node->inputs[1]->primitive == NB_SCOPE;
     default:
         return nb_node_is_control(node)
                    ? nb_control_is_sound(graph, node)

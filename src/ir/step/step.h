@@ -27,7 +27,7 @@ typedef struct nb_operand {
     nb_access access;
     bool constant;    /* weights: the same address and contents in every run */
     nb_value value;   /* that it holds, or holds a part of */
-    nb_value source;  /* where only a piece of that is written, the value of the piece; else NULL */
+    nb_value source;  /* where it is only a piece or a row of that, the value of this; else NULL */
     nb_view view;     /* of all that is written, or may be read */
     nb_expr start;    /* the elements from its buffer's address to its slot's */
     nb_expr elements; /* from there to past the view's last. Gaps may hold other tensors. */

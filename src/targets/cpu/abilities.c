@@ -25,7 +25,23 @@ static int64_t channel_multiple(const nb_expr_pool *pool, const nb_node *conv, n
     return 1;
 }
 
+/* A thread takes a row, or a tile of columns. A part of those stays in the cache, and its sums stay
+ * accurate, though they run in order. The number of threads has no say, so that results do
+ * not depend on it. */
+static int64_t part_length(const nb_device *device, int64_t results, int64_t length,
+                           bool runs_along_memory) {
+    enum { FEW_ROWS = 8, FEW_COLUMNS = 8192, COLUMNS = 256, PART = 1 << 15 };
+    (void)device;
+    int64_t width = runs_along_memory ? 1 : nb_smaller(results, COLUMNS), part = PART;
+    if (results < 1 || results >= (runs_along_memory ? FEW_ROWS : FEW_COLUMNS))
+        return 0;
+    while (part * width > PART)
+        part /= 2;
+    return length >= 4 * part ? part : 0;
+}
+
 const nb_abilities nb_cpu_abilities = {.quantized_use = quantized_use,
                                        .reads = reads,
                                        .reads_wide_image = reads_wide_image,
-                                       .channel_multiple = channel_multiple};
+                                       .channel_multiple = channel_multiple,
+                                       .part_length = part_length};

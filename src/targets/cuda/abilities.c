@@ -47,9 +47,26 @@ static int64_t channel_multiple(const nb_expr_pool *pool, const nb_node *conv, n
     return is_stem ? 1 : 16 / (int64_t)nb_type_size(type);
 }
 
+/* A block reduces one row, or some neighbouring columns. A second launch pays once a few blocks
+ * would each have a long way to go. A part of a row fits a block's registers. */
+static int64_t part_length(const nb_device *device, int64_t results, int64_t length,
+                           bool runs_along_memory) {
+    enum { COLUMNS = 32, FEW_BLOCKS = 64, LONG_WAY = 1 << 15, BLOCKS_EACH = 4, MOST = 8192 };
+    int64_t processors = device->card.processors;
+    int64_t blocks = runs_along_memory ? results : nb_divide_up(results, COLUMNS);
+    if (blocks < 1 || blocks >= nb_larger(FEW_BLOCKS, processors) ||
+        length < LONG_WAY / (runs_along_memory ? 1 : nb_smaller(results, COLUMNS)))
+        return 0;
+    int64_t part = runs_along_memory ? 1024 : 64;
+    while (part < MOST && length / part / 2 >= nb_divide_up(BLOCKS_EACH * processors, blocks))
+        part *= 2;
+    return part;
+}
+
 const nb_abilities nb_cuda_abilities = {.most_head_size = 512,
                                         .uses_pdl = true,
                                         .quantized_use = quantized_use,
                                         .reads = reads,
                                         .reads_wide_image = is_light,
-                                        .channel_multiple = channel_multiple};
+                                        .channel_multiple = channel_multiple,
+                                        .part_length = part_length};
