@@ -1,4 +1,5 @@
-/* cp.async. A copy reads its source as early as it may, and lands as late as it may. */
+/* cp.async. A copy reads its source as early as it may, and lands as late as it may. Before
+ * 8.0, intrinsics.cuh has a load and a store in its place. */
 #include "block.h"
 #include <string.h>
 
@@ -11,8 +12,11 @@ typedef struct pending_copy {
 /* The copy may land at any time from now on, so its destination is garbage until it is awaited. */
 void emulated_start_copy(void *to, const void *bytes, int size) {
     thread *self = running.thread;
-    block_require(80, "cp.async");
     block_check_shared(to, (size_t)size);
+    if (running.launch->capability < 80) {
+        memcpy(to, bytes, (size_t)size);
+        return;
+    }
     self->copies =
         block_grow(self->copies, self->copy_count, &self->copy_capacity, sizeof *self->copies);
     pending_copy *copy = &self->copies[self->copy_count++];
@@ -22,14 +26,12 @@ void emulated_start_copy(void *to, const void *bytes, int size) {
 }
 
 void emulated_commit_copies(void) {
-    block_require(80, "cp.async");
     running.thread->open_group++;
 }
 
 void emulated_wait_for_copies(int pending) {
     thread *self = running.thread;
     int kept = 0;
-    block_require(80, "cp.async");
     for (int i = 0; i < self->copy_count; i++) {
         const pending_copy *copy = &self->copies[i];
         if (copy->group < self->open_group - pending)

@@ -61,21 +61,19 @@ static void an_instruction_that_the_card_lacks_faults(void **state) {
     static const struct {
         int has, lacks;
         const char *words;
-    } cases[] = {{80, 75, "cp.async needs compute capability 8.0"},
-                 {80, 75, "mma needs compute capability 8.0"},
-                 {80, 75, "mma needs compute capability 8.0"},
+    } cases[] = {{80, 75, "TF32 needs compute capability 8.0"},
+                 {80, 75, "BF16 needs compute capability 8.0"},
                  {89, 86, "FP8 needs compute capability 8.9"},
                  {121, 89, "cluster.arrive.relaxed.aligned needs compute capability 9.0"},
                  {90, 89, "wgmma.fence.sync.aligned needs compute capability 9.0"},
                  {90, 121, "wgmma is only in compute capability 9.0"}};
     rig self;
     prepare(&self, "unsigned a[4] = {}; float sums[4] = {};\n"
-                   "if (mode == 0) copy_async<4>(shared + t, data, true);\n"
-                   "if (mode == 1) multiply_tiles(Half(), sums, a, 0, 0);\n"
-                   "if (mode == 2) multiply_tiles(BFloat(), sums, a, 0, 0);\n"
-                   "if (mode == 3) multiply_tiles(Float8(), sums, a, 0, 0);\n"
-                   "if (mode == 4) asm volatile(\"barrier.cluster.arrive.relaxed.aligned;\");\n"
-                   "if (mode >= 5) asm volatile(\"wgmma.fence.sync.aligned;\");");
+                   "if (mode == 0) multiply_tiles(0.0f, sums, a, 0, 0);\n"
+                   "if (mode == 1) multiply_tiles(BFloat(), sums, a, 0, 0);\n"
+                   "if (mode == 2) multiply_tiles(Float8(), sums, a, 0, 0);\n"
+                   "if (mode == 3) asm volatile(\"barrier.cluster.arrive.relaxed.aligned;\");\n"
+                   "if (mode >= 4) asm volatile(\"wgmma.fence.sync.aligned;\");");
     for (self.mode = 0; self.mode < (int)COUNT_OF(cases); self.mode++) {
         emulator_pose_as(NULL, cases[self.mode].lacks);
         assert_launch_faults(&self, 128, 512, cases[self.mode].words);
@@ -83,6 +81,25 @@ static void an_instruction_that_the_card_lacks_faults(void **state) {
         assert_launch_faults(&self, 128, 512, NULL);
     }
     finish(&self);
+}
+
+static void turing_copies_at_once_and_multiplies_float16_and_int8(void **state) {
+    (void)state;
+    rig self;
+    emulator_pose_as(NULL, 75);
+    run_probe(&self,
+              "unsigned halves = 0x3C003C00, a[4] = {halves, halves, halves, halves};\n"
+              "unsigned bytes = 0x02020202, b[4] = {bytes, bytes, bytes, bytes};\n"
+              "float sums[4] = {};\n"
+              "int wholes[4] = {};\n"
+              "copy_async<4>(shared + t, data + 100, true);\n"
+              "multiply_tiles(Half(), sums, a, halves, halves);\n"
+              "multiply_tiles((signed char)0, wholes, b, bytes, bytes);\n"
+              "data[0] = shared[t], data[1] = sums[3], data[2] = wholes[3];",
+              32);
+    assert_int_equal(self.host[0], 100);
+    assert_int_equal(self.host[1], 16);
+    assert_int_equal(self.host[2], 128);
 }
 
 /* Adds 32 ones to 2^13 + 1 and to 2^14 + 1, of which only the first fits 13 bits of fraction. */
@@ -110,6 +127,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CARD_TEST(the_environment_chooses_the_card), CARD_TEST(a_test_chooses_any_card),
         CARD_TEST(an_instruction_that_the_card_lacks_faults),
+        CARD_TEST(turing_copies_at_once_and_multiplies_float16_and_int8),
         CARD_TEST(float8_sums_are_short_where_the_hardware_has_them_so)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

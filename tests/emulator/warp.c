@@ -55,7 +55,10 @@ static void load_matrices(emulated_lane *const *lanes, bool transposed) {
  * 10.x have no such instruction for float8, and multiply it as float16, with whole sums. */
 static void multiply_tiles(emulated_lane *const *lanes, tile_type type) {
     int capability = running.launch->capability;
-    block_require(type == TILE_FLOAT8 ? 89 : 80, type == TILE_FLOAT8 ? "mma of FP8" : "this mma");
+    if (type == TILE_FLOAT8)
+        block_require(89, "mma of FP8");
+    if (type == TILE_BFLOAT || type == TILE_TF32)
+        block_require(80, type == TILE_TF32 ? "mma of TF32" : "mma of BF16");
     tile_row a[16], b[8];
     tile_sums sums;
     for (int i = 0; i < WARP_SIZE; i++) {

@@ -117,11 +117,11 @@ INLINE void wait_for_inputs() {
 #endif
 }
 
-#if __CUDA_ARCH__ >= 800
-
 INLINE unsigned shared_address(const void *pointer) {
     return (unsigned)__cvta_generic_to_shared(pointer);
 }
+
+#if __CUDA_ARCH__ >= 800
 
 // Starts to copy 4, 8 or 16 aligned bytes to shared memory; zeros, and no read, unless `valid`.
 template <int BYTES>
@@ -143,6 +143,27 @@ INLINE void wait_for_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
+#else
+
+// On 7.5 a copy is a load and a store, so the thread waits for its bytes at once.
+template <int BYTES>
+INLINE void copy_async(void *to, const void *from, bool valid) {
+    if constexpr (BYTES == 16)
+        *(uint4 *)to = valid ? *(const uint4 *)from : uint4{};
+    else if constexpr (BYTES == 8)
+        *(uint2 *)to = valid ? *(const uint2 *)from : uint2{};
+    else
+        *(unsigned *)to = valid ? *(const unsigned *)from : 0;
+}
+
+INLINE void commit_copies() {}
+template <int PENDING>
+INLINE void wait_for_copies() {
+    asm volatile("" ::: "memory");
+}
+
+#endif
+
 // ldmatrix: lane 8i + r names row r, of 16 bytes, of matrix i.
 INLINE void load_matrices(unsigned (&to)[4], const void *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -154,6 +175,8 @@ INLINE void load_matrices_transposed(unsigned (&to)[4], const void *row) {
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                  : "r"(shared_address(row)));
 }
+
+#if __CUDA_ARCH__ >= 800
 
 // mma.sync: sums[16x8] += a[16 x 32 bytes] * b[32 bytes x 8], in the type of the first argument.
 // A float counts as TF32: the low 13 bits of its fraction are ignored.
@@ -178,6 +201,30 @@ INLINE void multiply_tiles(signed char, int (&sums)[4], const unsigned (&a)[4], 
                  " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                  : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+#else
+
+// 7.5 multiplies only float16 and int8, and 16 bytes of depth at a time. a[0] and a[1] hold the
+// first 16 bytes of the upper and the lower eight rows, and a[2] and a[3] the rest.
+INLINE void multiply_tiles(Half, float (&sums)[4], const unsigned (&a)[4], unsigned b0,
+                           unsigned b1) {
+#pragma unroll
+    for (int k = 0; k < 2; k++)
+        asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
+                     " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                     : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                     : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(k ? b1 : b0));
+}
+
+INLINE void multiply_tiles(signed char, int (&sums)[4], const unsigned (&a)[4], unsigned b0,
+                           unsigned b1) {
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        asm volatile(
+            "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1])
+            : "r"(a[i]), "r"(i < 2 ? b0 : b1));
 }
 
 #endif
