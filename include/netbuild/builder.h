@@ -23,6 +23,11 @@ NB_API nb_status nb_builder_set_device(nb_builder *builder, int32_t device);
  * netbuild does not know is NB_ERROR_UNSUPPORTED, and with NB_TARGET_CPU the build fails. */
 NB_API nb_status nb_builder_set_compute_capability(nb_builder *builder, int32_t capability);
 
+/* Has such a plan take the fused steps that a tuner would try, as if each had won, so that they can
+ * be counted. A GPU that loads the engine takes none of them. A build that names no compute
+ * capability fails. */
+NB_API nb_status nb_builder_assume_fusions(nb_builder *builder, bool assumes);
+
 /* The threads of the CPU target. 0, the default, is one for each core. */
 NB_API nb_status nb_builder_set_threads(nb_builder *builder, int32_t threads);
 

@@ -30,6 +30,8 @@ static nb_status open_named_card(const nb_builder *builder, nb_engine *engine) {
 static nb_status open_device(const nb_builder *builder, nb_target target, nb_engine *engine) {
     if (builder->card.capability)
         return open_named_card(builder, engine);
+    if (builder->assumes_fusions)
+        return NB_INVALID("fusions can be assumed only in a plan for a named compute capability");
     const nb_backend *backend = NULL;
     nb_device_options options = builder->device;
     options.excluded = engine->excluded;
@@ -106,6 +108,7 @@ static nb_status tune(nb_builder *builder, nb_engine *engine) {
     NB_TRY(nb_engine_make_plans(engine, &(nb_tuning){.level = builder->level,
                                                      .workspace_limit = engine->workspace_limit,
                                                      .known = known,
+                                                     .assumes_fusions = builder->assumes_fusions,
                                                      .progress = builder->progress,
                                                      .tracing = &builder->tracing}));
     NB_TRY(nb_engine_keep_tactics(engine));

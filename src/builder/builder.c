@@ -55,6 +55,12 @@ nb_status nb_builder_set_compute_capability(nb_builder *builder, int32_t capabil
     return NB_OK;
 }
 
+nb_status nb_builder_assume_fusions(nb_builder *builder, bool assumes) {
+    NB_REQUIRE(builder);
+    builder->assumes_fusions = assumes;
+    return NB_OK;
+}
+
 nb_status nb_builder_set_threads(nb_builder *builder, int32_t threads) {
     NB_REQUIRE(builder);
     if (threads < 0)

@@ -44,6 +44,7 @@ struct nb_builder {
     nb_target target;
     nb_device_options device;
     nb_card card; /* to plan for in place of a device, or zeros */
+    bool assumes_fusions;
     nb_precision precision;
     size_t workspace_limit;
     bool has_workspace_limit, has_exclusions; /* they were set */

@@ -1,6 +1,5 @@
 #include "tuning/chains.h"
 #include "compiler/passes.h"
-#include "ir/step/chain.h"
 #include "tuning/tuner.h"
 
 /* A chain has to beat its steps by more than timings vary. */
@@ -13,14 +12,11 @@ typedef struct {
     const nb_plan *plan;
     nb_device *device;
     const nb_tuning *tuning;
+    nb_chains *chains;
 } setting;
 
 static nb_problem problem_of(const setting *s, const nb_chain *chain) {
     return (nb_problem){&chain->step, &s->plan->opt, s->tuning->workspace_limit, s->tuning->level};
-}
-
-static size_t end_of(const nb_chain *chain) {
-    return chain->first + (size_t)chain->step.part_count;
 }
 
 /* ---- Finding ---- */
@@ -44,8 +40,22 @@ static nb_status recall(const setting *s, nb_chain *chain) {
     return NB_OK;
 }
 
-static nb_status can_be_timed(const setting *s, const nb_chain *chain, bool *can) {
-    *can = s->tuning->level > 0 && !s->device->offline;
+/* With nothing to time, a launch counts as a microsecond, and so do 3 MB. */
+static void assume_it_wins(const setting *s, nb_chain *chain, nb_label spec) {
+    chain->spec = spec;
+    chain->gain = chain->step.part_count - 1;
+    for (int slot = 0; slot < chain->step.operand_count; slot++)
+        if (chain->step.operands[slot].buffer == NB_NO_BUFFER)
+            chain->gain +=
+                2 * (double)nb_operand_bytes(&chain->step.operands[slot], &s->plan->opt) / 3e6;
+}
+
+static bool judges(const setting *s) {
+    return s->device->offline ? s->tuning->assumes_fusions : s->tuning->level > 0;
+}
+
+static nb_status can_be_judged(const setting *s, nb_chain *chain, bool *can) {
+    *can = judges(s);
     for (int part = 0; *can && part < chain->step.part_count; part++) {
         nb_expr elements = s->plan->steps.items[chain->first + (size_t)part].operands[0].elements;
         int64_t usual = nb_evaluate(&s->plan->opt, elements);
@@ -53,36 +63,66 @@ static nb_status can_be_timed(const setting *s, const nb_chain *chain, bool *can
     }
     nb_problem problem = problem_of(s, chain);
     nb_specs specs = {0};
+    problem.level = (int)nb_larger(problem.level, 1);
     nb_status status = *can ? s->device->backend->propose(s->device, &problem, &specs) : NB_OK;
     *can = specs.count > 0;
+    if (*can && s->device->offline)
+        assume_it_wins(s, chain, specs.items[0]);
     nb_free(specs.items);
     return status;
 }
 
-/* Appends the chain of `count` steps from `first`, if they make one that is decided or can be. */
-static nb_status try_chain(const setting *s, const size_t *last_uses, size_t first, int count,
-                           nb_chains *chains) {
-    const nb_step *steps = &s->plan->steps.items[first];
-    size_t end = first + (size_t)count;
-    if (end > s->plan->steps.count || !nb_steps_form_chain(steps, count))
+/* Keeps a chain that is decided or can be. */
+static nb_status consider(void *state, nb_chain *chain) {
+    const setting *s = state;
+    bool is_wanted = true;
+    NB_TRY(recall(s, chain));
+    if (!chain->spec.text[0])
+        NB_TRY(can_be_judged(s, chain, &is_wanted));
+    if (!is_wanted)
         return NB_OK;
-    bool kept[NB_MAX_PARTS], is_wanted = true;
-    for (int i = 0; i < count; i++) {
-        int buffer = steps[i].operands[0].buffer;
-        kept[i] = last_uses[buffer] >= end ||
-                  s->plan->buffers.items[buffer].kind != NB_BUFFER_ARENA ||
-                  steps[i].operands[0].value->place.whole || steps[i].operands[0].source;
-    }
+    if (!NB_APPEND(s->chains, *chain))
+        return NB_ERROR_OUT_OF_MEMORY;
+    *chain = (nb_chain){0};
+    return NB_OK;
+}
+
+static nb_status visit_chain(const nb_plan *plan, const size_t *last_uses, size_t first, int count,
+                             nb_chain_visitor visit, void *state) {
+    const nb_step *steps = &plan->steps.items[first];
+    size_t end = first + (size_t)count;
+    if (end > plan->steps.count || !nb_steps_form_chain(steps, count))
+        return NB_OK;
+    uint64_t kept[NB_MAX_PARTS] = {0};
+    for (int i = 0; i < count; i++)
+        for (int slot = 0; slot < steps[i].operand_count; slot++) {
+            const nb_operand *own = &steps[i].operands[slot];
+            bool is_kept = last_uses[own->buffer] >= end || own->value->place.whole ||
+                           own->source || plan->buffers.items[own->buffer].kind != NB_BUFFER_ARENA;
+            kept[i] |= (uint64_t)is_kept << slot;
+        }
     nb_chain chain = {.first = first};
     nb_status status = nb_chain_create(steps, count, kept, &chain.step);
-    if (status == NB_OK)
-        status = recall(s, &chain);
-    if (status == NB_OK && !chain.spec.text[0])
-        status = can_be_timed(s, &chain, &is_wanted);
-    if (status == NB_OK && is_wanted && !NB_APPEND(chains, chain))
-        status = NB_ERROR_OUT_OF_MEMORY;
-    if (status != NB_OK || !is_wanted)
-        nb_step_release(&chain.step);
+    if (status == NB_OK) {
+        chain.key = nb_step_key(&chain.step, &plan->opt);
+        status = visit(state, &chain);
+    }
+    nb_step_release(&chain.step);
+    return status;
+}
+
+nb_status nb_chains_visit(const nb_plan *plan, nb_chain_visitor visit, void *state) {
+    size_t *last_uses = NB_NEW(size_t, plan->buffers.count);
+    if (!last_uses)
+        return NB_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < plan->steps.count; i++)
+        for (int slot = 0; slot < plan->steps.items[i].operand_count; slot++)
+            last_uses[plan->steps.items[i].operands[slot].buffer] = i;
+    nb_status status = NB_OK;
+    for (size_t first = 0; first < plan->steps.count; first++)
+        for (int count = NB_MAX_PARTS; status == NB_OK && count > 1; count--)
+            status = visit_chain(plan, last_uses, first, count, visit, state);
+    nb_free(last_uses);
     return status;
 }
 
@@ -117,27 +157,16 @@ static nb_status ready_recalled(const setting *s, nb_chains *chains, tactics *al
 
 nb_status nb_chains_find(const nb_plan *plan, nb_device *device, const nb_tuning *tuning,
                          nb_chains *chains) {
-    if (!device->backend->time || plan->spans.count)
+    setting s = {plan, device, tuning, chains};
+    if (!device->backend->time || plan->spans.count || (!tuning->known && !judges(&s)))
         return NB_OK;
-    size_t *last_uses = NB_NEW(size_t, plan->buffers.count);
-    if (!last_uses)
-        return NB_ERROR_OUT_OF_MEMORY;
-    for (size_t i = 0; i < plan->steps.count; i++)
-        for (int slot = 0; slot < plan->steps.items[i].operand_count; slot++)
-            last_uses[plan->steps.items[i].operands[slot].buffer] = i;
-    nb_status status = NB_OK;
-    for (size_t first = 0; status == NB_OK && first < plan->steps.count;) {
-        size_t found = chains->count;
-        for (int count = NB_MAX_PARTS; status == NB_OK && count > 1 && chains->count == found;
-             count--)
-            status = try_chain(&(setting){plan, device, tuning}, last_uses, first, count, chains);
-        first = chains->count > found ? end_of(&chains->items[found]) : first + 1;
-    }
-    nb_free(last_uses);
+    NB_TRY(nb_chains_visit(plan, consider, &s));
+    if (device->offline && tuning->assumes_fusions)
+        return nb_chains_choose(plan, chains);
     tactics recalled = {0};
-    if (status == NB_OK && !device->offline)
-        status = ready_recalled(&(setting){plan, device, tuning}, chains, &recalled);
+    nb_status status = device->offline ? NB_OK : ready_recalled(&s, chains, &recalled);
     release_tactics(&recalled);
+    nb_chains_drop_overlaps(chains);
     return status;
 }
 
@@ -152,7 +181,6 @@ void nb_chains_release(nb_chains *chains) {
 /* The timing of one chain, and of all that pose its problem. */
 typedef struct {
     size_t judged_by; /* the first of those */
-    uint64_t key;
     nb_candidates candidates;
 } contest;
 
@@ -189,6 +217,7 @@ static nb_status decide(const setting *s, nb_tuner *tuner, nb_chain *chain,
             chain->spec = candidates->items[i].tactic->spec;
             chain->microseconds = candidates->items[i].microseconds;
         }
+    chain->gain = separate - chain->microseconds;
     return NB_OK;
 }
 
@@ -198,8 +227,7 @@ static nb_status time_all(const setting *s, nb_chains *chains, contest *contests
     NB_TRY(nb_progress_report(&s->tuning->progress, phase, 0, chains->count));
     for (size_t i = 0; i < chains->count; i++) {
         contest *own = &contests[i];
-        own->key = nb_step_key(&chains->items[i].step, &s->plan->opt);
-        while (contests[own->judged_by].key != own->key)
+        while (chains->items[own->judged_by].key != chains->items[i].key)
             own->judged_by++;
         if (own->judged_by == i && !chains->items[i].spec.text[0])
             NB_TRY(add_candidates(s, &chains->items[i], &own->candidates, all));
@@ -212,6 +240,7 @@ static nb_status time_all(const setting *s, nb_chains *chains, contest *contests
             NB_TRY(decide(s, *tuner, chain, &contests[i].candidates));
         chain->spec = judge->spec;
         chain->microseconds = judge->microseconds;
+        chain->gain = judge->gain;
         NB_TRY(nb_progress_report(&s->tuning->progress, phase, i + 1, chains->count));
     }
     return NB_OK;
@@ -222,21 +251,21 @@ nb_status nb_chains_time(const nb_plan *plan, nb_device *device, const nb_tuning
     contest *contests = NB_NEW(contest, chains->count);
     tactics all = {0};
     nb_tuner *tuner = NULL;
-    nb_status status =
-        contests ? time_all(&(setting){plan, device, tuning}, chains, contests, &all, &tuner)
-                 : NB_ERROR_OUT_OF_MEMORY;
+    nb_status status = contests ? time_all(&(setting){plan, device, tuning, chains}, chains,
+                                           contests, &all, &tuner)
+                                : NB_ERROR_OUT_OF_MEMORY;
     nb_tuner_destroy(tuner);
     release_tactics(&all);
     for (size_t i = 0; contests && i < chains->count; i++)
         nb_free(contests[i].candidates.items);
     nb_free(contests);
-    return status;
+    return status == NB_OK ? nb_chains_choose(plan, chains) : status;
 }
 
 /* ---- Applying ---- */
 
 static void replace_steps(nb_plan *plan, nb_chain *chain) {
-    for (size_t i = chain->first; i < end_of(chain); i++) {
+    for (size_t i = chain->first; i < nb_chain_end(chain); i++) {
         chain->step.origin =
             nb_origin_union(plan->graph, chain->step.origin, plan->steps.items[i].origin);
         nb_step_release(&plan->steps.items[i]);

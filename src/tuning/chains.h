@@ -3,6 +3,7 @@
 #ifndef NB_TUNING_CHAINS_H
 #define NB_TUNING_CHAINS_H
 
+#include "ir/step/chain.h"
 #include "tuning/tactics.h"
 
 typedef struct nb_chain {
@@ -10,18 +11,35 @@ typedef struct nb_chain {
     nb_step step;
     nb_label spec;       /* its tactic, or NB_SEPARATE; empty until that is decided */
     double microseconds; /* if this process timed it */
+    double gain;         /* likewise: the microseconds that it saves */
+    uint64_t key;
 } nb_chain;
 
-/* In the order of the steps; no two share one. */
+/* By their first step, and then the longest first. */
 typedef NB_VECTOR(nb_chain) nb_chains;
 
-/* Finds those that the cache has decided and, at a level above 0, those that can be timed. */
+/* Shows each chain that a plan's steps form, in that order. A visitor that keeps one zeroes it. */
+typedef nb_status (*nb_chain_visitor)(void *state, nb_chain *chain);
+nb_status nb_chains_visit(const nb_plan *plan, nb_chain_visitor visit, void *state);
+
+/* Finds those that the cache has decided and, at a level above 0, those that can be timed. Where
+ * one is taken, no other is left to share a step with it. */
 nb_status nb_chains_find(const nb_plan *plan, nb_device *device, const nb_tuning *tuning,
                          nb_chains *chains);
 
 /* Decides the rest. The plan's steps have to have their tactics. */
 nb_status nb_chains_time(const nb_plan *plan, nb_device *device, const nb_tuning *tuning,
                          nb_chains *chains);
+
+/* Of those that are taken, keeps the ones that together gain the most, and share no step. */
+nb_status nb_chains_choose(const nb_plan *plan, nb_chains *chains);
+
+/* Has each that is taken, in turn, remove those that share a step with it and are not separate. */
+void nb_chains_drop_overlaps(nb_chains *chains);
+
+static inline size_t nb_chain_end(const nb_chain *chain) {
+    return chain->first + (size_t)chain->step.part_count;
+}
 
 static inline bool nb_chain_is_taken(const nb_chain *chain) {
     return chain->spec.text[0] && !nb_spec_is(chain->spec.text, NB_SEPARATE);

@@ -110,6 +110,8 @@ static nb_status propose(chooser *c, size_t index, int level, bool is_thrifty) {
     nb_problem problem = problem_of(c, index, level);
     nb_specs specs = {0};
     nb_status status = NB_OK;
+    if (problem.step->kind == NB_STEP_CHAIN && c->device->offline)
+        problem.level = (int)nb_larger(c->tuning->level, 1); /* as when it was assumed to win */
     if (nb_step_has_choices(problem.step))
         status = c->device->backend->propose(c->device, &problem, &specs);
     c->drafts[index].measures = level > 0 && specs.count > 0 &&

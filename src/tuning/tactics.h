@@ -20,6 +20,7 @@ typedef struct nb_tuning {
     const nb_cache *known; /* choices and code from before, or NULL */
     bool strict;           /* fail where `known` has no choice that works */
     bool ignore_code;
+    bool assumes_fusions; /* an offline device takes chains as if they had won */
     nb_progress progress;
     const nb_tracing *tracing; /* or NULL */
 } nb_tuning;

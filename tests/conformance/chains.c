@@ -1,9 +1,9 @@
 /* Kernels that run several steps. Only timing chooses them, so these tests write their choices into
  * the builder's timing cache. The CPU and cards before 8.0 have no such kernels, and run the models
  * as they are. */
+#include "tuning/chains.h"
 #include "builder/builder.h"
 #include "conformance/suite.h"
-#include "ir/step/chain.h"
 #include "support/description.h"
 #include "support/random.h"
 
@@ -22,35 +22,25 @@ static void release_device(void *device) {
     ((nb_device *)device)->backend->close(device);
 }
 
-static void enter_chain(const nb_plan *plan, const nb_step *chain, nb_device *device,
-                        const forced *wish, nb_cache *cache) {
-    for (size_t i = 0; i < COUNT_OF(wish->specs) && wish->specs[i]; i++) {
+typedef struct {
+    const nb_plan *plan;
+    nb_device *device;
+    const forced *wish;
+    nb_cache *cache;
+} entering;
+
+static nb_status enter_chain(void *state, nb_chain *chain) {
+    const entering *e = state;
+    for (size_t i = 0; i < COUNT_OF(e->wish->specs) && e->wish->specs[i]; i++) {
         nb_tactic *tactic = NULL;
-        nb_problem problem = {chain, &plan->opt, SIZE_MAX, 0};
-        if (device->backend->make_tactic(device, &problem, wish->specs[i], &tactic) != NB_OK)
+        nb_problem problem = {&chain->step, &e->plan->opt, SIZE_MAX, 0};
+        if (e->device->backend->make_tactic(e->device, &problem, e->wish->specs[i], &tactic) !=
+            NB_OK)
             continue;
         nb_tactic_destroy(tactic);
-        nb_label line = {""};
-        nb_label_append(&line, "%s\n", wish->specs[i]);
-        assert_ok(
-            nb_cache_put_copy(cache, nb_plan_key(plan, chain).text, line.text, strlen(line.text)));
-        return;
+        return nb_save_spec(e->cache, nb_plan_key(e->plan, &chain->step).text, e->wish->specs[i]);
     }
-}
-
-/* Enters every chain that the plan could have, whichever of its results the builder finds kept. */
-static void enter_chains(const nb_plan *plan, nb_device *device, const forced *wish,
-                         nb_cache *cache) {
-    for (int count = 2; count <= NB_MAX_PARTS; count++)
-        for (size_t first = 0; first + (size_t)count <= plan->steps.count; first++) {
-            const nb_step *steps = &plan->steps.items[first];
-            for (int kept = 0; kept < 2 * count - 2 && nb_steps_form_chain(steps, count); kept++) {
-                nb_step chain;
-                assert_ok(nb_chain_create(steps, count, (bool[]){kept & 1, kept & 2}, &chain));
-                enter_chain(plan, &chain, device, wish, cache);
-                nb_step_release(&chain);
-            }
-        }
+    return NB_OK;
 }
 
 static void conform_fused(subject s, forced wish) {
@@ -72,7 +62,7 @@ static void conform_fused(subject s, forced wish) {
         test_defer(release_plan, plan);
         nb_engine settings = {.device = device, .workspace_limit = builder->workspace_limit};
         assert_ok(nb_timings_for(builder, &settings, &cache));
-        enter_chains(plan, device, &wish, cache);
+        assert_ok(nb_chains_visit(plan, enter_chain, &(entering){plan, device, &wish, cache}));
         assert_ok(nb_builder_set_target(builder, test_target));
         engine = build_with(builder, definition);
         assert_int_equal(count_steps(engine, "; then "),

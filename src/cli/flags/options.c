@@ -123,6 +123,8 @@ static const flag flags[] = {
      "leave out families of tactics: cudnn,cublaslt"},
     {"--compute-capability", "X.Y", CLI_BUILDING, CAPABILITY, AT(compute_capability),
      "plan for such a card, untuned and with no GPU: 8.9"},
+    {"--assume-fusions", NULL, CLI_BUILDING, SWITCH, AT(assume_fusions),
+     "with that, count the fused steps that tuning would try"},
     {"--timing-cache", "FILE", CLI_BUILDING, PATH, AT(timing_cache),
      "reuse the tactics in this file, and add new ones"},
     {"--strict", NULL, CLI_LOADING, SWITCH, AT(strict),
@@ -240,7 +242,8 @@ static cli_status parse_flag(const cli_command *command, char *const *words, siz
         cli_add_name(&options->model_flags, given->name);
     if (given->group & (CLI_RANGING | CLI_BUILDING) && given->field != AT(level) &&
         given->field != AT(workspace_limit) && given->field != AT(timing_cache) &&
-        given->field != AT(excluded_tactics) && given->field != AT(compute_capability))
+        given->field != AT(excluded_tactics) && given->field != AT(compute_capability) &&
+        given->field != AT(assume_fusions))
         options->graph_flag = given->name;
     if (given->group & CLI_LOADING)
         cli_add_name(&options->engine_flags, given->name);

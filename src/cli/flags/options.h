@@ -42,6 +42,7 @@ typedef struct cli_options {
     double percentile, max_error; /* negative unless given */
     int32_t level;                /* -1 unless given */
     int32_t compute_capability;   /* 89 for 8.9; 0 unless given */
+    bool assume_fusions;
     const char *excluded_tactics, *printed_passes;
     size_t workspace_limit; /* SIZE_MAX unless given */
     cli_spec *input_formats, *output_formats, *layer_precisions;

@@ -249,6 +249,7 @@ static cli_status configure(nb_builder *builder, const cli_options *options) {
     CLI_CALL(nb_builder_set_target(builder, options->target));
     CLI_CALL(nb_builder_set_device(builder, options->device));
     CLI_CALL(nb_builder_set_compute_capability(builder, options->compute_capability));
+    CLI_CALL(nb_builder_assume_fusions(builder, options->assume_fusions));
     CLI_CALL(nb_builder_set_threads(builder, options->threads));
     CLI_CALL(nb_builder_set_precision(builder, precision));
     CLI_CALL(nb_builder_set_refittable(builder, options->refittable));

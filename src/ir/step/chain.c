@@ -12,35 +12,45 @@ int nb_chain_slot(const nb_step *chain, const nb_operand *operand) {
     return -1;
 }
 
-static const nb_operand *result_of(const nb_step *step) {
-    return &step->operands[step->region.stores[0].slot];
-}
-
 static void add_operand(nb_step *chain, const nb_operand *operand) {
     chain->operands[chain->operand_count] = *operand;
     chain->operands[chain->operand_count].view.slot = chain->operand_count;
     chain->operand_count++;
 }
 
-static void gather_operands(nb_step *chain, const nb_step *steps, int count, const bool *kept) {
-    add_operand(chain, result_of(&steps[count - 1]));
+static bool is_written(const nb_step *steps, int count, const nb_operand *operand) {
+    for (const nb_step *step = steps; step < steps + count; step++)
+        for (int i = 0; i < step->region.store_count; i++)
+            if (is_same(&step->operands[step->region.stores[i].slot], operand))
+                return true;
+    return false;
+}
+
+static void add_results(nb_step *chain, const nb_step *step, uint64_t slots, bool are_private) {
+    for (int i = 0; i < step->region.store_count; i++) {
+        int slot = step->region.stores[i].slot;
+        if (!(slots >> slot & 1))
+            continue;
+        add_operand(chain, &step->operands[slot]);
+        if (are_private)
+            chain->operands[chain->operand_count - 1].buffer = NB_NO_BUFFER;
+    }
+}
+
+static void gather_operands(nb_step *chain, const nb_step *steps, int count, const uint64_t *kept) {
+    add_results(chain, &steps[count - 1], UINT64_MAX, false);
     for (int part = 0; part < count; part++) {
         for (int slot = 0; slot < steps[part].operand_count; slot++) {
             const nb_operand *read = &steps[part].operands[slot];
-            bool is_new = read->access == NB_READ && nb_chain_slot(chain, read) < 0;
-            for (int earlier = 0; earlier < part; earlier++)
-                is_new &= !is_same(result_of(&steps[earlier]), read);
-            if (is_new)
+            if (read->access == NB_READ && nb_chain_slot(chain, read) < 0 &&
+                !is_written(steps, part, read))
                 add_operand(chain, read);
         }
-        if (part + 1 < count && kept[part])
-            add_operand(chain, result_of(&steps[part]));
+        if (part + 1 < count)
+            add_results(chain, &steps[part], kept[part], false);
     }
     for (int part = 0; part + 1 < count; part++)
-        if (!kept[part]) {
-            add_operand(chain, result_of(&steps[part]));
-            chain->operands[chain->operand_count - 1].buffer = NB_NO_BUFFER;
-        }
+        add_results(chain, &steps[part], ~kept[part], true);
 }
 
 static nb_status copy_part(const nb_step *chain, const nb_step *step, nb_step *part) {
@@ -59,31 +69,40 @@ static nb_status copy_part(const nb_step *chain, const nb_step *step, nb_step *p
 
 /* One that reads a whole of which the result is a part needs that to be in memory. */
 static bool passes_on(const nb_step *from, const nb_step *to, bool has_to) {
-    const nb_operand *result = result_of(from);
     bool is_read = false;
     for (const nb_operand *own = to->operands; own < to->operands + to->operand_count; own++) {
-        if (own->access == NB_READ && own->buffer == result->buffer && !is_same(own, result))
-            return false;
-        is_read |= is_same(own, result);
+        bool is_result = is_written(from, 1, own);
+        for (int slot = 0; !is_result && own->access == NB_READ && slot < from->operand_count;
+             slot++)
+            if (nb_step_writes(from, slot) && from->operands[slot].buffer == own->buffer)
+                return false;
+        is_read |= is_result;
     }
     return is_read || !has_to;
 }
 
 bool nb_steps_form_chain(const nb_step *steps, int count) {
-    int operands = 0;
+    int operands = 0, products = 0;
     for (int i = 0; i < count; i++) {
-        if ((!nb_step_is_product(&steps[i]) && (steps[i].kind != NB_STEP_REGION || i > 0)) ||
-            steps[i].region.store_count != 1)
+        if (!nb_step_is_product(&steps[i]) && steps[i].kind != NB_STEP_REGION)
             return false;
         for (int earlier = 0; earlier < i; earlier++)
             if (!passes_on(&steps[earlier], &steps[i], earlier == i - 1))
                 return false;
         operands += steps[i].operand_count;
+        products += nb_step_is_product(&steps[i]);
     }
-    return operands < NB_MAX_SLOTS;
+    return products > 0 && operands < NB_MAX_SLOTS;
 }
 
-nb_status nb_chain_create(const nb_step *steps, int count, const bool *kept, nb_step *chain) {
+bool nb_chain_is_straight(const nb_step *chain) {
+    for (int i = 0; i < chain->part_count; i++)
+        if (chain->parts[i].region.store_count != 1 || (i && !nb_step_is_product(&chain->parts[i])))
+            return false;
+    return true;
+}
+
+nb_status nb_chain_create(const nb_step *steps, int count, const uint64_t *kept, nb_step *chain) {
     const nb_step *last = &steps[count - 1];
     size_t most = 0;
     for (int i = 0; i < count; i++)

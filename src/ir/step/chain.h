@@ -4,22 +4,26 @@
 
 #include "ir/step/step.h"
 
-enum { NB_MAX_PARTS = 3 };
+enum { NB_MAX_PARTS = 5 };
 
-/* Whether each has one result, which the next reads, and all are products, but that the first may
- * be a region. */
+/* Whether all are products or regions, at least one is a product, and each reads a result of the
+ * one before it. */
 bool nb_steps_form_chain(const nb_step *steps, int count);
 
-/* kept[i] says that the result of steps[i] has to be stored too. The others come last among the
- * operands, with NB_NO_BUFFER. The chain has no origin yet. Release it after a failure as well. */
-nb_status nb_chain_create(const nb_step *steps, int count, const bool *kept, nb_step *chain);
+/* kept[i] has a bit for each slot of steps[i] whose result has to be stored too, as all of the last
+ * step's are. The others come last among the operands, with NB_NO_BUFFER. The chain has no origin
+ * yet. Release it after a failure as well. */
+nb_status nb_chain_create(const nb_step *steps, int count, const uint64_t *kept, nb_step *chain);
 
 /* The chain's slot for an operand of one of its steps, or -1 before it has one. */
 int nb_chain_slot(const nb_step *chain, const nb_operand *operand);
 
-/* Whether a part's result is stored, rather than private to the chain. */
+/* Whether a part's first result is stored, rather than private to the chain. */
 static inline bool nb_part_is_kept(const nb_step *part) {
     return nb_step_writes(part, part->region.stores[0].slot);
 }
+
+/* Whether each part has one result, and all but the first are products. */
+bool nb_chain_is_straight(const nb_step *chain);
 
 #endif

@@ -66,7 +66,8 @@ static void a_faster_kernel_takes_the_place_of_its_steps(void **state) {
     alter_kernel("region", LONG_TIME, true);
     nb_builder *builder = builder_with(NULL);
     nb_engine *engine = build_with(builder, definition());
-    assert_int_equal(count_messages("as separate steps"), 1);
+    assert_int_equal(count_messages("as separate steps"),
+                     3); /* the two matmuls also form one, in each block */
     assert_int_equal(count_steps(engine, "fused_gemm"), 2);
     assert_int_equal(count_steps(engine, ""), 4);
     assert_true(number_in(member(describe_plan(engine), "steps")->child, "microseconds") > 0);

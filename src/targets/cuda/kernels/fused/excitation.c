@@ -48,7 +48,8 @@ static bool as_excitation(const nb_step *chain, excitation *e) {
     for (const nb_step *part = chain->parts; part < last; part++)
         if (nb_part_is_kept(part))
             return false;
-    return nb_part_as_product(last - 1, &e->squeeze) && nb_part_as_product(last, &e->excite) &&
+    return chain->part_count <= 3 && nb_chain_is_straight(chain) &&
+           nb_part_as_product(last - 1, &e->squeeze) && nb_part_as_product(last, &e->excite) &&
            nb_part_feeds(last - 1, &e->excite) && e->squeeze.k * e->squeeze.size % 16 == 0 &&
            nb_expr_same(chain->pool, e->squeeze.m, e->excite.m) &&
            (chain->part_count == 2 || find_pool(chain->parts, e));

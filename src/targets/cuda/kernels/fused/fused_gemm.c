@@ -13,7 +13,7 @@ static bool depthwise_applies(const nb_fused_gemm *gemm) {
 static bool as_fused_gemm(const nb_cuda_device *device, const nb_step *chain, nb_fused_gemm *gemm) {
     const nb_step *first = &chain->parts[0], *second = &chain->parts[1];
     gemm->producer = first;
-    if (chain->part_count != 2 || device->architecture < 80 ||
+    if (chain->part_count != 2 || !nb_chain_is_straight(chain) || device->architecture < 80 ||
         !nb_part_as_product(second, &gemm->product))
         return false;
     int between = first->region.stores[0].slot;
