@@ -9,6 +9,7 @@ typedef struct {
     nb_value next;        /* of a carried value */
     nb_value loop;        /* of a scope */
     nb_value replacement; /* of a copy */
+    bool has_rows;        /* an NB_ROW reads it, and an operand can move with only one loop */
 } facts;
 
 static nb_value *link_of(nb_value node) {
@@ -32,7 +33,7 @@ static nb_value as_copied(nb_graph *graph, nb_value copy, nb_value x) {
 static void carry_copy(nb_graph *graph, facts *known, nb_value copy) {
     nb_value read = copy->inputs[0], carried = nb_is_plain_reindex(read) ? read->inputs[0] : read;
     if (carried->primitive != NB_CARRIED || !known[carried->id].next || copy->place.output ||
-        !known[carried->scope->id].loop)
+        known[copy->id].has_rows || !known[carried->scope->id].loop)
         return;
     nb_value loop = known[carried->scope->id].loop;
     graph->origin = carried->origin;
@@ -56,6 +57,8 @@ static nb_status carry_copies(nb_graph *graph) {
         nb_value node = graph->nodes.items[i];
         if (node->primitive == NB_NEXT)
             known[node->inputs[1]->id].next = node;
+        if (node->primitive == NB_ROW)
+            known[nb_stored_base(node->inputs[0])->id].has_rows = true;
         if (node->primitive == NB_LOOP &&
             nb_expr_high(&graph->pool, node->inputs[0]->scope->attributes.value) > 1)
             known[node->inputs[0]->scope->id].loop = node;
