@@ -15,7 +15,7 @@ typedef struct nb_part {
 
 typedef struct nb_recorded_part {
     size_t first, end;
-    int64_t iteration; /* tells apart those of the loops around it in which its addresses differ */
+    int64_t phase; /* tells apart the places to which other loops have moved its operands */
     nb_recording *recording;
     bool is_current, has_run;
 } nb_recorded_part;
@@ -167,12 +167,12 @@ void nb_prepared_destroy(const nb_engine *engine, nb_prepared *prepared);
 nb_replay *nb_find_replay(nb_context *context, void *const *addresses); /* or NULL */
 void nb_replay_release(const nb_backend *backend, nb_replay *replay);
 
-/* The entry for a run's part and addresses. It is added if there is room, and else NULL. */
-nb_status nb_find_recorded_part(const nb_run *run, int64_t iteration, nb_recorded_part **found);
+/* The entry for a run's part and addresses. It is added if there is room, and else NULL. The part's
+ * loops count as ended from then on, since a replay does not go through them. */
+nb_status nb_find_recorded_part(const nb_run *run, int64_t phase, nb_recorded_part **found);
 
-/* Enqueues a part with no wait in it, of a run that has some. A negative `iteration` is not kept.
- */
-nb_status nb_submit_between_waits(const nb_run *run, int64_t iteration, nb_stream stream);
+/* Enqueues a part with no wait in it, of a run that has some. */
+nb_status nb_submit_between_waits(const nb_run *run, nb_stream stream);
 
 /* ---- addresses.c. `index` counts the inputs, then the outputs. ---- */
 

@@ -65,39 +65,20 @@ static bool waits_inside(const nb_plan *plan, size_t index) {
     return waits;
 }
 
-/* Whether a loop's operands are where they were two iterations before. */
-static bool only_alternates(const nb_plan *plan, size_t index) {
-    const nb_span *span = &plan->spans.items[index];
-    for (size_t i = span->first; i < span->end; i++)
-        for (int slot = 0; slot < plan->steps.items[i].operand_count; slot++) {
-            const nb_motion *motion = &plan->steps.items[i].operands[slot].motion;
-            if (motion->bytes != NB_ZERO && motion->span == index && motion->period == 0)
-                return false;
-        }
-    return true;
-}
+static nb_status walk_between_waits(const walker *w, nb_part body);
 
-static nb_status walk_between_waits(const walker *w, nb_part body, int64_t iteration);
-
-/* Each enclosing loop adds a digit to the number of an iteration. */
-static nb_status repeat_with_waits(const walker *w, size_t index, int64_t around) {
-    enum { MOST_RECORDED = 64 };
+static nb_status repeat_with_waits(const walker *w, size_t index) {
     const nb_span *span = &w->plan->spans.items[index];
-    bool alternates = only_alternates(w->plan, index);
-    for (int64_t *count = &w->context->iterations[index], done = 0;; done++) {
+    for (w->context->iterations[index] = 0;; w->context->iterations[index]++) {
         bool again;
-        *count = done;
         NB_TRY(goes_on(w, index, &again));
         if (!again)
             return NB_OK;
-        int64_t digit = alternates ? done % 2 : done;
-        bool is_kept = around >= 0 && around < INT64_MAX / MOST_RECORDED && digit < MOST_RECORDED;
-        NB_TRY(walk_between_waits(w, (nb_part){span->first, span->end, index + 1, span->next},
-                                  is_kept ? around * MOST_RECORDED + digit : -1));
+        NB_TRY(walk_between_waits(w, (nb_part){span->first, span->end, index + 1, span->next}));
     }
 }
 
-static nb_status walk_between_waits(const walker *w, nb_part body, int64_t iteration) {
+static nb_status walk_between_waits(const walker *w, nb_part body) {
     nb_run ahead = {w->run->context, w->run->addresses,
                     (nb_part){body.first, body.first, body.first_span, body.first_span}};
     nb_part *part = &ahead.part;
@@ -107,8 +88,8 @@ static nb_status walk_between_waits(const walker *w, nb_part body, int64_t itera
         size_t end = is_loop ? w->plan->spans.items[index].end : part->end + 1;
         size_t end_span = is_loop ? w->plan->spans.items[index].next : index;
         if (is_loop ? waits_inside(w->plan, index) : w->plan->steps.items[part->end].synchronizes) {
-            NB_TRY(nb_submit_between_waits(&ahead, iteration, w->stream));
-            NB_TRY(is_loop ? repeat_with_waits(w, index, iteration)
+            NB_TRY(nb_submit_between_waits(&ahead, w->stream));
+            NB_TRY(is_loop ? repeat_with_waits(w, index)
                            : nb_enqueue_steps(w->run, part->end, end, w->stream));
             part->first = end;
             part->first_span = end_span;
@@ -116,14 +97,14 @@ static nb_status walk_between_waits(const walker *w, nb_part body, int64_t itera
         part->end = end;
         part->end_span = end_span;
     }
-    return nb_submit_between_waits(&ahead, iteration, w->stream);
+    return nb_submit_between_waits(&ahead, w->stream);
 }
 
 nb_status nb_enqueue_waiting_run(void *run, nb_stream stream) {
     const nb_run *own = run;
     own->context->launched = NULL;
     return walk_between_waits(&(walker){own->context, nb_context_plan(own->context), own, stream},
-                              own->part, 0);
+                              own->part);
 }
 
 nb_part nb_part_reading_inputs(const nb_plan *plan) {

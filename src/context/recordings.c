@@ -2,7 +2,7 @@
  */
 #include "context/context.h"
 
-enum { MOST_RECORDED_PARTS = 256 };
+enum { MOST_RECORDED_PARTS = 256, MOST_RECORDED_ITERATIONS = 64, MOST_DIGITS = 10 };
 
 void nb_replay_release(const nb_backend *backend, nb_replay *replay) {
     for (size_t i = 0; i < replay->parts.count; i++)
@@ -37,8 +37,12 @@ static nb_replay *take_replay(nb_context *context, void *const *addresses) {
     return oldest;
 }
 
-nb_status nb_find_recorded_part(const nb_run *run, int64_t iteration, nb_recorded_part **found) {
+nb_status nb_find_recorded_part(const nb_run *run, int64_t phase, nb_recorded_part **found) {
     nb_context *context = run->context;
+    for (size_t i = run->part.first_span; i < run->part.end_span; i++)
+        context->iterations[i] = nb_larger(
+            nb_evaluate(&context->latest->sizes, nb_context_plan(context)->spans.items[i].trips),
+            0);
     nb_replay *replay = nb_find_replay(context, run->addresses);
     if (!replay && !(replay = take_replay(context, run->addresses)))
         return NB_ERROR_OUT_OF_MEMORY;
@@ -46,11 +50,11 @@ nb_status nb_find_recorded_part(const nb_run *run, int64_t iteration, nb_recorde
     for (size_t i = 0; i < replay->parts.count; i++) {
         *found = &replay->parts.items[i];
         if ((*found)->first == run->part.first && (*found)->end == run->part.end &&
-            (*found)->iteration == iteration)
+            (*found)->phase == phase)
             return NB_OK;
     }
     *found = NULL;
-    nb_recorded_part added = {run->part.first, run->part.end, .iteration = iteration};
+    nb_recorded_part added = {run->part.first, run->part.end, .phase = phase};
     if (replay->parts.count == MOST_RECORDED_PARTS)
         return NB_OK;
     if (!NB_APPEND(&replay->parts, added))
@@ -59,8 +63,38 @@ nb_status nb_find_recorded_part(const nb_run *run, int64_t iteration, nb_recorde
     return NB_OK;
 }
 
+static bool is_listed(const nb_motion *const *motions, size_t count, const nb_motion *motion) {
+    for (size_t i = 0; i < count; i++)
+        if (motions[i]->span == motion->span && motions[i]->period == motion->period)
+            return true;
+    return false;
+}
+
+/* Has a digit for each way in which a loop, around the part or before it, moves its operands.
+ * Negative if those are too many, or have gone too far. */
+static int64_t phase_of(const nb_run *run) {
+    const nb_plan *plan = nb_context_plan(run->context);
+    const nb_motion *motions[MOST_DIGITS];
+    size_t count = 0;
+    int64_t phase = 0;
+    for (size_t i = run->part.first; i < run->part.end; i++)
+        for (int slot = 0; slot < plan->steps.items[i].operand_count; slot++) {
+            const nb_motion *motion = &plan->steps.items[i].operands[slot].motion;
+            if (motion->bytes == NB_ZERO || is_listed(motions, count, motion) ||
+                (motion->span >= run->part.first_span && motion->span < run->part.end_span))
+                continue;
+            int64_t done = run->context->iterations[motion->span];
+            int64_t digit = motion->period ? done % motion->period : done;
+            if (count == MOST_DIGITS || digit >= MOST_RECORDED_ITERATIONS)
+                return -1;
+            motions[count++] = motion;
+            phase = phase * MOST_RECORDED_ITERATIONS + digit;
+        }
+    return phase;
+}
+
 /* What data has decided may never come again, so a part is recorded only when it does. */
-nb_status nb_submit_between_waits(const nb_run *run, int64_t iteration, nb_stream stream) {
+nb_status nb_submit_between_waits(const nb_run *run, nb_stream stream) {
     nb_context *context = run->context;
     nb_recorded_part *own = NULL;
     bool is_one_step =
@@ -68,8 +102,9 @@ nb_status nb_submit_between_waits(const nb_run *run, int64_t iteration, nb_strea
     if (run->part.first == run->part.end)
         return NB_OK;
     NB_TRY(nb_provide_outputs(run));
-    if (iteration >= 0 && !is_one_step)
-        NB_TRY(nb_find_recorded_part(run, iteration, &own));
+    int64_t phase = is_one_step ? -1 : phase_of(run);
+    if (phase >= 0)
+        NB_TRY(nb_find_recorded_part(run, phase, &own));
     if (own && own->has_run)
         return context->engine->device->backend->submit(context->queue, nb_enqueue_run, (void *)run,
                                                         &own->recording, &own->is_current, stream);

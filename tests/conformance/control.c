@@ -141,6 +141,79 @@ static void nested(const void *unused) {
 }
 CONFORMS(loops_nest, .model = nested, RANGE(0, 4, 7))
 
+/* The inner loop adds up the rows of a matrix that the outer one carries. */
+static void rows_of_carried(const void *unused) {
+    (void)unused;
+    enum { ROWS = 3, TRIPS = 2 };
+    tensor *x = input(NB_FLOAT32, NB_DIMS(ROWS, 8)), *start = input(NB_FLOAT32, NB_DIMS(8));
+    nb_tensor *inner, *outer;
+    nb_network_begin_loop(network(), &(nb_loop_options){.length = scalar(NB_INT64, TRIPS)->handle});
+    tensor *now = carried(x);
+    nb_network_begin_loop(network(), &(nb_loop_options){.length = scalar(NB_INT64, ROWS)->handle});
+    tensor *sum = carried(start);
+    tensor *row = inside(nb_network_add_iterator(network(), now->handle, 0, false), start);
+    nb_loop_output output = {add(sum, row)->handle, .carried = sum->handle};
+    assert_ok(nb_network_end_loop(network(), NULL, &output, 1, &inner));
+    output = (nb_loop_output){add(now, inside(inner, start))->handle, .carried = now->handle};
+    assert_ok(nb_network_end_loop(network(), NULL, &output, 1, &outer));
+
+    for (int trip = 0; trip < TRIPS; trip++) {
+        sum = start;
+        for (int i = 0; i < ROWS; i++)
+            sum = add(sum, row_of(x, i, 0));
+        x = add(x, sum);
+    }
+    expect_like(outer, x);
+}
+CONFORMS(a_loop_slices_what_another_carries, .model = rows_of_carried)
+
+/* x after `count` iterations, of which `trips` has the number. */
+static tensor *grown(tensor *x, tensor *trips, int64_t count) {
+    nb_tensor *result;
+    nb_network_begin_loop(network(), &(nb_loop_options){.trip_count = trips->handle});
+    tensor *now = carried(x);
+    nb_loop_output output = {grow(now)->handle, .carried = now->handle};
+    assert_ok(nb_network_end_loop(network(), NULL, &output, 1, &result));
+    while (count-- > 0)
+        x = grow(x);
+    tensor *last = inside(result, x);
+    last->values = x->values;
+    return last;
+}
+
+typedef struct {
+    double trips; /* of the loop that data ends */
+    bool has_more_steps;
+} counting;
+
+/* A shape counts one loop, and data the other. Both results are read after the last wait. */
+static void after_two_loops(const void *parameter) {
+    const counting *is = parameter;
+    tensor *x = input(NB_FLOAT32, NB_DIMS(N0, 4)),
+           *trips = input_of(NB_INT64, NB_SCALAR, &is->trips);
+    tensor *first = grown(x, extent_of(x, 0), x->dims.d[0]);
+    tensor *y = add(first, grown(first, trips, (int64_t)is->trips));
+    expect(is->has_more_steps ? product(y, weights(NB_FLOAT32, NB_DIMS(4, 4), -1, 1)) : y);
+}
+
+/* Which half of its buffer a carried value ends in depends on the number of iterations. */
+static void a_run_does_not_depend_on_the_counts_of_earlier_ones(void **state) {
+    (void)state;
+    static const int runs[][2] = {{3, 2}, {3, 2}, {3, 2}, {3, 1}, {3, 1}, {2, 2}, {3, 2}, {3, 0}};
+    for (int more = 0; more < 2; more++) {
+        counting is = {1, more};
+        const subject s = {after_two_loops, &is, RANGE(1, 3, 3)};
+        nb_context *context = make_context(build(&s));
+        for (size_t i = 0; i < COUNT_OF(runs); i++) {
+            is.trips = runs[i][1];
+            run *r = run_create(&s, (extents){{runs[i][0]}}, true);
+            run_bind(r, context);
+            assert_ok(nb_context_execute_host(context));
+            run_check(r);
+        }
+    }
+}
+
 /* ---- Conditionals ---- */
 
 /* The first branch needs 6 rows, and gives another shape than the second. */
@@ -273,7 +346,8 @@ static void with_bad_conditionals(const void *unused) {
 CONFORMS(a_refused_end_leaves_the_branch_open, .model = with_bad_conditionals)
 
 GROUP(control, TEST(a_loop_carries_slices_and_stacks), TEST(a_loop_of_fixed_length_in_fp16),
-      TEST(data_ends_a_loop), TEST(loops_nest), TEST(shapes_choose_a_branch),
+      TEST(data_ends_a_loop), TEST(loops_nest), TEST(a_loop_slices_what_another_carries),
+      TEST(a_run_does_not_depend_on_the_counts_of_earlier_ones), TEST(shapes_choose_a_branch),
       TEST(a_branch_need_not_fit_the_usual_shape), TEST(a_profile_can_rule_out_a_branch),
       TEST(data_chooses_a_branch_in_each_iteration),
       TEST(only_the_guards_of_the_branch_taken_apply), TEST(a_refused_end_leaves_the_loop_open),
