@@ -135,7 +135,7 @@ static bool choose_cut(stager *s, nb_value reduction, cut *c) {
 /* A value of the source's shape, in parts. Elements past the row's end are unspecified. */
 static nb_value in_parts(const cut *c, nb_value value, int depth) {
     nb_graph *graph = c->graph;
-    if (!c->reshape || value->primitive != NB_MAP || depth == MOST_DEPTH ||
+    if (!value || !c->reshape || value->primitive != NB_MAP || depth == MOST_DEPTH ||
         nb_reshape_beneath(graph, value) != c->reshape)
         return nb_reindex_masked(graph, nb_reshape(graph, value, c->whole), c->parts, c->at,
                                  c->inside, (nb_scalar){0});
