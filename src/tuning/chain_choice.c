@@ -13,6 +13,15 @@ static bool is_separate(const nb_chain *chain) {
     return nb_spec_is(chain->spec.text, NB_SEPARATE);
 }
 
+/* An undecided one goes wherever its problem is posed. A win elsewhere would be saved, and a load
+ * would then take it here too, in place of the chain that the build took. */
+static void drop(nb_chains *chains, nb_chain *chain) {
+    for (size_t i = 0; chain->step.operands && !chain->spec.text[0] && i < chains->count; i++)
+        if (chains->items[i].key == chain->key && &chains->items[i] != chain)
+            nb_step_release(&chains->items[i].step);
+    nb_step_release(&chain->step);
+}
+
 void nb_chains_drop_overlaps(nb_chains *chains) {
     for (size_t i = 0; i < chains->count; i++) {
         const nb_chain *taken = &chains->items[i];
@@ -24,7 +33,7 @@ void nb_chains_drop_overlaps(nb_chains *chains) {
         for (nb_chain *other = &chains->items[first];
              other < chains->items + chains->count && other->first < nb_chain_end(taken); other++)
             if (other != taken && nb_chain_end(other) > taken->first && !is_separate(other))
-                nb_step_release(&other->step);
+                drop(chains, other);
     }
     remove_released(chains);
 }

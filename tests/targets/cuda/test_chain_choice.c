@@ -6,12 +6,11 @@
 typedef struct {
     size_t first;
     int count;
-    double gain; /* 0 if it lost to its steps */
+    double gain; /* 0 if it lost to its steps, and negative if it is undecided */
     uint64_t key;
 } entry;
 
-/* Gives the steps of those that are taken, such as "0-2 3-4". */
-static nb_label choose(const entry *entries, size_t count) {
+static nb_chains chains_of(const entry *entries, size_t count) {
     nb_chains chains = {0};
     for (const entry *e = entries; e < entries + count; e++) {
         nb_chain chain = {e->first,
@@ -20,9 +19,16 @@ static nb_label choose(const entry *entries, size_t count) {
                            .part_count = e->count},
                           .gain = e->gain,
                           .key = e->key};
-        nb_label_append(&chain.spec, "%s", e->gain > 0 ? "kernel" : NB_SEPARATE);
+        if (e->gain >= 0)
+            nb_label_append(&chain.spec, "%s", e->gain > 0 ? "kernel" : NB_SEPARATE);
         require(NB_APPEND(&chains, chain));
     }
+    return chains;
+}
+
+/* Gives the steps of those that are taken, such as "0-2 3-4". */
+static nb_label choose(const entry *entries, size_t count) {
+    nb_chains chains = chains_of(entries, count);
     assert_ok(nb_chains_choose(&(nb_plan){.steps.count = 9}, &chains));
     nb_label taken = {""};
     for (const nb_chain *own = chains.items; own < chains.items + chains.count; own++)
@@ -50,6 +56,17 @@ static void one_problem_has_one_verdict(void **state) {
                         "0-1 2-3 5-6");
 }
 
+static void what_yields_to_a_cached_chain_is_timed_nowhere(void **state) {
+    (void)state;
+    const entry entries[] = {{0, 2, -1, 7}, {1, 2, 1, 8}, {4, 2, -1, 7}, {6, 2, -1, 9}};
+    nb_chains chains = chains_of(entries, COUNT_OF(entries));
+    nb_chains_drop_overlaps(&chains);
+    assert_int_equal(chains.count, 2);
+    assert_int_equal(chains.items[0].key, 8);
+    assert_int_equal(chains.items[1].key, 9);
+    nb_chains_release(&chains);
+}
+
 static void assumed_fusions_are_counted_and_never_run(void **state) {
     (void)state;
     const subject s = {reduced_mobilenet, .precision = NB_PRECISION_FP16, .min = {{1}},
@@ -74,6 +91,7 @@ int main(void) {
     test_target = NB_TARGET_CUDA;
     const struct CMUnitTest tests[] = {TEST(the_greatest_gain_together_is_taken),
                                        TEST(one_problem_has_one_verdict),
+                                       TEST(what_yields_to_a_cached_chain_is_timed_nowhere),
                                        TEST(assumed_fusions_are_counted_and_never_run)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
