@@ -33,7 +33,15 @@ typedef struct nb_abilities {
      * should take together, or 0 if one stage keeps the device busy. */
     int64_t (*part_length)(const struct nb_device *device, int64_t results, int64_t length,
                            bool runs_along_memory);
+
+    /* For an input of a built-in routine, or its NB_ROUTINE_RESULT: the layout that it is to have,
+     * and whether it may be stored as `type`, which is narrower than its own. With NULL, all are
+     * row-major and have their own types. A result that is an output keeps both. */
+    nb_layout (*routine_layout)(const nb_node *routine, int input);
+    bool (*routine_takes)(const nb_node *routine, int input, nb_type type);
 } nb_abilities;
+
+enum { NB_ROUTINE_RESULT = -1 };
 
 /* ---- For the targets' answers ---- */
 

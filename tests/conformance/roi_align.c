@@ -95,6 +95,28 @@ ALIGNS(the_greatest_sample_may_lie_outside, NB_FLOAT64, .scale = 1, .takes_maxim
 ALIGNS(unaligned_boxes_are_a_pixel_at_least, NB_FLOAT16, .scale = 0.5, .unaligned = true)
 ALIGNS(boxes_take_a_given_number_of_samples, NB_FLOAT32, .scale = 1, .samples = 2)
 
+/* Between two convolutions, so that it reads and writes channels-last, and 16 bits where it may. */
+static void head(const void *parameter) {
+    static const double corners[][4] = {{1.25, 0.5, 6, 7.25}, {-3, -4.5, 14.25, 9.5}, {6, 7, 1, 2}};
+    const nb_roi_align_options *options = parameter;
+    const nb_convolution_options plain = {0};
+    tensor *x = convolve(input(NB_FLOAT32, NB_DIMS(1, 8, N0, 7)), options->samples ? 24 : 12,
+                         NB_DIMS(1, 1), false, plain);
+    tensor *y = pooled(x, input_of(NB_FLOAT32, NB_DIMS(3, 4), (const double *)corners),
+                       input_between(NB_INT64, NB_DIMS(3), 0, 0), options);
+    for (int64_t i = 0; i < y->count; i++) {
+        nb_dims at = position_of(y->dims, i);
+        const double *box = corners[at.d[0]];
+        at.d[0] = 0;
+        y->values[i] = bin_value(x, box, at, options);
+    }
+    expect(convolve(y, 8, NB_DIMS(1, 1), false, plain));
+}
+CONFORMS(a_head_in_fp16_reads_and_writes_vectors, .model = head, .precision = NB_PRECISION_FP16,
+         .parameter = &(nb_roi_align_options){.scale = 1, .samples = 2}, RANGE(1, 8, 9))
+CONFORMS(a_head_takes_the_greatest_of_its_samples, .model = head,
+         .parameter = &(nb_roi_align_options){.scale = 1, .takes_maximum = true}, RANGE(1, 8, 9))
+
 /* The image is nothing beside these boxes. */
 static void endless_boxes(const void *samples) {
     static const double corners[][4] = {
@@ -132,6 +154,7 @@ CONFORMS(there_may_be_no_boxes_and_no_pixels, .model = no_boxes, RANGE(0, 9, 20)
 
 GROUP(roi_align, TEST(each_box_has_its_own_number_of_samples),
       TEST(the_greatest_sample_may_lie_outside), TEST(unaligned_boxes_are_a_pixel_at_least),
-      TEST(boxes_take_a_given_number_of_samples),
+      TEST(boxes_take_a_given_number_of_samples), TEST(a_head_in_fp16_reads_and_writes_vectors),
+      TEST(a_head_takes_the_greatest_of_its_samples),
       TEST(endless_boxes_give_zeros_and_only_a_nan_gives_nan),
       TEST(huge_boxes_do_so_with_given_samples_too), TEST(there_may_be_no_boxes_and_no_pixels));

@@ -1,6 +1,7 @@
 /* Decides how each value would lie in memory, and stores those that libraries read or write. */
 #include "compiler/plan/precision.h"
 #include "ir/graph/quantize.h"
+#include "ir/graph/routines.h"
 
 typedef struct {
     nb_graph *graph;
@@ -186,37 +187,91 @@ static void place_call(placer *p, nb_value call) {
     }
 }
 
-/* Whether it is stored whatever reads it, in an order that cannot be chosen. */
+/* Whether it is stored whatever reads it, and can be an output only if that is row-major. */
 static bool is_from_routine(nb_value node) {
     return nb_node_is_routine(node) || node->primitive == NB_RESULT;
 }
 
-/* An operand as it is, if it lies row-major as `type` or only reshapes what does; else a copy. */
-static nb_value row_major(nb_graph *graph, nb_value operand, nb_type type, bool may_move) {
-    bool only_reshapes = !operand->place.stored && nb_is_reshape(graph, operand);
+/* An operand as it is, if it lies so or only reshapes what does; else a copy. */
+static nb_value dense(nb_graph *graph, nb_value operand, nb_type type, nb_layout layout,
+                      bool may_move) {
+    bool only_reshapes =
+        layout == NB_LAYOUT_LINEAR && !operand->place.stored && nb_is_reshape(graph, operand);
     nb_value base = only_reshapes ? operand->inputs[0] : operand;
     nb_view view = nb_dense_view(&graph->pool, 0, type, base->shape, base->place.order);
     return base->place.stored && base->place.type == type &&
                    (may_move || !nb_node_is_loop_state(base)) &&
-                   nb_view_is_dense(&graph->pool, &view,
-                                    nb_layout_order(NB_LAYOUT_LINEAR, view.shape.rank))
+                   nb_view_is_dense(&graph->pool, &view, nb_layout_order(layout, view.shape.rank))
                ? operand
-               : through_copy(graph, operand, 0, type,
-                              nb_layout_order(NB_LAYOUT_LINEAR, operand->shape.rank), 0);
+               : through_copy(graph, operand, 0, type, nb_layout_order(layout, operand->shape.rank),
+                              0);
 }
 
-/* The scheduler gives a routine what it updates. */
-static void place_routine(nb_graph *graph, nb_value node) {
+static nb_layout routine_layout(const placer *p, nb_value node, int input) {
+    return p->abilities->routine_layout && nb_node_is_builtin_routine(node)
+               ? p->abilities->routine_layout(node, input)
+               : NB_LAYOUT_LINEAR;
+}
+
+static bool routine_takes(const placer *p, nb_value node, int input, nb_type type) {
+    return p->abilities->routine_takes && nb_node_is_builtin_routine(node) &&
+           p->abilities->routine_takes(node, input, type);
+}
+
+/* Whether it is not stored, and only moves or widens the elements of its input. */
+static bool passes_on(nb_value value) {
+    if (value->place.stored || !nb_node_is_map(value, NB_CAST))
+        return !value->place.stored && nb_is_plain_reindex(value);
+    nb_type from = value->inputs[0]->type;
+    return value->type == NB_FLOAT32 ? nb_type_is_half(from)
+                                     : value->type == NB_INT64 && !nb_type_is_float(from) &&
+                                           nb_type_size(from) < sizeof(int64_t);
+}
+
+static nb_value without_widening(nb_graph *graph, nb_value value) {
+    if (!passes_on(value))
+        return value;
+    nb_value below = without_widening(graph, value->inputs[0]);
+    graph->origin = value->origin;
+    return value->primitive == NB_MAP
+               ? below
+               : nb_reindex(graph, below, value->shape, value->attributes.coordinates);
+}
+
+/* What was narrow before it was widened stays so, if the target can read that. */
+static nb_value routine_input(placer *p, nb_value node, int input) {
+    enum { MOST_DEPTH = 4 };
+    nb_value operand = node->inputs[input], base = operand, narrow = NULL;
+    for (int depth = 0; depth < MOST_DEPTH && passes_on(base); depth++)
+        base = base->inputs[0];
+    nb_type type = base->place.stored ? base->place.type : base->type;
+    if (type != operand->type && !passes_on(base) && routine_takes(p, node, input, type))
+        narrow = without_widening(p->graph, operand);
+    return dense(p->graph, narrow ? narrow : operand, narrow ? type : operand->type,
+                 routine_layout(p, node, input), true);
+}
+
+/* The scheduler gives a routine what it updates. A result is narrow only if the first input is. */
+static void place_routine(placer *p, nb_value node) {
     store_as(node, node->type, node->place.order);
-    for (int i = nb_routine_updates(node); node->primitive != NB_RESULT && i < node->input_count;
-         i++)
-        node->inputs[i] = row_major(graph, node->inputs[i], node->inputs[i]->type, true);
+    if (node->primitive == NB_RESULT)
+        return;
+    for (int i = nb_routine_updates(node); i < node->input_count; i++)
+        node->inputs[i] = routine_input(p, node, i);
+    if (node->place.output || !nb_node_is_builtin_routine(node))
+        return;
+    nb_type narrow = nb_narrow_type(p->graph, node);
+    bool narrows = routine_takes(p, node, NB_ROUTINE_RESULT, narrow) &&
+                   nb_may_narrow(&p->narrowing, node, narrow) &&
+                   nb_stored_base(node->inputs[0])->place.type == narrow;
+    store_as(node, narrows ? narrow : node->type,
+             nb_layout_order(routine_layout(p, node, NB_ROUTINE_RESULT), node->shape.rank));
 }
 
 /* An operand can move with only one loop. */
 static void place_row(nb_graph *graph, nb_value node) {
     store_as(node, node->inputs[0]->place.type, node->place.order);
-    node->inputs[0] = row_major(graph, node->inputs[0], node->place.type, false);
+    node->inputs[0] = dense(graph, node->inputs[0], node->place.type, NB_LAYOUT_LINEAR, false);
 }
 
 /* ---- Outputs ---- */
@@ -262,7 +317,7 @@ static void place(placer *p, nb_value node) {
     else if (node->primitive == NB_ROW)
         place_row(p->graph, node);
     else if (is_from_routine(node))
-        place_routine(p->graph, node);
+        place_routine(p, node);
 }
 
 nb_status nb_place_values(nb_plan *plan) {

@@ -41,7 +41,7 @@ typedef enum nb_primitive {
      */
     NB_CHECK = 19,
     /* From here to NB_COPY are routines: each target has code of its own for them, and nothing is
-     * fused into them. Their inputs and results are stored row-major, in their own types. */
+     * fused into them. A target says in abilities.h how their operands are stored. */
     NB_FIRST_ROUTINE = 20,
     NB_SCAN = NB_FIRST_ROUTINE, /* running `code` along each row of a matrix */
     /* For each row of a matrix, the positions of its least (`code` NB_MIN) or greatest elements, in
@@ -57,9 +57,10 @@ typedef enum nb_primitive {
     NB_NMS = 24,
     NB_MEASURE = 25, /* sets symbol `port` to its input, which is at most `value`; see routines.h */
     /* [boxes, C, rows, columns] from images [N, C, H, W], boxes [boxes, 4] as x, y, width and
-     * height in pixels, and their int64 images. A bin has ceil(its length) samples along each side,
-     * and gives their mean (`code` NB_ADD) or their greatest weighted corner (NB_MAX). It gives NaN
-     * if a length is NaN, and else 0 if it has no samples or there is no such image. */
+     * height in pixels, and their int64 images. Along each side a bin has `value` samples, or if
+     * that is 0 ceil(its length), and gives their mean (`code` NB_ADD) or their greatest weighted
+     * corner (NB_MAX). It gives NaN if a length is NaN, and else 0 if it has no samples or there is
+     * no such image. */
     NB_ROI_ALIGN = 26,
     NB_PLUGIN = 40, /* the caller's code: `contents` is its record, and `code` whether it waits */
     /* The compiler makes the rest, and no file holds them. */

@@ -47,8 +47,9 @@ static bool measure_is_sound(const nb_expr_pool *pool, const nb_node *node) {
 
 static bool roi_align_is_sound(nb_expr_pool *pool, const nb_node *node) {
     const nb_node *x = node->inputs[0];
-    nb_expr boxes = node->shape.d[0];
+    nb_expr boxes = node->shape.d[0], samples = node->attributes.value;
     return (node->type == NB_FLOAT32 || node->type == NB_FLOAT64) && node->shape.rank == 4 &&
+           nb_expr_is_number(pool, samples) && (uint64_t)nb_expr_low(pool, samples) <= INT16_MAX &&
            (node->attributes.code == NB_ADD || node->attributes.code == NB_MAX) &&
            x->type == node->type && x->shape.rank == 4 && x->shape.d[1] == node->shape.d[1] &&
            is_like(node->inputs[1], node->type, (nb_shape){2, {boxes, nb_expr_number(pool, 4)}}) &&

@@ -53,9 +53,10 @@ typedef enum nb_step_kind {
      * their last axis. Slot 0 is the result, which is row-major. Heads and their sizes are numbers.
      * No region can express it, so a target that asks for it supplies the generated form itself. */
     NB_STEP_ATTENTION,
-    /* The routine `node`, which NB_GENERATED runs. All its operands are row-major. Slot 0 is its
-     * result; then come its inputs, and the further results that something reads. A routine that
-     * updates its first input in place has one slot for that and its result. */
+    /* The routine `node`, which NB_GENERATED runs. Its operands are dense, in the layouts and
+     * types that the target has asked for. Slot 0 is its result; then come its inputs, and the
+     * further results that something reads. A routine that updates its first input in place has one
+     * slot for that and its result. */
     NB_STEP_ROUTINE,
     /* Its `parts` in turn, as one kernel; it has no generated form. The parts share its operands.
      */

@@ -11,6 +11,7 @@ typedef struct {
     const void *pixels, *boxes;
     const int64_t *items;
     void *result;
+    int64_t samples;
 } job;
 
 /* A bin along one axis of the image. Its samples from `first` on may be near that. */
@@ -39,8 +40,9 @@ static bin bin_at(const job *j, int64_t box, int axis, int64_t position) {
     bin b = {.length = rounded(j, load(j, j->boxes, column + 2) / (double)j->shape.d[axis]),
              .extent = j->image.d[axis]};
     b.corner = rounded(j, load(j, j->boxes, column) + rounded(j, (double)position * b.length));
-    b.count = ceil(b.length);
-    if (!(b.count > 0 && isfinite(b.corner) && isfinite(b.count)) || b.extent == 0)
+    b.count = j->samples ? (double)j->samples : ceil(b.length);
+    b.visited = b.extent ? j->samples : 0;
+    if (j->samples || !(b.count > 0 && isfinite(b.corner) && isfinite(b.count)) || b.extent == 0)
         return b;
     double step = b.length / b.count, extent = (double)b.extent;
     b.first = fmax(floor((-1 - b.corner) / step) - 1, 0);
@@ -124,7 +126,7 @@ static void pool_box(const job *j, int64_t box, int64_t first_channel) {
 }
 
 void nb_cpu_roi_align(nb_value node, nb_dims shape, nb_dims image, void *result,
-                      void *const *inputs, int threads) {
+                      void *const *inputs, int64_t samples, int threads) {
     job j = {shape,
              image,
              node->type == NB_FLOAT32,
@@ -132,7 +134,8 @@ void nb_cpu_roi_align(nb_value node, nb_dims shape, nb_dims image, void *result,
              inputs[0],
              inputs[1],
              inputs[2],
-             result};
+             result,
+             samples};
     int64_t parts = nb_divide_up(shape.d[1], CHANNELS_AT_ONCE);
 #pragma omp parallel for schedule(static, 1) num_threads(threads) if (threads > 1)
     for (int64_t i = 0; i < shape.d[0] * parts; i++)

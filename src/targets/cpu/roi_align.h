@@ -6,6 +6,6 @@
 
 /* `shape` and `image` are the extents of the result and of input 0. */
 void nb_cpu_roi_align(nb_value node, nb_dims shape, nb_dims image, void *result,
-                      void *const *inputs, int threads);
+                      void *const *inputs, int64_t samples, int threads);
 
 #endif

@@ -217,7 +217,8 @@ static nb_status launch(const nb_tactic *tactic, const nb_launch *launch) {
     case NB_COMPACT: compact(&j); break;
     case NB_NMS: for_each_row(tactic, &j, j.shape.d[0] * j.shape.d[1], suppress_row); break;
     case NB_ROI_ALIGN:
-        nb_cpu_roi_align(node, j.shape, j.first, j.result, j.inputs, threads_for(tactic, &j));
+        nb_cpu_roi_align(node, j.shape, j.first, j.result, j.inputs,
+                         nb_evaluate(j.sizes, node->attributes.value), threads_for(tactic, &j));
         break;
     default: break; /* the context reads a measure's input */
     }

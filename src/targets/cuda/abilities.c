@@ -1,5 +1,6 @@
 /* What the CUDA target tells the compiler. */
 #include "targets/cuda/cuda_target.h"
+#include "targets/cuda/kernels/routines/routines.h"
 
 static nb_quantized_use quantized_use(const nb_device *device, const nb_expr_pool *pool,
                                       const nb_node *call) {
@@ -63,7 +64,9 @@ static int64_t part_length(const nb_device *device, int64_t results, int64_t len
     return part;
 }
 
-const nb_abilities nb_cuda_abilities = {.most_head_size = 512,
+const nb_abilities nb_cuda_abilities = {.routine_layout = nb_cuda_routine_layout,
+                                        .routine_takes = nb_cuda_routine_takes,
+                                        .most_head_size = 512,
                                         .uses_pdl = true,
                                         .quantized_use = quantized_use,
                                         .reads = reads,

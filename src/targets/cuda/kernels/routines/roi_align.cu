@@ -1,10 +1,13 @@
-// NB_ROI_ALIGN. A thread takes one bin of one channel. It visits only the samples near the image,
-// so no box costs more than one that covers it.
+// NB_ROI_ALIGN, of channels-last images. A thread takes one bin of a vector of channels. Where a
+// box decides the number of samples, only those near the image are visited, so no box costs more
+// than one that covers it.
 
+PARAMETER(int, WIDTH);      // the channels of a vector
 MACRO_PARAMETER(OPERATION); // that combines samples: op_add or op_max
 
 struct Sizes {
-    Index images, height, width, boxes, channels, rows, columns, takes_maximum;
+    Index images, height, width, boxes, channels, rows, columns, takes_maximum, samples;
+    Index is_planar; // whether the result is row-major, rather than channels-last
 };
 
 // A bin along one axis of the image. Its samples from `first` on may be near that.
@@ -19,9 +22,14 @@ struct Taps {
     T weight[2];
 };
 
-INLINE Bin bin_at(T start, T length, Index bins, Index position, Index extent) {
+INLINE Bin bin_at(T start, T length, Index bins, Index position, Index extent, Index samples) {
     Bin b = {0, length / (T)bins, 0, 0, 0, extent};
     b.corner = start + (T)position * b.length;
+    if (samples) {
+        b.count = (T)samples;
+        b.visited = extent > 0 ? samples : 0;
+        return b;
+    }
     b.count = op_ceil(b.length);
     const T step = b.length / b.count;
     b.first = op_max(op_floor((-1 - b.corner) / step) - 1, (T)0);
@@ -45,20 +53,21 @@ INLINE bool find_taps(const Bin &b, Index sample, Taps &found) {
 
 extern "C" __global__ void __launch_bounds__(THREADS) roi_align(const Arguments arguments) {
     const Sizes n = begin_routine<Sizes>(arguments);
-    const Index i = thread_index(), bins = n.rows * n.columns;
-    if (i >= n.boxes * n.channels * bins)
+    const Index i = thread_index(), bins = n.rows * n.columns, vectors = n.channels / WIDTH;
+    if (i >= n.boxes * bins * vectors)
         return;
-    const Index region = i / bins / n.channels, channel = i / bins % n.channels;
+    const Index region = i / vectors / bins, channel = i % vectors * WIDTH;
+    const int bin = (int)(i / vectors % bins), across_bins = (int)n.columns;
     const T *box = (const T *)arguments.slots[2] + 4 * region;
     const Index item = ((const Index *)arguments.slots[3])[region];
-    const Bin rows = bin_at(box[1], box[3], n.rows, i % bins / n.columns, n.height);
-    const Bin columns = bin_at(box[0], box[2], n.columns, i % n.columns, n.width);
+    const Bin rows = bin_at(box[1], box[3], n.rows, bin / across_bins, n.height, n.samples);
+    const Bin columns = bin_at(box[0], box[2], n.columns, bin % across_bins, n.width, n.samples);
 
-    T total = 0;
+    T totals[WIDTH] = {};
     Index taken = 0;
     for (Index y = 0; item >= 0 && item < n.images && y < rows.visited; y++) {
-        const T *plane =
-            (const T *)arguments.slots[1] + (item * n.channels + channel) * n.height * n.width;
+        const X *image =
+            (const X *)arguments.slots[1] + item * n.height * n.width * n.channels + channel;
         Taps down, across;
         if (!find_taps(rows, y, down))
             continue;
@@ -67,19 +76,36 @@ extern "C" __global__ void __launch_bounds__(THREADS) roi_align(const Arguments 
                 continue;
 #pragma unroll
             for (int corner = 0; corner < 4; corner++) {
-                const T part = down.weight[corner / 2] * across.weight[corner % 2] *
-                               plane[down.index[corner / 2] * n.width + across.index[corner % 2]];
-                total = taken || corner ? OPERATION(total, part) : part;
+                const T weight = down.weight[corner / 2] * across.weight[corner % 2];
+                const Vector<X, WIDTH> pixel = load_vector<WIDTH>(
+                    image +
+                    (down.index[corner / 2] * n.width + across.index[corner % 2]) * n.channels);
+#pragma unroll
+                for (int c = 0; c < WIDTH; c++) {
+                    const T part = weight * widen(pixel.at[c]);
+                    totals[c] = taken || corner ? OPERATION(totals[c], part) : part;
+                }
             }
             taken++;
         }
     }
+
     const T count = rows.count * columns.count;
-    if (rows.length != rows.length || columns.length != columns.length)
-        total = rows.length + columns.length;
-    else if (taken && !n.takes_maximum)
-        total /= count;
-    else if ((T)taken < count)
-        total = op_max(total, (T)0);
-    ((T *)arguments.slots[0])[i] = total;
+    Vector<Y, WIDTH> results;
+#pragma unroll
+    for (int c = 0; c < WIDTH; c++) {
+        if (rows.length != rows.length || columns.length != columns.length)
+            totals[c] = rows.length + columns.length;
+        else if (taken && !n.takes_maximum)
+            totals[c] /= count;
+        else if ((T)taken < count)
+            totals[c] = op_max(totals[c], (T)0);
+        narrow(results.at[c], totals[c]);
+    }
+    Y *y = (Y *)arguments.slots[0];
+    if (!n.is_planar)
+        return store_vector(y + i * WIDTH, results);
+#pragma unroll
+    for (int c = 0; c < WIDTH; c++)
+        y[(region * n.channels + channel + c) * bins + bin] = results.at[c];
 }

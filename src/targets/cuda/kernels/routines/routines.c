@@ -20,6 +20,7 @@ typedef struct {
     const char *name, *helper, *text;
     nb_type type; /* T in the text */
     size_t shared;
+    int64_t width;
 } kernel_text;
 
 /* `sizes` are in the order of the kernel's own struct Sizes. */
@@ -34,6 +35,10 @@ static nb_status add_call(routine *r, const kernel_text *kernel, nb_expr blocks,
         source.text.failed |= !NB_APPEND(&call->sizes, sizes[i]);
     nb_opcode code = (nb_opcode)step->node->attributes.code;
     nb_text_append(&source.text, "typedef %s T;\n", nb_source_type(kernel->type));
+    nb_text_append(&source.text, "typedef %s X;\ntypedef %s Y;\n",
+                   nb_source_type(step->operands[1].view.type),
+                   nb_source_type(step->operands[0].view.type));
+    nb_source_constant(&source, "WIDTH", kernel->width);
     if (code)
         nb_text_append(nb_source_macro(&source, "OPERATION"), " op_%s\n", nb_opcode_name(code));
     nb_source_define(&source, "HAS_OPERATION", code != 0);
@@ -65,7 +70,7 @@ static size_t most_of(nb_expr_pool *pool, nb_expr size) {
 
 static nb_status describe_scan(routine *r, nb_expr_pool *pool, nb_value node) {
     size_t size = nb_type_size(node->type);
-    kernel_text kernel = {"scan", "", nb_source_scan, node->type, THREADS * size};
+    kernel_text kernel = {"scan", "", nb_source_scan, node->type, THREADS * size, 1};
     nb_expr rows = node->shape.d[0], length = node->shape.d[1];
     nb_expr tiles =
         nb_expr_div_up(pool, length, nb_expr_number(pool, (int64_t)THREADS * SCAN_ITEMS));
@@ -106,13 +111,13 @@ static nb_status add_merges(routine *r, const kernel_text *kernel, nb_expr rows,
 
 static nb_status describe_sort(routine *r, nb_value node) {
     nb_value x = node->inputs[0];
-    kernel_text kernel = {"sort", nb_source_merge, nb_source_sort, x->type, 0};
+    kernel_text kernel = {"sort", nb_source_merge, nb_source_sort, x->type, 0, 1};
     return add_merges(r, &kernel, x->shape.d[0], x->shape.d[1], node->shape.d[1],
                       (nb_expr[]){NB_ZERO, NB_ZERO});
 }
 
 static nb_status describe_scatter(routine *r, nb_expr_pool *pool, nb_value node) {
-    kernel_text kernel = {"scatter", nb_source_merge, nb_source_scatter, node->type, 0};
+    kernel_text kernel = {"scatter", nb_source_merge, nb_source_scatter, node->type, 0, 1};
     nb_expr count = node->inputs[1]->shape.d[0];
     r->base.workspace = sizeof(int64_t) * most_of(pool, count);
     NB_TRY(add_merges(r, &kernel, NB_ONE, count, count, node->shape.d));
@@ -122,17 +127,33 @@ static nb_status describe_scatter(routine *r, nb_expr_pool *pool, nb_value node)
 }
 
 static nb_status describe_roi_align(routine *r, nb_expr_pool *pool, nb_value node) {
-    kernel_text kernel = {"roi_align", "", nb_source_roi_align, node->type, 0};
+    kernel_text kernel = {"roi_align", "", nb_source_roi_align, node->type, 0, 1};
     const nb_expr *own = node->shape.d, *image = node->inputs[0]->shape.d;
-    return ADD_CALL(r, &kernel, blocks_for(pool, nb_shape_volume(pool, &node->shape)), image[0],
-                    image[2], image[3], own[0], own[1], own[2], own[3],
-                    nb_expr_number(pool, node->attributes.code == NB_MAX));
+    const nb_operand *operands = r->base.problem.step->operands;
+    kernel.width = NB_SLOT_ALIGNMENT / (int64_t)nb_type_size(operands[1].view.type);
+    while (!nb_expr_is_multiple(pool, own[1], kernel.width))
+        kernel.width /= 2;
+    nb_expr threads =
+        nb_expr_div(pool, nb_shape_volume(pool, &node->shape), nb_expr_number(pool, kernel.width));
+    bool is_planar = !nb_view_is_whole(pool, &operands[0].view, NB_LAYOUT_CHANNELS_LAST);
+    return ADD_CALL(r, &kernel, blocks_for(pool, threads), image[0], image[2], image[3], own[0],
+                    own[1], own[2], own[3], nb_expr_number(pool, node->attributes.code == NB_MAX),
+                    node->attributes.value, nb_expr_number(pool, is_planar));
+}
+
+nb_layout nb_cuda_routine_layout(const nb_node *node, int input) {
+    return node->primitive == NB_ROI_ALIGN && input <= 0 ? NB_LAYOUT_CHANNELS_LAST
+                                                         : NB_LAYOUT_LINEAR;
+}
+
+bool nb_cuda_routine_takes(const nb_node *node, int input, nb_type type) {
+    return node->primitive == NB_ROI_ALIGN && input <= 0 && nb_type_is_half(type);
 }
 
 static nb_status describe(routine *r, nb_expr_pool *pool, nb_value node) {
-    static const kernel_text compact = {"compact", "", nb_source_compact, NB_INT64, 0},
-                             nms = {"nms", "", nb_source_nms, NB_FLOAT32,
-                                    THREADS * sizeof(int64_t)};
+    static const kernel_text compact = {"compact", "", nb_source_compact, NB_INT64, 0, 1},
+                             nms = {"nms", "", nb_source_nms, NB_FLOAT32, THREADS * sizeof(int64_t),
+                                    1};
     const nb_expr *own = node->shape.d, *first = node->inputs[0]->shape.d;
     switch (node->primitive) {
     case NB_SCAN: return describe_scan(r, pool, node);

@@ -8,4 +8,8 @@
 nb_status nb_cuda_make_routine(nb_cuda_device *device, const nb_problem *problem,
                                nb_tactic **tactic);
 
+/* See abilities.h. */
+nb_layout nb_cuda_routine_layout(const nb_node *node, int input);
+bool nb_cuda_routine_takes(const nb_node *node, int input, nb_type type);
+
 #endif
