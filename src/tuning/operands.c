@@ -13,7 +13,7 @@ static double spread_of_sums(const nb_step *step, const nb_sizes *opt) {
     return nb_epilogue_is_smooth(step) ? spread : exp2(round(log2(2 * spread)));
 }
 
-/* ---- Scales and zero points ---- */
+/* ---- Scales, zero points and flags ---- */
 
 typedef struct {
     nb_device *device;
@@ -38,6 +38,22 @@ static nb_status fill(const filler *f, int slot, double value, bool varies) {
     return status;
 }
 
+/* Flags that are all alike might select none of the sums. */
+static nb_status fill_flags(const filler *f, int slot) {
+    const nb_operand *own = &f->step->operands[slot];
+    size_t count = nb_operand_bytes(own, f->opt);
+    if (own->constant || own->access != NB_READ || count == 0)
+        return NB_OK;
+    bool *flags = NB_NEW(bool, count);
+    if (!flags)
+        return NB_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < count; i++)
+        flags[i] = nb_hash_mix(nb_hash_mix((uint64_t)slot, 0), i) >> 63;
+    nb_status status = f->device->backend->copy(f->device, f->slots[slot], flags, count);
+    nb_free(flags);
+    return status;
+}
+
 static nb_status fill_factor(const filler *f, const nb_view *factor, const nb_quantization *own) {
     bool is_x = factor == &f->step->x;
     double scale = nb_chore_scale(factor->type) / (is_x ? 1 : spread_of_sums(f->step, f->opt));
@@ -53,6 +69,8 @@ static nb_status fill_parameters(const filler *f) {
     NB_TRY(fill_factor(f, &f->step->w, &f->step->w_quantization));
     const nb_instruction *all = f->step->epilogue.instructions.items;
     for (const nb_instruction *at = all; at < all + f->step->epilogue.instructions.count; at++) {
+        if (at->kind == NB_LOAD && at->type == NB_BOOL)
+            NB_TRY(fill_flags(f, at->slot));
         if (!nb_opcode_quantizes(at->code) && !nb_opcode_dequantizes(at->code))
             continue;
         const nb_instruction *value = &all[at->operands[0]], *scale = &all[at->operands[1]],

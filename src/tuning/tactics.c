@@ -218,7 +218,13 @@ static nb_status measure(chooser *c, size_t index) {
     nb_candidates *candidates = &c->drafts[index].candidates;
     if (!c->tuner)
         NB_TRY(nb_tuner_create(c->device, &c->tuner));
-    NB_TRY(nb_tuner_measure(c->tuner, c->plan, candidates));
+    bool is_checked;
+    NB_TRY(nb_tuner_measure(c->tuner, c->plan, candidates, &is_checked));
+    if (!is_checked && nb_step_is_product(problem_of(c, index, 0).step)) {
+        /* Its generated form is far slower than what an untuned engine takes on trust. */
+        c->drafts[index].measures = false;
+        clear(candidates);
+    }
     const nb_candidate *best = best_of(candidates, NB_REACH_OPT, true),
                        *own = best_of(candidates, NB_REACH_ALL, false);
     if (!best || !own || own == best)
@@ -240,7 +246,8 @@ static nb_status follow_leader(chooser *c, size_t index) {
     return status == NB_OK ? ready(c, index, index + 1) : status;
 }
 
-/* For when what the cache named, or what was likeliest, does not work here. */
+/* For when what the cache named, or what was likeliest, does not work here, or nothing could be
+ * checked. */
 static nb_status try_the_others(chooser *c, size_t index) {
     nb_label label = nb_step_label(problem_of(c, index, 0).step);
     if (c->tuning->strict)

@@ -205,8 +205,10 @@ static nb_status measure_all(nb_tuner *tuner, nb_candidates *candidates, nb_laun
     return NB_OK;
 }
 
-nb_status nb_tuner_measure(nb_tuner *tuner, const nb_plan *plan, nb_candidates *candidates) {
+nb_status nb_tuner_measure(nb_tuner *tuner, const nb_plan *plan, nb_candidates *candidates,
+                           bool *is_checked) {
     const nb_step *step = candidates->items->tactic->problem.step;
+    *is_checked = true;
     void *slots[NB_MAX_SLOTS] = {0}, *expected[NB_MAX_SLOTS];
     NB_TRY(prepare_operands(tuner, plan, step, slots));
     for (int slot = 0; slot < step->operand_count; slot++)
@@ -228,6 +230,7 @@ nb_status nb_tuner_measure(nb_tuner *tuner, const nb_plan *plan, nb_candidates *
     if (has_reference) { /* nothing that it computes is finite, as under a mask that hides all */
         reference->tactic->usable = true;
         reference->microseconds = 0;
+        *is_checked = false;
     }
     return NB_OK;
 }

@@ -17,8 +17,10 @@ nb_status nb_tuner_create(nb_device *device, nb_tuner **tuner);
 void nb_tuner_destroy(nb_tuner *tuner);
 
 /* The last candidate is the generated form, which the others have to agree with. One that does not,
- * or that fails, is logged as a warning and becomes unusable. */
-nb_status nb_tuner_measure(nb_tuner *tuner, const nb_plan *plan, nb_candidates *candidates);
+ * or that fails, is logged as a warning and becomes unusable. If no expected value is finite, all
+ * but that form do, and `is_checked` becomes false. */
+nb_status nb_tuner_measure(nb_tuner *tuner, const nb_plan *plan, nb_candidates *candidates,
+                           bool *is_checked);
 
 /* Checks and times a chain's candidates against the plan's steps from `first` on, run in turn by
  * the tactics that they have. `separate` is the microseconds of those. */

@@ -259,6 +259,44 @@ static void nans_in_the_reference_let_no_candidate_pass(void **state) {
     }
 }
 
+/* ---- Epilogues that may hide the sums ---- */
+
+typedef struct {
+    nb_type mask;
+    double filler;
+} masking;
+
+static void masked_matmul(const void *parameter) {
+    const masking *how = parameter;
+    tensor *y = dense(input(NB_FLOAT32, NB_DIMS(4, 32)), 16, false);
+    tensor *mask = cast(input(how->mask, y->dims), NB_BOOL);
+    expect(where(mask, scalar(NB_FLOAT32, how->filler), y));
+}
+
+static void an_error_behind_a_mask_is_noticed(void **state) {
+    (void)state;
+    static const masking maskings[] = {{NB_BOOL, 0}, {NB_BOOL, -INFINITY}};
+    emulator_replace_in_kernels("total_of(accumulators, i, total);",
+                                "total_of(accumulators, i, total); total[0] += 1;");
+    for (size_t i = 0; i < COUNT_OF(maskings); i++) {
+        subject s = {masked_matmul, &maskings[i], .precision = NB_PRECISION_TF32, .level = 1};
+        nb_engine *engine = build_despite(&s);
+        assert_int_equal(count_messages("wrong result"), 2);
+        check_engine(s, engine);
+    }
+}
+
+/* No number that the tuner makes up is 0, so this mask hides all. */
+static void a_product_that_cannot_be_checked_is_as_if_untuned(void **state) {
+    (void)state;
+    subject s = {masked_matmul, &(masking){NB_FLOAT32, -INFINITY}, .precision = NB_PRECISION_TF32,
+                 .level = 1};
+    nb_engine *engine = build(&s);
+    assert_true(count_messages("no expected value is finite") > 0);
+    assert_string_equal(launches_of(engine), "gemm");
+    check_engine(s, engine);
+}
+
 int main(void) {
     test_target = NB_TARGET_CUDA;
     const struct CMUnitTest tests[] = {
@@ -269,6 +307,8 @@ int main(void) {
         ALTERING(a_candidate_with_no_room_for_its_workspace_is_dropped),
         ALTERING(writing_nothing_to_the_workspace_is_noticed),
         ALTERING(an_error_in_a_small_or_nan_channel_is_noticed),
-        ALTERING(nans_in_the_reference_let_no_candidate_pass)};
+        ALTERING(nans_in_the_reference_let_no_candidate_pass),
+        ALTERING(an_error_behind_a_mask_is_noticed),
+        ALTERING(a_product_that_cannot_be_checked_is_as_if_untuned)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
