@@ -3,7 +3,7 @@
 #include "support/description.h"
 #include "support/networks.h"
 #include "support/tactics.h"
-#include "targets/cuda/codegen/kernel.h"
+#include "targets/cuda/kernels/gemm/gemm.h"
 #include "test_rig.h"
 
 typedef struct fault {
@@ -51,7 +51,8 @@ static void the_kernel_is_right_as_it_stands(void **state) {
 }
 
 static void assert_caught(fault planted) {
-    if (!strstr(nb_source_gemm, planted.right) && !strstr(nb_source_hopper, planted.right))
+    if (!strstr(nb_source_gemm, planted.right) && !strstr(nb_source_gemm_products, planted.right) &&
+        !strstr(nb_source_gemm_finish, planted.right) && !strstr(nb_source_hopper, planted.right))
         fail_msg("the kernel's text has no \"%s\"", planted.right);
     assert_ends_with(check_product, &planted, planted.words);
 }

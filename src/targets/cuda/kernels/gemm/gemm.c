@@ -172,8 +172,10 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_source_constant(&source, "BLOCKS_AT_ONCE", nb_gemm_blocks_at_once(&tiling));
     if (tiling.warpgroups)
         define_product(&source, gemm.type, tiling.n / tiling.warps_n);
-    nb_text_append(&source.text, "%s%s",
-                   tiling.warpgroups || tiling.split > 1 ? nb_source_hopper : "", nb_source_gemm);
+    nb_text_append(&source.text, "%s%s%s%s%s%s",
+                   tiling.warpgroups || tiling.split > 1 ? nb_source_hopper : "",
+                   nb_source_gemm_tiling, nb_source_gemm_loads, nb_source_gemm_products,
+                   nb_source_gemm_finish, nb_source_gemm);
     call->threads = (unsigned)(32 * tiling.warps_m * tiling.warps_n);
     call->cluster = (unsigned)tiling.split;
     call->grid[0] =

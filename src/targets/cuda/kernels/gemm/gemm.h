@@ -4,6 +4,9 @@
 
 #include "targets/cuda/codegen/render_epilogue.h"
 
+extern const char nb_source_gemm_tiling[], nb_source_gemm_loads[], nb_source_gemm_products[],
+    nb_source_gemm_finish[];
+
 /* A matmul or convolution as [batch, M, K] by [batch, N, K]. A convolution's groups are its batch.
  * Strides are in elements. */
 typedef struct nb_gemm {
