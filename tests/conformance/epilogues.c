@@ -98,16 +98,16 @@ static void crowded(const problem *p, tensor *y) {
 
 /* ---- One tactic for each ---- */
 
-/* Before 8.0, netbuild's own kernels use no tensor cores. */
-static bool has_tactic(const char *tactic) {
-    bool needs_hopper = strstr(tactic, "gemm") && !strstr(tactic, "split=1 wgmma=0");
-    return compute_capability() >= (needs_hopper ? 90 : strstr(tactic, "gemm") ? 80 : 1);
+/* 7.5 has tensor cores only for FP16. */
+static bool has_tactic(const char *tactic, nb_precision precision) {
+    bool needs_ampere = strstr(tactic, "gemm") && precision != NB_PRECISION_FP16;
+    return compute_capability() >= (strstr(tactic, "wgmma=1") ? 90 : needs_ampere ? 80 : 1);
 }
 
 static void check_tactic(subject s, const char *tactic) {
     int steps = ((const problem *)s.parameter)->epilogue == joined ? 2 : 1;
     nb_engine *engine = build(&s);
-    if (has_tactic(tactic)) {
+    if (has_tactic(tactic, s.precision)) {
         engine = reload_with_tactic(engine, tactic);
         assert_int_equal(count_steps(engine, tactic), steps);
     }

@@ -138,7 +138,7 @@ static void window(const void *parameter) {
 /* Checks the values, and on a GPU that takes such codes, that one step does all this. One that does
  * not take them computes in the builder's precision, and only float32 keeps the sums exact. */
 static void check(subject s, const char *description) {
-    bool takes_codes = compute_capability() >= (strstr(description, "float8") ? 89 : 80);
+    bool takes_codes = compute_capability() >= (strstr(description, "float8") ? 89 : 75);
     if (test_target == NB_TARGET_CUDA && !takes_codes)
         s.precision = NB_PRECISION_FP32;
     conform(s);
@@ -205,7 +205,7 @@ static void any_epilogue_follows_int8_sums(void **state) {
     for (size_t i = 0; i < COUNT_OF(problems); i++) {
         subject s = {sliced_and_gained, &problems[i], RANGES(1, 2, 3, 1, 7, 8)};
         nb_engine *engine = build(&s);
-        if (compute_capability() >= 80) {
+        if (test_target == NB_TARGET_CUDA) {
             const char *tactic =
                 i ? "depthwise lanes=8 rows=2 columns=1"
                   : "gemm rows=32 columns=32 down=2 across=1 stages=2 split=1 wgmma=0";
@@ -216,6 +216,20 @@ static void any_epilogue_follows_int8_sums(void **state) {
         }
         check_engine(s, engine);
     }
+}
+
+static void int8_sums_are_split(void **state) {
+    (void)state;
+    static const char tactic[] = "gemm rows=32 columns=64 down=2 across=2 stages=2 split=2 wgmma=0";
+    subject s = {.model = window,
+                 PROBLEM(UINT8(0x1p-6, 31), UINT8(0x1p-2, 0), 80, 80, 1, 3, 1),
+                 RANGE(1, 2, 3)};
+    nb_engine *engine = build(&s);
+    if (test_target == NB_TARGET_CUDA) {
+        engine = reload_with_tactic(engine, tactic);
+        assert_int_equal(count_steps(engine, tactic), 1);
+    }
+    check_engine(s, engine);
 }
 
 /* The tuner seldom proposes wgmma for problems this small, so on Hopper it is forced. */
@@ -409,12 +423,12 @@ static void integer_matmuls_are_exact_as_floats(void **state) {
     assert_int_equal(count_steps(build(&s), "matmul float32"), 3);
 }
 
-GROUP(quantized, TEST(any_epilogue_follows_int8_sums), TEST(integer_matmuls_are_exact_as_floats),
-      TEST(codes_round_to_even_and_saturate), TEST(int8_matmul_by_every_tactic),
-      TEST(int8_matmul_to_floats), TEST(float8_matmul_by_every_tactic),
-      TEST(float8_matmul_with_a_scale_for_each_column), TEST(padding_reads_the_zero_point),
-      TEST(sums_are_rounded_before_the_residual), TEST(int8_convolution_in_groups),
-      TEST(int8_depthwise_convolution), TEST(float8_convolution),
+GROUP(quantized, TEST(any_epilogue_follows_int8_sums), TEST(int8_sums_are_split),
+      TEST(integer_matmuls_are_exact_as_floats), TEST(codes_round_to_even_and_saturate),
+      TEST(int8_matmul_by_every_tactic), TEST(int8_matmul_to_floats),
+      TEST(float8_matmul_by_every_tactic), TEST(float8_matmul_with_a_scale_for_each_column),
+      TEST(padding_reads_the_zero_point), TEST(sums_are_rounded_before_the_residual),
+      TEST(int8_convolution_in_groups), TEST(int8_depthwise_convolution), TEST(float8_convolution),
       TEST(int8_convolution_in_warpgroups), TEST(float8_matmul_in_warpgroups),
       TEST(float8_convolution_in_warpgroups), TEST(float8_sums_are_whole_at_any_depth),
       TEST(a_stem_stays_wide_but_gives_codes), TEST(only_codes_lie_between_the_layers_of_a_block),

@@ -15,6 +15,7 @@ typedef struct group {
     const group name##_group = {#name, tests, COUNT_OF(tests)}
 
 extern const group epilogues_group, tuned_epilogues_group;
+extern const group tilings_group;
 extern const group engines_group, chains_group;
 extern const group stages_group, control_group, recurrent_group, parts_group;
 extern const group elements_group, reductions_group, shapes_group, convolution_group,

@@ -10,8 +10,8 @@ static void check_all_tactics(subject s) {
     s.level = 5;
     conform(s);
     /* The tuner logs each candidate that it tried. Only strict FP32 may have none of its own, or a
-     * card before 8.0, whose tensor cores netbuild's kernels do not use. */
-    if (compute_capability() >= 80 && s.precision)
+     * type for which 7.5 has no tensor cores. */
+    if (s.precision && compute_capability() >= (s.precision == NB_PRECISION_FP16 ? 75 : 80))
         assert_true(count_messages(" us  ") >
                     count_messages(": generated\n") + count_messages("inf us  "));
 }

@@ -236,6 +236,18 @@ static void netbuilds_own_products_count(void **state) {
     check(SUBJECT(windows, FP16), VENDORS ",planar", (wish){.kernels = " stem "});
 }
 
+static void deep(const void *unused) {
+    (void)unused;
+    tensor *y = dense(half(NB_DIMS(N0, 4096), NB_LAYOUT_LINEAR), 20, true);
+    expect_half(add(y, half(NB_DIMS(N0, 20), NB_LAYOUT_LINEAR)), NB_LAYOUT_LINEAR);
+}
+
+static void the_partial_sums_of_a_split_count(void **state) {
+    (void)state;
+    emulator_pose_as(NULL, 75);
+    check(SUBJECT(deep, FP16), VENDORS, (wish){.kernels = " gemm gemm_total "});
+}
+
 static void a_generated_product_counts(void **state) {
     (void)state;
     emulator_pose_as(NULL, 75);
@@ -424,6 +436,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {ALTERING(regions_touch_only_what_they_index),
                                        ALTERING(a_vendors_call_and_its_finishing_kernel_both_count),
                                        ALTERING(netbuilds_own_products_count),
+                                       ALTERING(the_partial_sums_of_a_split_count),
                                        ALTERING(a_generated_product_counts),
                                        ALTERING(attention_counts),
                                        ALTERING(each_pass_of_a_routine_counts),

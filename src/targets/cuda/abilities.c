@@ -4,7 +4,7 @@
 
 static nb_quantized_use quantized_use(const nb_device *device, const nb_expr_pool *pool,
                                       const nb_node *call) {
-    int least = call->attributes.quantized[0].type == NB_INT8 ? 80 : 89;
+    int least = call->attributes.quantized[0].type == NB_INT8 ? 75 : 89;
     return ((const nb_cuda_device *)device)->architecture >= least &&
                    nb_suits_matrix_units(pool, call)
                ? NB_QUANTIZED

@@ -5,7 +5,7 @@ if(NOT NETBUILD_HAS_CUDA)
 endif()
 
 netbuild_add_test(cuda_runtime EMULATED SOURCES test_runtime.c LIBRARIES test_support)
-foreach(name chains choices candidates driver packing vendor_epilogues shapes_of_runs
+foreach(name chains choices candidates driver packing tilings vendor_epilogues shapes_of_runs
   chain_choice)
   netbuild_add_test(cuda_${name} EMULATED SOURCES test_${name}.c LIBRARIES test_support)
 endforeach()

@@ -1,194 +1,210 @@
-/* Tactics for gemm.cu. */
+/* Tactics for gemm.cu. A spec names the tiling for `opt`. Where that would be slow at other sizes
+ * of the profile, the tactic holds further tilings, and each run takes the one that suits it. */
 #include "targets/cuda/kernels/gemm/gemm.h"
+#include "ir/step/cost.h"
+#include <math.h>
 
-enum { MOST_BATCH = 65535, MOST_PADDING = 1024, MOST_HELD_WEIGHT_WORDS = 8 };
+enum { MOST_VARIANTS = 4, PARTS_GROWTH = 4 };
 
-static const nb_epilogue_form form = {.lanes = 8, .has_groups = true};
+/* The estimates are rough, so another tiling has to promise this many times the speed. */
+static const double clear_gain = 1.3;
 
-/* The largest power of two, up to `most`, that divides all of these. */
-static int common_alignment(nb_expr_pool *pool, const nb_expr *exprs, size_t count, int most) {
-    for (size_t i = 0; i < count; i++)
-        while (most > 1 && !nb_expr_is_multiple(pool, exprs[i], most))
-            most /= 2;
-    return most;
-}
-
-static bool from_matmul(const nb_step *step, nb_gemm *gemm) {
-    const nb_view *x = &step->x, *w = &step->w;
-    const nb_expr *y = step->shape.d;
-    bool is_batched = y[0] != NB_ONE;
-    *gemm = (nb_gemm){.batch = y[0],
-                      .m = y[1],
-                      .n = nb_fixed_extent(step, y[2]),
-                      .k = nb_fixed_extent(step, x->shape.d[2]),
-                      .x_row = x->strides[1],
-                      .x_batch = is_batched ? x->strides[0] : NB_ZERO,
-                      .w_row = w->strides[2],
-                      .w_batch = is_batched ? w->strides[0] : NB_ZERO};
-    gemm->channels = gemm->k;
-    return x->strides[2] == NB_ONE && w->strides[1] == NB_ONE;
-}
-
-static bool from_convolution(const nb_step *step, nb_gemm *gemm) {
-    nb_expr_pool *pool = step->pool;
-    const nb_expr *y = step->shape.d, *w = step->w.shape.d;
-    nb_expr pitch;
-    if (step->shape.rank != 4 || !nb_view_is_whole(pool, &step->w, NB_LAYOUT_CHANNELS_LAST) ||
-        !nb_view_has_pitch(pool, &step->x, nb_step_library_order(step), &pitch))
-        return false;
-    int64_t groups = step->attributes.groups, channels = nb_fixed_extent(step, w[1]),
-            n = nb_fixed_extent(step, w[0]) / groups;
-    int64_t k = channels * nb_fixed_extent(step, w[2]) * nb_fixed_extent(step, w[3]);
-    *gemm = (nb_gemm){.windowed = true,
-                      .batch = nb_expr_number(pool, groups),
-                      .m = nb_expr_mul(pool, y[0], nb_expr_mul(pool, y[2], y[3])),
-                      .n = n,
-                      .k = k,
-                      .channels = channels,
-                      .x_row = pitch,
-                      .x_batch = nb_expr_number(pool, groups > 1 ? channels : 0),
-                      .w_row = nb_expr_number(pool, k),
-                      .w_batch = nb_expr_number(pool, groups > 1 ? k * n : 0)};
-    bool is_modest = groups == 1 || channels > 1;
-    for (int axis = 0; axis < 2; axis++)
-        is_modest = is_modest &&
-                    nb_expr_high(pool, step->attributes.padding[axis]) <= MOST_PADDING &&
-                    step->attributes.stride[axis] <= MOST_PADDING &&
-                    step->attributes.dilation[axis] <= MOST_PADDING;
-    return is_modest;
-}
-
-static bool suits_tensor_cores(const nb_step *step) {
-    return step->x.type == step->w.type &&
-           (nb_step_is_quantized(step) || nb_type_is_half(step->x.type) || step->allows_tf32);
-}
-
-/* An odd number of 16 bytes spreads neighbours over the banks. */
-static int staged_words(const nb_step *step) {
-    nb_flat_needs needs = nb_epilogue_measure(step, form);
-    return nb_step_is_quantized(step) || needs.prepares ||
-                   needs.weight_words > MOST_HELD_WEIGHT_WORDS
-               ? 4 * ((needs.weight_words + 3) / 4 | 1)
-               : 0;
-}
-
-static bool as_gemm(const nb_cuda_device *device, const nb_step *step, nb_gemm *gemm) {
-    nb_expr_pool *pool = step->pool;
-    nb_step matmul;
-    if (device->architecture < 80 || !nb_step_suits_own_kernels(step) || !suits_tensor_cores(step))
-        return false;
-    if (!(nb_step_as_matmul(step, &matmul) ? from_matmul(&matmul, gemm)
-                                           : from_convolution(step, gemm)))
-        return false;
-    nb_expr strides[] = {nb_expr_number(pool, gemm->channels),
-                         gemm->x_row,
-                         gemm->x_batch,
-                         gemm->w_row,
-                         gemm->w_batch,
-                         step->x.offset,
-                         step->w.offset};
-    gemm->type = step->x.type;
-    gemm->size = (int)nb_type_size(gemm->type);
-    gemm->access = gemm->size * common_alignment(pool, strides, NB_COUNT(strides), 16 / gemm->size);
-    if (gemm->n <= 0 || gemm->k <= 0 ||
-        (gemm->windowed && step->x_quantization.zero_points.type && gemm->access < 4))
-        return false;
-    gemm->staged_words = staged_words(step);
-    /* Rows past the last of a tile are located too, though never read. */
-    return nb_expr_high(pool, gemm->batch) <= MOST_BATCH &&
-           nb_larger(nb_expr_high(pool, gemm->x_row),
-                     nb_larger(gemm->n, nb_expr_high(pool, gemm->w_row))) < 1 << 16;
-}
-
-static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_specs *specs) {
-    nb_gemm gemm;
-    return as_gemm(device, problem->step, &gemm) ? nb_gemm_propose(device, problem, &gemm, specs)
-                                                 : NB_OK;
-}
-
-/* Spells out wgmma, and its operands, for a warpgroup's share of N. */
-static void define_product(nb_kernel_source *source, nb_type type, int n) {
-    const char *name = type == NB_FLOAT16    ? "f16"
-                       : type == NB_BFLOAT16 ? "bf16"
-                       : type == NB_FLOAT32  ? "tf32"
-                       : type == NB_INT8     ? "s8"
-                                             : "e4m3";
-    /* Floats may be negated, and those of 16 bits transposed too. */
-    const char *options = type == NB_INT8 ? "" : nb_type_is_half(type) ? ", 1, 1, 0, 0" : ", 1, 1";
-    int count = n / 2;
-    nb_text_append(nb_source_macro(source, "PRODUCT_INSTRUCTION"),
-                   " \"wgmma.mma_async.sync.aligned.m64n%dk%zu.%s.%s.%s {", n,
-                   32 / nb_type_size(type), type == NB_INT8 ? "s32" : "f32", name, name);
-    for (int i = 0; i < count; i++)
-        nb_text_append(&source->text, "%s%%%d", i ? ", " : "", i);
-    nb_text_append(&source->text, "}, %%%d, %%%d, p%s;\"\n", count, count + 1, options);
-    nb_source_macro(source, "PRODUCT_ACCUMULATORS");
-    for (int i = 0; i < count; i++)
-        nb_text_append(&source->text, "%s \"+%c\"(accumulators[%d][%d])", i ? "," : "",
-                       type == NB_INT8 ? 'r' : 'f', i / 4, i % 4);
-    nb_text_append(&source->text, "\n");
-}
-
-static void define_problem(nb_kernel_source *source, const nb_step *step, const nb_gemm *gemm) {
-    nb_source_define_factors(source, step);
-    nb_source_define_epilogue(source, step, form);
-    if (gemm->windowed)
-        nb_source_define_window(source, step);
-    nb_text_append(nb_source_macro(source, "ACCUMULATOR_TYPE"), " %s\n",
-                   gemm->type == NB_INT8 ? "int" : "float");
-    nb_source_define(source, "WINDOWED", gemm->windowed);
-    nb_source_constant(source, "TRANSPOSED", step->attributes.transposed);
-
-    nb_source_define_size(source, "SHAPE_M", gemm->m);
-    nb_source_constant(source, "SHAPE_N", gemm->n);
-    nb_source_constant(source, "SHAPE_K", gemm->k);
-    nb_source_constant(source, "IN_CHANNELS", gemm->channels);
-    nb_source_define_size(source, "X_ROW", gemm->x_row);
-    nb_source_define_size(source, "X_BATCH", gemm->x_batch);
-    nb_source_define_size(source, "W_ROW", gemm->w_row);
-    nb_source_define_size(source, "W_BATCH", gemm->w_batch);
-    nb_source_constant(source, "ACCESS", gemm->access);
-    nb_source_constant(source, "STAGED_WORDS", gemm->staged_words);
-}
-
-static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
-                          nb_kernel_call *call) {
-    const nb_step *step = problem->step;
-    nb_expr_pool *pool = step->pool;
-    nb_gemm gemm;
+typedef struct {
     nb_gemm_tiling tiling;
-    if (!as_gemm(device, step, &gemm) || !nb_gemm_parse(device, &gemm, spec, &tiling))
-        return NB_DECLINE(spec);
-    nb_kernel_source source = nb_flat_source_begin(step, call);
-    define_problem(&source, step, &gemm);
-    nb_source_constant(&source, "TILE_M", tiling.m);
-    nb_source_constant(&source, "TILE_N", tiling.n);
-    nb_source_constant(&source, "WARPS_M", tiling.warps_m);
-    nb_source_constant(&source, "WARPS_N", tiling.warps_n);
-    nb_source_constant(&source, "STAGES", tiling.stages);
-    nb_source_constant(&source, "SPLIT", tiling.split);
-    nb_source_define(&source, "CLUSTERED", tiling.split > 1);
-    nb_source_define(&source, "WARPGROUPS", tiling.warpgroups);
-    nb_source_constant(&source, "BLOCKS_AT_ONCE", nb_gemm_blocks_at_once(&tiling));
-    if (tiling.warpgroups)
-        define_product(&source, gemm.type, tiling.n / tiling.warps_n);
-    nb_text_append(&source.text, "%s%s%s%s%s%s",
-                   tiling.warpgroups || tiling.split > 1 ? nb_source_hopper : "",
-                   nb_source_gemm_tiling, nb_source_gemm_loads, nb_source_gemm_products,
-                   nb_source_gemm_finish, nb_source_gemm);
-    call->threads = (unsigned)(32 * tiling.warps_m * tiling.warps_n);
-    call->cluster = (unsigned)tiling.split;
-    call->grid[0] =
-        nb_expr_times(pool, nb_expr_div_up(pool, gemm.m, nb_expr_number(pool, tiling.m)),
-                      nb_divide_up(gemm.n, tiling.n));
-    call->grid[1] = nb_expr_number(pool, tiling.split);
-    call->grid[2] = gemm.batch;
-    return nb_source_end(&source, device, "gemm", nb_gemm_shared_bytes(&gemm, &tiling));
+    int64_t most_rows; /* of all the batch, that its partial sums have room for */
+    nb_kernel_call call, total;
+    nb_view parts;
+} variant;
+
+typedef struct {
+    nb_tactic base;
+    nb_gemm gemm;
+    nb_gemm_size opt;
+    nb_packed_scales scales;
+    int count;
+    variant variants[MOST_VARIANTS]; /* the spec's is the first */
+} gemm_tactic;
+
+/* ---- Running ---- */
+
+static double cycles_of(const gemm_tactic *self, const variant *own, nb_gemm_size size) {
+    if (nb_gemm_rows(size) > own->most_rows)
+        return INFINITY;
+    return nb_gemm_cycles(nb_cuda_device_of(&self->base), &self->gemm, size, &own->tiling);
+}
+
+static const variant *variant_for(const gemm_tactic *self, nb_gemm_size size) {
+    const variant *best = self->variants;
+    if (self->count == 1 || (size.m == self->opt.m && size.batch == self->opt.batch))
+        return best;
+    double least = cycles_of(self, best, size) / clear_gain;
+    for (const variant *own = best + 1; own < self->variants + self->count; own++) {
+        double cycles = cycles_of(self, own, size);
+        if (cycles < least) {
+            best = own;
+            least = cycles;
+        }
+    }
+    return best;
+}
+
+static nb_status launch(const nb_tactic *tactic, const nb_launch *now) {
+    const gemm_tactic *self = (const gemm_tactic *)tactic;
+    const variant *own = variant_for(self, nb_gemm_size_at(&self->gemm, now->sizes));
+    NB_TRY(nb_kernel_launch(nb_cuda_device_of(tactic), &own->call, now));
+    return nb_kernel_launch(nb_cuda_device_of(tactic), &own->total, now);
+}
+
+static nb_status pack(const nb_tactic *tactic, const nb_launch *now) {
+    return nb_kernel_launch(nb_cuda_device_of(tactic), &((const gemm_tactic *)tactic)->scales.call,
+                            now);
+}
+
+/* The floats of the packed scales that an epilogue reads. */
+static double scale_bytes(const gemm_tactic *self, const nb_sizes *sizes) {
+    int vectors =
+        (self->scales.factors.type != NB_TYPE_NONE) + (self->scales.offsets.type != NB_TYPE_NONE);
+    return vectors ? (double)(vectors * nb_evaluate(sizes, self->scales.factors.shape.d[0])) *
+                         sizeof(float)
+                   : 0;
+}
+
+static nb_status count(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch_counts *counts) {
+    const gemm_tactic *self = (const gemm_tactic *)tactic;
+    const variant *own = variant_for(self, nb_gemm_size_at(&self->gemm, sizes));
+    nb_step step = *tactic->problem.step;
+    step.x_quantization.scales = step.w_quantization.scales = (nb_view){0};
+    double first, second;
+    if (!own->tiling.stores_parts) {
+        NB_TRY(nb_step_bytes(&step, sizes, &first));
+        return nb_kernel_count(&own->call, sizes, first + scale_bytes(self, sizes), counts);
+    }
+    NB_TRY(nb_call_bytes(&step, 0, &own->parts, sizes, &first));
+    NB_TRY(nb_region_bytes(&step, &step.epilogue, sizes, &second));
+    second += (double)nb_evaluate(sizes, own->parts.shape.d[0]) * sizeof(float);
+    NB_TRY(nb_kernel_count(&own->call, sizes, first, counts));
+    return nb_kernel_count(&own->total, sizes, second + scale_bytes(self, sizes), counts);
+}
+
+static nb_status save(const nb_tactic *tactic, nb_cache *cache) {
+    const gemm_tactic *self = (const gemm_tactic *)tactic;
+    for (const variant *own = self->variants; own < self->variants + self->count; own++) {
+        NB_TRY(nb_kernel_save(&own->call, cache));
+        NB_TRY(nb_kernel_save(&own->total, cache));
+    }
+    return nb_kernel_save(&self->scales.call, cache);
+}
+
+static void destroy(nb_tactic *tactic) {
+    gemm_tactic *self = (gemm_tactic *)tactic;
+    for (variant *own = self->variants; own < self->variants + self->count; own++) {
+        nb_kernel_call_release(&own->call);
+        nb_kernel_call_release(&own->total);
+    }
+    nb_kernel_call_release(&self->scales.call);
+    nb_free(self);
+}
+
+/* ---- Making ---- */
+
+/* A split pays only near the size that it was chosen for, so it gets no room for far more. */
+static void add_variant(gemm_tactic *self, nb_gemm_tiling tiling, nb_gemm_size size,
+                        nb_gemm_size most) {
+    variant *own = &self->variants[self->count++];
+    *own = (variant){.tiling = tiling, .most_rows = INT64_MAX};
+    if (!tiling.stores_parts)
+        return;
+    size_t row = nb_gemm_part_bytes(&self->gemm, (nb_gemm_size){1, 1}, &tiling);
+    size_t wanted = (size_t)nb_smaller(nb_gemm_rows(most),
+                                       PARTS_GROWTH * nb_larger(nb_gemm_rows(size), tiling.m));
+    size_t allowed = self->base.problem.workspace_limit / row;
+    own->most_rows = nb_larger(nb_gemm_rows(size), (int64_t)(wanted < allowed ? wanted : allowed));
+    if ((size_t)own->most_rows * row > self->base.workspace)
+        self->base.workspace = (size_t)own->most_rows * row;
+}
+
+static int64_t between(int64_t a, int64_t b) {
+    return llround(sqrt((double)a * (double)b));
+}
+
+/* The tuner checks only the first, so the others are such as an untuned engine takes. Returns
+ * whether they serve all sizes. */
+static bool choose_variants(gemm_tactic *self, nb_gemm_tiling usual) {
+    const nb_cuda_device *device = nb_cuda_device_of(&self->base);
+    const nb_problem *problem = &self->base.problem;
+    const nb_expr_pool *pool = problem->step->pool;
+    const nb_gemm *gemm = &self->gemm;
+    nb_gemm_size opt = self->opt = nb_gemm_size_at(gemm, problem->opt);
+    nb_gemm_size most = {nb_larger(nb_expr_high(pool, gemm->batch), 1),
+                         nb_larger(nb_expr_high(pool, gemm->m), 1)};
+    const nb_gemm_size others[MOST_VARIANTS - 1] = {
+        most,
+        {nb_larger(nb_expr_low(pool, gemm->batch), 1), nb_larger(nb_expr_low(pool, gemm->m), 1)},
+        {between(opt.batch, most.batch), between(opt.m, most.m)}};
+    add_variant(self, usual, opt, most);
+    for (const nb_gemm_size *size = others; size < others + NB_COUNT(others); size++) {
+        nb_gemm_tiling tiling;
+        if (nb_gemm_rows(*size) != nb_gemm_rows(opt) &&
+            nb_gemm_rank(device, gemm, *size,
+                         (nb_gemm_limits){problem->workspace_limit, .is_checked = false}, &tiling,
+                         1) &&
+            clear_gain * nb_gemm_cycles(device, gemm, *size, &tiling) <
+                cycles_of(self, variant_for(self, *size), *size))
+            add_variant(self, tiling, *size, most);
+    }
+    return nb_gemm_rows(most) <= variant_for(self, most)->most_rows;
+}
+
+static nb_status describe_variant(gemm_tactic *self, variant *own) {
+    nb_cuda_device *device = nb_cuda_device_of(&self->base);
+    const nb_step *step = self->base.problem.step;
+    const nb_gemm *gemm = &self->gemm;
+    NB_TRY(nb_gemm_call(device, step, gemm, &own->tiling, &own->call));
+    if (!own->tiling.stores_parts)
+        return NB_OK;
+    nb_expr floats = nb_expr_times(step->pool, nb_expr_mul(step->pool, gemm->batch, gemm->m),
+                                   8 * nb_divide_up(gemm->n, 8) * own->tiling.split);
+    own->parts = (nb_view){NB_WORKSPACE_SLOT, NB_FLOAT32, {1, {floats}}, NB_ZERO, {NB_ONE}};
+    return nb_gemm_total_call(device, step, gemm, own->tiling.split, &own->total);
+}
+
+static nb_status describe(gemm_tactic *self) {
+    const nb_problem *problem = &self->base.problem;
+    for (int i = 0; i < self->count; i++)
+        NB_TRY(describe_variant(self, &self->variants[i]));
+    if (nb_step_is_quantized(problem->step))
+        NB_TRY(nb_packed_scales_make(nb_cuda_device_of(&self->base), problem, NULL, &self->scales));
+    self->base.packed = self->scales.size;
+    return NB_OK;
 }
 
 static nb_status make(nb_cuda_device *device, const nb_problem *problem, const char *spec,
                       nb_tactic **tactic) {
-    return nb_product_tactic_make(device, problem, spec, describe, form.is_centered, tactic);
+    static const nb_tactic_methods methods = {
+        .launch = launch, .save = save, .destroy = destroy, .count = count, .pack = pack};
+    nb_gemm gemm;
+    nb_gemm_tiling tiling;
+    if (!nb_step_as_gemm(device, problem->step, &gemm) ||
+        !nb_gemm_parse(device, &gemm, spec, &tiling))
+        return NB_DECLINE(spec);
+    gemm_tactic *self = nb_tactic_create(sizeof *self, &methods, &device->base, problem, spec);
+    if (!self)
+        return NB_ERROR_OUT_OF_MEMORY;
+    self->base.pdl_triggers_late = true;
+    self->gemm = gemm;
+    nb_status status = choose_variants(self, tiling) ? describe(self) : NB_DECLINE(spec);
+    if (status == NB_OK)
+        *tactic = &self->base;
+    else
+        destroy(&self->base);
+    return status;
+}
+
+static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_specs *specs) {
+    nb_gemm gemm;
+    return nb_step_as_gemm(device, problem->step, &gemm)
+               ? nb_gemm_propose(device, problem, &gemm, specs)
+               : NB_OK;
 }
 
 const nb_cuda_family nb_gemm_family = {"gemm", propose, make, NULL};

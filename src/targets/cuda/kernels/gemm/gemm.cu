@@ -5,7 +5,12 @@
 //
 // A block has TILE_M by TILE_N accumulators. Slices of 128 bytes along K pass through STAGES
 // buffers in shared memory, and the first weights are fetched while the kernel before still runs.
-// With SPLIT above 1, the blocks of a cluster share K, and each then finishes a part of TILE_M.
+// With SPLIT above 1, several blocks share K. In a cluster, each then finishes a part of TILE_M.
+// Otherwise their Epilogue is that of gemm_parts.cuh, and gemm_total.cu finishes.
+//
+// Compute capability 7.5 has no cp.async, and its shared memory holds too few blocks for one to
+// multiply while others wait for their loads. So a slice is loaded into registers ahead of the
+// products of the one before, and stored after them. One stage then does, at a second barrier.
 //
 // The products come from mma.sync, or with WARPGROUPS from wgmma. Both give a thread two
 // neighbours in every eight along N. W's rows are permuted on their way in so that, of every 32
@@ -21,6 +26,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     const int first_slice = SPLIT > 1 ? blockIdx.y * SLICES : 0;
     Held held = {};
     Source sources[X_COPIES];
+    Fetched fetched;
 #if CLUSTERED
     cluster_arrive_relaxed();
 #endif
@@ -28,7 +34,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
         wait_for_inputs();
 #pragma unroll
     for (int slice = 0; slice < AHEAD; slice++)
-        load_w(arguments, stages + slice * STAGE_BYTES + TILE_M * 128, corner.n,
+        load_w(arguments, w_target(stages + slice * STAGE_BYTES, fetched), corner.n,
                first_slice + slice);
 
     const unsigned padding = 0x01010101u * ((int)load_zero_point(arguments) & 255);
@@ -36,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
         load_weights(arguments, corner, 0, held);
 #pragma unroll
     for (int i = 0; i < X_COPIES; i++)
-        sources[i] = locate_row(arguments, corner.m + threadIdx.x / 8 + i * ROWS_AT_ONCE);
+        sources[i] = locate_row(arguments, corner.m + row_of_copy(i));
 
     // An independent kernel waits only at its end. It must not read through the L1 cache till then.
     const bool waits_last =
@@ -46,7 +52,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     let_next_start();
 #pragma unroll
     for (int slice = 0; slice < AHEAD; slice++) {
-        load_x(arguments, stages + slice * STAGE_BYTES, sources, padding, first_slice + slice);
+        load_x(arguments, x_target(stages + slice * STAGE_BYTES, fetched), sources, padding,
+               first_slice + slice);
         commit_copies();
     }
     if (LOADS_EARLY)
@@ -57,15 +64,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     Accumulators accumulators = {};
 #pragma unroll 1
     for (int slice = 0, now = 0, vacant = AHEAD; slice < SLICES; slice++) {
+        if (THROUGH_REGISTERS && STAGES == 1 && slice > 0)
+            __syncthreads();
+        if (THROUGH_REGISTERS)
+            deposit(stages + now * STAGE_BYTES, fetched);
         wait_for_copies<AHEAD - 1>();
         before_barrier(stages + now * STAGE_BYTES);
         __syncthreads();
         if (WARPGROUPS)
             start_multiplying(stages + now * STAGE_BYTES, accumulators);
-        if (!ALL_RESIDENT && slice + AHEAD < SLICES) {
-            load_w(arguments, stages + vacant * STAGE_BYTES + TILE_M * 128, corner.n,
+        if (AHEAD < SLICES && slice + AHEAD < SLICES) {
+            load_w(arguments, w_target(stages + vacant * STAGE_BYTES, fetched), corner.n,
                    first_slice + slice + AHEAD);
-            load_x(arguments, stages + vacant * STAGE_BYTES, sources, padding,
+            load_x(arguments, x_target(stages + vacant * STAGE_BYTES, fetched), sources, padding,
                    first_slice + slice + AHEAD);
         }
         commit_copies();

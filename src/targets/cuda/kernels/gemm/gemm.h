@@ -5,7 +5,11 @@
 #include "targets/cuda/codegen/render_epilogue.h"
 
 extern const char nb_source_gemm_tiling[], nb_source_gemm_loads[], nb_source_gemm_products[],
-    nb_source_gemm_finish[];
+    nb_source_gemm_finish[], nb_source_gemm_parts[], nb_source_gemm_total[];
+
+#define NB_GEMM_FORM ((nb_epilogue_form){.lanes = 8, .has_groups = true})
+
+/* ---- gemm_problem.c ---- */
 
 /* A matmul or convolution as [batch, M, K] by [batch, N, K]. A convolution's groups are its batch.
  * Strides are in elements. */
@@ -20,29 +24,79 @@ typedef struct nb_gemm {
     int staged_words; /* of shared memory for the epilogue's weights, for each eight along N */
 } nb_gemm;
 
+/* False if the kernel cannot do the step on this device. */
+bool nb_step_as_gemm(const nb_cuda_device *device, const nb_step *step, nb_gemm *gemm);
+
+/* What may differ from run to run. Neither is less than 1. */
+typedef struct nb_gemm_size {
+    int64_t batch, m;
+} nb_gemm_size;
+
+static inline nb_gemm_size nb_gemm_size_at(const nb_gemm *gemm, const nb_sizes *sizes) {
+    return (nb_gemm_size){nb_larger(nb_evaluate(sizes, gemm->batch), 1),
+                          nb_larger(nb_evaluate(sizes, gemm->m), 1)};
+}
+
+static inline int64_t nb_gemm_rows(nb_gemm_size size) {
+    return size.batch * size.m;
+}
+
+/* ---- gemm_tilings.c ---- */
+
 typedef struct nb_gemm_tiling {
     int m, n;
     int warps_m, warps_n;
     int stages, split;
     bool warpgroups;
+    /* These follow from the device, and are not in a spec. */
+    bool through_registers;
+    bool
+        stores_parts; /* a split with no cluster: its sums go to the workspace, for gemm_total.cu */
 } nb_gemm_tiling;
 
-/* The slices of 128 bytes along K that one block multiplies. */
-static inline int64_t nb_gemm_slices(const nb_gemm *gemm, int split) {
-    return nb_divide_up(nb_divide_up(gemm->k * gemm->size, 128), split);
+static inline bool nb_gemm_is_clustered(const nb_gemm_tiling *tiling) {
+    return tiling->split > 1 && !tiling->stores_parts;
 }
 
 size_t nb_gemm_shared_bytes(const nb_gemm *gemm, const nb_gemm_tiling *tiling);
 
+/* The workspace that it needs. */
+size_t nb_gemm_part_bytes(const nb_gemm *gemm, nb_gemm_size size, const nb_gemm_tiling *tiling);
+
 /* How many blocks fit one multiprocessor's registers. */
 int nb_gemm_blocks_at_once(const nb_gemm_tiling *tiling);
 
-/* Appends the specs of the tilings that are likeliest to be fast. */
+/* A rough estimate of its time. */
+double nb_gemm_cycles(const nb_cuda_device *device, const nb_gemm *gemm, nb_gemm_size size,
+                      const nb_gemm_tiling *tiling);
+
+typedef struct nb_gemm_limits {
+    size_t workspace;
+    bool is_checked; /* the tuner will compare the results */
+} nb_gemm_limits;
+
+/* Gives up to `most` tilings, the likeliest to be fast first, and returns how many. */
+size_t nb_gemm_rank(const nb_cuda_device *device, const nb_gemm *gemm, nb_gemm_size size,
+                    nb_gemm_limits limits, nb_gemm_tiling *tilings, size_t most);
+
+/* Appends the specs of those for `opt`. */
 nb_status nb_gemm_propose(const nb_cuda_device *device, const nb_problem *problem,
                           const nb_gemm *gemm, nb_specs *specs);
+
+/* "gemm rows=64 columns=64 down=4 across=1 stages=3 split=2 wgmma=1" */
+nb_label nb_gemm_spec(const nb_gemm_tiling *tiling);
 
 /* False if the spec is no tiling that the kernel and the device can do. */
 bool nb_gemm_parse(const nb_cuda_device *device, const nb_gemm *gemm, const char *spec,
                    nb_gemm_tiling *tiling);
+
+/* ---- gemm_source.c. Release a call after a failure as well. ---- */
+
+nb_status nb_gemm_call(nb_cuda_device *device, const nb_step *step, const nb_gemm *gemm,
+                       const nb_gemm_tiling *tiling, nb_kernel_call *call);
+
+/* What follows that, where the tiling stores parts. */
+nb_status nb_gemm_total_call(nb_cuda_device *device, const nb_step *step, const nb_gemm *gemm,
+                             int split, nb_kernel_call *call);
 
 #endif

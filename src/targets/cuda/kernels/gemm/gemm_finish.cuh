@@ -1,9 +1,9 @@
 // How gemm.cu finishes its sums. An octet is eight neighbours along N.
 
-constexpr int OWN_M = TILE_M / SPLIT, N_OCTETS = TILE_N / 8;
+constexpr int OWN_M = TILE_M / CLUSTER, N_OCTETS = TILE_N / 8;
 constexpr int HELD_OCTETS = M_BLOCKS * N_BLOCKS / 2; // in a thread's accumulators
-constexpr int OCTETS = SPLIT > 1 ? (OWN_M *N_OCTETS + THREADS - 1) / THREADS
-                                 : HELD_OCTETS; // that it stores
+constexpr int OCTETS =
+    CLUSTERED ? (OWN_M * N_OCTETS + THREADS - 1) / THREADS : HELD_OCTETS; // that it stores
 
 struct Place {
     int m, n;
@@ -23,7 +23,7 @@ INLINE float held_accumulator(const Accumulators &accumulators, int i, int eleme
 
 // Where in the result the thread's octet i lies. One that it does not have lies past the last m.
 INLINE Place stored_octet(const Arguments &arguments, Place corner, int i) {
-    if (SPLIT == 1)
+    if (!CLUSTERED)
         return {corner.m + held_octet(i).m, corner.n + held_octet(i).n};
     const int octet = threadIdx.x + i * THREADS, m = octet / N_OCTETS;
     return {m < OWN_M ? corner.m + (int)blockIdx.y * OWN_M + m : SHAPE_M,
@@ -34,12 +34,12 @@ INLINE bool has_n(int n) {
     return SHAPE_N % TILE_N == 0 || n < SHAPE_N;
 }
 
-// After the stages come the partial sums of a split, and then the staged weights.
+// After the stages come the partial sums of a cluster, and then the staged weights.
 INLINE float *after_stages() {
     return (float *)(shared_memory() + (ALL_RESIDENT ? SLICES : STAGES) * STAGE_BYTES);
 }
 INLINE Epilogue::Weights &staged_weights(int octet) {
-    return *(Epilogue::Weights *)(after_stages() + (SPLIT > 1 ? TILE_M * TILE_N : 0) +
+    return *(Epilogue::Weights *)(after_stages() + (CLUSTERED ? TILE_M * TILE_N : 0) +
                                   octet * STAGED_WORDS);
 }
 
@@ -82,7 +82,7 @@ INLINE void exchange_partial_sums(const Arguments &arguments, const Accumulators
 
 INLINE void total_of(const Accumulators &, int i, float (&total)[8]) {
 #pragma unroll
-    for (int k = 0; k < 2 * SPLIT; k++) {
+    for (int k = 0; k < 2 * CLUSTER; k++) {
         const Vector<float, 4> part =
             load_vector<4>(partial_sums(k / 2, k % 2, threadIdx.x + i * THREADS));
 #pragma unroll
@@ -106,7 +106,7 @@ INLINE void total_of(const Accumulators &accumulators, int i, float (&total)[8])
 
 // What the epilogue loads. Where registers allow, that is loaded ahead of the products. Otherwise
 // it is loaded after them, for as many octets at once as there is room for.
-constexpr int WEIGHTS = SPLIT > 1 ? OCTETS : N_BLOCKS / 4; // octet i has number i % WEIGHTS
+constexpr int WEIGHTS = CLUSTERED ? OCTETS : N_BLOCKS / 4; // octet i has number i % WEIGHTS
 constexpr int REGISTERS = 65536 / (THREADS * BLOCKS_AT_ONCE) / 8 * 8;
 constexpr int FREE_REGISTERS = (REGISTERS < 255 ? REGISTERS : 255) - 8 * HELD_OCTETS;
 
@@ -121,7 +121,8 @@ INLINE constexpr int octets_within(int words) {
     return octets;
 }
 
-constexpr bool LOADS_EARLY = OCTETS <= 4 && words_for(OCTETS) <= FREE_REGISTERS - 32;
+constexpr bool LOADS_EARLY =
+    OCTETS <= 4 && words_for(OCTETS) <= FREE_REGISTERS - FETCHED_WORDS - 32;
 constexpr int AT_ONCE = octets_within(FREE_REGISTERS - 16);
 
 struct Held {

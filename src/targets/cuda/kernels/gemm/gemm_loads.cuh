@@ -1,10 +1,43 @@
 // How gemm.cu loads a slice. A thread copies the same chunk of several rows.
 
-INLINE void copy_piece(char *to, const X_TYPE *base, int offset, bool valid) {
-    if constexpr (ACCESS >= 4)
-        copy_async<ACCESS>(to, base + (valid ? offset : 0), valid);
-    else
-        *(X_TYPE *)to = valid ? base[offset] : Type<X_TYPE>();
+// With THROUGH_REGISTERS, its chunks of the next slice wait here while this one is multiplied.
+struct Fetched {
+    Vector<unsigned, 4> x[X_COPIES], w[W_COPIES];
+};
+constexpr int FETCHED_WORDS = THROUGH_REGISTERS ? sizeof(Fetched) / 4 : 0;
+
+// Where the loads for a stage go.
+INLINE char *x_target(char *stage, Fetched &fetched) {
+    return THROUGH_REGISTERS ? (char *)fetched.x : stage;
+}
+INLINE char *w_target(char *stage, Fetched &fetched) {
+    return THROUGH_REGISTERS ? (char *)fetched.w : stage + TILE_M * 128;
+}
+
+INLINE int row_of_copy(int i) {
+    return threadIdx.x / 8 + i * ROWS_AT_ONCE;
+}
+
+template <int ROWS>
+INLINE bool has_copy(int i) {
+    return (ROWS % ROWS_AT_ONCE == 0 || row_of_copy(i) < ROWS) && (int)threadIdx.x % 8 < 2 * STEPS;
+}
+
+INLINE char *place_of_copy(char *target, int i) {
+    return THROUGH_REGISTERS ? target + 16 * i : chunk_at(target, row_of_copy(i), threadIdx.x % 8);
+}
+
+INLINE void deposit(char *stage, const Fetched &fetched) {
+#pragma unroll
+    for (int i = 0; i < X_COPIES; i++)
+        if (has_copy<TILE_M>(i))
+            store_vector((unsigned *)chunk_at(stage, row_of_copy(i), threadIdx.x % 8),
+                         fetched.x[i]);
+#pragma unroll
+    for (int i = 0; i < W_COPIES; i++)
+        if (has_copy<TILE_N>(i))
+            store_vector((unsigned *)chunk_at(stage, TILE_M + row_of_copy(i), threadIdx.x % 8),
+                         fetched.w[i]);
 }
 
 INLINE void fill_piece(char *to, unsigned word) {
@@ -13,6 +46,20 @@ INLINE void fill_piece(char *to, unsigned word) {
     for (unsigned &part : piece.at)
         part = word;
     store_vector((unsigned *)to, piece);
+}
+
+// Unless it is `valid`, the piece becomes zeros; in registers, whole words become `padding`.
+INLINE void copy_piece(char *to, const X_TYPE *base, int offset, bool valid, unsigned padding = 0) {
+    if constexpr (ACCESS < 4) {
+        *(X_TYPE *)to = valid ? base[offset] : Type<X_TYPE>();
+    } else if constexpr (THROUGH_REGISTERS) {
+        fill_piece(to, padding);
+        if (valid)
+            store_vector((unsigned *)to,
+                         load_vector<(ACCESS + 3) / 4>((const unsigned *)(base + offset)));
+    } else {
+        copy_async<ACCESS>(to, base + (valid ? offset : 0), valid);
+    }
 }
 
 struct Source {
@@ -35,10 +82,11 @@ INLINE Source locate_row(const Arguments &arguments, int m) {
 #endif
 }
 
-// `padding` has X's zero point in every byte. It is stored after all the copies have started, since
-// a copy that follows a store has to wait for it.
-INLINE void load_x(const Arguments &arguments, char *tile, const Source (&sources)[X_COPIES],
+// `padding` has X's zero point in every byte. In shared memory it is stored after all the copies
+// have started, since a copy that follows a store has to wait for it.
+INLINE void load_x(const Arguments &arguments, char *target, const Source (&sources)[X_COPIES],
                    unsigned padding, int slice) {
+    constexpr bool PADS_LAST = PADS && !THROUGH_REGISTERS;
     const X_TYPE *base = X_DATA + (int)blockIdx.z * X_BATCH;
     const int chunk = threadIdx.x % 8;
 #pragma unroll
@@ -46,8 +94,8 @@ INLINE void load_x(const Arguments &arguments, char *tile, const Source (&source
         const unsigned k = slice * SLICE + chunk * CHUNK + piece;
         const bool in_k = SHAPE_K % (SLICE * SPLIT) == 0 || k < SHAPE_K;
 #pragma unroll
-        for (int turn = 0; turn < (PADS ? 2 : 1) * X_COPIES; turn++) {
-            const int i = turn % X_COPIES, row = threadIdx.x / 8 + i * ROWS_AT_ONCE;
+        for (int turn = 0; turn < (PADS_LAST ? 2 : 1) * X_COPIES; turn++) {
+            const int i = turn % X_COPIES;
             bool valid = in_k && sources[i].valid;
 #if WINDOWED
             const unsigned tap = k / IN_CHANNELS;
@@ -64,31 +112,31 @@ INLINE void load_x(const Arguments &arguments, char *tile, const Source (&source
 #else
             const int offset = k;
 #endif
-            if ((TILE_M % ROWS_AT_ONCE != 0 && row >= TILE_M) || chunk >= 2 * STEPS)
+            if (!has_copy<TILE_M>(i))
                 continue;
-            char *to = chunk_at(tile, row, chunk) + piece * SIZE;
-            if (turn < X_COPIES && (!PADS || valid))
-                copy_piece(to, base, sources[i].offset + offset, valid);
+            char *to = place_of_copy(target, i) + piece * SIZE;
+            if (turn < X_COPIES && (!PADS_LAST || valid))
+                copy_piece(to, base, sources[i].offset + offset, valid, PADS ? padding : 0);
             if (turn >= X_COPIES && !valid)
                 fill_piece(to, padding);
         }
     }
 }
 
-INLINE void load_w(const Arguments &arguments, char *tile, int first_n, int slice) {
+INLINE void load_w(const Arguments &arguments, char *target, int first_n, int slice) {
     const W_TYPE *base = W_DATA + (int)blockIdx.z * W_BATCH;
     const int chunk = threadIdx.x % 8;
 #pragma unroll
     for (int i = 0; i < W_COPIES; i++) {
-        const int row = threadIdx.x / 8 + i * ROWS_AT_ONCE;
+        const int row = row_of_copy(i);
         const int n = first_n + (row & ~30) + (row & 6) * 4 + (row & 24) / 4;
 #pragma unroll
         for (int piece = 0; piece < CHUNK; piece += PIECE) {
             const int k = slice * SLICE + chunk * CHUNK + piece;
             const bool valid = (SHAPE_K % (SLICE * SPLIT) == 0 || k < SHAPE_K) &&
                                (SHAPE_N % TILE_N == 0 || n < SHAPE_N);
-            if ((TILE_N % ROWS_AT_ONCE == 0 || row < TILE_N) && chunk < 2 * STEPS)
-                copy_piece(chunk_at(tile, row, chunk) + piece * SIZE, base, n * W_ROW + k, valid);
+            if (has_copy<TILE_N>(i))
+                copy_piece(place_of_copy(target, i) + piece * SIZE, base, n * W_ROW + k, valid);
         }
     }
 }

@@ -19,8 +19,9 @@ PARAMETER(int, TILE_N);
 PARAMETER(int, WARPS_M); // that share out a tile along M
 PARAMETER(int, WARPS_N); // and along N
 PARAMETER(int, STAGES);
-PARAMETER(int, SPLIT);          // the blocks of a cluster, along blockIdx.y
-MACRO_PARAMETER(CLUSTERED);     // whether SPLIT is above 1. This and the next need hopper.cuh.
+PARAMETER(bool, THROUGH_REGISTERS); // whether slices come that way, for want of cp.async
+PARAMETER(int, SPLIT);              // the blocks that share K, along blockIdx.y
+MACRO_PARAMETER(CLUSTERED);     // whether those are a cluster. This and the next need hopper.cuh.
 MACRO_PARAMETER(WARPGROUPS);    // whether to use wgmma
 PARAMETER(int, BLOCKS_AT_ONCE); // that have to fit a multiprocessor's registers
 PARAMETER(int, STAGED_WORDS); // of shared memory for each of the epilogue's Weights, or 0 for none
@@ -30,7 +31,8 @@ constexpr int SLICES = ((SHAPE_K + SLICE - 1) / SLICE + SPLIT - 1) / SPLIT; // o
 constexpr int STEPS = SHAPE_K >= SLICE ? 4 : (SHAPE_K * SIZE + 31) / 32; // of 32 bytes, in a slice
 constexpr bool PADS = WINDOWED && HAS_ZERO_POINT;
 constexpr bool ALL_RESIDENT = SLICES <= STAGES;
-constexpr int AHEAD = ALL_RESIDENT ? SLICES : STAGES - 1;
+constexpr int AHEAD = THROUGH_REGISTERS ? 1 : ALL_RESIDENT ? SLICES : STAGES - 1;
+constexpr int CLUSTER = CLUSTERED ? SPLIT : 1;
 constexpr int STAGE_BYTES = (TILE_M + TILE_N) * 128;
 
 constexpr int THREADS = 32 * WARPS_M * WARPS_N, ROWS_AT_ONCE = THREADS / 8;
@@ -51,7 +53,8 @@ static_assert(!WARPGROUPS || (WARPS_M % 4 == 0 && TILE_N / WARPS_N <= 256), "wgm
 static_assert(STAGED_WORDS ? STAGED_WORDS % 4 == 0 && sizeof(Epilogue::Weights) <= 4 * STAGED_WORDS
                            : !Epilogue::PREPARES);
 static_assert(AHEAD > 0, "one slice is loaded while another is multiplied");
-static_assert(SPLIT <= 8 && TILE_M % SPLIT == 0 && CLUSTERED == (SPLIT > 1));
+static_assert(SPLIT <= 8 && TILE_M % CLUSTER == 0 && CLUSTERED == (CLUSTER > 1));
+static_assert(!THROUGH_REGISTERS || !WARPGROUPS);
 #if WINDOWED
 static_assert(SHAPE_K == FILTER_HEIGHT * FILTER_WIDTH * IN_CHANNELS);
 #else

@@ -1,0 +1,111 @@
+/* Writing the texts of gemm.cu and gemm_total.cu. */
+#include "targets/cuda/kernels/gemm/gemm.h"
+
+/* Spells out wgmma, and its operands, for a warpgroup's share of N. */
+static void define_product(nb_kernel_source *source, nb_type type, int n) {
+    const char *name = type == NB_FLOAT16    ? "f16"
+                       : type == NB_BFLOAT16 ? "bf16"
+                       : type == NB_FLOAT32  ? "tf32"
+                       : type == NB_INT8     ? "s8"
+                                             : "e4m3";
+    /* Floats may be negated, and those of 16 bits transposed too. */
+    const char *options = type == NB_INT8 ? "" : nb_type_is_half(type) ? ", 1, 1, 0, 0" : ", 1, 1";
+    int count = n / 2;
+    nb_text_append(nb_source_macro(source, "PRODUCT_INSTRUCTION"),
+                   " \"wgmma.mma_async.sync.aligned.m64n%dk%zu.%s.%s.%s {", n,
+                   32 / nb_type_size(type), type == NB_INT8 ? "s32" : "f32", name, name);
+    for (int i = 0; i < count; i++)
+        nb_text_append(&source->text, "%s%%%d", i ? ", " : "", i);
+    nb_text_append(&source->text, "}, %%%d, %%%d, p%s;\"\n", count, count + 1, options);
+    nb_source_macro(source, "PRODUCT_ACCUMULATORS");
+    for (int i = 0; i < count; i++)
+        nb_text_append(&source->text, "%s \"+%c\"(accumulators[%d][%d])", i ? "," : "",
+                       type == NB_INT8 ? 'r' : 'f', i / 4, i % 4);
+    nb_text_append(&source->text, "\n");
+}
+
+/* SHAPE_M has to be defined. */
+static void define_parts(nb_kernel_source *source, const nb_gemm *gemm, int split) {
+    nb_source_constant(source, "PARTS", split);
+    nb_source_constant(source, "ROW_OCTETS", nb_divide_up(gemm->n, 8));
+    nb_text_append(&source->text, "%s", nb_source_gemm_parts);
+}
+
+static void define_problem(nb_kernel_source *source, const nb_step *step, const nb_gemm *gemm) {
+    nb_source_define_factors(source, step);
+    if (gemm->windowed)
+        nb_source_define_window(source, step);
+    nb_text_append(nb_source_macro(source, "ACCUMULATOR_TYPE"), " %s\n",
+                   gemm->type == NB_INT8 ? "int" : "float");
+    nb_source_define(source, "WINDOWED", gemm->windowed);
+    nb_source_constant(source, "TRANSPOSED", step->attributes.transposed);
+
+    nb_source_define_size(source, "SHAPE_M", gemm->m);
+    nb_source_constant(source, "SHAPE_N", gemm->n);
+    nb_source_constant(source, "SHAPE_K", gemm->k);
+    nb_source_constant(source, "IN_CHANNELS", gemm->channels);
+    nb_source_define_size(source, "X_ROW", gemm->x_row);
+    nb_source_define_size(source, "X_BATCH", gemm->x_batch);
+    nb_source_define_size(source, "W_ROW", gemm->w_row);
+    nb_source_define_size(source, "W_BATCH", gemm->w_batch);
+    nb_source_constant(source, "ACCESS", gemm->access);
+}
+
+static void define_tiling(nb_kernel_source *source, const nb_gemm *gemm, const nb_gemm_tiling *t) {
+    nb_source_constant(source, "TILE_M", t->m);
+    nb_source_constant(source, "TILE_N", t->n);
+    nb_source_constant(source, "WARPS_M", t->warps_m);
+    nb_source_constant(source, "WARPS_N", t->warps_n);
+    nb_source_constant(source, "STAGES", t->stages);
+    nb_source_constant(source, "THROUGH_REGISTERS", t->through_registers);
+    nb_source_constant(source, "SPLIT", t->split);
+    nb_source_define(source, "CLUSTERED", nb_gemm_is_clustered(t));
+    nb_source_define(source, "WARPGROUPS", t->warpgroups);
+    nb_source_constant(source, "BLOCKS_AT_ONCE", nb_gemm_blocks_at_once(t));
+    nb_source_constant(source, "STAGED_WORDS", t->stores_parts ? 0 : gemm->staged_words);
+    if (t->warpgroups)
+        define_product(source, gemm->type, t->n / t->warps_n);
+}
+
+nb_status nb_gemm_call(nb_cuda_device *device, const nb_step *step, const nb_gemm *gemm,
+                       const nb_gemm_tiling *tiling, nb_kernel_call *call) {
+    nb_expr_pool *pool = step->pool;
+    nb_kernel_source source = nb_flat_source_begin(step, call);
+    define_problem(&source, step, gemm);
+    define_tiling(&source, gemm, tiling);
+    if (tiling->stores_parts) {
+        define_parts(&source, gemm, tiling->split);
+        nb_text_append(&source.text, "typedef PartStore Epilogue;\n");
+    } else {
+        nb_source_define_epilogue(&source, step, NB_GEMM_FORM);
+    }
+    nb_text_append(&source.text, "%s%s%s%s%s%s",
+                   tiling->warpgroups || nb_gemm_is_clustered(tiling) ? nb_source_hopper : "",
+                   nb_source_gemm_tiling, nb_source_gemm_loads, nb_source_gemm_products,
+                   nb_source_gemm_finish, nb_source_gemm);
+    call->threads = (unsigned)(32 * tiling->warps_m * tiling->warps_n);
+    call->cluster = nb_gemm_is_clustered(tiling) ? (unsigned)tiling->split : 1;
+    call->grid[0] =
+        nb_expr_times(pool, nb_expr_div_up(pool, gemm->m, nb_expr_number(pool, tiling->m)),
+                      nb_divide_up(gemm->n, tiling->n));
+    call->grid[1] = nb_expr_number(pool, tiling->split);
+    call->grid[2] = gemm->batch;
+    return nb_source_end(&source, device, "gemm", nb_gemm_shared_bytes(gemm, tiling));
+}
+
+nb_status nb_gemm_total_call(nb_cuda_device *device, const nb_step *step, const nb_gemm *gemm,
+                             int split, nb_kernel_call *call) {
+    enum { THREADS = 32 }; /* a split has few results, which should reach every multiprocessor */
+    nb_expr_pool *pool = step->pool;
+    nb_kernel_source source = nb_flat_source_begin(step, call);
+    nb_source_define_epilogue(&source, step, NB_GEMM_FORM);
+    nb_source_define_size(&source, "SHAPE_M", gemm->m);
+    define_parts(&source, gemm, split);
+    nb_source_constant(&source, "THREADS", THREADS);
+    nb_text_append(&source.text, "%s", nb_source_gemm_total);
+    call->threads = THREADS;
+    call->grid[0] = nb_expr_div_up(pool, nb_expr_times(pool, gemm->m, nb_divide_up(gemm->n, 8)),
+                                   nb_expr_number(pool, THREADS));
+    call->grid[2] = gemm->batch;
+    return nb_source_end(&source, device, "gemm_total", 0);
+}
