@@ -141,17 +141,19 @@ static void nested(const void *unused) {
 }
 CONFORMS(loops_nest, .model = nested, RANGE(0, 4, 7))
 
-/* The inner loop adds up the rows of a matrix that the outer one carries. */
-static void rows_of_carried(const void *unused) {
-    (void)unused;
+/* The inner loop adds up the rows of a matrix that the outer one carries, or else slices. */
+static void rows_that_move(const void *slices) {
     enum { ROWS = 3, TRIPS = 2 };
+    tensor *all = input(NB_FLOAT32, NB_DIMS(TRIPS, ROWS, 8));
     tensor *x = input(NB_FLOAT32, NB_DIMS(ROWS, 8)), *start = input(NB_FLOAT32, NB_DIMS(8));
     nb_tensor *inner, *outer;
     nb_network_begin_loop(network(), &(nb_loop_options){.length = scalar(NB_INT64, TRIPS)->handle});
     tensor *now = carried(x);
+    nb_tensor *rows =
+        slices ? nb_network_add_iterator(network(), all->handle, 0, false) : now->handle;
     nb_network_begin_loop(network(), &(nb_loop_options){.length = scalar(NB_INT64, ROWS)->handle});
     tensor *sum = carried(start);
-    tensor *row = inside(nb_network_add_iterator(network(), now->handle, 0, false), start);
+    tensor *row = inside(nb_network_add_iterator(network(), rows, 0, false), start);
     nb_loop_output output = {add(sum, row)->handle, .carried = sum->handle};
     assert_ok(nb_network_end_loop(network(), NULL, &output, 1, &inner));
     output = (nb_loop_output){add(now, inside(inner, start))->handle, .carried = now->handle};
@@ -160,12 +162,13 @@ static void rows_of_carried(const void *unused) {
     for (int trip = 0; trip < TRIPS; trip++) {
         sum = start;
         for (int i = 0; i < ROWS; i++)
-            sum = add(sum, row_of(x, i, 0));
+            sum = add(sum, row_of(slices ? row_of(all, trip, 0) : x, i, 0));
         x = add(x, sum);
     }
     expect_like(outer, x);
 }
-CONFORMS(a_loop_slices_what_another_carries, .model = rows_of_carried)
+CONFORMS(a_loop_slices_what_another_carries, .model = rows_that_move)
+CONFORMS(a_loop_slices_the_slices_of_another, .model = rows_that_move, .parameter = "slices")
 
 /* x after `count` iterations, of which `trips` has the number. */
 static tensor *grown(tensor *x, tensor *trips, int64_t count) {
@@ -347,6 +350,7 @@ CONFORMS(a_refused_end_leaves_the_branch_open, .model = with_bad_conditionals)
 
 GROUP(control, TEST(a_loop_carries_slices_and_stacks), TEST(a_loop_of_fixed_length_in_fp16),
       TEST(data_ends_a_loop), TEST(loops_nest), TEST(a_loop_slices_what_another_carries),
+      TEST(a_loop_slices_the_slices_of_another),
       TEST(a_run_does_not_depend_on_the_counts_of_earlier_ones), TEST(shapes_choose_a_branch),
       TEST(a_branch_need_not_fit_the_usual_shape), TEST(a_profile_can_rule_out_a_branch),
       TEST(data_chooses_a_branch_in_each_iteration),

@@ -199,8 +199,8 @@ static nb_value dense(nb_graph *graph, nb_value operand, nb_type type, nb_layout
         layout == NB_LAYOUT_LINEAR && !operand->place.stored && nb_is_reshape(graph, operand);
     nb_value base = only_reshapes ? operand->inputs[0] : operand;
     nb_view view = nb_dense_view(&graph->pool, 0, type, base->shape, base->place.order);
-    return base->place.stored && base->place.type == type &&
-                   (may_move || !nb_node_is_loop_state(base)) &&
+    bool moves = nb_node_is_loop_state(base) || base->primitive == NB_ROW;
+    return base->place.stored && base->place.type == type && (may_move || !moves) &&
                    nb_view_is_dense(&graph->pool, &view, nb_layout_order(layout, view.shape.rank))
                ? operand
                : through_copy(graph, operand, 0, type, nb_layout_order(layout, operand->shape.rank),
