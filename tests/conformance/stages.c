@@ -85,6 +85,27 @@ static void a_long_softmax_has_masked_parts(void **state) {
     conform_in_steps((subject){.model = softmax_of_words}, 3);
 }
 
+static void sum_of_powers(const void *unused) {
+    (void)unused;
+    tensor *scores = matrix_multiply(input(NB_FLOAT32, NB_DIMS(1, 2)),
+                                     weights(NB_FLOAT32, NB_DIMS(2, WORDS), -1, 1),
+                                     (nb_matrix_multiply_options){0});
+    tensor *below = subtract(scores, reduce(scores, NB_REDUCTION_MAX, NB_DIMS(1), true));
+    expect(reduce(unary(below, NB_UNARY_EXP), NB_REDUCTION_SUM, NB_DIMS(1), false));
+}
+
+static void scores_stay_wide_where_only_their_sum_is_needed(void **state) {
+    (void)state;
+    const cJSON *own;
+    const cJSON *plan =
+        describe_plan(build(&(subject){sum_of_powers, .precision = NB_PRECISION_FP16}));
+    double largest = 0;
+    cJSON_ArrayForEach(
+        buffer, member(plan, "buffers")) if (strcmp(member(own, "kind")->valuestring, "arena") == 0)
+        largest = fmax(largest, number_in(own, "bytes"));
+    assert_int_equal(largest, WORDS * sizeof(float));
+}
+
 static void positions(const void *reduction) {
     tensor *x = input_between(NB_INT8, NB_DIMS(2, WORDS), -100, 100);
     expect(reduce(x, *(const nb_reduction *)reduction, NB_DIMS(1), false));
@@ -176,6 +197,7 @@ static void transposes_at_random_sizes(void **state) {
 
 GROUP(stages, TEST(long_sums_have_two_stages_at_any_length),
       TEST(a_norm_of_an_image_reads_it_twice), TEST(a_long_softmax_has_masked_parts),
+      TEST(scores_stay_wide_where_only_their_sum_is_needed),
       TEST(a_long_argmax_keeps_the_order_of_ties), TEST(long_sums_that_only_resemble_those),
       TEST(rows_may_be_far_from_the_usual_length), TEST(a_wide_window_is_pooled_along_each_axis),
       TEST(transposes_at_random_sizes));

@@ -47,6 +47,7 @@ static bool is_below_peak(nb_value value) {
         return false;
     nb_value peak = value->inputs[1];
     peak = peak->primitive == NB_REINDEX ? peak->inputs[0] : peak;
+    peak = nb_node_is_map(peak, NB_MAX) ? peak->inputs[0] : peak; /* a part's is kept finite */
     return peak->primitive == NB_REDUCE && peak->attributes.code == NB_MAX;
 }
 
