@@ -6,7 +6,7 @@
 
 #include "ir/step/step.h"
 
-/* Of the step as one pass. A routine is taken to touch all of its slots. */
+/* Of the step as one pass. A routine is taken to touch all of its slots but one that it updates. */
 nb_status nb_step_bytes(const nb_step *step, const nb_sizes *sizes, double *bytes);
 
 /* Of a region over the step's slots, and the tactic's own. */
