@@ -96,13 +96,11 @@ static void sum_of_powers(const void *unused) {
 
 static void scores_stay_wide_where_only_their_sum_is_needed(void **state) {
     (void)state;
-    const cJSON *own;
-    const cJSON *plan =
-        describe_plan(build(&(subject){sum_of_powers, .precision = NB_PRECISION_FP16}));
+    nb_engine *engine = build(&(subject){sum_of_powers, .precision = NB_PRECISION_FP16});
     double largest = 0;
-    cJSON_ArrayForEach(
-        buffer, member(plan, "buffers")) if (strcmp(member(own, "kind")->valuestring, "arena") == 0)
-        largest = fmax(largest, number_in(own, "bytes"));
+    for (const cJSON *own = member(describe_plan(engine), "buffers")->child; own; own = own->next)
+        if (strcmp(member(own, "kind")->valuestring, "arena") == 0)
+            largest = fmax(largest, number_in(own, "bytes"));
     assert_int_equal(largest, WORDS * sizeof(float));
 }
 
