@@ -62,6 +62,17 @@ static void norm_of_instances(const void *unused) {
     expect_image(instance_normalization(offset_image(NB_DIMS(1, 16, 91, 93))));
 }
 
+/* So many channels need no parts, but their groups are still taken apart. */
+static void deviations_of_groups(const void *unused) {
+    (void)unused;
+    tensor *x = image(NB_FLOAT32, NB_DIMS(2, 4096, N0, 4), 0, 1);
+    tensor *groups =
+        reshape_to(x, join(list(NB_DIMS(2, 2048)), multiply(extent_of(x, 2), list(NB_DIMS(8))), 0));
+    tensor *away = subtract(groups, reduce(groups, NB_REDUCTION_MEAN, NB_DIMS(2), true));
+    expect(reduce(multiply(away, away), NB_REDUCTION_SUM, NB_DIMS(2), false));
+}
+CONFORMS(an_empty_group_has_no_deviations, .model = deviations_of_groups, RANGE(0, 3, 3))
+
 static void a_norm_of_an_image_reads_it_twice(void **state) {
     (void)state;
     conform_in_steps((subject){norm_of_groups, RANGE(1, 50, 61)}, 3);
@@ -193,7 +204,7 @@ static void transposes_at_random_sizes(void **state) {
     for_each_seed(8, check_transposing);
 }
 
-GROUP(stages, TEST(long_sums_have_two_stages_at_any_length),
+GROUP(stages, TEST(an_empty_group_has_no_deviations), TEST(long_sums_have_two_stages_at_any_length),
       TEST(a_norm_of_an_image_reads_it_twice), TEST(a_long_softmax_has_masked_parts),
       TEST(scores_stay_wide_where_only_their_sum_is_needed),
       TEST(a_long_argmax_keeps_the_order_of_ties), TEST(long_sums_that_only_resemble_those),

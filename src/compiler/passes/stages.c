@@ -79,7 +79,8 @@ static bool unmerge(const stager *s, cut *c) {
 
 static void lay_out_parts(cut *c, nb_order order, nb_expr length, nb_expr part_length) {
     nb_expr_pool *pool = &c->graph->pool;
-    nb_expr count = part_length == length ? NB_ONE : nb_expr_div_up(pool, length, part_length);
+    nb_expr count = part_length == length ? nb_expr_min(pool, length, NB_ONE)
+                                          : nb_expr_div_up(pool, length, part_length);
     int outermost = -1, own = c->whole.rank;
     c->parts = c->whole;
     c->parts.d[c->parts.rank++] = part_length;

@@ -79,6 +79,8 @@ static nb_status check_operand(const nb_plan *plan, const nb_step *step, int slo
     REQUIRE(own->access == NB_READ || buffer->kind == NB_BUFFER_ARENA ||
                 buffer->kind == NB_BUFFER_OUTPUT,
             "slot %d writes to an input or to weights", slot);
+    REQUIRE(own->access != NB_READ || !own->source || !buffer->alternates,
+            "slot %d would have to move with two loops", slot);
     nb_strided f = elements_of(plan, own);
     if (!has_sizes || nb_dims_volume(f.extents) <= 0)
         return NB_OK;
