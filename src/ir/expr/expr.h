@@ -199,4 +199,6 @@ static inline int64_t nb_evaluate(const nb_sizes *sizes, nb_expr e) {
 /* Applies a kind that takes two operands. Arithmetic wraps, and dividing by zero gives zero. */
 int64_t nb_expr_apply(nb_expr_kind kind, int64_t a, int64_t b);
 
+int64_t nb_common_divisor(int64_t a, int64_t b); /* the greatest */
+
 #endif

@@ -34,6 +34,4 @@ nb_expr nb_expr_from_product(nb_expr_pool *pool, const nb_product *product);
 /* Splits `e` into its terms with variables and the rest. */
 nb_expr nb_expr_fixed_part(nb_expr_pool *pool, nb_expr e);
 
-int64_t nb_common_divisor(int64_t a, int64_t b);
-
 #endif

@@ -37,7 +37,7 @@ bool nb_epilogue_load_view(const nb_step *step, int instruction, nb_view *view) 
 
 bool nb_epilogue_store_view(const nb_step *step, int store, nb_view *view) {
     const nb_store *own = &step->epilogue.stores[store];
-    return find_view(step, own->slot, own->type, own->index, view);
+    return find_view(step, own->slot, own->type, own->index, view) && own->guard == NB_ONE;
 }
 
 /* ---- Links ---- */

@@ -98,7 +98,7 @@ int nb_region_report(nb_region *region, const struct nb_node *check, int value, 
 }
 
 void nb_region_store(nb_region *region, int value, nb_type type, int slot, nb_expr index) {
-    region->stores[region->store_count++] = (nb_store){value, slot, type, index};
+    region->stores[region->store_count++] = (nb_store){value, slot, type, index, NB_ONE};
 }
 
 static int renumbered(const int *numbers, int slot) {
@@ -119,8 +119,10 @@ void nb_region_renumber(nb_region *region, const int *numbers) {
 /* Every expression of the region in turn; NULL after the last. */
 static nb_expr *expression(nb_region *region, size_t i) {
     size_t own = 2 * region->instructions.count;
+    if (i >= own + 2 * (size_t)region->store_count)
+        return NULL;
     if (i >= own)
-        return i - own < (size_t)region->store_count ? &region->stores[i - own].index : NULL;
+        return i % 2 ? &region->stores[(i - own) / 2].guard : &region->stores[(i - own) / 2].index;
     nb_instruction *instruction = &region->instructions.items[i / 2];
     return i % 2 ? &instruction->guard : &instruction->index;
 }
@@ -294,4 +296,5 @@ void nb_splice_store(nb_splice *splice, nb_region *to, int store) {
     const nb_store *own = &splice->source->stores[store];
     nb_region_store(to, nb_splice_value(splice, to, own->value), own->type,
                     renumbered(splice->slots, own->slot), spliced_index(splice, own->index));
+    to->stores[to->store_count - 1].guard = spliced_index(splice, own->guard);
 }

@@ -49,6 +49,7 @@ typedef struct nb_store {
     int slot;
     nb_type type; /* the value's, or for a float any floating-point type */
     nb_expr index;
+    nb_expr guard; /* where it stores at all: everywhere, but in regions that a CUDA tactic makes */
 } nb_store;
 
 typedef struct nb_region {

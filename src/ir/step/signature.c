@@ -18,7 +18,7 @@ static bool add_bytes(nb_step_signature *signature, const void *bytes, size_t si
 
 /* Structs are taken whole where they can be, so that a new field cannot be forgotten. */
 _Static_assert(sizeof(nb_view) == (4 + 2 * NB_MAX_RANK) * sizeof(int32_t), "it has no padding");
-_Static_assert(sizeof(nb_store) == 4 * sizeof(int32_t), "it has no padding");
+_Static_assert(sizeof(nb_store) == 5 * sizeof(int32_t), "it has no padding");
 
 static bool add_region(nb_step_signature *signature, const nb_region *region) {
     bool ok = ADD(signature, region->outer_count, (int64_t)region->instructions.count) &&

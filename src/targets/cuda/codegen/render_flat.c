@@ -9,8 +9,10 @@ static void substitute(nb_region *region, uint32_t axes, const nb_expr *at) {
         own->index = nb_expr_recombine(pool, nb_expr_substitute(pool, own->index, axes, at));
         own->guard = nb_expr_recombine(pool, nb_expr_substitute(pool, own->guard, axes, at));
     }
-    for (nb_store *own = region->stores; own < region->stores + region->store_count; own++)
+    for (nb_store *own = region->stores; own < region->stores + region->store_count; own++) {
         own->index = nb_expr_recombine(pool, nb_expr_substitute(pool, own->index, axes, at));
+        own->guard = nb_expr_recombine(pool, nb_expr_substitute(pool, own->guard, axes, at));
+    }
 }
 
 /* Has `major` count the points of both. With two at a time, a quotient and its remainder meet again

@@ -163,12 +163,14 @@ static void write_store(nb_renderer *r, const nb_store *store, const char *condi
     int lanes = nb_expr_variables(r->region->pool, store->index) >> r->schedule.vector_axis & 1
                     ? r->schedule.lanes
                     : 1;
-    int width = lanes > 1 ? nb_render_width(r, store->index, NB_ONE) : 1;
+    int width = lanes > 1 ? nb_render_width(r, store->index, store->guard) : 1;
     /* Quantized values may lie packed already. */
     bool is_whole =
         nb_opcode_quantizes(nb_render_at(r, value)->code) && nb_render_lanes(r, value) == lanes;
     for (int first = 0; first < lanes; first += width) {
-        nb_label exists = nb_render_index(r, nb_render_lane_exists(r, first), first);
+        nb_expr is_due = nb_render_lane_of(r, store->guard, first);
+        nb_label exists = nb_render_index(
+            r, nb_expr_min(r->region->pool, nb_render_lane_exists(r, first), is_due), first);
         nb_label address = lane_index(r, store->index, first);
         NB_EMIT(r, "if (%s && %s) {\nVector<%s, %d> put;\n", condition, exists.text, type, width);
         if (is_whole)
