@@ -15,7 +15,8 @@ static const char *const names[] = {[CUBLASLT] = "cublaslt",
                                     "attention",
                                     "widened",
                                     "fused_gemm",
-                                    "excitation"};
+                                    "excitation",
+"direct"};
 
 /* 0 if the word names none. */
 static nb_families family_named(const char *word, size_t length) {

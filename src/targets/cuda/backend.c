@@ -6,7 +6,9 @@ enum {
     MATMULS = 1 << NB_STEP_MATMUL,
     CONVS = 1 << NB_STEP_CONV,
     ATTENTIONS = 1 << NB_STEP_ATTENTION,
-    CHAINS = 1 << NB_STEP_CHAIN
+    CHAINS = 1 << NB_STEP_CHAIN,
+    DECONVS = CHAINS << 1, /* transposed convolutions, which are not among CONVS */
+    PRODUCTS = MATMULS | CONVS | DECONVS
 };
 
 typedef struct {
@@ -15,29 +17,36 @@ typedef struct {
     nb_cuda_last_resort *last_resort;
 } entry;
 
-/* With nothing timed, a step takes the first that proposes something. */
-static const entry families[] = {{&nb_depthwise_family, CONVS, NULL},
+/* With nothing timed, a step takes the first that proposes something. Last resorts are asked
+ * from the last to the first. */
+static const entry families[] = {{&nb_direct_family, CONVS | DECONVS, nb_direct_last_resort},
+{&nb_depthwise_family, CONVS, NULL},
                                  {&nb_planar_family, CONVS, NULL},
                                  {&nb_stem_family, CONVS, NULL},
-                                 {&nb_cublaslt_family, MATMULS | CONVS, nb_cublaslt_last_resort},
+                                 {&nb_cublaslt_family, PRODUCTS, nb_cublaslt_last_resort},
                                  {&nb_cudnn_conv_family, CONVS, nb_cudnn_conv_last_resort},
                                  {&nb_gemm_family, MATMULS | CONVS, NULL},
+{&nb_phases_family, DECONVS, NULL},
                                  {&nb_attention_family, ATTENTIONS, NULL},
                                  {&nb_cudnn_attention_family, ATTENTIONS, NULL},
-                                 {&nb_widened_family, MATMULS | CONVS, NULL},
+                                 {&nb_widened_family, PRODUCTS, NULL},
                                  {&nb_generated_family, ~CHAINS, NULL},
                                  {&nb_excitation_family, CHAINS, NULL},
                                  {&nb_fused_gemm_family, CHAINS, NULL}};
 
-static const entry *entry_of(const char *spec) {
+static int kind_of(const nb_step *step) {
+    return step->kind == NB_STEP_CONV && step->attributes.transposed ? DECONVS : 1 << step->kind;
+}
+
+static const entry *entry_of(const char *spec, const nb_step *step) {
     for (const entry *own = families; own < families + NB_COUNT(families); own++)
-        if (nb_spec_is(spec, own->family->name))
+        if (own->kinds & kind_of(step) && nb_spec_is(spec, own->family->name))
             return own;
     return NULL;
 }
 
 static bool serves(const nb_cuda_device *device, const entry *own, const nb_problem *problem) {
-    return own->kinds & 1 << problem->step->kind &&
+    return own->kinds & kind_of(problem->step) &&
            !nb_spec_uses(own->family->name, device->excluded);
 }
 
@@ -50,16 +59,16 @@ static nb_status propose(nb_device *base, const nb_problem *problem, nb_specs *s
     for (size_t i = 0; i < specs->count; i++)
         if (!nb_spec_calls_vendor(specs->items[i].text))
             return NB_OK;
-    for (const entry *own = families; own < end; own++)
-        if (own->last_resort && serves(device, own, problem))
-            NB_TRY(own->last_resort(device, problem, specs));
+    for (size_t i = NB_COUNT(families); i-- > 0;)
+        if (families[i].last_resort && serves(device, &families[i], problem))
+            NB_TRY(families[i].last_resort(device, problem, specs));
     return NB_OK;
 }
 
 static nb_status make_of_family(nb_device *base, const nb_problem *problem, const char *spec,
                                 nb_tactic **tactic) {
     nb_cuda_device *device = (nb_cuda_device *)base;
-    const entry *own = entry_of(spec);
+    const entry *own = entry_of(spec, problem->step);
     if (!own || !serves(device, own, problem))
         return NB_DECLINE(spec);
     return problem->step->kind == NB_STEP_ROUTINE && nb_node_is_builtin_routine(problem->step->node)
@@ -83,7 +92,7 @@ static void give_up(nb_tactic *tactic, nb_severity severity, const char *reason)
 }
 
 nb_status nb_cuda_ready_tactic(nb_tactic *tactic, const nb_cache *cache) {
-    const entry *own = entry_of(tactic->spec.text);
+    const entry *own = entry_of(tactic->spec.text, tactic->problem.step);
     nb_status status = own && own->family->ready ? own->family->ready(tactic, cache) : NB_OK;
     if (status != NB_ERROR_UNSUPPORTED && status != NB_ERROR_DEVICE)
         return status;

@@ -1,7 +1,7 @@
 /* Tactics for depthwise.cu: "depthwise lanes=8 rows=2 columns=2". */
 #include "targets/cuda/kernels/conv/depthwise.h"
 
-enum { THREADS = 128, MOST_TAPS = 81, MOST_SPAN = 64, MOST_REGISTERS = 170 };
+enum { THREADS = 128, MOST_SPAN = 64, MOST_REGISTERS = 170 };
 
 typedef nb_patch patch;
 
@@ -29,7 +29,7 @@ bool nb_depthwise_applies(const nb_step *step, nb_patch p) {
             return false;
     int64_t registers =
         p.lanes * (taps * (p.height * p.width > 1 ? 4 : size) / 4 + p.height * p.width);
-    return taps >= 1 && taps <= MOST_TAPS && step->attributes.groups % p.lanes == 0 &&
+    return taps >= 1 && taps <= NB_MAX_DEPTHWISE_TAPS && step->attributes.groups % p.lanes == 0 &&
            registers <= MOST_REGISTERS;
 }
 

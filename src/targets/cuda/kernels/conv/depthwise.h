@@ -6,6 +6,8 @@
 
 extern const char nb_source_depthwise_patch[];
 
+enum { NB_MAX_DEPTHWISE_TAPS = 81 };
+
 /* One thread's channels, and the height and width of its outputs. */
 typedef struct nb_patch {
     int64_t lanes, height, width;
