@@ -22,8 +22,13 @@ static double nearest_code(nb_type type, double steps, double zero_point) {
     return fmin(fmax(nearbyint(steps / unit) * unit, -448), 448);
 }
 
+/* An integer's 0 is left out, and a float8's is given, so that both spellings are tried. */
+static nb_tensor *zero_point_of(nb_type type, double value) {
+    return value || type == NB_FLOAT8_E4M3FN ? scalar(type, value)->handle : NULL;
+}
+
 static tensor *quantize(tensor *x, coding c) {
-    nb_tensor *zero_point = c.zero_point ? scalar(c.type, c.zero_point)->handle : NULL;
+    nb_tensor *zero_point = zero_point_of(c.type, c.zero_point);
     tensor *y =
         result_of(nb_network_add_quantize(network(), x->handle, scalar(x->type, c.scale)->handle,
                                           zero_point, &(nb_quantization_options){.type = c.type}),
@@ -34,7 +39,7 @@ static tensor *quantize(tensor *x, coding c) {
 }
 
 static tensor *dequantize_along(tensor *codes, tensor *scales, int axis, double zero_point) {
-    nb_tensor *zero = zero_point ? scalar(codes->type, zero_point)->handle : NULL;
+    nb_tensor *zero = zero_point_of(codes->type, zero_point);
     tensor *y = result_of(nb_network_add_dequantize(network(), codes->handle, scales->handle, zero,
                                                     &(nb_quantization_options){.axis = axis}),
                           scales->type, codes->dims);

@@ -12,7 +12,18 @@ nb_value nb_operand_as_dequantized(nb_graph *graph, nb_value value) {
     return nb_as_dequantized(graph, value);
 }
 
+/* Whether it repeats the first element of a vector, which is 0. A float8's 0 is decoded so. */
+static bool is_leading_zero(nb_value value) {
+    nb_value table = nb_is_plain_reindex(value) ? value->inputs[0] : NULL;
+    return table && table->primitive == NB_CONSTANT && table->type == NB_FLOAT32 &&
+           table->shape.rank == 1 && nb_node_size(table) &&
+           value->attributes.coordinates[0] == NB_ZERO &&
+           nb_scalar_load(table->type, nb_node_read(table)->data, 0).real == 0;
+}
+
 bool nb_is_zero(nb_value value) {
+    if (is_leading_zero(value))
+        return true;
     nb_value source = value->constant ? nb_underlying_constant(value) : NULL;
     bool finite;
     return source && (value == source || nb_is_plain_reindex(value)) &&
