@@ -27,8 +27,8 @@ typedef struct nb_abilities {
     bool (*reads)(nb_expr_pool *pool, const nb_node *call, int input, const nb_view *view);
     /* Whether a convolution reads a float32 image as it is, though its precision is narrow. */
     bool (*reads_wide_image)(const nb_expr_pool *pool, const nb_node *conv);
-    /* What a convolution's input channels of `type` should be a multiple of; 1 if any will do. */
-    int64_t (*channel_multiple)(const nb_expr_pool *pool, const nb_node *conv, nb_type type);
+    /* What a product's channels of `type` should be a multiple of; 1 if any will do. */
+    int64_t (*channel_multiple)(const nb_expr_pool *pool, const nb_node *call, nb_type type);
     /* For a reduction of `length` elements to each of `results`: how many of them a first stage
      * should take together, or 0 if one stage keeps the device busy. */
     int64_t (*part_length)(const struct nb_device *device, int64_t results, int64_t length,

@@ -94,6 +94,11 @@ static void of_quantized_weights(const void *changes_them) {
     expect(times(x, changes_them ? sigmoid(w) : w, false));
 }
 
+static void of_odd_width(const void *is_even) {
+    tensor *x = input(NB_FLOAT32, NB_DIMS(N0, 256));
+    expect(dense(sigmoid(dense(x, is_even ? 264 : 258, false)), 256, false));
+}
+
 static void stem(const void *has_enough_channels) {
     tensor *x = input(NB_FLOAT32, NB_DIMS(N0, has_enough_channels ? 8 : 3, 8, 8));
     expect(convolve(x, 8, NB_DIMS(3, 3), false, (nb_convolution_options){.stride = NB_DIMS(2, 2)}));
@@ -230,6 +235,8 @@ static const example examples[] = {
      .needs = "library-calls"},
     {"quantized-calls", of_quantized_weights, "~matmul/3(~x, ~dequantize(cint8, ~c, ~c))",
      "~matmul/3(~x, ~cint8, ~c)", .needs = "library-calls"},
+    {"padding", of_odd_width, "~matmul/3(~sigmoid(~matmul/3(~x, ~c)), ~c)",
+     "~matmul/3(select(iotabool, ~sigmoid(~matmul/3(~x, ~c)), ~c), ~c)", .needs = "library-calls"},
     {"channels", stem, "conv/4(x, c)", .after = "conv/4(~x, ~c)"},
     {"rows", scanning, LOOP_ADDING("gather(x, ~" COUNT ")"),
      .after = LOOP_ADDING("~row(~x, scopebool)")},

@@ -30,7 +30,7 @@ endfunction()
 # An untuned engine prefers a vendor's call, so the groups of products also run with no vendors.
 set(products networks convolution matrices,attention transformers quantized,nans)
 foreach(card 9.0 8.9 7.5)
-  foreach(groups ${products} control recurrent observing,finite serving,scratch chains tactics,tuning
+  foreach(groups ${products} windows,padding control recurrent observing,finite serving,scratch chains tactics,tuning
                  elements,precision reductions stages shapes contexts,streams,refusals,engines
                  attention_spellings ordering selection,ranges compact,plugins,real_extents
                  rewrites,roi_align parts epilogues)

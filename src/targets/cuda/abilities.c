@@ -1,12 +1,20 @@
 /* What the CUDA target tells the compiler. */
 #include "targets/cuda/cuda_target.h"
+#include "targets/cuda/kernels/conv/depthwise.h"
+#include "targets/cuda/kernels/conv/direct.h"
 #include "targets/cuda/kernels/routines/routines.h"
+
+/* Only `direct` has such a window, and it takes floats. */
+static bool is_long_depthwise(const nb_expr_pool *pool, const nb_node *call) {
+    nb_dims w = nb_shape_to_dims(pool, &call->inputs[1]->shape);
+    return call->primitive == NB_CONV && w.d[1] == 1 && w.d[2] * w.d[3] > NB_MAX_DEPTHWISE_TAPS;
+}
 
 static nb_quantized_use quantized_use(const nb_device *device, const nb_expr_pool *pool,
                                       const nb_node *call) {
     int least = call->attributes.quantized[0].type == NB_INT8 ? 75 : 89;
     return ((const nb_cuda_device *)device)->architecture >= least &&
-                   nb_suits_matrix_units(pool, call)
+                   nb_suits_matrix_units(pool, call) && !is_long_depthwise(pool, call)
                ? NB_QUANTIZED
                : NB_DEQUANTIZED;
 }
@@ -43,9 +51,11 @@ static bool reads(nb_expr_pool *pool, const nb_node *call, int input, const nb_v
 }
 
 /* Matrix units read channels 16 bytes at a time. */
-static int64_t channel_multiple(const nb_expr_pool *pool, const nb_node *conv, nb_type type) {
-    bool is_stem = nb_expr_low(pool, conv->inputs[1]->shape.d[0]) % 8 == 0 && is_light(pool, conv);
-    return is_stem ? 1 : 16 / (int64_t)nb_type_size(type);
+static int64_t channel_multiple(const nb_expr_pool *pool, const nb_node *call, nb_type type) {
+    const nb_shape *w = &call->inputs[1]->shape;
+    bool is_stem = nb_expr_low(pool, w->d[0]) % 8 == 0 && is_light(pool, call);
+    bool is_direct = call->attributes.groups == 1 && nb_has_thin_sums(pool, w, 1);
+    return is_stem || is_direct ? 1 : 16 / (int64_t)nb_type_size(type);
 }
 
 /* A block reduces one row, or some neighbouring columns. A second launch pays once a few blocks
