@@ -40,8 +40,14 @@ static int64_t part_length(const nb_device *device, int64_t results, int64_t len
     return length >= 4 * part ? part : 0;
 }
 
+static nb_layout routine_layout(const nb_node *routine, int input) {
+    return routine->primitive == NB_ROI_ALIGN && input == 0 ? NB_LAYOUT_CHANNELS_LAST
+                                                            : NB_LAYOUT_LINEAR;
+}
+
 const nb_abilities nb_cpu_abilities = {.quantized_use = quantized_use,
                                        .reads = reads,
                                        .reads_wide_image = reads_wide_image,
                                        .channel_multiple = channel_multiple,
-                                       .part_length = part_length};
+                                       .part_length = part_length,
+                                       .routine_layout = routine_layout};

@@ -1,9 +1,11 @@
-/* A thread takes some channels of one box, which share their samples' places and weights. Only the
+/* The image is channels-last, so a sample's places and weights serve a vector of channels. Only the
  * samples near the image are visited, so no box costs more than one that covers it. */
 #include "targets/cpu/roi_align.h"
+#include "targets/cpu/interpreter/clones.h"
+#include "targets/cpu/interpreter/loops.h"
 #include <math.h>
 
-enum { CHANNELS_AT_ONCE = 32 };
+enum { CHANNELS_AT_ONCE = NB_TILE, BINS_AT_ONCE = 8 };
 
 typedef struct {
     nb_dims shape, image;
@@ -64,64 +66,99 @@ static bool find_taps(const job *j, const bin *b, int64_t sample, taps *found) {
     return true;
 }
 
-static void take_sample(const job *j, int64_t plane, int channels, const taps *down,
-                        const taps *across, double *totals) {
-    int64_t width = j->image.d[3], area = j->image.d[2] * width;
-    for (int corner = 0; corner < 4; corner++) {
-        int64_t at = plane * area + down->index[corner / 2] * width + across->index[corner % 2];
-        double weight = down->weight[corner / 2] * across->weight[corner % 2];
-        for (int c = 0; c < channels; c++) {
-            double part = weight * load(j, j->pixels, at + c * area);
-            totals[c] = !j->takes_maximum                 ? totals[c] + part
-                        : part > totals[c] || isnan(part) ? part
-                                                          : totals[c];
-        }
+/* The four pixels around a sample, from the first channel that is wanted. */
+typedef struct {
+    int64_t index[4];
+    double weight[4];
+} corners;
+
+#define GREATER(x, y) ((((x) > (y)) | ((x) != (x))) ? (x) : (y))
+#define SUM(x, y) ((x) + (y))
+#define TAKE_SAMPLE(Real, COMBINED)                                                                \
+    const Real *pixels = j->pixels, *a = pixels + at->index[0], *b = pixels + at->index[1],        \
+               *c = pixels + at->index[2], *d = pixels + at->index[3];                             \
+    Real wa = (Real)at->weight[0], wb = (Real)at->weight[1], wc = (Real)at->weight[2],             \
+         wd = (Real)at->weight[3];                                                                 \
+    NB_INDEPENDENT for (int i = 0; i < channels; i++) {                                            \
+        Real upper = COMBINED(wa * a[i], wb * b[i]), lower = COMBINED(wc * c[i], wd * d[i]);       \
+        double sample = COMBINED(upper, lower), total = totals[i];                                 \
+        totals[i] = COMBINED(total, sample);                                                       \
+    }
+
+/* The totals are doubles, since a bin may have a sample for every pixel of the image. */
+NB_INLINE void take_sample_body(const job *j, const corners *at, int channels, double *totals) {
+    if (j->is_single && j->takes_maximum) {
+        TAKE_SAMPLE(float, GREATER)
+    } else if (j->is_single) {
+        TAKE_SAMPLE(float, SUM)
+    } else if (j->takes_maximum) {
+        TAKE_SAMPLE(double, GREATER)
+    } else {
+        TAKE_SAMPLE(double, SUM)
     }
 }
 
-/* `plane` counts the images' channels, and is negative if there is no such image. */
-static void pool_bin(const job *j, int64_t plane, int channels, const bin *rows, const bin *columns,
-                     double *totals) {
+static void take_sample(const job *j, const corners *at, int channels, double *totals);
+NB_CLONE(take_sample, (const job *j, const corners *at, int channels, double *totals),
+         (j, at, channels, totals))
+
+static corners corners_of(const job *j, int64_t start, const taps *down, const taps *across) {
+    corners found;
+    for (int corner = 0; corner < 4; corner++) {
+        int64_t pixel = down->index[corner / 2] * j->image.d[3] + across->index[corner % 2];
+        found.index[corner] = start + pixel * j->image.d[1];
+        found.weight[corner] = down->weight[corner / 2] * across->weight[corner % 2];
+    }
+    return found;
+}
+
+/* `start` is where the channels of the image's first pixel lie, or -1 if there is no such image.
+ * Gives what the totals have to be multiplied by. */
+static double pool_bin(const job *j, int64_t start, int channels, const bin *rows,
+                       const bin *columns, double *totals) {
     double taken = 0, count = rows->count * columns->count;
-    for (int c = 0; c < channels; c++)
-        totals[c] = j->takes_maximum ? -INFINITY : 0;
-    for (int64_t y = 0; plane >= 0 && y < rows->visited; y++) {
+    double identity = j->takes_maximum ? -INFINITY : 0;
+    nb_lanes_fill(totals, NB_FLOAT64, &identity, channels);
+    for (int64_t y = 0; start >= 0 && y < rows->visited; y++) {
         taps down, across;
         if (!find_taps(j, rows, y, &down))
             continue;
         for (int64_t x = 0; x < columns->visited; x++)
             if (find_taps(j, columns, x, &across)) {
-                take_sample(j, plane, channels, &down, &across, totals);
+                corners at = corners_of(j, start, &down, &across);
+                take_sample(j, &at, channels, totals);
                 taken++;
             }
     }
-    for (int c = 0; c < channels; c++)
-        if (isnan(rows->length) || isnan(columns->length))
-            totals[c] = NAN;
-        else if (taken == 0 || (j->takes_maximum && taken < count && totals[c] < 0))
-            totals[c] = 0;
-        else if (!j->takes_maximum)
-            totals[c] /= count;
+    bool is_nan = isnan(rows->length) || isnan(columns->length);
+    if (is_nan || taken == 0) {
+        nb_lanes_fill(totals, NB_FLOAT64, &(double){is_nan ? NAN : 0}, channels);
+        return 1;
+    }
+    for (int c = 0; j->takes_maximum && taken < count && c < channels; c++)
+        totals[c] = totals[c] < 0 ? 0 : totals[c];
+    return j->takes_maximum ? 1 : 1 / count;
 }
 
-static void pool_box(const job *j, int64_t box, int64_t first_channel) {
-    const int64_t *d = j->shape.d, item = j->items[box];
-    int64_t plane = item >= 0 && item < j->image.d[0] ? item * d[1] + first_channel : -1;
+/* Neighbouring bins go together, since each channel of the result has them side by side. */
+static void pool_bins(const job *j, int64_t box, int64_t first_bin, int64_t first_channel) {
+    const int64_t *d = j->shape.d, *image = j->image.d, item = j->items[box], area = d[2] * d[3];
+    int64_t start =
+        item >= 0 && item < image[0] ? item * image[2] * image[3] * d[1] + first_channel : -1;
     int channels = (int)nb_smaller(d[1] - first_channel, CHANNELS_AT_ONCE);
-    for (int64_t row = 0; row < d[2]; row++) {
-        bin rows = bin_at(j, box, 2, row);
-        for (int64_t column = 0; column < d[3]; column++) {
-            bin columns = bin_at(j, box, 3, column);
-            double totals[CHANNELS_AT_ONCE];
-            pool_bin(j, plane, channels, &rows, &columns, totals);
-            for (int c = 0; c < channels; c++) {
-                int64_t at = ((box * d[1] + first_channel + c) * d[2] + row) * d[3] + column;
-                if (j->is_single)
-                    ((float *)j->result)[at] = (float)totals[c];
-                else
-                    ((double *)j->result)[at] = totals[c];
-            }
-        }
+    int bins = (int)nb_smaller(area - first_bin, BINS_AT_ONCE);
+    double totals[BINS_AT_ONCE][CHANNELS_AT_ONCE], factors[BINS_AT_ONCE];
+    for (int i = 0; i < bins; i++) {
+        bin rows = bin_at(j, box, 2, (first_bin + i) / d[3]);
+        bin columns = bin_at(j, box, 3, (first_bin + i) % d[3]);
+        factors[i] = pool_bin(j, start, channels, &rows, &columns, totals[i]);
+    }
+    int64_t at = (box * d[1] + first_channel) * area + first_bin;
+    for (int c = 0; c < channels; c++, at += area) {
+        for (int i = 0; j->is_single && i < bins; i++)
+            ((float *)j->result)[at + i] = (float)(totals[i][c] * factors[i]);
+        for (int i = 0; !j->is_single && i < bins; i++)
+            ((double *)j->result)[at + i] = totals[i][c] * factors[i];
     }
 }
 
@@ -136,8 +173,11 @@ void nb_cpu_roi_align(nb_value node, nb_dims shape, nb_dims image, void *result,
              inputs[2],
              result,
              samples};
-    int64_t parts = nb_divide_up(shape.d[1], CHANNELS_AT_ONCE);
-#pragma omp parallel for schedule(static, 1) num_threads(threads) if (threads > 1)
-    for (int64_t i = 0; i < shape.d[0] * parts; i++)
-        pool_box(&j, i / parts, i % parts * CHANNELS_AT_ONCE);
+    int64_t parts = nb_divide_up(shape.d[2] * shape.d[3], BINS_AT_ONCE), items = shape.d[0] * parts;
+    /* If there are boxes enough, no two threads write into one. */
+#pragma omp parallel for schedule(dynamic, shape.d[0] >= 4 * (int64_t)threads ? parts : 1)         \
+    num_threads(threads) if (threads > 1)
+    for (int64_t i = 0; i < items; i++)
+        for (int64_t channel = 0; channel < shape.d[1]; channel += CHANNELS_AT_ONCE)
+            pool_bins(&j, i / parts, i % parts * BINS_AT_ONCE, channel);
 }
