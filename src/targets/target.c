@@ -101,7 +101,7 @@ nb_status nb_run_on_host(const nb_step *step, const nb_sizes *sizes, void *const
     nb_tactic *tactic = NULL;
     nb_launch launch = {.sizes = sizes, .slots = slots, .fault = fault};
     nb_status status = nb_cpu_backend.make_tactic(host, &(nb_problem){.step = step, .opt = sizes},
-                                                  NB_GENERATED, &tactic);
+                                                  NB_GENERATED " once=1", &tactic);
     if (status == NB_OK)
         status = nb_device_allocate(host, tactic->workspace, &launch.workspace);
     if (status == NB_OK)

@@ -126,8 +126,11 @@ static nb_status make_tactic(nb_device *device, const nb_problem *problem, const
         return NB_ERROR_OUT_OF_MEMORY;
     nb_status status =
         nb_interpreter_create(&problem->step->region, device->info.processors, &made->interpreter);
+    /* nb_run_on_host asks for `once`: other threads may be reading its pool. */
+    if (status == NB_OK && !nb_spec_number(spec, "once", 0))
+        status = nb_interpreter_split_axes(&made->interpreter);
     if (status != NB_OK) {
-        nb_free(made);
+        destroy_generated(&made->base);
         return status;
     }
     made->base.workspace = nb_interpreter_workspace(made->interpreter);

@@ -19,10 +19,15 @@ typedef struct nb_interpreter nb_interpreter;
 nb_status nb_interpreter_create(const nb_region *region, int threads, nb_interpreter **interpreter);
 void nb_interpreter_destroy(nb_interpreter *interpreter);
 
+/* May replace it with a quicker one, for the same region with more axes. This adds to the pool. If
+ * it fails, there is still an interpreter to destroy. */
+nb_status nb_interpreter_split_axes(nb_interpreter **interpreter);
+
 /* The bytes of workspace that a run needs. */
 size_t nb_interpreter_workspace(const nb_interpreter *interpreter);
 
-/* `room` has the bytes of each slot. A load outside them gives 0, and a store there is dropped. */
+/* `room` has the bytes of each slot. A load outside them gives 0, and a store there is dropped; so
+ * may those of the same pixel's other channels. */
 void nb_interpreter_run(const nb_interpreter *interpreter, const nb_launch *launch,
                         const size_t *room);
 

@@ -14,6 +14,7 @@ static const nb_type slot_types[SLOTS] = {NB_FLOAT32, NB_FLOAT64, NB_FLOAT16,
 typedef struct {
     uint64_t seed;
     bool is_plain; /* it has only strides, and no reduction */
+    int channels;  /* an outer axis that is only ever a stride, or -1 */
     nb_expr_pool pool;
     nb_region region;
     nb_shape shape; /* of all the axes */
@@ -36,7 +37,7 @@ static nb_expr any_index(sample *s, int axes) {
     for (int i = 0; i < axes; i++) {
         int64_t axis = (first + i) % axes, kind = between(&s->seed, 0, 11);
         nb_expr at = s->at[axis], extent = s->shape.d[axis];
-        if (s->is_plain && (kind == 1 || kind == 2 || kind == 3))
+        if ((s->is_plain || axis == s->channels) && (kind == 1 || kind == 2 || kind == 3))
             kind = kind == 1 ? 11 : 4;
         nb_expr tenth = nb_expr_div(pool, extent, nb_expr_number(pool, 10));
         if (kind == 0)
@@ -55,9 +56,18 @@ static nb_expr any_index(sample *s, int axes) {
     return index;
 }
 
+static nb_expr but_for_channels(sample *s, nb_expr e) {
+    static const nb_expr zeros[NB_MAX_AXES];
+    return s->channels < 0 ? e : nb_expr_substitute(&s->pool, e, 1U << s->channels, zeros);
+}
+
+static nb_expr any_axis(sample *s, int axes) {
+    return but_for_channels(s, s->at[between(&s->seed, 0, axes - 1)]);
+}
+
 static nb_expr any_condition(sample *s, int axes) {
     nb_expr_pool *pool = &s->pool;
-    nb_expr a = s->at[between(&s->seed, 0, axes - 1)], b = s->at[between(&s->seed, 0, axes - 1)];
+    nb_expr a = any_axis(s, axes), b = any_axis(s, axes);
     nb_expr line = nb_expr_add(pool, nb_expr_mul(pool, a, any_number(s, -2, 2)), b);
     switch (between(&s->seed, 0, 4)) {
     case 0: return nb_expr_less_equal(pool, a, nb_expr_plus(pool, b, 1));
@@ -71,7 +81,8 @@ static int any_load(sample *s, int axes) {
     nb_expr_pool *pool = &s->pool;
     nb_expr index = any_index(s, axes);
     if (!s->is_plain && one_in(&s->seed, 5)) {
-        int row = nb_region_load(&s->region, NB_INT64, INDICES, any_index(s, axes), NB_ONE);
+        int row = nb_region_load(&s->region, NB_INT64, INDICES,
+                                 but_for_channels(s, any_index(s, axes)), NB_ONE);
         nb_expr value =
             nb_expr_variable(pool, NB_MAX_AXES + row, nb_expr_number(pool, INDEX_RANGE));
         index = nb_expr_add(pool, index, nb_expr_times(pool, value, 7));
@@ -147,6 +158,7 @@ static void make_region(sample *s) {
     s->is_plain = one_in(&s->seed, 3);
     int outer = (int)between(&s->seed, 1, 3),
         all = outer + (s->is_plain ? 0 : (int)between(&s->seed, 0, 2));
+    s->channels = outer > 1 && one_in(&s->seed, 2) ? (int)between(&s->seed, 0, outer - 1) : -1;
     *region = (nb_region){.pool = &s->pool};
     add_axes(s, outer, all - outer);
     int value = any_value(s, all);
@@ -249,6 +261,7 @@ static void random_regions_match_a_plain_walk(void **state) {
                             nb_scalar_of(slot_types[slot], (double)value));
         }
     seeds range = random_seeds(1500);
+    int with_channels = 0, split = 0;
     for (int seed = (int)range.first; seed < (int)range.end; seed++) {
         sample s = {.seed = (uint64_t)seed};
         for (int slot = 0; slot < SLOTS; slot++)
@@ -260,7 +273,9 @@ static void random_regions_match_a_plain_walk(void **state) {
         memcpy(wanted[0], buffers[FLOATS], sizeof wanted[0]);
         memcpy(buffers, wanted, sizeof wanted);
         walk(&s, wanted);
-        interpret(&s.region, 1 + seed % 3, s.slots);
+        manner taken = interpret(&s.region, 1 + seed % 3, s.slots);
+        with_channels += taken.has_channels;
+        split += taken.is_split;
         if (memcmp(buffers, wanted, sizeof wanted) != 0) {
             nb_text text = {0};
             nb_region_print(&s.region, &text);
@@ -270,6 +285,8 @@ static void random_regions_match_a_plain_walk(void **state) {
         nb_region_release(&s.region);
         nb_expr_pool_release(&s.pool);
     }
+    assert_true(with_channels >= (int)(range.end - range.first) / 50);
+    assert_true(split >= (int)(range.end - range.first) / 200);
 }
 
 static void an_empty_reduction_gives_its_identity(void **state) {
@@ -339,12 +356,65 @@ static void strides_that_leave_their_slots_read_zeros_and_write_nothing(void **s
     nb_expr_pool_release(&pool);
 }
 
+/* As in deformable attention: each head of each query sums weighted rows that data chooses. The
+ * heads and their channels are one axis. The table's and the result's last rows lie outside their
+ * slots. */
+static void heads_gather_their_channels_as_vectors(void **state) {
+    (void)state;
+    enum { QUERIES = 300, HEADS = 3, DEPTH = 20, TAPS = 4, ROWS = 9, WIDTH = HEADS * DEPTH };
+    static float result[QUERIES][WIDTH], table[ROWS][WIDTH], weights[QUERIES][HEADS][TAPS];
+    static int64_t rows[QUERIES][HEADS][TAPS];
+    uint64_t seed = 0;
+    for (int i = 0; i < ROWS * WIDTH; i++)
+        table[i / WIDTH][i % WIDTH] = (float)between(&seed, -9, 9);
+    for (int i = 0; i < QUERIES * HEADS; i++)
+        for (int tap = 0; tap < TAPS; tap++) {
+            weights[i / HEADS][i % HEADS][tap] = (float)between(&seed, -9, 9);
+            rows[i / HEADS][i % HEADS][tap] = between(&seed, 0, ROWS - 1);
+        }
+    nb_expr_pool pool;
+    assert_ok(nb_expr_pool_init(&pool));
+    nb_region region = {.pool = &pool};
+    nb_expr query = nb_region_add_axis(&region, nb_expr_number(&pool, QUERIES), false);
+    nb_expr column = nb_region_add_axis(&region, nb_expr_number(&pool, WIDTH), false);
+    nb_expr head = nb_expr_div(&pool, column, nb_expr_number(&pool, DEPTH));
+    head = nb_expr_add(&pool, nb_expr_times(&pool, query, HEADS), head);
+    nb_expr at = nb_expr_add(&pool, nb_expr_times(&pool, head, TAPS),
+                             nb_region_add_axis(&region, nb_expr_number(&pool, TAPS), true));
+    nb_expr row =
+        nb_expr_variable(&pool, NB_MAX_AXES + nb_region_load(&region, NB_INT64, 3, at, NB_ONE),
+                         nb_expr_number(&pool, ROWS));
+    int value =
+        nb_region_load(&region, NB_FLOAT32, 1,
+                       nb_expr_add(&pool, nb_expr_times(&pool, row, WIDTH), column), NB_ONE);
+    int weight = nb_region_load(&region, NB_FLOAT32, 2, at, NB_ONE);
+    value = nb_region_apply(&region, NB_MUL, NB_FLOAT32, value, weight, 0);
+    nb_region_store(&region, nb_region_accumulate(&region, NB_ADD, NB_FLOAT32, value), NB_FLOAT32,
+                    0, nb_expr_add(&pool, nb_expr_times(&pool, query, WIDTH), column));
+    assert_ok(nb_region_finish(&region));
+    size_t room[] = {sizeof result - sizeof *result, sizeof table - sizeof *table, sizeof weights,
+                     sizeof rows};
+    manner taken = interpret_within(&region, 2, (void *[]){result, table, weights, rows}, room);
+    assert_true(taken.has_channels && taken.is_split);
+    for (int q = 0; q < QUERIES; q++)
+        for (int c = 0; c < WIDTH; c++) {
+            float sum = 0;
+            for (int tap = 0; q < QUERIES - 1 && tap < TAPS; tap++)
+                if (rows[q][c / DEPTH][tap] < ROWS - 1)
+                    sum += weights[q][c / DEPTH][tap] * table[rows[q][c / DEPTH][tap]][c];
+            assert_true(result[q][c] == sum);
+        }
+    nb_region_release(&region);
+    nb_expr_pool_release(&pool);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_regions_match_a_plain_walk),
         cmocka_unit_test(an_empty_reduction_gives_its_identity),
         cmocka_unit_test(a_copy_converts_between_float_types),
         cmocka_unit_test(strides_that_leave_their_slots_read_zeros_and_write_nothing),
+        cmocka_unit_test(heads_gather_their_channels_as_vectors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,14 +3,21 @@
 #define NB_TESTS_TARGETS_CPU_REGIONS_H
 
 #include "support/test.h"
-#include "targets/cpu/cpu.h"
+#include "targets/cpu/interpreter/program.h"
+
+/* How a region was run. */
+typedef struct {
+    bool has_channels, is_split;
+} manner;
 
 /* The region is finished, and has no symbols. */
-static inline void interpret_within(const nb_region *region, int threads, void *const *slots,
-                                    const size_t *room) {
+static inline manner interpret_within(const nb_region *region, int threads, void *const *slots,
+                                      const size_t *room) {
     nb_interpreter *interpreter;
     nb_sizes sizes;
     assert_ok(nb_interpreter_create(region, threads, &interpreter));
+    assert_ok(nb_interpreter_split_axes(&interpreter));
+    manner taken = {interpreter->channel_width > 0, interpreter->region != region};
     assert_ok(nb_sizes_init(&sizes, region->pool, (int64_t[]){0}));
     void *workspace = nb_allocate_aligned(nb_interpreter_workspace(interpreter));
     assert_non_null(workspace);
@@ -20,13 +27,14 @@ static inline void interpret_within(const nb_region *region, int threads, void *
     nb_free(workspace);
     nb_sizes_release(&sizes);
     nb_interpreter_destroy(interpreter);
+    return taken;
 }
 
-static inline void interpret(const nb_region *region, int threads, void *const *slots) {
+static inline manner interpret(const nb_region *region, int threads, void *const *slots) {
     size_t room[NB_MAX_SLOTS];
     for (int slot = 0; slot < NB_MAX_SLOTS; slot++)
         room[slot] = PTRDIFF_MAX;
-    interpret_within(region, threads, slots, room);
+    return interpret_within(region, threads, slots, room);
 }
 
 #endif

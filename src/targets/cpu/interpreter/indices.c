@@ -1,6 +1,5 @@
 #include "targets/cpu/interpreter/indices.h"
 #include "targets/cpu/interpreter/clones.h"
-#include "targets/cpu/interpreter/loops.h"
 
 /* ---- Compiling ---- */
 
@@ -36,8 +35,7 @@ void nb_indices_release(nb_indices *indices) {
     *indices = (nb_indices){0};
 }
 
-/* The positive number that a formula divides `axis` itself by, or 0. */
-static int64_t divisor_of(const nb_indices *indices, const nb_formula *formula, int axis) {
+int64_t nb_formula_divisor(const nb_indices *indices, const nb_formula *formula, int axis) {
     nb_expr_kind kind = formula->node->kind;
     if (!formula->count || (kind != NB_EXPR_DIVIDE && kind != NB_EXPR_MODULO))
         return 0;
@@ -56,7 +54,7 @@ static int64_t common_divisor(int64_t a, int64_t b) {
 int64_t nb_indices_period(const nb_indices *indices, int axis) {
     int64_t period = 0;
     for (size_t i = 0; i < indices->formulas.count; i++)
-        period = common_divisor(period, divisor_of(indices, &indices->formulas.items[i], axis));
+        period = common_divisor(period, nb_formula_divisor(indices, &indices->formulas.items[i], axis));
     return period;
 }
 
@@ -79,7 +77,7 @@ static nb_course course_of_operation(const nb_indices *indices, const nb_formula
     nb_expr_kind kind = formula->node->kind;
     if (counts[NB_FLAT] == formula->count)
         return NB_FLAT;
-    int64_t divisor = divisor_of(indices, formula, indices->tile_axis);
+    int64_t divisor = nb_formula_divisor(indices, formula, indices->tile_axis);
     if (divisor && divisor % indices->width == 0)
         return kind == NB_EXPR_DIVIDE ? NB_FLAT : NB_SLOPED;
     if (counts[NB_IRREGULAR])
@@ -216,19 +214,27 @@ void nb_cursor_start(nb_cursor *cursor, const nb_sizes *sizes) {
 
 /* ---- A lane at a time ---- */
 
-/* A line over a fixed divisor, as a reshape or a resize gives, needs no division in each lane. */
-static bool divide_line(const nb_cursor *cursor, const nb_formula *formula, int count,
-                        int64_t *lanes) {
+/* A line over a fixed divisor, as a reshape or a resize gives, needs no division in each lane. Gives
+ * NULL for any other formula. */
+static const int64_t *divide_line(const nb_cursor *cursor, const nb_formula *formula, int count) {
     nb_expr_kind kind = formula->node->kind;
     const nb_term *terms = &cursor->indices->terms.items[formula->first];
     const nb_formula *formulas = cursor->indices->formulas.items;
     if ((kind != NB_EXPR_DIVIDE && kind != NB_EXPR_MODULO) ||
         formulas[terms[0].expr].course != NB_SLOPED || formulas[terms[1].expr].course != NB_FLAT)
-        return false;
+        return NULL;
     nb_index line = cursor->values[terms[0].expr];
     int64_t divisor = cursor->values[terms[1].expr].start;
     if (divisor <= 0 || divisor > INT64_MAX / 2)
-        return false;
+        return NULL;
+    nb_division *last = &cursor->divisions[kind == NB_EXPR_MODULO];
+    int64_t *lanes = last->lanes;
+    if (last->divisor == divisor && last->count >= count && last->line.start == line.start &&
+        last->line.slope == line.slope)
+        return lanes;
+    last->line = line;
+    last->divisor = divisor;
+    last->count = count;
     int64_t quotient = nb_expr_apply(NB_EXPR_DIVIDE, line.start, divisor);
     int64_t rest = nb_expr_apply(NB_EXPR_MODULO, line.start, divisor);
     int64_t quotient_step = nb_expr_apply(NB_EXPR_DIVIDE, line.slope, divisor);
@@ -239,7 +245,47 @@ static bool divide_line(const nb_cursor *cursor, const nb_formula *formula, int 
         rest += rest_step - (carries ? divisor : 0);
         quotient = (int64_t)((uint64_t)quotient + (uint64_t)quotient_step + carries);
     }
-    return true;
+    return lanes;
+}
+
+/* An irregular formula's lanes if they lie somewhere as they are, else NULL. */
+static const int64_t *ready_lanes(const nb_cursor *cursor, const nb_formula *formula, int count) {
+    if (formula->node->kind != NB_EXPR_VARIABLE)
+        return divide_line(cursor, formula, count);
+    const nb_lanes *data = &cursor->lanes[formula->node->number - NB_MAX_AXES];
+    return data->alike ? NULL : data->data;
+}
+
+static void fill_line(nb_index line, int count, int64_t *lanes) {
+    for (int i = 0; i < count; i++)
+        lanes[i] = multiply_add(i, line.slope, line.start);
+}
+
+/* The flat and sloped terms make one line together. */
+static void sum_lanes(const nb_cursor *cursor, const nb_formula *formula, int count,
+                      int64_t *lanes) {
+    const nb_formula *formulas = cursor->indices->formulas.items;
+    const nb_term *terms = &cursor->indices->terms.items[formula->first];
+    nb_index line = {.start = formula->node->number};
+    for (const nb_term *term = terms; term < terms + formula->count; term++)
+        if (formulas[term->expr].course <= NB_SLOPED) {
+            line.start = multiply_add(cursor->values[term->expr].start, term->factor, line.start);
+            line.slope = multiply_add(cursor->values[term->expr].slope, term->factor, line.slope);
+        }
+    fill_line(line, count, lanes);
+    for (const nb_term *term = terms; term < terms + formula->count; term++) {
+        const nb_formula *own = &formulas[term->expr];
+        if (own->course <= NB_SLOPED)
+            continue;
+        int64_t spare[NB_TILE];
+        const int64_t *operand = own->course == NB_SPAN ? NULL : ready_lanes(cursor, own, count);
+        if (!operand) {
+            nb_cursor_lanes(cursor, term->expr, count, spare);
+            operand = spare;
+        }
+        for (int64_t i = 0, factor = term->factor; i < count; i++)
+            lanes[i] = multiply_add(operand[i], factor, lanes[i]);
+    }
 }
 
 static void combine(nb_expr_kind kind, int64_t *lanes, const int64_t *operand, int count) {
@@ -261,15 +307,6 @@ static void irregular_lanes(const nb_cursor *cursor, const nb_formula *formula, 
     nb_expr_kind kind = formula->node->kind;
     const nb_term *terms = &cursor->indices->terms.items[formula->first];
     int64_t operand[NB_TILE];
-    if (kind == NB_EXPR_SUM) {
-        nb_lanes_fill(lanes, NB_INT64, &formula->node->number, count);
-        for (int k = 0; k < formula->count; k++) {
-            nb_cursor_lanes(cursor, terms[k].expr, count, operand);
-            for (int64_t i = 0, factor = terms[k].factor; i < count; i++)
-                lanes[i] = multiply_add(operand[i], factor, lanes[i]);
-        }
-        return;
-    }
     nb_cursor_lanes(cursor, terms[0].expr, count, lanes);
     if (kind == NB_EXPR_SELECT) {
         int64_t otherwise[NB_TILE];
@@ -288,20 +325,35 @@ static void irregular_lanes(const nb_cursor *cursor, const nb_formula *formula, 
 void nb_cursor_lanes(const nb_cursor *cursor, int formula, int count, int64_t *lanes) {
     const nb_formula *at = &cursor->indices->formulas.items[formula];
     const nb_index *value = &cursor->values[formula];
+    const int64_t *ready = at->course == NB_IRREGULAR ? ready_lanes(cursor, at, count) : NULL;
     if (at->course == NB_SPAN) {
         memset(lanes, 0, (size_t)count * sizeof *lanes);
         for (int64_t i = value->first, end = nb_smaller(value->end, count); i < end; i++)
             lanes[i] = 1;
     } else if (at->course != NB_IRREGULAR) {
-        for (int64_t i = 0, start = value->start, slope = value->slope; i < count; i++)
-            lanes[i] = multiply_add(i, slope, start);
+        fill_line(*value, count, lanes);
+    } else if (ready) {
+        memcpy(lanes, ready, (size_t)count * sizeof *lanes);
     } else if (at->node->kind == NB_EXPR_VARIABLE) {
-        const nb_lanes *data = &cursor->lanes[at->node->number - NB_MAX_AXES];
-        if (data->alike)
-            nb_lanes_fill(lanes, NB_INT64, data->data, count);
-        else
-            memcpy(lanes, data->data, (size_t)count * sizeof *lanes);
-    } else if (!divide_line(cursor, at, count, lanes)) {
-        irregular_lanes(cursor, at, count, lanes);
+        nb_lanes_fill(lanes, NB_INT64, cursor->lanes[at->node->number - NB_MAX_AXES].data, count);
+    } else {
+        (at->node->kind == NB_EXPR_SUM ? sum_lanes : irregular_lanes)(cursor, at, count, lanes);
     }
+}
+
+void nb_cursor_guarded(const nb_cursor *cursor, int formula, int guard, int count, int64_t *lanes) {
+    nb_course course = cursor->indices->formulas.items[guard].course;
+    nb_cursor_lanes(cursor, formula, count, lanes);
+    if (course == NB_FLAT || course == NB_SPAN) {
+        nb_index span = nb_cursor_span(cursor, guard);
+        for (int64_t i = 0, end = nb_smaller(span.first, count); i < end; i++)
+            lanes[i] = -1;
+        for (int64_t i = span.end; i < count; i++)
+            lanes[i] = -1;
+        return;
+    }
+    int64_t holds[NB_TILE];
+    nb_cursor_lanes(cursor, guard, count, holds);
+    for (int i = 0; i < count; i++)
+        lanes[i] = holds[i] ? lanes[i] : -1;
 }

@@ -6,6 +6,7 @@
 #define NB_TARGETS_CPU_INTERPRETER_INDICES_H
 
 #include "ir/step/region.h"
+#include "targets/cpu/interpreter/loops.h"
 
 typedef enum nb_course {
     NB_FLAT,     /* the same in every lane */
@@ -49,17 +50,29 @@ typedef struct nb_lanes {
     int alike, is_spread; /* padding after bools would stall each copy of this */
 } nb_lanes;
 
+/* The lanes of a line over a divisor, kept since neighbouring loads often need the same. */
+typedef struct nb_division {
+    nb_index line;
+    int64_t divisor; /* 0 if it holds nothing */
+    int count;
+    int64_t lanes[NB_TILE];
+} nb_division;
+
 /* One thread's place in a region. */
 typedef struct nb_cursor {
     const nb_indices *indices;
     nb_index *values; /* of each formula */
     nb_lanes *lanes;  /* of each instruction */
+    nb_division *divisions; /* the last quotients, and the last remainders */
     int64_t at[NB_MAX_AXES];
 } nb_cursor;
 
 /* The number of the formula for `e`; -1 if memory has run out. The first `e` is a number. */
 int nb_indices_add(nb_indices *indices, const nb_expr_pool *pool, nb_expr e);
 void nb_indices_release(nb_indices *indices);
+
+/* The positive number that a formula divides `axis` itself by, or 0. */
+int64_t nb_formula_divisor(const nb_indices *indices, const nb_formula *formula, int axis);
 
 /* The greatest common divisor of the numbers that `axis` itself is divided by; 0 if there are none.
  * In tiles whose width divides that, the quotients are flat and the remainders sloped. */
@@ -76,6 +89,9 @@ void nb_cursor_update(nb_cursor *cursor, uint32_t variables);
 
 /* A formula of any course, lane by lane. */
 void nb_cursor_lanes(const nb_cursor *cursor, int formula, int count, int64_t *lanes);
+
+/* Likewise, but -1 where the formula `guard` does not hold. */
+void nb_cursor_guarded(const nb_cursor *cursor, int formula, int guard, int count, int64_t *lanes);
 
 /* The lanes in which a flat or span condition holds. */
 nb_index nb_cursor_span(const nb_cursor *cursor, int formula);

@@ -1,6 +1,6 @@
 /* Runs a prepared region. Each instruction has a tile for its lanes, but leaves them where they are
  * if it can: in the buffer that it loads, in the operand that it selects, or in the result. */
-#include "targets/cpu/interpreter/program.h"
+#include "targets/cpu/interpreter/channels.h"
 #include <omp.h>
 
 /* Below this many scalar operations, waking other threads costs more than it saves. */
@@ -18,6 +18,7 @@ typedef struct {
     int64_t extents[NB_MAX_AXES];
     int width;         /* the most lanes that a tile has in this run */
     int64_t row_tiles; /* for each outer point */
+    nb_channels channels;
 } machine;
 
 static const union {
@@ -26,11 +27,15 @@ static const union {
     float f32;
 } zero = {0};
 
-static size_t workspace_of_thread(const nb_interpreter *self) {
+static size_t workspace_of_tasks(const nb_interpreter *self) {
     size_t count = self->region->instructions.count;
     return nb_round_up((count + 1) * sizeof(nb_spaced_tile) + count * sizeof(nb_lanes) +
                            self->indices.formulas.count * sizeof(nb_index),
                        NB_CACHE_LINE);
+}
+
+static size_t workspace_of_thread(const nb_interpreter *self) {
+    return workspace_of_tasks(self) + (self->channel_width ? nb_channels_workspace(self) : 0);
 }
 
 size_t nb_interpreter_workspace(const nb_interpreter *interpreter) {
@@ -80,13 +85,9 @@ static bool lies_inside(const machine *m, int slot, nb_type type, nb_index index
 static nb_lanes gather(const machine *m, int instruction, int count) {
     const nb_instruction *at = &m->instructions[instruction];
     nb_addressing access = m->self->accesses[instruction];
-    int64_t indices[NB_TILE], guards[NB_TILE];
-    nb_cursor_lanes(&m->cursor, access.index, count, indices);
-    nb_cursor_lanes(&m->cursor, access.guard, count, guards);
-    uint64_t elements = elements_in(m, at->slot, at->type);
-    for (int i = 0; i < count; i++)
-        guards[i] = (uint64_t)indices[i] < elements ? guards[i] : 0;
-    nb_lanes_gather(tile_of(m, instruction), at->type, m->slots[at->slot], indices, guards, count);
+    int64_t indices[NB_TILE];
+    nb_cursor_guarded(&m->cursor, access.index, access.guard, count, indices);
+    nb_lanes_gather(tile_of(m, instruction), at->type, m->slots[at->slot], indices, elements_in(m, at->slot, at->type), count);
     return (nb_lanes){.data = tile_of(m, instruction)};
 }
 
@@ -272,7 +273,15 @@ static void execute_and_store(machine *m, size_t first, size_t end, int count) {
 /* ---- Loops ---- */
 
 static int step_along(const machine *m, int axis) {
-    return axis == m->self->indices.tile_axis ? m->self->indices.width : 1;
+    const nb_interpreter *self = m->self;
+    if (self->channel_width && axis == self->channel_axis)
+        return self->channel_width;
+    return axis == self->indices.tile_axis ? self->indices.width : 1;
+}
+
+static int channels_here(const machine *m) {
+    int axis = m->self->channel_axis;
+    return (int)nb_smaller(m->self->channel_width, m->extents[axis] - m->cursor.at[axis]);
 }
 
 static int lanes_here(const machine *m) {
@@ -323,6 +332,26 @@ static void reduce(machine *m, const nb_phase *phase) {
         nb_lanes_total(sums, at->code, at->type, m->width);
 }
 
+static void reduce_channels(machine *m, const nb_phase *phase) {
+    int points = lanes_here(m), width = channels_here(m);
+    execute(m, phase->first, phase->first_inner, points, NULL);
+    nb_channels_clear(&m->channels, phase->reduction, points, width);
+    for (bool more = m->row_tiles > 0; more; more = next_inner_point(m)) {
+        execute(m, phase->first_inner, phase->end, points, NULL);
+        nb_channels_accumulate(&m->channels, phase->reduction, points, width);
+    }
+}
+
+static void store_channels(machine *m, const nb_phase *phase) {
+    int points = lanes_here(m), width = channels_here(m);
+    bool is_inner = m->self->stores_inner;
+    execute(m, phase->first, phase->first_inner, points, NULL);
+    for (bool more = !is_inner || m->row_tiles > 0; more; more = is_inner && next_inner_point(m)) {
+        execute(m, phase->first_inner, phase->end, points, NULL);
+        nb_channels_store(&m->channels, points, width);
+    }
+}
+
 static void store(machine *m, const nb_phase *phase) {
     int count = tiles_lie_along_rows(m) ? 1 : lanes_here(m);
     if (!m->self->stores_inner) {
@@ -352,9 +381,11 @@ static void run_items(machine *m, const nb_sizes *sizes, int64_t first, int64_t 
     }
     nb_cursor_start(&m->cursor, sizes);
     for (int64_t item = first; item < end; item++) {
-        for (size_t i = 0; i + 1 < self->phases.count; i++)
-            reduce(m, &self->phases.items[i]);
-        store(m, &self->phases.items[self->phases.count - 1]);
+        const nb_phase *phase = self->phases.items;
+        for (; phase->reduction >= 0; phase++)
+            (nb_has_channels(self, &m->instructions[phase->reduction]) ? reduce_channels
+                                                                       : reduce)(m, phase);
+        (self->channel_width ? store_channels : store)(m, phase);
         advance(m, 0, region->outer_count);
     }
 }
@@ -362,9 +393,16 @@ static void run_items(machine *m, const nb_sizes *sizes, int64_t first, int64_t 
 static void run_share(const void *state, char *workspace, int64_t first, int64_t end) {
     machine m = *(const machine *)state;
     size_t count = m.self->region->instructions.count;
+    nb_division divisions[2];
+    divisions[0].divisor = divisions[1].divisor = 0;
+    m.cursor.divisions = divisions;
     m.tiles = (nb_spaced_tile *)workspace;
     m.cursor.lanes = (nb_lanes *)(m.tiles + count + 1);
     m.cursor.values = (nb_index *)(m.cursor.lanes + count);
+    if (m.self->channel_width) {
+        m.channels = (nb_channels){m.self, &m.cursor, m.slots, m.room, .tiles = m.tiles};
+        nb_channels_start(&m.channels, workspace + workspace_of_tasks(m.self));
+    }
     run_items(&m, m.launch->sizes, first, end);
 }
 

@@ -38,15 +38,22 @@ static inline void nb_lane_set(nb_tile *tile, nb_type type, nb_scalar value) {
 /* Copies `*lane`, which may be the first of them, to all lanes. */
 void nb_lanes_fill(void *lanes, nb_type type, const void *lane, int count);
 
+/* Copies each of `count` values to `times` lanes in a row. */
+void nb_lanes_repeat(void *lanes, nb_type type, const void *values, int count, int times);
+
 /* Element `start + lane * stride` of a buffer of `type`. */
 void nb_lanes_load(void *lanes, nb_type type, const void *buffer, int64_t start, int64_t stride,
                    int count);
 void nb_lanes_store(const void *lanes, nb_type type, void *buffer, int64_t start, int64_t stride,
                     int count);
 
-/* Element indices[lane] where guards[lane] holds, else 0. */
+/* Element indices[lane] where that is below `elements` and not negative, else 0. */
 void nb_lanes_gather(void *lanes, nb_type type, const void *buffer, const int64_t *indices,
-                     const int64_t *guards, int count);
+                     uint64_t elements, int count);
+
+/* For a lane type: `length` elements from each of `count` starts, or zeros if that is negative. */
+void nb_lanes_gather_runs(void *lanes, nb_type type, const void *buffer, const int64_t *starts,
+                          int count, int length);
 
 /* The result is apart from the operand. */
 void nb_lanes_cast(void *result, nb_type to, const void *operand, nb_type from, int count);
@@ -60,6 +67,9 @@ void nb_lanes_wrap(int64_t *lanes, nb_type type, int count);
  * its own type. Not for NB_CAST. */
 void nb_lanes_apply(void *result, nb_opcode code, nb_type type, const void *const *operands,
                     int count);
+
+/* Multiplies each of `count` runs of `length` lanes by its weight. */
+void nb_lanes_weigh(float *result, const float *lanes, const float *weights, int count, int length);
 
 /* Combines all lanes into the first. */
 void nb_lanes_total(void *lanes, nb_opcode code, nb_type type, int count);

@@ -109,6 +109,18 @@ NB_INLINE void apply_to_floats_body PARAMETERS {
 static void apply_to_floats PARAMETERS;
 NB_CLONE(apply_to_floats, PARAMETERS, (result, code, operands, count))
 
+NB_INLINE void nb_lanes_weigh_body(float *result, const float *lanes, const float *weights,
+                                   int count, int length) {
+    for (int run = 0; run < count; run++, result += length, lanes += length) {
+        float weight = weights[run];
+        NB_INDEPENDENT for (int i = 0; i < length; i++) result[i] = lanes[i] * weight;
+    }
+}
+
+NB_CLONE(nb_lanes_weigh,
+         (float *result, const float *lanes, const float *weights, int count, int length),
+         (result, lanes, weights, count, length))
+
 static double sigmoid(double x) {
     double small = exp(-fabs(x));
     return (x < 0 ? small : 1) / (1 + small);

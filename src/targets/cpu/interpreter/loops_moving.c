@@ -22,6 +22,17 @@ NB_INLINE void nb_lanes_fill_body(void *lanes, nb_type type, const void *lane, i
 NB_CLONE(nb_lanes_fill, (void *lanes, nb_type type, const void *lane, int count),
          (lanes, type, lane, count))
 
+NB_INLINE void nb_lanes_repeat_body(void *lanes, nb_type type, const void *values, int count,
+                                    int times) {
+    size_t size = nb_lane_size(type);
+    for (size_t i = 0; i < (size_t)count; i++)
+        nb_lanes_fill_body((char *)lanes + i * (size_t)times * size, type,
+                           (const char *)values + i * size, times);
+}
+
+NB_CLONE(nb_lanes_repeat, (void *lanes, nb_type type, const void *values, int count, int times),
+         (lanes, type, values, count, times))
+
 /* ---- float16 in hardware ---- */
 
 /* Each converts as many of the first lanes as it can, and gives their number. Every CPU with AVX2
@@ -55,7 +66,8 @@ __attribute__((target("f16c"))) static int narrow_f16c(uint16_t *to, const float
 #define I64 ((int64_t *)lanes)[i]
 #define DENSE(element) ((element *)buffer)[start + i]
 #define STRIDED(element) ((element *)buffer)[start + i * stride]
-#define GUARDED(element) (element)(guards[i] ? ((element *)buffer)[indices[i]] : 0)
+#define GUARDED(element)                                                                           \
+    (element)((uint64_t)indices[i] < elements ? ((element *)buffer)[indices[i]] : 0)
 
 #define LOAD_ANY_TYPE(READ)                                                                        \
     switch (type) {                                                                                \
@@ -150,9 +162,34 @@ void nb_lanes_store(const void *lanes, nb_type type, void *buffer, int64_t start
 }
 
 void nb_lanes_gather(void *lanes, nb_type type, const void *buffer, const int64_t *indices,
-                     const int64_t *guards, int count) {
+                     uint64_t elements, int count) {
     LOAD_ANY_TYPE(GUARDED);
 }
+
+/* Runs are short, so a call to copy each would cost more than its moves. */
+NB_INLINE void nb_lanes_gather_runs_body(void *lanes, nb_type type, const void *buffer,
+                                         const int64_t *starts, int count, int length) {
+    enum { VECTOR = 32 };
+    size_t size = nb_lane_size(type), bytes = (size_t)length * size;
+    char *to = lanes;
+    for (int i = 0; i < count; i++, to += bytes) {
+        if (starts[i] < 0) {
+            memset(to, 0, bytes);
+            continue;
+        }
+        const char *from = (const char *)buffer + (size_t)starts[i] * size;
+        size_t done = 0;
+        for (; done + VECTOR <= bytes; done += VECTOR)
+            memcpy(to + done, from + done, VECTOR);
+        for (; done < bytes; done += sizeof(float))
+            memcpy(to + done, from + done, sizeof(float));
+    }
+}
+
+NB_CLONE(nb_lanes_gather_runs,
+         (void *lanes, nb_type type, const void *buffer, const int64_t *starts, int count,
+          int length),
+         (lanes, type, buffer, starts, count, length))
 
 /* ---- Casts ---- */
 

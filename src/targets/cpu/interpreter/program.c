@@ -1,5 +1,5 @@
 /* Prepares a region for the interpreter: which way its tiles lie, and what runs when. */
-#include "targets/cpu/interpreter/program.h"
+#include "targets/cpu/interpreter/channels.h"
 #include <math.h>
 
 /* A transposing tile touches a cache line with each lane, and all have to stay for the next. Where
@@ -9,6 +9,8 @@ enum { TRANSPOSING_WIDTH = 64, LINE_ELEMENTS = 16 };
 /* Rough nanoseconds: to start a loop, to total a row's lanes, and for each lane of an access. */
 static const double loop_cost = 8, total_cost = 50;
 static const double dense_cost = 0.1, near_cost = 0.5, far_cost = 1, irregular_cost = 4;
+/* With channels: for each point, of an instruction that they share, and of moving its channels. */
+static const double shared_cost = 0.3, point_cost = 2;
 
 /* ---- Tiles ---- */
 
@@ -42,6 +44,26 @@ static double most_of(const nb_region *region, int axis) {
     return fmax(1, fmin((double)nb_expr_high(region->pool, region->extents[axis]), 1e9));
 }
 
+double nb_most_points(const nb_region *region) {
+    double points = 1;
+    for (int axis = 0; axis < region->axis_count; axis++)
+        points *= most_of(region, axis);
+    return points;
+}
+
+static double most_in_row(const nb_region *region) {
+    double row = 1;
+    for (int inner = region->outer_count; inner < region->axis_count; inner++)
+        row *= most_of(region, inner);
+    return row;
+}
+
+/* Of an instruction, or a store. */
+static bool runs_in_rows(const nb_interpreter *self, const nb_instruction *at) {
+    return at ? at->kind == NB_ACCUMULATE || at->axes & nb_region_inner_axes(self->region)
+              : self->stores_inner;
+}
+
 /* An axis that is not the last of its kind is often a batch, and far below its bound. */
 static double lanes_along(const nb_region *region, int axis, int width) {
     bool is_last = axis == region->outer_count - 1 || axis == region->axis_count - 1;
@@ -54,17 +76,13 @@ static trial try_tiles(nb_interpreter *self, nb_cursor *cursor, int axis, int wi
     const nb_region *region = self->region;
     nb_indices_orient(&self->indices, region, axis, width);
     nb_cursor_start(cursor, NULL);
-    double row = 1, lanes = lanes_along(region, axis, width);
-    for (int inner = region->outer_count; inner < region->axis_count; inner++)
-        row *= most_of(region, inner);
+    double row = most_in_row(region), lanes = lanes_along(region, axis, width);
     bool along_rows = axis >= region->outer_count;
     size_t count = region->instructions.count;
     trial found = {.width = width};
     for (size_t i = 0; i < count + (size_t)region->store_count; i++) {
         const nb_instruction *at = i < count ? &region->instructions.items[i] : NULL;
-        bool reduces = at && at->kind == NB_ACCUMULATE;
-        bool is_inner =
-            at ? reduces || at->axes & nb_region_inner_axes(region) : self->stores_inner;
+        bool reduces = at && at->kind == NB_ACCUMULATE, is_inner = runs_in_rows(self, at);
         double cost = is_inner || !along_rows ? loop_cost / lanes : loop_cost;
         if (!at || at->kind == NB_LOAD || at->kind == NB_POSITION)
             cost += (at ? 1 : 1.25) * access_cost(cursor, self->accesses[i], i, &found);
@@ -83,6 +101,88 @@ static trial try_axis(nb_interpreter *self, nb_cursor *cursor, int axis) {
     trial aligned = width < NB_TILE ? try_tiles(self, cursor, axis, width) : widest;
     return aligned.cost < widest.cost ? aligned : widest;
 }
+
+/* ---- Tiles of points with channels ---- */
+
+static int points_beside(int channels) {
+    return (int)nb_smaller(NB_TILE, NB_CHANNEL_LANES / channels);
+}
+
+static int channels_along(const nb_region *region, int axis) {
+    return (int)fmin(NB_TILE, most_of(region, axis));
+}
+
+/* The accesses that depend on the channel, for each lane. The formulas are oriented along that. */
+static double cost_of_strides(const nb_interpreter *self, const nb_cursor *cursor, int axis) {
+    const nb_region *region = self->region;
+    size_t count = region->instructions.count;
+    double cost = 0;
+    for (size_t i = 0; i < count + (size_t)region->store_count; i++) {
+        const nb_instruction *at = i < count ? &region->instructions.items[i] : NULL;
+        if (!at || (at->kind == NB_LOAD && at->axes >> axis & 1))
+            cost += (at ? 1 : 1.25) * access_cost(cursor, self->accesses[i], i, &(trial){0}) /
+                    (runs_in_rows(self, at) ? 1 : most_in_row(region));
+    }
+    return cost;
+}
+
+/* All the rest, for each lane. */
+static double cost_of_points(nb_interpreter *self, nb_cursor *cursor, int axis, int channel_axis) {
+    const nb_region *region = self->region;
+    const nb_instruction *all = region->instructions.items;
+    int width = points_beside(channels_along(region, channel_axis));
+    nb_indices_orient(&self->indices, region, axis, width);
+    nb_cursor_start(cursor, NULL);
+    double points = lanes_along(region, axis, width);
+    double channels = lanes_along(region, channel_axis, NB_TILE), total = 0;
+    double block_cost = loop_cost / fmin(points, floor(NB_TILE / channels));
+    size_t count = region->instructions.count;
+    for (size_t i = 0; i < count + (size_t)region->store_count; i++) {
+        const nb_instruction *at = i < count ? &all[i] : NULL;
+        bool has_channels = !at || at->axes >> channel_axis & 1;
+        double cost = has_channels ? block_cost : loop_cost / points + shared_cost;
+        if (!at || at->kind == NB_LOAD || at->kind == NB_POSITION)
+            cost += access_cost(cursor, self->accesses[i], i, &(trial){0}) +
+                    has_channels * (point_cost + 2 * loop_cost / points);
+        for (int k = 0; at && has_channels && k < nb_instruction_arity(at); k++)
+            if (all[at->operands[k]].axes >> axis & 1 && at->code != NB_SELECT &&
+                !(all[at->operands[k]].axes >> channel_axis & 1))
+                cost += block_cost + point_cost;
+        if (!at || at->kind != NB_LITERAL)
+            total += runs_in_rows(self, at) ? cost : cost / most_in_row(region);
+    }
+    return total / channels;
+}
+
+/* Takes the best pair of outer axes for points and channels, if that is clearly quicker. */
+static void try_channels(nb_interpreter *self, nb_cursor *cursor) {
+    const nb_region *region = self->region;
+    int best = self->indices.tile_axis, width = self->indices.width;
+    double least = NB_CLEAR_GAIN * self->cost;
+    for (int channels = 0; channels < region->outer_count; channels++) {
+        nb_indices_orient(&self->indices, region, channels, NB_TILE);
+        if (!nb_channels_suit(self, channels))
+            continue;
+        nb_cursor_start(cursor, NULL);
+        double strides = cost_of_strides(self, cursor, channels);
+        for (int axis = 0; strides < least && axis < region->outer_count; axis++) {
+            double cost =
+                axis == channels ? INFINITY : strides + cost_of_points(self, cursor, axis, channels);
+            if (cost > least)
+                continue;
+            self->cost = least = cost;
+            self->channel_axis = channels;
+            self->channel_width = channels_along(region, channels);
+            best = axis;
+            width = points_beside(self->channel_width);
+        }
+    }
+    nb_indices_orient(&self->indices, region, best, width);
+    for (int axis = 0; self->channel_width && axis < region->axis_count; axis++)
+        self->order[axis] = axis;
+}
+
+/* ---- Choosing ---- */
 
 static void move_last(nb_interpreter *self, int axis) {
     int place = 0;
@@ -120,9 +220,13 @@ static bool lay_tiles(nb_interpreter *self) {
         trials[axis] = try_axis(self, &cursor, axis);
         best = trials[axis].cost <= trials[best].cost ? axis : best;
     }
-    nb_free(cursor.values);
     order_axes(self, trials, best);
     nb_indices_orient(&self->indices, self->region, best, trials[best].width);
+    self->cost = trials[best].cost;
+    self->is_strided = nb_region_is_strided(self);
+    if (!self->is_strided && self->region->outer_count > 1)
+        try_channels(self, &cursor);
+    nb_free(cursor.values);
     return true;
 }
 
@@ -142,7 +246,7 @@ static bool add_phase(nb_interpreter *self, int reduction, bool *needed, bool *d
         for (size_t i = 0; i < count; i++) {
             const nb_instruction *at = &region->instructions.items[i];
             if (!needed[i] || (done[i] && !inner) || at->kind == NB_ACCUMULATE ||
-                at->kind == NB_LITERAL || inner != ((at->axes & nb_region_inner_axes(region)) != 0))
+                at->kind == NB_LITERAL || nb_has_channels(self, at) || inner != ((at->axes & nb_region_inner_axes(region)) != 0))
                 continue;
             if (!NB_APPEND(&self->tasks, (nb_task){(int)i, nb_instruction_arity(at), done[i]}))
                 return false;
@@ -167,15 +271,15 @@ static bool prepare(nb_interpreter *self) {
     self->accesses = NB_NEW(nb_addressing, count + NB_MAX_STORES);
     bool *flags = NB_NEW(bool, 2 * count);
     bool ok = self->accesses && flags && nb_indices_add(&self->indices, region->pool, NB_ONE) == 0;
-    for (size_t i = 0; ok && i < count; i++) {
-        const nb_instruction *at = &region->instructions.items[i];
-        ok = add_access(self, i, at->index, at->guard) &&
-             (at->kind != NB_ACCUMULATE || add_phase(self, (int)i, flags, flags + count));
-    }
+    const nb_instruction *all = region->instructions.items;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = add_access(self, i, all[i].index, all[i].guard);
     for (int i = 0; ok && i < region->store_count; i++)
         ok = add_access(self, count + (size_t)i, region->stores[i].index, NB_ONE);
-    ok = ok && add_phase(self, -1, flags, flags + count) && lay_tiles(self);
-    self->is_strided = ok && nb_region_is_strided(self);
+    ok = ok && lay_tiles(self);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = all[i].kind != NB_ACCUMULATE || add_phase(self, (int)i, flags, flags + count);
+    ok = ok && add_phase(self, -1, flags, flags + count);
     nb_free(flags);
     return ok;
 }
@@ -197,6 +301,9 @@ void nb_interpreter_destroy(nb_interpreter *interpreter) {
     if (!interpreter)
         return;
     nb_indices_release(&interpreter->indices);
+    if (interpreter->own_region)
+        nb_region_release(interpreter->own_region);
+    nb_free(interpreter->own_region);
     nb_free(interpreter->accesses);
     nb_free(interpreter->phases.items);
     nb_free(interpreter->tasks.items);

@@ -25,9 +25,12 @@ typedef struct nb_phase {
 
 struct nb_interpreter {
     const nb_region *region;
+    nb_region *own_region; /* the same, unless that is borrowed */
     int threads;
     int order[NB_MAX_AXES]; /* the axes, from the one that moves slowest; outer ones first */
     bool stores_inner, is_strided;
+    int channel_axis, channel_width; /* see channels.h; the width is 0 if there is no such axis */
+    double cost;                     /* rough nanoseconds for each point */
     nb_indices indices;
     nb_addressing *accesses; /* for each instruction, then for each store */
     NB_VECTOR(nb_phase) phases;
@@ -35,6 +38,16 @@ struct nb_interpreter {
 };
 
 enum { NB_CACHE_LINE = 64 };
+
+/* A less plain way to run a region is taken if its cost is below this share of the plain one's. */
+#define NB_CLEAR_GAIN 0.7
+
+static inline bool nb_has_channels(const nb_interpreter *self, const nb_instruction *at) {
+    return self->channel_width && at->axes >> self->channel_axis & 1;
+}
+
+/* An upper bound, of outer and inner axes together. */
+double nb_most_points(const nb_region *region);
 
 /* The gap keeps the tiles from all falling into the same sets of the cache. */
 typedef struct nb_spaced_tile {
