@@ -1,86 +1,10 @@
-/* Kernels that run several steps. Only timing chooses them, so these tests write their choices into
- * the builder's timing cache. The CPU and cards before 8.0 have no such kernels, and run the models
- * as they are. */
-#include "tuning/chains.h"
-#include "builder/builder.h"
-#include "conformance/suite.h"
-#include "support/description.h"
+/* The families fused_gemm and excitation. */
+#include "conformance/fusing.h"
 #include "support/random.h"
 
-enum { SPEC_LIMIT = 64 };
-
-typedef struct forced {
-    int count;                     /* of the steps that have to be chains */
-    const char *specs[SPEC_LIMIT]; /* each chain takes the first that applies to it */
-} forced;
-
-static void release_plan(void *plan) {
-    nb_plan_destroy(plan);
-}
-
-static void release_device(void *device) {
-    ((nb_device *)device)->backend->close(device);
-}
-
-typedef struct {
-    const nb_plan *plan;
-    nb_device *device;
-    const forced *wish;
-    nb_cache *cache;
-} entering;
-
-static nb_status enter_chain(void *state, nb_chain *chain) {
-    const entering *e = state;
-    for (size_t i = 0; i < COUNT_OF(e->wish->specs) && e->wish->specs[i]; i++) {
-        nb_tactic *tactic = NULL;
-        nb_problem problem = {&chain->step, &e->plan->opt, SIZE_MAX, 0};
-        if (e->device->backend->make_tactic(e->device, &problem, e->wish->specs[i], &tactic) !=
-            NB_OK)
-            continue;
-        nb_tactic_destroy(tactic);
-        return nb_save_spec(e->cache, nb_plan_key(e->plan, &chain->step).text, e->wish->specs[i]);
-    }
-    return NB_OK;
-}
-
-static void conform_fused(subject s, forced wish) {
-    const evaluation *definition = evaluate(s.model, s.parameter, s.max);
-    nb_builder *builder = make_builder(&s);
-    add_profile(builder, definition, s.min, s.opt, s.max);
-    assert_ok(nb_builder_set_optimization_level(builder, 0));
-    assert_ok(nb_builder_set_target(builder, NB_TARGET_CPU));
-    nb_engine *engine = build_with(builder, definition);
-    if (test_target == NB_TARGET_CUDA) {
-        const nb_backend *backend = NULL;
-        nb_device *device = NULL;
-        nb_plan *plan = NULL;
-        nb_cache *cache = NULL;
-        assert_ok(nb_backend_find(test_target, &backend));
-        assert_ok(backend->open(&builder->device, &device));
-        test_defer(release_device, device);
-        assert_ok(nb_plan_create(engine->graph, engine->profiles.items, device, NULL, &plan));
-        test_defer(release_plan, plan);
-        nb_engine settings = {.device = device, .workspace_limit = builder->workspace_limit};
-        assert_ok(nb_timings_for(builder, &settings, &cache));
-        assert_ok(nb_chains_visit(plan, enter_chain, &(entering){plan, device, &wish, cache}));
-        assert_ok(nb_builder_set_target(builder, test_target));
-        engine = build_with(builder, definition);
-        assert_int_equal(count_steps(engine, "; then "),
-                         compute_capability() >= 80 ? wish.count : 0);
-    }
-    check_engine(s, engine);
-}
-
-#define FUSED(name, wish, ...)                                                                     \
-    static void name(void **state) {                                                               \
-        (void)state;                                                                               \
-        conform_fused((subject){__VA_ARGS__}, wish);                                               \
-    }
-
-#define BY(number, ...) ((forced){.count = (number), .specs = {__VA_ARGS__}})
-#define FP16 .precision = NB_PRECISION_FP16
-#define BF16 .precision = NB_PRECISION_BF16
-#define TF32 .precision = NB_PRECISION_TF32
+/* Both an excitation and, on tensor cores, a gate with its product; or only the first. */
+#define EXCITED(...) ((forced){2, 1, .specs = {__VA_ARGS__}})
+#define ONLY_EXCITED(...) ((forced){1, .specs = {__VA_ARGS__}})
 #define MODEL(function, ...)                                                                       \
     .model = function, .parameter = (const layer_sizes[]) {                                        \
         { .type = __VA_ARGS__ }                                                                    \
@@ -91,21 +15,11 @@ typedef struct layer_sizes {
     int64_t channels, maps;
     int64_t window, stride; /* or, for a squeeze-and-excitation, `window` hidden values */
     bool shows_middle;      /* what passes between the fused steps is an output too */
+    bool joins_rows;
 } layer_sizes;
 
 static tensor *image(const layer_sizes *p, int64_t columns) {
-    tensor *x = input(NB_FLOAT32, NB_DIMS(N0, p->channels, N1, columns));
-    store_as(p->type, NB_LAYOUT_CHANNELS_LAST);
-    return x;
-}
-
-static void expect_image(const layer_sizes *p, tensor *y) {
-    expect(y);
-    store_as(p->type, NB_LAYOUT_CHANNELS_LAST);
-}
-
-static tensor *pointwise(tensor *x, int64_t maps) {
-    return convolve(x, maps, NB_DIMS(1, 1), true, (nb_convolution_options){0});
+    return image_in(p->type, NB_DIMS(N0, p->channels, N1, columns));
 }
 
 /* ---- A depthwise convolution and the 1x1 after it ---- */
@@ -119,7 +33,7 @@ static void separable(const void *parameter) {
                                                   .groups = p->channels});
     y = activation(y, p->stride == 1 ? NB_ACTIVATION_CLIP : NB_ACTIVATION_SILU, NULL);
     tensor *z = pointwise(y, p->maps);
-    expect_image(p, p->maps == p->channels ? add(z, x) : z);
+    expect_image_in(p->type, p->maps == p->channels ? add(z, x) : z);
 }
 
 FUSED(separable_with_a_residual_in_fp16,
@@ -140,21 +54,21 @@ static void gated(const void *parameter) {
     tensor *means = reduce(x, NB_REDUCTION_MEAN, NB_DIMS(2, 3), true);
     tensor *gate = activation(pointwise(means, p->window), NB_ACTIVATION_SILU, NULL);
     gate = activation(pointwise(gate, p->channels), NB_ACTIVATION_SIGMOID, NULL);
-    expect_image(p, pointwise(multiply(x, gate), p->maps));
+    expect_image_in(p->type, pointwise(multiply(x, gate), p->maps));
     if (p->shows_middle)
-        expect_image(p, means);
+        expect_image_in(p->type, means);
 }
 
 FUSED(excitation_and_gate_in_fp16,
-      BY(2, "excitation threads=64", "fused_gemm threads=64 passes=2 columns=32"),
+      EXCITED("excitation threads=64", "fused_gemm threads=64 passes=2 columns=32"),
       MODEL(gated, NB_FLOAT16, 72, 24, 6), RANGES(1, 2, 3, 1, 3, 9), FP16)
 FUSED(excitation_of_one_image_in_tf32,
-      BY(2, "excitation threads=160", "fused_gemm threads=32 passes=4 columns=16"),
+      EXCITED("excitation threads=160", "fused_gemm threads=32 passes=4 columns=16"),
       MODEL(gated, NB_FLOAT32, 148, 10, 7), RANGES(1, 1, 1, 3, 3, 3), TF32)
 FUSED(excitation_is_strict_in_fp32,
-      BY(1, "excitation threads=32", "fused_gemm threads=64 passes=1 columns=16"),
+      ONLY_EXCITED("excitation threads=32", "fused_gemm threads=64 passes=1 columns=16"),
       MODEL(gated, NB_FLOAT32, 20, 8, 8), RANGES(1, 2, 3, 2, 2, 2))
-FUSED(excitation_leaves_out_means_that_others_read, BY(1, "excitation threads=32"),
+FUSED(excitation_leaves_out_means_that_others_read, ONLY_EXCITED("excitation threads=32"),
       MODEL(gated, NB_BFLOAT16, 40, 8, 16, .shows_middle = true), RANGES(1, 2, 3, 2, 2, 2), BF16)
 
 /* ---- A norm and the product after it ---- */
@@ -192,6 +106,21 @@ static void probabilities(const void *parameter) {
     expect(dense(softmax(rows(p), 2), p->maps, true));
 }
 
+/* As in ViT, the norm also stores the sum before it, which may have a first row of its own. */
+static void normalized_sum(const void *parameter) {
+    const layer_sizes *p = parameter;
+    tensor *first = input(NB_FLOAT32, NB_DIMS(N0, 1, p->channels));
+    tensor *x = p->joins_rows ? join(first, rows(p), 1) : add(first, rows(p));
+    x = add(x, weights(NB_FLOAT32, NB_DIMS(p->channels), -1, 1));
+    tensor *y = relu(dense(layer_normalization(x, 2), p->maps, true));
+    expect(add(dense(y, p->channels, true), x));
+}
+
+FUSED(a_norm_that_also_stores_its_sum_in_fp16, BY(1, "fused_gemm threads=128 passes=2 columns=16"),
+      MODEL(normalized_sum, NB_FLOAT16, 264, 40), RANGES(1, 2, 2, 1, 7, 13), FP16)
+FUSED(a_norm_that_also_stores_joined_rows_in_tf32,
+      BY(1, "fused_gemm threads=64 passes=1 columns=16"),
+      MODEL(normalized_sum, NB_FLOAT32, 20, 36, .joins_rows = true), RANGES(1, 2, 3, 0, 5, 6), TF32)
 FUSED(a_norm_that_a_later_step_reads_in_fp16, BY(1, "fused_gemm threads=128 passes=2 columns=32"),
       MODEL(normalized_first, NB_FLOAT16, 264, 72), RANGES(1, 2, 2, 1, 7, 13), FP16)
 FUSED(a_norm_that_is_an_output_in_tf32, BY(1, "fused_gemm threads=64 passes=1 columns=16"),
@@ -206,10 +135,6 @@ FUSED(a_norm_that_is_the_residual_too_stays_apart,
       MODEL(normalized_twice_over, NB_FLOAT16, 32), RANGES(1, 1, 1, 3, 3, 3), FP16)
 
 /* ---- Epilogues within a chain, and at its end ---- */
-
-static tensor *gains(int64_t channels) {
-    return weights(NB_FLOAT32, NB_DIMS(channels, 1, 1), 0.5, 1.5);
-}
 
 static void separable_with_epilogues(const void *parameter) {
     const layer_sizes *p = parameter;
@@ -230,13 +155,13 @@ static void excitation_with_epilogues(const void *parameter) {
     store_as(p->type, NB_LAYOUT_LINEAR);
     tensor *hidden = parametric_relu(add(pointwise(means, p->window), shift), gains(p->window));
     tensor *gate = activation(pointwise(hidden, p->maps), NB_ACTIVATION_HARD_SIGMOID, NULL);
-    expect_image(p, multiply(gate, gains(p->maps)));
+    expect_image_in(p->type, multiply(gate, gains(p->maps)));
 }
 
 FUSED(separable_from_a_slice_with_a_gate_and_a_planar_result,
       BY(1, "fused_gemm threads=64 passes=2 columns=16 lanes=4 patch_rows=2 patch_columns=2"),
       MODEL(separable_with_epilogues, NB_FLOAT16, 24), RANGES(1, 2, 3, 1, 7, 9), FP16)
-FUSED(excitation_with_a_shift_and_gains, BY(1, "excitation threads=64"),
+FUSED(excitation_with_a_shift_and_gains, ONLY_EXCITED("excitation threads=64"),
       MODEL(excitation_with_epilogues, NB_FLOAT16, 40, 37, 7), RANGES(1, 2, 3, 1, 3, 4), FP16)
 
 /* ---- Any sizes, in any tiling ---- */
@@ -264,9 +189,9 @@ static void check_random_chain(uint64_t seed) {
     sizes.window = 2 * random_int(&random, 2, 3) - 1;
     sizes.stride = sizes.maps == sizes.channels ? 1 : random_int(&random, 1, 2);
     subject s = {models[seed % 3], &sizes, precisions[type], RANGES(1, 2, 3, 1, rows, rows + 1)};
-    forced wish = {.count = s.model == gated ? 2 : 1};
+    forced wish = {.count = s.model == gated ? 2 : 1, .on_tensor_cores = 1};
     for (int i = 0; i < SPEC_LIMIT; i++)
-        wish.specs[i] = random_spec(&random, i % 8 == 0);
+        wish.specs[i] = random_spec(&random, s.model == gated && i % 8 == 0);
     conform_fused(s, wish);
 }
 
@@ -281,6 +206,8 @@ GROUP(chains, TEST(separable_from_a_slice_with_a_gate_and_a_planar_result),
       TEST(separable_in_tall_patches_in_bf16), TEST(excitation_and_gate_in_fp16),
       TEST(excitation_of_one_image_in_tf32), TEST(excitation_is_strict_in_fp32),
       TEST(excitation_leaves_out_means_that_others_read),
+      TEST(a_norm_that_also_stores_its_sum_in_fp16),
+      TEST(a_norm_that_also_stores_joined_rows_in_tf32),
       TEST(a_norm_that_a_later_step_reads_in_fp16), TEST(a_norm_that_is_an_output_in_tf32),
       TEST(a_norm_of_wide_values_in_bf16), TEST(a_softmax_of_one_row_in_fp16),
       TEST(a_norm_that_is_the_residual_too_stays_apart));

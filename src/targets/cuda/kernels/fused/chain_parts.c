@@ -1,6 +1,8 @@
 #include "targets/cuda/kernels/fused/chain_parts.h"
 #include "ir/step/epilogue.h"
 
+extern const char nb_source_product_operands[];
+
 bool nb_part_is_plain(const nb_step *part) {
     const nb_instruction *all = part->epilogue.instructions.items;
     for (size_t i = 0; i < part->epilogue.instructions.count; i++)
@@ -13,8 +15,9 @@ bool nb_part_is_plain(const nb_step *part) {
 bool nb_part_feeds(const nb_step *part, const nb_product *next) {
     nb_expr_pool *pool = part->pool;
     nb_view result;
-    return nb_epilogue_store_view(part, 0, &result) && result.slot == next->step->x.slot &&
-           result.type == next->step->x.type && result.offset == NB_ZERO &&
+    return part->epilogue.store_count == 1 && nb_epilogue_store_view(part, 0, &result) &&
+           result.slot == next->step->x.slot && result.type == next->step->x.type &&
+           result.offset == NB_ZERO &&
            nb_view_is_dense(pool, &result, nb_step_library_order(part)) &&
            nb_fixed_extent(part, part->shape.d[nb_step_channel_axis(part)]) == next->k &&
            nb_expr_same(pool, nb_shape_volume(pool, &part->shape),
@@ -24,7 +27,7 @@ bool nb_part_feeds(const nb_step *part, const nb_product *next) {
 bool nb_part_as_product(const nb_step *part, nb_product *product) {
     nb_expr_pool *pool = part->pool;
     nb_step matmul;
-    if (!nb_step_as_matmul(part, &matmul) || !nb_part_is_plain(part))
+    if (!nb_step_is_product(part) || !nb_step_as_matmul(part, &matmul) || !nb_part_is_plain(part))
         return false;
     *product =
         (nb_product){part, matmul.x.shape.d[1], nb_fixed_extent(part, matmul.x.shape.d[2]),
@@ -33,6 +36,20 @@ bool nb_part_as_product(const nb_step *part, nb_product *product) {
            product->n > 0 && matmul.x.offset == NB_ZERO && matmul.w.offset == NB_ZERO &&
            nb_view_is_dense(pool, &matmul.x, (nb_order){{0, 1, 2}}) &&
            nb_view_is_dense(pool, &matmul.w, (nb_order){{0, 2, 1}});
+}
+
+bool nb_part_suits_tensor_cores(const nb_cuda_device *device, const nb_step *part) {
+    return part->x.type == NB_FLOAT16 ||
+           (device->architecture >= 80 && (part->x.type == NB_BFLOAT16 || part->allows_tf32));
+}
+
+void nb_part_define(nb_kernel_source *source, const char *name, const nb_step *part,
+                    nb_epilogue_form form) {
+    nb_source_open_namespace(source, name);
+    nb_source_define_factors(source, part);
+    nb_source_define_epilogue(source, part, form);
+    nb_text_append(&source->text, "%s", nb_source_product_operands);
+    nb_source_close_namespace(source);
 }
 
 bool nb_index_strides(const nb_region *region, nb_expr index, nb_strides *strides) {

@@ -9,6 +9,8 @@
 #include "ir/step/chain.h"
 #include "targets/cuda/codegen/render_epilogue.h"
 
+extern const char nb_source_tf32[];
+
 /* A matmul or 1x1 convolution as dense [M, K] by constant, dense [N, K]. */
 typedef struct nb_product {
     const nb_step *step;
@@ -25,6 +27,18 @@ bool nb_part_is_plain(const nb_step *part);
 bool nb_part_feeds(const nb_step *part, const nb_product *next);
 
 bool nb_part_as_product(const nb_step *part, nb_product *product);
+
+/* The neighbours along N that a thread finishes together: 4, 2 or 1. */
+static inline int nb_product_store_width(const nb_product *product) {
+    return (int)((product->n | 4) & -(product->n | 4));
+}
+
+/* Whether the device has mma.sync for a plain product's factors, and the product may use it. */
+bool nb_part_suits_tensor_cores(const nb_cuda_device *device, const nb_step *part);
+
+/* Gives a namespace the part's epilogue, and product_operands.cuh. */
+void nb_part_define(nb_kernel_source *source, const char *name, const nb_step *part,
+                    nb_epilogue_form form);
 
 /* An index over at most three axes of a region, counted from its last. */
 typedef struct nb_strides {

@@ -12,11 +12,13 @@ PARAMETER(int, IN_CHANNELS);
 PARAMETER(int, HIDDEN);
 PARAMETER(int, OUT_CHANNELS);
 MACRO_PARAMETER(PIXELS);
-PARAMETER(int, INPUT_SLOT); // of the images, or of their means
-PARAMETER(int, THREADS);    // of a block
+MACRO_PARAMETER(INPUT_TYPE);
+MACRO_PARAMETER(INPUT_DATA); // the images, sums over parts of them, or their means
+MACRO_PARAMETER(ROWS);       // of that, for each image
+PARAMETER(int, THREADS);     // of a block
 PARAMETER(int, BLOCK_CHANNELS);
-PARAMETER(int, WAYS);  // the threads that share out the pixels of a chunk of channels
-PARAMETER(int, LOADS); // the pixels that each has in flight
+PARAMETER(int, WAYS);  // the threads that share out the rows of a chunk of channels
+PARAMETER(int, LOADS); // the rows that each has in flight
 
 typedef squeeze::Operand Element;
 typedef squeeze::Epilogue Down;
@@ -41,20 +43,20 @@ struct Shared {
     float floats[WAYS * IN_CHANNELS + HIDDEN]; // each way's sums, then the hidden values
 };
 
-// Thread `way` of a chunk of channels adds every WAYSth pixel, with LOADS of them in flight.
-INLINE void pool(const Arguments &arguments, const Element *image, Shared &shared) {
+// Thread `way` of a chunk of channels adds every WAYSth row, with LOADS of them in flight.
+INLINE void pool(const Arguments &arguments, const INPUT_TYPE *image, Shared &shared) {
     const int way = threadIdx.x / CHUNKS, channel = threadIdx.x % CHUNKS * CHUNK;
     Vector<float, CHUNK> sums = {};
 #pragma unroll 1
-    for (int first = way; way < WAYS && first < PIXELS; first += LOADS * WAYS) {
-        Vector<Element, CHUNK> pixels[LOADS] = {};
+    for (int first = way; way < WAYS && first < ROWS; first += LOADS * WAYS) {
+        Vector<INPUT_TYPE, CHUNK> rows[LOADS] = {};
 #pragma unroll
         for (int i = 0; i < LOADS; i++)
-            if (first + i * WAYS < PIXELS)
-                pixels[i] = load_vector<CHUNK>(image + (first + i * WAYS) * IN_CHANNELS + channel);
+            if (first + i * WAYS < ROWS)
+                rows[i] = load_vector<CHUNK>(image + (first + i * WAYS) * IN_CHANNELS + channel);
 #pragma unroll
         for (int i = 0; i < LOADS * CHUNK; i++)
-            sums.at[i % CHUNK] += widen(pixels[i / CHUNK].at[i % CHUNK]);
+            sums.at[i % CHUNK] += widen(rows[i / CHUNK].at[i % CHUNK]);
     }
     if (way < WAYS)
         store_vector(shared.floats + way * IN_CHANNELS + channel, sums);
@@ -128,12 +130,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     let_next_start();
     const Up::Operands operands = Up::load_operands(arguments, 0, blockIdx.x, out_channel);
 
-    const Element *input =
-        (const Element *)arguments.slots[INPUT_SLOT] + (int)blockIdx.x * PIXELS * IN_CHANNELS;
+    const INPUT_TYPE *input = INPUT_DATA + (int)blockIdx.x * ROWS * IN_CHANNELS;
     if (WAYS)
         pool(arguments, input, shared);
     for (int k = threadIdx.x * CHUNK; !WAYS && k < IN_CHANNELS; k += THREADS * CHUNK)
-        store_vector(shared.means + k, load_vector<CHUNK>(input + k));
+        store_vector(shared.means + k, load_vector<CHUNK>((const Element *)input + k));
     wait_for_copies<0>();
     __syncthreads();
     multiply_down(arguments, shared, down);

@@ -13,13 +13,11 @@ static bool depthwise_applies(const nb_fused_gemm *gemm) {
 static bool as_fused_gemm(const nb_cuda_device *device, const nb_step *chain, nb_fused_gemm *gemm) {
     const nb_step *first = &chain->parts[0], *second = &chain->parts[1];
     gemm->producer = first;
-    if (chain->part_count != 2 || !nb_chain_is_straight(chain) || device->architecture < 80 ||
-        !nb_part_as_product(second, &gemm->product))
+    if (chain->part_count != 2 || !nb_part_as_product(second, &gemm->product))
         return false;
-    int between = first->region.stores[0].slot;
     int64_t row_bytes = gemm->product.k * gemm->product.size;
-    return (nb_type_is_half(second->x.type) || second->allows_tf32) && row_bytes % 16 == 0 &&
-           row_bytes <= MOST_ROW_BYTES && second->x.slot == between &&
+    return nb_part_suits_tensor_cores(device, second) && row_bytes % 16 == 0 &&
+           row_bytes <= MOST_ROW_BYTES &&
            (first->kind == NB_STEP_REGION ? nb_rows_apply(gemm) : depthwise_applies(gemm));
 }
 
@@ -54,7 +52,8 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     define_tiling(&source, &tiling);
     nb_source_constant(&source, "SHAPE_K", gemm.product.k);
     nb_source_constant(&source, "SHAPE_N", gemm.product.n);
-    nb_source_constant(&source, "KEEPS_X", nb_part_is_kept(gemm.producer));
+    nb_source_constant(&source, "KEEPS_X",
+                       nb_step_writes(problem->step, gemm.product.step->x.slot));
     nb_source_constant(&source, "W_FIRST",
                        gemm.producer->kind == NB_STEP_CONV ||
                            (device->architecture >= 90 && tiling.blocks_at_once > 1));
@@ -69,8 +68,8 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_source_close_namespace(&source);
     nb_source_define_factors(&source, gemm.product.step);
     nb_source_define_epilogue(&source, gemm.product.step,
-                              (nb_epilogue_form){.lanes = nb_fused_store_width(&gemm)});
-    nb_text_append(&source.text, "%s", nb_source_fused_gemm);
+                              (nb_epilogue_form){.lanes = nb_product_store_width(&gemm.product)});
+    nb_text_append(&source.text, "%s%s", nb_source_tf32, nb_source_fused_gemm);
     call->threads = (unsigned)tiling.threads;
     call->grid[0] = nb_expr_times(source.pool, nb_fused_m_tiles(&gemm, &tiling),
                                   nb_divide_up(gemm.product.n, tiling.n));

@@ -9,12 +9,13 @@
 //     ITEMS, ITEM_ROWS              its shares of a tile, and the rows of X in each
 //     row_of(tile, i)               the row of X that is row i of a tile, or -1
 //     fetch(tile, weights, held)    starts to load its weights, or else its other operands
-//     produce(tile, held, put)      calls put(i, k, neighbouring values), for absent rows too
+//     produce(tile, held, put)      calls put(i, k, neighbouring values), for absent rows too.
+//                                   It stores any other results of row i if put.stores_row(i).
 //
 // W is the left operand of mma.sync, so that TILE_M may be as small as 8. Warps may also share out
 // K. Their partial sums meet in shared memory, in a fixed order.
 
-// It follows factors.cuh, and an Epilogue of render_epilogue.h.
+// It follows factors.cuh, tf32.cuh, and an Epilogue of render_epilogue.h.
 PARAMETER(int, SHAPE_N);
 PARAMETER(int, SHAPE_K);
 PARAMETER(bool, KEEPS_X); // whether another step reads X too
@@ -53,11 +54,6 @@ INLINE float *partial_sums(int part, int row) {
     return (float *)shared_memory() + (part * TILE_M + row) * PARTIAL_PITCH;
 }
 
-// Tensor cores cut a float to TF32, and half a unit added first makes that a rounding.
-INLINE float for_tf32(float value) {
-    return __uint_as_float(__float_as_uint(value) & 0xFF800000) * 0x1p-11f + value;
-}
-
 // ---- Loading ----
 
 INLINE void load_w(const Arguments &arguments, int first_n) {
@@ -83,6 +79,8 @@ struct Putter {
     const Arguments &arguments;
     int tile, n_tile;
 
+    __device__ __forceinline__ bool stores_row(int i) const { return i % N_TILES == n_tile; }
+
     template <int N>
     __device__ __forceinline__ void operator()(int i, int k, const float (&values)[N]) const {
         Vector<X_TYPE, N> exact, operand;
@@ -92,7 +90,7 @@ struct Putter {
             narrow(operand.at[lane], SIZE == 4 ? for_tf32(values[lane]) : values[lane]);
         }
         store_vector((X_TYPE *)x_row(i) + k, operand);
-        if (KEEPS_X && i % N_TILES == n_tile && producer::row_of(arguments, tile, i) >= 0)
+        if (KEEPS_X && stores_row(i) && producer::row_of(arguments, tile, i) >= 0)
             store_vector(X_DATA + producer::row_of(arguments, tile, i) * SHAPE_K + k, exact);
     }
 };

@@ -33,11 +33,6 @@ typedef struct nb_item_cost {
     int64_t bytes; /* that the whole team loads */
 } nb_item_cost;
 
-/* The neighbours along N that a thread finishes together: 4, 2 or 1. */
-static inline int nb_fused_store_width(const nb_fused_gemm *gemm) {
-    return (int)((gemm->product.n | 4) & -(gemm->product.n | 4));
-}
-
 /* ---- fused_tilings.c ---- */
 
 /* Appends the specs of the tilings that are likeliest to be fast. */

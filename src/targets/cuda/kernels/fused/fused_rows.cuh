@@ -2,8 +2,9 @@
 // TEAMth chunk of it. All of a thread's loads are in flight together, ahead of any arithmetic.
 
 // It follows a struct Row, which has what render_flat.h lists, and also
-//     compute(weights[TRIPS], operands[TRIPS], has_trips[TRIPS], values[TRIPS][LANES])
-// which the threads of a team call together.
+//     compute(arguments, weights[TRIPS], operands[TRIPS], m, ks[TRIPS], has_trips[TRIPS], stores,
+//             values[TRIPS][LANES])
+// which the threads of a team call together. If `stores`, it stores the region's other results.
 MACRO_PARAMETER(SHAPE_M);
 PARAMETER(int, SHAPE_K);
 PARAMETER(int, THREADS); // of a block
@@ -49,18 +50,24 @@ INLINE void fetch(const Arguments &arguments, int tile, bool weights, Held &held
 }
 
 template <typename Put>
-INLINE void produce(const Arguments &, int, const Held &held, Put put) {
+INLINE void produce(const Arguments &arguments, int tile, const Held &held, Put put) {
+    int ks[TRIPS];
     bool has_trips[TRIPS];
 #pragma unroll
-    for (int trip = 0; trip < TRIPS; trip++)
+    for (int trip = 0; trip < TRIPS; trip++) {
+        ks[trip] = k_of(trip);
         has_trips[trip] = has_trip(trip);
+    }
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass++) {
+        const int item = threadIdx.x / TEAM + pass * TEAMS, m = tile * ITEMS + item;
+        const bool has_item = threadIdx.x < TEAMS * TEAM;
         float values[TRIPS][CHUNK];
-        Row::compute(held.weights, held.operands[pass], has_trips, values);
+        Row::compute(arguments, held.weights, held.operands[pass], min(m, SHAPE_M - 1), ks,
+                     has_trips, has_item && m < SHAPE_M && put.stores_row(item), values);
 #pragma unroll
         for (int trip = 0; trip < TRIPS; trip++)
-            if (threadIdx.x < TEAMS * TEAM && has_trips[trip])
-                put(threadIdx.x / TEAM + pass * TEAMS, k_of(trip), values[trip]);
+            if (has_item && has_trips[trip])
+                put(item, ks[trip], values[trip]);
     }
 }

@@ -1,6 +1,6 @@
 /* Which tilings of fused_gemm.cu are worth timing. A rough model of the GPU ranks them. */
 #include "targets/cuda/kernels/fused/fused_gemm.h"
-#include <math.h>
+#include "targets/cuda/kernels/fused/shortlist.h"
 
 enum { WARP = 32, MOST_THREADS = 512, MOST_PASSES = 8, MOST_M = 256, MOST_N = 256 };
 enum { MOST_ACCUMULATORS = 64, MOST_STORES = 16, REGISTERS = 64 << 10, SPARE_REGISTERS = 32 };
@@ -89,7 +89,7 @@ static bool complete(const nb_cuda_device *device, const nb_fused_gemm *gemm, nb
     t->items = t->threads / t->team * t->passes;
     int64_t m = t->items * (is_depthwise(gemm) ? t->patch.height * t->patch.width : 1);
     t->m = (int)nb_round_up((size_t)m, 8);
-    int64_t width = nb_fused_store_width(gemm);
+    int64_t width = nb_product_store_width(&gemm->product);
     if (m < 1 || m > MOST_M || t->m * t->n > MOST_STORES * width * t->threads ||
         t->n > width * t->threads || !arrange_warps(device, gemm, t))
         return false;
@@ -102,17 +102,14 @@ static bool complete(const nb_cuda_device *device, const nb_fused_gemm *gemm, nb
     return t->blocks_at_once > 0 && registers < 256;
 }
 
-static int setting(const char *spec, const char *key) {
-    return (int)nb_smaller(nb_larger(nb_spec_number(spec, key, 0), 0), INT16_MAX);
-}
-
 bool nb_fused_parse(const nb_cuda_device *device, const nb_fused_gemm *gemm, const char *spec,
                     nb_fused_tiling *tiling) {
-    *tiling = (nb_fused_tiling){.threads = setting(spec, "threads"),
-                                .passes = setting(spec, "passes"),
-                                .n = setting(spec, "columns"),
-                                .patch = {setting(spec, "lanes"), setting(spec, "patch_rows"),
-                                          setting(spec, "patch_columns")}};
+    *tiling = (nb_fused_tiling){.threads = nb_spec_setting(spec, "threads"),
+                                .passes = nb_spec_setting(spec, "passes"),
+                                .n = nb_spec_setting(spec, "columns"),
+                                .patch = {nb_spec_setting(spec, "lanes"),
+                                          nb_spec_setting(spec, "patch_rows"),
+                                          nb_spec_setting(spec, "patch_columns")}};
     return complete(device, gemm, tiling);
 }
 

@@ -5,3 +5,7 @@ typedef X_TYPE Operand;
 INLINE const Operand *weights(const Arguments &arguments) {
     return W_DATA;
 }
+
+INLINE const Operand *inputs(const Arguments &arguments) {
+    return X_DATA;
+}
