@@ -21,10 +21,12 @@ from runner import Figures, Item, Stage
 Measurement = Callable[[Model, Settings], Iterator[Figures]]
 
 # Groups of the conformance suite.
-NEW_KERNELS = ["chains", "quantized", "tactics", "ranges", "nans", "attention", "streams"]
+NEW_KERNELS = ["chains", "bottlenecks", "squeezes"]
+NEW_KERNELS += ["quantized", "tactics", "ranges", "nans", "attention", "streams"]
 RACY_CHAINS = [
     "separable_with_a_residual_in_fp16",
     "excitation_and_gate_in_fp16",
+    "a_bottleneck_with_a_residual_in_fp16",
     "a_norm_that_a_later_step_reads_in_fp16",
 ]
 

@@ -16,7 +16,9 @@ static const char *const names[] = {[CUBLASLT] = "cublaslt",
                                     "widened",
                                     "fused_gemm",
                                     "excitation",
-"direct"};
+                                    "direct",
+                                    "bottleneck",
+                                    "squeeze"};
 
 /* 0 if the word names none. */
 static nb_families family_named(const char *word, size_t length) {

@@ -5,20 +5,17 @@
 #include <stdlib.h>
 
 static const group *const groups[] = {
-    &networks_group,        &control_group,      &recurrent_group,
-    &tactics_group,         &tilings_group,      &epilogues_group,
-    &tuned_epilogues_group, &tuning_group,       &convolution_group,
-    &matrices_group,        &attention_group,    &attention_spellings_group,
-    &transformers_group,    &precision_group,    &elements_group,
-    &reductions_group,      &stages_group,       &shapes_group,
-    &contexts_group,        &streams_group,      &refusals_group,
-    &ordering_group,        &selection_group,    &compact_group,
-    &quantized_group,       &real_extents_group, &plugins_group,
-    &engines_group,         &observing_group,    &finite_group,
-    &scratch_group,         &serving_group,      &chains_group,
-    &ranges_group,          &nans_group,         &rewrites_group,
-    &roi_align_group,       &parts_group,        &windows_group,
-    &padding_group};
+    &networks_group,     &control_group,      &recurrent_group,       &tactics_group,
+    &tilings_group,      &epilogues_group,    &tuned_epilogues_group, &tuning_group,
+    &convolution_group,  &matrices_group,     &attention_group,       &attention_spellings_group,
+    &transformers_group, &precision_group,    &elements_group,        &reductions_group,
+    &stages_group,       &shapes_group,       &contexts_group,        &streams_group,
+    &refusals_group,     &ordering_group,     &selection_group,       &compact_group,
+    &quantized_group,    &real_extents_group, &plugins_group,         &engines_group,
+    &observing_group,    &finite_group,       &scratch_group,         &serving_group,
+    &chains_group,       &bottlenecks_group,  &squeezes_group,        &ranges_group,
+    &nans_group,         &rewrites_group,     &roi_align_group,       &parts_group,
+    &windows_group,      &padding_group};
 
 /* These would only skip on the CPU, so its whole suite leaves them out. */
 static const char *const about_cuda[] = {"an_asynchronous_run_gives_nan_and_is_reported_once",

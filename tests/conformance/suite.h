@@ -16,7 +16,7 @@ typedef struct group {
 
 extern const group epilogues_group, tuned_epilogues_group;
 extern const group tilings_group;
-extern const group engines_group, chains_group;
+extern const group engines_group, chains_group, bottlenecks_group, squeezes_group;
 extern const group windows_group, padding_group;
 extern const group stages_group, control_group, recurrent_group, parts_group;
 extern const group elements_group, reductions_group, shapes_group, convolution_group,

@@ -388,9 +388,21 @@ static void chained(const void *unused) {
     expect_half(dense(relu(dense(means, 8, true)), 16, true), NB_LAYOUT_LINEAR);
 }
 
+static void convolutions_chained(const void *unused) {
+    (void)unused;
+    const nb_convolution_options dense_one = {0}, each = {.padding = NB_DIMS(1, 1), .groups = 16};
+    tensor *x = half(NB_DIMS(N0, 8, 3, 5), NB_LAYOUT_CHANNELS_LAST);
+    x = convolve(convolve(x, 16, NB_DIMS(1, 1), true, dense_one), 16, NB_DIMS(3, 3), true, each);
+    x = convolve(convolve(x, 16, NB_DIMS(1, 1), true, dense_one), 16, NB_DIMS(3, 3), true, each);
+    tensor *means = reduce(x, NB_REDUCTION_MEAN, NB_DIMS(2, 3), false);
+    expect_half(dense(relu(dense(means, 8, true)), 16, true), NB_LAYOUT_LINEAR);
+}
+
 static emulator_alteration slow_unless_fused(const char *text) {
-    return kernel_is(text, "fused_gemm") || kernel_is(text, "excitation") ? (emulator_alteration){0}
-                                                                          : slow_kernel(text);
+    return kernel_is(text, "fused_gemm") || kernel_is(text, "excitation") ||
+                   kernel_is(text, "bottleneck") || kernel_is(text, "squeeze")
+               ? (emulator_alteration){0}
+               : slow_kernel(text);
 }
 
 static void a_chain_leaves_out_what_stays_on_the_chip(void **state) {
@@ -398,6 +410,8 @@ static void a_chain_leaves_out_what_stays_on_the_chip(void **state) {
     emulator_alter_kernels(slow_unless_fused);
     check(SUBJECT(chained, FP16, .level = 1), VENDORS ",gemm",
           (wish){.kernels = " fused_gemm excitation "});
+    check(SUBJECT(convolutions_chained, FP16, .level = 1), VENDORS ",gemm,fused_gemm",
+          (wish){.kernels = " bottleneck squeeze excitation "});
 }
 
 static void check_random_graph(uint64_t seed) {

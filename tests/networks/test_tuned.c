@@ -128,7 +128,7 @@ static emulator_alteration count_launches(const char *text) {
 static void wgmma_and_split_sums_run_inside_it(void **state) {
     (void)state;
     emulator_alter_kernels(favour_hopper);
-    nb_engine *engine = tune("cudnn,cublaslt,fused_gemm,widened");
+    nb_engine *engine = tune("cudnn,cublaslt,fused_gemm,bottleneck,widened");
     emulator_alter_kernels(count_launches);
     check(engine);
     print_message("%d launches with wgmma, %d with a split\n", wgmma_launches, split_launches);

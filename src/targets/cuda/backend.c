@@ -31,6 +31,8 @@ static const entry families[] = {{&nb_direct_family, CONVS | DECONVS, nb_direct_
                                  {&nb_cudnn_attention_family, ATTENTIONS, NULL},
                                  {&nb_widened_family, PRODUCTS, NULL},
                                  {&nb_generated_family, ~CHAINS, NULL},
+                                 {&nb_bottleneck_family, CHAINS, NULL},
+                                 {&nb_squeeze_family, CHAINS, NULL},
                                  {&nb_excitation_family, CHAINS, NULL},
                                  {&nb_fused_gemm_family, CHAINS, NULL}};
 

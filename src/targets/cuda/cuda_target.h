@@ -102,6 +102,7 @@ typedef struct nb_cuda_family {
 extern const nb_cuda_family nb_generated_family, nb_depthwise_family, nb_planar_family,
     nb_stem_family, nb_gemm_family, nb_cublaslt_family, nb_cudnn_conv_family, nb_attention_family,
     nb_cudnn_attention_family, nb_widened_family, nb_excitation_family, nb_fused_gemm_family;
+extern const nb_cuda_family nb_bottleneck_family, nb_squeeze_family;
 extern const nb_cuda_family nb_direct_family, nb_phases_family;
 
 /* What a family proposes only if netbuild has no other kernel of its own but the generated one. */

@@ -138,6 +138,49 @@ static void nothing_is_fused_untimed_or_for_sizes_far_above_the_timed_one(void *
     assert_int_equal(count_steps(build(&wide), ""), 6);
 }
 
+/* ---- Chains of convolutions, which overlap shorter ones ---- */
+
+static tensor *pointwise(tensor *x, int64_t maps) {
+    return convolve(x, maps, NB_DIMS(1, 1), true, (nb_convolution_options){0});
+}
+
+/* An inverted bottleneck, and a depthwise convolution with a squeeze-and-excitation. */
+static void mobile_blocks(const void *unused) {
+    (void)unused;
+    nb_convolution_options depthwise = {.padding = NB_DIMS(1, 1), .groups = 40};
+    tensor *x = input(NB_FLOAT32, NB_DIMS(2, 8, 4, 5));
+    store_as(NB_FLOAT16, NB_LAYOUT_CHANNELS_LAST);
+    x = pointwise(relu(convolve(relu(pointwise(x, 40)), 40, NB_DIMS(3, 3), true, depthwise)), 16);
+    depthwise.groups = 16;
+    x = relu(convolve(x, 16, NB_DIMS(3, 3), true, depthwise));
+    tensor *means = reduce(x, NB_REDUCTION_MEAN, NB_DIMS(2, 3), true);
+    expect(multiply(x, pointwise(relu(pointwise(means, 8)), 16)));
+    store_as(NB_FLOAT16, NB_LAYOUT_CHANNELS_LAST);
+}
+
+static emulator_alteration slow_unless_longest(const char *text) {
+    return kernel_is(text, "bottleneck") || kernel_is(text, "squeeze") ||
+                   kernel_is(text, "excitation")
+               ? (emulator_alteration){0}
+               : slow_kernel(text);
+}
+
+static void a_bottleneck_and_a_squeeze_are_checked_timed_and_taken(void **state) {
+    (void)state;
+    subject s = {.model = mobile_blocks, .precision = NB_PRECISION_FP16, .level = 1};
+    const evaluation *network = evaluate(mobile_blocks, NULL, s.opt);
+    nb_builder *builder = make_builder(&s);
+    assert_ok(nb_builder_exclude_tactics(builder, "cudnn,gemm,fused_gemm"));
+    emulator_alter_kernels(slow_unless_longest);
+    nb_engine *engine = build_with(builder, network);
+    assert_string_equal(launches_of(engine), "bottleneck squeeze excitation region");
+    check_engine(s, engine);
+
+    assert_ok(nb_builder_exclude_tactics(builder, "cudnn,gemm,fused_gemm,bottleneck,squeeze"));
+    engine = build_with(builder, network);
+    assert_int_equal(count_steps(engine, "bottleneck") + count_steps(engine, "squeeze"), 0);
+}
+
 int main(void) {
     test_target = NB_TARGET_CUDA;
     emulator_hide_library(EMULATOR_CUBLASLT, true);
@@ -146,6 +189,7 @@ int main(void) {
         TEST(a_slower_kernel_is_left_out_and_not_timed_again),
         TEST(a_wrong_kernel_is_reported_and_left_out),
         TEST(a_kernel_that_does_not_compile_leaves_its_steps_whatever_a_cache_says),
+        TEST(a_bottleneck_and_a_squeeze_are_checked_timed_and_taken),
         TEST(nothing_is_fused_untimed_or_for_sizes_far_above_the_timed_one)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
