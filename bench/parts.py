@@ -21,7 +21,7 @@ from runner import Figures, Item, Stage
 Measurement = Callable[[Model, Settings], Iterator[Figures]]
 
 # Groups of the conformance suite.
-NEW_KERNELS = ["chains", "bottlenecks", "squeezes"]
+NEW_KERNELS = ["chains", "bottlenecks", "squeezes", "gemm_chains"]
 NEW_KERNELS += ["quantized", "tactics", "ranges", "nans", "attention", "streams"]
 RACY_CHAINS = [
     "separable_with_a_residual_in_fp16",

@@ -251,7 +251,7 @@ static void the_partial_sums_of_a_split_count(void **state) {
 static void a_generated_product_counts(void **state) {
     (void)state;
     emulator_pose_as(NULL, 75);
-    check(SUBJECT(layers, FP16), VENDORS, (wish){.kernels = " region "});
+    check(SUBJECT(layers, FP16), VENDORS ",gemm", (wish){.kernels = " region "});
 }
 
 static void attending(const void *is_masked) {
@@ -414,6 +414,32 @@ static void a_chain_leaves_out_what_stays_on_the_chip(void **state) {
           (wish){.kernels = " bottleneck squeeze excitation "});
 }
 
+static void products_chained(const void *unused) {
+    (void)unused;
+    tensor *z = layer_normalization(dense(half(NB_DIMS(N0, 16), NB_LAYOUT_LINEAR), 40, true), 1);
+    expect_half(add(dense(relu(dense(z, 24, true)), 40, true), z), NB_LAYOUT_LINEAR);
+    const nb_convolution_options halving = {.stride = NB_DIMS(2, 2)};
+    tensor *x = half(NB_DIMS(N0, 16, 5, 4), NB_LAYOUT_CHANNELS_LAST);
+    tensor *inner = half(NB_DIMS(N0, 8, 3, 2), NB_LAYOUT_CHANNELS_LAST);
+    expect_half(add(convolve(inner, 24, NB_DIMS(1, 1), true, (nb_convolution_options){0}),
+                    convolve(x, 24, NB_DIMS(1, 1), true, halving)),
+                NB_LAYOUT_CHANNELS_LAST);
+}
+
+static emulator_alteration slow_unless_joined(const char *text) {
+    return strstr(text, "_NORM 1\n") || strstr(text, "#define FURTHER_HEIGHT")
+               ? (emulator_alteration){0}
+               : slow_kernel(text);
+}
+
+static void the_chains_of_gemm_count(void **state) {
+    (void)state;
+    emulator_alter_kernels(slow_unless_joined);
+    check(SUBJECT(products_chained, FP16, .level = 1), VENDORS ",fused_gemm,excitation",
+          (wish){.kernels = " gemm "});
+    assert_int_equal(launch_count, 2 + 1 + 1);
+}
+
 static void check_random_graph(uint64_t seed) {
     check(random_network(seed, false), "", (wish){.is_random = true});
 }
@@ -458,6 +484,7 @@ int main(void) {
                                        ALTERING(a_loop_counts_for_each_iteration),
                                        ALTERING(quantized_products_count),
                                        ALTERING(a_chain_leaves_out_what_stays_on_the_chip),
+                                       ALTERING(the_chains_of_gemm_count),
                                        ALTERING(random_graphs_count),
                                        ALTERING(a_count_that_is_off_shows)};
     return cmocka_run_group_tests(tests, NULL, NULL);

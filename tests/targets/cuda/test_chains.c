@@ -42,6 +42,7 @@ static const evaluation *definition(void) {
 static nb_builder *builder_with(const char *timings) {
     nb_builder *builder = make_builder(&tuned);
     add_profile(builder, definition(), tuned.min, tuned.opt, tuned.max);
+    assert_ok(nb_builder_exclude_tactics(builder, "gemm")); /* which would take a norm too */
     if (timings)
         assert_ok(nb_builder_merge_timing_cache(builder, timings, strlen(timings)));
     return builder;

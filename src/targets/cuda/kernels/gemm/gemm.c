@@ -182,6 +182,10 @@ static nb_status make(nb_cuda_device *device, const nb_problem *problem, const c
                       nb_tactic **tactic) {
     static const nb_tactic_methods methods = {
         .launch = launch, .save = save, .destroy = destroy, .count = count, .pack = pack};
+    if (problem->step->kind == NB_STEP_CHAIN)
+        return problem->step->part_count == 2
+                   ? nb_gemm_make_with_shortcut(device, problem, spec, tactic)
+                   : nb_gemm_make_with_norm(device, problem, spec, tactic);
     nb_gemm gemm;
     nb_gemm_tiling tiling;
     if (!nb_step_as_gemm(device, problem->step, &gemm) ||
@@ -201,6 +205,10 @@ static nb_status make(nb_cuda_device *device, const nb_problem *problem, const c
 }
 
 static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_specs *specs) {
+    if (problem->step->kind == NB_STEP_CHAIN)
+        return problem->step->part_count == 2
+                   ? nb_gemm_propose_with_shortcut(device, problem, specs)
+                   : nb_gemm_propose_with_norm(device, problem, specs);
     nb_gemm gemm;
     return nb_step_as_gemm(device, problem->step, &gemm)
                ? nb_gemm_propose(device, problem, &gemm, specs)

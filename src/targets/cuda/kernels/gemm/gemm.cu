@@ -16,7 +16,8 @@
 // neighbours in every eight along N. W's rows are permuted on their way in so that, of every 32
 // along N, those are eight neighbours, which go to memory as one vector.
 
-// It follows gemm_tiling.cuh, gemm_loads.cuh, gemm_products.cuh and gemm_finish.cuh.
+// It follows gemm_tiling.cuh, gemm_loads.cuh, gemm_further.cuh, gemm_products.cuh, beside a norm
+// gemm_norm.cuh, and gemm_finish.cuh.
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     gemm(const Arguments arguments) {
@@ -42,7 +43,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
         load_weights(arguments, corner, 0, held);
 #pragma unroll
     for (int i = 0; i < X_COPIES; i++)
-        sources[i] = locate_row(arguments, corner.m + row_of_copy(i));
+        sources[i] = locate_rows(arguments, corner.m + row_of_copy(i));
 
     // An independent kernel waits only at its end. It must not read through the L1 cache till then.
     const bool waits_last =
@@ -60,6 +61,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
         load_operands(arguments, corner, 0, held);
     if (STAGED_WORDS)
         stage_weights(arguments, corner.n);
+#if AFTER_NORM
+    prepare_norm(arguments, corner);
+#endif
 
     Accumulators accumulators = {};
 #pragma unroll 1

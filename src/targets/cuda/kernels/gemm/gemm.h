@@ -3,13 +3,23 @@
 #define NB_TARGETS_CUDA_KERNELS_GEMM_GEMM_H
 
 #include "targets/cuda/codegen/render_epilogue.h"
+#include "targets/cuda/kernels/gemm/row_norm.h"
 
 extern const char nb_source_gemm_tiling[], nb_source_gemm_loads[], nb_source_gemm_products[],
-    nb_source_gemm_finish[], nb_source_gemm_parts[], nb_source_gemm_total[];
+    nb_source_gemm_finish[], nb_source_gemm_parts[], nb_source_gemm_total[],
+    nb_source_gemm_further[], nb_source_gemm_norm[];
 
 #define NB_GEMM_FORM ((nb_epilogue_form){.lanes = 8, .has_groups = true})
 
 /* ---- gemm_problem.c ---- */
+
+/* A second pair of factors, whose products go into the same sums. */
+typedef struct nb_gemm_further {
+    const nb_step *step; /* that has them as its x and w */
+    int64_t k;           /* 0 if there are none */
+    nb_expr w_row;
+    nb_expr height, width, x_strides[3]; /* along M as [images, height, width] */
+} nb_gemm_further;
 
 /* A matmul or convolution as [batch, M, K] by [batch, N, K]. A convolution's groups are its batch.
  * Strides are in elements. */
@@ -22,7 +32,15 @@ typedef struct nb_gemm {
     int size;     /* of that type */
     int access;   /* the bytes of x or w that are known to be aligned and contiguous, up to 16 */
     int staged_words; /* of shared memory for the epilogue's weights, for each eight along N */
+    /* The rest is for chains. */
+    nb_gemm_further further;
+    const nb_row_norm *norm_before, *norm_after; /* at most one of them */
 } nb_gemm;
+
+/* With a norm before it: the words that its packed weights take, ahead of their vectors. */
+static inline int64_t nb_gemm_packed_words(const nb_gemm *gemm) {
+    return gemm->n * gemm->k * gemm->size / 4;
+}
 
 /* False if the kernel cannot do the step on this device. */
 bool nb_step_as_gemm(const nb_cuda_device *device, const nb_step *step, nb_gemm *gemm);
@@ -98,5 +116,16 @@ nb_status nb_gemm_call(nb_cuda_device *device, const nb_step *step, const nb_gem
 /* What follows that, where the tiling stores parts. */
 nb_status nb_gemm_total_call(nb_cuda_device *device, const nb_step *step, const nb_gemm *gemm,
                              int split, nb_kernel_call *call);
+
+/* ---- Chains: gemm_shortcut.c and gemm_norm.c. These are as a family's functions. ---- */
+
+nb_status nb_gemm_propose_with_shortcut(nb_cuda_device *device, const nb_problem *problem,
+                                        nb_specs *specs);
+nb_status nb_gemm_make_with_shortcut(nb_cuda_device *device, const nb_problem *problem,
+                                     const char *spec, nb_tactic **tactic);
+nb_status nb_gemm_propose_with_norm(nb_cuda_device *device, const nb_problem *problem,
+                                    nb_specs *specs);
+nb_status nb_gemm_make_with_norm(nb_cuda_device *device, const nb_problem *problem,
+                                 const char *spec, nb_tactic **tactic);
 
 #endif

@@ -1,13 +1,8 @@
-// How gemm.cu finishes its sums. An octet is eight neighbours along N.
+// How gemm.cu finishes its sums.
 
-constexpr int OWN_M = TILE_M / CLUSTER, N_OCTETS = TILE_N / 8;
 constexpr int HELD_OCTETS = M_BLOCKS * N_BLOCKS / 2; // in a thread's accumulators
 constexpr int OCTETS =
     CLUSTERED ? (OWN_M * N_OCTETS + THREADS - 1) / THREADS : HELD_OCTETS; // that it stores
-
-struct Place {
-    int m, n;
-};
 
 INLINE Place held_octet(int i) {
     const int lane = threadIdx.x % 32, m_group = i / (N_BLOCKS / 4);
@@ -30,17 +25,8 @@ INLINE Place stored_octet(const Arguments &arguments, Place corner, int i) {
             corner.n + octet % N_OCTETS * 8};
 }
 
-INLINE bool has_n(int n) {
-    return SHAPE_N % TILE_N == 0 || n < SHAPE_N;
-}
-
-// After the stages come the partial sums of a cluster, and then the staged weights.
-INLINE float *after_stages() {
-    return (float *)(shared_memory() + (ALL_RESIDENT ? SLICES : STAGES) * STAGE_BYTES);
-}
 INLINE Epilogue::Weights &staged_weights(int octet) {
-    return *(Epilogue::Weights *)(after_stages() + (CLUSTERED ? TILE_M * TILE_N : 0) +
-                                  octet * STAGED_WORDS);
+    return *(Epilogue::Weights *)(after_partial_sums() + octet * STAGED_WORDS);
 }
 
 // Weights that would take too many registers, or need preparing, wait in shared memory.
@@ -157,13 +143,25 @@ INLINE void finish(const Arguments &arguments, const Accumulators &accumulators,
             load_operands(arguments, corner, i, held);
         }
         const Place place = stored_octet(arguments, corner, i);
-        if (place.m >= SHAPE_M || !has_n(place.n))
-            continue;
-        float total[8];
-        total_of(accumulators, i, total);
-        if constexpr (STAGED_WORDS > 0)
-            held.weights[i % WEIGHTS] = staged_weights((unsigned)(place.n - corner.n) / 8);
-        Epilogue::finish(arguments, held.weights[i % WEIGHTS], held.operands[i], blockIdx.z,
-                         place.m, place.n, total);
+        [[maybe_unused]] float values[8] = {};
+        if (place.m < SHAPE_M && has_n(place.n)) {
+            float total[8];
+            total_of(accumulators, i, total);
+#if AFTER_NORM
+            apply_norm({place.m - corner.m, place.n - corner.n}, total);
+#endif
+            if constexpr (STAGED_WORDS > 0)
+                held.weights[i % WEIGHTS] = staged_weights((unsigned)(place.n - corner.n) / 8);
+#if BEFORE_NORM
+            Epilogue::compute(arguments, held.weights[i % WEIGHTS], held.operands[i], blockIdx.z,
+                              place.m, place.n, total, values);
+#else
+            Epilogue::finish(arguments, held.weights[i % WEIGHTS], held.operands[i], blockIdx.z,
+                             place.m, place.n, total);
+#endif
+        }
+#if BEFORE_NORM
+        store_with_moments(arguments, place, values);
+#endif
     }
 }

@@ -23,21 +23,27 @@ INLINE bool has_copy(int i) {
     return (ROWS % ROWS_AT_ONCE == 0 || row_of_copy(i) < ROWS) && (int)threadIdx.x % 8 < 2 * STEPS;
 }
 
+// The swizzle repeats after eight rows, which the compiler does not always see. Saying so takes a
+// register, and mma.sync's largest tile has none to spare.
+INLINE char *place_in_tile(char *tile, int i) {
+    constexpr bool SAYS_SO = ROWS_AT_ONCE % 8 == 0 && (WARPGROUPS || M_BLOCKS * N_BLOCKS < 16);
+    const int rows = SAYS_SO ? i * ROWS_AT_ONCE : 0;
+    return chunk_at(tile, row_of_copy(rows ? 0 : i), threadIdx.x % 8) + rows * 128;
+}
+
 INLINE char *place_of_copy(char *target, int i) {
-    return THROUGH_REGISTERS ? target + 16 * i : chunk_at(target, row_of_copy(i), threadIdx.x % 8);
+    return THROUGH_REGISTERS ? target + 16 * i : place_in_tile(target, i);
 }
 
 INLINE void deposit(char *stage, const Fetched &fetched) {
 #pragma unroll
     for (int i = 0; i < X_COPIES; i++)
         if (has_copy<TILE_M>(i))
-            store_vector((unsigned *)chunk_at(stage, row_of_copy(i), threadIdx.x % 8),
-                         fetched.x[i]);
+            store_vector((unsigned *)place_in_tile(stage, i), fetched.x[i]);
 #pragma unroll
     for (int i = 0; i < W_COPIES; i++)
         if (has_copy<TILE_N>(i))
-            store_vector((unsigned *)chunk_at(stage, TILE_M + row_of_copy(i), threadIdx.x % 8),
-                         fetched.w[i]);
+            store_vector((unsigned *)place_in_tile(stage + TILE_M * 128, i), fetched.w[i]);
 }
 
 INLINE void fill_piece(char *to, unsigned word) {
@@ -66,6 +72,7 @@ struct Source {
     int offset; // of the row's first element, or of the corner of its window
     int top, left;
     bool valid;
+    int further; // the offset of its row in the second pair's X
 };
 
 INLINE Source locate_row(const Arguments &arguments, int m) {
@@ -84,15 +91,15 @@ INLINE Source locate_row(const Arguments &arguments, int m) {
 
 // `padding` has X's zero point in every byte. In shared memory it is stored after all the copies
 // have started, since a copy that follows a store has to wait for it.
-INLINE void load_x(const Arguments &arguments, char *target, const Source (&sources)[X_COPIES],
-                   unsigned padding, int slice) {
+INLINE void load_first_x(const Arguments &arguments, char *target,
+                         const Source (&sources)[X_COPIES], unsigned padding, int slice) {
     constexpr bool PADS_LAST = PADS && !THROUGH_REGISTERS;
     const X_TYPE *base = X_DATA + (int)blockIdx.z * X_BATCH;
     const int chunk = threadIdx.x % 8;
 #pragma unroll
     for (int piece = 0; piece < CHUNK; piece += PIECE) {
         const unsigned k = slice * SLICE + chunk * CHUNK + piece;
-        const bool in_k = SHAPE_K % (SLICE * SPLIT) == 0 || k < SHAPE_K;
+        const bool in_k = SLICES_ARE_FULL || k < SHAPE_K;
 #pragma unroll
         for (int turn = 0; turn < (PADS_LAST ? 2 : 1) * X_COPIES; turn++) {
             const int i = turn % X_COPIES;
@@ -123,8 +130,8 @@ INLINE void load_x(const Arguments &arguments, char *target, const Source (&sour
     }
 }
 
-INLINE void load_w(const Arguments &arguments, char *target, int first_n, int slice) {
-    const W_TYPE *base = W_DATA + (int)blockIdx.z * W_BATCH;
+template <int DEPTH>
+INLINE void load_columns(char *target, const W_TYPE *base, int stride, int first_n, int slice) {
     const int chunk = threadIdx.x % 8;
 #pragma unroll
     for (int i = 0; i < W_COPIES; i++) {
@@ -133,10 +140,14 @@ INLINE void load_w(const Arguments &arguments, char *target, int first_n, int sl
 #pragma unroll
         for (int piece = 0; piece < CHUNK; piece += PIECE) {
             const int k = slice * SLICE + chunk * CHUNK + piece;
-            const bool valid = (SHAPE_K % (SLICE * SPLIT) == 0 || k < SHAPE_K) &&
-                               (SHAPE_N % TILE_N == 0 || n < SHAPE_N);
+            const bool valid =
+                (SLICES_ARE_FULL || k < DEPTH) && (SHAPE_N % TILE_N == 0 || n < SHAPE_N);
             if (has_copy<TILE_N>(i))
-                copy_piece(place_of_copy(target, i) + piece * SIZE, base, n * W_ROW + k, valid);
+                copy_piece(place_of_copy(target, i) + piece * SIZE, base, n * stride + k, valid);
         }
     }
+}
+
+INLINE void load_first_w(const Arguments &arguments, char *target, int first_n, int slice) {
+    load_columns<SHAPE_K>(target, W_DATA + (int)blockIdx.z * W_BATCH, W_ROW, first_n, slice);
 }

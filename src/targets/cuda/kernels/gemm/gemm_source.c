@@ -51,6 +51,55 @@ static void define_problem(nb_kernel_source *source, const nb_step *step, const 
     nb_source_constant(source, "ACCESS", gemm->access);
 }
 
+static void define_further(nb_kernel_source *source, const nb_gemm_further *further) {
+    nb_source_define(source, "FURTHER_K", further->k);
+    if (!further->k)
+        return;
+    nb_source_define_view(source, "FURTHER_X", &further->step->x);
+    nb_source_define_view(source, "FURTHER_W", &further->step->w);
+    nb_source_define_size(source, "FURTHER_W_ROW", further->w_row);
+    nb_source_define_size(source, "FURTHER_HEIGHT", further->height);
+    nb_source_define_size(source, "FURTHER_WIDTH", further->width);
+    nb_source_define_size(source, "FURTHER_IMAGE", further->x_strides[0]);
+    nb_source_define_size(source, "FURTHER_LINE", further->x_strides[1]);
+    nb_source_define_size(source, "FURTHER_PIXEL", further->x_strides[2]);
+}
+
+/* The packed weights take W's place. */
+static void define_norm_before(nb_kernel_source *source, const nb_gemm *gemm) {
+    const nb_row_norm *norm = gemm->norm_before;
+    nb_expr vectors = nb_expr_number(source->pool, nb_gemm_packed_words(gemm));
+    nb_text_append(&source->text, "#undef W_TYPE\n#undef W_DATA\n");
+    nb_source_define_view(source, "W", &(nb_view){.slot = NB_PACKED_SLOT, .type = gemm->type});
+    nb_source_define_view(
+        source, "COLUMN",
+        &(nb_view){.slot = NB_PACKED_SLOT, .type = NB_FLOAT32, .offset = vectors});
+    nb_source_constant(source, "EPSILON", nb_float_bits(norm->epsilon));
+    nb_source_define(source, "KEEPS_Z", norm->is_kept);
+    nb_source_define_view(source, "Z", &norm->result);
+    nb_source_define(source, "HAS_GAIN", norm->gain.type != NB_TYPE_NONE);
+    nb_source_define(source, "HAS_SHIFT", norm->shift.type != NB_TYPE_NONE);
+    if (norm->gain.type)
+        nb_source_define_view(source, "GAIN", &norm->gain);
+    if (norm->shift.type)
+        nb_source_define_view(source, "SHIFT", &norm->shift);
+}
+
+/* Gives the text for the norm beside the product, if there is one. */
+static const char *define_norm(nb_kernel_source *source, const nb_gemm *gemm) {
+    const nb_row_norm *norm = gemm->norm_before ? gemm->norm_before : gemm->norm_after;
+    nb_source_define(source, "BEFORE_NORM", gemm->norm_after != NULL);
+    nb_source_define(source, "AFTER_NORM", gemm->norm_before != NULL);
+    if (!norm)
+        return "";
+    nb_source_constant(source, "CENTERS", norm->centers);
+    if (gemm->norm_before)
+        define_norm_before(source, gemm);
+    else
+        nb_source_define_view(source, "Y", &norm->input);
+    return nb_source_gemm_norm;
+}
+
 static void define_tiling(nb_kernel_source *source, const nb_gemm *gemm, const nb_gemm_tiling *t) {
     nb_source_constant(source, "TILE_M", t->m);
     nb_source_constant(source, "TILE_N", t->n);
@@ -73,16 +122,20 @@ nb_status nb_gemm_call(nb_cuda_device *device, const nb_step *step, const nb_gem
     nb_kernel_source source = nb_flat_source_begin(step, call);
     define_problem(&source, step, gemm);
     define_tiling(&source, gemm, tiling);
+    define_further(&source, &gemm->further);
+    const char *norm = define_norm(&source, gemm);
     if (tiling->stores_parts) {
         define_parts(&source, gemm, tiling->split);
         nb_text_append(&source.text, "typedef PartStore Epilogue;\n");
     } else {
-        nb_source_define_epilogue(&source, step, NB_GEMM_FORM);
+        nb_epilogue_form form = NB_GEMM_FORM;
+        form.stays_on_chip = gemm->norm_after != NULL;
+        nb_source_define_epilogue(&source, step, form);
     }
-    nb_text_append(&source.text, "%s%s%s%s%s%s",
+    nb_text_append(&source.text, "%s%s%s%s%s%s%s%s",
                    tiling->warpgroups || nb_gemm_is_clustered(tiling) ? nb_source_hopper : "",
-                   nb_source_gemm_tiling, nb_source_gemm_loads, nb_source_gemm_products,
-                   nb_source_gemm_finish, nb_source_gemm);
+                   nb_source_gemm_tiling, nb_source_gemm_loads, nb_source_gemm_further,
+                   nb_source_gemm_products, norm, nb_source_gemm_finish, nb_source_gemm);
     call->threads = (unsigned)(32 * tiling->warps_m * tiling->warps_n);
     call->cluster = nb_gemm_is_clustered(tiling) ? (unsigned)tiling->split : 1;
     call->grid[0] =

@@ -13,6 +13,9 @@ MACRO_PARAMETER(X_BATCH);    // the strides of blockIdx.z: a matrix of the batch
 MACRO_PARAMETER(W_BATCH);
 PARAMETER(int, ACCESS); // the bytes of X or W that are known to be aligned and contiguous
 MACRO_PARAMETER(ACCUMULATOR_TYPE);
+MACRO_PARAMETER(FURTHER_K);   // the depth of a second pair of factors, or 0; see gemm_further.cuh
+MACRO_PARAMETER(BEFORE_NORM); // whether its result is a norm's input; see gemm_norm.cuh
+MACRO_PARAMETER(AFTER_NORM);  // whether X is, and stands for that norm's result
 
 PARAMETER(int, TILE_M);
 PARAMETER(int, TILE_N);
@@ -27,8 +30,11 @@ PARAMETER(int, BLOCKS_AT_ONCE); // that have to fit a multiprocessor's registers
 PARAMETER(int, STAGED_WORDS); // of shared memory for each of the epilogue's Weights, or 0 for none
 
 constexpr int SIZE = sizeof(X_TYPE), SLICE = 128 / SIZE, CHUNK = 16 / SIZE, PIECE = ACCESS / SIZE;
-constexpr int SLICES = ((SHAPE_K + SLICE - 1) / SLICE + SPLIT - 1) / SPLIT; // of one block
-constexpr int STEPS = SHAPE_K >= SLICE ? 4 : (SHAPE_K * SIZE + 31) / 32; // of 32 bytes, in a slice
+constexpr int FIRST_SLICES = (SHAPE_K + SLICE - 1) / SLICE; // of X and W
+constexpr int ALL_SLICES = FIRST_SLICES + (FURTHER_K + SLICE - 1) / SLICE;
+constexpr int SLICES = (ALL_SLICES + SPLIT - 1) / SPLIT;              // of one block
+constexpr int STEPS = ALL_SLICES > 1 ? 4 : (SHAPE_K *SIZE + 31) / 32; // of 32 bytes, in a slice
+constexpr bool SLICES_ARE_FULL = SLICES * SPLIT * SLICE == SHAPE_K + FURTHER_K;
 constexpr bool PADS = WINDOWED && HAS_ZERO_POINT;
 constexpr bool ALL_RESIDENT = SLICES <= STAGES;
 constexpr int AHEAD = THROUGH_REGISTERS ? 1 : ALL_RESIDENT ? SLICES : STAGES - 1;
@@ -40,6 +46,8 @@ constexpr int X_COPIES = (TILE_M + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
 constexpr int W_COPIES = (TILE_N + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
 constexpr int M_BLOCKS = TILE_M / WARPS_M / 16, N_BLOCKS = TILE_N / WARPS_N / 8;
 constexpr int N_TILES = (SHAPE_N + TILE_N - 1) / TILE_N;
+constexpr int OWN_M = TILE_M / CLUSTER; // the rows that a block finishes
+constexpr int N_OCTETS = TILE_N / 8;    // an octet is eight neighbours along N
 
 static_assert(sizeof(W_TYPE) == SIZE && sizeof(ACCUMULATOR_TYPE) == 4);
 static_assert(SHAPE_N > 0 && SHAPE_K > 0 && Epilogue::LANES == 8);
@@ -64,4 +72,20 @@ static_assert(SHAPE_K == IN_CHANNELS);
 // A 16-byte chunk of a row. The swizzle spreads eight rows over all banks, as wgmma expects.
 INLINE char *chunk_at(char *tile, int row, int chunk) {
     return tile + row * 128 + ((chunk ^ (row & 7)) << 4);
+}
+
+struct Place {
+    int m, n;
+};
+
+INLINE bool has_n(int n) {
+    return SHAPE_N % TILE_N == 0 || n < SHAPE_N;
+}
+
+// After the stages come the partial sums of a cluster, the staged weights, and a norm's tables.
+INLINE float *after_stages() {
+    return (float *)(shared_memory() + (ALL_RESIDENT ? SLICES : STAGES) * STAGE_BYTES);
+}
+INLINE float *after_partial_sums() {
+    return after_stages() + (CLUSTERED ? TILE_M * TILE_N : 0);
 }

@@ -26,13 +26,16 @@ static int threads_of(const nb_gemm_tiling *t) {
 
 /* The slices of 128 bytes along K that one block multiplies. */
 static int64_t slices_of(const nb_gemm *gemm, int split) {
-    return nb_divide_up(nb_divide_up(gemm->k * gemm->size, 128), split);
+    return nb_divide_up(nb_divide_up(gemm->k * gemm->size, 128) +
+                            nb_divide_up(gemm->further.k * gemm->size, 128),
+                        split);
 }
 
 size_t nb_gemm_shared_bytes(const nb_gemm *gemm, const nb_gemm_tiling *t) {
     int64_t stages = nb_smaller(t->stages, slices_of(gemm, t->split));
     return (size_t)(stages * (t->m + t->n) * 128 + (nb_gemm_is_clustered(t) ? t->m * t->n * 4 : 0) +
-                    (t->stores_parts ? 0 : t->n / 8 * gemm->staged_words * 4));
+                    (t->stores_parts ? 0 : t->n / 8 * gemm->staged_words * 4) +
+                    (gemm->norm_before ? (3 * t->n + 2 * t->m) * 4 : 0));
 }
 
 size_t nb_gemm_part_bytes(const nb_gemm *gemm, nb_gemm_size size, const nb_gemm_tiling *t) {
@@ -112,7 +115,7 @@ double nb_gemm_cycles(const nb_cuda_device *device, const nb_gemm *gemm, nb_gemm
     int64_t each = nb_divide_up(blocks, device->base.info.processors);
     int64_t resident = nb_smaller(nb_gemm_blocks_at_once(t),
                                   (int64_t)(device->shared_limit / nb_gemm_shared_bytes(gemm, t)));
-    double fill = fmin(1, (double)(gemm->k * gemm->size) / 128);
+    double fill = fmin(1, (double)((gemm->k + gemm->further.k) * gemm->size) / 128);
     double loaded = fill * 128 * (double)(nb_smaller(t->m, size.m) + nb_smaller(t->n, gemm->n));
     double products = fill * area / (t->warpgroups ? 64 : t->through_registers ? 8 : 24);
     double busy = slices * fmax(loaded / bytes_a_cycle, products) +
