@@ -21,6 +21,9 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 LEAST_COSINE = 0.99
+# Logits share a large offset, so their raw cosine stays above that even where ranges are clipped so
+# far that classes change. `--calibration percentile --calibration-percentile 99.8` fails just here.
+LEAST_CENTRED_COSINE, LEAST_MEDIAN_CENTRED_COSINE, LEAST_AGREEING = 0.8, 0.95, 7
 SEEN_PHOTOGRAPHS = (
     "astronaut.png",
     "brick.png",
@@ -95,9 +98,15 @@ def check_resnet(netbuild, flags, folder):
     got = minilm.run(netbuild, engine, feed)
     centred = cosines(*(rows - rows.mean(axis=1, keepdims=True) for rows in (got, wanted)))
     agreeing = (got.argmax(axis=1) == wanted.argmax(axis=1)).sum()
-    print(f"ResNet-50: {agreeing} top classes agree; about each row's mean,", end=" ")
-    print(f"the least cosine is {centred.min():.3f} and the median {np.median(centred):.3f}")
-    return judge(netbuild, "ResNet-50", engine, cosines(got, wanted))
+    figures = {
+        "the least centred cosine": (centred.min(), LEAST_CENTRED_COSINE),
+        "the median centred cosine": (np.median(centred), LEAST_MEDIAN_CENTRED_COSINE),
+        "the number of top classes that agree": (agreeing, LEAST_AGREEING),
+    }
+    for what, (found, least) in figures.items():
+        print(f"ResNet-50: {what} is {found:.3g}, and has to reach {least}")
+    is_close = judge(netbuild, "ResNet-50", engine, cosines(got, wanted))
+    return is_close and all(found >= least for found, least in figures.values())
 
 
 def check_minilm(netbuild, flags, folder):
