@@ -31,11 +31,12 @@ def stand_in(network: str, batch: int, n: Net) -> str:
     return STAND_INS[network](n, batch)
 
 
-DEFINITIONS: dict[str, Definition] = {
+WHOLE_NETWORKS: dict[str, Definition] = {
     **{f"{c.network}_{c.batch}": partial(stand_in, c.network, c.batch) for c in GPU_CASES},
     **NETWORKS,
-    **LAYERS,
 }
+
+DEFINITIONS = {**WHOLE_NETWORKS, **LAYERS}
 
 NAMES = [*DEFINITIONS, *PATTERNS]
 
@@ -53,6 +54,7 @@ def write(name: str, folder: Path) -> tuple[Path, list[str]]:
     changed = max(path.stat().st_mtime for path in [*HERE.glob("*.py"), *HERE.glob("patterns/*")])
     if flag_file.exists() and flag_file.stat().st_mtime > changed:
         return model, flag_file.read_text().split()
+    folder.mkdir(parents=True, exist_ok=True)
     if name in PATTERNS:
         shutil.copyfile(HERE / "patterns" / model.name, model)
         least, most = PATTERNS[name]

@@ -1,7 +1,7 @@
 """Holds the launches, bytes and waits of untuned plans for compute capability 9.0 to counts.tsv.
 
 It needs no GPU. It fails if a count has risen, and also if one has fallen, until --write has put
-that in the file.
+that in the file. A network has a second row, NAME+fused, with all its fused steps taken.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 HERE = Path(__file__).resolve().parent
 KEYS = ("launches", "bytes", "waits")
@@ -26,12 +27,17 @@ def write(path: Path, counts: Counts) -> None:
     path.write_text("".join("\t".join(row) + "\n" for row in rows))
 
 
-def count(netbuild: Path, model: Path, flags: list[str]) -> tuple[int, ...]:
-    line = [str(netbuild), "inspect", str(model), "--plan", "--json", "--compute-capability=9.0"]
-    done = subprocess.run([*line, *flags], capture_output=True, text=True, check=False)
+def plan_of(netbuild: Path, model: Path, flags: list[str], capability: str) -> dict[str, Any]:
+    line = [str(netbuild), "inspect", str(model), "--plan", "--json", *flags]
+    line += ["--compute-capability", capability]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
     if done.returncode:
         raise SystemExit(f"{model.stem}: {done.stderr.strip()}")
-    totals = json.loads(done.stdout)["profiles"][0]["totals"]
+    return json.loads(done.stdout)["profiles"][0]
+
+
+def count(netbuild: Path, model: Path, flags: list[str]) -> tuple[int, ...]:
+    totals = plan_of(netbuild, model, flags, "9.0")["totals"]
     return tuple(int(totals[key]) for key in KEYS)
 
 
@@ -65,7 +71,10 @@ def count_all(netbuild: Path, names: list[str], kept: Path | None) -> Counts:
     found = {}
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:
-            found[name] = count(netbuild, *counted.write(name, kept or Path(scratch)))
+            model, flags = counted.write(name, kept or Path(scratch))
+            found[name] = count(netbuild, model, flags)
+            if name in counted.WHOLE_NETWORKS:
+                found[f"{name}+fused"] = count(netbuild, model, [*flags, "--assume-fusions"])
     return found
 
 
@@ -82,8 +91,6 @@ def main() -> int:
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in counted.NAMES]:
         parser.error(f"there is no model {unknown[0]}; counts.tsv lists them")
-    if args.models:
-        args.models.mkdir(parents=True, exist_ok=True)
     path = HERE / "counts.tsv"
     committed = read(path)
     found = count_all(args.netbuild, args.names or counted.NAMES, args.models)
