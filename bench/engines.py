@@ -42,6 +42,7 @@ class Model:
     folder: Path
     flags: Sequence[object]  # of its build
     tolerance: float
+    rows_may_swap: bool = False  # as a detector's do, where scores nearly tie
 
     def engine(self, settings: Settings) -> Path:
         return self.folder / f"level{settings.level}.engine"
@@ -78,10 +79,10 @@ def ask(*words: object) -> Figures:
     return json.loads(call(*words).stdout)
 
 
-def cuda_target(netbuild: Path) -> Figures:
+def target_of(netbuild: Path, name: str) -> Figures:
     """Its `devices`, and if there are none, why it is `unavailable`."""
     targets = ask(netbuild, "devices", "--json")["targets"]
-    return next(target for target in targets if target["target"] == "cuda")
+    return next(target for target in targets if target["target"] == name)
 
 
 def input_files(folder: Path) -> dict[str, Path]:
@@ -96,6 +97,11 @@ def save_expected(folder: Path, outputs: Sequence[np.ndarray]) -> None:
     """This comes last, and in one step, so that a folder which has the file is whole."""
     np.savez(folder / "draft.npz", *outputs)
     (folder / "draft.npz").replace(folder / "expected.npz")
+
+
+def load_expected(folder: Path) -> list[np.ndarray]:
+    with np.load(folder / "expected.npz") as expected:
+        return list(expected.values())
 
 
 def export(case: Case, folder: Path) -> None:
@@ -167,6 +173,14 @@ def error_of(got: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(got - wide) / np.linalg.norm(wide))
 
 
+def in_order_of(got: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """For each expected row in turn, the nearest of those that are left."""
+    if got.shape != expected.shape:
+        return got
+    left = list(range(len(got)))
+    return got[[left.pop(np.abs(got[left] - row).sum(axis=1).argmin()) for row in expected]]
+
+
 def check(model: Model, settings: Settings) -> Figures:
     """Loads the saved engine and runs it, on a GPU through a stream of the caller's."""
     folder, engine = model.folder, model.engine(settings)
@@ -180,9 +194,11 @@ def check(model: Model, settings: Settings) -> Figures:
     else:
         flags = [*settings.target_flags, *input_flags(folder), "--output-dir", folder]
         call(settings.netbuild, "run", engine, *flags)
-    with np.load(folder / "expected.npz") as expected:
-        outputs = enumerate(expected.values())
-        error = max(error_of(np.load(folder / f"output_{i}.npy"), want) for i, want in outputs)
+    error = 0.0
+    for number, expected in enumerate(load_expected(folder)):
+        got = np.load(folder / f"output_{number}.npy")
+        got = in_order_of(got, expected) if model.rows_may_swap else got
+        error = max(error, error_of(got, expected))
     return {"error": error if math.isfinite(error) else None, "is_right": error <= model.tolerance}
 
 

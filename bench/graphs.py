@@ -25,6 +25,7 @@ class Net:
         self.feed: dict[str, np.ndarray] = {}
         self.extents: dict[str, int] = {}  # of the named axes, in that feed
         self.random = np.random.default_rng(0)
+        self.gain = 1.0  # of each convolution
 
     def given(self, values: np.ndarray, shape: Shape = (), name: str = "") -> str:
         """An input, and the values that it is run on."""
@@ -58,7 +59,7 @@ class Net:
     def real(self, values: ArrayLike) -> str:
         return self.constant(values, np.float32)
 
-    def weights(self, *shape: int, fan_in: int = 100) -> str:
+    def weights(self, *shape: int, fan_in: float = 100) -> str:
         return self.real(self.random.standard_normal(shape, np.float32) / math.sqrt(fan_in))
 
     def many(self, count: int, kind: str, *inputs: str, **attributes: object) -> list[str]:
@@ -82,7 +83,7 @@ class Net:
         return self.op("Reshape", x, self.constant(shape))
 
     def conv(self, x: str, c: int, maps: int, k: int, s: int = 1, g: int = 1, axes: int = 2) -> str:
-        w = self.weights(maps, c // g, *[k] * axes, fan_in=c // g * k**axes)
+        w = self.weights(maps, c // g, *[k] * axes, fan_in=c // g * k**axes / self.gain**2)
         window = {"strides": [s] * axes, "pads": [k // 2] * 2 * axes, "group": g}
         return self.op("Conv", x, w, self.weights(maps), **window)
 
@@ -141,22 +142,27 @@ def model_of(net: Net, define: Definition) -> onnx.ModelProto:
     return helper.make_model(net.graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
 
 
-def write(define: Definition, folder: Path) -> None:
-    """A model's folder, as engines.py reads it, and flags.json with the flags of its build."""
+def write_data(folder: Path, feed: dict[str, np.ndarray], flags: list[str]) -> None:
+    """Completes a folder that has model.onnx, with flags.json for the flags of its build."""
     import onnxruntime
 
-    net = Net()
-    model = model_of(net, define)
-    folder.mkdir(parents=True, exist_ok=True)
-    onnx.save(onnx.shape_inference.infer_shapes(model), folder / "model.onnx")
-    (folder / "flags.json").write_text(json.dumps(net.flags))
-    for name, values in net.feed.items():
+    (folder / "flags.json").write_text(json.dumps(flags))
+    for name, values in feed.items():
         np.save(folder / f"in_{name}.npy", values)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 2
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
-    save_expected(folder, session.run(None, net.feed))
+    save_expected(folder, session.run(None, feed))
+
+
+def write(define: Definition, folder: Path) -> None:
+    """A model's folder, as engines.py reads it."""
+    net = Net()
+    model = model_of(net, define)
+    folder.mkdir(parents=True, exist_ok=True)
+    onnx.save(onnx.shape_inference.infer_shapes(model), folder / "model.onnx")
+    write_data(folder, net.feed, net.flags)
 
 
 def read(folder: Path) -> Model:

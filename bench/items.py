@@ -40,7 +40,7 @@ def describe_machine(settings: Settings) -> Iterator[Figures]:
         subprocess.run(["nvidia-smi"])
         query = ["nvidia-smi", "--id=0", "--query-gpu=driver_version", "--format=csv,noheader"]
         driver = subprocess.run(query, capture_output=True, text=True).stdout.strip()
-    target = engines.cuda_target(settings.netbuild)
+    target = engines.target_of(settings.netbuild, "cuda")
     if not target["devices"]:
         raise RuntimeError(target["unavailable"])
     card = target["devices"][0]

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures everything on this machine's GPU, in three parts of under ten minutes each.
+"""Measures everything on this machine's GPU, in six parts of under ten minutes each.
 
 Each part works alone, and reuses the models and engines that another has left. It appends each
 item's result to FOLDER/partN.jsonl as it comes, and what the item printed to FOLDER/partN.log.
@@ -71,7 +71,7 @@ def parser_of() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("folder", type=Path, metavar="FOLDER")
-    add("parts", type=int, nargs="*", default=list(PARTS), metavar="PART", help="default: 1 2 3")
+    add("parts", type=int, nargs="*", default=list(PARTS), metavar="PART", help="default: all")
     add("--seconds", type=float, default=510, help="the most for one part; default: 510")
     add("--only", action="append", metavar="PATTERN", help="of items' names, such as 'case bert*'")
     add("--list", action="store_true", help="only name the items, with their limits")
@@ -91,7 +91,7 @@ def main() -> int:
     if not (netbuild.exists() and (args.bundle / "commit").exists()):
         parser.error(f"{args.bundle} is no bundle; scripts/gpu-bundle writes one")
     if not set(args.parts) <= set(PARTS):
-        parser.error("a PART is 1, 2 or 3")
+        parser.error(f"a PART is 1 to {len(PARTS)}")
     if args.jobs < 1:
         parser.error("--jobs has to be 1 or more")
     root = args.work.absolute() / fingerprint(netbuild, args.reduced)

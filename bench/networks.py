@@ -41,10 +41,11 @@ def detector(n: Net, batch: int) -> str:
     bins = n.op("Transpose", n.reshape(bins, batch, 4, 16, 8400), perm=[0, 2, 1, 3])
     sides = n.op("Conv", n.op("Softmax", bins, axis=1), n.real(np.arange(16).reshape(1, 16, 1, 1)))
     low, high = n.many(2, "Split", n.reshape(sides, batch, 4, 8400), axis=1, num_outputs=2)
-    anchors = n.weights(1, 2, 8400)
+    cells = np.hstack([np.indices((side, side))[::-1].reshape(2, -1) for side in (80, 40, 20)])
+    anchors, strides = n.real([cells + 0.5]), n.real([np.repeat([8, 16, 32], [6400, 1600, 400])])
     low, high = n.op("Sub", anchors, low), n.op("Add", anchors, high)
     boxes = join(n.op("Div", n.op("Add", low, high), n.real(2)), n.op("Sub", high, low))
-    return n.narrow(join(n.op("Mul", boxes, n.weights(1, 8400)), n.op("Sigmoid", classes)))
+    return n.narrow(join(n.op("Mul", boxes, strides), n.op("Sigmoid", classes)))
 
 
 def unet(n: Net) -> str:

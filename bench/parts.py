@@ -1,4 +1,4 @@
-"""The items of measure.py, in three parts. Within a part, what matters most comes first."""
+"""The items of measure.py, in six parts. Within a part, what matters most comes first."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -38,6 +38,8 @@ CARVEOUT_CASES = ["mobilenet_v2:32:fp16", "conv_upload_bound:8:tf32"]  # their k
 STARTUP_CASES = ["bert_base:32:fp16", "resnet50:1:fp16"]
 PEER_CASES = ["resnet50:1:fp16", "resnet50:32:fp16", "mobilenet_v2:1:fp16", "bert_base:1:fp16"]
 PEER_CASES += ["mobilenet_v1:1:tf32", "conv_compute_bound:8:tf32", "conv_download_bound:8:tf32"]
+SLOW_CASES = ["matmul_chain:2048:bf16", "matmul_chain:2048:tf32"]
+LAYERS_AT_ONCE = 6  # that PyTorch compiles side by side, before netbuild has its turn
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Subjects:
 
 
 FULL = Subjects(
-    [case for case in GPU_CASES if case.network != "matmul_chain"],
+    GPU_CASES,
     engines.export,
     {name: cliffs.LAYERS[name] for name in (*cliffs.SUSPECTS, *cliffs.LAYERS)},
     networks.NETWORKS,
@@ -117,6 +119,22 @@ class Plan:
         run = lambda: work(graphs.read(folder), self.settings)  # noqa: E731
         return Stage([self.item(f"{title} {name}", run, limit, export)])
 
+    def cases_beside_peer(self, names: list[str], limit: int) -> list[Stage]:
+        subjects = [peers.of_case(case) for case in self.cases(names)]
+        return [
+            peers.pytorch_stage(subjects, self.root, self.settings.seconds, deadline=150),
+            *self.on_cases("again", items.measure_again, limit, names),
+        ]
+
+    def graphs_beside_peer(self, definitions: dict[str, Definition], limit: int) -> list[Stage]:
+        brief = replace(self, settings=replace(self.settings, seconds=self.settings.seconds / 3))
+        own = [brief.on_graph("again", items.measure_again, limit, *x) for x in definitions.items()]
+        subjects = [
+            peers.of_graph(define, self.root / name, *stage.items[0].needs)
+            for (name, define), stage in zip(definitions.items(), own, strict=True)
+        ]
+        return [peers.pytorch_stage(subjects, self.root, brief.settings.seconds, 150), *own]
+
     def machine(self) -> Stage:
         item = self.item("machine", partial(items.describe_machine, self.settings), 60)
         return Stage([replace(item, is_vital=True)])
@@ -141,7 +159,9 @@ def untuned(work: Measurement) -> Measurement:
 
 def first_part(plan: Plan) -> list[Stage]:
     """Whether the newest kernels are right, then every case: built, timed, checked and profiled."""
-    others = [case.name for case in plan.subjects.cases if case.name not in FIRST_CASES]
+    others = [
+        case.name for case in plan.subjects.cases if case.name not in FIRST_CASES + SLOW_CASES
+    ]
     stages = [plan.tests(plan.test_names(plan.subjects.first_tests), 120)]
     for names in (FIRST_CASES, others):
         stages += plan.on_cases("case", items.measure_case, 120, names)
@@ -172,8 +192,7 @@ def third_part(plan: Plan) -> list[Stage]:
     other_tests = [name for name in plan.test_names(subjects.all_tests) if name not in first_tests]
     recipes = sorted(path.name for path in plan.bundle.glob("cookbook/*"))
     return [
-        peers.pytorch_stage(plan.cases(PEER_CASES), plan.root, plan.settings.seconds, deadline=150),
-        *plan.on_cases("again", items.measure_again, 100, PEER_CASES),
+        *plan.cases_beside_peer(PEER_CASES, 100),
         plan.tests(other_tests, 150),
         *(
             plan.on_graph("ncu", partial(items.read_counters, kernel=kernel), 60, kernel, define)
@@ -184,4 +203,30 @@ def third_part(plan: Plan) -> list[Stage]:
     ]
 
 
-PARTS = {1: first_part, 2: second_part, 3: third_part}
+def fourth_part(plan: Plan) -> list[Stage]:
+    """Beside PyTorch: the further networks, then the cases that the third part leaves out."""
+    floats = [case.name for case in plan.subjects.cases if not case.is_quantized]
+    others = [name for name in floats if name not in PEER_CASES + SLOW_CASES]
+    return [
+        *plan.graphs_beside_peer(plan.subjects.networks, 90),
+        *plan.cases_beside_peer(others, 100),
+        *plan.cases_beside_peer(SLOW_CASES, 120),
+    ]
+
+
+def layers_part(plan: Plan, half: int) -> list[Stage]:
+    """Half of the single layers, tuned, beside PyTorch."""
+    layers = list(plan.subjects.layers.items())
+    layers = layers[half * len(layers) // 2 : (half + 1) * len(layers) // 2]
+    groups = [dict(layers[i : i + LAYERS_AT_ONCE]) for i in range(0, len(layers), LAYERS_AT_ONCE)]
+    return [stage for group in groups for stage in plan.graphs_beside_peer(group, 45)]
+
+
+PARTS: dict[int, Callable[[Plan], list[Stage]]] = {
+    1: first_part,
+    2: second_part,
+    3: third_part,
+    4: fourth_part,
+    5: partial(layers_part, half=0),
+    6: partial(layers_part, half=1),
+}

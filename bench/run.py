@@ -16,7 +16,6 @@ from functools import partial
 from pathlib import Path
 
 import engines
-import numpy as np
 import peers
 import startup
 from cases import CPU_CASES, GPU_CASES, Case, baseline_of, goal_of
@@ -33,7 +32,8 @@ def prepare(cases: list[Case], root: Path, args: argparse.Namespace) -> dict[Cas
     ]
     has_peer = args.target == "cuda" and not args.alone
     floats = [case for case in cases if has_peer and not case.is_quantized]
-    stages = [Stage(exports), peers.pytorch_stage(floats, root, args.seconds, args.deadline)]
+    subjects = [peers.of_case(case) for case in floats]
+    stages = [Stage(exports), peers.pytorch_stage(subjects, root, args.seconds, args.deadline)]
     runner = Runner(root / "preparations.jsonl", math.inf, usual_jobs())
     outcomes = runner.run(stages)
     if runner.is_stopped:
@@ -74,9 +74,7 @@ def time_cases(
         if "is_right" not in result:
             continue
         if settings.target == "cpu" and not args.alone:
-            feed = {name: np.load(path) for name, path in engines.input_files(model.folder).items()}
-            source = model.folder / "model.onnx"
-            times[case] = peers.time_onnxruntime(source, feed, settings.threads, settings.seconds)
+            times[case] = peers.OnnxRuntime(model.folder, settings.threads).time(settings.seconds)
         if case.is_quantized and baseline_of(case) in results:
             times[case] = results[baseline_of(case)]["ms"]
         peer = times.get(case)
@@ -136,7 +134,8 @@ def main() -> int:
     if not (found := shutil.which(args.netbuild)):
         parser.error(f"{args.netbuild} is not a program; name the command with --netbuild")
     netbuild = Path(found).resolve()
-    args.target = args.target or ("cuda" if engines.cuda_target(netbuild)["devices"] else "cpu")
+    if not args.target:
+        args.target = "cuda" if engines.target_of(netbuild, "cuda")["devices"] else "cpu"
     settings = Settings(netbuild, args.level, args.seconds, args.target, args.threads)
 
     known = GPU_CASES if args.target == "cuda" else CPU_CASES

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Writes the GPU tables of docs/performance.md and README.md from the results in bench/results.
+"""Writes the tables of docs/performance.md and README.md from the results in bench/results.
 
-Those are the .jsonl files of measure.py, at any depth. A case that they lack keeps its figures from
-unrecorded.csv, which have no raw record.
+Those are cpu.json, of cpu.py, and the .jsonl files of measure.py, at any depth. A case that they
+lack keeps its figures from unrecorded.csv, which have no raw record.
 """
 
 import argparse
@@ -14,7 +14,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cases import GPU_CASES, Case, baseline_of, case_named, goal_of
+from cases import (
+    CPU_GOAL,
+    DETECTION_CASES,
+    GPU_CASES,
+    Case,
+    baseline_of,
+    case_named,
+    goal_of,
+    goal_of_graph,
+)
 from runner import Figures
 
 HEADLINES = {
@@ -42,7 +51,7 @@ Rows marked † have no raw record. They are of CUDA 13.0, cuDNN 9.14 and PyTorc
 
 @dataclass(frozen=True)
 class Row:
-    case: Case
+    case: Case | str  # or the name of a graph
     card: str
     level: int
     commit: str
@@ -52,14 +61,21 @@ class Row:
     started: str = ""  # empty if there is no raw record
     versions: str = ""
 
+    @property
+    def digits(self) -> str:
+        return ".4f" if isinstance(self.case, str) else ".3f"
+
     def cells(self) -> list[object]:
         commit = self.commit if self.started else f"{self.commit} †"
-        peer = f"{self.peer:.3f}" if self.peer else ""
-        return [self.card, self.level, commit, f"{self.ms:.3f}", peer]
+        peer = f"{self.peer:{self.digits}}" if self.peer else ""
+        return [self.card, self.level, commit, f"{self.ms:{self.digits}}", peer]
 
     def goal(self) -> str:
-        goal = goal_of(self.case, self.peer or self.baseline, "H100" in self.card)
-        return f"{goal:.3f}{', missed' if self.ms > goal else ''}" if goal else ""
+        if isinstance(self.case, str):
+            goal = goal_of_graph(self.case, self.peer, "H100" in self.card)
+        else:
+            goal = goal_of(self.case, self.peer or self.baseline, "H100" in self.card)
+        return f"{goal:{self.digits}}{', missed' if self.ms > goal else ''}" if goal else ""
 
 
 def unrecorded_rows(path: Path) -> Iterator[Row]:
@@ -93,7 +109,11 @@ def recorded_rows(path: Path) -> Iterator[Row]:
         right = {name: got for name, got in figures.items() if got.get("is_right")}
         for name, got in right.items():
             title, _, subject = name.partition(" ")
-            if title in ("case", "again"):
+            if title in ("tuned", "again") and ":" not in subject:
+                peer = right.get(f"peer {subject}", {}).get("ms")
+                known = subject, card, got["level"], header["commit"], got["ms"], peer
+                yield Row(*known, None, header["started"], versions)
+            elif title in ("case", "again"):
                 case = case_named(subject)
                 peer = figures.get(f"peer {subject}", {}).get("ms")
                 base = right.get(f"case {baseline_of(case).name}") if case.is_quantized else None
@@ -102,8 +122,8 @@ def recorded_rows(path: Path) -> Iterator[Row]:
 
 
 def current_rows(folder: Path) -> list[Row]:
-    """For each case, of the commit, card and level that it last ran with: its latest row that has a
-    peer, or else its latest."""
+    """For each case and graph, of the commit, card and level that it last ran with: its latest row
+    that has a peer, or else its latest."""
     rows = list(unrecorded_rows(folder / "unrecorded.csv"))
     for path in sorted(folder.rglob("*.jsonl")):
         try:
@@ -111,7 +131,7 @@ def current_rows(folder: Path) -> list[Row]:
         except (ValueError, LookupError) as error:
             sys.exit(f"{path}: {error}")
     current = []
-    for case in GPU_CASES:
+    for case in [*GPU_CASES, *sorted({row.case for row in rows if isinstance(row.case, str)})]:
         if own := sorted((row for row in rows if row.case == case), key=lambda row: row.started):
             last = own[-1].commit, own[-1].card, own[-1].level
             alike = [row for row in own if (row.commit, row.card, row.level) == last]
@@ -121,7 +141,7 @@ def current_rows(folder: Path) -> list[Row]:
 
 def table(headings: str, alignments: str, rows: list[list[object]]) -> str:
     lines = [headings, alignments, *(" | ".join(map(str, row)) for row in rows)]
-    return "\n".join(f"| {line} |".replace("  ", " ") for line in lines)
+    return "\n".join(re.sub(" +", " ", f"| {line} |") for line in lines)
 
 
 def manual_text(rows: list[Row]) -> list[str]:
@@ -129,30 +149,68 @@ def manual_text(rows: list[Row]) -> list[str]:
     cells = [
         [row.case.network, row.case.batch, row.case.precision.upper(), *row.cells(), row.goal()]
         for row in rows
+        if isinstance(row.case, Case)
     ]
     text = [table(headings, "--- | --: | --- | --- | --: | --- | --: | --: | --:", cells)]
+    if graphs := [[r.case, *r.cells(), r.goal()] for r in rows if isinstance(r.case, str)]:
+        headings = "Network or layer | Card | Level | Commit | netbuild | Peer | Goal"
+        text.append(table(headings, "--- | --- | --: | --- | --: | --: | --:", graphs))
     runs = {f"- {row.commit} on the {row.card}: {row.versions}." for row in rows if row.started}
     if runs:
         text.append("\n".join(sorted(runs)))
-    if missing := [f"`{case.name}`" for case in GPU_CASES if all(r.case != case for r in rows)]:
+    missing = [f"`{case.name}`" for case in GPU_CASES if all(r.case != case for r in rows)]
+    if not graphs:
+        missing.append("and all of `bench/networks.py` and `bench/cliffs.py`")
+    if missing:
         text.append(f"Not measured: {', '.join(missing)}.")
     return text if all(row.started for row in rows) else [*text, UNRECORDED]
 
 
 def readme_text(rows: list[Row]) -> list[str]:
-    rows = [row for row in rows if row.case.name in HEADLINES]
+    shown = [(r.case, r) for r in rows if isinstance(r.case, Case) and r.case.name in HEADLINES]
     headings = "Network | Batch | Card | Level | Commit | netbuild | PyTorch"
-    cells = [[HEADLINES[row.case.name], row.case.batch, *row.cells()] for row in rows]
+    cells = [[HEADLINES[case.name], case.batch, *row.cells()] for case, row in shown]
     text = [table(headings, "--- | --: | --- | --: | --- | --: | --:", cells)]
-    return text if all(row.started for row in rows) else [*text, UNRECORDED_BRIEFLY]
+    return text if all(row.started for _, row in shown) else [*text, UNRECORDED_BRIEFLY]
 
 
-def rewritten(page: Path, paragraphs: list[str]) -> str:
-    start, end = "<!-- bench/table.py writes from here -->", "<!-- to here -->"
-    pieces = re.split(f"{start}.*?{end}", page.read_text(encoding="utf-8"), flags=re.S)
-    if len(pieces) != 2:
-        sys.exit(f"{page} has to have one block from {start} to {end}")
-    return "\n\n".join([start, *paragraphs, end]).join(pieces)
+def cpu_text(path: Path) -> list[str]:
+    record = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {"cases": {}}
+    cells: list[list[object]] = []
+    for name, description in DETECTION_CASES.items():
+        figures = ["", "", "not measured"]
+        if got := record["cases"].get(name):
+            ratio = got["ms"] / got["peer_ms"]
+            figures = [f"{ms:.{1 if ms >= 10 else 2}f}" for ms in (got["ms"], got["peer_ms"])]
+            figures.append(f"{ratio:.2f}{', missed' if ratio > CPU_GOAL else ''}")
+        cells.append([name, description, *figures])
+    headings = "Case | Is | netbuild, ms | ONNX Runtime, ms | Ratio"
+    text = [table(headings, "--- | --- | --: | --: | --:", cells)]
+    if record["cases"]:
+        machine = f"{record['device']['name']} with {record['device']['libraries']}"
+        text.append(
+            f"{machine}, {record['threads']} threads, ONNX Runtime {record['onnxruntime']}."
+        )
+    return text
+
+
+def update(root: Path, only_checks: bool = False) -> None:
+    rows = current_rows(root / "bench/results")
+    for name, what, paragraphs in (
+        ("docs/performance.md", "", manual_text(rows)),
+        ("docs/performance.md", "the CPU's table ", cpu_text(root / "bench/results/cpu.json")),
+        ("README.md", "", readme_text(rows)),
+    ):
+        start, end = f"<!-- bench/table.py writes {what}from here -->", "<!-- to here -->"
+        before = (root / name).read_text(encoding="utf-8")
+        pieces = re.split(f"{start}.*?{end}", before, flags=re.S)
+        if len(pieces) != 2:
+            sys.exit(f"{root / name} has to have one block from {start} to {end}")
+        text = "\n\n".join([start, *paragraphs, end]).join(pieces)
+        if text != before:
+            if only_checks:
+                sys.exit(f"{name} is not current; run bench/table.py")
+            (root / name).write_text(text, encoding="utf-8")
 
 
 def main() -> int:
@@ -160,14 +218,7 @@ def main() -> int:
     parser.add_argument("--check", action="store_true", help="only fail if a page is not current")
     parser.add_argument("--root", type=Path, default=Path(__file__).resolve().parent.parent)
     args = parser.parse_args()
-    rows = current_rows(args.root / "bench/results")
-    for name, write in (("docs/performance.md", manual_text), ("README.md", readme_text)):
-        page = args.root / name
-        text = rewritten(page, write(rows))
-        if text != page.read_text(encoding="utf-8"):
-            if args.check:
-                sys.exit(f"{name} is not current; run bench/table.py")
-            page.write_text(text, encoding="utf-8")
+    update(args.root, args.check)
     return 0
 
 

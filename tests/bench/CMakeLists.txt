@@ -6,6 +6,12 @@ foreach(part runner turns table)
   set_property(TEST bench_${part} APPEND PROPERTY ENVIRONMENT PYTHONPATH=${bench})
 endforeach()
 
+if(NETBUILD_HAS_ONEDNN)
+  netbuild_add_run(bench_cpu ${here}/with-python ${CMAKE_CURRENT_BINARY_DIR}/venv -B ${here}/test_cpu.py)
+  set_tests_properties(bench_cpu PROPERTIES LABELS long RESOURCE_LOCK bench_venv)
+  set_property(TEST bench_cpu APPEND PROPERTY ENVIRONMENT NETBUILD=$<TARGET_FILE:netbuild_command>)
+endif()
+
 if(NOT NETBUILD_HAS_CUDA)
   return()
 endif()

@@ -9,6 +9,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
+import cases
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -70,6 +71,7 @@ class Rehearsal(unittest.TestCase):
             1: "machine test case profile",
             2: "machine untuned tuned carveout shapes startup",
             3: "machine peer again test ncu racecheck",
+            **dict.fromkeys((4, 5, 6), "machine peer again"),
         }
         for part, order in orders.items():
             kinds = dict.fromkeys(name.split()[0] for name in self.parts[part][1])
@@ -78,13 +80,13 @@ class Rehearsal(unittest.TestCase):
         self.assertEqual(cases[:2], ["case resnet50:32:int8", "case bert_base:32:fp8"])
 
     def test_each_part_says_what_it_ran_on(self):
-        for part in (1, 2, 3):
+        for part in range(1, 7):
             self.assertEqual(self.parts[part][0]["commit"], "abc1234")
             machine = self.figures(part, "machine")
             self.assertEqual(machine["card"]["compute_capability"], 9)
             self.assertEqual(machine["packages"]["numpy"], np.__version__)
         files = sorted(path.name for path in (self.scratch / "out").iterdir())
-        self.assertEqual(files, [f"part{n}.{kind}" for n in "123" for kind in ("jsonl", "log")])
+        self.assertEqual(files, [f"part{n}.{kind}" for n in "123456" for kind in ("jsonl", "log")])
 
     def test_the_networks_are_tuned_timed_checked_and_profiled(self):
         for network in NETWORKS:
@@ -106,6 +108,12 @@ class Rehearsal(unittest.TestCase):
         steps = self.figures(1, "case bert_base:32:fp16")["plan"]["steps"]
         nodes = self.figures(2, "startup bert_base:32:fp16")["graph_nodes"]
         self.assertGreaterEqual(nodes["kernel"], len(steps))
+
+    def test_networks_and_layers_are_tuned_and_checked_beside_the_peer(self):
+        for part, name in ((4, "unet"), (5, "group_norm_unet"), (6, "dynamic_softmax")):
+            got = self.figures(part, f"again {name}")
+            self.assertTrue(got["level"] == 1 and got["ms"] > 0 and got["is_right"], got)
+            self.assertIn(f"peer {name}", self.parts[part][1])
 
     def test_ncu_would_watch_netbuilds_own_kernels(self):
         for kernel in ("gemm", "depthwise"):
@@ -150,6 +158,9 @@ class Rehearsal(unittest.TestCase):
         races = [name.split()[1] for name in names if name.startswith("racecheck")]
         self.assertLessEqual({f"test {name}" for name in races}, names)
         self.assertLessEqual({"case vit_b16:32:fp16", "untuned lstm", "tuned yolo_32"}, names)
+        floats = [case.name for case in cases.GPU_CASES if not case.is_quantized]
+        for name in (*floats, *cases.PEER_SHARES, *cases.COMPETENT_US, "conv_255_maps"):
+            self.assertLessEqual({f"peer {name}", f"again {name}"}, names)
 
     def test_the_manual_reads_such_results_but_not_the_emulators(self):
         tree = self.scratch / "tree"

@@ -60,20 +60,36 @@ class Tables(unittest.TestCase):
         self.assertIn("| resnet50 | 1 | FP16 | H200 | 4 | abc1234 | 0.123 | | |\n", manual)
         self.assertEqual(manual.count("| resnet50 | 1 |"), 1)
         self.assertIn("abc1234 on the H200: driver 580.1, cuDNN 9.14.0, PyTorch 2.11.0.", manual)
-        self.assertIn("| H200 | 5 | before 92595d4 † | 0.065 | 0.112 | 0.087 |\n", manual)
+        self.assertIn("| H200 | 5 | before 92595d4 † | 0.065 | 0.112 | 0.068 |\n", manual)
         self.assertIn("| ResNet-50 | 1 | H200 | 4 | abc1234 | 0.123 | |\n", self.written(README))
 
     def test_a_peer_stands_only_beside_the_figure_of_its_own_run(self):
         name = "resnet50:1:fp16"
         self.add_run({f"peer {name}": {"ms": 0.345}, f"again {name}": timed(0.3)}, day=1)
         self.add_run({f"case {name}": timed(0.2)}, day=2)
-        self.assertIn("| abc1234 | 0.300 | 0.345 | 0.265, missed |", self.written())
+        self.assertIn("| abc1234 | 0.300 | 0.345 | 0.140, missed |", self.written())
         self.add_run({f"case {name}": timed(0.1)}, day=3, commit="def5678")
         self.assertIn("| def5678 | 0.100 | | |", self.written())
 
     def test_a_quantized_case_has_its_goal_from_fp16(self):
         self.add_run({"case resnet50:32:int8": timed(0.5), "case resnet50:32:fp16": timed(1.3)})
-        self.assertIn("| INT8 | H200 | 3 | abc1234 | 0.500 | | 1.000 |", self.written())
+        self.assertIn("| INT8 | H200 | 3 | abc1234 | 0.500 | | 0.809 |", self.written())
+
+    def test_a_network_or_layer_has_its_goal_from_the_peer_and_a_good_kernel(self):
+        def pair(name, ms, peer, is_right=True):
+            return {f"again {name}": timed(ms), f"peer {name}": {"ms": peer, "is_right": is_right}}
+
+        self.assertIn("and all of `bench/networks.py`", self.written())
+        items = pair("yolo_1", 0.3, 0.5) | pair("sum_of_all", 0.02, 0.1) | pair("lstm", 0.5, 0.4)
+        items |= pair("unet", 1, 2, is_right=False)
+        self.add_run(items, card="NVIDIA H100")
+        manual = self.written()
+        self.assertIn("| yolo_1 | H100 | 3 | abc1234 | 0.3000 | 0.5000 | 0.2500, missed |", manual)
+        self.assertIn("| 0.0200 | 0.1000 | 0.0260 |", manual)
+        self.assertIn("| 0.5000 | 0.4000 | 0.4000, missed |", manual)
+        self.assertIn("| unet | H100 | 3 | abc1234 | 1.0000 | | |", manual)
+        self.add_run(items, day=2)
+        self.assertIn("| H200 | 3 | abc1234 | 0.0200 | 0.1000 | 0.1000 |", self.written())
 
     def test_wrong_unchecked_and_untuned_engines_give_no_row(self):
         wrong, unchecked = timed(0.01, is_right=False), {"level": 3, "ms": 0.01}
