@@ -54,7 +54,8 @@ static int64_t common_divisor(int64_t a, int64_t b) {
 int64_t nb_indices_period(const nb_indices *indices, int axis) {
     int64_t period = 0;
     for (size_t i = 0; i < indices->formulas.count; i++)
-        period = common_divisor(period, nb_formula_divisor(indices, &indices->formulas.items[i], axis));
+        period =
+            common_divisor(period, nb_formula_divisor(indices, &indices->formulas.items[i], axis));
     return period;
 }
 
@@ -214,8 +215,8 @@ void nb_cursor_start(nb_cursor *cursor, const nb_sizes *sizes) {
 
 /* ---- A lane at a time ---- */
 
-/* A line over a fixed divisor, as a reshape or a resize gives, needs no division in each lane. Gives
- * NULL for any other formula. */
+/* A line over a fixed divisor, as a reshape or a resize gives, needs no division in each lane.
+ * Gives NULL for any other formula. */
 static const int64_t *divide_line(const nb_cursor *cursor, const nb_formula *formula, int count) {
     nb_expr_kind kind = formula->node->kind;
     const nb_term *terms = &cursor->indices->terms.items[formula->first];
@@ -306,6 +307,15 @@ static void irregular_lanes(const nb_cursor *cursor, const nb_formula *formula, 
                             int64_t *lanes) {
     nb_expr_kind kind = formula->node->kind;
     const nb_term *terms = &cursor->indices->terms.items[formula->first];
+    nb_course first = cursor->indices->formulas.items[terms[0].expr].course;
+    if (kind == NB_EXPR_SELECT && (first == NB_FLAT || first == NB_SPAN)) {
+        nb_index span = nb_cursor_span(cursor, terms[0].expr);
+        bool is_none = span.first >= nb_smaller(span.end, count);
+        if (is_none || (span.first == 0 && span.end >= count)) {
+            nb_cursor_lanes(cursor, terms[is_none ? 2 : 1].expr, count, lanes);
+            return;
+        }
+    }
     int64_t operand[NB_TILE];
     nb_cursor_lanes(cursor, terms[0].expr, count, lanes);
     if (kind == NB_EXPR_SELECT) {

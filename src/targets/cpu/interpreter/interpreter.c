@@ -18,6 +18,7 @@ typedef struct {
     int64_t extents[NB_MAX_AXES];
     int width;         /* the most lanes that a tile has in this run */
     int64_t row_tiles; /* for each outer point */
+    uint32_t moved;    /* the axes that have since the last tile; all, in a region with rows */
     nb_channels channels;
 } machine;
 
@@ -87,7 +88,8 @@ static nb_lanes gather(const machine *m, int instruction, int count) {
     nb_addressing access = m->self->accesses[instruction];
     int64_t indices[NB_TILE];
     nb_cursor_guarded(&m->cursor, access.index, access.guard, count, indices);
-    nb_lanes_gather(tile_of(m, instruction), at->type, m->slots[at->slot], indices, elements_in(m, at->slot, at->type), count);
+    nb_lanes_gather(tile_of(m, instruction), at->type, m->slots[at->slot], indices,
+                    elements_in(m, at->slot, at->type), count);
     return (nb_lanes){.data = tile_of(m, instruction)};
 }
 
@@ -190,6 +192,13 @@ static nb_lanes report(const machine *m, int instruction, int count) {
     return (nb_lanes){.data = result, .alike = count == 1};
 }
 
+/* Whether the lanes from the last tile still hold. Those of a result may lie in its buffer. */
+static bool stands(const machine *m, int instruction) {
+    return m->moved != UINT32_MAX && !(m->moved & m->instructions[instruction].axes) &&
+           (m->cursor.lanes[instruction].alike || !(m->moved >> m->self->indices.tile_axis & 1)) &&
+           instruction != m->self->region->stores[0].value;
+}
+
 /* Runs some tasks. The value to be stored may be written to `target`, unless that is NULL. */
 static void execute(machine *m, size_t first, size_t end, int count, void *target) {
     const nb_interpreter *self = m->self;
@@ -198,7 +207,7 @@ static void execute(machine *m, size_t first, size_t end, int count, void *targe
         int number = task->instruction;
         nb_instruction_kind kind = m->instructions[number].kind;
         nb_lanes *result = &m->cursor.lanes[number];
-        if (task->repeats && m->row_tiles == 1)
+        if ((task->repeats && m->row_tiles == 1) || stands(m, number))
             continue;
         if (kind == NB_APPLY) {
             *result =
@@ -301,6 +310,8 @@ static bool advance(machine *m, int first, int end) {
         m->cursor.at[axis] = wrapped ? 0 : next;
         moved |= (uint32_t)(!wrapped || before) << axis;
     }
+    if (m->self->region->outer_count == m->self->region->axis_count)
+        m->moved = moved;
     if (moved)
         nb_cursor_update(&m->cursor, moved);
     return !wrapped;
@@ -428,10 +439,10 @@ void nb_interpreter_run(const nb_interpreter *interpreter, const nb_launch *laun
                         const size_t *room) {
     const nb_region *region = interpreter->region;
     const nb_sizes *sizes = launch->sizes;
-    machine m = {interpreter,   region->instructions.items,
-                 launch->slots, room,
-                 launch,        .cursor.indices = &interpreter->indices,
-                 .row_tiles = 1};
+    machine m = {interpreter,    region->instructions.items,
+                 launch->slots,  room,
+                 launch,         .cursor.indices = &interpreter->indices,
+                 .row_tiles = 1, .moved = UINT32_MAX};
     int64_t items = 1;
     double work = (double)region->instructions.count, points = 1;
     for (int axis = 0; axis < region->axis_count; axis++) {

@@ -20,6 +20,7 @@ typedef struct {
     double cost; /* for each point of the region */
     uint64_t dense, strided;
     int width, crowding;
+    bool keeps_lanes; /* of an irregular load, all along the repeating axis */
 } trial;
 
 static double access_cost(const nb_cursor *cursor, nb_addressing access, size_t number,
@@ -72,6 +73,12 @@ static double lanes_along(const nb_region *region, int axis, int width) {
     return extent / ceil(extent / width);
 }
 
+/* The outer axis that can move fastest beside the tiles' own, if the region has no rows; or -1. */
+static int repeating_axis(const nb_region *region, int tile_axis) {
+    int last = region->axis_count - 1;
+    return region->outer_count < region->axis_count ? -1 : last - (tile_axis == last);
+}
+
 static trial try_tiles(nb_interpreter *self, nb_cursor *cursor, int axis, int width) {
     const nb_region *region = self->region;
     nb_indices_orient(&self->indices, region, axis, width);
@@ -79,6 +86,7 @@ static trial try_tiles(nb_interpreter *self, nb_cursor *cursor, int axis, int wi
     double row = most_in_row(region), lanes = lanes_along(region, axis, width);
     bool along_rows = axis >= region->outer_count;
     size_t count = region->instructions.count;
+    int repeating = repeating_axis(region, axis);
     trial found = {.width = width};
     for (size_t i = 0; i < count + (size_t)region->store_count; i++) {
         const nb_instruction *at = i < count ? &region->instructions.items[i] : NULL;
@@ -86,6 +94,11 @@ static trial try_tiles(nb_interpreter *self, nb_cursor *cursor, int axis, int wi
         double cost = is_inner || !along_rows ? loop_cost / lanes : loop_cost;
         if (!at || at->kind == NB_LOAD || at->kind == NB_POSITION)
             cost += (at ? 1 : 1.25) * access_cost(cursor, self->accesses[i], i, &found);
+        if (at && repeating >= 0 && !(at->axes >> repeating & 1) &&
+            self->indices.formulas.items[self->accesses[i].index].course == NB_IRREGULAR) {
+            cost /= fmin(most_of(region, repeating), NB_TILE);
+            found.keeps_lanes = true;
+        }
         if (!at || at->kind != NB_LITERAL)
             found.cost += (is_inner ? cost : cost / row) + reduces * along_rows * total_cost / row;
     }
@@ -166,8 +179,8 @@ static void try_channels(nb_interpreter *self, nb_cursor *cursor) {
         nb_cursor_start(cursor, NULL);
         double strides = cost_of_strides(self, cursor, channels);
         for (int axis = 0; strides < least && axis < region->outer_count; axis++) {
-            double cost =
-                axis == channels ? INFINITY : strides + cost_of_points(self, cursor, axis, channels);
+            double cost = axis == channels ? INFINITY
+                                           : strides + cost_of_points(self, cursor, axis, channels);
             if (cost > least)
                 continue;
             self->cost = least = cost;
@@ -198,6 +211,10 @@ static void order_axes(nb_interpreter *self, trial *trials, int tile_axis) {
     const nb_region *region = self->region;
     for (int axis = 0; axis < region->axis_count; axis++)
         self->order[axis] = axis;
+    if (trials[tile_axis].keeps_lanes) {
+        move_last(self, repeating_axis(region, tile_axis));
+        return;
+    }
     for (int axis = region->outer_count - 1; tile_axis < region->outer_count && axis >= 0; axis--) {
         if (!(trials[axis].dense & trials[tile_axis].strided))
             continue;
@@ -246,7 +263,8 @@ static bool add_phase(nb_interpreter *self, int reduction, bool *needed, bool *d
         for (size_t i = 0; i < count; i++) {
             const nb_instruction *at = &region->instructions.items[i];
             if (!needed[i] || (done[i] && !inner) || at->kind == NB_ACCUMULATE ||
-                at->kind == NB_LITERAL || nb_has_channels(self, at) || inner != ((at->axes & nb_region_inner_axes(region)) != 0))
+                at->kind == NB_LITERAL || nb_has_channels(self, at) ||
+                inner != ((at->axes & nb_region_inner_axes(region)) != 0))
                 continue;
             if (!NB_APPEND(&self->tasks, (nb_task){(int)i, nb_instruction_arity(at), done[i]}))
                 return false;
