@@ -34,49 +34,6 @@ static nb_dims with_channels(int64_t first, int64_t second, nb_dims spatial) {
     return dims;
 }
 
-/* Adds the products of one input element and one tap to the outputs that they meet in. */
-static void spread(const window_case *c, const nb_deconvolution_options *options, const tensor *x,
-                   const tensor *kernel, int64_t index, int64_t tap, tensor *y) {
-    nb_dims at = position_of(x->dims, index), offsets = position_of(c->window, tap);
-    int64_t channel = at.d[1], taps = nb_dims_volume(c->window);
-    for (int axis = 0; axis < c->window.rank; axis++) {
-        int64_t *position = &at.d[2 + axis];
-        *position = *position * options->stride.d[axis] +
-                    offsets.d[axis] * options->dilation.d[axis] - c->before[axis];
-        if (*position < 0 || *position >= y->dims.d[2 + axis])
-            return;
-    }
-    for (int64_t map = 0; map < c->maps; map++) {
-        at.d[1] = channel / c->channels * c->maps + map;
-        y->values[index_of(y->dims, at)] +=
-            x->values[index] * kernel->values[(channel * c->maps + map) * taps + tap];
-    }
-}
-
-static tensor *deconvolution(const window_case *c, tensor *x, tensor *kernel, tensor *bias) {
-    nb_deconvolution_options options = {.stride = along_axes(c, c->stride, 1),
-                                        .padding = along_axes(c, c->before, 0),
-                                        .post_padding = along_axes(c, c->after, 0),
-                                        .dilation = along_axes(c, c->dilation, 1),
-                                        .output_padding = along_axes(c, c->extra, 0),
-                                        .groups = c->groups};
-    nb_dims dims = x->dims;
-    dims.d[1] = c->groups * c->maps;
-    for (int axis = 0; axis < c->window.rank; axis++)
-        dims.d[2 + axis] = (dims.d[2 + axis] - 1) * options.stride.d[axis] +
-                           (c->window.d[axis] - 1) * options.dilation.d[axis] + 1 + c->extra[axis] -
-                           c->before[axis] - c->after[axis];
-    tensor *y = result_of(nb_network_add_deconvolution_nd(network(), x->handle, kernel->handle,
-                                                          bias->handle, &options),
-                          x->type, dims);
-    for (int64_t i = 0; i < y->count; i++)
-        y->values[i] = bias->values[position_of(dims, i).d[1]];
-    for (int64_t i = 0; i < x->count; i++)
-        for (int64_t tap = 0; tap < nb_dims_volume(c->window); tap++)
-            spread(c, &options, x, kernel, i, tap, y);
-    return y;
-}
-
 /* The last two axes are dynamic. The first image has an infinity and a NaN, in different groups if
  * there are such, and they must reach no output that the definition spares. */
 static tensor *image(const window_case *c) {
@@ -100,7 +57,12 @@ static tensor *product(const window_case *c, tensor *x) {
                                           : weights(NB_FLOAT32, dims, -bound, bound);
     tensor *bias = weights(NB_FLOAT32, NB_DIMS(c->groups * c->maps), -0.5, 0.5);
     if (c->is_transposed)
-        return deconvolution(c, x, kernel, bias);
+        return deconvolution(x, kernel, bias, (nb_deconvolution_options){.stride = along_axes(c, c->stride, 1),
+                                        .padding = along_axes(c, c->before, 0),
+                                        .post_padding = along_axes(c, c->after, 0),
+                                        .dilation = along_axes(c, c->dilation, 1),
+                                        .output_padding = along_axes(c, c->extra, 0),
+                                        .groups = c->groups});
     return convolution(x, kernel, bias,
                        (nb_convolution_options){.stride = along_axes(c, c->stride, 1),
                                                 .padding = along_axes(c, c->before, 0),

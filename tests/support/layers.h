@@ -44,6 +44,11 @@ tensor *dense(tensor *x, int64_t columns, bool biased);
 tensor *convolve(tensor *x, int64_t maps, nb_dims window, bool biased,
                  nb_convolution_options options);
 
+/* ---- layers_deconvolution.c ---- */
+
+/* With no padding mode and no output extents. */
+tensor *deconvolution(tensor *x, tensor *kernel, tensor *bias, nb_deconvolution_options options);
+
 /* ---- layers_norms.c. These have random scales and biases. ---- */
 
 tensor *scale_channels(tensor *x, int axis, tensor *power);

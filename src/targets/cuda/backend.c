@@ -19,22 +19,23 @@ typedef struct {
 
 /* With nothing timed, a step takes the first that proposes something. Last resorts are asked
  * from the last to the first. */
-static const entry families[] = {{&nb_direct_family, CONVS | DECONVS, nb_direct_last_resort},
-                                 {&nb_depthwise_family, CONVS, NULL},
-                                 {&nb_planar_family, CONVS, NULL},
-                                 {&nb_stem_family, CONVS, NULL},
-                                 {&nb_cublaslt_family, PRODUCTS, nb_cublaslt_last_resort},
-                                 {&nb_cudnn_conv_family, CONVS, nb_cudnn_conv_last_resort},
-                                 {&nb_gemm_family, MATMULS | CONVS | CHAINS, NULL},
-                                 {&nb_phases_family, DECONVS, NULL},
-                                 {&nb_attention_family, ATTENTIONS, NULL},
-                                 {&nb_cudnn_attention_family, ATTENTIONS, NULL},
-                                 {&nb_widened_family, PRODUCTS, NULL},
-                                 {&nb_generated_family, ~CHAINS, NULL},
-                                 {&nb_bottleneck_family, CHAINS, NULL},
-                                 {&nb_squeeze_family, CHAINS, NULL},
-                                 {&nb_excitation_family, CHAINS, NULL},
-                                 {&nb_fused_gemm_family, CHAINS, NULL}};
+static const entry families[] = {
+    {&nb_direct_family, CONVS | DECONVS, nb_direct_last_resort},
+    {&nb_depthwise_family, CONVS, NULL},
+    {&nb_planar_family, CONVS, NULL},
+    {&nb_stem_family, CONVS, NULL},
+    {&nb_cublaslt_family, PRODUCTS, nb_cublaslt_last_resort},
+    {&nb_cudnn_conv_family, CONVS | DECONVS, nb_cudnn_conv_last_resort},
+    {&nb_gemm_family, MATMULS | CONVS | CHAINS, NULL},
+    {&nb_phases_family, DECONVS, NULL},
+    {&nb_attention_family, ATTENTIONS, NULL},
+    {&nb_cudnn_attention_family, ATTENTIONS, NULL},
+    {&nb_widened_family, PRODUCTS, NULL},
+    {&nb_generated_family, ~CHAINS, NULL},
+    {&nb_bottleneck_family, CHAINS, NULL},
+    {&nb_squeeze_family, CHAINS, NULL},
+    {&nb_excitation_family, CHAINS, NULL},
+    {&nb_fused_gemm_family, CHAINS, NULL}};
 
 static int kind_of(const nb_step *step) {
     return step->kind == NB_STEP_CONV && step->attributes.transposed ? DECONVS : 1 << step->kind;

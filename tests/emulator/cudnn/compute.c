@@ -107,9 +107,9 @@ static void release(const dnn_launch *launch, float *dense) {
 /* The pixel of an image that a tap of the filter meets for a pixel of the result; -1 in padding. */
 static int64_t pixel_under(const dnn_operation *convolution, int64_t pixel, int64_t tap) {
     const dnn_window *window = &convolution->window;
-    const int64_t *x = convolution->tensors[DNN_X].dims + 2,
+    const int64_t *x = convolution->tensors[convolution->is_gradient ? DNN_Y : DNN_X].dims + 2,
                   *w = convolution->tensors[DNN_W].dims + 2,
-                  *y = convolution->tensors[DNN_Y].dims + 2;
+                  *y = convolution->tensors[convolution->is_gradient ? DNN_X : DNN_Y].dims + 2;
     int64_t found = 0, scale = 1;
     for (int64_t axis = window->spatial - 1; axis >= 0; axis--) {
         int64_t offset = window->flips ? w[axis] - 1 - tap % w[axis] : tap % w[axis];
@@ -166,6 +166,31 @@ static void convolve(const dnn_launch *launch, float *sums) {
     release(launch, filter);
 }
 
+/* Likewise for dx: each element of dy goes back to the pixels that its sum would have read. */
+static void spread_gradient(const dnn_launch *launch, float *sums) {
+    const dnn_operation *gradient = launch->plan.operations;
+    const dnn_tensor *dy = &gradient->tensors[DNN_X], *w = &gradient->tensors[DNN_W],
+                     *dx = &gradient->tensors[DNN_Y];
+    int64_t batch = dx->dims[0], channels = dx->dims[1], maps = w->dims[0], depth = w->dims[1];
+    int64_t taps = dnn_volume(w) / maps / depth, pixels = dnn_volume(dy) / batch / maps;
+    int64_t width = maps / (channels / depth);
+    bool has_half_sums = dnn_engine_of(&launch->plan)->traits & DNN_HALF_SUMS;
+    float *given = gather(launch, DNN_X, channels_last), *filter = gather(launch, DNN_W, maps_last);
+    for (int64_t i = 0; i < batch * pixels * taps; i++) {
+        int64_t tap = i % taps, target = pixel_under(gradient, i / taps % pixels, tap);
+        if (target < 0)
+            continue;
+        float *row = sums + i / taps / pixels * (dnn_volume(dx) / batch) + target * channels;
+        for (int64_t k = 0; k < depth * maps; k++)
+            row[k % maps / width * depth + k / maps] +=
+                given[i / taps * maps + k % maps] * filter[tap * depth * maps + k];
+        if (has_half_sums)
+            round_all(CUDNN_DATA_HALF, row, channels);
+    }
+    release(launch, given);
+    release(launch, filter);
+}
+
 /* ---- Pointwise operations ---- */
 
 int dnn_operand_count(int64_t mode) {
@@ -217,7 +242,7 @@ static void run_convolution(const dnn_launch *launch) {
     void *result = address_of(launch, last, DNN_Y);
     int64_t count = dnn_volume(y);
     float *values = new_floats(count), *operand = new_floats(count);
-    convolve(launch, values);
+    (convolution->is_gradient ? spread_gradient : convolve)(launch, values);
     if (convolution->beta != 0)
         transfer(y, result, y, channels_last, operand, false);
     for (int64_t k = 0; k < count; k++)

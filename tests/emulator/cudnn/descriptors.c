@@ -22,6 +22,7 @@ static const kind_rule kinds[] = {
     {KIND(CONVOLUTION), dnn_finalize_window, NULL, 0},
     {KIND(POINTWISE), dnn_finalize_function, NULL, 0},
     {KIND(OPERATION_CONVOLUTION_FORWARD), dnn_finalize_convolution, NULL, 0},
+    {KIND(OPERATION_CONVOLUTION_BACKWARD_DATA), dnn_finalize_gradient, NULL, 0},
     {KIND(OPERATION_POINTWISE), dnn_finalize_pointwise, NULL, 0},
 #if CUDNN_VERSION >= 91400
     {KIND(OPERATION_SDPA_FWD), dnn_finalize_attention, NULL, 91300},
@@ -49,6 +50,10 @@ typedef struct attribute_rule {
 #define LINKS(kind, name, linked, most)                                                            \
     { KIND(kind), CUDNN_ATTR_##kind##_##name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, linked }
 
+/* Its attributes are not named as it is. */
+#define OF_GRADIENT(name, type, linked) \
+    { KIND(OPERATION_CONVOLUTION_BACKWARD_DATA), CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_##name, CUDNN_TYPE_##type, 1, linked }
+
 static const attribute_rule attributes[] = {
     VALUES(TENSOR, UNIQUE_ID, INT64, 1),
     VALUES(TENSOR, DATA_TYPE, DATA_TYPE, 1),
@@ -72,6 +77,12 @@ static const attribute_rule attributes[] = {
     LINKS(OPERATION_CONVOLUTION_FORWARD, Y, KIND(TENSOR), 1),
     VALUES(OPERATION_CONVOLUTION_FORWARD, ALPHA, FLOAT, 1),
     VALUES(OPERATION_CONVOLUTION_FORWARD, BETA, FLOAT, 1),
+    OF_GRADIENT(CONV_DESC, BACKEND_DESCRIPTOR, KIND(CONVOLUTION)),
+    OF_GRADIENT(DY, BACKEND_DESCRIPTOR, KIND(TENSOR)),
+    OF_GRADIENT(W, BACKEND_DESCRIPTOR, KIND(TENSOR)),
+    OF_GRADIENT(DX, BACKEND_DESCRIPTOR, KIND(TENSOR)),
+    OF_GRADIENT(ALPHA, FLOAT, 0),
+    OF_GRADIENT(BETA, FLOAT, 0),
     LINKS(OPERATION_POINTWISE, PW_DESCRIPTOR, KIND(POINTWISE), 1),
     LINKS(OPERATION_POINTWISE, XDESC, KIND(TENSOR), 1),
     LINKS(OPERATION_POINTWISE, BDESC, KIND(TENSOR), 1),
@@ -224,7 +235,7 @@ static cudnnStatus_t check_links(const attribute_rule *rule, dnn_descriptor *con
     for (int64_t i = 0; i < count; i++) {
         DNN_TRY(check_living(links[i]));
         dnn_finalizer *finalize = rule_of_kind(links[i]->kind)->finalize;
-        bool is_operation = finalize == dnn_finalize_convolution ||
+        bool is_operation = finalize == dnn_finalize_convolution || finalize == dnn_finalize_gradient ||
                             finalize == dnn_finalize_pointwise ||
                             finalize == dnn_finalize_attention;
         DNN_DEMAND(rule->linked == (is_operation ? ANY_OPERATION : (int)links[i]->kind), BAD_PARAM);

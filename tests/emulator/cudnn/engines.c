@@ -108,6 +108,8 @@ static int form_of(const dnn_plan *graph) {
         return graph->operation_count == 1 ? ATTENTION : UNKNOWN_FORM;
     if (graph->operation_count == 1)
         return LONE_CONVOLUTION;
+    if (graph->operations[0].is_gradient)
+        return UNKNOWN_FORM;
     return is_the_fixed_pattern(graph) ? FIXED_PATTERN : GENERIC_FUSION;
 }
 

@@ -107,6 +107,21 @@ static cudnnStatus_t check_result(const dnn_tensor *y) {
     return CUDNN_STATUS_SUCCESS;
 }
 
+static cudnnStatus_t check_extents(const dnn_operation *operation) {
+    const dnn_window *window = &operation->window;
+    const int64_t *x = operation->tensors[operation->is_gradient ? DNN_Y : DNN_X].dims, *w = operation->tensors[DNN_W].dims,
+                  *y = operation->tensors[operation->is_gradient ? DNN_X : DNN_Y].dims;
+    DNN_DEMAND(y[0] == x[0] && y[1] == w[0], BAD_PARAM);
+    DNN_DEMAND(w[1] > 0 && x[1] % w[1] == 0 && w[0] % (x[1] / w[1]) == 0, BAD_PARAM);
+    for (int axis = 0; axis < window->spatial; axis++) {
+        int64_t padded = window->before[axis] + x[2 + axis] + window->after[axis];
+        int64_t span = (w[2 + axis] - 1) * window->dilation[axis] + 1;
+        DNN_DEMAND(padded >= span && y[2 + axis] == (padded - span) / window->stride[axis] + 1,
+                   BAD_PARAM);
+    }
+    return check_result(&operation->tensors[DNN_Y]);
+}
+
 cudnnStatus_t dnn_finalize_convolution(dnn_descriptor *self) {
     const dnn_meaning *finalized = DNN_LINKED(self, OPERATION_CONVOLUTION_FORWARD_CONV_DESC);
     DNN_DEMAND(finalized, BAD_PARAM);
@@ -120,17 +135,23 @@ cudnnStatus_t dnn_finalize_convolution(dnn_descriptor *self) {
     TAKE(CONVOLUTION_FORWARD_X, DNN_X, 2 + window->spatial);
     TAKE(CONVOLUTION_FORWARD_W, DNN_W, 2 + window->spatial);
     TAKE(CONVOLUTION_FORWARD_Y, DNN_Y, 2 + window->spatial);
-    const int64_t *x = operation->tensors[DNN_X].dims, *w = operation->tensors[DNN_W].dims,
-                  *y = operation->tensors[DNN_Y].dims;
-    DNN_DEMAND(y[0] == x[0] && y[1] == w[0], BAD_PARAM);
-    DNN_DEMAND(w[1] > 0 && x[1] % w[1] == 0 && w[0] % (x[1] / w[1]) == 0, BAD_PARAM);
-    for (int axis = 0; axis < window->spatial; axis++) {
-        int64_t padded = window->before[axis] + x[2 + axis] + window->after[axis];
-        int64_t span = (w[2 + axis] - 1) * window->dilation[axis] + 1;
-        DNN_DEMAND(padded >= span && y[2 + axis] == (padded - span) / window->stride[axis] + 1,
-                   BAD_PARAM);
-    }
-    return check_result(&operation->tensors[DNN_Y]);
+    return check_extents(operation);
+}
+
+cudnnStatus_t dnn_finalize_gradient(dnn_descriptor *self) {
+    const dnn_meaning *finalized = DNN_LINKED(self, OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC);
+    DNN_DEMAND(finalized, BAD_PARAM);
+    const dnn_window *window = &finalized->window;
+    dnn_operation *operation = &self->is.operation;
+    *operation =
+        (dnn_operation){.kind = DNN_CONVOLUTION, .is_gradient = true,
+                        .alpha = DNN_VALUE(self, OPERATION_CONVOLUTION_BWD_DATA_ALPHA, float, 1),
+                        .beta = DNN_VALUE(self, OPERATION_CONVOLUTION_BWD_DATA_BETA, float, 0),
+                        .window = *window};
+    TAKE(CONVOLUTION_BWD_DATA_DY, DNN_X, 2 + window->spatial);
+    TAKE(CONVOLUTION_BWD_DATA_W, DNN_W, 2 + window->spatial);
+    TAKE(CONVOLUTION_BWD_DATA_DX, DNN_Y, 2 + window->spatial);
+    return check_extents(operation);
 }
 
 cudnnStatus_t dnn_finalize_pointwise(dnn_descriptor *self) {

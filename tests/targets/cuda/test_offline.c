@@ -72,7 +72,7 @@ static void check_convolutions(model function, nb_precision precision, const cha
          step++) {
         /* A light stem that reads NCHW is for netbuild's own kernel. */
         if (step->kind != NB_STEP_CONV || nb_step_reads_planar(step) ||
-            (compiled && step->attributes.groups > 1))
+            (compiled && step->attributes.transposed))
             continue;
         nb_tactic *tactic = NULL;
         nb_problem problem = {step, &first->opt, SIZE_MAX, 3};
@@ -99,12 +99,34 @@ static void joined_parts(const void *unused) {
     expect(convolve(concatenation(parts, COUNT_OF(parts), 1), 16, NB_DIMS(3, 3), true, same));
 }
 
+/* A small group, a multiplier, a long window and a volume, each as it is and transposed. */
+static void other_windows(const void *unused) {
+    (void)unused;
+    const struct {
+        nb_dims x, kernel;
+        int64_t groups;
+    } all[] = {{NB_DIMS(N0, 32, 8, 8), NB_DIMS(32, 4, 3, 3), 8},
+               {NB_DIMS(N0, 16, 8, 8), NB_DIMS(32, 1, 3, 3), 16},
+               {NB_DIMS(N0, 16, 13, 13), NB_DIMS(16, 1, 13, 13), 16},
+               {NB_DIMS(N0, 16, 4, 4, 4), NB_DIMS(16, 16, 3, 3, 3), 1},
+               {NB_DIMS(N0, 16, 20), NB_DIMS(16, 16, 4), 1}};
+    for (size_t i = 0; i < COUNT_OF(all); i++) {
+        nb_dims stride = {all[i].x.rank - 2, {2, 2, 2}};
+        tensor *kernel = weights(NB_FLOAT32, all[i].kernel, -1, 1);
+        tensor *y = convolution(input(NB_FLOAT32, all[i].x), kernel, weights(NB_FLOAT32, NB_DIMS(all[i].kernel.d[0]), -1, 1),
+                                (nb_convolution_options){.groups = all[i].groups});
+        expect(deconvolution(y, kernel, NULL,
+                             (nb_deconvolution_options){stride, .groups = all[i].groups}));
+    }
+}
+
 static void cudnn_has_a_precompiled_engine_for_each_convolution(void **state) {
     (void)state;
     skip_without_cudnn(false);
     for (int precision = NB_PRECISION_FP32; precision <= NB_PRECISION_BF16; precision++) {
         check_convolutions(reduced_resnet, (nb_precision)precision, "cudnn compiled=0");
         check_convolutions(joined_parts, (nb_precision)precision, "cudnn compiled=0");
+        check_convolutions(other_windows, (nb_precision)precision, "cudnn compiled=0");
         check_convolutions(reduced_mobilenet, (nb_precision)precision, "cudnn compiled=0");
     }
 }
@@ -116,6 +138,7 @@ static void cudnn_can_compile_an_engine_for_each_convolution(void **state) {
     check_convolutions(reduced_resnet, NB_PRECISION_TF32, "cudnn compiled=1");
     check_convolutions(reduced_resnet, NB_PRECISION_FP16, "cudnn compiled=1 wide=1");
     check_convolutions(joined_parts, NB_PRECISION_FP16, "cudnn compiled=1");
+    check_convolutions(other_windows, NB_PRECISION_FP16, "cudnn compiled=1");
 }
 
 static void packed_attention(const void *unused) {

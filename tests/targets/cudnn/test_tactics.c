@@ -116,6 +116,32 @@ static void another_shape_gets_no_engine_that_wants_more_workspace_than_there_is
     assert_int_equal(cudnn_calls_at(&s, context, 4), 0);
 }
 
+/* ---- Transposed convolutions ---- */
+
+static void transposed(const void *is_deep) {
+    nb_deconvolution_options flat = {NB_DIMS(2, 3), NB_DIMS(1, 2), NB_DIMS(1, 0), NB_DIMS(1, 2),
+                                     NB_DIMS(1, 0), .groups = 2},
+                             deep = {.stride = NB_DIMS(2, 2, 2), .padding = NB_DIMS(1, 1, 1)};
+    tensor *x = input(NB_FLOAT32, is_deep ? NB_DIMS(N0, 8, 2, 3, 2) : NB_DIMS(N0, 6, 4, 3));
+    store_as(NB_FLOAT32, NB_LAYOUT_CHANNELS_LAST);
+    tensor *kernel =
+        weights(NB_FLOAT32, is_deep ? NB_DIMS(8, 10, 4, 4, 4) : NB_DIMS(6, 5, 3, 4), -0.3, 0.3);
+    expect(relu(deconvolution(x, kernel, weights(NB_FLOAT32, NB_DIMS(10), -1, 1),
+                              is_deep ? deep : flat)));
+    store_as(NB_FLOAT32, NB_LAYOUT_CHANNELS_LAST);
+}
+
+static void a_transposed_convolution_is_a_gradient_that_only_the_tuner_takes(void **state) {
+    (void)state;
+    for (int is_deep = 0; is_deep < 2; is_deep++) {
+        subject s = {transposed, is_deep ? "" : NULL, .min = {{1}}, .opt = {{2}}, .max = {{3}}};
+        assert_null(strstr(proposals(&s), "cudnn"));
+        assert_int_equal(cudnn_calls_at(&s, reloaded(&s, build_forced(&s, precompiled)), 3), 1);
+        s.level = 1;
+        assert_non_null(strstr(proposals(&s), "cudnn compiled=0 engine="));
+    }
+}
+
 /* ---- Operands that are views ---- */
 
 typedef enum view { LATER_IMAGES, LATER_CHANNELS, LATER_ROWS, ONE_IMAGE_REPEATED } view;
@@ -246,6 +272,7 @@ int main(void) {
         FRESH(other_shapes_get_a_precompiled_engine),
         FRESH(a_saved_plan_that_cudnn_refuses_is_compiled_again),
         FRESH(another_shape_gets_no_engine_that_wants_more_workspace_than_there_is),
+        FRESH(a_transposed_convolution_is_a_gradient_that_only_the_tuner_takes),
         FRESH(views_reach_cudnn_as_aligned_as_they_are_declared),
         FRESH(an_activation_goes_only_to_an_engine_that_has_kept_a_nan),
         FRESH(attention_is_tuned_saved_and_left_at_other_shapes),
