@@ -44,6 +44,7 @@ nb_status nb_match_attention(nb_plan *plan);
 nb_status nb_shape_library_calls(nb_graph *graph);
 nb_status nb_multiply_integers_as_floats(nb_graph *graph);
 nb_status nb_quantize_calls(nb_plan *plan);
+nb_status nb_split_tiles(nb_plan *plan);
 nb_status nb_pad_channels(nb_plan *plan);
 nb_status nb_fold_channels(nb_plan *plan);
 nb_status nb_take_rows(nb_graph *graph);

@@ -31,6 +31,7 @@ const nb_pass nb_passes[] = {
     {"integer-products", NB_MATCHING, .on_graph = nb_multiply_integers_as_floats},
     {"quantized-calls", NB_MATCHING, .on_plan = nb_quantize_calls, .after = "library-calls",
      .because = "that keeps no inputs but a call's two factors"},
+    {"tiles", NB_MATCHING, .on_plan = nb_split_tiles},
     {"padding", NB_MATCHING, .on_plan = nb_pad_channels, .after = "quantized-calls",
      .because = "it would hide that a factor is dequantized"},
     {"channels", NB_MATCHING, .on_plan = nb_fold_channels, .after = "padding",

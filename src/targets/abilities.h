@@ -18,6 +18,9 @@ typedef struct nb_abilities {
     int64_t most_head_size;
     /* Whether neighbours that share no memory may run side by side. */
     bool uses_pdl;
+    /* From how many input channels on a transposed convolution whose windows do not overlap is
+     * quicker as a 1x1 one and a copy; 0 if it never is. */
+    int64_t least_tile_channels;
 
     /* For a draft of a product with a quantized factor. */
     nb_quantized_use (*quantized_use)(const struct nb_device *device, const nb_expr_pool *pool,

@@ -94,6 +94,12 @@ static void of_quantized_weights(const void *changes_them) {
     expect(times(x, changes_them ? sigmoid(w) : w, false));
 }
 
+static void enlarging(const void *overlaps) {
+    expect(deconvolution(input(NB_FLOAT32, NB_DIMS(N0, 256, 3, 3)),
+                         weights(NB_FLOAT32, NB_DIMS(256, 4, 2, overlaps ? 3 : 2), -1, 1), NULL,
+                         (nb_deconvolution_options){.stride = NB_DIMS(2, 2)}));
+}
+
 static void of_odd_width(const void *is_even) {
     tensor *x = input(NB_FLOAT32, NB_DIMS(N0, 256));
     expect(dense(sigmoid(dense(x, is_even ? 264 : 258, false)), 256, false));
@@ -235,6 +241,7 @@ static const example examples[] = {
      .needs = "library-calls"},
     {"quantized-calls", of_quantized_weights, "~matmul/3(~x, ~dequantize(cint8, ~c, ~c))",
      "~matmul/3(~x, ~cint8, ~c)", .needs = "library-calls"},
+    {"tiles", enlarging, "conv/4(x, ~c)", .after = "~conv/4(x, ~c)"},
     {"padding", of_odd_width, "~matmul/3(~sigmoid(~matmul/3(~x, ~c)), ~c)",
      "~matmul/3(select(iotabool, ~sigmoid(~matmul/3(~x, ~c)), ~c), ~c)", .needs = "library-calls"},
     {"channels", stem, "conv/4(x, c)", .after = "conv/4(~x, ~c)"},

@@ -125,9 +125,10 @@ static void cropped_phases_are_one_product_with_its_residual(void **state) {
           5, "gemm", 1);
 }
 
+/* With so many channels, the CPU has it as a 1x1 convolution too. */
 static void phases_of_a_volume_go_into_a_concatenation(void **state) {
     (void)state;
-    check((window_case){true, NB_FLOAT16, 1, 16, 8, NB_DIMS(2, 2, 2), {2, 2, 2}, .ending = JOINED},
+    check((window_case){true, NB_FLOAT16, 1, 256, 8, NB_DIMS(2, 1, 3), {2, 1, 3}, .ending = JOINED},
           5, "gemm", 1);
 }
 

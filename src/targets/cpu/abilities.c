@@ -45,7 +45,8 @@ static nb_layout routine_layout(const nb_node *routine, int input) {
                                                             : NB_LAYOUT_LINEAR;
 }
 
-const nb_abilities nb_cpu_abilities = {.quantized_use = quantized_use,
+const nb_abilities nb_cpu_abilities = {.least_tile_channels = 256,
+.quantized_use = quantized_use,
                                        .reads = reads,
                                        .reads_wide_image = reads_wide_image,
                                        .channel_multiple = channel_multiple,
