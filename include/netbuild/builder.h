@@ -42,9 +42,9 @@ NB_API nb_status nb_builder_set_workspace_limit(nb_builder *builder, size_t byte
 NB_API nb_status nb_builder_set_optimization_level(nb_builder *builder, int32_t level);
 
 /* Leaves out families of CUDA tactics, such as "cudnn,cublaslt", in place of those named before.
- * The others are cudnn_attention, which cudnn includes, gemm, depthwise, planar, stem, attention,
- * widened, fused_gemm, excitation, bottleneck and squeeze. The default is "". The engine keeps to
- * this on any GPU. */
+ * The others are cudnn_attention, which cudnn includes, gemm, depthwise, direct, planar, stem,
+ * attention, widened, fused_gemm, excitation, bottleneck and squeeze. The default is "". The engine
+ * keeps to this on any GPU. */
 NB_API nb_status nb_builder_exclude_tactics(nb_builder *builder, const char *families);
 
 /* Called on the building thread as a phase goes from 0 to `total`. Return false to cancel the

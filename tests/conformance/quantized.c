@@ -189,6 +189,17 @@ FUSES(a_stem_stays_wide_but_gives_codes,
       "float32[n0,3,7,5] by [16,3,3,3] stride 2x2 + bias, to int8", .model = window,
       PROBLEM(INT8(0x1p-5, 1), INT8(0x1p-4, 0), 3, 16, 1, 3, 2), RANGE(1, 1, 2))
 
+/* Its phases have two taps and one along the width, and each reads the zero point as padding. */
+static void enlarging(const void *parameter) {
+    const problem *p = parameter;
+    tensor *x = coded_input(p->x, NB_DIMS(N0, p->channels, 3, 4));
+    tensor *w = coded_weights(p->x.type, NB_DIMS(p->channels, p->maps, 4, 3), 1);
+    nb_deconvolution_options options = {.stride = NB_DIMS(2, 2), .padding = NB_DIMS(1, 1)};
+    finish(p, deconvolution(x, w, on_grid(NB_DIMS(p->maps), 100, 0x1p-4), options), x);
+}
+FUSES(int8_transposed_convolution, "transposed conv int8", .model = enlarging,
+      PROBLEM(INT8(0x1p-5, -20), INT8(0x1p-2, 3), 16, 8), RANGE(2, 2, 2), .level = 1)
+
 /* A slice of the channels in, and two results out: one of floats, and one quantized. */
 static void sliced_and_gained(const void *parameter) {
     const problem *p = parameter;
@@ -433,7 +444,7 @@ GROUP(quantized, TEST(any_epilogue_follows_int8_sums), TEST(int8_sums_are_split)
       TEST(int8_matmul_by_every_tactic), TEST(int8_matmul_to_floats),
       TEST(float8_matmul_by_every_tactic), TEST(float8_matmul_with_a_scale_for_each_column),
       TEST(padding_reads_the_zero_point), TEST(sums_are_rounded_before_the_residual),
-      TEST(int8_convolution_in_groups), TEST(int8_depthwise_convolution), TEST(float8_convolution),
+      TEST(int8_convolution_in_groups), TEST(int8_transposed_convolution), TEST(int8_depthwise_convolution), TEST(float8_convolution),
       TEST(int8_convolution_in_warpgroups), TEST(float8_matmul_in_warpgroups),
       TEST(float8_convolution_in_warpgroups), TEST(float8_sums_are_whole_at_any_depth),
       TEST(a_stem_stays_wide_but_gives_codes), TEST(only_codes_lie_between_the_layers_of_a_block),

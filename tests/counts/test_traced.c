@@ -329,6 +329,21 @@ static void routines_on_boxes_count(void **state) {
     check(SUBJECT(boxes), "", (wish){.kernels = " nms roi_align "});
 }
 
+static void thin_and_transposed(const void *unused) {
+    (void)unused;
+    tensor *x = half(NB_DIMS(N0, 16, 4, 4), NB_LAYOUT_CHANNELS_LAST);
+    nb_convolution_options grouped = {.padding = NB_DIMS(1, 1), .groups = 4};
+    nb_deconvolution_options spread = {.stride = NB_DIMS(3, 2), .padding = NB_DIMS(0, 1)};
+    x = convolve(x, 16, NB_DIMS(3, 3), true, grouped);
+    expect_half(deconvolution(x, weights(NB_FLOAT32, NB_DIMS(16, 8, 2, 5), -0.2, 0.2), NULL, spread),
+                NB_LAYOUT_CHANNELS_LAST);
+}
+
+static void each_set_of_phases_counts_and_so_do_packed_weights(void **state) {
+    (void)state;
+    check(SUBJECT(thin_and_transposed, FP16), VENDORS, (wish){.kernels = " direct region gemm "});
+}
+
 static void looping(const void *unused) {
     (void)unused;
     tensor *x = input(NB_FLOAT32, NB_DIMS(N0, 8));
@@ -477,7 +492,8 @@ int main(void) {
                                        ALTERING(a_vendors_call_and_its_finishing_kernel_both_count),
                                        ALTERING(netbuilds_own_products_count),
                                        ALTERING(the_partial_sums_of_a_split_count),
-                                       ALTERING(a_generated_product_counts),
+                                       ALTERING(each_set_of_phases_counts_and_so_do_packed_weights),
+ALTERING(a_generated_product_counts),
                                        ALTERING(attention_counts),
                                        ALTERING(each_pass_of_a_routine_counts),
                                        ALTERING(routines_on_boxes_count),
