@@ -47,9 +47,9 @@ static int64_t power_of_two_in(int64_t count, int64_t most) {
 }
 
 static void choose_channels(const nb_step *step, nb_direct_tiling *t) {
-    int64_t maps = nb_fixed_extent(step, step->w.shape.d[0]), vectors = maps / t->lanes;
+    int64_t maps = nb_expr_low(step->pool, step->w.shape.d[0]), vectors = maps / t->lanes;
     int64_t channels = nb_fixed_extent(step, step->w.shape.d[1]);
-    int64_t groups = nb_divide_up(t->lanes, maps / step->attributes.groups);
+    int64_t groups = nb_divide_up(t->lanes, nb_larger(maps / step->attributes.groups, 1));
     t->channels_at_once = groups > 1 || channels <= MOST_CHANNELS_AT_ONCE
                               ? channels
                               : power_of_two_in(channels, MOST_CHANNELS_AT_ONCE);
@@ -70,7 +70,7 @@ bool nb_direct_tile(const nb_step *step, int64_t lanes, int64_t columns, nb_dire
     int64_t taps = taps_along(step, last);
     *t = (nb_direct_tiling){lanes, .columns = columns};
     choose_channels(step, t);
-    t->taps_at_once = nb_divide_up(taps, nb_divide_up(taps, MOST_TAPS_AT_ONCE));
+    t->taps_at_once = nb_divide_up(taps, nb_larger(nb_divide_up(taps, MOST_TAPS_AT_ONCE), 1));
     t->spacing = lattice.dilation * (is_transposed ? step->attributes.stride[last] : 1);
     t->span = (columns - 1) * (is_transposed ? 1 : lattice.stride) + t->taps_at_once;
     nb_expr threads = nb_expr_times(step->pool, nb_direct_patches(step, t), maps / lanes);
@@ -109,12 +109,14 @@ static double cost_of(const nb_cuda_device *device, const nb_problem *problem,
     int64_t size = (int64_t)nb_type_size(step->x.type);
     double turns = (double)w.d[1] / (double)t->channels_at_once;
     for (int axis = 0; axis < w.rank - 2; axis++)
-        turns *= (double)nb_divide_up(taps_along(step, axis), axis < w.rank - 3 ? 1 : t->taps_at_once);
+        turns *=
+            (double)nb_divide_up(taps_along(step, axis), axis < w.rank - 3 ? 1 : t->taps_at_once);
     double inputs =
         (double)(t->span * t->held) * (1 + cost_of_access(t->access * size) / (double)t->access);
     double products = (double)(t->taps_at_once * t->channels_at_once) *
                       ((double)(t->columns * t->lanes) + cost_of_access(2 * t->lanes));
-    double stores = (double)t->columns * (4 * cost_of_access(t->lanes * size) + 2 * (double)t->lanes);
+    double stores =
+        (double)t->columns * (4 * cost_of_access(t->lanes * size) + 2 * (double)t->lanes);
     int64_t threads = nb_evaluate(problem->opt, nb_direct_patches(step, t)) * (w.d[0] / t->lanes);
     return (FOR_A_THREAD + turns * (FOR_A_TURN + inputs + products) + stores) *
            (double)nb_larger(threads, (int64_t)device->base.info.processors * ENOUGH_THREADS);
