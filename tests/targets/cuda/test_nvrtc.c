@@ -5,6 +5,7 @@
  */
 #include "base/file.h"
 #include "engine/engine.h"
+#include "support/description.h"
 #include "support/networks.h"
 #include "targets/cuda/codegen/kernel.h"
 #include <glob.h>
@@ -129,6 +130,13 @@ static void wide_convolution(const void *parameter) {
         convolution(x, w, weights(NB_FLOAT16, NB_DIMS(128), -1, 1), (nb_convolution_options){0})));
 }
 
+static void assert_its_kernels_compile(const nb_cuda_device *device, const char *architecture) {
+    source *sources = test_memory(device->kernels.count * sizeof *sources);
+    for (size_t i = 0; i < device->kernels.count; i++)
+        sources[i] = (source){device->kernels.items[i]->name, device->kernels.items[i]->text};
+    assert_all_compile(sources, device->kernels.count, architecture);
+}
+
 /* With no GPU the target plans for a Hopper, whose warpgroups and clusters are not emulated. */
 static void check_tactics_of_hopper(nb_type type) {
     test_target = NB_TARGET_CUDA;
@@ -153,10 +161,7 @@ static void check_tactics_of_hopper(nb_type type) {
     }
     nb_free(specs.items);
     assert_true(seen[1]);
-    source *sources = test_memory(device->kernels.count * sizeof *sources);
-    for (size_t i = 0; i < device->kernels.count; i++)
-        sources[i] = (source){device->kernels.items[i]->name, device->kernels.items[i]->text};
-    assert_all_compile(sources, device->kernels.count, "-arch=sm_90a");
+    assert_its_kernels_compile(device, "-arch=sm_90a");
 }
 
 static void the_tactics_of_hopper_compile(void **state) {
@@ -164,6 +169,23 @@ static void the_tactics_of_hopper_compile(void **state) {
     check_tactics_of_hopper(NB_FLOAT16);
     check_tactics_of_hopper(NB_INT8);
     check_tactics_of_hopper(NB_FLOAT8_E4M3FN);
+}
+
+/* The emulator has its own multiply_tiles, so only this shows that ptxas takes Turing's. */
+static void the_products_of_turing_compile(void **state) {
+    (void)state;
+    static const nb_type types[] = {NB_FLOAT16, NB_INT8};
+    test_target = NB_TARGET_CUDA;
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        const subject s = {.model = wide_convolution, .parameter = &types[i]};
+        nb_builder *builder = make_builder(&s);
+        assert_ok(nb_builder_set_compute_capability(builder, 75));
+        assert_ok(nb_builder_exclude_tactics(builder, "cudnn,cublaslt"));
+        nb_engine *engine = build_with(builder, evaluate(s.model, s.parameter, s.opt));
+        assert_int_equal(count_steps(engine, i ? "conv int8" : "conv float16"), 1);
+        assert_int_equal(count_steps(engine, "gemm rows"), 1);
+        assert_its_kernels_compile((const nb_cuda_device *)engine->device, "-arch=sm_75");
+    }
 }
 
 int main(int argc, char **argv) {
@@ -176,8 +198,9 @@ int main(int argc, char **argv) {
         return EXIT_SKIPPED;
     }
     const struct CMUnitTest tests[] = {
-        TEST(the_tactics_of_hopper_compile), TEST(a_sample_compiles_for_turing_ampere_and_ada),
-        TEST(a_sample_compiles_for_blackwell), TEST(a_sample_compiles_for_hopper)};
+        TEST(the_tactics_of_hopper_compile), TEST(the_products_of_turing_compile),
+        TEST(a_sample_compiles_for_turing_ampere_and_ada), TEST(a_sample_compiles_for_blackwell),
+        TEST(a_sample_compiles_for_hopper)};
     const struct CMUnitTest all[] = {TEST(every_kernel_compiles_for_hopper)};
     return argc == 3 ? cmocka_run_group_tests(all, NULL, NULL)
                      : cmocka_run_group_tests(tests, NULL, NULL);
