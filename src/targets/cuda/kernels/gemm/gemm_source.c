@@ -100,6 +100,14 @@ static const char *define_norm(nb_kernel_source *source, const nb_gemm *gemm) {
     return nb_source_gemm_norm;
 }
 
+/* A norm's work wants registers, so it gets those of blocks that shared memory has no room for. */
+static int64_t blocks_at_once(const nb_cuda_device *device, const nb_gemm *gemm,
+                              const nb_gemm_tiling *t) {
+    int64_t room = (int64_t)(device->shared_limit / nb_gemm_shared_bytes(gemm, t));
+    int blocks = nb_gemm_blocks_at_once(t);
+    return gemm->norm_before || gemm->norm_after ? nb_smaller(blocks, room) : blocks;
+}
+
 static void define_tiling(nb_kernel_source *source, const nb_gemm *gemm, const nb_gemm_tiling *t) {
     nb_source_constant(source, "TILE_M", t->m);
     nb_source_constant(source, "TILE_N", t->n);
@@ -110,7 +118,6 @@ static void define_tiling(nb_kernel_source *source, const nb_gemm *gemm, const n
     nb_source_constant(source, "SPLIT", t->split);
     nb_source_define(source, "CLUSTERED", nb_gemm_is_clustered(t));
     nb_source_define(source, "WARPGROUPS", t->warpgroups);
-    nb_source_constant(source, "BLOCKS_AT_ONCE", nb_gemm_blocks_at_once(t));
     nb_source_constant(source, "STAGED_WORDS", t->stores_parts ? 0 : gemm->staged_words);
     if (t->warpgroups)
         define_product(source, gemm->type, t->n / t->warps_n);
@@ -122,6 +129,7 @@ nb_status nb_gemm_call(nb_cuda_device *device, const nb_step *step, const nb_gem
     nb_kernel_source source = nb_flat_source_begin(step, call);
     define_problem(&source, step, gemm);
     define_tiling(&source, gemm, tiling);
+    nb_source_constant(&source, "BLOCKS_AT_ONCE", blocks_at_once(device, gemm, tiling));
     define_further(&source, &gemm->further);
     const char *norm = define_norm(&source, gemm);
     if (tiling->stores_parts) {
