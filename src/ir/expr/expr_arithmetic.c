@@ -142,11 +142,25 @@ static nb_expr distribute(nb_expr_pool *pool, nb_expr e, nb_expr multiplier) {
     return total;
 }
 
+/* Whether `step` says that the extent of `variable` is not 1, as a broadcast's does. Where it is 1,
+ * the variable is 0 anyway. */
+static bool is_idle_step(const nb_expr_pool *pool, nb_expr variable, nb_expr step) {
+    const nb_expr_node *own = nb_expr_at(pool, variable), *node = nb_expr_at(pool, step);
+    if (own->kind != NB_EXPR_VARIABLE || own->number >= NB_MAX_AXES || node->kind != NB_EXPR_SUM ||
+        node->number != 1 || node->count != 1 || node->terms[0].factor != -1)
+        return false;
+    node = nb_expr_at(pool, node->terms[0].expr);
+    return node->kind == NB_EXPR_EQUAL && node->terms[0].expr == NB_ONE &&
+           node->terms[1].expr == own->terms[0].expr;
+}
+
 nb_expr nb_expr_mul(nb_expr_pool *pool, nb_expr a, nb_expr b) {
     if (nb_expr_is_number(pool, a))
         return nb_expr_times(pool, b, nb_expr_low(pool, a));
     if (nb_expr_is_number(pool, b))
         return nb_expr_times(pool, a, nb_expr_low(pool, b));
+    if (is_idle_step(pool, a, b) || is_idle_step(pool, b, a))
+        return nb_expr_variables(pool, a) ? a : b;
     if (distributes(pool, a))
         return distribute(pool, a, b);
     if (distributes(pool, b))
