@@ -13,15 +13,23 @@ typedef enum nb_quantized_use {
     NB_QUANTIZED    /* it multiplies them as they are */
 } nb_quantized_use;
 
+typedef struct nb_attention_sizes {
+    nb_type type; /* that q, k and v are likely to be stored in */
+    bool allows_tf32;
+    int64_t head_size, value_head_size;
+    int64_t most_rows, most_keys; /* of one head, in the profile */
+    double most_scores;           /* of all heads and the whole batch, likewise */
+} nb_attention_sizes;
+
 typedef struct nb_abilities {
-    /* Of attention that is one step; 0 if the target has no such steps. */
-    int64_t most_head_size;
     /* Whether neighbours that share no memory may run side by side. */
     bool uses_pdl;
     /* From how many input channels on a transposed convolution whose windows do not overlap is
      * quicker as a 1x1 one and a copy; 0 if it never is. */
     int64_t least_tile_channels;
 
+    /* Whether attention is to be one step, rather than two matmuls and a softmax. */
+    bool (*fuses_attention)(const struct nb_device *device, const nb_attention_sizes *sizes);
     /* For a draft of a product with a quantized factor. */
     nb_quantized_use (*quantized_use)(const struct nb_device *device, const nb_expr_pool *pool,
                                       const nb_node *call);

@@ -23,7 +23,6 @@ const nb_backend *able_backend(void) {
     static nb_abilities abilities;
     static nb_backend backend;
     abilities = *nb_cpu_backend.abilities;
-    abilities.most_head_size = 64;
     abilities.quantized_use = takes_any;
     abilities.channel_multiple = eight_channels;
     backend = nb_cpu_backend;

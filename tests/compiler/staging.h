@@ -6,7 +6,7 @@
 #include "compiler/passes.h"
 #include "support/networks.h"
 
-/* The CPU, but with whole attention, 8 channels at a time, and products of any quantized factors.
+/* The CPU, but with 8 channels at a time, and products of any quantized factors.
  * It proposes no tactics, so each step runs in its generated form. */
 const nb_backend *able_backend(void);
 

@@ -33,7 +33,7 @@ foreach(card 9.0 8.9 7.5)
   foreach(groups ${products} windows,padding control recurrent observing,finite serving,scratch chains tactics,tuning
                  elements,precision reductions stages shapes contexts,streams,refusals,engines
                  bottlenecks squeezes
-                 attention_spellings ordering selection,ranges compact,plugins,real_extents
+                 attention_spellings attention_kinds ordering selection,ranges compact,plugins,real_extents
                  rewrites,roi_align parts epilogues)
     add_emulated_run("" ${card} "" ${groups})
   endforeach()

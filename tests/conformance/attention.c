@@ -55,11 +55,9 @@ static void masked_rows(const void *unused) {
 CONFORMS(a_row_with_no_key_gives_zeros, .model = masked_rows)
 CONFORMS(a_huge_mask_gives_no_nan_in_fp16, .model = masked_rows, .precision = NB_PRECISION_FP16)
 
-/* On CUDA each of the `count` layers is one step, and `squares` of those read a mask with rows. */
+/* Each of the `count` layers is one step, and `squares` of those read a mask with rows. */
 static void conform_fused(subject s, int count, int squares) {
     conform(s);
-    if (test_target != NB_TARGET_CUDA)
-        return;
     const nb_engine *engine = build(&s);
     assert_int_equal(count_steps(engine, "attention"), count);
     assert_int_equal(count_steps(engine, "matmul"), 0);

@@ -1,4 +1,4 @@
-/* Attention as models spell it out. On CUDA each spelling is one step, and stores no square. */
+/* Attention as models spell it out. Each spelling is one step, and stores no square. */
 #include "conformance/suite.h"
 #include "support/description.h"
 #include <float.h>
@@ -24,7 +24,7 @@ typedef struct spelling {
     /* Unless 0: first adds -inf for padding, and zeroes the rows in which that has this peak. */
     double zeroes_at_peak;
     bool zeroes_nan, has_rank_3, is_float16;
-    /* What CUDA makes of it. */
+    /* What becomes of it; the first only on CUDA. */
     bool is_plain, stores_square, stays_apart;
 } spelling;
 
@@ -164,15 +164,14 @@ static void check_spelling(spelling form) {
                  .opt = {{2, 21, 9}},
                  .max = {{2, form.depth > 64 ? 21 : 67, MOST_KEYS}}};
     conform(s);
-    if (test_target != NB_TARGET_CUDA)
-        return;
     const nb_engine *engine = build(&s);
     assert_int_equal(count_steps(engine, "attention"), !form.stays_apart);
     assert_int_equal(count_steps(engine, "matmul"), form.stays_apart ? 2 : 0);
     assert_int_equal(stores_square(engine), form.stores_square || form.stays_apart);
-    if (test_level == 0 && !form.stays_apart)
+    if (test_target == NB_TARGET_CUDA && test_level == 0 && !form.stays_apart)
         assert_int_equal(count_steps(engine, "attention warps="),
-                         !form.is_plain && compute_capability() >= 80);
+                         !form.is_plain && (compute_capability() >= 80 || form.is_float16 ||
+                                            form.precision == NB_PRECISION_FP16));
 }
 
 #define SPELLING(name, narrowest, ...)                                                             \
@@ -201,7 +200,7 @@ SPELLING(causal_with_grouped_heads, FP16, .heads = 4, .groups = 2, .width = 32,
 SPELLING(a_padded_causal_row_weighs_its_future_too, FP16, .groups = 1,
          .first = {ADDS_CHOICE, UNPADDED | PAST, -FLT_MAX})
 SPELLING(causal_at_odd_head_sizes, FP16, .heads = 3, .groups = 1, .depth = 5, .width = 35,
-         .first = {ADDS_CHOICE, UNPADDED | PAST, -FLT_MAX}, .is_plain = true)
+         .first = {ADDS_CHOICE, UNPADDED | PAST, -FLT_MAX})
 SPELLING(causal_by_a_constant_triangle, TF32, .heads = 1, .depth = 12, .width = 20,
          .first = {SELECTS, TRIANGLE, -FLT_MAX})
 SPELLING(causal_with_a_bias, BF16, .depth = 24, .width = 8, .first = {ADDS_BIAS, 0, 0},

@@ -63,7 +63,7 @@ static void check_tactics(packing p, extents opt) {
                  .opt = opt,
                  .max = opt};
     conform(s);
-    if (compute_capability() >= 80) /* an older card has only the plain kernel */
+    if (test_target == NB_TARGET_CUDA)
         assert_true(count_messages(": attention warps=") >= 6);
 }
 
@@ -130,7 +130,7 @@ static void a_pin_widens_its_attention_and_nothing_else(void **state) {
     subject s = {.model = pinned_softmax, .precision = NB_PRECISION_FP16, RANGE(1, 7, 9)};
     conform(s);
     const nb_engine *engine = build(&s);
-    assert_int_equal(count_steps(engine, "attention float32"), test_target == NB_TARGET_CUDA);
+    assert_int_equal(count_steps(engine, "attention float32"), 1);
     assert_int_equal(count_steps(engine, "matmul float32"), 0);
 }
 

@@ -1,11 +1,13 @@
 /* Recognises softmax(q k^T) v and makes it one NB_ATTENTION, whose scores are never stored.
  *
- * Between the two matmuls there may be scales, masks, casts and reshapes that keep the last axis,
- * and after the softmax a selection that puts 0 for NaN, or for the rows that the masks leave no
- * key. Scales may be on q and k too. Anything else, such as a cap on the scores or a second reader
- * of the weights, stays as it is written. */
+ * Between the two matmuls there may be scales, masks, casts, reshapes that keep the last axis,
+ * transpositions and broadcasts, and after the softmax a selection that puts 0 for NaN, or for the
+ * rows that the masks leave no key. Scales may be on q and k too, and the weights may be the last
+ * matmul's second factor. Anything else, such as a cap on the scores or a second reader of the
+ * weights, stays as it is written. */
 #include "compiler/passes/attention_heads.h"
 #include "compiler/passes/attention_masks.h"
+#include "compiler/passes/attention_scores.h"
 #include <math.h>
 
 enum { MAX_DEPTH = 12 };
@@ -34,12 +36,12 @@ static bool has_float32_arithmetic(nb_value value) {
     return nb_compute_type(value->type) == NB_FLOAT32;
 }
 
-/* Skips casts, and reshapes that leave each row as it is. */
-static nb_value past_moves(pattern *p, nb_value value) {
+/* Skips casts and, if the rows are `along_last` axis, reshapes that leave each as it is. */
+static nb_value past_moves(pattern *p, nb_value value, bool along_last) {
     for (;; value = value->inputs[0]) {
         bool casts = nb_node_is_map(value, NB_CAST) && has_float32_arithmetic(value->inputs[0]);
         bool reshapes =
-            nb_is_plain_reindex(value) && value->inputs[0]->shape.rank > 0 &&
+            along_last && nb_is_plain_reindex(value) && value->inputs[0]->shape.rank > 0 &&
             nb_expr_same(&p->graph->pool, from_end(value, 1), from_end(value->inputs[0], 1)) &&
             nb_is_reshape(p->graph, value);
         if (!casts && !reshapes)
@@ -62,19 +64,20 @@ static nb_value under_scale(const nb_graph *graph, nb_value value, double *facto
 /* ---- From the weights down to the product ---- */
 
 /* Whether `total` is `code` over each row of `rows`, repeated along the row. */
-static bool is_row_total(pattern *p, nb_value total, nb_opcode code, nb_value rows) {
-    nb_value reduced = nb_reduce(p->graph, code, rows, 1U << (rows->shape.rank - 1));
+static bool is_row_total(pattern *p, nb_value total, nb_opcode code, nb_value rows, int axis) {
+    nb_value reduced = nb_reduce(p->graph, code, rows, 1U << axis);
     return reduced && reduced->primitive == NB_REDUCE &&
            total == nb_broadcast(p->graph, reduced, rows->shape);
 }
 
-/* The scores that `weights` is the softmax of, or NULL. */
-static nb_value under_softmax(pattern *p, nb_value weights) {
+/* The scores that `weights` is the softmax of along `axis`, or NULL. */
+static nb_value under_softmax(pattern *p, nb_value weights, int axis) {
     if (!nb_node_is_map(weights, NB_DIV) || !nb_node_is_map(weights->inputs[0], NB_EXP))
         return NULL;
     nb_value powers = weights->inputs[0], shifted = powers->inputs[0];
-    if (!nb_node_is_map(shifted, NB_SUB) || !is_row_total(p, weights->inputs[1], NB_ADD, powers) ||
-        !is_row_total(p, shifted->inputs[1], NB_MAX, shifted->inputs[0]))
+    if (!nb_node_is_map(shifted, NB_SUB) ||
+        !is_row_total(p, weights->inputs[1], NB_ADD, powers, axis) ||
+        !is_row_total(p, shifted->inputs[1], NB_MAX, shifted->inputs[0], axis))
         return NULL;
     nb_value parts[] = {weights, weights->inputs[1], powers, shifted, shifted->inputs[1]};
     for (size_t i = 0; i < NB_COUNT(parts); i++)
@@ -111,6 +114,42 @@ static nb_value under_row_guard(pattern *p, nb_value value) {
     return value->inputs[2];
 }
 
+/* The scores that give `weights`, with the keys along their last axis; or NULL. */
+static nb_value find_scores(pattern *p, nb_value weights) {
+    weights = past_moves(p, weights, true);
+    nb_value move = nb_is_plain_reindex(weights) ? weights : NULL;
+    int axis = move ? nb_source_of_last_axis(&p->graph->pool, move) : weights->shape.rank - 1;
+    if (axis < 0 || (move && move->inputs[0]->uses > 1))
+        return NULL;
+    if (move) {
+        claim(p, move);
+        weights = move->inputs[0];
+    }
+    bool along_last = axis == weights->shape.rank - 1;
+    weights = under_nan_guard(p, past_moves(p, weights, along_last));
+    weights = past_moves(p, move ? weights : under_row_guard(p, weights), along_last);
+    nb_value scores = under_softmax(p, weights, along_last ? weights->shape.rank - 1 : axis);
+    if (!scores || !move)
+        return scores;
+    scores = nb_reshape(p->graph, scores, move->inputs[0]->shape);
+    return nb_reindex(p->graph, scores, move->shape, move->attributes.coordinates);
+}
+
+/* The next thing down from `scores` that is neither skipped nor sunk. */
+static nb_value unwrapped(pattern *p, nb_value scores) {
+    for (;;) {
+        scores = past_moves(p, scores, true);
+        claim(p, scores);
+        nb_value sunk = nb_sink_into_scores(p->graph, scores);
+        if (sunk == scores)
+            return scores;
+        for (int i = 0; i < scores->input_count; i++)
+            if (!scores->inputs[i]->constant)
+                claim(p, scores->inputs[i]);
+        scores = sunk;
+    }
+}
+
 /* What `value` does to its input `position`, if that is to mask it. */
 static bool as_masking(const nb_graph *graph, nb_value value, int position, nb_masking *masking) {
     if (nb_node_is_map(value, NB_SELECT)) {
@@ -129,8 +168,7 @@ static bool as_masking(const nb_graph *graph, nb_value value, int position, nb_m
 static bool find_product(pattern *p, nb_value scores, int depth) {
     pattern found = *p;
     nb_maskings *maskings = &found.maskings;
-    scores = past_moves(&found, scores);
-    claim(&found, scores);
+    scores = unwrapped(&found, scores);
     double factor;
     nb_value unscaled = under_scale(p->graph, scores, &factor);
     if (scores->primitive == NB_MATMUL) {
@@ -183,16 +221,33 @@ static nb_expr matrix_count(nb_expr_pool *pool, nb_value matmul) {
     return nb_shape_volume(pool, &batch);
 }
 
-static bool is_head_size(const nb_expr_pool *pool, nb_expr extent, int64_t most) {
-    return nb_expr_is_number(pool, extent) && nb_expr_low(pool, extent) >= 1 &&
-           nb_expr_low(pool, extent) <= most;
+static bool is_head_size(const nb_expr_pool *pool, nb_expr extent) {
+    return nb_expr_is_number(pool, extent) && nb_expr_low(pool, extent) >= 1;
 }
 
-static bool fits_kernels(nb_expr_pool *pool, nb_value node, nb_value product, int64_t most) {
-    return is_head_size(pool, from_end(product->inputs[0], 1), most) &&
-           is_head_size(pool, from_end(node, 1), most) &&
+static bool fits_kernels(nb_expr_pool *pool, nb_value node, nb_value product) {
+    return is_head_size(pool, from_end(product->inputs[0], 1)) &&
+           is_head_size(pool, from_end(node, 1)) &&
            nb_expr_same(pool, from_end(product, 2), from_end(node, 2)) &&
            nb_expr_same(pool, matrix_count(pool, product), matrix_count(pool, node));
+}
+
+static bool suits_target(const nb_plan *plan, const pattern *p, nb_value node) {
+    const nb_expr_pool *pool = &p->graph->pool;
+    nb_node call = {.pin = p->pin};
+    nb_attention_sizes sizes = {
+        .type = nb_type_is_half(node->type) && p->product->type == node->type
+                    ? node->type
+                    : nb_narrow_type(p->graph, &call),
+        .allows_tf32 = nb_node_precision(p->graph, &call) == NB_PRECISION_TF32,
+        .head_size = nb_expr_low(pool, from_end(p->product->inputs[0], 1)),
+        .value_head_size = nb_expr_low(pool, from_end(node, 1)),
+        .most_rows = nb_expr_high(pool, from_end(node, 2)),
+        .most_keys = nb_expr_high(pool, from_end(p->product, 1)),
+        .most_scores = 1};
+    for (int axis = 0; axis < p->product->shape.rank; axis++)
+        sizes.most_scores *= (double)nb_expr_high(pool, p->product->shape.d[axis]);
+    return nb_abilities_of(plan)->fuses_attention(plan->device, &sizes);
 }
 
 static nb_value with_heads(nb_graph *graph, nb_value x, nb_shape scores, nb_type type) {
@@ -242,24 +297,60 @@ static nb_value replace(pattern *p, nb_value node) {
     return nb_cast(graph, nb_reshape(graph, result, node->shape), node->type);
 }
 
-static nb_value match(nb_graph *graph, nb_value node, void *most_head_size) {
-    if (node->primitive != NB_MATMUL || !has_float32_arithmetic(node) || node->inputs[0]->uses > 1)
+/* The attention that equals the matmul `node`, whose first factor may be its weights; or NULL. */
+static nb_value fuse(const nb_plan *plan, pattern p, nb_value node) {
+    nb_value scores = find_scores(&p, node->inputs[0]);
+    if (!scores || !find_product(&p, scores, 0) || !fits_kernels(&p.graph->pool, node, p.product) ||
+        (p.zeroed && !nb_marks_masked_rows(p.graph, p.zeroed, &p.maskings)) ||
+        !suits_target(plan, &p, node))
+        return NULL;
+    return replace(&p, node);
+}
+
+static nb_value transposed(nb_graph *graph, nb_value x) {
+    int axes[NB_MAX_RANK], rank = x ? x->shape.rank : 0;
+    for (int axis = 0; axis < rank; axis++)
+        axes[axis] = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
+    return nb_transpose(graph, x, axes);
+}
+
+/* Where channels come first, the product is (weights v)^T, written as v^T weights^T. */
+static nb_value fuse_transposed(const nb_plan *plan, pattern p, nb_value node) {
+    nb_value factors[] = {transposed(p.graph, node->inputs[1]),
+                          transposed(p.graph, node->inputs[0])};
+    nb_value product = transposed(p.graph, node);
+    if (!product)
+        return NULL;
+    nb_node draft = *node;
+    draft.shape = product->shape;
+    product = nb_with_inputs(p.graph, &draft, factors);
+    claim(&p, node->inputs[1]);
+    return product && product->primitive == NB_MATMUL && factors[0]->uses <= 1
+               ? transposed(p.graph, fuse(plan, p, product))
+               : NULL;
+}
+
+/* A quick test, which adds nothing to the graph. */
+static bool may_be_weights(nb_value factor) {
+    nb_value source = factor;
+    while (nb_is_plain_reindex(source) || nb_node_is_map(source, NB_CAST))
+        source = source->inputs[0];
+    return factor->uses <= 1 &&
+           (nb_node_is_map(source, NB_DIV) || nb_node_is_map(source, NB_SELECT));
+}
+
+static nb_value match(nb_graph *graph, nb_value node, void *plan) {
+    if (node->primitive != NB_MATMUL || !has_float32_arithmetic(node))
         return node;
     pattern p = {.graph = graph, .origin = node->origin, .pin = node->pin, .scale = 1};
     graph->origin = NULL; /* matching finds nodes by adding their equals */
     graph->pin = NB_PRECISION_DEFAULT;
-    nb_value weights = under_nan_guard(&p, past_moves(&p, node->inputs[0]));
-    nb_value scores = under_softmax(&p, past_moves(&p, under_row_guard(&p, weights)));
-    if (!scores || !find_product(&p, scores, 0) ||
-        !fits_kernels(&graph->pool, node, p.product, *(int64_t *)most_head_size))
-        return node;
-    if (p.zeroed && !nb_marks_masked_rows(graph, p.zeroed, &p.maskings))
-        return node;
-    nb_value result = replace(&p, node);
+    nb_value result = may_be_weights(node->inputs[0]) ? fuse(plan, p, node) : NULL;
+    if (!result && may_be_weights(node->inputs[1]))
+        result = fuse_transposed(plan, p, node);
     return result ? result : node;
 }
 
 nb_status nb_match_attention(nb_plan *plan) {
-    int64_t most_head_size = nb_abilities_of(plan)->most_head_size;
-    return most_head_size ? nb_graph_rewrite(plan->graph, match, &most_head_size) : NB_OK;
+    return nb_graph_rewrite(plan->graph, match, plan);
 }

@@ -19,8 +19,7 @@ typedef struct {
     double yes, no;
 } choice;
 
-/* Moves a reindexing below the map that it reads, so that the map has the scores' coordinates. */
-static nb_value opened(nb_graph *graph, nb_value value) {
+nb_value nb_opened_map(nb_graph *graph, nb_value value) {
     if (!nb_is_plain_reindex(value) || value->inputs[0]->primitive != NB_MAP)
         return value;
     nb_node draft = *value->inputs[0];
@@ -85,7 +84,7 @@ static bool apply(const nb_graph *graph, nb_value map, int position, double *num
 }
 
 static bool as_choice(nb_graph *graph, nb_value value, int depth, choice *result) {
-    value = opened(graph, value);
+    value = nb_opened_map(graph, value);
     nb_expr at[NB_MAX_RANK] = {0};
     nb_shape_variables(&graph->pool, &value->shape, at);
     if (value->primitive == NB_CONSTANT && as_triangle(&graph->pool, value, at, result))
@@ -164,7 +163,7 @@ static nb_value split_choice(splitter *s, const choice *chosen, bool keeps_when,
 
 /* Likewise. */
 static nb_value split_condition(splitter *s, nb_value condition, bool keeps_when, int depth) {
-    nb_value map = opened(s->graph, condition);
+    nb_value map = nb_opened_map(s->graph, condition);
     choice chosen;
     if (depth < MAX_DEPTH && nb_node_is_map(map, keeps_when ? NB_AND : NB_OR)) {
         nb_value first = split_condition(s, map->inputs[0], keeps_when, depth + 1);
@@ -187,7 +186,7 @@ static nb_value number(const splitter *s, double value) {
  * as it cannot where something may be added to that. */
 static nb_value split_addend(splitter *s, nb_value addend, bool is_all, int depth) {
     nb_graph *graph = s->graph;
-    nb_value map = opened(graph, addend), rest = NULL;
+    nb_value map = nb_opened_map(graph, addend), rest = NULL;
     int known = s->causal_parts;
     choice chosen;
     if (as_choice(graph, map, 0, &chosen) && (chosen.yes == 0) != (chosen.no == 0)) {

@@ -20,6 +20,10 @@ typedef struct nb_maskings {
     nb_masking items[NB_MAX_MASKINGS];
 } nb_maskings;
 
+/* Moves a reindexing below the map that it reads, so that the map has the scores' coordinates. Any
+ * other value stays as it is. */
+nb_value nb_opened_map(nb_graph *graph, nb_value value);
+
 /* Gives the one mask that does the same to scores of `shape`, [batch, heads, rows, keys], and sets
  * `causal`, `value` and `fill`. It is zero everywhere if those say it all, and NULL if there is no
  * such mask. */

@@ -178,6 +178,14 @@ static inline bool nb_step_mask_has_rows(const nb_step *step) {
     return step->mask.strides[2] != NB_ZERO && step->mask.shape.d[2] != NB_ONE;
 }
 
+/* Whether the keys in a row's future are sure to weigh nothing. With a finite fill they do so only
+ * beside a real score. It may add to the pool. */
+static inline bool nb_step_skips_future(const nb_step *step) {
+    return step->attributes.fill.real == -__builtin_inf() ||
+           (step->attributes.fill.real < NB_ABSORBING && !step->mask.type &&
+            nb_expr_never_negative(step->pool, step->attributes.value));
+}
+
 /* ---- Telling steps apart ---- */
 
 typedef NB_VECTOR(int64_t) nb_step_signature;

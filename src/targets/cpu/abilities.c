@@ -1,4 +1,5 @@
 /* What the CPU target tells the compiler. */
+#include "targets/cpu/attention/attention.h"
 #include "targets/cpu/cpu.h"
 
 static nb_quantized_use quantized_use(const nb_device *device, const nb_expr_pool *pool,
@@ -9,6 +10,8 @@ static nb_quantized_use quantized_use(const nb_device *device, const nb_expr_poo
 
 /* oneDNN packs weights itself. Its quick convolutions take only dense images. */
 static bool reads(nb_expr_pool *pool, const nb_node *call, int input, const nb_view *view) {
+    if (call->primitive == NB_ATTENTION)
+        return input == 3 || view->strides[3] == NB_ONE;
     if (call->primitive == NB_MATMUL)
         return nb_view_is_matrix(pool, view, 2, 1) || nb_view_is_matrix(pool, view, 1, 2);
     return nb_view_is_whole(pool, view, NB_LAYOUT_CHANNELS_LAST) ||
@@ -45,8 +48,9 @@ static nb_layout routine_layout(const nb_node *routine, int input) {
                                                             : NB_LAYOUT_LINEAR;
 }
 
-const nb_abilities nb_cpu_abilities = {.least_tile_channels = 256,
-.quantized_use = quantized_use,
+const nb_abilities nb_cpu_abilities = {.fuses_attention = nb_cpu_fuses_attention,
+                                       .least_tile_channels = 256,
+                                       .quantized_use = quantized_use,
                                        .reads = reads,
                                        .reads_wide_image = reads_wide_image,
                                        .channel_multiple = channel_multiple,

@@ -1,5 +1,6 @@
 /* The CPU target's entry points. */
 #include "base/fork.h"
+#include "targets/cpu/attention/attention.h"
 #include "targets/cpu/bounds.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/routines.h"
@@ -100,7 +101,8 @@ static void destroy_generated(nb_tactic *tactic) {
 static nb_status propose(nb_device *device, const nb_problem *problem, nb_specs *specs) {
     (void)device, (void)problem, (void)specs;
 #ifdef NB_WITH_ONEDNN
-    NB_TRY(nb_specs_add(specs, NB_ONEDNN));
+    if (problem->step->kind != NB_STEP_ATTENTION)
+        NB_TRY(nb_specs_add(specs, NB_ONEDNN));
 #endif
     return NB_OK;
 }
@@ -121,6 +123,8 @@ static nb_status make_tactic(nb_device *device, const nb_problem *problem, const
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "the CPU target has no tactic \"%s\"", spec);
     if (problem->step->kind == NB_STEP_ROUTINE && nb_node_is_builtin_routine(problem->step->node))
         return nb_cpu_make_routine(device, problem, tactic);
+    if (problem->step->kind == NB_STEP_ATTENTION)
+        return nb_cpu_make_attention(device, problem, tactic);
     generated_tactic *made = nb_tactic_create(sizeof *made, &methods, device, problem, spec);
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;

@@ -1,5 +1,6 @@
 /* What the CUDA target tells the compiler. */
 #include "targets/cuda/cuda_target.h"
+#include "targets/cuda/kernels/attention/attention.h"
 #include "targets/cuda/kernels/conv/depthwise.h"
 #include "targets/cuda/kernels/conv/direct.h"
 #include "targets/cuda/kernels/routines/routines.h"
@@ -76,7 +77,7 @@ static int64_t part_length(const nb_device *device, int64_t results, int64_t len
 
 const nb_abilities nb_cuda_abilities = {.routine_layout = nb_cuda_routine_layout,
                                         .routine_takes = nb_cuda_routine_takes,
-                                        .most_head_size = 512,
+                                        .fuses_attention = nb_cuda_fuses_attention,
                                         .uses_pdl = true,
                                         .quantized_use = quantized_use,
                                         .reads = reads,

@@ -92,7 +92,7 @@ static void choose_variants(const nb_cuda_device *device, region_tactic *self) {
 static nb_status describe_attention(nb_cuda_device *device, const nb_problem *problem,
                                     const char *spec, nb_kernel_call *call) {
     (void)spec;
-    return nb_plain_attention_call(device, problem->step, call);
+    return nb_plain_attention_call(device, problem->step, NB_ONE, call);
 }
 
 static nb_status make(nb_cuda_device *device, const nb_problem *problem, const char *spec,

@@ -1,35 +1,52 @@
-// Attention on the matrix units, in float16, bfloat16 or TF32, for heads of whole 16-byte pieces.
+// Attention on the matrix units, in float16, bfloat16 or TF32.
 //
 // Scores never leave the registers: each row keeps its largest score so far, and its accumulators
 // are rescaled when that grows. Of a tile, lane 4r + c holds rows r and r + 8, and in each 8
 // columns those from 2c to 2c + 1.
 
 // It follows attention_common.cuh.
-PARAMETER(int, TILES);  // of 16 rows, for each warp
-PARAMETER(int, KEYS);   // that arrive in one stage, with their values
-PARAMETER(int, STAGES); // that shared memory holds
-PARAMETER(int, BLOCKS); // that have to fit a multiprocessor's registers
+PARAMETER(int, TILES);   // of 16 rows, for each warp
+PARAMETER(int, KEYS);    // that arrive in one stage, with their values
+PARAMETER(int, STAGES);  // that shared memory holds
+PARAMETER(int, BLOCKS);  // that have to fit a multiprocessor's registers
+PARAMETER(int, COLUMNS); // of v and the result, for each block along z; the last two may overlap
+PARAMETER(int, Q_PIECE); // the bytes that move at once, of q, k, v and the result
+PARAMETER(int, K_PIECE);
+PARAMETER(int, V_PIECE);
+PARAMETER(int, Y_PIECE);
 
 static_assert(sizeof(Element) == 2 || sizeof(Element) == 4);
-static_assert(HEAD_SIZE * sizeof(Element) % 16 == 0 && VALUE_HEAD_SIZE * sizeof(Element) % 16 == 0,
-              "rows load in whole pieces");
-static_assert(VALUE_HEAD_SIZE * sizeof(Result) % 16 == 0, "rows are stored in whole pieces");
+static_assert(HEAD_SIZE * sizeof(Element) % Q_PIECE == 0 &&
+                  HEAD_SIZE * sizeof(Element) % K_PIECE == 0 &&
+                  COLUMNS * sizeof(Element) % V_PIECE == 0 &&
+                  COLUMNS * sizeof(Result) % Y_PIECE == 0,
+              "rows move in whole pieces");
+static_assert(COLUMNS > 0 && COLUMNS <= VALUE_HEAD_SIZE);
 static_assert(KEYS > 0 && KEYS % 16 == 0, "a product takes 16 keys");
 static_assert(STAGES >= 2, "one stage is loaded while another is read");
 static_assert(TILES > 0 && BLOCKS > 0);
 
 constexpr int THREADS = 32 * WARPS, WARP_ROWS = 16 * TILES, ROWS = WARPS * WARP_ROWS;
 constexpr bool IS_TF32 = sizeof(Element) == 4;
-constexpr float LOG2_E = 1.4426950408889634F;
 
 // A row in shared memory is padded with zeros to what one multiplication reads. A further 16 bytes
 // put neighbouring rows in different banks. The result leaves through the rows of q.
 constexpr int KEY_BYTES = (HEAD_SIZE * sizeof(Element) + 31) / 32 * 32;
-constexpr int VALUE_BYTES = (VALUE_HEAD_SIZE * sizeof(Element) + 31) / 32 * 32;
+constexpr int VALUE_BYTES = (COLUMNS * sizeof(Element) + 31) / 32 * 32;
 constexpr int COLUMN_TILES = VALUE_BYTES / sizeof(Element) / 8;
 constexpr int RESULT_BYTES = COLUMN_TILES * 8 * sizeof(Result);
 constexpr int Q_PITCH = (KEY_BYTES > RESULT_BYTES ? KEY_BYTES : RESULT_BYTES) + 16;
 constexpr int K_PITCH = KEY_BYTES + 16, V_PITCH = VALUE_BYTES + 16;
+
+template <int BYTES>
+struct Bytes {
+    typedef Vector<unsigned, BYTES / 4> Aligned;
+};
+template <>
+struct Bytes<2> {
+    typedef unsigned short Aligned;
+};
+typedef Bytes<Y_PIECE>::Aligned Piece;
 
 struct Stage {
     char k[KEYS][K_PITCH], v[KEYS][V_PITCH];
@@ -48,28 +65,46 @@ struct Progress {
 
 // ---- Loading ----
 
+template <int BYTES>
+INLINE void copy_piece(char *to, const char *from, bool valid) {
+    if constexpr (BYTES >= 4)
+        copy_async<BYTES>(to, from, valid);
+    else
+        *(unsigned short *)to = valid ? *(const unsigned short *)from : 0;
+}
+
 // Starts to copy COUNT rows of LENGTH elements, from row `first`; those from `end` on are zeros.
-template <int COUNT, int LENGTH, int PITCH>
-INLINE void copy_rows(char (&to)[COUNT][PITCH], const Element *from, long long stride, int first,
-                      int end) {
-    constexpr int USED = LENGTH * sizeof(Element) / 16, PIECES = (USED + 1) / 2 * 2;
-#pragma unroll
+// Small pieces are many, and their addresses would not all fit the registers.
+template <int COUNT, int LENGTH, int PIECE, int ALIKE, int PITCH>
+INLINE void copy_rows(char (&to)[COUNT][PITCH], const Element *from, const Strides &strides,
+                      int first, int end) {
+    constexpr int USED = LENGTH * sizeof(Element) / PIECE;
+    constexpr int PIECES = (USED * PIECE + 31) / 32 * 32 / PIECE;
+    constexpr int UNROLLED = PIECE == 16 ? (COUNT * PIECES + THREADS - 1) / THREADS : 4;
+#pragma unroll UNROLLED
     for (int start = 0; start < COUNT * PIECES; start += THREADS) {
         unsigned i = start + threadIdx.x;
         int row = THREADS % PIECES ? i / PIECES : start / PIECES + threadIdx.x / PIECES;
         int piece = (THREADS % PIECES ? i : threadIdx.x) % PIECES;
         bool valid = first + row < end && piece < USED;
-        const char *source = (const char *)(from + (first + row) * stride) + 16 * piece;
+        const char *source =
+            (const char *)(from + row_offset<ALIKE>(strides, first + row)) + PIECE * piece;
         if (start + THREADS <= COUNT * PIECES || row < COUNT)
-            copy_async<16>(&to[row][16 * piece], valid ? source : (const char *)from, valid);
+            copy_piece<PIECE>(&to[row][PIECE * piece], valid ? source : (const char *)from, valid);
     }
+}
+
+INLINE int first_column() {
+    int start = COLUMNS < VALUE_HEAD_SIZE ? blockIdx.z * COLUMNS : 0;
+    return start < VALUE_HEAD_SIZE - COLUMNS ? start : VALUE_HEAD_SIZE - COLUMNS;
 }
 
 // Closes one group of copies, even if the stage lies past `end`.
 INLINE void copy_stage(const Problem &a, const Share &share, Stage &stage, int first, int end) {
     if (first < end) {
-        copy_rows<KEYS, HEAD_SIZE>(stage.k, share.k, a.k_strides.row, first, a.keys);
-        copy_rows<KEYS, VALUE_HEAD_SIZE>(stage.v, share.v, a.v_strides.row, first, a.keys);
+        copy_rows<KEYS, HEAD_SIZE, K_PIECE, 1>(stage.k, share.k, a.k_strides, first, a.keys);
+        copy_rows<KEYS, COLUMNS, V_PIECE, 1>(stage.v, share.v + first_column(), a.v_strides, first,
+                                             a.keys);
         for (int i = threadIdx.x; HAS_MASK && !MASK_ROWS && i < KEYS; i += THREADS) {
             bool valid = first + i < a.keys;
             copy_async<4>(&stage.mask[i],
@@ -246,18 +281,46 @@ INLINE void attend(Progress (&tiles)[TILES], const Problem &a, const Share &shar
 
 // ---- The whole ----
 
-// Passes a warp's result through its own `rows` of shared memory, to store 16 bytes at a time.
+INLINE float row_total(const Progress &tile, int half) {
+    float total = tile.total[half];
+    total += __shfl_xor_sync(~0U, total, 1);
+    return total + __shfl_xor_sync(~0U, total, 2);
+}
+
+INLINE void leave_records(const Progress (&tiles)[TILES], const Problem &a, const Share &share,
+                          int first_row) {
+    int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < 2 * TILES; i++) {
+        const Progress &tile = tiles[i / 2];
+        float total = row_total(tile, i % 2);
+        int row = first_row + 8 * i + lane / 4;
+        if (row >= a.rows)
+            continue;
+        float *record = record_of(a, share, row, blockIdx.y);
+#pragma unroll
+        for (int c = 0; c < 2 * COLUMN_TILES; c++) {
+            int column = c / 2 * 8 + lane % 4 * 2 + c % 2;
+            if (column < COLUMNS)
+                record[first_column() + column] = tile.accumulators[c / 2][i % 2 * 2 + c % 2];
+        }
+        if (lane % 4 == 0 && blockIdx.z == 0) {
+            record[PEAK] = tile.peak[i % 2] * (SCALES_LATE ? SCALE : 1.0F);
+            record[TOTAL] = total;
+        }
+    }
+}
+
+// Passes a warp's result through its own `rows` of shared memory, to store whole pieces.
 INLINE void store_rows(const Progress (&tiles)[TILES], const Problem &a, const Share &share,
                        char (*rows)[Q_PITCH], int first_row) {
-    constexpr int PIECES = VALUE_HEAD_SIZE * sizeof(Result) / 16;
+    constexpr int PIECES = COLUMNS * sizeof(Result) / Y_PIECE;
+    constexpr int UNROLLED = Y_PIECE == 16 ? (WARP_ROWS * PIECES + 31) / 32 : 4;
     int lane = threadIdx.x % 32;
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < 2 * TILES; i++) {
-        float total = tiles[i / 2].total[i % 2];
-        total += __shfl_xor_sync(~0U, total, 1);
-        total += __shfl_xor_sync(~0U, total, 2);
-        float inverse = fast_reciprocal(total);
+        float total = row_total(tiles[i / 2], i % 2), inverse = fast_reciprocal(total);
         bool is_zero = gives_zeros<4>(a, share, first_row + 8 * i + lane / 4, total);
 #pragma unroll
         for (int c = 0; c < COLUMN_TILES; c++) {
@@ -269,13 +332,12 @@ INLINE void store_rows(const Progress (&tiles)[TILES], const Problem &a, const S
         }
     }
     __syncwarp();
-#pragma unroll
+#pragma unroll UNROLLED
     for (int start = 0; start < WARP_ROWS * PIECES; start += 32) {
         int row = (start + lane) / PIECES, piece = (start + lane) % PIECES;
-        Result *to = share.result + (long long)(first_row + row) * HEADS * VALUE_HEAD_SIZE;
+        Piece *to = (Piece *)(result_of(share, first_row + row) + first_column());
         if (row < WARP_ROWS && first_row + row < a.rows)
-            store_vector((unsigned *)to + 4 * piece,
-                         load_vector<4>((const unsigned *)rows[row] + 4 * piece));
+            to[piece] = ((const Piece *)rows[row])[piece];
     }
 }
 
@@ -285,7 +347,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attention(const Ar
     Share share = find_share<ROWS>(a);
     char(*q)[Q_PITCH] = shared.q + threadIdx.x / 32 * WARP_ROWS;
     int first_row = share.first_row + threadIdx.x / 32 * WARP_ROWS;
-    int end = keys_to_visit(a, share.first_row + ROWS), open_end = keys_seen_by(a, first_row);
+    Span part = find_part<KEYS>(a, keys_to_visit(a, share.first_row + ROWS));
+    int end = part.end, open_end = keys_seen_by(a, first_row);
     int own_end = first_row < a.rows ? keys_to_visit(a, first_row + WARP_ROWS) : 0;
     Progress tiles[TILES] = {};
 #pragma unroll
@@ -294,13 +357,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attention(const Ar
 
     wait_for_inputs();
     let_next_start();
-    if (end > 0)
-        copy_rows<ROWS, HEAD_SIZE>(shared.q, share.q, a.q_strides.row, share.first_row, a.rows);
+    if (end > part.first)
+        copy_rows<ROWS, HEAD_SIZE, Q_PIECE, PACKED>(shared.q, share.q, a.q_strides, share.first_row,
+                                                    a.rows);
 #pragma unroll 1
     for (int i = 0; i < STAGES - 1; i++)
-        copy_stage(a, share, shared.stages[i], i * KEYS, end);
+        copy_stage(a, share, shared.stages[i], part.first + i * KEYS, end);
 #pragma unroll 1
-    for (int i = 0, key = 0; key < end; i++, key += KEYS) {
+    for (int i = 0, key = part.first; key < end; i++, key += KEYS) {
         wait_for_copies<STAGES - 2>();
         __syncthreads();
         copy_stage(a, share, shared.stages[(i + STAGES - 1) % STAGES], key + (STAGES - 1) * KEYS,
@@ -314,6 +378,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attention(const Ar
         for (int at = 0; at < KEYS && key + at < own_end; at += 16)
             attend<16, true>(tiles, a, share, q, stage, at, first_row, key);
     }
-    if (first_row < a.rows)
+    if (first_row >= a.rows)
+        return;
+    if (SPLITS && a.parts > 1)
+        leave_records(tiles, a, share, first_row);
+    else
         store_rows(tiles, a, share, q, first_row);
 }

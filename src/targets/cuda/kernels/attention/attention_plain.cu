@@ -27,8 +27,9 @@ INLINE void load_slice(const Problem &a, const Share &share, Tiles &tiles, int f
         int row = share.first_row + line, key = first_key + line - ROWS;
         bool inside = start + d < HEAD_SIZE;
         if (line < ROWS)
-            tiles.q[d][line] =
-                inside && row < a.rows ? widen(share.q[row * a.q_strides.row + start + d]) : 0.0F;
+            tiles.q[d][line] = inside && row < a.rows
+                                   ? widen(share.q[row_offset(a.q_strides, row) + start + d])
+                                   : 0.0F;
         else
             tiles.k[line - ROWS][d] =
                 inside && key < a.keys ? widen(share.k[key * a.k_strides.row + start + d]) : 0.0F;
@@ -85,6 +86,18 @@ INLINE void attend(const Problem &a, const Share &share, Row (&rows)[WARP_ROWS],
         }
 }
 
+INLINE void leave_record(float *record, const Row &row, float total) {
+    int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int c = 0; c < COLUMNS; c++)
+        if (32 * c + lane < VALUE_HEAD_SIZE)
+            record[32 * c + lane] = row.accumulators[c];
+    if (lane == 0) {
+        record[PEAK] = row.peak;
+        record[TOTAL] = total;
+    }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS) attention_plain(const Arguments arguments) {
     const Problem a = read_problem(arguments);
     Share share = find_share<ROWS>(a);
@@ -94,21 +107,27 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_plain(const Argu
         rows[r].peak = MINUS_INFINITY;
     wait_for_inputs();
     let_next_start();
-    for (int key = 0, end = keys_to_visit(a, share.first_row + ROWS); key < end; key += 32)
+    Span part = find_part<32>(a, keys_to_visit(a, share.first_row + ROWS));
+    for (int key = part.first; key < part.end; key += 32)
         attend(a, share, rows, key);
 
 #pragma unroll
     for (int r = 0; r < WARP_ROWS; r++) {
-        long long row = share.first_row + threadIdx.x / 32 * WARP_ROWS + r;
+        int row = share.first_row + threadIdx.x / 32 * WARP_ROWS + r;
         float total = rows[r].total;
         for (int distance = 16; distance > 0; distance /= 2)
             total += __shfl_xor_sync(~0U, total, distance);
-        bool is_zero = gives_zeros<32>(a, share, (int)row, total);
+        if (SPLITS && a.parts > 1) {
+            if (row < a.rows)
+                leave_record(record_of(a, share, row, blockIdx.y), rows[r], total);
+            continue;
+        }
+        bool is_zero = gives_zeros<32>(a, share, row, total);
 #pragma unroll
         for (int c = 0; c < COLUMNS; c++) {
             int column = 32 * c + threadIdx.x % 32;
             if (row < a.rows && column < VALUE_HEAD_SIZE)
-                narrow(share.result[row * HEADS * VALUE_HEAD_SIZE + column],
+                narrow(result_of(share, row)[column],
                        is_zero ? 0.0F : rows[r].accumulators[c] / total);
         }
     }
