@@ -149,6 +149,13 @@ static void packed_attention(const void *unused) {
     expect(attention(parts[0], parts[1], parts[2], (attention_form){0}));
 }
 
+static void cross_attention(const void *unused) {
+    (void)unused;
+    tensor *q = input(NB_FLOAT16, NB_DIMS(N0, 2, 64, 40)),
+           *k = input(NB_FLOAT16, NB_DIMS(N0, 2, 77, 40));
+    expect(attention(q, k, k, (attention_form){0}));
+}
+
 static void cudnn_has_an_engine_for_attention(void **state) {
     (void)state;
     skip_without_cudnn(true);
@@ -156,12 +163,15 @@ static void cudnn_has_an_engine_for_attention(void **state) {
         print_message("cuDNN has an attention operation from version 9.14\n");
         skip();
     }
-    const nb_plan *first = plan(packed_attention, NB_PRECISION_FP16)->plans.items[0];
-    const nb_step *step = first->steps.items;
-    assert_int_equal(step->kind, NB_STEP_ATTENTION);
-    nb_cudnn_graph graph = {.device_description = device_description};
-    assert_offered(&graph, nb_cudnn_attention_graph(step, &first->opt, &graph), step,
-                   (nb_cudnn_wish){.compiled = true, .count = 1});
+    const model models[] = {packed_attention, cross_attention};
+    for (size_t i = 0; i < COUNT_OF(models); i++) {
+        const nb_plan *first = plan(models[i], NB_PRECISION_FP16)->plans.items[0];
+        const nb_step *step = first->steps.items;
+        assert_int_equal(step->kind, NB_STEP_ATTENTION);
+        nb_cudnn_graph graph = {.device_description = device_description};
+        assert_offered(&graph, nb_cudnn_attention_graph(step, &first->opt, &graph), step,
+                       (nb_cudnn_wish){.compiled = true, .count = 1});
+    }
 }
 
 int main(int argc, char **argv) {

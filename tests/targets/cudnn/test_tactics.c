@@ -217,6 +217,23 @@ static void attention_is_tuned_saved_and_left_at_other_shapes(void **state) {
     assert_int_equal(cudnn_calls_at(&s, reloaded(&s, engine), 1), 0);
 }
 
+static void cross_attention(const void *unused) {
+    (void)unused;
+    tensor *q = input(NB_FLOAT16, NB_DIMS(1, 2, 64, 8)),
+           *k = input(NB_FLOAT16, NB_DIMS(1, 2, 77, 8));
+    expect(attention(q, k, input(NB_FLOAT16, k->dims), (attention_form){0}));
+}
+
+static void attention_may_be_to_another_sequence(void **state) {
+    (void)state;
+    skip_without_attention();
+    subject s = {.model = cross_attention, .level = 3};
+    emulator_alter_kernels(slow_kernel);
+    nb_engine *engine = build(&s);
+    assert_int_equal(count_steps(engine, "cudnn_attention engine="), 1);
+    run_once(&s, make_context(engine), s.opt);
+}
+
 static void wide_attention(const void *unused) {
     (void)unused;
     tensor *x = input(NB_FLOAT32, NB_DIMS(1, 1, 64, 8));
@@ -276,6 +293,7 @@ int main(void) {
         FRESH(views_reach_cudnn_as_aligned_as_they_are_declared),
         FRESH(an_activation_goes_only_to_an_engine_that_has_kept_a_nan),
         FRESH(attention_is_tuned_saved_and_left_at_other_shapes),
+        FRESH(attention_may_be_to_another_sequence),
         FRESH(attention_is_proposed_only_where_it_is_known_to_work),
         FRESH(proposals_heed_the_size_and_the_engines_notes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
