@@ -23,9 +23,9 @@ static const exported models[] = {
     {"eager_bert_dynamo", "key mask", 7, false},
     {"vit_script", "attention", 7, false},
     {"vit_dynamo", "attention", 7, false},
-    {"llama_script", "key mask, causal", 11, false},
-    {"llama_dynamo", "key mask, causal", 11, false},
-    {"left_padded_llama_dynamo", "key mask, causal", 11, true},
+    {"llama_script", "key mask, causal", 10, false},
+    {"llama_dynamo", "key mask, causal", 10, false},
+    {"left_padded_llama_dynamo", "key mask, causal", 10, true},
 };
 
 static const char *folder;
