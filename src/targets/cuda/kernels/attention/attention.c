@@ -73,6 +73,17 @@ static bool fits(const nb_cuda_device *device, const geometry *g, tiling t) {
            shared_bytes(g, t) <= (int64_t)device->shared_limit;
 }
 
+/* As many as shared memory allows and leave each thread the registers that it needs. */
+static int64_t resident_blocks(const nb_cuda_device *device, const nb_step *step, tiling t) {
+    geometry g = geometry_of(step);
+    int64_t others =
+        56 + 8 * t.tiles + (t.keys > 64 ? 16 : 0) + (nb_step_mask_has_rows(step) ? 32 : 0);
+    int64_t warps = 4 * (REGISTER_FILE / 4 / 32 / (accumulators_of(&g, t) + others));
+    int64_t blocks =
+        nb_smaller(warps / t.warps, (int64_t)device->shared_limit / shared_bytes(&g, t));
+    return nb_larger(nb_smaller(blocks, MOST_RESIDENT), 1);
+}
+
 /* Two matmuls are quicker than blocks that compute the same scores for different columns, or that
  * have too few warps. That does not count where launches take most of the time, where most warps
  * would have no rows, or where the scores might not fit the device's memory. */
@@ -102,6 +113,12 @@ bool nb_cuda_fuses_attention(const nb_device *base, const nb_attention_sizes *si
 
 enum { LIST_LENGTH = 11 };
 
+/* Whether one warp has all rows of a block, and a long way to go. */
+static bool has_few_rows(const nb_problem *problem) {
+    return nb_evaluate(problem->opt, nb_attention_rows(problem->step)) <= 16 &&
+           nb_evaluate(problem->opt, problem->step->w.shape.d[NB_ROW_AXIS]) >= NB_LEAST_SPLIT_KEYS;
+}
+
 /* Likeliest first, and the smallest last. 0 warps stands for even_warps. */
 static const tiling *tilings_for(const nb_cuda_device *device, const nb_problem *problem) {
     // clang-format off
@@ -127,11 +144,10 @@ static const tiling *tilings_for(const nb_cuda_device *device, const nb_problem 
         {1, 1, 16, 2, 1}};
     // clang-format on
     const nb_step *step = problem->step;
+    if (has_few_rows(problem))
+        return few_rows;
     if (device->architecture < 80)
         return waiting;
-    if (nb_evaluate(problem->opt, nb_attention_rows(step)) <= 16 &&
-        nb_evaluate(problem->opt, step->w.shape.d[NB_ROW_AXIS]) >= NB_LEAST_SPLIT_KEYS)
-        return few_rows;
     return nb_evaluate(problem->opt, nb_attention_blocks(step, 64)) > device->base.info.processors
                ? busy
                : idle;
@@ -164,7 +180,8 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
                           ? t.warps
                           : even_warps(nb_evaluate(problem->opt, nb_attention_rows(step)), t.tiles);
             t.slices = slices;
-            if (!fits(device, &g, t))
+            if (!fits(device, &g, t) ||
+                (has_few_rows(problem) && t.warps > 1 && resident_blocks(device, step, t) < 2))
                 continue;
             nb_label more = {""};
             if (slices > 1)
@@ -179,17 +196,6 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
 
 /* ---- Making ---- */
 
-/* As many as shared memory allows and leave each thread the registers that it needs. */
-static int64_t resident_blocks(const nb_cuda_device *device, const nb_step *step, tiling t) {
-    geometry g = geometry_of(step);
-    int64_t others =
-        56 + 8 * t.tiles + (t.keys > 64 ? 16 : 0) + (nb_step_mask_has_rows(step) ? 32 : 0);
-    int64_t warps = 4 * (REGISTER_FILE / 4 / 32 / (accumulators_of(&g, t) + others));
-    int64_t blocks =
-        nb_smaller(warps / t.warps, (int64_t)device->shared_limit / shared_bytes(&g, t));
-    return nb_larger(nb_smaller(blocks, MOST_RESIDENT), 1);
-}
-
 static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
                           nb_key_split *split, nb_kernel_call *call) {
     const nb_step *step = problem->step;
@@ -203,7 +209,8 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     geometry g = geometry_of(step);
     if (!has_matrix_units(device, step->x.type, step->allows_tf32) || !fits(device, &g, t))
         return NB_DECLINE(spec);
-    int64_t columns = columns_of(&g, t), slices = nb_divide_up(g.value_head_size, columns);
+    int64_t columns = columns_of(&g, t),
+            slices = nb_divide_up(g.value_head_size, nb_larger(columns, 1));
     int64_t resident = resident_blocks(device, step, t);
     nb_expr blocks = nb_attention_blocks(step, 16 * t.tiles * t.warps);
     *split = nb_split_keys(device, problem, nb_expr_times(step->pool, blocks, slices), resident);
