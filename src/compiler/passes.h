@@ -40,6 +40,8 @@ nb_status nb_narrow_weights(nb_graph *graph);
 
 /* ---- On a plan's graph ---- */
 
+nb_status nb_factor_transforms(nb_graph *graph);
+nb_status nb_shape_scatters(nb_graph *graph);
 nb_status nb_match_attention(nb_plan *plan);
 nb_status nb_shape_library_calls(nb_graph *graph);
 nb_status nb_multiply_integers_as_floats(nb_graph *graph);

@@ -24,7 +24,10 @@ const nb_pass nb_passes[] = {
 
     /* A profile can make more things constant, and patterns easier to see. */
     {"profile-measures", NB_MATCHING, .on_graph = nb_drop_unused_measures},
-    {"profile-constants", NB_MATCHING, .on_graph = nb_fold_constants},
+    {"transforms", NB_MATCHING, .on_graph = nb_factor_transforms},
+    {"profile-constants", NB_MATCHING, nb_fold_constants, .after = "transforms",
+     .because = "no target runs a Fourier transform until that has factored it"},
+    {"scatters", NB_MATCHING, .on_graph = nb_shape_scatters},
     {"attention", NB_MATCHING, .on_plan = nb_match_attention},
     {"library-calls", NB_MATCHING, nb_shape_library_calls, .after = "attention",
      .because = "it flattens the heads, which attention is recognised by"},

@@ -11,12 +11,8 @@ nb_value nb_take_along(nb_graph *graph, nb_value x, nb_value positions, int axis
 /* x moved along an axis, so that element i is x[i + distance], or `fill` if there is none. */
 nb_value nb_shifted(nb_graph *graph, nb_value x, int axis, int distance, nb_scalar fill);
 
-/* The int64 row-major positions of the elements that are true, of which there are `most` at most.
- */
-nb_value nb_positions_where(nb_graph *graph, nb_value flags, nb_expr most);
-
-/* Row-major positions in `shape`, as their coordinates along one axis. */
-nb_value nb_coordinate_of(nb_graph *graph, nb_value positions, const nb_shape *shape, int axis);
+/* The value of an int64 scalar up to `most`, which costs a run no wait if it is a constant. */
+nb_expr nb_extent_from(nb_graph *graph, nb_value count, nb_expr most);
 
 /* Gives the open layer its first output, and the values of `others` as those that `wanted` has
  * pointers for. */

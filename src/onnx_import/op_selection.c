@@ -139,11 +139,44 @@ static nb_tensor *non_max_suppression(nb_onnx_node *node) {
     return nb_network_add_nms(node->network, node->in[0], node->in[1], &options);
 }
 
+static int32_t as_int32(nb_onnx_node *node, const char *name, int64_t otherwise) {
+    int64_t value = nb_onnx_int(node, name, otherwise);
+    if (value == (int32_t)value)
+        return (int32_t)value;
+    NB_ONNX_INVALID(node, "\"%s\" is out of range", name);
+    return 0;
+}
+
+/* TensorRT's plugin, with its defaults. Its parser reads the last two attributes. */
+static nb_tensor *efficient_nms(nb_onnx_node *node) {
+    int32_t coding = as_int32(node, "box_coding", 0), background = as_int32(node, "background_class", -1);
+    nb_fixed_nms_options options = {.iou_threshold = (float)nb_onnx_float(node, "iou_threshold", 0.5),
+        .score_threshold = (float)nb_onnx_float(node, "score_threshold", 0.5),
+        .background_class = background,
+        .has_background = background >= 0,
+        .applies_sigmoid = nb_onnx_int(node, "score_activation", 0) != 0,
+        .class_agnostic = nb_onnx_int(node, "class_agnostic", 0) != 0,
+        .centered = coding == 1,
+        .anchors = node->in[2]};
+    if (coding != 0 && coding != 1)
+        return NB_ONNX_INVALID(node, "box_coding is %d, but has to be 0 or 1", (int)coding);
+    nb_label version = nb_onnx_string(node, "plugin_version", "1");
+    if (strcmp(version.text, "1") != 0 || nb_onnx_string(node, "plugin_namespace", "").text[0])
+        return NB_ONNX_UNSUPPORTED(node, "only plugin_version \"1\" is supported, with no plugin_namespace");
+    nb_tensor *count = NULL, *scores = node->in[1];
+    if (nb_onnx_rank(scores) == 4) /* the plugin also takes a last axis of 1 */
+        scores = nb_network_add_squeeze(node->network, scores, NB_DIMS(3));
+    node->out[1].tensor = nb_network_add_fixed_nms(node->network, node->in[0], scores,
+        as_int32(node, "max_output_boxes", 100), &options, &node->out[2].tensor, &node->out[3].tensor, &count);
+    return nb_network_add_unsqueeze(node->network, count, NB_DIMS(1));
+}
+
 static const nb_onnx_operator rows[] = {
     {"Col2Im", 18, 3, 3, col2im, .needs = NB_NEEDS(1) | NB_NEEDS(2)},
     {"Compress", 9, 2, 2, compress, .traits = NB_ONNX_DATA_DECIDES_EXTENT},
     {"CumProd", 26, 2, 2, cumulative, NB_REDUCTION_PRODUCT, .needs = NB_NEEDS(1)},
     {"CumSum", 11, 2, 2, cumulative, NB_REDUCTION_SUM, .needs = NB_NEEDS(1)},
+    {"EfficientNMS_TRT", 1, 2, 3, .parse = efficient_nms},
     {"MaxUnpool", 9, 2, 3, max_unpool, .needs = NB_NEEDS(2)},
     {"NonMaxSuppression", 10, 2, 5, non_max_suppression, .traits = NB_ONNX_DATA_DECIDES_EXTENT},
     {"NonZero", 9, 1, 1, non_zero, .traits = NB_ONNX_DATA_DECIDES_EXTENT},

@@ -1,5 +1,5 @@
-/* Fourier transforms, as products with tables of cosines and sines, and their windows. A signal's
- * last axis holds its real part, and its imaginary part if it has one. */
+/* Fourier transforms and their windows. A signal's last axis holds its real part, and its imaginary
+ * part if it has one. */
 #include "onnx_import/node.h"
 #include <math.h>
 
@@ -32,72 +32,14 @@ static nb_tensor *window(nb_onnx_node *node) {
 
 /* ---- Transforms ---- */
 
-/* In half a spectrum, each bin but the first and the middle one stands for two. */
-static nb_tensor *bin_weights(nb_onnx_node *node, nb_tensor *bins, nb_tensor *length) {
-    nb_tensor *is_single = NB_ONNX_WITH(
-        node, EQUAL, NB_ONNX_APPLY(node, REM, NB_ONNX_WITH(node, MUL, bins, 2), length), 0);
-    nb_tensor *one = nb_network_add_scalar(node->network, NB_FLOAT64, 1);
-    return nb_network_add_select(node->network, is_single, one, nb_onnx_number(node, one, 2));
-}
-
-/* [inputs, parts in, outputs, parts out]: what each number of a signal adds to each of the result.
- * Taking the imaginary part in or out turns the angle by a quarter, one way or the other. */
-static nb_tensor *transform_table(nb_onnx_node *node, nb_tensor *shape, nb_tensor *length,
-                                  bool inverse, bool is_half) {
-    nb_tensor *table = nb_network_add_fill(node->network, shape, nb_onnx_number(node, shape, 0));
-    nb_tensor *at[4];
-    for (int axis = 0; axis < 4; axis++)
-        at[axis] = nb_onnx_coordinates(node, table, axis);
-    nb_tensor *turns = NB_ONNX_APPLY(node, REM, NB_ONNX_APPLY(node, MUL, at[0], at[2]), length);
-    nb_tensor *angles = NB_ONNX_WITH(node, MUL, angles_of(node, turns, length), inverse ? 1 : -1);
-    nb_tensor *quarters =
-        angles_of(node, NB_ONNX_APPLY(node, SUB, at[1], at[3]), nb_onnx_number(node, shape, 4));
-    table = NB_ONNX_UNARY(node, COS, NB_ONNX_APPLY(node, ADD, angles, quarters));
-    if (inverse && is_half)
-        table = NB_ONNX_APPLY(node, MUL, table, bin_weights(node, at[0], length));
-    return inverse ? NB_ONNX_APPLY(node, DIV, table, nb_onnx_cast(node, length, NB_FLOAT64))
-                   : table;
-}
-
-/* Along the last axis but one of x. */
-static nb_tensor *transform(nb_onnx_node *node, nb_tensor *x, nb_tensor *length, bool inverse,
-                            bool is_half) {
-    int axis = nb_onnx_rank(x) - 2;
-    int64_t parts = x ? nb_tensor_shape(x).d[axis + 1] : 0;
-    if (parts != 1 && parts != 2)
-        return NB_ONNX_INVALID(node, "the last axis of a signal needs an extent of 1 or 2");
-    nb_tensor *half = NB_ONNX_WITH(node, ADD, NB_ONNX_WITH(node, DIV, length, 2), 1);
-    x = nb_network_add_slice(node->network, x, nb_onnx_list(node, NB_DIMS(0)),
-                             inverse && is_half ? half : length, NULL, NB_DIMS(axis));
-    nb_tensor *result = NB_ONNX_JOIN(node, !inverse && is_half ? half : length,
-                                     nb_onnx_list(node, NB_DIMS(inverse && is_half ? 1 : 2)));
-    nb_tensor *shape = NB_ONNX_JOIN(node, nb_onnx_extents(node, x, axis, axis + 2), result);
-    nb_tensor *table = transform_table(node, shape, length, inverse, is_half);
-    table = nb_onnx_flatten(node, nb_onnx_cast(node, table, nb_tensor_type(x)), 2);
-    nb_tensor *y =
-        nb_network_add_matrix_multiply(node->network, nb_onnx_flatten(node, x, axis), table, NULL);
-    return nb_onnx_reshape(node, y, NB_ONNX_JOIN(node, nb_onnx_extents(node, x, 0, axis), result));
-}
-
 static nb_tensor *dft(nb_onnx_node *node) {
     nb_tensor *x = node->in[0];
     int rank = nb_onnx_rank(x);
-    bool inverse = nb_onnx_int(node, "inverse", 0), is_half = nb_onnx_int(node, "onesided", 0);
+    nb_dft_options options = {.inverse = nb_onnx_int(node, "inverse", 0) != 0, .onesided = nb_onnx_int(node, "onesided", 0) != 0};
     nb_dims given = nb_onnx_constant_dims(node, node->opset < 20 ? NULL : node->in[2], "the axis");
     int32_t axis = node->opset < 20 ? nb_onnx_axis(node, "axis", 1, rank)
                                     : nb_onnx_wrap_axis(node, given.rank ? given.d[0] : -2, rank);
-    if (axis >= rank - 1)
-        return NB_ONNX_INVALID(node, "it cannot run along the last axis, which holds the parts");
-    nb_tensor *length = nb_onnx_extent(node, x, axis);
-    if (node->in[1])
-        length = as_extent(node, node->in[1]);
-    else if (inverse && is_half)
-        length = NB_ONNX_WITH(node, MUL, NB_ONNX_WITH(node, SUB, length, 1), 2);
-    nb_dims swap = nb_onnx_axes_between(0, rank);
-    swap.d[axis] = rank - 2;
-    swap.d[rank - 2] = axis;
-    x = transform(node, nb_onnx_transpose(node, x, swap), length, inverse, is_half);
-    return nb_onnx_transpose(node, x, swap);
+    return nb_network_add_dft(node->network, x, axis, node->in[1] ? as_extent(node, node->in[1]) : NULL, &options);
 }
 
 static nb_tensor *stft(nb_onnx_node *node) {
@@ -118,7 +60,8 @@ static nb_tensor *stft(nb_onnx_node *node) {
     nb_tensor *frames = nb_network_add_gather(node->network, x, positions, 1);
     if (weights)
         frames = NB_ONNX_APPLY(node, MUL, frames, nb_onnx_align(node, weights, 0, 2));
-    return transform(node, frames, length, false, nb_onnx_int(node, "onesided", 1));
+    nb_dft_options options = {.onesided = nb_onnx_int(node, "onesided", 1) != 0};
+    return nb_network_add_dft(node->network, frames, 2, length, &options);
 }
 
 /* ---- Mel filters ---- */

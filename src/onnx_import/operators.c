@@ -48,14 +48,23 @@ nb_label nb_onnx_operator_name(const Nbonnx__Node *node) {
     return name;
 }
 
-const nb_onnx_operator *nb_onnx_find_operator(const Nbonnx__Node *node) {
-    nb_label name = nb_onnx_operator_name(node);
+static const nb_onnx_operator *row_named(const char *name) {
     for (size_t i = 0; i < NB_COUNT(families); i++)
         for (size_t k = 0; k < families[i]->count; k++)
-            if (strcmp(families[i]->rows[k].name, name.text) == 0)
+            if (strcmp(families[i]->rows[k].name, name) == 0)
                 return &families[i]->rows[k];
-    return nb_onnx_domain(node->domain)[0] && nb_find_plugin(name.text, INT32_MAX) ? &nb_onnx_plugin
-                                                                                   : NULL;
+    return NULL;
+}
+
+/* TensorRT ignores the domain of a plugin's node, so exporters write any, or none. */
+const nb_onnx_operator *nb_onnx_find_operator(const Nbonnx__Node *node) {
+    nb_label name = nb_onnx_operator_name(node);
+    const nb_onnx_operator *row = row_named(name.text);
+    if (row || !nb_onnx_domain(node->domain)[0])
+        return row;
+    if (nb_find_plugin(name.text, INT32_MAX))
+        return &nb_onnx_plugin;
+    return same_text(node->op_type, "EfficientNMS_TRT") ? row_named(node->op_type) : NULL;
 }
 
 static int64_t version_in(Nbonnx__Opset *const *opsets, size_t count, const char *domain) {

@@ -67,6 +67,19 @@ static void of_an_extent(const void *stays_open) {
     expect(sigmoid(cast(extent_of(x, !stays_open), NB_FLOAT32)));
 }
 
+static void transformed(const void *does_nothing) {
+    tensor *x = input(NB_FLOAT32, NB_DIMS(N0, 4, 2));
+    expect(does_nothing ? sigmoid(x)
+                        : copy_as(nb_network_add_dft(network(), x->handle, 1, NULL, NULL), x));
+}
+
+static void cache_update(const void *adds) {
+    tensor *cache = cast(input(NB_FLOAT16, NB_DIMS(3, 8)), NB_FLOAT32);
+    expect(scatter_nd(cache, constant(NB_INT64, NB_DIMS(1, 1), (const double[]){2}),
+                      cast(input(NB_FLOAT16, NB_DIMS(1, 8)), NB_FLOAT32),
+                      adds ? NB_SCATTER_SUM : NB_SCATTER_REPLACE));
+}
+
 static void attending(const void *shows_weights) {
     nb_dims dims = NB_DIMS(N0, 2, 5, 8);
     tensor *q = input(NB_FLOAT32, dims),
@@ -230,7 +243,10 @@ static const example examples[] = {
     {"narrow", weighted, "matmul/2(x, c)", "matmul/2(x, cast(c16))",
      .precision = NB_PRECISION_FP16},
     {"profile-measures", selecting, "max(x, ~c); 1 measured", .after = "max(x, ~c)"},
+    {"transforms", transformed, "dft(x)", .after = "~matmul/2(~x, ~c)"},
     {"profile-constants", of_an_extent, "sigmoid(cast(iotaint64))", .after = "c"},
+    {"scatters", cache_update, "scatter(cast(x16), cint64, cast(x16))",
+     .after = "cast(scatter16(x16, cint64, x16))"},
     {"attention", attending,
      "matmul/4(div(exp(sub(matmul/4(x, ~x), ~reduce(matmul/4(x, ~x)))), "
      "~reduce(exp(sub(matmul/4(x, ~x), ~reduce(matmul/4(x, ~x)))))), x)",

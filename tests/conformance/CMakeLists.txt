@@ -44,6 +44,12 @@ foreach(card 9.0 8.9 7.5)
   endforeach()
 endforeach()
 
+# These take longer, so all cards count as long. Their kernels differ in little from card to card.
+foreach(card 9.0 8.9 7.5)
+  add_emulated_run("" ${card} "" long_rows,detections,transforms)
+endforeach()
+set_tests_properties(conformance_emulated_90_long_rows PROPERTIES LABELS long FIXTURES_SETUP "")
+
 # Whole networks with every fusion that the tuner proposes for them.
 netbuild_add_run(conformance_emulated_tuned_networks test_conformance_sanitized cuda 3
   mobilenet_in_fp16 bert_in_fp16_answers_random_shapes)

@@ -5,7 +5,7 @@
 
 /* ---- Running totals ---- */
 
-static tensor *cumulative(tensor *x, nb_reduction reduction, int axis, nb_cumulative_options how) {
+tensor *cumulative(tensor *x, nb_reduction reduction, int axis, nb_cumulative_options how) {
     tensor *y = result_of(nb_network_add_cumulative(network(), x->handle, reduction, axis, &how),
                           x->type, x->dims);
     bool adds = reduction == NB_REDUCTION_SUM;

@@ -75,7 +75,7 @@ CONFORMS(later_steps_take_the_measured_sizes, .model = chain, RANGE(0, 9, 90))
 /* ---- Non-maximum suppression ---- */
 
 /* Corners are whole numbers, in either order, so that no ratio lies near the threshold. */
-static bool overlap(const double *a, const double *b, double threshold) {
+bool overlap(const double *a, const double *b, double threshold) {
     double both = 1, areas[] = {1, 1};
     for (int k = 0; k < 2; k++) {
         both *= fmax(0, fmin(fmax(a[k], a[k + 2]), fmax(b[k], b[k + 2])) -
@@ -86,7 +86,7 @@ static bool overlap(const double *a, const double *b, double threshold) {
     return both > threshold * (areas[0] + areas[1] - both);
 }
 
-static tensor *suppress(tensor *boxes, tensor *scores, tensor *limit, double least_score) {
+tensor *suppress(tensor *boxes, tensor *scores, tensor *limit, double least_score) {
     const double threshold = 0.25;
     int64_t classes = scores->dims.d[1], length = scores->dims.d[2], count = 0;
     double *rows = test_memory(3 * (size_t)scores->count * sizeof *rows);
@@ -96,7 +96,7 @@ static tensor *suppress(tensor *boxes, tensor *scores, tensor *limit, double lea
                      *box = boxes->values + sample * length * 4;
         const int64_t *order = order_of(own, length, true);
         for (int64_t i = 0; i < length && (double)(count - first) < limit->values[0]; i++) {
-            bool stays = own[order[i]] > least_score;
+            bool stays = isnan(least_score) || own[order[i]] > least_score;
             for (int64_t k = first; stays && k < count; k++)
                 stays = !overlap(box + 4 * order[i], box + 4 * (int64_t)rows[3 * k + 2], threshold);
             const double found[] = {(double)sample, (double)(row % classes), (double)order[i]};
@@ -106,7 +106,7 @@ static tensor *suppress(tensor *boxes, tensor *scores, tensor *limit, double lea
     }
     nb_nms_options options = {.max_per_class = limit->handle,
                               .iou_threshold = scalar(NB_FLOAT32, threshold)->handle,
-                              .score_threshold = scalar(NB_FLOAT32, least_score)->handle};
+                              .score_threshold = isnan(least_score) ? NULL : scalar(NB_FLOAT32, least_score)->handle};
     tensor *y = measured(nb_network_add_nms(network(), boxes->handle, scores->handle, &options),
                          NB_INT64, NB_DIMS(count, 3));
     memcpy(y->values, rows, (size_t)y->count * sizeof *rows);

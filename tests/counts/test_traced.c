@@ -315,6 +315,28 @@ static void each_pass_of_a_routine_counts(void **state) {
     check(SUBJECT(orders), "", (wish){.kernels = " scan sort scatter compact "});
 }
 
+static void long_rows(const void *unused) {
+    (void)unused;
+    nb_tensor *x = input(NB_FLOAT32, NB_DIMS(8200))->handle, *positions;
+    for (int64_t k = 9; k < 8200; k += 4100) {
+        nb_network_add_top_k(network(), x, NB_REDUCTION_MAX, scalar(NB_INT64, (double)k)->handle, 0,
+                             &positions);
+        expect_unchecked(positions, NB_INT64, NB_DIMS(k));
+    }
+    tensor *columns = input(NB_FLOAT32, NB_DIMS(2, 70, 20)),
+           *signal = input(NB_FLOAT32, NB_DIMS(N0, 40, 2));
+    expect_unchecked(
+        nb_network_add_cumulative(network(), columns->handle, NB_REDUCTION_SUM, 1, NULL),
+        NB_FLOAT32, columns->dims);
+    expect_unchecked(nb_network_add_dft(network(), signal->handle, 1, NULL, NULL), NB_FLOAT32,
+                     signal->dims);
+}
+
+static void parts_digits_and_columns_count(void **state) {
+    (void)state;
+    check(SUBJECT(long_rows), "", (wish){.kernels = " sort scan fft "});
+}
+
 static void boxes(const void *unused) {
     (void)unused;
     tensor *corners =
@@ -326,6 +348,11 @@ static void boxes(const void *unused) {
                   NB_INT64, NB_DIMS(2, 3));
     kept->is_measured = true;
     expect(kept);
+    scores = input_of(NB_FLOAT32, NB_DIMS(1, 2, 2), (const double[]){0.5, 0.75, 1, 2});
+    kept = result_of(nb_network_add_nms(network(), corners->handle, scores->handle, &options),
+                     NB_INT64, NB_DIMS(4, 3));
+    kept->is_measured = true;
+    expect(kept);
     tensor *whole = input_of(NB_FLOAT32, NB_DIMS(1, 4), (const double[]){0, 0, 4, 4});
     expect_unchecked(
         nb_network_add_roi_align(network(), input(NB_FLOAT32, NB_DIMS(1, 2, 4, 4))->handle,
@@ -335,7 +362,7 @@ static void boxes(const void *unused) {
 
 static void routines_on_boxes_count(void **state) {
     (void)state;
-    check(SUBJECT(boxes), "", (wish){.kernels = " nms roi_align "});
+    check(SUBJECT(boxes), "", (wish){.kernels = " suppress roi_align "});
 }
 
 static void thin_and_transposed(const void *unused) {
@@ -505,6 +532,7 @@ int main(void) {
 ALTERING(a_generated_product_counts),
                                        ALTERING(attention_counts),
                                        ALTERING(each_pass_of_a_routine_counts),
+                                       ALTERING(parts_digits_and_columns_count),
                                        ALTERING(routines_on_boxes_count),
                                        ALTERING(a_loop_counts_for_each_iteration),
                                        ALTERING(quantized_products_count),

@@ -75,6 +75,8 @@ int printf(const char *, ...);
 
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
+inline void sincospi(double x, double *s, double *c) { *s = sin(x * 3.141592653589793); *c = cos(x * 3.141592653589793); }
+inline void sincospif(float x, float *s, float *c) { *s = sin(x * 3.141592653589793); *c = cos(x * 3.141592653589793); }
 inline float __expf(float x) { return expf(x); }
 inline float __logf(float x) { return logf(x); }
 inline float __fdividef(float x, float y) { return x / y; }

@@ -29,12 +29,15 @@ static nb_status mark_opaque_layers(side *s, bool in_halves) {
     if (!(s->is_opaque = NB_NEW(bool, count)))
         return NB_ERROR_OUT_OF_MEMORY;
     for (size_t first = 0, end = 0; first < count; first = end) {
-        bool has_changed = false;
+        bool has_changed = false, fills = false;
         for (; end < count && !strcmp(layers[end].name, layers[first].name); end++) {
             const char *kind = layers[end].kind;
             has_changed |= !strcmp(kind, "attention") || !strcmp(kind, "log_softmax") ||
-                           !strcmp(kind, "roi_align") ||
+                           !strcmp(kind, "roi_align") || !strcmp(kind, "nms") || !strcmp(kind, "cumulative") || !strcmp(kind, "dft") ||
                            (in_halves && !strcmp(kind, "batch_normalization"));
+            /* A Fourier transform was a product with a table. */
+            fills |= !strcmp(kind, "fill");
+            has_changed |= fills && !strcmp(kind, "matrix_multiply");
         }
         memset(s->is_opaque + first, has_changed, end - first);
     }
@@ -337,8 +340,8 @@ static nb_status compare(const nb_engine *engine, side *own, const nb_network *n
     NB_TRY(compare_in_profiles(engine, own, theirs));
     nb_log(
         NB_LOG_WARNING,
-        "the engine is of an earlier release, so its attention, log-softmax, ROI align and 16-bit "
-        "batch normalization layers stay as they are, and their attributes were not compared");
+        "the engine is of an earlier release, so its attention, log-softmax, ROI align, NMS, "
+        "cumulative, DFT and 16-bit batch normalization layers stay as they are, and their attributes were not compared");
     return NB_OK;
 }
 

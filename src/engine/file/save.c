@@ -41,7 +41,14 @@ static bool add_section(layout *file, nb_section_kind kind, const nb_bytes *piec
 
 /* The format version that brought the newest of a graph's primitives. */
 static uint32_t version_of(const nb_graph *graph) {
-    return graph && (nb_graph_has(graph, NB_CHECK) || nb_graph_has(graph, NB_ROI_ALIGN)) ? 2 : 1;
+    for (size_t i = 0; graph && i < graph->nodes.count; i++) {
+        const nb_node *node = graph->nodes.items[i];
+        if (node->primitive == NB_CHECK ||
+            (node->primitive >= NB_ROI_ALIGN && node->primitive <= NB_DFT) ||
+            (node->primitive == NB_SCAN && node->shape.rank == 3))
+            return 2;
+    }
+    return 1;
 }
 
 static uint32_t oldest_reader(const nb_engine *engine) {

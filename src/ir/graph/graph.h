@@ -43,7 +43,7 @@ typedef enum nb_primitive {
     /* From here to NB_COPY are routines: each target has code of its own for them, and nothing is
      * fused into them. A target says in abilities.h how their operands are stored. */
     NB_FIRST_ROUTINE = 20,
-    NB_SCAN = NB_FIRST_ROUTINE, /* running `code` along each row of a matrix */
+    NB_SCAN = NB_FIRST_ROUTINE, /* running `code` along axis 1, of two or three */
     /* For each row of a matrix, the positions of its least (`code` NB_MIN) or greatest elements, in
      * that order. Equal ones keep theirs, and a NaN is the greatest. */
     NB_SORT = 21,
@@ -53,7 +53,7 @@ typedef enum nb_primitive {
     NB_COMPACT = 23, /* the positions at which a running count rises */
     /* Which candidates are kept, for boxes [batch, n, 4] as lower and upper corners, candidates
      * [batch, classes, n] that name them (or none) in the order of choice, the most overlap that is
-     * allowed, and the most to keep for each class. */
+     * allowed, and the most to keep for each class. Only files of format 1 have it. */
     NB_NMS = 24,
     NB_MEASURE = 25, /* sets symbol `port` to its input, which is at most `value`; see routines.h */
     /* [boxes, C, rows, columns] from images [N, C, H, W], boxes [boxes, 4] as x, y, width and
@@ -62,6 +62,20 @@ typedef enum nb_primitive {
      * corner (NB_MAX). It gives NaN if a length is NaN, and else 0 if it has no samples or there is
      * no such image. */
     NB_ROI_ALIGN = 26,
+    /* Non-maximum suppression of boxes [batch, n, 1 or classes, 4], as lower and upper corners, by
+     * scores [batch, lists, n, classes]. The scalar inputs are the most overlap that is allowed,
+     * the most to keep of a list, and if there is a `code` what a score has to be above (NB_LESS)
+     * or to reach (NB_LESS_EQUAL). Each list takes its `value` best scores in NB_SORT's order, and
+     * keeps those whose box overlaps no kept one; if `groups` is 1, none of its own class.
+     *
+     * The result is [1 or batch, 1 + room], and the lists of a row each keep at most an equal share
+     * of that room. A row has the count of their kept scores, and then the positions of those among
+     * all of theirs, list after list. The rest of it may be anything. */
+    NB_SUPPRESS = 27,
+    /* The first bins [rows, bins, 2] of the Fourier transforms of [rows, n, 1 or 2], whose last
+     * axes hold a real and an imaginary part. A target runs only those that have a `variant`; see
+     * routines.h. */
+    NB_DFT = 28,
     NB_PLUGIN = 40, /* the caller's code: `contents` is its record, and `code` whether it waits */
     /* The compiler makes the rest, and no file holds them. */
     NB_COPY = 100, /* the input, stored as `place` says */
@@ -108,7 +122,7 @@ typedef struct nb_attributes {
     int64_t in_float32; /* a product whose factors must not be rounded, whatever the precision */
     double scale;
     int64_t causal, zeroed_rows; /* the second is an nb_zeroed_rows */
-    int64_t variant;             /* tells apart copies of one value that are stored differently */
+    int64_t variant; /* tells apart copies that are stored differently; see NB_DFT too */
     nb_expr coordinates[NB_MAX_RANK], mask, value, padding[NB_MAX_SPATIAL], unused;
 } nb_attributes;
 

@@ -3,8 +3,7 @@
 #include "ir/graph/ops.h"
 
 const char *nb_builtin_routine_name(nb_primitive primitive) {
-    static const char *const names[] = {"scan", "sort",    "scatter",  "compact",
-                                        "nms",  "measure", "roi_align"};
+    static const char *const names[] = {"scan", "sort", "scatter", "compact", "nms", "measure", "roi_align", "suppress", "dft"};
     return names[primitive - NB_SCAN];
 }
 
@@ -37,6 +36,31 @@ static bool nms_is_sound(nb_expr_pool *pool, const nb_node *node) {
            is_like(node->inputs[3], NB_INT64, (nb_shape){0});
 }
 
+static bool suppress_is_sound(nb_expr_pool *pool, const nb_node *node) {
+    int64_t code = node->attributes.code;
+    const nb_expr *scores = node->inputs[1]->shape.d;
+    nb_expr kinds = node->inputs[0]->shape.d[2] == NB_ONE ? NB_ONE : scores[3];
+    nb_shape boxes = {4, {scores[0], scores[2], kinds, nb_expr_number(pool, 4)}};
+    return node->type == NB_INT64 && node->shape.rank == 2 &&
+           (node->shape.d[0] == NB_ONE || node->shape.d[0] == scores[0]) &&
+           !nb_expr_variables(pool, node->attributes.value) &&
+           is_like(node->inputs[0], NB_FLOAT32, boxes) && node->inputs[1]->type == NB_FLOAT32 &&
+           node->inputs[1]->shape.rank == 4 &&
+           is_like(node->inputs[2], NB_FLOAT32, (nb_shape){0}) &&
+           is_like(node->inputs[3], NB_INT64, (nb_shape){0}) &&
+           (!code || ((code == NB_LESS || code == NB_LESS_EQUAL) &&
+                      is_like(node->inputs[4], NB_FLOAT32, (nb_shape){0})));
+}
+
+static bool dft_is_sound(nb_expr_pool *pool, const nb_node *node) {
+    const nb_node *x = node->inputs[0];
+    nb_expr two = nb_expr_number(pool, 2);
+    return (x->type == NB_FLOAT32 || x->type == NB_FLOAT64) && x->shape.rank == 3 &&
+           (x->shape.d[2] == NB_ONE || x->shape.d[2] == two) && !node->attributes.code &&
+           nb_expr_low(pool, node->shape.d[1]) <= nb_larger(nb_expr_high(pool, x->shape.d[1]), 1) &&
+           is_like(node, x->type, (nb_shape){3, {x->shape.d[0], node->shape.d[1], two}});
+}
+
 static bool measure_is_sound(const nb_expr_pool *pool, const nb_node *node) {
     return is_like(node, NB_INT64, (nb_shape){0}) &&
            is_like(node->inputs[0], NB_INT64, (nb_shape){0}) &&
@@ -56,17 +80,24 @@ static bool roi_align_is_sound(nb_expr_pool *pool, const nb_node *node) {
            is_like(node->inputs[2], NB_INT64, (nb_shape){1, {boxes}});
 }
 
+static int arity_of(const nb_node *node) {
+    switch (node->primitive) {
+    case NB_SCATTER:
+    case NB_ROI_ALIGN: return 3;
+    case NB_NMS: return 4;
+    case NB_SUPPRESS: return node->attributes.code ? 5 : 4;
+    default: return 1;
+    }
+}
+
 bool nb_builtin_routine_is_sound(const nb_graph *graph, const nb_node *draft) {
-    int arity = draft->primitive == NB_SCATTER || draft->primitive == NB_ROI_ALIGN ? 3
-                : draft->primitive == NB_NMS                                       ? 4
-                                                                                   : 1;
-    if (draft->input_count != arity)
+    if (draft->input_count != arity_of(draft))
         return false;
     const nb_node *x = draft->inputs[0];
     int64_t code = draft->attributes.code;
     switch (draft->primitive) {
     case NB_SCAN:
-        return (code == NB_ADD || code == NB_MUL) && is_wide(x->type) && x->shape.rank == 2 &&
+        return (code == NB_ADD || code == NB_MUL) && is_wide(x->type) && (x->shape.rank == 2 || x->shape.rank == 3) &&
                is_like(draft, x->type, x->shape);
     case NB_SORT:
         return (code == NB_MIN || code == NB_MAX) && is_wide(x->type) && x->shape.rank == 2 &&
@@ -77,8 +108,22 @@ bool nb_builtin_routine_is_sound(const nb_graph *graph, const nb_node *draft) {
                draft->shape.rank == 1;
     case NB_NMS: return nms_is_sound((nb_expr_pool *)&graph->pool, draft);
     case NB_ROI_ALIGN: return roi_align_is_sound((nb_expr_pool *)&graph->pool, draft);
+    case NB_SUPPRESS: return suppress_is_sound((nb_expr_pool *)&graph->pool, draft);
+    case NB_DFT: return dft_is_sound((nb_expr_pool *)&graph->pool, draft);
     default: return measure_is_sound(&graph->pool, draft);
     }
+}
+
+nb_status nb_check_ordered_length(nb_expr_pool *pool, const nb_node *node) {
+    const nb_expr *d = node->inputs[node->primitive == NB_SUPPRESS]->shape.d;
+    nb_expr length = node->primitive == NB_SUPPRESS ? nb_expr_mul(pool, d[2], d[3])
+                     : node->primitive == NB_SORT || node->primitive == NB_NMS ? d[1] : NB_ZERO;
+    return nb_expr_high(pool, length) <= INT32_MAX
+               ? NB_OK
+               : NB_FAIL(NB_ERROR_UNSUPPORTED,
+                         "a %s can have more than %d elements to put in order; lower the profile's "
+                         "maximum",
+                         nb_node_name(node), INT32_MAX);
 }
 
 /* ---- Adding ---- */
@@ -113,12 +158,25 @@ static nb_value along_axis(nb_graph *graph, nb_node draft, nb_value x, int axis,
     return swapped_with_last(graph, nb_reshape(graph, nb_graph_add(graph, &draft), shape), axis);
 }
 
+/* Columns are scanned where they lie, unless they are too few to be read side by side. */
 nb_value nb_scan(nb_graph *graph, nb_opcode code, nb_value x, int axis) {
+    enum { FEW_COLUMNS = 16 };
     if (!x)
         return NULL;
     nb_node draft = {.primitive = NB_SCAN, .type = wide_type(x->type), .attributes.code = code};
     nb_value wide = nb_cast(graph, x, draft.type);
-    return nb_cast(graph, along_axis(graph, draft, wide, axis, x->shape.d[axis]), x->type);
+    nb_shape shape = {3, {NB_ONE, NB_ONE, NB_ONE}};
+    for (int k = 0; k < x->shape.rank; k++) {
+        nb_expr *product = &shape.d[(k >= axis) + (k > axis)];
+        *product = nb_expr_mul(&graph->pool, *product, x->shape.d[k]);
+    }
+    if (nb_expr_high(&graph->pool, shape.d[2]) < FEW_COLUMNS)
+        return nb_cast(graph, along_axis(graph, draft, wide, axis, x->shape.d[axis]), x->type);
+    wide = nb_reshape(graph, wide, shape);
+    draft.shape = shape;
+    draft.input_count = 1;
+    draft.inputs = &wide;
+    return nb_cast(graph, nb_reshape(graph, nb_graph_add(graph, &draft), x->shape), x->type);
 }
 
 nb_value nb_sort(nb_graph *graph, nb_opcode code, nb_value x, int axis, nb_expr count) {
@@ -150,6 +208,13 @@ nb_value nb_scatter(nb_graph *graph, nb_opcode code, nb_value data, nb_value tar
                                                      .input_count = NB_COUNT(inputs),
                                                      .inputs = inputs});
     return nb_cast(graph, nb_reshape(graph, result, data->shape), data->type);
+}
+
+nb_value nb_dft(nb_graph *graph, nb_value x, nb_expr bins) {
+    if (!x)
+        return NULL;
+    nb_shape shape = {3, {x->shape.d[0], bins, nb_expr_number(&graph->pool, 2)}};
+    return nb_graph_add(graph, &(nb_node){.primitive = NB_DFT, .type = x->type, .shape = shape, .input_count = 1, .inputs = &x});
 }
 
 /* Whether two values are computed alike, as far as `*budget` nodes show. */

@@ -1,43 +1,55 @@
-// NB_SCATTER, in place. The updates are sorted by their targets. Then, in pass -1, one of those
-// for each row takes them all in their order: there are no atomics, and every run is the same.
+// NB_SCATTER, in place. The updates are sorted by their targets. Then, in phase -1, one of those
+// for each row takes them all in their order: no atomic touches the data, and every run is the same.
 
+PARAMETER(int, WIDTH);          // the columns that a thread takes
 MACRO_PARAMETER(HAS_OPERATION); // whether updates are combined, rather than the last one taken
 #if HAS_OPERATION
 MACRO_PARAMETER(OPERATION);
 #endif
 
 struct Sizes {
-    Merge merge;
+    Ordering ordering;
     Index rows, width;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) scatter(const Arguments arguments) {
-    const Sizes n = begin_routine<Sizes>(arguments);
-    const Index *targets = (const Index *)arguments.slots[1], count = n.merge.length;
-    Index *order = (Index *)arguments.workspace;
-    if (n.merge.pass >= 0) {
-        merge_runs(n.merge, targets, (int *)(order + count), order);
+// A key is a row, or the number of rows if there is no such row.
+INLINE void apply_updates(const Sizes &n, const Entry *order, const X *updates, T *data) {
+    const Index thread = thread_index(), count = n.ordering.length, vectors = n.width / WIDTH;
+    if (thread >= count * vectors)
         return;
-    }
-
-    const Index thread = thread_index();
-    if (thread >= count * n.width)
+    Index i = thread / vectors;
+    const Index column = thread % vectors * WIDTH;
+    Entry own = order[i];
+    const Key row = own.key;
+    if (row >= n.rows)
         return;
-    Index i = thread / n.width;
-    const Index row = targets[order[i]], column = thread % n.width;
-    if (row < 0 || row >= n.rows)
-        return;
-    T *element = (T *)arguments.slots[0] + row * n.width + column;
-    const T *updates = (const T *)arguments.slots[2];
+    data += row * n.width + column;
 #if HAS_OPERATION
-    if (i > 0 && targets[order[i - 1]] == row)
+    if (i > 0 && order[i - 1].key == row)
         return;
-    T value = *element;
-    for (; i < count && targets[order[i]] == row; i++)
-        value = OPERATION(value, updates[order[i] * n.width + column]);
-    *element = value;
+    Vector<T, WIDTH> values = load_vector<WIDTH>(data);
+    for (bool goes_on = true; goes_on;) {
+        const Vector<X, WIDTH> update = load_vector<WIDTH>(updates + own.position * n.width + column);
+        own = ++i < count ? order[i] : own;
+        goes_on = i < count && own.key == row;
+#pragma unroll
+        for (int k = 0; k < WIDTH; k++)
+            values.at[k] = OPERATION(values.at[k], (T)widen(update.at[k]));
+    }
+    store_vector(data, values);
 #else
-    if (i + 1 == count || targets[order[i + 1]] != row)
-        *element = updates[order[i] * n.width + column];
+    if (i + 1 == count || order[i + 1].key != row)
+        store_vector(data, load_vector<WIDTH>(updates + own.position * n.width + column));
 #endif
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) scatter(const Arguments arguments) {
+    const Sizes n = begin_routine<Sizes>(arguments);
+    const Index *targets = (const Index *)arguments.slots[1];
+    Entry *order = (Entry *)arguments.workspace;
+    if (n.ordering.phase < 0)
+        return apply_updates(n, order, (const X *)arguments.slots[2], (T *)arguments.slots[0]);
+    put_in_order(
+        n.ordering, [&](Index i) { return (Key)((Bits)targets[i] < (Bits)n.rows ? targets[i] : n.rows); },
+        order + n.ordering.length, [&](Index, int place, const Entry &e) { order[place] = e; });
 }
