@@ -109,8 +109,8 @@ static double cost_of(const nb_cuda_device *device, const nb_problem *problem,
     int64_t size = (int64_t)nb_type_size(step->x.type);
     double turns = (double)w.d[1] / (double)t->channels_at_once;
     for (int axis = 0; axis < w.rank - 2; axis++)
-        turns *=
-            (double)nb_divide_up(taps_along(step, axis), axis < w.rank - 3 ? 1 : t->taps_at_once);
+        turns *= (double)taps_along(step, axis);
+    turns /= (double)t->taps_at_once;
     double inputs =
         (double)(t->span * t->held) * (1 + cost_of_access(t->access * size) / (double)t->access);
     double products = (double)(t->taps_at_once * t->channels_at_once) *
