@@ -54,5 +54,34 @@ static void a_padded_matmul_takes_a_residual_and_feeds_a_softmax(void **state) {
           "256]", 2);
 }
 
-GROUP(padding, TEST(channels_stay_padded_between_products_and_leak_nothing),
+typedef struct lone_case {
+    int64_t rows, depth, columns;
+    const char *operation;
+    bool is_padded; /* on a GPU; the operation is that there */
+} lone_case;
+
+/* With no loops beside it, since it is never run. */
+static void lone(const void *parameter) {
+    const lone_case *c = parameter;
+    nb_tensor *x = nb_network_add_input(network(), "x", NB_FLOAT16, NB_DIMS(c->rows, c->depth));
+    nb_tensor *w = weights(NB_FLOAT16, NB_DIMS(c->depth, c->columns), -1, 1)->handle;
+    assert_ok(nb_network_mark_output(network(),
+                                     nb_network_add_matrix_multiply(network(), x, w, NULL), "y"));
+}
+
+static void only_a_large_product_is_worth_a_copy(void **state) {
+    (void)state;
+    static const lone_case cases[] = {{16, 258, 256, "by [1,258,256]", false},
+                                      {1024, 258, 256, "by [1,264,256]", true},
+                                      {1 << 15, 16, 255, "by [1,16,256]", true},
+                                      {1 << 15, 16, 254, "by [1,16,254]", false}};
+    for (const lone_case *c = cases; c < cases + COUNT_OF(cases); c++) {
+        nb_engine *engine = build(&(subject){.model = lone, .parameter = c});
+        assert_int_equal(count_steps(engine, c->operation),
+                         test_target == NB_TARGET_CUDA || !c->is_padded);
+    }
+}
+
+GROUP(padding, TEST(only_a_large_product_is_worth_a_copy),
+      TEST(channels_stay_padded_between_products_and_leak_nothing),
       TEST(a_padded_matmul_takes_a_residual_and_feeds_a_softmax));

@@ -7,13 +7,15 @@
  * product that sums over them has them replaced by zeros, in the epilogue that stores them, since
  * weights of zero would turn an infinity into NaNs. */
 #include "compiler/passes.h"
+#include <math.h>
 
 enum { FEW_CHANNELS = 8 };
 
 /* Fewer elements than this take no longer than a launch, however they are moved. */
 static const double few_elements = 1 << 16;
-/* A copy of its input pays if a product multiplies each element this often. */
-static const double many_uses = 256;
+/* A copy of its input pays if a product multiplies each element this often, and has this many
+ * multiplications in all. Fetching a weight takes as long as some rows of those. */
+static const double many_uses = 256, many_products = 1 << 26, least_rows = 16;
 /* A copy of its result pays if it would store this many single 16-bit elements. */
 static const double many_stores = 1 << 22;
 
@@ -191,11 +193,14 @@ static nb_expr padded_count(nb_graph *graph, const product *as, int64_t channels
     return nb_expr_number(&graph->pool, nb_divide_up(channels, as->multiple) * as->multiple);
 }
 
-/* The next pass pads the input of a plain window over two axes, and may fold it first. */
+/* The next pass pads the input of a plain window over two axes, and may fold it first. In a loop, a
+ * copy would be a further launch in each iteration. */
 static bool repays_copying_input(nb_value node, const product *as) {
     bool is_left = node->shape.rank == 4 && !node->attributes.transposed &&
                    as->weights > (double)(as->k * as->n);
-    return as->k % as->multiple != 0 && !is_left && as->weights / (double)as->k >= many_uses &&
+    return as->k % as->multiple != 0 && !is_left && !node->scope &&
+           as->weights / (double)as->k >= many_uses &&
+           as->weights * fmax(as->rows, least_rows) >= many_products &&
            (as->k > FEW_CHANNELS || node->shape.rank == 5);
 }
 
