@@ -11,7 +11,7 @@ typedef enum { PLAIN, RESIDUAL, JOINED } ending;
 
 typedef struct window_case {
     bool is_transposed;
-    nb_type type; /* of inputs and outputs in memory */
+    nb_type type;                   /* of inputs and outputs in memory */
     int64_t groups, channels, maps; /* the last two of one group */
     nb_dims window;
     int64_t stride[SPATIAL], dilation[SPATIAL]; /* 0 is 1 */
@@ -57,12 +57,14 @@ static tensor *product(const window_case *c, tensor *x) {
                                           : weights(NB_FLOAT32, dims, -bound, bound);
     tensor *bias = weights(NB_FLOAT32, NB_DIMS(c->groups * c->maps), -0.5, 0.5);
     if (c->is_transposed)
-        return deconvolution(x, kernel, bias, (nb_deconvolution_options){.stride = along_axes(c, c->stride, 1),
-                                        .padding = along_axes(c, c->before, 0),
-                                        .post_padding = along_axes(c, c->after, 0),
-                                        .dilation = along_axes(c, c->dilation, 1),
-                                        .output_padding = along_axes(c, c->extra, 0),
-                                        .groups = c->groups});
+        return deconvolution(
+            x, kernel, bias,
+            (nb_deconvolution_options){.stride = along_axes(c, c->stride, 1),
+                                       .padding = along_axes(c, c->before, 0),
+                                       .post_padding = along_axes(c, c->after, 0),
+                                       .dilation = along_axes(c, c->dilation, 1),
+                                       .output_padding = along_axes(c, c->extra, 0),
+                                       .groups = c->groups});
     return convolution(x, kernel, bias,
                        (nb_convolution_options){.stride = along_axes(c, c->stride, 1),
                                                 .padding = along_axes(c, c->before, 0),
@@ -120,8 +122,16 @@ static void check(window_case c, int64_t columns, const char *kernel, int launch
 
 static void cropped_phases_are_one_product_with_its_residual(void **state) {
     (void)state;
-    check((window_case){true, NB_FLOAT16, 1, 16, 8, NB_DIMS(4, 4), {2, 2}, .before = {1, 1},
-                        .after = {1, 1}, .ending = RESIDUAL},
+    check((window_case){true,
+                        NB_FLOAT16,
+                        1,
+                        16,
+                        8,
+                        NB_DIMS(4, 4),
+                        {2, 2},
+                        .before = {1, 1},
+                        .after = {1, 1},
+                        .ending = RESIDUAL},
           5, "gemm", 1);
 }
 
@@ -134,15 +144,34 @@ static void phases_of_a_volume_go_into_a_concatenation(void **state) {
 
 static void unequal_phases_in_groups_leave_gaps_in_a_planar_result(void **state) {
     (void)state;
-    check((window_case){true, NB_FLOAT16, 2, 16, 3, NB_DIMS(5), {4}, {6}, {3}, {0}, {2},
-                        .writes_planar = true, .margin = 8},
+    check((window_case){true,
+                        NB_FLOAT16,
+                        2,
+                        16,
+                        3,
+                        NB_DIMS(5),
+                        {4},
+                        {6},
+                        {3},
+                        {0},
+                        {2},
+                        .writes_planar = true,
+                        .margin = 8},
           9, "gemm", 2);
 }
 
 static void a_transposed_depthwise_convolution_is_direct(void **state) {
     (void)state;
-    check((window_case){true, NB_FLOAT16, 24, 1, 1, NB_DIMS(3, 4), {2, 2}, .before = {1, 1},
-                        .after = {1, 1}, .extra = {1, 0}},
+    check((window_case){true,
+                        NB_FLOAT16,
+                        24,
+                        1,
+                        1,
+                        NB_DIMS(3, 4),
+                        {2, 2},
+                        .before = {1, 1},
+                        .after = {1, 1},
+                        .extra = {1, 0}},
           11, "direct", 1);
 }
 
@@ -155,9 +184,10 @@ static void small_groups_keep_their_nans_to_themselves(void **state) {
 
 static void a_long_depthwise_window_with_a_multiplier_is_direct(void **state) {
     (void)state;
-    check((window_case){false, NB_FLOAT32, 12, 1, 2, NB_DIMS(31), {1}, {2}, {60}, {0},
-                        .writes_planar = true},
-          45, "direct", 1);
+    check(
+        (window_case){
+            false, NB_FLOAT32, 12, 1, 2, NB_DIMS(31), {1}, {2}, {60}, {0}, .writes_planar = true},
+        45, "direct", 1);
 }
 
 /* ---- Random sizes ---- */
@@ -181,7 +211,8 @@ static void check_random_case(uint64_t seed) {
     bool is_dense = seed % 3 == 0;
     window_case c = {seed % 3 < 2, .type = types[random_int(&random, 0, 3)]};
     c.groups = is_dense ? random_int(&random, 1, 2) : 2 * random_int(&random, 1, 8);
-    c.channels = is_dense ? random_int(&random, 9, 24) : 1 + random_int(&random, 0, 3) * random_int(&random, 0, 2);
+    c.channels = is_dense ? random_int(&random, 9, 24)
+                          : 1 + random_int(&random, 0, 3) * random_int(&random, 0, 2);
     c.maps = random_int(&random, 1, is_dense ? 12 : 4);
     c.window.rank = random_int(&random, 1, 3);
     for (int axis = 0; axis < c.window.rank; axis++)

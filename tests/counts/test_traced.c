@@ -371,8 +371,9 @@ static void thin_and_transposed(const void *unused) {
     nb_convolution_options grouped = {.padding = NB_DIMS(1, 1), .groups = 4};
     nb_deconvolution_options spread = {.stride = NB_DIMS(3, 2), .padding = NB_DIMS(0, 1)};
     x = convolve(x, 16, NB_DIMS(3, 3), true, grouped);
-    expect_half(deconvolution(x, weights(NB_FLOAT32, NB_DIMS(16, 8, 2, 5), -0.2, 0.2), NULL, spread),
-                NB_LAYOUT_CHANNELS_LAST);
+    expect_half(
+        deconvolution(x, weights(NB_FLOAT32, NB_DIMS(16, 8, 2, 5), -0.2, 0.2), NULL, spread),
+        NB_LAYOUT_CHANNELS_LAST);
 }
 
 static void each_set_of_phases_counts_and_so_do_packed_weights(void **state) {
@@ -529,7 +530,7 @@ int main(void) {
                                        ALTERING(netbuilds_own_products_count),
                                        ALTERING(the_partial_sums_of_a_split_count),
                                        ALTERING(each_set_of_phases_counts_and_so_do_packed_weights),
-ALTERING(a_generated_product_counts),
+                                       ALTERING(a_generated_product_counts),
                                        ALTERING(attention_counts),
                                        ALTERING(each_pass_of_a_routine_counts),
                                        ALTERING(parts_digits_and_columns_count),

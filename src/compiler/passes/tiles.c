@@ -33,7 +33,8 @@ static nb_value by_tap(nb_graph *graph, nb_value w) {
 static nb_value split_tiles(nb_graph *graph, nb_value node, void *target) {
     const nb_abilities *abilities = target;
     nb_expr_pool *pool = &graph->pool;
-    if (!makes_tiles(pool, node) || nb_expr_low(pool, node->inputs[1]->shape.d[1]) < abilities->least_tile_channels)
+    if (!makes_tiles(pool, node) ||
+        nb_expr_low(pool, node->inputs[1]->shape.d[1]) < abilities->least_tile_channels)
         return node;
     nb_value w = node->inputs[1], inputs[] = {node->inputs[0], by_tap(graph, w)};
     if (!inputs[1])
@@ -56,5 +57,7 @@ static nb_value split_tiles(nb_graph *graph, nb_value node, void *target) {
 
 nb_status nb_split_tiles(nb_plan *plan) {
     const nb_abilities *abilities = nb_abilities_of(plan);
-    return abilities->least_tile_channels ? nb_graph_rewrite(plan->graph, split_tiles, (void *)abilities) : NB_OK;
+    return abilities->least_tile_channels
+               ? nb_graph_rewrite(plan->graph, split_tiles, (void *)abilities)
+               : NB_OK;
 }

@@ -28,8 +28,7 @@ static void add_region(nb_footprint *footprint, const nb_region *region) {
         if (is_in_memory(footprint->step, store->slot, true))
             nb_footprint_add_index(
                 footprint, (nb_touch){.slot = store->slot, .writes = true, .type = store->type},
-                region, store->index, store->guard,
-                nb_expr_variables(region->pool, store->index));
+                region, store->index, store->guard, nb_expr_variables(region->pool, store->index));
 }
 
 /* Whether any window of a convolution covers this position of its input. */

@@ -51,8 +51,11 @@ typedef struct attribute_rule {
     { KIND(kind), CUDNN_ATTR_##kind##_##name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, linked }
 
 /* Its attributes are not named as it is. */
-#define OF_GRADIENT(name, type, linked) \
-    { KIND(OPERATION_CONVOLUTION_BACKWARD_DATA), CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_##name, CUDNN_TYPE_##type, 1, linked }
+#define OF_GRADIENT(name, type, linked)                                                            \
+    {                                                                                              \
+        KIND(OPERATION_CONVOLUTION_BACKWARD_DATA),                                                 \
+            CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_##name, CUDNN_TYPE_##type, 1, linked         \
+    }
 
 static const attribute_rule attributes[] = {
     VALUES(TENSOR, UNIQUE_ID, INT64, 1),
@@ -235,9 +238,9 @@ static cudnnStatus_t check_links(const attribute_rule *rule, dnn_descriptor *con
     for (int64_t i = 0; i < count; i++) {
         DNN_TRY(check_living(links[i]));
         dnn_finalizer *finalize = rule_of_kind(links[i]->kind)->finalize;
-        bool is_operation = finalize == dnn_finalize_convolution || finalize == dnn_finalize_gradient ||
-                            finalize == dnn_finalize_pointwise ||
-                            finalize == dnn_finalize_attention;
+        bool is_operation =
+            finalize == dnn_finalize_convolution || finalize == dnn_finalize_gradient ||
+            finalize == dnn_finalize_pointwise || finalize == dnn_finalize_attention;
         DNN_DEMAND(rule->linked == (is_operation ? ANY_OPERATION : (int)links[i]->kind), BAD_PARAM);
     }
     return CUDNN_STATUS_SUCCESS;

@@ -1,7 +1,8 @@
 /* What the parts of the double of cuDNN 9's backend API share.
  *
- * The double runs a convolution with pointwise operations after it, the gradient of one's data, and attention. Only computing
- * holds the emulator's lock, so that threads can meet in a handle as they would in the real one. */
+ * The double runs a convolution with pointwise operations after it, the gradient of one's data, and
+ * attention. Only computing holds the emulator's lock, so that threads can meet in a handle as they
+ * would in the real one. */
 #ifndef NB_TESTS_EMULATOR_CUDNN_DOUBLE_H
 #define NB_TESTS_EMULATOR_CUDNN_DOUBLE_H
 
@@ -173,7 +174,8 @@ cudnnStatus_t dnn_finalize(dnn_descriptor *descriptor);
 
 typedef cudnnStatus_t dnn_finalizer(dnn_descriptor *self);
 dnn_finalizer dnn_finalize_tensor, dnn_finalize_window, dnn_finalize_function,
-    dnn_finalize_convolution, dnn_finalize_gradient, dnn_finalize_pointwise, dnn_finalize_attention, dnn_finalize_graph;
+    dnn_finalize_convolution, dnn_finalize_gradient, dnn_finalize_pointwise, dnn_finalize_attention,
+    dnn_finalize_graph;
 
 int64_t dnn_element_size(const dnn_tensor *tensor);
 int64_t dnn_volume(const dnn_tensor *tensor);

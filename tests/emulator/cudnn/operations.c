@@ -109,7 +109,8 @@ static cudnnStatus_t check_result(const dnn_tensor *y) {
 
 static cudnnStatus_t check_extents(const dnn_operation *operation) {
     const dnn_window *window = &operation->window;
-    const int64_t *x = operation->tensors[operation->is_gradient ? DNN_Y : DNN_X].dims, *w = operation->tensors[DNN_W].dims,
+    const int64_t *x = operation->tensors[operation->is_gradient ? DNN_Y : DNN_X].dims,
+                  *w = operation->tensors[DNN_W].dims,
                   *y = operation->tensors[operation->is_gradient ? DNN_X : DNN_Y].dims;
     DNN_DEMAND(y[0] == x[0] && y[1] == w[0], BAD_PARAM);
     DNN_DEMAND(w[1] > 0 && x[1] % w[1] == 0 && w[0] % (x[1] / w[1]) == 0, BAD_PARAM);
@@ -144,7 +145,8 @@ cudnnStatus_t dnn_finalize_gradient(dnn_descriptor *self) {
     const dnn_window *window = &finalized->window;
     dnn_operation *operation = &self->is.operation;
     *operation =
-        (dnn_operation){.kind = DNN_CONVOLUTION, .is_gradient = true,
+        (dnn_operation){.kind = DNN_CONVOLUTION,
+                        .is_gradient = true,
                         .alpha = DNN_VALUE(self, OPERATION_CONVOLUTION_BWD_DATA_ALPHA, float, 1),
                         .beta = DNN_VALUE(self, OPERATION_CONVOLUTION_BWD_DATA_BETA, float, 0),
                         .window = *window};

@@ -113,7 +113,8 @@ static void other_windows(const void *unused) {
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         nb_dims stride = {all[i].x.rank - 2, {2, 2, 2}};
         tensor *kernel = weights(NB_FLOAT32, all[i].kernel, -1, 1);
-        tensor *y = convolution(input(NB_FLOAT32, all[i].x), kernel, weights(NB_FLOAT32, NB_DIMS(all[i].kernel.d[0]), -1, 1),
+        tensor *y = convolution(input(NB_FLOAT32, all[i].x), kernel,
+                                weights(NB_FLOAT32, NB_DIMS(all[i].kernel.d[0]), -1, 1),
                                 (nb_convolution_options){.groups = all[i].groups});
         expect(deconvolution(y, kernel, NULL,
                              (nb_deconvolution_options){stride, .groups = all[i].groups}));

@@ -119,15 +119,15 @@ static void another_shape_gets_no_engine_that_wants_more_workspace_than_there_is
 /* ---- Transposed convolutions ---- */
 
 static void transposed(const void *is_deep) {
-    nb_deconvolution_options flat = {NB_DIMS(2, 3), NB_DIMS(1, 2), NB_DIMS(1, 0), NB_DIMS(1, 2),
-                                     NB_DIMS(1, 0), .groups = 2},
+    nb_deconvolution_options flat = {NB_DIMS(2, 3), NB_DIMS(1, 2), NB_DIMS(1, 0),
+                                     NB_DIMS(1, 2), NB_DIMS(1, 0), .groups = 2},
                              deep = {.stride = NB_DIMS(2, 2, 2), .padding = NB_DIMS(1, 1, 1)};
     tensor *x = input(NB_FLOAT32, is_deep ? NB_DIMS(N0, 8, 2, 3, 2) : NB_DIMS(N0, 6, 4, 3));
     store_as(NB_FLOAT32, NB_LAYOUT_CHANNELS_LAST);
     tensor *kernel =
         weights(NB_FLOAT32, is_deep ? NB_DIMS(8, 10, 4, 4, 4) : NB_DIMS(6, 5, 3, 4), -0.3, 0.3);
-    expect(relu(deconvolution(x, kernel, weights(NB_FLOAT32, NB_DIMS(10), -1, 1),
-                              is_deep ? deep : flat)));
+    expect(relu(
+        deconvolution(x, kernel, weights(NB_FLOAT32, NB_DIMS(10), -1, 1), is_deep ? deep : flat)));
     store_as(NB_FLOAT32, NB_LAYOUT_CHANNELS_LAST);
 }
 

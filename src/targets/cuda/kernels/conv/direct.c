@@ -112,7 +112,7 @@ static bool is_preferred(const nb_step *step) {
 static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_specs *specs) {
     const nb_step *step = problem->step;
     return nb_direct_applies(step) && is_preferred(step) ? nb_direct_propose(device, problem, specs)
-               : NB_OK;
+                                                         : NB_OK;
 }
 
 /* What no vendor takes still has it, and not only the generated form. */

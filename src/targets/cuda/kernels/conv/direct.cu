@@ -69,7 +69,8 @@ constexpr int HELD = OWN_GROUPS * CHANNELS_AT_ONCE; // of each input
 constexpr int TAPS = FILTER_DEPTH * FILTER_HEIGHT * FILTER_WIDTH;
 
 static_assert(is_block_size(THREADS) && Epilogue::LANES == LANES && MAPS % (LANES * ACROSS) == 0);
-static_assert(GROUP_MAPS % LANES == 0 || LANES % GROUP_MAPS == 0, "lanes are whole groups, or in one");
+static_assert(GROUP_MAPS % LANES == 0 || LANES % GROUP_MAPS == 0,
+              "lanes are whole groups, or in one");
 static_assert(OWN_GROUPS == 1 ? GROUP_CHANNELS % HELD == 0 : CHANNELS_AT_ONCE == GROUP_CHANNELS,
               "the channels that a thread holds are neighbours");
 static_assert(is_power_of_two(ACCESS) && HELD % ACCESS == 0 && COLUMNS > 0 && TAPS_AT_ONCE > 0);
@@ -168,7 +169,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
                   y = rows.input + down * Height::INPUT_STEP;
         if (tap_z < FILTER_DEPTH && tap_y < FILTER_HEIGHT && columns.first < FILTER_WIDTH &&
             (unsigned)z < (unsigned)IN_DEPTH && (unsigned)y < (unsigned)IN_HEIGHT)
-            add_row(arguments, channels + ((image * IN_DEPTH + z) * IN_HEIGHT + y) * IN_WIDTH * X_PITCH,
+            add_row(arguments,
+                    channels + ((image * IN_DEPTH + z) * IN_HEIGHT + y) * IN_WIDTH * X_PITCH,
                     (tap_z * FILTER_HEIGHT + tap_y) * FILTER_WIDTH, columns, map, accumulators);
     }
 

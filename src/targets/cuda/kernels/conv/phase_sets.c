@@ -1,8 +1,8 @@
 #include "ir/step/epilogue.h"
 #include "ir/step/generate.h"
 #include "targets/cuda/codegen/kernel.h"
-#include "targets/cuda/kernels/conv/phases.h"
 #include "targets/cuda/kernels/conv/lattice.h"
+#include "targets/cuda/kernels/conv/phases.h"
 
 static int spatial_count(const nb_step *step) {
     return step->shape.rank - 2;
@@ -141,9 +141,9 @@ static nb_status describe_epilogue(const nb_step *transposed, nb_phase_set *set,
     for (int axis = 0; axis < spatial_count(transposed); axis++) {
         nb_expr start = nb_expr_times(pool, nb_expr_add(pool, at[2 + axis], begins[axis]),
                                       window->stride[axis]);
-        nb_expr shift = nb_expr_sub(
-            pool, nb_expr_times(pool, parts.phases[axis], window->dilation[axis]),
-            window->padding[axis]);
+        nb_expr shift =
+            nb_expr_sub(pool, nb_expr_times(pool, parts.phases[axis], window->dilation[axis]),
+                        window->padding[axis]);
         at[2 + axis] = nb_expr_add(pool, start, shift);
         inside = nb_expr_min(pool, inside, is_within(transposed, axis, at[2 + axis]));
     }
