@@ -202,7 +202,7 @@ static void tactic_sources_leave_out_libraries(void **state) {
     require_cuda();
     for (size_t i = 0; i < COUNT_OF(ways); i++) {
         snprintf(arguments, sizeof arguments,
-                 "--onnx=digits/model.onnx --shapes=image:64x1x8x8 --target=cuda --fp16 "
+                 "--onnx=digits/model.onnx --shapes=image:64x1x8x8 --target=cuda --noTF32 "
                  "--buildOnly --profilingVerbosity=detailed --dumpLayerInfo %s",
                  ways[i].flags);
         assert_runs(arguments, "; tactic ");
