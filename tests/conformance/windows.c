@@ -160,6 +160,21 @@ static void unequal_phases_in_groups_leave_gaps_in_a_planar_result(void **state)
           9, "gemm", 2);
 }
 
+static void a_volume_runs_on_tensor_cores(void **state) {
+    (void)state;
+    check((window_case){false,
+                        NB_FLOAT16,
+                        1,
+                        16,
+                        8,
+                        NB_DIMS(2, 3, 3),
+                        {2, 1, 2},
+                        {2, 1, 1},
+                        {2, 1, 1},
+                        .after = {1, 1, 1}},
+          5, "gemm", 1);
+}
+
 static void a_transposed_depthwise_convolution_is_direct(void **state) {
     (void)state;
     check((window_case){true,
@@ -233,6 +248,6 @@ static void random_windows_are_right(void **state) {
 GROUP(windows, TEST(cropped_phases_are_one_product_with_its_residual),
       TEST(phases_of_a_volume_go_into_a_concatenation),
       TEST(unequal_phases_in_groups_leave_gaps_in_a_planar_result),
-      TEST(a_transposed_depthwise_convolution_is_direct),
+      TEST(a_volume_runs_on_tensor_cores), TEST(a_transposed_depthwise_convolution_is_direct),
       TEST(small_groups_keep_their_nans_to_themselves),
       TEST(a_long_depthwise_window_with_a_multiplier_is_direct), TEST(random_windows_are_right));

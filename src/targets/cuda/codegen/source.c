@@ -89,19 +89,24 @@ void nb_source_define_factors(nb_kernel_source *source, const nb_step *step) {
 }
 
 void nb_source_define_window(nb_kernel_source *source, const nb_step *step) {
-    static const char *const names[2][6] = {
+    static const char *const names[NB_MAX_SPATIAL][6] = {
+        {"IN_DEPTH", "OUT_DEPTH", "FILTER_DEPTH", "PADDING_D", "STRIDE_D", "DILATION_D"},
         {"IN_HEIGHT", "OUT_HEIGHT", "FILTER_HEIGHT", "PADDING_H", "STRIDE_H", "DILATION_H"},
         {"IN_WIDTH", "OUT_WIDTH", "FILTER_WIDTH", "PADDING_W", "STRIDE_W", "DILATION_W"}};
+    const nb_attributes *window = &step->attributes;
     nb_source_define_size(source, "IMAGES", step->x.shape.d[0]);
-    for (int axis = 0; axis < 2; axis++) {
-        nb_source_define_size(source, names[axis][0], step->x.shape.d[2 + axis]);
-        nb_source_define_size(source, names[axis][1], step->shape.d[2 + axis]);
-        nb_source_constant(source, names[axis][2],
-                           nb_fixed_extent(step, step->w.shape.d[2 + axis]));
-        nb_source_define_size(source, names[axis][3], step->attributes.padding[axis]);
-        nb_source_constant(source, names[axis][4], step->attributes.stride[axis]);
-        nb_source_constant(source, names[axis][5], step->attributes.dilation[axis]);
+    for (int i = 0; i < NB_MAX_SPATIAL; i++) {
+        int axis = i + step->shape.rank - 2 - NB_MAX_SPATIAL;
+        bool has = axis >= 0;
+        nb_source_define_size(source, names[i][0], has ? step->x.shape.d[2 + axis] : NB_ONE);
+        nb_source_define_size(source, names[i][1], has ? step->shape.d[2 + axis] : NB_ONE);
+        nb_source_constant(source, names[i][2],
+                           has ? nb_fixed_extent(step, step->w.shape.d[2 + axis]) : 1);
+        nb_source_define_size(source, names[i][3], has ? window->padding[axis] : NB_ZERO);
+        nb_source_constant(source, names[i][4], has ? window->stride[axis] : 1);
+        nb_source_constant(source, names[i][5], has ? window->dilation[axis] : 1);
     }
+    nb_source_constant(source, "HAS_DEPTH", step->shape.rank == 5);
     nb_text_append(&source->text, "%s", nb_source_window);
 }
 

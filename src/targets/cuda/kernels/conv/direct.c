@@ -9,29 +9,6 @@ static bool packs(const nb_step *step) {
     return step->operands[step->w.slot].constant;
 }
 
-/* window.cuh has the last two axes, and this the one before them. */
-static void define_window(nb_kernel_source *source, const nb_step *step) {
-    bool is_deep = step->shape.rank == 5;
-    nb_step plane = *step;
-    for (int axis = 0; is_deep && axis < 2; axis++) {
-        plane.shape.d[2 + axis] = step->shape.d[3 + axis];
-        plane.x.shape.d[2 + axis] = step->x.shape.d[3 + axis];
-        plane.w.shape.d[2 + axis] = step->w.shape.d[3 + axis];
-        plane.attributes.stride[axis] = step->attributes.stride[1 + axis];
-        plane.attributes.dilation[axis] = step->attributes.dilation[1 + axis];
-        plane.attributes.padding[axis] = step->attributes.padding[1 + axis];
-    }
-    nb_source_define_window(source, &plane);
-    nb_source_define_size(source, "IN_DEPTH", is_deep ? step->x.shape.d[2] : NB_ONE);
-    nb_source_define_size(source, "OUT_DEPTH", is_deep ? step->shape.d[2] : NB_ONE);
-    nb_source_define_size(source, "PADDING_D", is_deep ? step->attributes.padding[0] : NB_ZERO);
-    nb_source_constant(source, "FILTER_DEPTH",
-                       is_deep ? nb_fixed_extent(step, step->w.shape.d[2]) : 1);
-    nb_source_constant(source, "STRIDE_D", is_deep ? step->attributes.stride[0] : 1);
-    nb_source_constant(source, "DILATION_D", is_deep ? step->attributes.dilation[0] : 1);
-    nb_source_constant(source, "TRANSPOSED", step->attributes.transposed);
-}
-
 static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
                           nb_kernel_call *call) {
     const nb_step *step = problem->step;
@@ -45,7 +22,8 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_source_define_factors(&source, step);
     nb_source_define_epilogue(&source, step,
                               (nb_epilogue_form){.lanes = (int)t.lanes, .starts_sums = true});
-    define_window(&source, step);
+    nb_source_define_window(&source, step);
+    nb_source_constant(&source, "TRANSPOSED", step->attributes.transposed);
     nb_source_define_size(&source, "X_PITCH", nb_pixel_pitch(step));
     nb_source_constant(&source, "GROUP_CHANNELS", nb_fixed_extent(step, step->w.shape.d[1]));
     nb_source_constant(&source, "GROUP_MAPS", maps / step->attributes.groups);

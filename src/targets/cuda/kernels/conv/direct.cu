@@ -7,12 +7,6 @@
 // threads have few channels of neighbouring rows, so that they share inputs and weights in L1.
 
 // It follows factors.cuh, window.cuh and an Epilogue of render_epilogue.h.
-MACRO_PARAMETER(IN_DEPTH);
-MACRO_PARAMETER(OUT_DEPTH);
-MACRO_PARAMETER(PADDING_D);
-PARAMETER(int, FILTER_DEPTH);
-PARAMETER(int, STRIDE_D);
-PARAMETER(int, DILATION_D);
 PARAMETER(bool, TRANSPOSED);
 MACRO_PARAMETER(X_PITCH);       // the elements between two pixels
 PARAMETER(int, GROUP_CHANNELS); // the input channels of one group

@@ -73,17 +73,19 @@ struct Source {
     int top, left;
     bool valid;
     int further; // the offset of its row in the second pair's X
+    int front;
 };
 
 INLINE Source locate_row(const Arguments &arguments, int m) {
 #if WINDOWED
-    const unsigned line = (unsigned)m / OUT_WIDTH, image = line / OUT_HEIGHT;
-    const int y = line - image * OUT_HEIGHT, x = m - line * OUT_WIDTH;
-    if (TRANSPOSED)
-        return {(int)image * IN_HEIGHT * IN_WIDTH * X_ROW, y + PADDING_H, x + PADDING_W,
-                m < SHAPE_M};
-    const int top = y * STRIDE_H - PADDING_H, left = x * STRIDE_W - PADDING_W;
-    return {(((int)image * IN_HEIGHT + top) * IN_WIDTH + left) * X_ROW, top, left, m < SHAPE_M};
+    const unsigned line = (unsigned)m / OUT_WIDTH, plane = line / OUT_HEIGHT,
+                   image = plane / OUT_DEPTH;
+    const int z = plane - image * OUT_DEPTH, y = line - plane * OUT_HEIGHT,
+              x = m - line * OUT_WIDTH;
+    const int front = z * STRIDE_D - PADDING_D, top = y * STRIDE_H - PADDING_H,
+              left = x * STRIDE_W - PADDING_W;
+    const int corner = (((int)image * IN_DEPTH + front) * IN_HEIGHT + top) * IN_WIDTH + left;
+    return {corner * X_ROW, top, left, m < SHAPE_M, 0, front};
 #else
     return {m * X_ROW, 0, 0, m < SHAPE_M};
 #endif
@@ -106,15 +108,14 @@ INLINE void load_first_x(const Arguments &arguments, char *target,
             bool valid = in_k && sources[i].valid;
 #if WINDOWED
             const unsigned tap = k / IN_CHANNELS;
-            const int dy = tap / FILTER_WIDTH * DILATION_H, dx = tap % FILTER_WIDTH * DILATION_W;
-            int y = sources[i].top + dy, x = sources[i].left + dx;
-            int offset = (dy * IN_WIDTH + dx) * X_ROW + (int)(k % IN_CHANNELS);
-            if (TRANSPOSED) {
-                y -= 2 * dy, x -= 2 * dx;
-                valid = valid && y % STRIDE_H == 0 && x % STRIDE_W == 0;
-                y /= STRIDE_H, x /= STRIDE_W;
-                offset = (y * IN_WIDTH + x) * X_ROW + (int)(k % IN_CHANNELS);
-            }
+            const unsigned deep = HAS_DEPTH ? tap / (FILTER_HEIGHT * FILTER_WIDTH) : 0;
+            const int dz = deep * DILATION_D,
+                      dy = (tap / FILTER_WIDTH - deep * FILTER_HEIGHT) * DILATION_H,
+                      dx = tap % FILTER_WIDTH * DILATION_W;
+            const int y = sources[i].top + dy, x = sources[i].left + dx;
+            const int offset =
+                ((dz * IN_HEIGHT + dy) * IN_WIDTH + dx) * X_ROW + (int)(k % IN_CHANNELS);
+            valid = valid && (!HAS_DEPTH || (unsigned)(sources[i].front + dz) < (unsigned)IN_DEPTH);
             valid = valid && (unsigned)y < (unsigned)IN_HEIGHT && (unsigned)x < (unsigned)IN_WIDTH;
 #else
             const int offset = k;

@@ -31,15 +31,20 @@ static bool from_convolution(const nb_step *step, nb_gemm *gemm) {
     nb_expr_pool *pool = step->pool;
     const nb_expr *y = step->shape.d, *w = step->w.shape.d;
     nb_expr pitch;
-    if (step->shape.rank != 4 || !nb_view_is_whole(pool, &step->w, NB_LAYOUT_CHANNELS_LAST) ||
+    if (step->attributes.transposed || !nb_view_is_whole(pool, &step->w, NB_LAYOUT_CHANNELS_LAST) ||
         !nb_view_has_pitch(pool, &step->x, nb_step_library_order(step), &pitch))
         return false;
     int64_t groups = step->attributes.groups, channels = nb_fixed_extent(step, w[1]),
             n = nb_fixed_extent(step, w[0]) / groups;
-    int64_t k = channels * nb_fixed_extent(step, w[2]) * nb_fixed_extent(step, w[3]);
+    int64_t k = channels;
+    nb_expr m = y[0];
+    for (int axis = 2; axis < step->shape.rank; axis++) {
+        k *= nb_fixed_extent(step, w[axis]);
+        m = nb_expr_mul(pool, m, y[axis]);
+    }
     *gemm = (nb_gemm){.windowed = true,
                       .batch = nb_expr_number(pool, groups),
-                      .m = nb_expr_mul(pool, y[0], nb_expr_mul(pool, y[2], y[3])),
+                      .m = m,
                       .n = n,
                       .k = k,
                       .channels = channels,
@@ -48,7 +53,7 @@ static bool from_convolution(const nb_step *step, nb_gemm *gemm) {
                       .w_row = nb_expr_number(pool, k),
                       .w_batch = nb_expr_number(pool, groups > 1 ? k * n : 0)};
     bool is_modest = groups == 1 || channels > 1;
-    for (int axis = 0; axis < 2; axis++)
+    for (int axis = 0; axis < step->shape.rank - 2; axis++)
         is_modest = is_modest &&
                     nb_expr_high(pool, step->attributes.padding[axis]) <= MOST_PADDING &&
                     step->attributes.stride[axis] <= MOST_PADDING &&

@@ -76,7 +76,7 @@ static bool join_epilogues(const nb_step *first, const nb_step *second, nb_step 
 
 static bool is_single(const nb_cuda_device *device, const nb_step *step, nb_gemm *gemm) {
     return nb_step_as_gemm(device, step, gemm) && gemm->batch == NB_ONE &&
-           !nb_step_is_quantized(step) && !step->attributes.transposed;
+           !nb_step_is_quantized(step) && !step->attributes.transposed && step->shape.rank <= 4;
 }
 
 static bool as_further(const nb_step *step, const nb_gemm *gemm, nb_gemm_further *further) {

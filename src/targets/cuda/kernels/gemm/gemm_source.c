@@ -38,7 +38,6 @@ static void define_problem(nb_kernel_source *source, const nb_step *step, const 
     nb_text_append(nb_source_macro(source, "ACCUMULATOR_TYPE"), " %s\n",
                    gemm->type == NB_INT8 ? "int" : "float");
     nb_source_define(source, "WINDOWED", gemm->windowed);
-    nb_source_constant(source, "TRANSPOSED", step->attributes.transposed);
 
     nb_source_define_size(source, "SHAPE_M", gemm->m);
     nb_source_constant(source, "SHAPE_N", gemm->n);

@@ -6,7 +6,6 @@ PARAMETER(int, SHAPE_N);
 PARAMETER(int, SHAPE_K);
 PARAMETER(int, IN_CHANNELS); // of one group; all of K for a matmul
 MACRO_PARAMETER(WINDOWED);   // whether it is a convolution, and follows window.cuh
-PARAMETER(bool, TRANSPOSED); // whether that is a transposed one
 MACRO_PARAMETER(X_ROW);      // the stride of m, or of an input pixel
 MACRO_PARAMETER(W_ROW);      // the stride of n
 MACRO_PARAMETER(X_BATCH);    // the strides of blockIdx.z: a matrix of the batch, or a group
@@ -64,7 +63,7 @@ static_assert(AHEAD > 0, "one slice is loaded while another is multiplied");
 static_assert(SPLIT <= 8 && TILE_M % CLUSTER == 0 && CLUSTERED == (CLUSTER > 1));
 static_assert(!THROUGH_REGISTERS || !WARPGROUPS);
 #if WINDOWED
-static_assert(SHAPE_K == FILTER_HEIGHT * FILTER_WIDTH * IN_CHANNELS);
+static_assert(SHAPE_K == FILTER_DEPTH * FILTER_HEIGHT * FILTER_WIDTH * IN_CHANNELS);
 #else
 static_assert(SHAPE_K == IN_CHANNELS);
 #endif
