@@ -33,7 +33,8 @@ foreach(card 9.0 8.9 7.5)
   foreach(groups ${products} windows,padding control recurrent observing,finite serving,scratch chains tactics,tuning
                  elements,precision reductions stages shapes contexts,streams,refusals,engines
                  bottlenecks squeezes
-                 attention_spellings attention_kinds ordering selection,ranges compact,plugins,real_extents
+                 attention_spellings attention_kinds ordering selection,ranges
+                 long_rows,detections,transforms compact,plugins,real_extents
                  rewrites,roi_align parts epilogues)
     add_emulated_run("" ${card} "" ${groups})
   endforeach()
@@ -43,12 +44,6 @@ foreach(card 9.0 8.9 7.5)
     add_emulated_run(_alone ${card} cudnn,cublaslt ${groups})
   endforeach()
 endforeach()
-
-# These take longer, so all cards count as long. Their kernels differ in little from card to card.
-foreach(card 9.0 8.9 7.5)
-  add_emulated_run("" ${card} "" long_rows,detections,transforms)
-endforeach()
-set_tests_properties(conformance_emulated_90_long_rows PROPERTIES LABELS long FIXTURES_SETUP "")
 
 # Whole networks with every fusion that the tuner proposes for them.
 netbuild_add_run(conformance_emulated_tuned_networks test_conformance_sanitized cuda 3

@@ -44,6 +44,21 @@ CONFORMS(a_whole_sort_of_bfloats_goes_by_digits, .model = whole_rows, OF_TYPE(NB
 CONFORMS(a_whole_sort_of_int32_does_so_too, .model = whole_rows, OF_TYPE(NB_INT32),
          RANGES(100, 700, 4200, 1, 1, 1))
 
+static void many_whole_rows(const void *unused) {
+    (void)unused;
+    nb_device_info info = {0};
+    assert_ok(nb_target_get_device_info(test_target, 0, &info));
+    int64_t rows = info.processors > 64 ? info.processors / 2 : 32;
+    expect_top_k(awkward(NB_FLOAT16, NB_DIMS(rows, 4100), 1e3), NB_REDUCTION_MAX, NULL, 1);
+}
+
+/* There are so many rows that each has only two parts. */
+static void a_block_moves_its_part_tile_by_tile(void **state) {
+    (void)state;
+    const subject s = {.model = many_whole_rows};
+    run_once(&s, make_context(build(&s)), s.opt);
+}
+
 /* ---- Scatters ---- */
 
 static void sums_of_rows(const void *unused) {
@@ -55,7 +70,17 @@ static void sums_of_rows(const void *unused) {
     tensor *indices = expand(rows, list(NB_DIMS(1, 2, 4)));
     expect(scatter_elements(x, indices, cast(updates, NB_FLOAT32), 0, NB_SCATTER_SUM));
 }
-CONFORMS(indices_that_repeat_scatter_rows, .model = sums_of_rows, RANGE(0, 150, 4300))
+
+static void indices_that_repeat_scatter_rows(void **state) {
+    (void)state;
+    const subject s = {.model = sums_of_rows, RANGE(0, 150, 4300)};
+    nb_engine *engine = build(&s);
+    char *text = NULL;
+    assert_ok(nb_engine_describe(engine, &text));
+    test_defer(nb_free, text);
+    assert_non_null(strstr(text, "scatter to float32[300,8]"));
+    check_engine(s, engine);
+}
 
 /* Rows lie inside an outer axis, are narrower than the data's, or repeat along only a part. */
 static void odd_rows(const void *unused) {
@@ -107,6 +132,6 @@ CONFORMS(one_column_is_scanned_as_a_row, .model = columns, RANGES(2100, 2100, 21
 GROUP(long_rows, TEST(top_k_selects_from_parts_of_long_rows), TEST(top_k_of_halves_does_so_too),
       TEST(top_k_of_doubles_selects_or_sorts), TEST(top_k_takes_equal_and_falling_rows),
       TEST(a_whole_sort_of_bfloats_goes_by_digits), TEST(a_whole_sort_of_int32_does_so_too),
-      TEST(indices_that_repeat_scatter_rows), TEST(rows_may_be_any_part_of_the_data),
-      TEST(a_cache_of_halves_is_updated_as_it_is), TEST(columns_are_scanned_where_they_lie),
-      TEST(one_column_is_scanned_as_a_row));
+      TEST(a_block_moves_its_part_tile_by_tile), TEST(indices_that_repeat_scatter_rows),
+      TEST(rows_may_be_any_part_of_the_data), TEST(a_cache_of_halves_is_updated_as_it_is),
+      TEST(columns_are_scanned_where_they_lie), TEST(one_column_is_scanned_as_a_row));
