@@ -30,7 +30,6 @@ from runner import Figures
 
 HERE = Path(__file__).resolve().parent
 LEAST_RUNS = 3
-TWO_STAGE_TOLERANCE = 1e-3  # rounding moves the places that a later stage samples
 
 
 def export(name: str, folder: Path) -> None:
@@ -45,8 +44,6 @@ def export(name: str, folder: Path) -> None:
 def measure(folder: Path, settings: Settings, rounds: int) -> Figures:
     """The two take turns, so that both meet the machine in the same state."""
     model = replace(graphs.read(folder), rows_may_swap=not folder.name.startswith("roi_align"))
-    if folder.name not in detection.GRAPHS:
-        model = replace(model, tolerance=TWO_STAGE_TOLERANCE)
     engines.build_afresh(model, settings)
     checked = engines.check(model, settings)
     line = [*engines.bench_line(model, settings), "--iterations", LEAST_RUNS]

@@ -98,10 +98,11 @@ def rt_detr() -> Tabled:
     return detr(hf.RTDetrForObjectDetection(config))
 
 
-# Each model, with its image's height and width.
+# Each model, with its image's height and width. Faster R-CNN halves those. At another scale ONNX
+# Runtime would round the places that it samples, which on noise is enough to change a detection.
 DETECTORS: dict[str, tuple[Callable[[], Tabled], int, int]] = {
-    "faster_rcnn": (lambda: faster_rcnn("fasterrcnn_resnet50_fpn", min_size=320), 360, 480),
-    "faster_rcnn_mobile": (lambda: faster_rcnn("fasterrcnn_mobilenet_v3_large_320_fpn"), 480, 640),
+    "faster_rcnn": (lambda: faster_rcnn("fasterrcnn_resnet50_fpn", min_size=320), 640, 852),
+    "faster_rcnn_mobile": (lambda: faster_rcnn("fasterrcnn_mobilenet_v3_large_320_fpn"), 640, 852),
     "deformable_detr": (deformable_detr, 320, 320),
     "rt_detr": (rt_detr, 480, 480),
 }
