@@ -139,35 +139,53 @@ static nb_tensor *non_max_suppression(nb_onnx_node *node) {
     return nb_network_add_nms(node->network, node->in[0], node->in[1], &options);
 }
 
-static int32_t as_int32(nb_onnx_node *node, const char *name, int64_t otherwise) {
-    int64_t value = nb_onnx_int(node, name, otherwise);
+/* To TensorRT a number is a list of one, and YOLOv7's exporter and its heirs write some so. */
+static const Nbonnx__Attribute *list_of_one(nb_onnx_node *node, const char *name,
+                                            nb_onnx_kind kind) {
+    const Nbonnx__Attribute *attribute = nb_onnx_attribute(node, name);
+    bool is_one = attribute && attribute->kind == (int32_t)kind &&
+                  (kind == NB_ONNX_INTS ? attribute->n_integers : attribute->n_reals) == 1;
+    return is_one ? nb_onnx_read(node, name, kind) : NULL;
+}
+
+static float float_field(nb_onnx_node *node, const char *name, float otherwise) {
+    const Nbonnx__Attribute *list = list_of_one(node, name, NB_ONNX_FLOATS);
+    return list ? list->reals[0] : (float)nb_onnx_float(node, name, otherwise);
+}
+
+static int32_t int_field(nb_onnx_node *node, const char *name, int32_t otherwise) {
+    const Nbonnx__Attribute *list = list_of_one(node, name, NB_ONNX_INTS);
+    int64_t value = list ? list->integers[0] : nb_onnx_int(node, name, otherwise);
     if (value == (int32_t)value)
         return (int32_t)value;
     NB_ONNX_INVALID(node, "\"%s\" is out of range", name);
     return 0;
 }
 
-/* TensorRT's plugin, with its defaults. Its parser reads the last two attributes. */
+/* TensorRT's plugin, with its defaults. TensorRT's parser reads the version and the namespace. */
 static nb_tensor *efficient_nms(nb_onnx_node *node) {
-    int32_t coding = as_int32(node, "box_coding", 0), background = as_int32(node, "background_class", -1);
-    nb_fixed_nms_options options = {.iou_threshold = (float)nb_onnx_float(node, "iou_threshold", 0.5),
-        .score_threshold = (float)nb_onnx_float(node, "score_threshold", 0.5),
-        .background_class = background,
-        .has_background = background >= 0,
-        .applies_sigmoid = nb_onnx_int(node, "score_activation", 0) != 0,
-        .class_agnostic = nb_onnx_int(node, "class_agnostic", 0) != 0,
-        .centered = coding == 1,
-        .anchors = node->in[2]};
+    int32_t coding = int_field(node, "box_coding", 0);
+    int32_t background = int_field(node, "background_class", -1);
+    nb_fixed_nms_options options = {.iou_threshold = float_field(node, "iou_threshold", 0.5F),
+                                    .score_threshold = float_field(node, "score_threshold", 0.5F),
+                                    .background_class = background,
+                                    .has_background = background >= 0,
+                                    .applies_sigmoid = int_field(node, "score_activation", 0) != 0,
+                                    .class_agnostic = int_field(node, "class_agnostic", 0) != 0,
+                                    .centered = coding == 1,
+                                    .anchors = node->in[2]};
     if (coding != 0 && coding != 1)
         return NB_ONNX_INVALID(node, "box_coding is %d, but has to be 0 or 1", (int)coding);
     nb_label version = nb_onnx_string(node, "plugin_version", "1");
     if (strcmp(version.text, "1") != 0 || nb_onnx_string(node, "plugin_namespace", "").text[0])
-        return NB_ONNX_UNSUPPORTED(node, "only plugin_version \"1\" is supported, with no plugin_namespace");
+        return NB_ONNX_UNSUPPORTED(
+            node, "only plugin_version \"1\" is supported, with no plugin_namespace");
     nb_tensor *count = NULL, *scores = node->in[1];
     if (nb_onnx_rank(scores) == 4) /* the plugin also takes a last axis of 1 */
         scores = nb_network_add_squeeze(node->network, scores, NB_DIMS(3));
-    node->out[1].tensor = nb_network_add_fixed_nms(node->network, node->in[0], scores,
-        as_int32(node, "max_output_boxes", 100), &options, &node->out[2].tensor, &node->out[3].tensor, &count);
+    node->out[1].tensor = nb_network_add_fixed_nms(
+        node->network, node->in[0], scores, int_field(node, "max_output_boxes", 100), &options,
+        &node->out[2].tensor, &node->out[3].tensor, &count);
     return nb_network_add_unsqueeze(node->network, count, NB_DIMS(1));
 }
 

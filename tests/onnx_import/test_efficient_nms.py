@@ -54,8 +54,15 @@ class EfficientNms(unittest.TestCase):
         )
         self.check(got, [[4, -1, 8, 5]], [0.875], [1])
 
+    def test_a_number_may_be_a_list_of_one_as_in_yolov7(self):
+        centered = np.array([[[1, 1, 2, 2], [1, 1.5, 2, 3], [5.5, 5.5, 1, 1]]], "f")
+        lists = {"background_class": [1], "box_coding": [1], "iou_threshold": [0.7]}
+        got = detect((centered, SCORES), "TRT", **lists)
+        self.check(got, BOXES[0, [1, 0]], [0.75, 0.625], [0, 0])
+
     def test_refusals_name_their_cause(self):
         self.assertIn("box_coding is 2", detect(box_coding=2))
+        self.assertIn('"box_coding" has to be an integer', detect(box_coding=[0, 1]))
         self.assertIn("plugin_version", detect(plugin_version="2"))
         self.assertIn("out of range", detect(max_output_boxes=2**40))
         self.assertIn('"clip_boxes"', detect(clip_boxes=1))
