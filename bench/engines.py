@@ -164,13 +164,14 @@ def bench_line(model: Model, settings: Settings) -> list[object]:
 
 
 def error_of(got: np.ndarray, expected: np.ndarray) -> float:
-    """The relative L2 distance. Integers have to be equal."""
+    """The relative L2 distance, or infinity if there is none. Integers have to be equal."""
     if got.shape != expected.shape or not np.isfinite(got).all():
         return math.inf
     if expected.dtype.kind != "f":
         return 0.0 if np.array_equal(got, expected) else math.inf
     wide = expected.astype(np.float64)
-    return float(np.linalg.norm(got - wide) / np.linalg.norm(wide))
+    scale = np.linalg.norm(wide)
+    return float(np.linalg.norm(got - wide) / scale) if 0 < scale < math.inf else math.inf
 
 
 def in_order_of(got: np.ndarray, expected: np.ndarray) -> np.ndarray:

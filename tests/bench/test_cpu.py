@@ -54,6 +54,14 @@ class Detectors(unittest.TestCase):
         self.assertEqual((done.returncode, self.results.exists()), (1, False))
         self.assertIn("WRONG", done.stdout)
 
+    def test_no_output_passes_against_a_nan(self):
+        self.assertEqual(self.measure("roi_align").returncode, 0)
+        path = self.root / "models/roi_align/expected.npz"
+        np.savez(path, np.full_like(np.load(path)["arr_0"], np.nan))
+        done = self.measure("roi_align")
+        self.assertEqual(done.returncode, 1)
+        self.assertIn("WRONG", done.stdout)
+
 
 if __name__ == "__main__":
     unittest.main()
