@@ -27,7 +27,8 @@ static nb_value transform_rows(nb_graph *graph, nb_value x, nb_expr length,
                                const nb_dft_options *options) {
     nb_expr_pool *pool = &graph->pool;
     nb_expr two = nb_expr_number(pool, 2);
-    nb_expr bins = options->onesided ? nb_expr_plus(pool, nb_expr_div(pool, length, two), 1) : length;
+    nb_expr bins =
+        options->onesided ? nb_expr_plus(pool, nb_expr_div(pool, length, two), 1) : length;
     if (!options->inverse)
         return nb_dft(graph, padded(graph, x, length, length), bins);
     nb_shape shape = {3, {x->shape.d[0], length, options->onesided ? NB_ONE : two}};
@@ -52,9 +53,11 @@ static nb_value lower_dft(nb_graph *graph, nb_value x, int axis, nb_value given,
         return NB_REFUSE(graph, "the last axis of a signal needs an extent of 1 or 2");
     if (options->inverse && options->onesided)
         length = nb_expr_times(pool, nb_expr_plus(pool, extent, -1), 2);
-    if (!nb_layer_check(graph, NB_CHECK_RESERVED(options)) || !nb_check_floats(graph, x, "the input") ||
+    if (!nb_layer_check(graph, NB_CHECK_RESERVED(options)) ||
+        !nb_check_floats(graph, x, "the input") ||
         (given && !nb_check_elements(graph, given, "the length", 1, &length)) ||
-        !nb_check_at_most(graph, NB_ONE, length, "the length is too small; the least allowed and it are"))
+        !nb_check_at_most(graph, NB_ONE, length,
+                          "the length is too small; the least allowed and it are"))
         return NULL;
     nb_shape shape = x->shape;
     for (int k = 0; k <= last; k++)

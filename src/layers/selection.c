@@ -19,7 +19,8 @@ nb_expr nb_extent_from(nb_graph *graph, nb_value count, nb_expr most) {
     return extent;
 }
 
-/* The int64 row-major positions of the elements that are true, of which there are `most` at most. */
+/* The int64 row-major positions of the elements that are true, of which there are `most` at most.
+ */
 static nb_value positions_where(nb_graph *graph, nb_value flags, nb_expr most) {
     nb_expr_pool *pool = &graph->pool;
     nb_value all = vector_of(graph, flags);
@@ -42,7 +43,8 @@ static nb_value positions_where(nb_graph *graph, nb_value flags, nb_expr most) {
 }
 
 /* Row-major positions in `shape`, as their coordinates along one axis. */
-static nb_value coordinate_of(nb_graph *graph, nb_value positions, const nb_shape *shape, int axis) {
+static nb_value coordinate_of(nb_graph *graph, nb_value positions, const nb_shape *shape,
+                              int axis) {
     nb_expr strides[NB_MAX_RANK] = {0};
     nb_dense_strides(&graph->pool, shape, nb_layout_order(NB_LAYOUT_LINEAR, shape->rank), strides);
     nb_value steps =
@@ -56,7 +58,7 @@ static nb_value coordinate_of(nb_graph *graph, nb_value positions, const nb_shap
 
 static nb_value lower_non_zero(nb_graph *graph, nb_value x) {
     nb_value positions = positions_where(graph, nb_cast(graph, x, NB_BOOL),
-                                            nb_shape_volume(&graph->pool, &x->shape));
+                                         nb_shape_volume(&graph->pool, &x->shape));
     if (!positions)
         return NULL;
     if (x->shape.rank == 0)

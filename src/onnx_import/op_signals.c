@@ -35,11 +35,13 @@ static nb_tensor *window(nb_onnx_node *node) {
 static nb_tensor *dft(nb_onnx_node *node) {
     nb_tensor *x = node->in[0];
     int rank = nb_onnx_rank(x);
-    nb_dft_options options = {.inverse = nb_onnx_int(node, "inverse", 0) != 0, .onesided = nb_onnx_int(node, "onesided", 0) != 0};
+    nb_dft_options options = {.inverse = nb_onnx_int(node, "inverse", 0) != 0,
+                              .onesided = nb_onnx_int(node, "onesided", 0) != 0};
     nb_dims given = nb_onnx_constant_dims(node, node->opset < 20 ? NULL : node->in[2], "the axis");
     int32_t axis = node->opset < 20 ? nb_onnx_axis(node, "axis", 1, rank)
                                     : nb_onnx_wrap_axis(node, given.rank ? given.d[0] : -2, rank);
-    return nb_network_add_dft(node->network, x, axis, node->in[1] ? as_extent(node, node->in[1]) : NULL, &options);
+    return nb_network_add_dft(node->network, x, axis,
+                              node->in[1] ? as_extent(node, node->in[1]) : NULL, &options);
 }
 
 static nb_tensor *stft(nb_onnx_node *node) {

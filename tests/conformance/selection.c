@@ -104,9 +104,10 @@ tensor *suppress(tensor *boxes, tensor *scores, tensor *limit, double least_scor
                 memcpy(rows + 3 * count++, found, sizeof found);
         }
     }
-    nb_nms_options options = {.max_per_class = limit->handle,
-                              .iou_threshold = scalar(NB_FLOAT32, threshold)->handle,
-                              .score_threshold = isnan(least_score) ? NULL : scalar(NB_FLOAT32, least_score)->handle};
+    nb_nms_options options = {
+        .max_per_class = limit->handle,
+        .iou_threshold = scalar(NB_FLOAT32, threshold)->handle,
+        .score_threshold = isnan(least_score) ? NULL : scalar(NB_FLOAT32, least_score)->handle};
     tensor *y = measured(nb_network_add_nms(network(), boxes->handle, scores->handle, &options),
                          NB_INT64, NB_DIMS(count, 3));
     memcpy(y->values, rows, (size_t)y->count * sizeof *rows);

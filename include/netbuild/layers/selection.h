@@ -1,5 +1,5 @@
-/* Layers that accumulate, order, transform, scatter and select elements. Include netbuild.h; layers.h defines
- * shape tensors. All of them give the same result in every run. */
+/* Layers that accumulate, order, transform, scatter and select elements. Include netbuild.h;
+ * layers.h defines shape tensors. All of them give the same result in every run. */
 #ifndef NETBUILD_LAYERS_SELECTION_H
 #define NETBUILD_LAYERS_SELECTION_H
 
@@ -27,15 +27,16 @@ NB_API nb_tensor *nb_network_add_top_k(nb_network *network, nb_tensor *input,
                                        nb_tensor **indices);
 
 typedef struct nb_dft_options {
-    bool inverse;  /* which also divides by the length */
-    bool onesided; /* only the first length / 2 + 1 bins; an inverse takes those, and gives real values */
+    bool inverse; /* which also divides by the length */
+    /* Only the first length / 2 + 1 bins. An inverse takes those, and gives real values. */
+    bool onesided;
     uint64_t reserved[8];
 } nb_dft_options;
 
 /* The discrete Fourier transform along any axis but the last, which has an extent of 1 for real
- * values, or 2 for their real and imaginary parts. The input is cut or padded with zeros to `length`,
- * a shape tensor of one element. NULL is the axis's extent, or 2 * (extent - 1) for a one-sided
- * inverse. */
+ * values, or 2 for their real and imaginary parts. The input is cut or padded with zeros to
+ * `length`, a shape tensor of one element. NULL is the axis's extent, or 2 * (extent - 1) for a
+ * one-sided inverse. */
 NB_API nb_tensor *nb_network_add_dft(nb_network *network, nb_tensor *input, int32_t axis,
                                      nb_tensor *length, const nb_dft_options *options);
 
@@ -78,25 +79,28 @@ NB_API nb_tensor *nb_network_add_col2im(nb_network *network, nb_tensor *input, n
 /* ---- Detections ---- */
 
 typedef struct nb_fixed_nms_options {
-    float iou_threshold;    /* a box goes if it overlaps a kept one by more */
-    float score_threshold;  /* lower scores do not count, nor does a NaN */
-    int32_t max_candidates; /* only so many of an image's best scores count; default: 4096, or the results if those are more */
+    float iou_threshold;   /* a box goes if it overlaps a kept one by more */
+    float score_threshold; /* lower scores do not count, nor does a NaN */
+    /* Only so many of an image's best scores count. Default: 4096, or `max_results` if more. */
+    int32_t max_candidates;
     int32_t background_class;
     bool has_background;  /* the scores of that class do not count */
     bool applies_sigmoid; /* to the scores, before their threshold */
     bool class_agnostic;  /* a box also goes for one of another class */
-    bool centered;        /* a box or anchor is its center and its size, rather than two opposite corners */
-    /* [1 or batch, boxes, 4], or NULL. The boxes are then added to these; but if `centered`, a center
-     * is the anchor's + the box's * the anchor's size, and a size is the anchor's * exp(the box's). */
+    bool centered;        /* a box or anchor is its center and its size, not two opposite corners */
+    /* [1 or batch, boxes, 4], or NULL. The boxes are then added to these; but if `centered`, a
+     * center is the anchor's + the box's * the anchor's size, and a size is the anchor's * exp(the
+     * box's). */
     nb_tensor *anchors;
     uint64_t reserved[8];
 } nb_fixed_nms_options;
 
 /* Non-maximum suppression with a fixed number of results, for which the host waits for nothing. It
- * takes boxes [batch, boxes, 4] or [batch, boxes, classes, 4] and scores [batch, boxes, classes], and
- * works in float32. Gives each image's kept boxes [batch, max_results, 4] by falling score, as their
- * lower and upper corners. Equal scores keep their order. The further outputs may be NULL: the scores
- * and int32 classes [batch, max_results], and the int32 count [batch], past which all is 0. */
+ * takes boxes [batch, boxes, 4] or [batch, boxes, classes, 4] and scores [batch, boxes, classes],
+ * and works in float32. Gives each image's kept boxes [batch, max_results, 4] by falling score, as
+ * their lower and upper corners. Equal scores keep their order. The further outputs may be NULL:
+ * the scores and int32 classes [batch, max_results], and the int32 count [batch], past which all is
+ * 0. */
 NB_API nb_tensor *nb_network_add_fixed_nms(nb_network *network, nb_tensor *boxes, nb_tensor *scores,
                                            int32_t max_results, const nb_fixed_nms_options *options,
                                            nb_tensor **kept_scores, nb_tensor **classes,

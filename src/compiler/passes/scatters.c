@@ -42,8 +42,9 @@ static nb_value in_rows(nb_graph *graph, nb_value node) {
         nb_expr wider = nb_expr_mul(pool, width, shape.d[axis]);
         nb_expr column = nb_expr_mul(pool, nb_expr_variable(pool, axis, shape.d[axis]), width);
         nb_expr start = nb_expr_sub(pool, t.place, column);
-        if (wider == NB_ZERO || nb_expr_variables(pool, start) >> axis || !divides(pool, wider, start) ||
-            !divides(pool, wider, t.stride) || !divides(pool, wider, node->shape.d[0]))
+        if (wider == NB_ZERO || nb_expr_variables(pool, start) >> axis ||
+            !divides(pool, wider, start) || !divides(pool, wider, t.stride) ||
+            !divides(pool, wider, node->shape.d[0]))
             break;
         axes |= 1U << axis;
         shape.d[axis] = NB_ONE;
@@ -55,7 +56,8 @@ static nb_value in_rows(nb_graph *graph, nb_value node) {
     nb_value rows = nb_mul(graph, nb_shrink(graph, t.index, axes),
                            nb_iota(graph, NB_INT64, shape, nb_expr_div(pool, t.stride, width)));
     rows = nb_add(graph, rows, nb_iota(graph, NB_INT64, shape, nb_expr_div(pool, t.place, width)));
-    rows = nb_select(graph, nb_shrink(graph, t.is_valid, axes), rows, nb_full_like(graph, rows, -1));
+    rows =
+        nb_select(graph, nb_shrink(graph, t.is_valid, axes), rows, nb_full_like(graph, rows, -1));
     return nb_scatter(graph, (nb_opcode)node->attributes.code, node->inputs[0], rows,
                       node->inputs[2], nb_expr_div(pool, node->shape.d[0], width), width);
 }
@@ -70,7 +72,9 @@ static nb_value unmoved(nb_value value) {
 static nb_value half_beneath(nb_value value) {
     value = unmoved(value);
     return value->type == NB_FLOAT32 && nb_node_is_map(value, NB_CAST) &&
-                   nb_type_is_half(value->inputs[0]->type) ? value->inputs[0] : NULL;
+                   nb_type_is_half(value->inputs[0]->type)
+               ? value->inputs[0]
+               : NULL;
 }
 
 static nb_value narrowed(nb_graph *graph, nb_value value, nb_type type) {
@@ -83,7 +87,8 @@ static nb_value narrowed(nb_graph *graph, nb_value value, nb_type type) {
 /* `wanted` is the type that the result may be rounded to, if any. */
 static nb_value in_halves(nb_graph *graph, nb_value node, nb_type wanted) {
     nb_value data = half_beneath(node->inputs[0]), updates = half_beneath(node->inputs[2]);
-    if (node->attributes.code || !data || (wanted != data->type && (!updates || updates->type != data->type)))
+    if (node->attributes.code || !data ||
+        (wanted != data->type && (!updates || updates->type != data->type)))
         return node;
     nb_value result = nb_scatter(graph, NB_NO_OPCODE, narrowed(graph, node->inputs[0], data->type),
                                  node->inputs[1], narrowed(graph, node->inputs[2], data->type),
@@ -98,7 +103,8 @@ static void find_wanted_types(const nb_graph *graph, nb_type *wanted) {
         if (!nb_node_is_map(node, NB_CAST) || !nb_type_is_half(node->type))
             continue;
         nb_value source = unmoved(node->inputs[0]);
-        if ((source->uses == 1 && node->inputs[0]->uses == 1) || nb_narrow_type(graph, source) == node->type)
+        if ((source->uses == 1 && node->inputs[0]->uses == 1) ||
+            nb_narrow_type(graph, source) == node->type)
             wanted[source->id] = node->type;
     }
 }
@@ -110,7 +116,8 @@ static nb_value narrow_scatter(nb_graph *graph, nb_value node, void *state) {
         return in_halves(graph, node, wanted);
     nb_value half = nb_node_is_map(node, NB_CAST) ? half_beneath(node->inputs[0]) : NULL;
     return half && half->primitive == NB_SCATTER && half->type == node->type
-               ? narrowed(graph, node->inputs[0], node->type) : node;
+               ? narrowed(graph, node->inputs[0], node->type)
+               : node;
 }
 
 static nb_value join_rows(nb_graph *graph, nb_value node, void *state) {

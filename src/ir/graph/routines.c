@@ -3,7 +3,8 @@
 #include "ir/graph/ops.h"
 
 const char *nb_builtin_routine_name(nb_primitive primitive) {
-    static const char *const names[] = {"scan", "sort", "scatter", "compact", "nms", "measure", "roi_align", "suppress", "dft"};
+    static const char *const names[] = {"scan",    "sort",      "scatter",  "compact", "nms",
+                                        "measure", "roi_align", "suppress", "dft"};
     return names[primitive - NB_SCAN];
 }
 
@@ -97,8 +98,8 @@ bool nb_builtin_routine_is_sound(const nb_graph *graph, const nb_node *draft) {
     int64_t code = draft->attributes.code;
     switch (draft->primitive) {
     case NB_SCAN:
-        return (code == NB_ADD || code == NB_MUL) && is_wide(x->type) && (x->shape.rank == 2 || x->shape.rank == 3) &&
-               is_like(draft, x->type, x->shape);
+        return (code == NB_ADD || code == NB_MUL) && is_wide(x->type) &&
+               (x->shape.rank == 2 || x->shape.rank == 3) && is_like(draft, x->type, x->shape);
     case NB_SORT:
         return (code == NB_MIN || code == NB_MAX) && is_wide(x->type) && x->shape.rank == 2 &&
                is_like(draft, NB_INT64, (nb_shape){2, {x->shape.d[0], draft->shape.d[1]}});
@@ -117,7 +118,8 @@ bool nb_builtin_routine_is_sound(const nb_graph *graph, const nb_node *draft) {
 nb_status nb_check_ordered_length(nb_expr_pool *pool, const nb_node *node) {
     const nb_expr *d = node->inputs[node->primitive == NB_SUPPRESS]->shape.d;
     nb_expr length = node->primitive == NB_SUPPRESS ? nb_expr_mul(pool, d[2], d[3])
-                     : node->primitive == NB_SORT || node->primitive == NB_NMS ? d[1] : NB_ZERO;
+                     : node->primitive == NB_SORT || node->primitive == NB_NMS ? d[1]
+                                                                               : NB_ZERO;
     return nb_expr_high(pool, length) <= INT32_MAX
                ? NB_OK
                : NB_FAIL(NB_ERROR_UNSUPPORTED,
@@ -214,7 +216,10 @@ nb_value nb_dft(nb_graph *graph, nb_value x, nb_expr bins) {
     if (!x)
         return NULL;
     nb_shape shape = {3, {x->shape.d[0], bins, nb_expr_number(&graph->pool, 2)}};
-    return nb_graph_add(graph, &(nb_node){.primitive = NB_DFT, .type = x->type, .shape = shape, .input_count = 1, .inputs = &x});
+    return nb_graph_add(
+        graph,
+        &(nb_node){
+            .primitive = NB_DFT, .type = x->type, .shape = shape, .input_count = 1, .inputs = &x});
 }
 
 /* Whether two values are computed alike, as far as `*budget` nodes show. */

@@ -44,7 +44,7 @@ bool nb_routine_folds(const nb_node *node) {
     /* The cost of a ROI align does not show in its shapes, so no limit on constants would hold. */
     return nb_node_is_builtin_routine(node) && node->primitive != NB_MEASURE &&
            node->primitive != NB_ROI_ALIGN &&
- (node->primitive != NB_DFT || node->attributes.variant == NB_FFT);
+           (node->primitive != NB_DFT || node->attributes.variant == NB_FFT);
 }
 
 static bool may_equal(const nb_expr_pool *pool, nb_expr a, nb_expr b) {

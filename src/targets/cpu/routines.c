@@ -23,7 +23,8 @@ void nb_cpu_for_each(const nb_cpu_job *job, int64_t items,
     _Atomic int64_t next = 0;
 #pragma omp parallel for num_threads(threads) if (threads > 1)
     for (int thread = 0; thread < threads; thread++) {
-        void *scratch = job->scratch_size ? job->scratch + (size_t)thread * job->scratch_size : NULL;
+        void *scratch =
+            job->scratch_size ? job->scratch + (size_t)thread * job->scratch_size : NULL;
         for (int64_t first; (first = atomic_fetch_add(&next, at_once)) < items;)
             for (int64_t item = first; item < nb_smaller(first + at_once, items); item++)
                 work(job, item, scratch);
@@ -51,7 +52,8 @@ static nb_status launch(const nb_tactic *tactic, const nb_launch *launch) {
     NB_TRY(nb_check_dense(node, launch->sizes, room[0]));
     for (int i = 0; i < node->input_count; i++) {
         NB_TRY(nb_check_dense(node->inputs[i], launch->sizes, room[first + i]));
-        elements = nb_larger(elements, (int64_t)(room[first + i] / nb_type_size(node->inputs[i]->type)));
+        elements =
+            nb_larger(elements, (int64_t)(room[first + i] / nb_type_size(node->inputs[i]->type)));
     }
     j.threads = elements >= PARALLEL_WORK ? r->threads : 1;
     switch (node->primitive) {

@@ -1,8 +1,9 @@
 /* The part of a region that runs on a vector of channels at each point of a tile.
  *
  * In a gather, a resize or a grid sample, most instructions find places and weights, which all
- * channels share. With a `channel_axis`, a tile's lanes are points, and the tasks leave out whatever
- * depends on the channel. That runs here afterwards, on as many points at a time as fill a tile. */
+ * channels share. With a `channel_axis`, a tile's lanes are points, and the tasks leave out
+ * whatever depends on the channel. That runs here afterwards, on as many points at a time as fill a
+ * tile. */
 #ifndef NB_TARGETS_CPU_INTERPRETER_CHANNELS_H
 #define NB_TARGETS_CPU_INTERPRETER_CHANNELS_H
 

@@ -61,8 +61,8 @@ typedef struct nb_division {
 /* One thread's place in a region. */
 typedef struct nb_cursor {
     const nb_indices *indices;
-    nb_index *values; /* of each formula */
-    nb_lanes *lanes;  /* of each instruction */
+    nb_index *values;       /* of each formula */
+    nb_lanes *lanes;        /* of each instruction */
     nb_division *divisions; /* the last quotients, and the last remainders */
     int64_t at[NB_MAX_AXES];
 } nb_cursor;

@@ -11,7 +11,8 @@ static nb_status split(const nb_region *region, int axis, int64_t divisor, nb_re
     nb_expr minor = nb_expr_number(pool, divisor), axes[NB_MAX_AXES] = {0};
     result->axis_count = result->outer_count = 0;
     for (int k = 0; k < region->axis_count; k++) {
-        nb_expr extent = k == axis ? nb_expr_div(pool, region->extents[k], minor) : region->extents[k];
+        nb_expr extent =
+            k == axis ? nb_expr_div(pool, region->extents[k], minor) : region->extents[k];
         axes[k] = nb_region_add_axis(result, extent, k >= region->outer_count);
         if (k == axis)
             axes[k] = nb_expr_add(pool, nb_expr_times(pool, axes[k], divisor),
@@ -32,7 +33,8 @@ static nb_status try_split(const nb_interpreter *whole, int axis, int64_t diviso
                            nb_interpreter **best) {
     nb_region *region = NB_NEW(nb_region, 1);
     nb_interpreter *found = NULL;
-    nb_status status = region ? split(whole->region, axis, divisor, region) : NB_ERROR_OUT_OF_MEMORY;
+    nb_status status =
+        region ? split(whole->region, axis, divisor, region) : NB_ERROR_OUT_OF_MEMORY;
     if (status == NB_OK)
         status = nb_interpreter_create(region, whole->threads, &found);
     if (status != NB_OK) {
@@ -57,7 +59,8 @@ static int64_t next_divisor(const nb_interpreter *self, int axis, int64_t least)
     const nb_region *region = self->region;
     int64_t found = 0;
     for (size_t i = 0; i < self->indices.formulas.count; i++) {
-        int64_t divisor = nb_formula_divisor(&self->indices, &self->indices.formulas.items[i], axis);
+        int64_t divisor =
+            nb_formula_divisor(&self->indices, &self->indices.formulas.items[i], axis);
         if (divisor > least && (!found || divisor < found) &&
             nb_expr_is_multiple(region->pool, region->extents[axis], divisor))
             found = divisor;

@@ -1,5 +1,5 @@
-/* NB_SORT. A row's contenders gather in a buffer of a few times the result's length. Whenever that is
- * full it is sorted and cut, and only what beats its last entry contends from then on. */
+/* NB_SORT. A row's contenders gather in a buffer of a few times the result's length. Whenever that
+ * is full it is sorted and cut, and only what beats its last entry contends from then on. */
 #include "targets/cpu/routines/job.h"
 
 enum { ROOM_FACTOR = 4, FEW = 48, DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS };
@@ -32,14 +32,14 @@ static uint64_t key_at(const row *r, int64_t i) {
 }
 
 /* The first position from `i` on that does not plainly lose to an earlier one, `last`. */
-#define NEXT_CONTENDER(name, Type) \
-    static int64_t name(const row *r, int64_t i, int64_t last) { \
-        const Type *values = r->values, bound = values[last]; \
-        while (r->descends && i < r->length && values[i] <= bound) \
-            i++; \
-        while (!r->descends && i < r->length && values[i] >= bound) \
-            i++; \
-        return i; \
+#define NEXT_CONTENDER(name, Type)                                                                 \
+    static int64_t name(const row *r, int64_t i, int64_t last) {                                   \
+        const Type *values = r->values, bound = values[last];                                      \
+        while (r->descends && i < r->length && values[i] <= bound)                                 \
+            i++;                                                                                   \
+        while (!r->descends && i < r->length && values[i] >= bound)                                \
+            i++;                                                                                   \
+        return i;                                                                                  \
     }
 NEXT_CONTENDER(next_float, float)
 NEXT_CONTENDER(next_double, double)

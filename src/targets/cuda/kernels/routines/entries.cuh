@@ -81,8 +81,9 @@ INLINE bool find_bin(Selection &s, int rank) {
     return all >= rank;
 }
 
-// Puts the first entries from `start` on into `chosen`, in no order: from `least` to `most` of them,
-// or all if there are fewer. Gives how many. Each pass fixes further leading bits of the last one.
+// Puts the first entries from `start` on into `chosen`, in no order: from `least` to `most` of
+// them, or all if there are fewer. Gives how many. Each pass fixes further leading bits of the last
+// one.
 template <typename Source>
 INLINE int select_first(Selection &s, Source source, int length, Entry start, int key_bits,
                         int least, int most, Entry *chosen) {

@@ -66,7 +66,8 @@ INLINE const Complex *join(const Complex *roots, int rows, Complex *from, Comple
             Complex v[RADIX];
 #pragma unroll
             for (int r = 0; r < RADIX; r++) {
-                const Complex x = v[r] = from[start + j + r * STEP], w = roots[k * r * (STEP / DONE)];
+                const Complex x = v[r] = from[start + j + r * STEP],
+                              w = roots[k * r * (STEP / DONE)];
                 if (r > 0 && DONE > 1)
                     v[r] = {x.real * w.real - x.imaginary * w.imaginary,
                             x.real * w.imaginary + x.imaginary * w.real};

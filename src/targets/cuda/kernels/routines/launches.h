@@ -41,8 +41,9 @@ typedef struct nb_routine_launch {
 /* The sizes are in the order of the kernel's own struct Sizes. */
 void nb_add_routine_launch(nb_routine_launches *l, nb_routine_launch launch, const nb_expr *sizes,
                            size_t count);
-#define NB_ADD_LAUNCH(l, launch, ...) \
-    nb_add_routine_launch(l, launch, (const nb_expr[]){__VA_ARGS__}, NB_COUNT(((const nb_expr[]){__VA_ARGS__})))
+#define NB_ADD_LAUNCH(l, launch, ...)                                                              \
+    nb_add_routine_launch(l, launch, (const nb_expr[]){__VA_ARGS__},                               \
+                          NB_COUNT(((const nb_expr[]){__VA_ARGS__})))
 
 void nb_describe_scan(nb_routine_launches *l);
 void nb_describe_sort(nb_routine_launches *l);

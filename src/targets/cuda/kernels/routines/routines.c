@@ -31,10 +31,12 @@ void nb_add_routine_launch(nb_routine_launches *l, nb_routine_launch launch, con
     for (size_t i = 0; i < count; i++)
         source.text.failed |= !NB_APPEND(&call->sizes, sizes[i]);
     define_type(&source, "T", kernel->type);
-    define_type(&source, "X", l->step->operands[nb_step_input_slot(l->step, kernel->input)].view.type);
+    define_type(&source, "X",
+                l->step->operands[nb_step_input_slot(l->step, kernel->input)].view.type);
     define_type(&source, "Y", l->step->operands[0].view.type);
     define_type(&source, "Key", kernel->key);
-    nb_opcode code = l->node->primitive == NB_SORT ? NB_NO_OPCODE : (nb_opcode)l->node->attributes.code;
+    nb_opcode code =
+        l->node->primitive == NB_SORT ? NB_NO_OPCODE : (nb_opcode)l->node->attributes.code;
     if (code)
         nb_text_append(nb_source_macro(&source, "OPERATION"), " op_%s\n", nb_opcode_name(code));
     nb_source_define(&source, "HAS_OPERATION", code != 0);
@@ -47,7 +49,8 @@ void nb_add_routine_launch(nb_routine_launches *l, nb_routine_launch launch, con
         nb_text_append(&source.text, "%s", kernel->texts[i]);
     call->threads = (unsigned)kernel->threads;
     call->grid[0] = launch.blocks;
-    l->status = nb_source_end(&source, nb_cuda_device_of(&l->tactic->base), kernel->name, kernel->shared);
+    l->status =
+        nb_source_end(&source, nb_cuda_device_of(&l->tactic->base), kernel->name, kernel->shared);
 }
 
 /* ---- One launch ---- */
@@ -65,9 +68,12 @@ static void describe_compact(nb_routine_launches *l) {
 /* It reads its result, a bool for each candidate, as it goes. */
 static void describe_nms(nb_routine_launches *l) {
     const nb_expr *own = l->node->shape.d;
-    l->kernel = (nb_routine_kernel){"nms", {nb_source_boxes, nb_source_nms}, .threads = THREADS,
+    l->kernel = (nb_routine_kernel){"nms",
+                                    {nb_source_boxes, nb_source_nms},
+                                    .threads = THREADS,
                                     .shared = THREADS * sizeof(int64_t)};
-    nb_routine_launch launch = {nb_expr_mul(l->pool, own[0], own[1]), nb_shape_volume(l->pool, &l->node->shape), true};
+    nb_routine_launch launch = {nb_expr_mul(l->pool, own[0], own[1]),
+                                nb_shape_volume(l->pool, &l->node->shape), true};
     NB_ADD_LAUNCH(l, launch, own[1], own[2]);
 }
 
@@ -75,9 +81,15 @@ static void describe_roi_align(nb_routine_launches *l) {
     nb_value node = l->node;
     const nb_expr *own = node->shape.d, *image = node->inputs[0]->shape.d;
     int64_t width = nb_vector_width(l, own[1], nb_input_size(l, 0));
-    l->kernel = (nb_routine_kernel){"roi_align", {nb_source_roi_align}, node->type, .threads = THREADS, .parameters = {{"WIDTH", width}}};
-    nb_expr threads = nb_expr_div(l->pool, nb_shape_volume(l->pool, &node->shape), nb_size(l, width));
-    bool is_planar = !nb_view_is_whole(l->pool, &l->step->operands[0].view, NB_LAYOUT_CHANNELS_LAST);
+    l->kernel = (nb_routine_kernel){"roi_align",
+                                    {nb_source_roi_align},
+                                    node->type,
+                                    .threads = THREADS,
+                                    .parameters = {{"WIDTH", width}}};
+    nb_expr threads =
+        nb_expr_div(l->pool, nb_shape_volume(l->pool, &node->shape), nb_size(l, width));
+    bool is_planar =
+        !nb_view_is_whole(l->pool, &l->step->operands[0].view, NB_LAYOUT_CHANNELS_LAST);
     NB_ADD_LAUNCH(l, over_operands(nb_blocks_for(l, threads)), image[0], image[2], image[3], own[0],
                   own[1], own[2], own[3], nb_size(l, node->attributes.code == NB_MAX),
                   node->attributes.value, nb_size(l, is_planar));
@@ -89,10 +101,15 @@ static void describe_fft(nb_routine_launches *l) {
     int64_t length = nb_expr_high(l->pool, d[1]), size = 2 * (int64_t)nb_type_size(l->node->type);
     int64_t rows = nb_smaller(NB_MAX_FFT_BYTES / size / length,
                               nb_larger((int64_t)nb_most_of(l, d[0]) / l->processors / 2, 1));
-    l->kernel = (nb_routine_kernel){"fft", {nb_source_fft}, l->node->type, .threads = THREADS,
+    l->kernel = (nb_routine_kernel){
+        "fft",
+        {nb_source_fft},
+        l->node->type,
+        .threads = THREADS,
         .shared = (size_t)((2 * rows + 1) * length * size),
         .parameters = {{"LENGTH", length}, {"ROWS", rows}, {"PARTS", nb_expr_high(l->pool, d[2])}}};
-    NB_ADD_LAUNCH(l, over_operands(nb_expr_div_up(l->pool, d[0], nb_size(l, rows))), d[0], l->node->shape.d[1]);
+    NB_ADD_LAUNCH(l, over_operands(nb_expr_div_up(l->pool, d[0], nb_size(l, rows))), d[0],
+                  l->node->shape.d[1]);
 }
 
 static void describe(nb_routine_launches *l) {
@@ -112,7 +129,8 @@ static void describe(nb_routine_launches *l) {
 /* ---- Operands ---- */
 
 nb_layout nb_cuda_routine_layout(const nb_node *node, int input) {
-    return node->primitive == NB_ROI_ALIGN && input <= 0 ? NB_LAYOUT_CHANNELS_LAST : NB_LAYOUT_LINEAR;
+    return node->primitive == NB_ROI_ALIGN && input <= 0 ? NB_LAYOUT_CHANNELS_LAST
+                                                         : NB_LAYOUT_LINEAR;
 }
 
 bool nb_cuda_routine_takes(const nb_node *node, int input, nb_type type) {
@@ -141,7 +159,8 @@ static nb_status count(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch
     NB_TRY(nb_step_bytes(tactic->problem.step, sizes, &operands));
     for (int i = 0; i < r->count; i++) {
         const nb_routine_launch *own = &r->launches[i];
-        double bytes = (double)nb_evaluate(sizes, own->bytes) + (own->touches_operands ? operands : 0);
+        double bytes =
+            (double)nb_evaluate(sizes, own->bytes) + (own->touches_operands ? operands : 0);
         NB_TRY(nb_kernel_count(&r->calls[i], sizes, bytes, counts));
     }
     return NB_OK;
@@ -164,10 +183,12 @@ nb_status nb_cuda_make_routine(nb_cuda_device *device, const nb_problem *problem
         .launch = launch, .save = save, .destroy = destroy, .count = count};
     const nb_step *step = problem->step;
     NB_TRY(nb_check_ordered_length(step->pool, step->node));
-    nb_routine_tactic *made = nb_tactic_create(sizeof *made, &methods, &device->base, problem, NB_GENERATED);
+    nb_routine_tactic *made =
+        nb_tactic_create(sizeof *made, &methods, &device->base, problem, NB_GENERATED);
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;
-    nb_routine_launches l = {made, step, step->node, step->pool, .processors = device->base.card.processors};
+    nb_routine_launches l = {made, step, step->node, step->pool,
+                             .processors = device->base.card.processors};
     describe(&l);
     made->base.workspace = l.workspace;
     if (l.status == NB_OK)

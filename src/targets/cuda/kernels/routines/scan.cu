@@ -1,6 +1,6 @@
 // NB_SCAN, of [rows, length, columns]. The length is cut into tiles: one launch finds each tile's
-// total, and the next starts each tile from the totals before it. A block takes a tile of a long row;
-// a thread takes one of a column, or a short row whole.
+// total, and the next starts each tile from the totals before it. A block takes a tile of a long
+// row; a thread takes one of a column, or a short row whole.
 
 MACRO_PARAMETER(OPERATION); // op_add or op_mul
 PARAMETER(int, IDENTITY);   // of that

@@ -1,5 +1,6 @@
 // NB_SCATTER, in place. The updates are sorted by their targets. Then, in phase -1, one of those
-// for each row takes them all in their order: no atomic touches the data, and every run is the same.
+// for each row takes them all in their order: no atomic touches the data, and every run is the
+// same.
 
 PARAMETER(int, WIDTH);          // the columns that a thread takes
 MACRO_PARAMETER(HAS_OPERATION); // whether updates are combined, rather than the last one taken
@@ -29,7 +30,8 @@ INLINE void apply_updates(const Sizes &n, const Entry *order, const X *updates, 
         return;
     Vector<T, WIDTH> values = load_vector<WIDTH>(data);
     for (bool goes_on = true; goes_on;) {
-        const Vector<X, WIDTH> update = load_vector<WIDTH>(updates + own.position * n.width + column);
+        const Vector<X, WIDTH> update =
+            load_vector<WIDTH>(updates + own.position * n.width + column);
         own = ++i < count ? order[i] : own;
         goes_on = i < count && own.key == row;
 #pragma unroll
@@ -50,6 +52,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) scatter(const Arguments
     if (n.ordering.phase < 0)
         return apply_updates(n, order, (const X *)arguments.slots[2], (T *)arguments.slots[0]);
     put_in_order(
-        n.ordering, [&](Index i) { return (Key)((Bits)targets[i] < (Bits)n.rows ? targets[i] : n.rows); },
+        n.ordering,
+        [&](Index i) { return (Key)((Bits)targets[i] < (Bits)n.rows ? targets[i] : n.rows); },
         order + n.ordering.length, [&](Index, int place, const Entry &e) { order[place] = e; });
 }

@@ -11,5 +11,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) sort(const Arguments ar
     Index *positions = (Index *)arguments.slots[0];
     put_in_order(
         n.ordering, [&](Index i) { return key_of(x[i], n.descends); }, (Entry *)arguments.workspace,
-        [&](Index row, int place, const Entry &e) { positions[row * n.ordering.kept + place] = e.position; });
+        [&](Index row, int place, const Entry &e) {
+            positions[row * n.ordering.kept + place] = e.position;
+        });
 }
