@@ -4,7 +4,7 @@
 static void an_engine_is_shown_for_the_card_that_it_was_planned_for(void **state) {
     (void)state;
     require_cuda();
-    assert_runs("build digits/model.onnx -o e --shapes 8x1x8x8 --fp16 --compute-capability 7.5",
+    assert_runs("build digits/model.onnx -o e --shapes 8x1x8x8 --bf16 --compute-capability 7.5",
                 NULL);
     assert_holds(errors, "untuned");
     assert_runs("inspect e", "Planned for compute capability 7.5, with 40 multiprocessors");
