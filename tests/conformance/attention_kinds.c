@@ -96,6 +96,26 @@ static void temperatures(const void *unused) {
 }
 PLANS(only_cosines_take_a_factor_for_each_head, 1, 2, .model = temperatures, RANGE(1, 4, 9))
 
+/* ---- Scores that a mask replaces ---- */
+
+/* Key 1 is masked, and has a NaN. Selections drop that, and an addend does not. */
+static void spoiled_key(const void *unused) {
+    (void)unused;
+    tensor *q = input(NB_FLOAT32, NB_DIMS(1, 1, N0, 16)),
+           *k = input(NB_FLOAT32, NB_DIMS(1, 1, 5, 16));
+    tensor *v = input(NB_FLOAT32, k->dims), *kept = input(NB_BOOL, NB_DIMS(5));
+    tensor *bias = input(NB_FLOAT32, NB_DIMS(5)), *never = scalar(NB_FLOAT32, -INFINITY);
+    k->values[16] = NAN;
+    kept->values[0] = 1;
+    kept->values[1] = 0;
+    tensor *scores = times(q, flipped(k));
+    expect(times(softmax(where(kept, scores, never), 3), v));
+    expect(times(softmax(where(kept, add(scores, bias), scalar(NB_FLOAT32, -1e38)), 3), v));
+    expect(times(softmax(add(scores, where(kept, bias, never)), 3), v));
+}
+PLANS(only_a_selection_drops_a_masked_nan, 3, 0, .model = spoiled_key,
+      .precision = NB_PRECISION_FP16, RANGE(1, 2, 19))
+
 /* ---- Sizes ---- */
 
 typedef struct layer {
@@ -249,8 +269,8 @@ static void random_attentions_are_right(void **state) {
 
 GROUP(attention_kinds, TEST(channels_may_come_first), TEST(a_softmax_along_the_rows_stays_apart),
       TEST(a_bias_may_be_sliced_down_to_one_row), TEST(the_scores_may_be_broadcast),
-      TEST(only_cosines_take_a_factor_for_each_head), TEST(heads_of_36_run_on_matrix_units),
-      TEST(heads_of_512_share_out_their_columns), TEST(wide_heads_stay_two_matmuls_on_a_gpu),
-      TEST(few_keys_stay_two_matmuls_on_the_cpu), TEST(long_keys_are_split),
-      TEST(the_split_follows_the_run), TEST(long_keys_are_split_in_strict_fp32),
-      TEST(random_attentions_are_right));
+      TEST(only_cosines_take_a_factor_for_each_head), TEST(only_a_selection_drops_a_masked_nan),
+      TEST(heads_of_36_run_on_matrix_units), TEST(heads_of_512_share_out_their_columns),
+      TEST(wide_heads_stay_two_matmuls_on_a_gpu), TEST(few_keys_stay_two_matmuls_on_the_cpu),
+      TEST(long_keys_are_split), TEST(the_split_follows_the_run),
+      TEST(long_keys_are_split_in_strict_fp32), TEST(random_attentions_are_right));

@@ -226,11 +226,15 @@ static nb_value combine(splitter *s, nb_value mask, const nb_masking *masking, b
     double fill = rounded(NB_FLOAT32, masking->fill * masking->factor);
     if (is_all || (may_split && fill == -INFINITY)) {
         s->attributes->fill.real = fill;
-        return nb_select(graph, split_condition(s, value, masking->keeps_when, 0), mask,
-                         number(s, -INFINITY));
+        nb_value keeps = split_condition(s, value, masking->keeps_when, 0);
+        double everywhere;
+        if (!nb_uniform(graph, keeps, &everywhere) || everywhere == 0)
+            s->attributes->code = NB_SELECT;
+        return nb_select(graph, keeps, mask, number(s, -INFINITY));
     }
     if (!(fill < NB_ABSORBING))
         return NULL;
+    s->attributes->code = NB_SELECT;
     return masking->keeps_when ? nb_select(graph, value, mask, number(s, fill))
                                : nb_select(graph, value, number(s, fill), mask);
 }
@@ -246,6 +250,8 @@ nb_value nb_combine_maskings(nb_graph *graph, const nb_maskings *maskings, nb_sh
             may_split &= !fills_finitely(&maskings->items[later]);
         mask = combine(&s, mask, &maskings->items[i], maskings->count == 1, may_split);
     }
+    if (attributes->fill.real != -INFINITY)
+        attributes->code = NB_SELECT;
     return mask;
 }
 

@@ -25,8 +25,8 @@ typedef struct nb_maskings {
 nb_value nb_opened_map(nb_graph *graph, nb_value value);
 
 /* Gives the one mask that does the same to scores of `shape`, [batch, heads, rows, keys], and sets
- * `causal`, `value` and `fill`. It is zero everywhere if those say it all, and NULL if there is no
- * such mask. */
+ * `causal`, `value`, `fill` and `code`. It is zero everywhere if those say it all, and NULL if
+ * there is no such mask. */
 nb_value nb_combine_maskings(nb_graph *graph, const nb_maskings *maskings, nb_shape shape,
                              nb_attributes *attributes);
 

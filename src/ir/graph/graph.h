@@ -82,9 +82,9 @@ typedef enum nb_primitive {
     /* softmax(scores) v, as [batch, rows, heads, width], for q [batch, heads, rows, depth],
      * k [batch, groups, keys, depth], v [batch, groups, keys, width] and perhaps a float32 mask
      * [batch, heads, rows, keys]. Each group serves heads / groups heads in a row. A score is
-     * `scale` * q k + mask, but `fill` where the mask is -inf or, if `causal`, where
-     * key > row + `value`. A row whose scores are all -inf has weights of NaN, unless it is
-     * among the `zeroed_rows`. */
+     * `scale` * q k + mask, but `fill` if `causal` and key > row + `value`. If `code` is NB_SELECT,
+     * a mask below NB_ABSORBING replaces the score, even a NaN, and -inf there stands for `fill`. A
+     * row whose scores are all -inf has weights of NaN, unless it is among the `zeroed_rows`. */
     NB_ATTENTION = 101,
     /* In the scope that is input 1: row i of the matrix that is input 0, in iteration i. There is
      * such a row, and it starts at a multiple of NB_ROW_ALIGNMENT bytes. */

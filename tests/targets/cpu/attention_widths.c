@@ -46,6 +46,7 @@ static void check(void (*loops)(const nb_attention_block *block), int queries) {
         .value_head_size = WIDTH,
         .scale = 0.25F,
         .fill = -INFINITY,
+        .replaces_below = -INFINITY,
         .is_causal = true,
         .skips_future = true,
         .causal_offset = PAST};

@@ -4,6 +4,7 @@
 #include "targets/cpu/attention/block.h"
 #include "targets/cpu/bounds.h"
 #include "targets/cpu/interpreter/clones.h"
+#include <math.h>
 #include <omp.h>
 #include <stdatomic.h>
 
@@ -92,17 +93,19 @@ static nb_status describe_run(const attention_tactic *self, const nb_launch *lau
     int64_t batch = q.d[BATCH], heads = q.d[HEAD], groups = fixed_extent(step, &step->w, HEAD);
     int64_t keys = nb_evaluate(launch->sizes, step->w.shape.d[ROW]);
     int64_t width = fixed_extent(step, &step->v, COLUMN);
-    *run = (nb_attention_run){.groups = groups,
-                              .group_size = heads / groups,
-                              .keys = keys,
-                              .head_size = (int)q.d[COLUMN],
-                              .value_head_size = (int)width,
-                              .scale = (float)step->attributes.scale,
-                              .fill = (float)step->attributes.fill.real,
-                              .is_causal = step->attributes.causal,
-                              .skips_future = self->skips_future,
-                              .causal_offset = nb_evaluate(launch->sizes, step->attributes.value),
-                              .zeroed_rows = (nb_zeroed_rows)step->attributes.zeroed_rows};
+    *run = (nb_attention_run){
+        .groups = groups,
+        .group_size = heads / groups,
+        .keys = keys,
+        .head_size = (int)q.d[COLUMN],
+        .value_head_size = (int)width,
+        .scale = (float)step->attributes.scale,
+        .fill = (float)step->attributes.fill.real,
+        .replaces_below = step->attributes.code == NB_SELECT ? (float)NB_ABSORBING : -INFINITY,
+        .is_causal = step->attributes.causal,
+        .skips_future = self->skips_future,
+        .causal_offset = nb_evaluate(launch->sizes, step->attributes.value),
+        .zeroed_rows = (nb_zeroed_rows)step->attributes.zeroed_rows};
     if (keys > nb_expr_high(step->pool, step->w.shape.d[ROW]))
         return NB_INVALID("at these shapes an attention has more keys than its profile allows");
     if (batch <= 0 || q.d[ROW] <= 0)

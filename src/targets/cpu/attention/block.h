@@ -25,6 +25,7 @@ typedef struct nb_attention_run {
     int64_t rows, keys;                         /* of a matrix */
     int head_size, value_head_size;
     float scale, fill;
+    float replaces_below; /* a mask does so to the score; -inf if it is only ever added */
     bool is_causal, skips_future;
     int64_t causal_offset;
     nb_zeroed_rows zeroed_rows;

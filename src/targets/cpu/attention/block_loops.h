@@ -14,8 +14,9 @@ enum { MOST_FEW_ROWS = 8, KEYS_AT_ONCE = 4 };
 _Static_assert(NB_WIDEST_PANEL % PANEL == 0 && NB_KEY_RUN % LANES == 0, "both are whole vectors");
 
 /* A mask of -3.4e38 absorbs the product, as it does in the model's own graph. */
-VECTOR_INLINE vector masked_score(vector product, vector mask, vector scale, vector fill) {
-    return PICK(mask == splat(-INFINITY), fill, multiply_add(product, scale, mask));
+VECTOR_INLINE vector masked_score(vector product, vector mask, vector scale, vector fill,
+                                  vector limit) {
+    return PICK(mask < limit, larger(mask, fill), multiply_add(product, scale, mask));
 }
 
 /* What to subtract from a row's scores, so that -inf gives a weight of 0 rather than NaN. */
@@ -83,7 +84,7 @@ static void load_panel(const nb_attention_block *block, const nb_attention_opera
 VECTOR_INLINE void mask_panel(const nb_attention_block *block, int row, int64_t key, int count) {
     const nb_attention_run *run = block->run;
     vector *scores = (vector *)block->scratch.scores;
-    vector scale = splat(run->scale), fill = splat(run->fill);
+    vector scale = splat(run->scale), fill = splat(run->fill), limit = splat(run->replaces_below);
     float *mask = block->scratch.mask;
     if (!run->mask.data) {
         for (int i = 0; i < 2 * count; i++)
@@ -91,11 +92,11 @@ VECTOR_INLINE void mask_panel(const nb_attention_block *block, int row, int64_t 
     } else if (run->mask.row || (run->mask.head && run->group_size > 1)) {
         load_panel(block, &run->mask, row, key, count, mask);
         for (int i = 0; i < 2 * count; i++)
-            scores[i] = masked_score(scores[i], ((const vector *)mask)[i], scale, fill);
+            scores[i] = masked_score(scores[i], ((const vector *)mask)[i], scale, fill, limit);
     } else {
         nb_load_row(block, &run->mask, row, key, count, mask);
         for (int i = 0; i < 2 * count; i++)
-            scores[i] = masked_score(scores[i], splat(mask[i / 2]), scale, fill);
+            scores[i] = masked_score(scores[i], splat(mask[i / 2]), scale, fill, limit);
     }
     int open = (int)nb_smaller(nb_larger(nb_keys_seen(block, row) - key, 0), count);
     float seen[PANEL] = {0};
@@ -204,7 +205,10 @@ VECTOR_INLINE float weigh_row(const nb_attention_block *block, int row, int64_t 
     int64_t seen = nb_keys_seen(block, row) - key;
     for (int i = 0; i < count; i++) {
         float mask = run->mask.data ? own->mask[i] : 0;
-        scores[i] = mask == -INFINITY || i >= seen ? run->fill : scores[i] * run->scale + mask;
+        float masked = mask > run->fill ? mask : run->fill;
+        scores[i] = i >= seen                    ? run->fill
+                    : mask < run->replaces_below ? masked
+                                                 : scores[i] * run->scale + mask;
         peak = scores[i] > peak ? scores[i] : peak;
     }
     for (int i = count; i % LANES; i++)

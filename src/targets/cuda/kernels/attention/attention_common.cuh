@@ -29,6 +29,8 @@ PARAMETER(unsigned, SCALE_BITS); // of a float
 PARAMETER(unsigned, FILL_BITS);  // of the float that a masked score becomes
 PARAMETER(bool, HAS_MASK);
 PARAMETER(bool, MASK_ROWS); // whether it differs from row to row
+PARAMETER(bool, SELECTS);   // whether, below ABSORBING, it replaces the score
+PARAMETER(unsigned, ABSORBING_BITS);
 PARAMETER(bool, CAUSAL);
 PARAMETER(bool, SKIPS_FUTURE); // whether keys in a row's future are sure to weigh nothing
 PARAMETER(bool, ZEROES_NAN);   // these two say which rows give zeros, as in nb_zeroed_rows
@@ -46,6 +48,7 @@ constexpr float LOG2_E = 1.4426950408889634F;
 
 #define SCALE __uint_as_float(SCALE_BITS)
 #define FILL __uint_as_float(FILL_BITS)
+#define ABSORBING __uint_as_float(ABSORBING_BITS)
 #define MINUS_INFINITY __uint_as_float(0xFF800000U)
 
 struct Strides {
@@ -160,7 +163,7 @@ INLINE float load_mask(const Problem &a, const Share &share, int row, int key) {
 INLINE float masked_score(float product, float mask) {
     if (!HAS_MASK)
         return product * SCALE;
-    return FILL != MINUS_INFINITY && mask == MINUS_INFINITY ? FILL : fmaf(product, SCALE, mask);
+    return SELECTS && mask < ABSORBING ? fmaxf(mask, FILL) : fmaf(product, SCALE, mask);
 }
 
 // What to subtract from a row's scores, so that -inf gives a weight of 0 rather than NaN.

@@ -126,6 +126,8 @@ nb_kernel_source nb_attention_source(const nb_step *step, int64_t warps, nb_expr
     nb_source_constant(&source, "FILL_BITS", nb_float_bits((float)step->attributes.fill.real));
     nb_source_constant(&source, "HAS_MASK", step->mask.type != NB_TYPE_NONE);
     nb_source_constant(&source, "MASK_ROWS", nb_step_mask_has_rows(step));
+    nb_source_constant(&source, "SELECTS", step->attributes.code == NB_SELECT);
+    nb_source_constant(&source, "ABSORBING_BITS", nb_float_bits((float)NB_ABSORBING));
     nb_source_constant(&source, "CAUSAL", step->attributes.causal);
     nb_source_constant(&source, "SKIPS_FUTURE", nb_step_skips_future(step));
     nb_source_constant(&source, "ZEROES_NAN", step->attributes.zeroed_rows == NB_NAN_ROWS);
