@@ -19,6 +19,16 @@ static void check(subject s, const char *specs, const char *kernels) {
     check_engine(s, engine);
 }
 
+static void check_without_own_kernels(subject s, const char *kernels) {
+    const evaluation *definition = evaluate(s.model, s.parameter, s.max);
+    nb_builder *builder = make_builder(&s);
+    add_profile(builder, definition, s.min, s.opt, s.max);
+    assert_ok(nb_builder_exclude_tactics(builder, "gemm,direct"));
+    nb_engine *engine = build_with(builder, definition);
+    assert_string_equal(launches_of(engine), kernels);
+    check_engine(s, engine);
+}
+
 static tensor *half(nb_dims dims) {
     tensor *x = input(NB_FLOAT32, dims);
     store_as(NB_FLOAT16, dims.rank > 3 ? NB_LAYOUT_CHANNELS_LAST : NB_LAYOUT_LINEAR);
@@ -75,7 +85,7 @@ static void an_untuned_engine_gives_cudnn_a_pitch_only_for_want_of_another_kerne
     (void)state;
     check(FP16(joined_images, .parameter = &(int){4}), NULL, "gemm gemm cudnn");
     check(FP16(joined_images, .parameter = &(int){4}), by_cudnn, "cudnn cudnn cudnn");
-    check(FP16(joined_images, .parameter = &(int){5}), NULL, "cudnn cudnn cudnn");
+    check_without_own_kernels(FP16(joined_images, .parameter = &(int){5}), "cudnn cudnn cudnn");
 }
 
 static void turned(const void *unused) {
@@ -171,7 +181,7 @@ static void rectified_volume(const void *unused) {
 static void a_call_that_needs_finishing_still_beats_the_generated_form(void **state) {
     (void)state;
     check(FP16(rectified_doubles), NULL, "cublaslt region");
-    check(FP16(rectified_volume), NULL, "cudnn region");
+    check_without_own_kernels(FP16(rectified_volume), "cudnn region");
 }
 
 /* ---- The type of the sums ---- */
