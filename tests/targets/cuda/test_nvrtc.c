@@ -62,7 +62,7 @@ static int least_capability(const char *text) {
     rest += strlen(nb_source_intrinsics);
     if (strstr(rest, "asm volatile")) /* Hopper's own instructions, which no later card is given */
         return 90;
-    if (!strstr(rest, "multiply_tiles") && !strstr(rest, "copy_async"))
+    if (!strstr(rest, "multiply_tiles")) /* Turing's products have tests of their own */
         return 75;
     return strstr(text, "#define X_TYPE Float8") ? 89 : 80;
 }
@@ -188,6 +188,30 @@ static void the_products_of_turing_compile(void **state) {
     }
 }
 
+static void inverted_bottleneck(const void *unused) {
+    (void)unused;
+    const nb_convolution_options pointwise = {0}, depthwise = {.groups = 32};
+    tensor *x = input(NB_FLOAT32, NB_DIMS(1, 8, 6, 6));
+    store_as(NB_FLOAT16, NB_LAYOUT_CHANNELS_LAST);
+    x = relu(convolve(x, 32, NB_DIMS(1, 1), true, pointwise));
+    x = relu(convolve(x, 32, NB_DIMS(3, 3), true, depthwise));
+    expect(convolve(x, 8, NB_DIMS(1, 1), true, pointwise));
+}
+
+/* Likewise for Turing's copy_async, which `gemm` does not use. */
+static void the_copies_of_turing_compile(void **state) {
+    (void)state;
+    test_target = NB_TARGET_CUDA;
+    const subject s = {.model = inverted_bottleneck, .precision = NB_PRECISION_FP16};
+    nb_builder *builder = make_builder(&s);
+    assert_ok(nb_builder_set_compute_capability(builder, 75));
+    assert_ok(nb_builder_exclude_tactics(builder, "cudnn,cublaslt,gemm,fused_gemm"));
+    assert_ok(nb_builder_assume_fusions(builder, true));
+    nb_engine *engine = build_with(builder, evaluate(s.model, s.parameter, s.opt));
+    assert_int_equal(count_steps(engine, "bottleneck threads"), 1);
+    assert_its_kernels_compile((const nb_cuda_device *)engine->device, "-arch=sm_75");
+}
+
 int main(int argc, char **argv) {
     if (argc != 2 && argc != 3)
         return 2;
@@ -198,9 +222,9 @@ int main(int argc, char **argv) {
         return EXIT_SKIPPED;
     }
     const struct CMUnitTest tests[] = {
-        TEST(the_tactics_of_hopper_compile), TEST(the_products_of_turing_compile),
-        TEST(a_sample_compiles_for_turing_ampere_and_ada), TEST(a_sample_compiles_for_blackwell),
-        TEST(a_sample_compiles_for_hopper)};
+        TEST(the_tactics_of_hopper_compile),   TEST(the_products_of_turing_compile),
+        TEST(the_copies_of_turing_compile),    TEST(a_sample_compiles_for_turing_ampere_and_ada),
+        TEST(a_sample_compiles_for_blackwell), TEST(a_sample_compiles_for_hopper)};
     const struct CMUnitTest all[] = {TEST(every_kernel_compiles_for_hopper)};
     return argc == 3 ? cmocka_run_group_tests(all, NULL, NULL)
                      : cmocka_run_group_tests(tests, NULL, NULL);
