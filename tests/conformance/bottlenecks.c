@@ -90,6 +90,23 @@ FUSED(a_bottleneck_has_any_epilogues,
       BY(1, SPLIT(2, "threads=32 rows=2 columns=4 patch_rows=2 patch_columns=2 groups=1 stages=1")),
       MODEL(block_with_epilogues, NB_FLOAT16, 16, 48, 16, 3, 1, 1), IMAGES(1, 2, 2, 1, 4, 5), FP16)
 
+/* The two axes differ in everything, and the padding is wider than the window. */
+static void lopsided_block(const void *unused) {
+    (void)unused;
+    tensor *wide = relu(pointwise(image_in(NB_FLOAT16, NB_DIMS(N0, 8, N1, N2)), 40));
+    wide = convolve(wide, 40, NB_DIMS(2, 3), true,
+                    (nb_convolution_options){.stride = NB_DIMS(1, 2),
+                                             .padding = NB_DIMS(4, 0),
+                                             .post_padding = NB_DIMS(3, 5),
+                                             .dilation = NB_DIMS(2, 1),
+                                             .groups = 40});
+    expect_image_in(NB_FLOAT16, pointwise(relu(wide), 12));
+}
+
+FUSED(a_bottleneck_has_a_lopsided_window,
+      BY(1, TILING("threads=64 rows=2 columns=2 patch_rows=2 patch_columns=1 groups=1 stages=1")),
+      .model = lopsided_block, IMAGES(1, 2, 2, 1, 4, 5), FP16)
+
 /* ---- Any sizes, in any tiling ---- */
 
 static const char *random_spec(uint64_t *random) {
@@ -136,4 +153,5 @@ GROUP(bottlenecks, TEST(a_bottleneck_with_a_residual_in_fp16),
       TEST(a_bottleneck_whose_expansion_is_an_output_stays_apart),
       TEST(a_bottleneck_in_fp32_stays_apart),
       TEST(a_bottleneck_keeps_nans_and_infinities_to_their_windows),
-      TEST(a_bottleneck_has_any_epilogues), TEST(random_bottlenecks_are_right));
+      TEST(a_bottleneck_has_any_epilogues), TEST(a_bottleneck_has_a_lopsided_window),
+      TEST(random_bottlenecks_are_right));

@@ -116,6 +116,25 @@ static void normalized_sum(const void *parameter) {
     expect(add(dense(y, p->channels, true), x));
 }
 
+/* The first row is a constant, which only its guard keeps from the others. */
+static void normalized_after_a_token(const void *parameter) {
+    const layer_sizes *p = parameter;
+    tensor *token = weights(NB_FLOAT32, NB_DIMS(1, 1, p->channels), -1, 1);
+    tensor *x = add(join(token, rows(p), 1), weights(NB_FLOAT32, NB_DIMS(p->channels), -1, 1));
+    expect(add(dense(relu(dense(layer_normalization(x, 2), p->maps, true)), p->channels, true), x));
+}
+
+static void flagged_rows(const void *parameter) {
+    const layer_sizes *p = parameter;
+    tensor *x = rows(p), *y = multiply(x, weights(NB_FLOAT32, NB_DIMS(p->channels), 1, 2));
+    expect(elementwise(y, scalar(NB_FLOAT32, 0), NB_ELEMENTWISE_LESS));
+    expect(dense(y, p->maps, true));
+}
+
+FUSED(a_norm_of_rows_after_a_constant_one, BY(1, "fused_gemm threads=64 passes=1 columns=16"),
+      MODEL(normalized_after_a_token, NB_FLOAT16, 40, 36), RANGES(1, 1, 1, 0, 5, 6), FP16)
+FUSED(rows_that_also_store_flags, BY(1, "fused_gemm threads=64 passes=1 columns=16"),
+      MODEL(flagged_rows, NB_FLOAT16, 40, 36), RANGES(1, 2, 3, 1, 5, 6), FP16)
 FUSED(a_norm_that_also_stores_its_sum_in_fp16, BY(1, "fused_gemm threads=128 passes=2 columns=16"),
       MODEL(normalized_sum, NB_FLOAT16, 264, 40), RANGES(1, 2, 2, 1, 7, 13), FP16)
 FUSED(a_norm_that_also_stores_joined_rows_in_tf32,
@@ -210,4 +229,5 @@ GROUP(chains, TEST(separable_from_a_slice_with_a_gate_and_a_planar_result),
       TEST(a_norm_that_also_stores_joined_rows_in_tf32),
       TEST(a_norm_that_a_later_step_reads_in_fp16), TEST(a_norm_that_is_an_output_in_tf32),
       TEST(a_norm_of_wide_values_in_bf16), TEST(a_softmax_of_one_row_in_fp16),
-      TEST(a_norm_that_is_the_residual_too_stays_apart));
+      TEST(a_norm_that_is_the_residual_too_stays_apart), TEST(a_norm_of_rows_after_a_constant_one),
+      TEST(rows_that_also_store_flags));

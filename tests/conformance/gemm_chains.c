@@ -74,6 +74,24 @@ static void almost_a_norm(const void *unused) {
     expect(dense(elementwise(d, root, NB_ELEMENTWISE_DIV), 16, true));
 }
 
+/* Packing divides each column of weights by its largest. */
+static void gains_of_zero(const void *unused) {
+    (void)unused;
+    tensor *z = spelled_out(dense(rows(NB_FLOAT16, 16), 40, true));
+    expect(dense(multiply(z, weights(NB_FLOAT32, NB_DIMS(40), 0, 0)), 24, true));
+}
+
+/* As in a patch embedding, the rows are a convolution's pixels. */
+static void norm_of_pixels(const void *unused) {
+    (void)unused;
+    tensor *y = convolve(image_in(NB_FLOAT16, NB_DIMS(N0, 16, N1, 6)), 40, NB_DIMS(2, 2), true,
+                         (nb_convolution_options){.stride = NB_DIMS(2, 2)});
+    expect(dense(layer_normalization(transpose(y, NB_DIMS(0, 2, 3, 1)), 3), 24, true));
+}
+
+FUSED(gains_of_zero_leave_the_bias, BY(1, "gemm"), .model = gains_of_zero, RANGE(3, 3, 3), FP16)
+FUSED(a_norm_follows_a_convolution, BY(1, "gemm"), .model = norm_of_pixels,
+      RANGES(0, 2, 2, 2, 6, 7), FP16)
 FUSED(a_large_mean_costs_no_accuracy, BY(1, "gemm"), .model = far_from_zero, RANGE(1, 5, 6), FP16)
 FUSED(what_is_no_norm_stays_apart, BY(0, "gemm"), .model = almost_a_norm, RANGE(3, 3, 3), FP16)
 FUSED(a_norm_of_float32_stays_apart, BY(0, "gemm"), MODEL(normalized, NB_FLOAT32, 16, 32, 16),
@@ -117,6 +135,26 @@ static void two_matmuls(const void *unused) {
     expect(relu(y));
 }
 
+/* One spatial axis, and a shortcut that reads a slice of its channels. */
+static void block_end_of_a_signal(const void *unused) {
+    (void)unused;
+    nb_convolution_options strided = {.stride = NB_DIMS(2)};
+    tensor *x = relu(input(NB_FLOAT32, NB_DIMS(N0, 40, N1)));
+    tensor *shortcut = convolve(slice(x, 1, 16, 40, 1), 24, NB_DIMS(1), true, strided);
+    strided.padding = NB_DIMS(1);
+    expect(relu(add(convolve(x, 24, NB_DIMS(3), true, strided), shortcut)));
+}
+
+static void transposed_term(const void *unused) {
+    (void)unused;
+    tensor *a = dense(rows(NB_FLOAT16, 16), 24, true), *b = dense(rows(NB_FLOAT16, 32), 24, true);
+    expect(add(transpose(a, NB_DIMS(1, 0)), b));
+}
+
+FUSED(a_shortcut_has_one_axis, BY(1, "gemm"), .model = block_end_of_a_signal,
+      RANGES(1, 2, 2, 1, 9, 10), FP16)
+FUSED(a_transposed_term_stays_apart, BY(0, "gemm"), .model = transposed_term, RANGE(24, 24, 24),
+      FP16)
 FUSED(an_activated_branch_stays_apart, BY(0, "gemm"), .model = activated_branches, RANGE(1, 1, 1),
       FP16)
 FUSED(two_matmuls_are_one_sum, BY(1, "gemm"), .model = two_matmuls, RANGE(0, 5, 20), FP16)
@@ -191,7 +229,9 @@ static void random_shortcuts_are_right(void **state) {
     for_each_seed(2, check_random_shortcut);
 }
 
-GROUP(gemm_chains, TEST(a_large_mean_costs_no_accuracy), TEST(what_is_no_norm_stays_apart),
+GROUP(gemm_chains, TEST(gains_of_zero_leave_the_bias), TEST(a_norm_follows_a_convolution),
+      TEST(a_shortcut_has_one_axis), TEST(a_transposed_term_stays_apart),
+      TEST(a_large_mean_costs_no_accuracy), TEST(what_is_no_norm_stays_apart),
       TEST(a_norm_of_float32_stays_apart), TEST(an_activated_branch_stays_apart),
       TEST(two_matmuls_are_one_sum), TEST(random_norms_between_products_are_right),
       TEST(random_shortcuts_are_right));
