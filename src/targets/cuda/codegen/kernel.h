@@ -73,7 +73,7 @@ void nb_source_define_view(nb_kernel_source *source, const char *name, const nb_
 /* Appends factors.cuh for a convolution or matmul. */
 void nb_source_define_factors(nb_kernel_source *source, const nb_step *step);
 
-/* Appends window.cuh for a convolution with two spatial axes and a filter of a fixed size. */
+/* Appends window.cuh for a convolution of two or three spatial axes, with a fixed filter size. */
 void nb_source_define_window(nb_kernel_source *source, const nb_step *step);
 
 /* What is appended between these two lies in a namespace, and the macros of nb_source_macro end
