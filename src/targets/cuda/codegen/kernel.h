@@ -7,7 +7,8 @@
 /* The files of kernels/, embedded by the build. */
 extern const char nb_source_intrinsics[], nb_source_scalars[], nb_source_parameters[],
     nb_source_window[], nb_source_epilogue[], nb_source_depthwise[], nb_source_planar[],
-    nb_source_stem[], nb_source_factors[], nb_source_gemm[], nb_source_hopper[], nb_source_check[];
+    nb_source_stem[], nb_source_factors[], nb_source_gemm[], nb_source_hopper[], nb_source_check[],
+    nb_source_tf32[];
 
 struct nb_kernel {
     char *text;    /* until it is readied */

@@ -9,8 +9,6 @@
 #include "ir/step/chain.h"
 #include "targets/cuda/codegen/render_epilogue.h"
 
-extern const char nb_source_tf32[];
-
 /* A matmul or 1x1 convolution as dense [M, K] by constant, dense [N, K]. */
 typedef struct nb_product {
     const nb_step *step;

@@ -1,12 +1,7 @@
-// How gemm.cu multiplies a slice.
+// How gemm.cu multiplies a slice. It follows tf32.cuh.
 
-// Tensor cores cut a float to TF32. Half a unit added first makes that a rounding, without which
-// the bias would grow with every layer.
 INLINE unsigned rounded(unsigned bits) {
-    if constexpr (SIZE == 4)
-        return __float_as_uint(__uint_as_float(bits & 0xFF800000) * 0x1p-11f +
-                               __uint_as_float(bits));
-    return bits;
+    return SIZE == 4 ? __float_as_uint(for_tf32(__uint_as_float(bits))) : bits;
 }
 
 typedef ACCUMULATOR_TYPE Accumulators[M_BLOCKS][N_BLOCKS][4];

@@ -139,10 +139,11 @@ nb_status nb_gemm_call(nb_cuda_device *device, const nb_step *step, const nb_gem
         form.stays_on_chip = gemm->norm_after != NULL;
         nb_source_define_epilogue(&source, step, form);
     }
-    nb_text_append(&source.text, "%s%s%s%s%s%s%s%s",
+    nb_text_append(&source.text, "%s%s%s%s%s%s%s%s%s",
                    tiling->warpgroups || nb_gemm_is_clustered(tiling) ? nb_source_hopper : "",
-                   nb_source_gemm_tiling, nb_source_gemm_loads, nb_source_gemm_further,
-                   nb_source_gemm_products, norm, nb_source_gemm_finish, nb_source_gemm);
+                   nb_source_tf32, nb_source_gemm_tiling, nb_source_gemm_loads,
+                   nb_source_gemm_further, nb_source_gemm_products, norm, nb_source_gemm_finish,
+                   nb_source_gemm);
     call->threads = (unsigned)(32 * tiling->warps_m * tiling->warps_n);
     call->cluster = nb_gemm_is_clustered(tiling) ? (unsigned)tiling->split : 1;
     call->grid[0] =
