@@ -15,8 +15,8 @@ void expect_top_k(tensor *x, nb_reduction reduction, tensor *k, int axis);
 /* Whether two boxes, as any two opposite corners, share more than this part of their union. */
 bool overlap(const double *a, const double *b, double threshold);
 
-/* Adds a non-maximum suppression of each class, with an IoU threshold of 0.25. A `least_score` of NAN
- * is none. */
+/* Adds a non-maximum suppression of each class, with an IoU threshold of 0.25. A `least_score` of
+ * NAN is none. */
 tensor *suppress(tensor *boxes, tensor *scores, tensor *limit, double least_score);
 
 #endif

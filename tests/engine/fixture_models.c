@@ -197,12 +197,19 @@ void fixture_routines(const void *unused) {
         NB_FLOAT32, NB_DIMS(1, 1, 1, 2), VALUES(2.5, 5.5)));
 
     nb_tensor *signal = input_of(NB_FLOAT32, NB_DIMS(2, 1), VALUES(3, 1))->handle;
-    expect(known(nb_network_add_dft(n, signal, 0, NULL, NULL), NB_FLOAT32, NB_DIMS(2, 2), VALUES(4, 0, 2, 0)));
-    nb_tensor *by_class = input_of(NB_FLOAT32, NB_DIMS(1, 3, 2), VALUES(0.5, 0.25, 0.75, 0, 0, 0))->handle, *classes;
-    nb_network_add_fixed_nms(n, boxes->handle, by_class, 3, &(nb_fixed_nms_options){.iou_threshold = 0.5F, .score_threshold = 0.25F}, NULL, &classes, NULL);
+    expect(known(nb_network_add_dft(n, signal, 0, NULL, NULL), NB_FLOAT32, NB_DIMS(2, 2),
+                 VALUES(4, 0, 2, 0)));
+    nb_tensor *by_class =
+                  input_of(NB_FLOAT32, NB_DIMS(1, 3, 2), VALUES(0.5, 0.25, 0.75, 0, 0, 0))->handle,
+              *classes;
+    nb_network_add_fixed_nms(
+        n, boxes->handle, by_class, 3,
+        &(nb_fixed_nms_options){.iou_threshold = 0.5F, .score_threshold = 0.25F}, NULL, &classes,
+        NULL);
     expect(known(classes, NB_INT32, NB_DIMS(1, 3), VALUES(0, 1, 0)));
     tensor *rows = input(NB_FLOAT32, NB_DIMS(2, 16));
-    tensor *sums = result_of(nb_network_add_cumulative(n, rows->handle, NB_REDUCTION_SUM, 0, NULL), NB_FLOAT32, rows->dims);
+    tensor *sums = result_of(nb_network_add_cumulative(n, rows->handle, NB_REDUCTION_SUM, 0, NULL),
+                             NB_FLOAT32, rows->dims);
     for (int i = 0; i < 32; i++)
         sums->values[i] = rows->values[i] + (i < 16 ? 0 : rows->values[i - 16]);
     expect(sums);
