@@ -218,7 +218,9 @@ static void contexts_spread_their_steps_over_threads(void **state) {
 
 /* ---- The race that has to be seen ---- */
 
-static volatile int unguarded;
+/* It fills its 8 bytes. The sanitizer keeps only a few accesses for each 8, and the spinning on a
+ * neighbour would push out this one's. */
+static volatile int64_t unguarded;
 static atomic_int turn;
 
 /* Each member's calls end before the next one's begin, so any lock that they all take, in the
