@@ -164,6 +164,7 @@ static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_profile_
         plan->is_static &= range->min[i] == range->max[i];
     nb_sizes_release(&plan->opt); /* so that the expressions of the steps are looked up too */
     NB_TRY(nb_sizes_init(&plan->opt, &plan->graph->pool, range->opt));
+    NB_TRY(nb_sizes_init(&plan->largest, &plan->graph->pool, range->max));
     return nb_plan_verify(plan);
 }
 

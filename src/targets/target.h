@@ -52,7 +52,8 @@ typedef struct nb_problem {
     const nb_step *step;
     const nb_sizes *opt;
     size_t workspace_limit;
-    int level; /* how many candidates to propose, from 0 to 5 */
+    int level;               /* how many candidates to propose, from 0 to 5 */
+    const nb_sizes *largest; /* with each symbol at its maximum; a product on the CPU needs it */
 } nb_problem;
 
 /* Likeliest first. */

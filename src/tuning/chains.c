@@ -16,7 +16,8 @@ typedef struct {
 } setting;
 
 static nb_problem problem_of(const setting *s, const nb_chain *chain) {
-    return (nb_problem){&chain->step, &s->plan->opt, s->tuning->workspace_limit, s->tuning->level};
+    return (nb_problem){&chain->step, &s->plan->opt, s->tuning->workspace_limit, s->tuning->level,
+                        &s->plan->largest};
 }
 
 /* ---- Finding ---- */

@@ -76,7 +76,7 @@ static void clear(nb_candidates *candidates) {
 
 static nb_problem problem_of(const chooser *c, size_t index, int level) {
     return (nb_problem){&c->plan->steps.items[c->plan->choices.items[index].step], &c->plan->opt,
-                        c->tuning->workspace_limit, level};
+                        c->tuning->workspace_limit, level, &c->plan->largest};
 }
 
 /* Makes a candidate of each spec that applies; with `until_complete`, only until one serves all

@@ -38,7 +38,7 @@ static nb_status enter_chain(void *state, nb_chain *chain) {
     const entering *e = state;
     for (size_t i = 0; i < COUNT_OF(e->wish->specs) && e->wish->specs[i]; i++) {
         nb_tactic *tactic = NULL;
-        nb_problem problem = {&chain->step, &e->plan->opt, SIZE_MAX, 1};
+        nb_problem problem = {&chain->step, &e->plan->opt, SIZE_MAX, 1, &e->plan->largest};
         nb_label spec = resolve(e->device, &problem, e->wish->specs[i]);
         if (e->device->backend->make_tactic(e->device, &problem, spec.text, &tactic) != NB_OK)
             continue;

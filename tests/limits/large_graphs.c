@@ -198,11 +198,14 @@ LINK(parts) {
     }
 }
 
-/* Each concatenation is a part of the next. */
+/* Each concatenation is a part of the next. A reduction to one value would get a second stage only
+ * in a long graph, which could then not be compared with a short one. */
 LINK(nested_parts) {
     UNUSED;
+    if (i == 0)
+        add_constant(g, NB_INT64, NB_DIMS(1), &(int64_t){2}, "last");
     add_weights(g, NB_DIMS(6, 6), "w", i);
-    ADD_NODE(g, "ReduceMax t%d > m%d", i, i);
+    ADD_NODE(g, "ReduceMax t%d last > m%d", i, i);
     ADD_NODE(g, "Mul t0 m%d > b%d", i, i);
     ADD_NODE(g, "MatMul b%d w%d > a%d", i, i, i);
     ADD_NODE(g, "Concat t%d a%d > t%d axis=2", i, i, i + 1);

@@ -167,6 +167,15 @@ static void grows_in_step(void **state) {
     assert_true(growth > 1 && growth <= MOST_GROWTH);
 }
 
+static bool is_listed(const char *names, const char *name) {
+    for (size_t length; *names; names += length + (names[length] == ',')) {
+        length = strcspn(names, ",");
+        if (length == strlen(name) && strncmp(names, name, length) == 0)
+            return true;
+    }
+    return false;
+}
+
 int main(int argc, char **argv) {
     const char *mode = argc > 1 ? argv[1] : "stack", *names = argc > 2 ? argv[2] : "all";
     bool is_stack = strcmp(mode, "stack") == 0;
@@ -175,7 +184,7 @@ int main(int argc, char **argv) {
     struct CMUnitTest tests[32];
     size_t count = 0;
     for (const large_graph *kind = large_graphs; kind < large_graphs + large_graph_count; kind++) {
-        if (strcmp(names, "all") != 0 && !strstr(names, kind->name))
+        if (strcmp(names, "all") != 0 && !is_listed(names, kind->name))
             continue;
         if (strcmp(mode, "build") == 0)
             return do_job(&(job){make_large_model(kind, node_count), NB_TARGET_CPU, false}) !=

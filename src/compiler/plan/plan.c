@@ -23,6 +23,7 @@ void nb_plan_destroy(nb_plan *plan) {
     nb_free(plan->buffers.items);
     nb_free(plan->spans.items);
     nb_sizes_release(&plan->opt);
+    nb_sizes_release(&plan->largest);
     nb_graph_destroy(plan->graph);
     nb_free(plan);
 }

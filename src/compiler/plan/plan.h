@@ -57,7 +57,7 @@ void nb_choice_clear(nb_choice *choice); /* destroys its tactics */
 typedef struct nb_plan {
     nb_graph *graph; /* specialized to the profile */
     const nb_device *device;
-    nb_sizes opt;
+    nb_sizes opt, largest;
     bool is_of_constant; /* it computes one on the host, so no copy of weights is made ahead */
     bool is_static;      /* the profile has one point */
     bool synchronizes;   /* one of its steps does */

@@ -14,7 +14,7 @@ enum { GUARD_BYTES = 256, GUARD = 0xA5 };
 static nb_tactic *make(nb_device *device, problem *p, const char *spec, size_t limit) {
     nb_tactic *tactic = NULL;
     nb_status status = nb_cpu_backend.make_tactic(
-        device, &(nb_problem){&p->step, &p->opt, limit, 0}, spec, &tactic);
+        device, &(nb_problem){&p->step, &p->opt, limit, 0, &p->largest}, spec, &tactic);
     if (status != NB_OK)
         assert_int_equal(status, NB_ERROR_UNSUPPORTED);
     return tactic;

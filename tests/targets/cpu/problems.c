@@ -146,6 +146,7 @@ static void complete_with(problem *p, const recipe *chosen) {
     make_epilogue(p, chosen);
     assert_ok(nb_step_generate(&p->step));
     assert_ok(nb_sizes_init(&p->opt, &p->pool, (int64_t[]){2}));
+    assert_ok(nb_sizes_init(&p->largest, &p->pool, (int64_t[]){4}));
     for (int slot = X; slot < SLOTS; slot++) {
         nb_type type = p->slots[slot].view.type;
         p->data[slot] = nb_allocate_aligned(most_bytes(p, slot));
@@ -190,6 +191,7 @@ void release(problem *p) {
     nb_region_release(&p->step.region);
     nb_region_release(&p->step.epilogue);
     nb_sizes_release(&p->opt);
+    nb_sizes_release(&p->largest);
     nb_expr_pool_release(&p->pool);
 }
 

@@ -53,7 +53,7 @@ typedef struct {
     nb_expr symbol;
     nb_operand slots[SLOTS];
     nb_step step;
-    nb_sizes opt;
+    nb_sizes opt, largest;
     void *data[SLOTS]; /* the operands, large enough for any size */
 } problem;
 

@@ -144,7 +144,7 @@ static void check_tactics_of_hopper(nb_type type) {
     const nb_plan *plan = engine->plans.items[0];
     nb_cuda_device *device = (nb_cuda_device *)engine->device;
     nb_specs specs = {0};
-    nb_problem problem = {plan->steps.items, &plan->opt, SIZE_MAX, 3};
+    nb_problem problem = {plan->steps.items, &plan->opt, SIZE_MAX, 3, &plan->largest};
     while (problem.step->kind != NB_STEP_CONV)
         problem.step++;
     assert_ok(nb_gemm_family.propose(device, &problem, &specs));

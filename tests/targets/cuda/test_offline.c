@@ -75,7 +75,7 @@ static void check_convolutions(model function, nb_precision precision, const cha
             (compiled && step->attributes.transposed))
             continue;
         nb_tactic *tactic = NULL;
-        nb_problem problem = {step, &first->opt, SIZE_MAX, 3};
+        nb_problem problem = {step, &first->opt, SIZE_MAX, 3, &first->largest};
         assert_ok(nb_cuda_backend.make_tactic(engine->device, &problem, spec, &tactic));
         nb_cudnn_graph graph = {.device_description = device_description};
         nb_status described = nb_cudnn_conv_graph(tactic, &first->opt, &graph);

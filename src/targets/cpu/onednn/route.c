@@ -178,31 +178,15 @@ static nb_status find_route(nb_onednn_tactic *self, const nb_sizes *sizes) {
     return status == NB_ERROR_UNSUPPORTED ? try_route(self, direct, sizes) : status;
 }
 
-static nb_status largest_sizes(const nb_expr_pool *pool, nb_sizes *sizes) {
-    int64_t *symbols = NB_NEW(int64_t, pool->symbols.count);
-    if (!symbols)
-        return NB_ERROR_OUT_OF_MEMORY;
-    for (size_t i = 0; i < pool->symbols.count; i++)
-        symbols[i] = pool->symbols.items[i].high;
-    nb_status status = nb_sizes_init(sizes, pool, symbols);
-    nb_free(symbols);
-    return status;
-}
-
 static nb_status prepare(nb_onednn_tactic *self) {
     const nb_problem *problem = &self->base.problem;
-    const nb_expr_pool *pool = problem->step->pool;
     nb_status status = find_route(self, problem->opt);
-    bool varies = false;
-    for (size_t i = 0; i < pool->symbols.count; i++)
-        varies |= pool->symbols.items[i].high != problem->opt->symbols[i];
-    if (!varies || (status != NB_OK && status != NB_ERROR_UNSUPPORTED))
+    if (nb_sizes_equal(problem->opt, problem->largest) ||
+        (status != NB_OK && status != NB_ERROR_UNSUPPORTED))
         return status;
-    nb_sizes largest;
-    NB_TRY(largest_sizes(pool, &largest));
     bool has_route = status == NB_OK;
-    status = has_route ? nb_onednn_make_room(self, &largest) : find_route(self, &largest);
-    nb_sizes_release(&largest);
+    status = has_route ? nb_onednn_make_room(self, problem->largest)
+                       : find_route(self, problem->largest);
     return has_route && status == NB_ERROR_UNSUPPORTED ? NB_OK : status;
 }
 
