@@ -160,7 +160,7 @@ double nb_step_operations(const nb_step *step, const nb_sizes *sizes) {
     double results = volume_from(sizes, &step->shape, 0), total = 0;
     switch (step->kind) {
     case NB_STEP_REGION: return region_operations(&step->region, sizes);
-    case NB_STEP_MATMUL: return 2 * results * extent_of(sizes, step->w.shape.d[1]);
+    case NB_STEP_MATMUL: return 2 * results * extent_of(sizes, step->x.shape.d[2]);
     case NB_STEP_CONV: /* each weight meets each pixel of the result or, if transposed, the input */
         return 2 * extent_of(sizes, step->x.shape.d[0]) * volume_from(sizes, &step->w.shape, 0) *
                volume_from(sizes, step->attributes.transposed ? &step->x.shape : &step->shape, 2);

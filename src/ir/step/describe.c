@@ -75,6 +75,18 @@ static nb_label region_step_label(const nb_region *region) {
     return label;
 }
 
+static nb_label weights_label(const nb_step *step) {
+    nb_shape shape = step->w.shape;
+    if (!nb_step_has_codes(step))
+        return nb_shape_label(step->pool, &shape);
+    nb_label label = {""};
+    shape.d[1] = step->x.shape.d[2];
+    nb_label_append(&label, "%d-bit %s", step->codes.bits, nb_shape_label(step->pool, &shape).text);
+    if (nb_step_code_blocks(step) > 1)
+        nb_label_append(&label, " in blocks of %" PRId64, step->codes.block);
+    return label;
+}
+
 nb_label nb_step_label(const nb_step *step) {
     if (step->kind == NB_STEP_REGION)
         return region_step_label(&step->region);
@@ -91,8 +103,7 @@ nb_label nb_step_label(const nb_step *step) {
     }
     nb_label_append(&label, "%s%s %s%s by %s", step->attributes.transposed ? "transposed " : "",
                     nb_step_kind_name(step->kind), nb_type_name(step->x.type),
-                    nb_shape_label(step->pool, &step->x.shape).text,
-                    nb_shape_label(step->pool, &step->w.shape).text);
+                    nb_shape_label(step->pool, &step->x.shape).text, weights_label(step).text);
     if (step->attributes.stride[0] > 1 || step->attributes.stride[1] > 1)
         nb_label_append(&label, " stride %" PRId64 "x%" PRId64, step->attributes.stride[0],
                         step->attributes.stride[1]);

@@ -96,6 +96,55 @@ int nb_load_sum_scale(nb_region *region, const nb_step *step, const nb_expr *at)
                   &step->w_quantization, step->kind == NB_STEP_CONV ? channel : at, NB_ONE);
 }
 
+/* ---- Weights as codes ---- */
+
+static int load_code(nb_region *region, const nb_step *step, nb_expr k, nb_expr n) {
+    nb_expr_pool *pool = region->pool;
+    int bits = step->codes.bits;
+    nb_expr per_byte = nb_expr_number(pool, 8 / bits);
+    const nb_expr at[NB_MAX_RANK] = {NB_ZERO, nb_expr_div(pool, k, per_byte), n};
+    int byte = nb_load_view(region, NB_UINT8, &step->w, at, NB_ONE);
+    if (bits == 8)
+        return byte;
+    int shift = nb_region_position(region, NB_UINT8,
+                                   nb_expr_times(pool, nb_expr_mod(pool, k, per_byte), bits));
+    int mask = nb_region_literal(region, NB_UINT8, (nb_scalar){.integer = (1 << bits) - 1});
+    return nb_region_apply(region, NB_AND, NB_UINT8,
+                           nb_region_apply(region, NB_SHIFT_RIGHT, NB_UINT8, byte, shift, 0), mask,
+                           0);
+}
+
+/* A choice for each bit of the code, since an index that depends on data cannot be spliced. */
+static int look_up(nb_region *region, const nb_view *table, int code, int first, int count) {
+    if (count == 1)
+        return nb_load_view(region, NB_FLOAT32, table,
+                            (nb_expr[NB_MAX_RANK]){nb_expr_number(region->pool, first)}, NB_ONE);
+    int half = count / 2, bit = nb_region_literal(region, NB_UINT8, (nb_scalar){.integer = half});
+    int is_set = nb_region_apply(region, NB_EQUAL, NB_BOOL,
+                                 nb_region_apply(region, NB_AND, NB_UINT8, code, bit, 0), bit, 0);
+    int upper = look_up(region, table, code, first + half, half);
+    int lower = look_up(region, table, code, first, half);
+    return nb_region_apply(region, NB_SELECT, NB_FLOAT32, is_set, upper, lower);
+}
+
+int nb_load_coded_weight(nb_region *region, const nb_step *step, nb_expr k, nb_expr n) {
+    const nb_weight_codes *codes = &step->codes;
+    nb_expr block = nb_expr_div(region->pool, k, nb_expr_number(region->pool, codes->block));
+    const nb_expr at[NB_MAX_RANK] = {NB_ZERO, block, n};
+    int value = load_code(region, step, k, n);
+    if (codes->table.type) {
+        value = look_up(region, &codes->table, value, 0, 1 << codes->bits);
+    } else {
+        int zero_point = codes->zero_points.type
+                             ? nb_load_view(region, NB_FLOAT32, &codes->zero_points, at, NB_ONE)
+                             : number(region, codes->zero_point);
+        value = nb_region_apply(region, NB_CAST, NB_FLOAT32, value, 0, 0);
+        value = nb_region_apply(region, NB_SUB, NB_FLOAT32, value, zero_point, 0);
+    }
+    return nb_region_apply(region, NB_MUL, NB_FLOAT32, value,
+                           nb_load_view(region, NB_FLOAT32, &codes->scales, at, NB_ONE), 0);
+}
+
 /* ---- Whole steps ---- */
 
 /* The input position that a tap reads for output position `at`. Narrows `inside` to where it does.
@@ -145,7 +194,9 @@ static int sum_products(nb_region *region, const nb_step *step, const nb_expr *a
     inside = nb_expr_min(pool, inside, has_terms);
     nb_type type = nb_step_accumulator_type(step);
     int x = nb_load_centered(region, step, &step->x, &step->x_quantization, x_at, inside);
-    int w = nb_load_centered(region, step, &step->w, &step->w_quantization, w_at, has_terms);
+    int w = nb_step_has_codes(step)
+                ? nb_load_coded_weight(region, step, w_at[1], w_at[2])
+                : nb_load_centered(region, step, &step->w, &step->w_quantization, w_at, has_terms);
     if (!nb_step_scales_sums(step)) {
         x = scaled(region, x, &step->x_quantization, x_at, inside);
         w = scaled(region, w, &step->w_quantization, w_at, has_terms);

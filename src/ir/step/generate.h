@@ -34,6 +34,9 @@ void nb_store_view(nb_region *region, int value, const nb_view *view, const nb_e
 int nb_load_centered(nb_region *region, const nb_step *step, const nb_view *factor,
                      const nb_quantization *quantization, const nb_expr *at, nb_expr inside);
 
+/* For a step that has codes: weight(k, n) as a float32. */
+int nb_load_coded_weight(nb_region *region, const nb_step *step, nb_expr k, nb_expr n);
+
 /* Whether neither factor's scale varies along the sum, so that the sums can be scaled instead. */
 bool nb_step_scales_sums(const nb_step *step);
 

@@ -50,6 +50,15 @@ static void add_quantization(key *k, const nb_quantization *quantization) {
     add(k, quantization->block);
 }
 
+static void add_codes(key *k, const nb_weight_codes *codes) {
+    add(k, codes->bits);
+    add(k, codes->zero_point);
+    add(k, codes->block);
+    add_view(k, &codes->scales);
+    add_view(k, &codes->zero_points);
+    add_view(k, &codes->table);
+}
+
 static void add_window(key *k, const nb_attributes *attributes) {
     add(k, attributes->groups);
     add(k, attributes->transposed);
@@ -122,6 +131,8 @@ uint64_t nb_step_key(const nb_step *step, const nb_sizes *opt) {
         add_window(&k, &step->attributes);
     add_quantization(&k, &step->x_quantization);
     add_quantization(&k, &step->w_quantization);
+    if (nb_step_has_codes(step))
+        add_codes(&k, &step->codes);
     add_region(&k, &step->epilogue);
     return k.hash;
 }

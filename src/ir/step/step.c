@@ -65,7 +65,10 @@ int nb_step_views(const nb_step *step, nb_view *views[NB_STEP_VIEWS]) {
                                          &step->x_quantization.scales,
                                          &step->x_quantization.zero_points,
                                          &step->w_quantization.scales,
-                                         &step->w_quantization.zero_points};
+                                         &step->w_quantization.zero_points,
+                                         &step->codes.scales,
+                                         &step->codes.zero_points,
+                                         &step->codes.table};
     int count = 0;
     for (int i = 0; i < NB_STEP_VIEWS; i++)
         if (all[i]->type)

@@ -42,6 +42,30 @@ typedef struct nb_quantization {
     int64_t block; /* the neighbours along that axis that share them, or 0 for no blocks */
 } nb_quantization;
 
+/* The weights of a matmul whose x is float32, float16 or bfloat16, kept as unsigned codes:
+ *
+ *     weight(k, n) = (code(k, n) - zero point(k / block, n)) * scale(k / block, n)
+ *     weight(k, n) = table[code(k, n)] * scale(k / block, n)          if there is a table
+ *
+ * The batch is 1, K and N are numbers above 0, and x [1, M, K] has a stride of 1 along K. The
+ * step's `w` is the codes' bytes, as uint8 [1, pitch, N]: so K is not its extent, but only x's.
+ * Each output channel has `pitch` bytes in a row, the least multiple of 16 that holds K codes. The
+ * first code of a byte is in its low bits, and those past K may be anything.
+ *
+ * `w` and the views here are constant, and dense from their slots' addresses with axis 1 innermost:
+ * in memory they are [N][pitch] and [N][blocks], for blocks = ceil(K / block). The sums are
+ * float32, and reach the epilogue with their scales applied. A tactic may round a weight to x's
+ * type, and may scale the sum of a block instead of its weights. Neither factor has an
+ * nb_quantization. */
+typedef struct nb_weight_codes {
+    int bits;            /* 2, 4 or 8; 0 for any other step */
+    int zero_point;      /* of all blocks if `zero_points` is absent, below 1 << bits; else 0 */
+    int64_t block;       /* a multiple of 16; at least K if a channel has one scale */
+    nb_view scales;      /* [1, blocks, N] of float32, float16 or bfloat16, whatever x's type */
+    nb_view zero_points; /* absent, or likewise: uint8 below 1 << bits, or of the scales' type */
+    nb_view table;       /* absent, or float32 [16] for 4 bits, and then no zero point is used */
+} nb_weight_codes;
+
 /* Keys hold these numbers. */
 typedef enum nb_step_kind {
     NB_STEP_REGION,
@@ -85,8 +109,9 @@ typedef struct nb_step {
 
     /* The rest is for library steps. */
     nb_shape shape; /* of what it computes */
-    nb_view x, w;   /* of one type, unless one is quantized */
+    nb_view x, w;   /* of one type, unless one is quantized or w has codes */
     nb_quantization x_quantization, w_quantization;
+    nb_weight_codes codes;
     nb_region
         epilogue; /* of a product: all that follows its sums, and the stores; see epilogue.h */
     nb_label epilogue_label; /* kept, since finding it adds to the pool */
@@ -140,7 +165,7 @@ static inline size_t nb_operand_bytes(const nb_operand *operand, const nb_sizes 
            nb_type_size(operand->view.type);
 }
 
-enum { NB_STEP_VIEWS = 8 };
+enum { NB_STEP_VIEWS = 11 };
 
 /* Lists those of a library step's views that are not absent, and returns how many. */
 int nb_step_views(const nb_step *step, nb_view *views[NB_STEP_VIEWS]);
@@ -157,6 +182,20 @@ static inline int nb_step_channel_axis(const nb_step *step) {
 
 static inline bool nb_step_is_quantized(const nb_step *step) {
     return step->x_quantization.scales.type || step->w_quantization.scales.type;
+}
+
+/* Whether it is a matmul with nb_weight_codes, which does not count as quantized. */
+static inline bool nb_step_has_codes(const nb_step *step) {
+    return step->codes.bits != 0;
+}
+
+/* For such a step: the bytes of codes, and the scales, that each output channel has. */
+static inline int64_t nb_step_code_pitch(const nb_step *step) {
+    return nb_expr_low(step->pool, step->w.shape.d[1]);
+}
+
+static inline int64_t nb_step_code_blocks(const nb_step *step) {
+    return nb_expr_low(step->pool, step->codes.scales.shape.d[1]);
 }
 
 /* The order in which a library computes a step's result. */
