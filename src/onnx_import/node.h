@@ -14,7 +14,7 @@
 #include "onnx_import/operators.h"
 
 /* `in`, `values` and `out` have this many entries at least, which are empty past the counts. */
-enum { NB_ONNX_SLOTS = 16 };
+enum { NB_ONNX_SLOTS = 18 };
 
 struct nb_onnx_node {
     nb_network *network;

@@ -1,5 +1,5 @@
 /* Attention and rotary embedding: ONNX's own, and the fused forms of ONNX Runtime. */
-#include "onnx_import/node.h"
+#include "onnx_import/op_fused.h"
 #include <inttypes.h>
 #include <math.h>
 
@@ -167,12 +167,10 @@ static nb_tensor *fused_attention(nb_onnx_node *node, nb_tensor **operands, nb_t
                                                       operands[2], options));
 }
 
-static nb_tensor *packed_attention(nb_onnx_node *node) {
-    enum { INPUT, WEIGHTS, BIAS, MASK, PAST, ATTENTION_BIAS };
+nb_tensor *nb_onnx_attend_projected(nb_onnx_node *node, nb_tensor *all, nb_tensor *mask,
+                                    nb_tensor *past, nb_tensor *bias) {
     nb_network *network = node->network;
-    nb_tensor **in = node->in, *operands[3], *pair[2] = {0};
-    nb_tensor *all = nb_network_add_matrix_multiply(network, in[INPUT], in[WEIGHTS], NULL);
-    all = nb_onnx_add_bias(node, all, in[BIAS]);
+    nb_tensor *operands[3], *pair[2] = {0};
     nb_dims widths = nb_onnx_dims(node, "qkv_hidden_sizes");
     if (widths.rank == 0 && nb_onnx_check_rank(node, all, "the projection", 3, 3)) {
         int64_t third = nb_tensor_shape(all).d[2] / 3;
@@ -182,21 +180,29 @@ static nb_tensor *packed_attention(nb_onnx_node *node) {
         return NB_ONNX_INVALID(node, "the query, the key and the value need fixed widths");
     for (int64_t i = 0, start = 0; i < 3; start += widths.d[i++])
         operands[i] = nb_onnx_slice(node, all, 2, start, start + widths.d[i]);
-    for (int i = 0; in[PAST] && i < 2; i++)
+    for (int i = 0; past && i < 2; i++)
         pair[i] =
-            nb_network_add_squeeze(network, nb_onnx_slice(node, in[PAST], 0, i, i + 1), NB_DIMS(0));
+            nb_network_add_squeeze(network, nb_onnx_slice(node, past, 0, i, i + 1), NB_DIMS(0));
     bool gives_present = nb_onnx_wants(node, 1);
-    nb_attention_options options = {.mask = in[ATTENTION_BIAS],
+    nb_attention_options options = {.mask = bias,
                                     .past_key = pair[0],
                                     .past_value = pair[1],
                                     .present_key = gives_present ? &pair[0] : NULL,
                                     .present_value = gives_present ? &pair[1] : NULL};
-    nb_tensor *y = fused_attention(node, operands, in[MASK], &options);
+    nb_tensor *y = fused_attention(node, operands, mask, &options);
     for (int i = 0; gives_present && i < 2; i++)
         pair[i] = nb_network_add_unsqueeze(network, pair[i], NB_DIMS(0));
     if (gives_present)
         node->out[1].tensor = NB_ONNX_JOIN(node, pair[0], pair[1]);
     return y;
+}
+
+static nb_tensor *packed_attention(nb_onnx_node *node) {
+    enum { INPUT, WEIGHTS, BIAS, MASK, PAST, ATTENTION_BIAS };
+    nb_tensor **in = node->in;
+    nb_tensor *all = nb_network_add_matrix_multiply(node->network, in[INPUT], in[WEIGHTS], NULL);
+    return nb_onnx_attend_projected(node, nb_onnx_add_bias(node, all, in[BIAS]), in[MASK], in[PAST],
+                                    in[ATTENTION_BIAS]);
 }
 
 static nb_tensor *multi_head_attention(nb_onnx_node *node) {

@@ -1,4 +1,5 @@
 /* The operators other than attention that ONNX Runtime's optimizer leaves in a model. */
+#include "onnx_import/op_fused.h"
 #include "onnx_import/op_windows.h"
 
 static nb_tensor *bias_gelu(nb_onnx_node *node) {
@@ -33,10 +34,10 @@ static nb_tensor *embedded(nb_onnx_node *node, nb_tensor *table, nb_tensor *ids)
     return nb_network_add_gather(node->network, table, ids, 0);
 }
 
-static nb_tensor *embed_layer_normalization(nb_onnx_node *node) {
+nb_tensor *nb_onnx_embed_and_normalize(nb_onnx_node *node, nb_tensor *const *in) {
     enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, SCALE, BIAS, MASK, POSITION_IDS };
     nb_network *network = node->network;
-    nb_tensor **in = node->in, *positions = in[POSITION_IDS];
+    nb_tensor *positions = in[POSITION_IDS];
     nb_onnx_check_rank(node, in[IDS], "input_ids", 2, 2);
     if (!positions) {
         nb_tensor *length = nb_onnx_extent(node, in[IDS], 1);
@@ -57,6 +58,10 @@ static nb_tensor *embed_layer_normalization(nb_onnx_node *node) {
         nb_network_add_reduce(network, present, NB_REDUCTION_SUM, NB_DIMS(1), false);
     node->out[2].tensor = sum;
     return normalize(node, sum, in[SCALE], in[BIAS]);
+}
+
+static nb_tensor *embed_layer_normalization(nb_onnx_node *node) {
+    return nb_onnx_embed_and_normalize(node, node->in);
 }
 
 static nb_tensor *fused_conv(nb_onnx_node *node) {

@@ -1,4 +1,5 @@
 /* Linear quantization, and products of quantized tensors, whose sums are exact. */
+#include "onnx_import/op_fused.h"
 #include "onnx_import/op_windows.h"
 
 static nb_quantization_options options_of(nb_onnx_node *node) {
@@ -37,22 +38,24 @@ static nb_tensor *dequantize(nb_onnx_node *node) {
 }
 
 /* To uint8, over the input's own range, which is made to include 0. */
-static nb_tensor *dynamic_quantize(nb_onnx_node *node) {
+nb_tensor *nb_onnx_quantize_dynamically(nb_onnx_node *node, nb_tensor *x, nb_tensor **scale,
+                                        nb_tensor **zero_point) {
     nb_network *network = node->network;
-    nb_tensor *x = node->in[0];
     nb_dims axes = nb_onnx_axes_between(0, nb_onnx_rank(x));
     nb_tensor *low = nb_network_add_reduce(network, x, NB_REDUCTION_MIN, axes, false);
     nb_tensor *high = nb_network_add_reduce(network, x, NB_REDUCTION_MAX, axes, false);
     low = NB_ONNX_WITH(node, MIN, low, 0);
     nb_tensor *range = NB_ONNX_APPLY(node, SUB, NB_ONNX_WITH(node, MAX, high, 0), low);
     nb_tensor *is_flat = NB_ONNX_WITH(node, EQUAL, range, 0), *one = nb_onnx_number(node, x, 1);
-    nb_tensor *scale =
-        nb_network_add_select(network, is_flat, one, NB_ONNX_WITH(node, DIV, range, 255));
-    node->out[1].tensor = scale;
-    node->out[2].tensor =
-        nb_network_add_quantize(network, NB_ONNX_UNARY(node, NEG, low), scale, NULL,
-                                &(nb_quantization_options){.type = NB_UINT8});
-    return nb_network_add_quantize(network, x, scale, node->out[2].tensor, NULL);
+    *scale = nb_network_add_select(network, is_flat, one, NB_ONNX_WITH(node, DIV, range, 255));
+    *zero_point = nb_network_add_quantize(network, NB_ONNX_UNARY(node, NEG, low), *scale, NULL,
+                                          &(nb_quantization_options){.type = NB_UINT8});
+    return nb_network_add_quantize(network, x, *scale, *zero_point, NULL);
+}
+
+static nb_tensor *dynamic_quantize(nb_onnx_node *node) {
+    return nb_onnx_quantize_dynamically(node, node->in[0], &node->out[1].tensor,
+                                        &node->out[2].tensor);
 }
 
 /* ---- Products ---- */
@@ -72,8 +75,8 @@ static nb_tensor *centered(nb_onnx_node *node, nb_tensor *x, nb_tensor *zero_poi
     return NB_ONNX_APPLY(node, SUB, x, zero_point);
 }
 
-static nb_tensor *integer_matmul(nb_onnx_node *node, nb_tensor *a, nb_tensor *a_zero, nb_tensor *b,
-                                 nb_tensor *b_zero) {
+nb_tensor *nb_onnx_integer_matmul(nb_onnx_node *node, nb_tensor *a, nb_tensor *a_zero, nb_tensor *b,
+                                  nb_tensor *b_zero) {
     a = centered(node, a, a_zero, nb_onnx_rank(a) - 2, NB_INT32);
     b = centered(node, b, b_zero, nb_onnx_rank(b) - 1, NB_INT32);
     return nb_network_add_matrix_multiply(node->network, a, b, NULL);
@@ -89,7 +92,7 @@ static nb_tensor *integer_conv(nb_onnx_node *node, nb_tensor *x, nb_tensor *x_ze
 }
 
 static nb_tensor *matmul_integer(nb_onnx_node *node) {
-    return integer_matmul(node, node->in[0], node->in[2], node->in[1], node->in[3]);
+    return nb_onnx_integer_matmul(node, node->in[0], node->in[2], node->in[1], node->in[3]);
 }
 
 static nb_tensor *conv_integer(nb_onnx_node *node) {
@@ -111,7 +114,8 @@ static nb_tensor *requantize(nb_onnx_node *node, nb_tensor *sums, int a_axis, in
 }
 
 static nb_tensor *quantized_matmul(nb_onnx_node *node) {
-    nb_tensor **in = node->in, *sums = integer_matmul(node, in[A], in[A_ZERO], in[B], in[B_ZERO]);
+    nb_tensor **in = node->in,
+              *sums = nb_onnx_integer_matmul(node, in[A], in[A_ZERO], in[B], in[B_ZERO]);
     return requantize(node, sums, nb_onnx_rank(sums) - 2, nb_onnx_rank(sums) - 1);
 }
 

@@ -23,6 +23,7 @@
     X(losses)                                                                                      \
     X(attention)                                                                                   \
     X(fused)                                                                                       \
+    X(fused_integers)                                                                              \
     X(indexing)
 
 #define DECLARE(name) extern const nb_onnx_family nb_onnx_##name;

@@ -33,7 +33,7 @@ static const struct {
     {"keep_aspect_ratio_policy", NB_ONNX_STRING, "Resize"},
     {"keepdims", NB_ONNX_INT, "SplitToSequence"},
     {"mask_filter_value", NB_ONNX_FLOAT,
-     "com.microsoft.Attention com.microsoft.MultiHeadAttention"},
+     "com.microsoft.Attention com.microsoft.MultiHeadAttention com.microsoft.QAttention"},
     {"rotary_embedding_dim", NB_ONNX_INT, "com.microsoft.Attention"},
     {"scan_output_axes", NB_ONNX_INTS, "Scan"},
     {"scan_output_directions", NB_ONNX_INTS, "Scan"},

@@ -321,6 +321,39 @@ def fused(m):
 
 
 @case(18)
+def fused_integers(m):
+    fused = {"domain": MICROSOFT}
+
+    def codes(dtype, *shape):
+        """Of 7 bits, since ONNX Runtime's products saturate on some CPUs."""
+        low = -64 if dtype == np.int8 else 0
+        return m.random.integers(low, low + 128, shape).astype(dtype)
+
+    def scales(*shape):
+        return m.random.uniform(0.005, 0.01, shape)
+
+    x, a = m.input("N", "H", 4), m.input("N", "H", 4, dtype=np.uint8, low=0, high=255)
+    ids = m.input("N", "H", dtype=np.int32, low=0, high=2)
+    lengths, past = m.input("N", dtype=np.int32, low=1, high=4), m.input(2, "N", 2, "W", 2)
+    for dtype, each in [(np.int8, ()), (np.uint8, (12,))]:
+        w, scale, zero, bias = codes(dtype, 4, 12), scales(*each), codes(dtype, *each), m.weight(12)
+        own, own_zero, heads = scales(), codes(np.uint8), {"num_heads": 2, **fused}
+        m.check("DynamicQuantizeMatMul", x, w, scale, **fused)
+        m.check("DynamicQuantizeMatMul", x, w, scale, zero, bias, **fused)
+        m.check("MatMulIntegerToFloat", a, w, own, scale, own_zero, zero, bias, **fused)
+        m.check("MatMulIntegerToFloat", a, w, scale, own, None, zero, **fused)
+        m.check("QAttention", a, w, bias, own, scale, lengths, own_zero, zero, **heads)
+        causal = {"unidirectional": 1, "outputs": 2, **heads}
+        m.check("QAttention", a, w, bias, own, scale, None, own_zero, zero, past, **causal)
+        parts = [codes(dtype, *shape) for shape in [(2, 4), (8, 4), (2, 4), (4,), (4,)]]
+        further = [ids, *(scales() for _ in parts), *(codes(dtype) for _ in parts)]
+        operands = [ids, ids, *parts, *further]
+        for position in [1, 4, 10, 15] if each else []:
+            operands[position] = None
+        m.check("QEmbedLayerNormalization", *operands, outputs=2, **fused)
+
+
+@case(18)
 def functions(m):
     header = '<domain: "local", opset_import: ["": 18, "local": 1]>'
     for text in [
