@@ -9,7 +9,7 @@ enum { BATCH, HEADS, LENGTH, DEPTH, RANK, KEYS = DEPTH /* the last axis of the s
 static const int64_t widest_window = INT64_C(1) << 60;
 
 typedef struct {
-    nb_value query, key, value, mask, lengths;
+    nb_value query, key, value, mask, lengths, starts, sinks;
     nb_expr past;
     nb_value scores[NB_SCORES_SOFTMAX + 1];
 } attention;
@@ -74,6 +74,20 @@ static nb_value key_lengths(nb_graph *graph, const attention *a, nb_shape shape)
     return nb_along_axis(graph, a->lengths, "the key lengths", shape, BATCH);
 }
 
+static nb_value coordinates(nb_graph *graph, nb_shape shape, int axis) {
+    return nb_iota(graph, NB_INT64, shape, nb_expr_variable(&graph->pool, axis, shape.d[axis]));
+}
+
+/* Each query's position, given its item's start. */
+static nb_value positions(nb_graph *graph, const attention *a, nb_shape shape) {
+    nb_value own = nb_add(graph, nb_along_axis(graph, a->starts, "the query starts", shape, BATCH),
+                          coordinates(graph, shape, LENGTH));
+    if (!a->lengths)
+        return own;
+    return nb_binary(graph, NB_MIN, own,
+                     nb_with_number(graph, NB_SUB, key_lengths(graph, a, shape), 1));
+}
+
 /* Whether a key is among the first `count` from its query's own position, or lies the other way.
  * `direction` is 1 for later keys, and -1 for earlier ones. */
 static nb_value within_window(nb_graph *graph, const attention *a, nb_shape shape, int direction,
@@ -82,13 +96,14 @@ static nb_value within_window(nb_graph *graph, const attention *a, nb_shape shap
     nb_expr at[NB_MAX_RANK] = {0}, reach = nb_expr_number(pool, nb_smaller(count, widest_window));
     nb_shape_variables(pool, &shape, at);
     nb_expr ahead = nb_expr_sub(pool, at[KEYS], at[LENGTH]);
-    if (!a->lengths) {
+    if (!a->lengths && !a->starts) {
         nb_expr distance = nb_expr_times(pool, nb_expr_sub(pool, ahead, a->past), direction);
         return nb_iota(graph, NB_BOOL, shape, nb_expr_less(pool, distance, reach));
     }
-    ahead = nb_expr_sub(pool, nb_expr_add(pool, ahead, shape.d[LENGTH]),
+    ahead = nb_expr_sub(pool, a->starts ? at[KEYS] : nb_expr_add(pool, ahead, shape.d[LENGTH]),
                         nb_expr_times(pool, reach, direction));
-    nb_value sides[] = {nb_iota(graph, NB_INT64, shape, ahead), key_lengths(graph, a, shape)};
+    nb_value sides[] = {nb_iota(graph, NB_INT64, shape, ahead),
+                        a->starts ? positions(graph, a, shape) : key_lengths(graph, a, shape)};
     return nb_binary(graph, NB_LESS, sides[direction < 0], sides[direction > 0]);
 }
 
@@ -111,8 +126,7 @@ static nb_value masked(nb_graph *graph, const attention *a, nb_value scores,
             where_allowed(graph, within_window(graph, a, shape, -1, options->left_window), scores);
     if (!a->lengths || right == 1) /* no query lies past the last real key */
         return scores;
-    nb_value keys =
-        nb_iota(graph, NB_INT64, shape, nb_expr_variable(&graph->pool, KEYS, shape.d[KEYS]));
+    nb_value keys = coordinates(graph, shape, KEYS);
     return where_allowed(graph, nb_binary(graph, NB_LESS, keys, key_lengths(graph, a, shape)),
                          scores);
 }
@@ -122,7 +136,8 @@ static bool may_leave_no_key(nb_expr_pool *pool, const attention *a,
                              const nb_attention_options *options) {
     nb_expr spare = nb_expr_sub(pool, a->key->shape.d[LENGTH],
                                 nb_expr_add(pool, a->past, a->query->shape.d[LENGTH]));
-    return a->mask || a->lengths || (options->left_window && !nb_expr_never_negative(pool, spare));
+    return a->mask || a->lengths || a->starts ||
+           (options->left_window && !nb_expr_never_negative(pool, spare));
 }
 
 /* Whether each row has no key. The masks alone decide that, so a NaN or an overflow in any other
@@ -143,6 +158,21 @@ static nb_value capped(nb_graph *graph, nb_value scores, double cap) {
     return nb_with_number(graph, NB_MUL, scores, cap);
 }
 
+/* A sink far above the peak overflows the total, and leaves weights of 0, as it should. */
+static nb_value weights_of(nb_graph *graph, nb_value scores, nb_value sinks) {
+    if (!sinks)
+        return nb_softmax(graph, scores, KEYS);
+    nb_value peaks = nb_reduce(graph, NB_MAX, scores, 1U << KEYS);
+    if (!peaks)
+        return NULL;
+    sinks =
+        nb_along_axis(graph, nb_cast(graph, sinks, peaks->type), "the sinks", peaks->shape, HEADS);
+    nb_value powers = nb_unary(graph, NB_EXP, nb_sub(graph, scores, peaks));
+    return nb_div(graph, powers,
+                  nb_add(graph, nb_reduce(graph, NB_ADD, powers, 1U << KEYS),
+                         nb_unary(graph, NB_EXP, nb_sub(graph, sinks, peaks))));
+}
+
 static nb_value lower_attention(nb_graph *graph, attention *a,
                                 const nb_attention_options *options) {
     bool caps_late = options->cap_after_mask && options->cap != 0;
@@ -156,7 +186,7 @@ static nb_value lower_attention(nb_graph *graph, attention *a,
         scores = a->scores[NB_SCORES_CAPPED] = capped(graph, scores, options->cap);
     if (!scores)
         return NULL;
-    nb_value weights = nb_softmax(graph, scores, KEYS);
+    nb_value weights = weights_of(graph, scores, a->sinks);
     if (!caps_late && may_leave_no_key(&graph->pool, a, options))
         weights = nb_select(graph, has_no_key(graph, a, scores, options),
                             nb_full_like(graph, weights, 0), weights);
@@ -181,6 +211,14 @@ static bool read_operands(nb_network *network, const nb_attention_options *optio
     if (a->lengths && !nb_type_is_integer(a->lengths->type))
         return NB_REFUSE(graph, "the key lengths are %s, but have to be integers",
                          nb_type_name(a->lengths->type));
+    a->starts = nb_layer_optional(network, options->query_starts, "the tensor of query starts");
+    if (a->starts && !nb_type_is_integer(a->starts->type))
+        return NB_REFUSE(graph, "the query starts are %s, but have to be integers",
+                         nb_type_name(a->starts->type));
+    a->starts = nb_cast(graph, a->starts, NB_INT64);
+    a->sinks = nb_layer_optional(network, options->sinks, "the tensor of sinks");
+    if (a->sinks && !nb_check_floats(graph, a->sinks, "the tensor of sinks"))
+        return false;
     if (options->past_key || options->past_value) {
         nb_value keys = heads_operand(network, options->past_key, "the past key");
         nb_value values = heads_operand(network, options->past_value, "the past value");

@@ -1,25 +1,38 @@
 /* Attention and rotary embedding: ONNX's own, and the fused forms of ONNX Runtime. */
+#include "onnx_import/op_attention.h"
 #include "onnx_import/op_fused.h"
 #include <inttypes.h>
 #include <math.h>
 
-/* [batch, length, heads * depth] as [batch, heads, length, depth]. Rank 4 is that already. */
+nb_tensor *nb_onnx_split_heads(nb_onnx_node *node, nb_tensor *x, nb_tensor *heads) {
+    nb_tensor *depth = NB_ONNX_APPLY(node, DIV, nb_onnx_extent(node, x, 2), heads);
+    x = nb_onnx_reshape(node, x, NB_ONNX_JOIN(node, nb_onnx_extents(node, x, 0, 2), heads, depth));
+    return nb_onnx_transpose(node, x, NB_DIMS(0, 2, 1, 3));
+}
+
+/* An operand of rank 4 is in heads already. */
 static nb_tensor *split_heads(nb_onnx_node *node, nb_tensor *x, const char *attribute) {
     if (!nb_onnx_check_rank(node, x, "an operand", 3, 4) || nb_onnx_rank(x) == 4)
         return x;
     int64_t heads = nb_onnx_int(node, attribute, 0);
     if (heads < 1)
         return NB_ONNX_INVALID(node, "an operand of rank 3 needs the attribute \"%s\"", attribute);
-    nb_tensor *count = nb_onnx_list(node, NB_DIMS(heads));
-    nb_tensor *depth = NB_ONNX_APPLY(node, DIV, nb_onnx_extent(node, x, 2), count);
-    x = nb_onnx_reshape(node, x, NB_ONNX_JOIN(node, nb_onnx_extents(node, x, 0, 2), count, depth));
-    return nb_onnx_transpose(node, x, NB_DIMS(0, 2, 1, 3));
+    return nb_onnx_split_heads(node, x, nb_onnx_list(node, NB_DIMS(heads)));
 }
 
-static nb_tensor *merge_heads(nb_onnx_node *node, nb_tensor *x) {
+nb_tensor *nb_onnx_merge_heads(nb_onnx_node *node, nb_tensor *x) {
     x = nb_onnx_transpose(node, x, NB_DIMS(0, 2, 1, 3));
     nb_tensor *width = nb_onnx_volume(node, x, 2, 4);
     return nb_onnx_reshape(node, x, NB_ONNX_JOIN(node, nb_onnx_extents(node, x, 0, 2), width));
+}
+
+nb_tensor *nb_onnx_pad_keys(nb_onnx_node *node, nb_tensor *mask, nb_tensor *keys, double value) {
+    int last = nb_onnx_rank(mask) - 1;
+    nb_tensor *missing = NB_ONNX_APPLY(node, SUB, keys, nb_onnx_extent(node, mask, last));
+    nb_padding_options options = {.value = nb_onnx_number(node, mask, value),
+                                  .axes = NB_DIMS(last)};
+    return nb_network_add_padding(node->network, mask, nb_onnx_list(node, NB_DIMS(0)),
+                                  NB_ONNX_WITH(node, MAX, missing, 0), &options);
 }
 
 static nb_tensor *key_count(nb_onnx_node *node, nb_tensor *key, nb_tensor *past_key) {
@@ -32,15 +45,9 @@ static nb_tensor *standard_mask(nb_onnx_node *node, nb_tensor *keys) {
     nb_tensor *mask = node->in[3];
     if (mask && nb_type_is_integer(nb_tensor_type(mask)))
         mask = nb_onnx_cast(node, mask, nb_tensor_type(node->in[0]));
-    int last = nb_onnx_rank(mask) - 1;
-    if (node->opset < 24 || last < 0)
+    if (node->opset < 24 || nb_onnx_rank(mask) < 1)
         return mask;
-    nb_tensor *missing = NB_ONNX_APPLY(node, SUB, keys, nb_onnx_extent(node, mask, last));
-    nb_padding_options options = {
-        .value = nb_onnx_number(node, mask, nb_tensor_type(mask) == NB_BOOL ? 0 : -INFINITY),
-        .axes = NB_DIMS(last)};
-    return nb_network_add_padding(node->network, mask, nb_onnx_list(node, NB_DIMS(0)),
-                                  NB_ONNX_WITH(node, MAX, missing, 0), &options);
+    return nb_onnx_pad_keys(node, mask, keys, nb_tensor_type(mask) == NB_BOOL ? 0 : -INFINITY);
 }
 
 /* ONNX does not count the query's own position, and has -1 for no bound. */
@@ -94,27 +101,31 @@ static nb_tensor *attention(nb_onnx_node *node) {
                                     .scores = if_wanted(node, 3),
                                     .scores_at = points[point]};
     nb_tensor *y = nb_network_add_attention(node->network, query, key, value, &options);
-    return nb_onnx_rank(node->in[0]) == 3 ? merge_heads(node, y) : y;
+    return nb_onnx_rank(node->in[0]) == 3 ? nb_onnx_merge_heads(node, y) : y;
 }
 
-static nb_tensor *rotary_embedding(nb_onnx_node *node) {
-    nb_tensor *x = split_heads(node, node->in[0], "num_heads"), *tables[2];
-    int64_t rotated = nb_onnx_int(node, "rotary_embedding_dim", 0);
-    nb_tensor *width = rotated ? nb_onnx_list(node, NB_DIMS(rotated)) : nb_onnx_extent(node, x, 3);
-    nb_tensor *pairs = NB_ONNX_WITH(node, DIV, width, 2);
+nb_tensor *nb_onnx_rotate(nb_onnx_node *node, nb_tensor *x, nb_tensor *const *tables,
+                          nb_tensor *width, const nb_rotary_options *options) {
+    nb_tensor *pairs = NB_ONNX_WITH(node, DIV, width, 2), *used[2];
     nb_network_add_assertion(node->network, width, NB_ONNX_WITH(node, MUL, pairs, 2),
                              "rotary_embedding_dim, which is by default the head size, is odd");
     for (int i = 0; i < 2; i++)
-        tables[i] = nb_network_add_slice(node->network, node->in[1 + i],
-                                         nb_onnx_list(node, NB_DIMS(0)), pairs, NULL, NB_DIMS(-1));
+        used[i] = nb_network_add_slice(node->network, tables[i], nb_onnx_list(node, NB_DIMS(0)),
+                                       pairs, NULL, NB_DIMS(-1));
     nb_network_add_assertion(node->network,
-                             nb_onnx_extent(node, tables[0], nb_onnx_rank(tables[0]) - 1), pairs,
+                             nb_onnx_extent(node, used[0], nb_onnx_rank(used[0]) - 1), pairs,
                              "the tables have fewer pairs than are rotated");
+    return nb_network_add_rotary_embedding(node->network, x, used[0], used[1], options);
+}
+
+static nb_tensor *rotary_embedding(nb_onnx_node *node) {
+    nb_tensor *x = split_heads(node, node->in[0], "num_heads");
+    int64_t rotated = nb_onnx_int(node, "rotary_embedding_dim", 0);
+    nb_tensor *width = rotated ? nb_onnx_list(node, NB_DIMS(rotated)) : nb_onnx_extent(node, x, 3);
     nb_rotary_options options = {.positions = node->in[3],
                                  .interleaved = nb_onnx_int(node, "interleaved", 0) != 0};
-    nb_tensor *y =
-        nb_network_add_rotary_embedding(node->network, x, tables[0], tables[1], &options);
-    return nb_onnx_rank(node->in[0]) == 3 ? merge_heads(node, y) : y;
+    nb_tensor *y = nb_onnx_rotate(node, x, &node->in[1], width, &options);
+    return nb_onnx_rank(node->in[0]) == 3 ? nb_onnx_merge_heads(node, y) : y;
 }
 
 /* ---- ONNX Runtime's ---- */
@@ -145,26 +156,31 @@ static nb_tensor *padding_bias(nb_onnx_node *node, nb_tensor *mask, nb_tensor *q
         nb_onnx_number(node, zero, nb_onnx_float(node, "mask_filter_value", -10000)));
 }
 
-/* `options` has the past, and the model's own bias as its mask. */
+/* `options` has the past, and the model's own bias as its mask. If the keys are a cache of fixed
+ * capacity, `fresh` of them are new, and masks may stop short of its end. */
 static nb_tensor *fused_attention(nb_onnx_node *node, nb_tensor **operands, nb_tensor *mask,
-                                  nb_attention_options *options) {
+                                  nb_tensor *fresh, nb_attention_options *options) {
     if (nb_onnx_int(node, "do_rotary", 0) || nb_onnx_int(node, "past_present_share_buffer", 0))
-        return NB_ONNX_UNSUPPORTED(node, "do_rotary and shared buffers are not supported");
+        return NB_ONNX_UNSUPPORTED(node,
+                                   "do_rotary and past_present_share_buffer are not supported");
     for (int i = 0; i < 3; i++)
         operands[i] = split_heads(node, operands[i], "num_heads");
-    if (mask) {
-        nb_tensor *keys = key_count(node, operands[1], options->past_key);
+    nb_tensor *keys = key_count(node, operands[1], options->past_key);
+    if (fresh && options->mask)
+        options->mask = nb_onnx_pad_keys(node, options->mask, keys, 0);
+    if (fresh && nb_onnx_rank(mask) > 1)
+        mask = nb_onnx_pad_keys(node, mask, keys, 0);
+    if (mask)
         options->mask = nb_onnx_add_bias(node, padding_bias(node, mask, operands[0], keys),
                                          nb_onnx_widen(node, options->mask));
-    }
     options->causal = nb_onnx_int(node, "unidirectional", 0) != 0;
     if (options->causal) /* ONNX Runtime does not define where the queries would lie otherwise */
         nb_network_add_assertion(node->network, nb_onnx_extent(node, operands[0], 2),
-                                 nb_onnx_extent(node, operands[1], 2),
+                                 fresh ? fresh : nb_onnx_extent(node, operands[1], 2),
                                  "unidirectional needs as many queries as new keys");
     options->scale = nb_onnx_float(node, "scale", 0);
-    return merge_heads(node, nb_network_add_attention(node->network, operands[0], operands[1],
-                                                      operands[2], options));
+    return nb_onnx_merge_heads(node, nb_network_add_attention(node->network, operands[0],
+                                                              operands[1], operands[2], options));
 }
 
 nb_tensor *nb_onnx_attend_projected(nb_onnx_node *node, nb_tensor *all, nb_tensor *mask,
@@ -189,7 +205,7 @@ nb_tensor *nb_onnx_attend_projected(nb_onnx_node *node, nb_tensor *all, nb_tenso
                                     .past_value = pair[1],
                                     .present_key = gives_present ? &pair[0] : NULL,
                                     .present_value = gives_present ? &pair[1] : NULL};
-    nb_tensor *y = fused_attention(node, operands, mask, &options);
+    nb_tensor *y = fused_attention(node, operands, mask, NULL, &options);
     for (int i = 0; gives_present && i < 2; i++)
         pair[i] = nb_network_add_unsqueeze(network, pair[i], NB_DIMS(0));
     if (gives_present)
@@ -205,27 +221,93 @@ static nb_tensor *packed_attention(nb_onnx_node *node) {
                                     in[ATTENTION_BIAS]);
 }
 
-static nb_tensor *multi_head_attention(nb_onnx_node *node) {
-    enum { BIAS = 3, MASK, ATTENTION_BIAS, PAST_KEY, PAST_VALUE, FIRST_UNSUPPORTED };
-    nb_tensor **in = node->in, *operands[3] = {in[0], in[1], in[2]};
-    if (nb_onnx_rank(in[0]) != 3 || !in[1] || !in[2] || in[FIRST_UNSUPPORTED] ||
-        in[FIRST_UNSUPPORTED + 1])
-        return NB_ONNX_UNSUPPORTED(node, "packed operands and shared buffers are not supported");
+/* Part `index` of [batch, length, heads, parts, depth], as [batch, length, heads * depth]. */
+static nb_tensor *unpacked(nb_onnx_node *node, nb_tensor *packed, int64_t index, int64_t parts) {
+    nb_network_add_assertion(
+        node->network, nb_onnx_extents(node, packed, 2, 4),
+        nb_onnx_list(node, NB_DIMS(nb_onnx_int(node, "num_heads", 0), parts)),
+        "axes 2 and 3 of a packed operand are not num_heads and the number of its parts");
+    nb_tensor *part = nb_onnx_slice(node, packed, 3, index, index + 1);
+    return nb_onnx_reshape(
+        node, part,
+        NB_ONNX_JOIN(node, nb_onnx_extents(node, part, 0, 2), nb_onnx_volume(node, part, 2, 5)));
+}
+
+/* Sets the query, the key and the value, with their bias. */
+static bool read_projections(nb_onnx_node *node, nb_tensor *bias, nb_tensor **operands) {
+    int last = node->in[2] ? 2 : node->in[1] != NULL;
+    if (!nb_onnx_check_rank(node, node->in[0], "the query", last ? 3 : 5, last ? 3 : 5) ||
+        (last == 1 && !nb_onnx_check_rank(node, node->in[1], "a key with no value", 5, 5)))
+        return false;
+    if (last == 2 && !node->in[1])
+        return NB_ONNX_INVALID(node, "a value needs a key") != NULL;
+    for (int i = 0; i < 3; i++)
+        operands[i] = i < last || last == 2 ? node->in[i]
+                                            : unpacked(node, node->in[last], i - last, 3 - last);
     nb_tensor *start = nb_onnx_list(node, NB_DIMS(0));
     /* Keys and values that come in heads have had their bias. */
-    for (int i = 0; in[BIAS] && i < 3 && nb_onnx_rank(in[i]) == 3; i++) {
-        nb_tensor *end = NB_ONNX_APPLY(node, ADD, start, nb_onnx_extent(node, in[i], 2));
+    for (int i = 0; bias && i < 3 && nb_onnx_rank(operands[i]) == 3; i++) {
+        nb_tensor *end = NB_ONNX_APPLY(node, ADD, start, nb_onnx_extent(node, operands[i], 2));
         operands[i] = nb_onnx_add_bias(
-            node, in[i],
-            nb_network_add_slice(node->network, in[BIAS], start, end, NULL, NB_SCALAR));
+            node, operands[i],
+            nb_network_add_slice(node->network, bias, start, end, NULL, NB_SCALAR));
         start = end;
     }
-    nb_attention_options options = {.mask = in[ATTENTION_BIAS],
-                                    .past_key = in[PAST_KEY],
-                                    .past_value = in[PAST_VALUE],
-                                    .present_key = if_wanted(node, 1),
-                                    .present_value = if_wanted(node, 2)};
-    return fused_attention(node, operands, in[MASK], &options);
+    return nb_onnx_ok(node);
+}
+
+/* The cache as each beam sees it. `origins` [batch, beams, capacity] names the beam that holds each
+ * row before `past`. With one beam, that is the cache itself. */
+static nb_tensor *through_beams(nb_onnx_node *node, nb_tensor *cache, nb_tensor *origins,
+                                nb_tensor *past) {
+    nb_network *network = node->network;
+    if (!nb_onnx_check_rank(node, origins, "cache_indirection", 3, 3))
+        return NULL;
+    nb_tensor *beams = nb_onnx_extent(node, origins, 1);
+    nb_tensor *is_past = NB_ONNX_APPLY(node, LESS, nb_onnx_coordinates(node, origins, 2), past);
+    nb_tensor *sources =
+        nb_network_add_select(network, is_past, nb_onnx_cast(node, origins, NB_INT64),
+                              nb_onnx_coordinates(node, origins, 1));
+    sources = nb_network_add_index_check(network, sources, beams);
+    nb_tensor *shape = NB_ONNX_JOIN(node, nb_onnx_extents(node, origins, 0, 2),
+                                    nb_onnx_extents(node, cache, 1, 4));
+    sources = nb_network_add_expand(
+        network, nb_network_add_unsqueeze(network, sources, NB_DIMS(2, 4)), shape);
+    nb_tensor *gathered =
+        nb_network_add_gather_elements(network, nb_onnx_reshape(node, cache, shape), sources, 1);
+    return nb_network_add_select(network, NB_ONNX_WITH(node, EQUAL, beams, 1), cache,
+                                 nb_onnx_reshape_like(node, gathered, cache));
+}
+
+/* With past_sequence_length, the past is a cache of fixed capacity that is filled up to there. */
+static nb_tensor *multi_head_attention(nb_onnx_node *node) {
+    enum { BIAS = 3, MASK, ATTENTION_BIAS, PAST_KEY, PAST_VALUE, PAST_LENGTH, ORIGINS };
+    nb_tensor **in = node->in, *operands[3];
+    if (!read_projections(node, in[BIAS], operands))
+        return NULL;
+    nb_attention_options options = {.mask = in[ATTENTION_BIAS]};
+    if (!in[PAST_LENGTH] || !in[PAST_KEY] || !in[PAST_VALUE]) {
+        options.past_key = in[PAST_KEY];
+        options.past_value = in[PAST_VALUE];
+        options.present_key = if_wanted(node, 1);
+        options.present_value = if_wanted(node, 2);
+        return fused_attention(node, operands, in[MASK], NULL, &options);
+    }
+    nb_tensor *past = nb_onnx_reshape(node, nb_onnx_cast(node, in[PAST_LENGTH], NB_INT64),
+                                      nb_onnx_list(node, NB_DIMS(1)));
+    nb_tensor *starts =
+        nb_network_add_expand(node->network, past, nb_onnx_extent(node, operands[0], 0));
+    nb_tensor *fresh = NULL;
+    for (int i = 1; i < 3; i++) {
+        nb_tensor *rows = split_heads(node, operands[i], "num_heads");
+        fresh = nb_onnx_extent(node, rows, 2);
+        operands[i] = node->out[i].tensor = nb_network_add_kv_cache_update(
+            node->network, in[PAST_KEY + i - 1], rows, starts, 2, false);
+        if (in[ORIGINS])
+            operands[i] = through_beams(node, operands[i], in[ORIGINS], past);
+    }
+    options.key_lengths = NB_ONNX_APPLY(node, ADD, starts, fresh);
+    return fused_attention(node, operands, in[MASK], fresh, &options);
 }
 
 static const nb_onnx_operator rows[] = {

@@ -21,6 +21,7 @@
     X(images)                                                                                      \
     X(quantization)                                                                                \
     X(losses)                                                                                      \
+    X(decoders)                                                                                    \
     X(attention)                                                                                   \
     X(fused)                                                                                       \
     X(fused_integers)                                                                              \

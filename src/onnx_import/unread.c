@@ -35,6 +35,9 @@ static const struct {
     {"mask_filter_value", NB_ONNX_FLOAT,
      "com.microsoft.Attention com.microsoft.MultiHeadAttention com.microsoft.QAttention"},
     {"rotary_embedding_dim", NB_ONNX_INT, "com.microsoft.Attention"},
+    {"rotary_interleaved", NB_ONNX_INT, "com.microsoft.GroupQueryAttention"},
+    {"qk_norm_epsilon", NB_ONNX_FLOAT, "com.microsoft.GroupQueryAttention"},
+    {"kv_cache_bit_width", NB_ONNX_INT, "com.microsoft.GroupQueryAttention"},
     {"scan_output_axes", NB_ONNX_INTS, "Scan"},
     {"scan_output_directions", NB_ONNX_INTS, "Scan"},
     {"storage_order", NB_ONNX_INT, "MaxPool"},
@@ -48,10 +51,14 @@ static const struct {
     const char *name;
     int position;
 } idle_inputs[] = {
-    {"Dropout", 1},                 /* the ratio, outside training */
-    {"Gemm", 2},                    /* C, if beta is 0 */
-    {"Resize", 1},                  /* roi, outside tf_crop_and_resize */
-    {"com.microsoft.Attention", 6}, /* the length of a shared buffer, if there is none */
+    {"Dropout", 1},                           /* the ratio, outside training */
+    {"Gemm", 2},                              /* C, if beta is 0 */
+    {"Resize", 1},                            /* roi, outside tf_crop_and_resize */
+    {"com.microsoft.Attention", 6},           /* the length of a shared buffer, if there is none */
+    {"com.microsoft.MultiHeadAttention", 8},  /* likewise */
+    {"com.microsoft.GroupQueryAttention", 7}, /* tables and positions, without do_rotary */
+    {"com.microsoft.GroupQueryAttention", 8},
+    {"com.microsoft.GroupQueryAttention", 9},
 };
 
 static bool has_word(const char *words, const char *word) {

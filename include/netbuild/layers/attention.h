@@ -33,16 +33,19 @@ typedef struct nb_attention_options {
     /* Integers [batch]: how many of each item's keys, those of the past included, are real: from 0
      * to all. The rest are padding, and are masked out. */
     nb_tensor *key_lengths;
-    uint64_t reserved[13];
+    nb_tensor *query_starts; /* integers [batch]: the position of each item's first query */
+    /* Floats [heads]: for each head a further score, which joins the softmax but has no value. */
+    nb_tensor *sinks;
+    uint64_t reserved[11];
 } nb_attention_options;
 
 /* softmax(scale * query key^T + mask) value, for query [batch, heads, queries, depth], key
  * [batch, groups, keys, depth] and value [batch, groups, keys, width]. Each group serves
  * heads / groups heads in a row. The result is [batch, heads, queries, width].
  *
- * Query i has the position of key past + i, or with `key_lengths` that of key
- * length - queries + i. A query for which every key is masked out, or has a mask of -inf, gives
- * zeros. */
+ * Query i has the position of key past + i; with `key_lengths` that of key length - queries + i;
+ * and with `query_starts` that of key start + i, or of the last real key if that is earlier. A
+ * query for which every key is masked out, or has a mask of -inf, gives zeros. */
 NB_API nb_tensor *nb_network_add_attention(nb_network *network, nb_tensor *query, nb_tensor *key,
                                            nb_tensor *value, const nb_attention_options *options);
 
