@@ -282,7 +282,7 @@ static nb_tensor *through_beams(nb_onnx_node *node, nb_tensor *cache, nb_tensor 
 /* With past_sequence_length, the past is a cache of fixed capacity that is filled up to there. */
 static nb_tensor *multi_head_attention(nb_onnx_node *node) {
     enum { BIAS = 3, MASK, ATTENTION_BIAS, PAST_KEY, PAST_VALUE, PAST_LENGTH, ORIGINS };
-    nb_tensor **in = node->in, *operands[3];
+    nb_tensor **in = node->in, *operands[3] = {0};
     if (!read_projections(node, in[BIAS], operands))
         return NULL;
     nb_attention_options options = {.mask = in[ATTENTION_BIAS]};

@@ -1,11 +1,12 @@
 # test_onnx_cases takes a target, N to run every Nth case, and folders of cases.
 
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
-set(own ${here}/ordinary ${here}/silent ${here}/variants)
+set(own ${here}/ordinary ${here}/silent ${here}/variants ${here}/decoders)
 
 netbuild_add_test(onnx_cases SOURCES test_cases.c ARGUMENTS cpu 1 ${own})
 netbuild_add_test(onnx_cases_emulated EMULATED SOURCES test_cases.c ARGUMENTS cuda 5 ${here}/ordinary)
 netbuild_add_run(onnx_silent_emulated test_onnx_cases_emulated cuda 1 ${here}/silent)
+netbuild_add_run(onnx_decoders_emulated test_onnx_cases_emulated cuda 1 ${here}/decoders)
 netbuild_add_test(onnx_importer EMULATED SOURCES test_importer.c)
 foreach(program test_onnx_cases test_onnx_cases_emulated test_onnx_importer)
   target_compile_definitions(${program} PRIVATE HERE="${here}")
