@@ -163,9 +163,9 @@ def first_part(plan: Plan) -> list[Stage]:
         case.name for case in plan.subjects.cases if case.name not in FIRST_CASES + SLOW_CASES
     ]
     stages = [plan.tests(plan.test_names(plan.subjects.first_tests), 120)]
-    for names in (FIRST_CASES, others):
-        stages += plan.on_cases("case", items.measure_case, 120, names)
-        stages += plan.on_cases("profile", items.profile, 20, names)
+    for name in FIRST_CASES + others:
+        stages += plan.on_cases("case", items.measure_case, 120, [name])
+        stages += plan.on_cases("profile", items.profile, 20, [name])
     return stages
 
 
