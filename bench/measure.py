@@ -108,7 +108,7 @@ def main() -> int:
         return 0
     args.folder.mkdir(parents=True, exist_ok=True)
     root.mkdir(parents=True, exist_ok=True)
-    logging.basicConfig(level=logging.INFO, format="%(message)s", force=True)
+    logging.basicConfig(level=logging.INFO, format="%(relativeCreated)d %(message)s", force=True)
     passed = [run_part(number, stages, args) for number, stages in parts.items()]
     return 0 if all(passed) else 1
 
