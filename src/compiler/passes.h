@@ -30,6 +30,7 @@ nb_status nb_run_passes(nb_plan *plan, nb_phase phase, const nb_tracing *tracing
 /* ---- On the portable graph ---- */
 
 nb_status nb_drop_unused_measures(nb_graph *graph);
+nb_status nb_keep_codes(nb_graph *graph);
 nb_status nb_widen_constant_norms(nb_graph *graph); /* such as those of weights */
 nb_status nb_fold_constants(nb_graph *graph);
 nb_status nb_match_activations(nb_graph *graph);
@@ -91,6 +92,9 @@ double nb_type_limit(nb_type type);
 
 /* Whether `type` can hold these weights: none overflows, and they do not all underflow. */
 bool nb_weights_fit(nb_value constant, nb_type type);
+
+/* Likewise, for any codes of so many bits that have these scales. */
+bool nb_codes_fit(int bits, nb_value scales, nb_type type);
 
 /* The NB_CONSTANT that a value only moves about or widens, or NULL. */
 nb_value nb_underlying_constant(nb_value value);

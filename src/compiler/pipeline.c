@@ -4,7 +4,9 @@
 
 const nb_pass nb_passes[] = {
     {"measures", NB_SIMPLIFYING, .on_graph = nb_drop_unused_measures},
-    {"constant-norms", NB_SIMPLIFYING, .on_graph = nb_widen_constant_norms},
+    {"codes", NB_SIMPLIFYING, .on_graph = nb_keep_codes},
+    {"constant-norms", NB_SIMPLIFYING, nb_widen_constant_norms, .after = "codes",
+     .because = "the folding that it prepares would unpack and dequantize weights"},
     {"constants", NB_SIMPLIFYING, nb_fold_constants, .after = "constant-norms",
      .because = "a norm of weights may overflow 16 bits as it is folded"},
     {"activations", NB_SIMPLIFYING, nb_match_activations, .after = "constants",

@@ -58,20 +58,34 @@ static nb_value lower_quantize(nb_graph *graph, nb_value x, nb_value scale, nb_v
                                 &(nb_cast_options){.overflows = options->overflows});
 }
 
+static nb_value looked_up(nb_graph *graph, nb_value x, nb_value table, nb_type type) {
+    if (x->type != NB_UINT4 || !nb_type_is_float(table->type) || table->shape.rank != 1 ||
+        nb_shape_fixed_volume(&graph->pool, &table->shape) != 16)
+        return NB_REFUSE(graph,
+                         "a table has 16 floats for an input of uint4, but is %s%s for one of %s",
+                         nb_type_name(table->type),
+                         nb_shape_label(&graph->pool, &table->shape).text, nb_type_name(x->type));
+    nb_value indices = nb_cast(graph, nb_relabel(graph, x, NB_UINT8), NB_INT64);
+    return nb_gather(graph, nb_cast(graph, table, type), x->shape, (nb_expr[NB_MAX_RANK]){0}, 1,
+                     &indices);
+}
+
 static nb_value lower_dequantize(nb_graph *graph, nb_value x, nb_value scale, nb_value zero_point,
-                                 const nb_quantization_options *options) {
+                                 nb_value table, const nb_quantization_options *options) {
     nb_type usual = nb_type_is_compact(scale->type) ? NB_FLOAT32 : scale->type;
     nb_type type = options->type ? options->type : usual, wide = nb_compute_type(type);
     if (!nb_type_is_float(type))
         return NB_REFUSE(graph, "the result needs a floating-point type");
-    if (zero_point && nb_check_same_type(graph, x, zero_point))
+    bool is_real = zero_point && zero_point->type == scale->type && zero_point->type != x->type &&
+                   nb_type_is_float(scale->type);
+    if (zero_point && (is_real || nb_check_same_type(graph, x, zero_point)))
         zero_point = spread(graph, zero_point, "the zero point", wide, x->shape, options);
     scale = spread(graph, scale, "the scale", wide, x->shape, options);
-    if (wide == NB_FLOAT32 && nb_type_is_quantized(x->type)) {
+    if (wide == NB_FLOAT32 && nb_type_is_quantized(x->type) && !is_real && !table) {
         nb_value quantized = nb_relabel(graph, x, nb_storage_type(x->type));
         return nb_cast(graph, nb_dequantize(graph, quantized, scale, zero_point, x->type), type);
     }
-    nb_value steps = nb_cast(graph, x, wide);
+    nb_value steps = table ? looked_up(graph, x, table, wide) : nb_cast(graph, x, wide);
     if (zero_point)
         steps = nb_sub(graph, steps, zero_point);
     return nb_cast(graph, nb_mul(graph, steps, scale), type);
@@ -111,7 +125,9 @@ static nb_value find_scales(nb_graph *graph, nb_value x, nb_type scale_type,
     return nb_select(graph, is_zero, nb_full_like(graph, scales, 1), scales);
 }
 
-static bool check_options(nb_graph *graph, const nb_quantization_options *options) {
+static bool check_options(nb_graph *graph, const nb_quantization_options *options, bool quantizes) {
+    if (quantizes && options->table)
+        NB_REFUSE(graph, "a table is only for dequantizing");
     if (options->block_size < 0 || options->block_size > INT32_MAX)
         NB_REFUSE(graph, "a block cannot have %" PRId64 " elements", options->block_size);
     return nb_layer_check(graph, NB_CHECK_RESERVED(options));
@@ -125,7 +141,7 @@ nb_tensor *nb_network_add_dynamic_quantize(nb_network *network, nb_tensor *input
     options = options ? options : &usual_options;
     nb_graph *graph = nb_layer_begin(network, "dynamic_quantize");
     nb_value x = nb_layer_operand(network, input, "the input");
-    bool ok = x && check_options(graph, options) && nb_check_floats(graph, x, "the input");
+    bool ok = x && check_options(graph, options, true) && nb_check_floats(graph, x, "the input");
     nb_value found = ok ? find_scales(graph, x, scale_type, options) : NULL;
     nb_tensor *further = nb_layer_output(network, found);
     nb_tensor *result =
@@ -135,30 +151,49 @@ nb_tensor *nb_network_add_dynamic_quantize(nb_network *network, nb_tensor *input
     return result;
 }
 
-typedef nb_value (*lowering)(nb_graph *, nb_value, nb_value, nb_value,
-                             const nb_quantization_options *);
-
-static nb_tensor *add(nb_network *network, const char *kind, lowering lower, nb_tensor *input,
-                      nb_tensor *scale, nb_tensor *zero_point,
-                      const nb_quantization_options *options) {
+static nb_tensor *add(nb_network *network, bool quantizes, nb_tensor *input, nb_tensor *scale,
+                      nb_tensor *zero_point, const nb_quantization_options *options) {
     options = options ? options : &usual_options;
-    nb_graph *graph = nb_layer_begin(network, kind);
+    nb_graph *graph = nb_layer_begin(network, quantizes ? "quantize" : "dequantize");
     nb_value x = nb_layer_operand(network, input, "the input");
     nb_value step = nb_layer_operand(network, scale, "the scale");
     nb_value zero = nb_layer_optional(network, zero_point, "the zero point");
-    bool ok = x && step && check_options(graph, options) &&
-              nb_check_numbers(graph, x, "the input") &&
-              (nb_type_is_compact(step->type) || nb_check_floats(graph, step, "the scale"));
-    return nb_layer_end(network, ok ? lower(graph, x, step, zero, options) : NULL);
+    nb_value table = nb_layer_optional(network, options->table, "the table");
+    if (!x || !step || !check_options(graph, options, quantizes) ||
+        !nb_check_numbers(graph, x, "the input") ||
+        !(nb_type_is_compact(step->type) || nb_check_floats(graph, step, "the scale")))
+        return nb_layer_end(network, NULL);
+    return nb_layer_end(network, quantizes
+                                     ? lower_quantize(graph, x, step, zero, options)
+                                     : lower_dequantize(graph, x, step, zero, table, options));
 }
 
 nb_tensor *nb_network_add_quantize(nb_network *network, nb_tensor *input, nb_tensor *scale,
                                    nb_tensor *zero_point, const nb_quantization_options *options) {
-    return add(network, "quantize", lower_quantize, input, scale, zero_point, options);
+    return add(network, true, input, scale, zero_point, options);
 }
 
 nb_tensor *nb_network_add_dequantize(nb_network *network, nb_tensor *input, nb_tensor *scale,
                                      nb_tensor *zero_point,
                                      const nb_quantization_options *options) {
-    return add(network, "dequantize", lower_dequantize, input, scale, zero_point, options);
+    return add(network, false, input, scale, zero_point, options);
+}
+
+static nb_value lower_unpack(nb_graph *graph, nb_value bytes, nb_type type) {
+    if (bytes->type != NB_UINT8 || !nb_type_is_packed(type))
+        return NB_REFUSE(graph, "it takes uint8 to a type of 4 or 2 bits, not %s to %s",
+                         nb_type_name(bytes->type),
+                         nb_type_size(type) ? nb_type_name(type) : "an unknown one");
+    if (!nb_check_rank(graph, bytes, "the input", 1, NB_MAX_RANK))
+        return NULL;
+    nb_shape shape = bytes->shape, flat = {1, {nb_shape_volume(&graph->pool, &shape)}};
+    nb_expr *last = &shape.d[shape.rank - 1];
+    *last = nb_expr_times(&graph->pool, *last, 8 / nb_type_bits(type));
+    return nb_relabel(graph, nb_unpack(graph, nb_reshape(graph, bytes, flat), type, shape), type);
+}
+
+nb_tensor *nb_network_add_unpack(nb_network *network, nb_tensor *bytes, nb_type type) {
+    nb_graph *graph = nb_layer_begin(network, "unpack");
+    nb_value x = nb_layer_operand(network, bytes, "the input");
+    return nb_layer_end(network, x ? lower_unpack(graph, x, type) : NULL);
 }

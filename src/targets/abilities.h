@@ -3,6 +3,7 @@
 #ifndef NB_TARGETS_ABILITIES_H
 #define NB_TARGETS_ABILITIES_H
 
+#include "ir/graph/codes.h"
 #include "ir/step/step.h"
 
 struct nb_device;
@@ -30,7 +31,7 @@ typedef struct nb_abilities {
 
     /* Whether attention is to be one step, rather than two matmuls and a softmax. */
     bool (*fuses_attention)(const struct nb_device *device, const nb_attention_sizes *sizes);
-    /* For a draft of a product with a quantized factor. */
+    /* For a draft of a product with a quantized factor, or with codes for its weights. */
     nb_quantized_use (*quantized_use)(const struct nb_device *device, const nb_expr_pool *pool,
                                       const nb_node *call);
     /* Whether it reads a call's factor, value or mask through this view, as fast as it would a

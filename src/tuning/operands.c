@@ -8,6 +8,7 @@ enum { X_ZERO_POINT = 11, OTHER_ZERO_POINT = -5 };
  * epilogue that is not smooth, the nearest power of two. */
 static double spread_of_sums(const nb_step *step, const nb_sizes *opt) {
     nb_dims w = nb_shape_evaluate(opt, &step->w.shape);
+    w.d[1] = nb_step_has_codes(step) ? nb_evaluate(opt, step->x.shape.d[2]) : w.d[1];
     w.d[0] = w.d[step->kind == NB_STEP_CONV ? 0 : 2] = 1;
     double spread = sqrt(fmax((double)nb_dims_volume(w), 1)) / 3;
     return nb_epilogue_is_smooth(step) ? spread : exp2(round(log2(2 * spread)));
@@ -22,20 +23,65 @@ typedef struct {
     void *const *slots;
 } filler;
 
+static bool is_of_codes(const nb_step *step, int slot) {
+    const nb_view *views[] = {&step->w, &step->codes.scales, &step->codes.zero_points,
+                              &step->codes.table};
+    for (size_t i = 0; nb_step_has_codes(step) && i < NB_COUNT(views); i++)
+        if (views[i]->type && views[i]->slot == slot)
+            return true;
+    return false;
+}
+
+/* Copies `values` to a slot, and frees them. They are NULL if memory has run out. */
+static nb_status give(const filler *f, int slot, void *values) {
+    size_t size = nb_operand_bytes(&f->step->operands[slot], f->opt);
+    nb_status status = values ? f->device->backend->copy(f->device, f->slots[slot], values, size)
+                              : NB_ERROR_OUT_OF_MEMORY;
+    nb_free(values);
+    return status;
+}
+
 static nb_status fill(const filler *f, int slot, double value, bool varies) {
     const nb_operand *own = &f->step->operands[slot];
     size_t count = (size_t)nb_evaluate(f->opt, own->elements);
-    if (own->view.type != NB_FLOAT32 || count == 0)
+    nb_type type = own->view.type;
+    if (!(is_of_codes(f->step, slot) || type == NB_FLOAT32) || count == 0)
         return NB_OK;
-    float *values = NB_NEW(float, count);
-    if (!values)
-        return NB_ERROR_OUT_OF_MEMORY;
-    for (size_t i = 0; i < count; i++)
-        values[i] = (float)(value * (varies ? 0.7 + 0.05 * (double)(i * 5 % 13) : 1));
-    nb_status status =
-        f->device->backend->copy(f->device, f->slots[slot], values, count * sizeof *values);
-    nb_free(values);
-    return status;
+    void *values = nb_allocate(count, nb_type_size(type));
+    for (size_t i = 0; values && i < count; i++)
+        nb_scalar_store(
+            type, values, i,
+            (nb_scalar){.real = value * (varies ? 0.7 + 0.05 * (double)(i * 5 % 13) : 1)});
+    return give(f, slot, values);
+}
+
+/* Random whole numbers from `least` to below that + 2^bits, times `unit`. */
+static nb_status fill_randomly(const filler *f, const nb_view *view, int bits, int least,
+                               double unit) {
+    if (!view->type)
+        return NB_OK;
+    size_t count = (size_t)nb_evaluate(f->opt, f->step->operands[view->slot].elements);
+    uint8_t *values = nb_allocate(count, nb_type_size(view->type));
+    for (size_t i = 0; values && i < count; i++) {
+        int number =
+            least + (int)(nb_hash_mix(nb_hash_mix((uint64_t)view->slot, 0), i) >> (64 - bits));
+        if (view->type == NB_UINT8)
+            values[i] = (uint8_t)number;
+        else
+            nb_scalar_store(view->type, values, i, (nb_scalar){.real = number * unit});
+    }
+    return give(f, view->slot, values);
+}
+
+/* Zero points lie in the middle half of the codes, so that weights lie between -1.5 and 1.5. */
+static nb_status fill_codes(const filler *f) {
+    const nb_weight_codes *codes = &f->step->codes;
+    int half = 1 << (codes->bits - 1);
+    NB_TRY(fill_randomly(f, &f->step->w, 8, 0, 1));
+    NB_TRY(fill_randomly(f, &codes->zero_points, codes->bits - 1, half / 2, 1));
+    NB_TRY(fill_randomly(f, &codes->table, 7, -64, 0x1p-6));
+    double scale = (codes->table.type ? 1.0 : 1.0 / half) / spread_of_sums(f->step, f->opt);
+    return fill(f, codes->scales.slot, scale, nb_epilogue_is_smooth(f->step));
 }
 
 /* Flags that are all alike might select none of the sums. */
@@ -45,13 +91,9 @@ static nb_status fill_flags(const filler *f, int slot) {
     if (own->constant || own->access != NB_READ || count == 0)
         return NB_OK;
     bool *flags = NB_NEW(bool, count);
-    if (!flags)
-        return NB_ERROR_OUT_OF_MEMORY;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; flags && i < count; i++)
         flags[i] = nb_hash_mix(nb_hash_mix((uint64_t)slot, 0), i) >> 63;
-    nb_status status = f->device->backend->copy(f->device, f->slots[slot], flags, count);
-    nb_free(flags);
-    return status;
+    return give(f, slot, flags);
 }
 
 static nb_status fill_factor(const filler *f, const nb_view *factor, const nb_quantization *own) {
@@ -65,6 +107,8 @@ static nb_status fill_factor(const filler *f, const nb_view *factor, const nb_qu
 }
 
 static nb_status fill_parameters(const filler *f) {
+    if (nb_step_has_codes(f->step))
+        NB_TRY(fill_codes(f));
     NB_TRY(fill_factor(f, &f->step->x, &f->step->x_quantization));
     NB_TRY(fill_factor(f, &f->step->w, &f->step->w_quantization));
     const nb_instruction *all = f->step->epilogue.instructions.items;
@@ -108,6 +152,8 @@ static bool choose_spread(const nb_step *parts, int part_count, int slot, const 
     for (const nb_step *part = parts; part < parts + part_count; part++) {
         if (part->kind == NB_STEP_ATTENTION)
             return !part->mask.type || slot != part->mask.slot || !own->constant;
+        if (is_of_codes(part, slot))
+            return true;
         if (part->kind == NB_STEP_REGION || !is_term(part, slot))
             continue;
         spread->is_coarse = !nb_epilogue_is_smooth(part);

@@ -1,6 +1,7 @@
 /* Each pass alone: a graph that it changes, and one that it has to leave as it is. staging.h
  * explains the outlines. A model's parameter is NULL for the first of those. */
 #include "compiler/staging.h"
+#include "support/codes.h"
 
 static tensor *rows(nb_type type) {
     return input(type, NB_DIMS(N0, 8));
@@ -105,6 +106,11 @@ static void of_quantized_weights(const void *changes_them) {
                                                     scalar(NB_FLOAT32, 0.5)->handle, NULL, NULL),
                           NB_FLOAT32, stored->dims);
     expect(times(x, changes_them ? sigmoid(w) : w, false));
+}
+
+static void of_codes(const void *in_short_blocks) {
+    code_format format = {NB_INT8, .block = in_short_blocks ? 4 : BY_CHANNEL};
+    expect(times(input(NB_FLOAT32, NB_DIMS(N0, 32)), dequantized_weights(format, 32, 4), false));
 }
 
 static void enlarging(const void *overlaps) {
@@ -227,6 +233,8 @@ typedef struct {
 
 static const example examples[] = {
     {"measures", selecting, "max(x, ~c); 1 measured", .after = "max(x, ~c)"},
+    {"codes", of_codes, "matmul/2(x, dequantize(cint8, ~c, ~c))",
+     .after = "matmul/2(x, ~decode(cuint8, c))"},
     {"constant-norms", norm_of_weights, "sqrt16(cast16(reduce(cast(mul16(c16, c16)))))",
      .after = "cast16(sqrt(reduce(mul(cast(c16), cast(c16)))))"},
     {"constants", computed_weights, "add(x, ~sigmoid(c))", .after = "add(x, ~c)"},

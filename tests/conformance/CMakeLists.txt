@@ -32,7 +32,7 @@ set(products networks convolution matrices,attention transformers quantized,nans
 foreach(card 9.0 8.9 7.5)
   foreach(groups ${products} windows,padding control recurrent observing,finite serving,scratch chains tactics,tuning
                  elements,precision reductions stages shapes contexts,streams,refusals,engines
-                 bottlenecks squeezes
+                 bottlenecks squeezes codes
                  attention_spellings attention_kinds ordering selection,ranges
                  long_rows,detections,transforms compact,plugins,real_extents
                  rewrites,roi_align parts epilogues)

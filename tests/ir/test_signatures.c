@@ -102,6 +102,12 @@ static void check_call(sample *s, nb_step *call) {
         assert_shows(own->block_axis);
         assert_shows(own->block);
     }
+    assert_shows(call->codes.bits);
+    assert_shows(call->codes.zero_point);
+    assert_shows(call->codes.block);
+    assert_shows(call->codes.scales);
+    assert_shows(call->codes.zero_points);
+    assert_shows(call->codes.table);
     check_region(s, &call->epilogue);
 }
 

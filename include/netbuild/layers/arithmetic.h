@@ -187,9 +187,10 @@ NB_API nb_tensor *nb_network_add_einsum(nb_network *network, nb_tensor *const *i
 typedef struct nb_quantization_options {
     int32_t axis;
     int64_t block_size;
-    nb_type type;   /* of the result; default: the zero point's or int8, or else the scale's */
-    bool overflows; /* a float8 does not saturate: see nb_cast_options */
-    uint64_t reserved[8];
+    nb_type type;     /* of the result; default: the zero point's or int8, or else the scale's */
+    bool overflows;   /* a float8 does not saturate: see nb_cast_options */
+    nb_tensor *table; /* for dequantizing uint4 only: the 16 floats that its values stand for */
+    uint64_t reserved[7];
 } nb_quantization_options;
 
 /* input / scale, rounded to even, + zero_point, saturated. `zero_point` may be NULL for 0. */
@@ -204,9 +205,16 @@ NB_API nb_tensor *nb_network_add_dynamic_quantize(nb_network *network, nb_tensor
                                                   nb_type scale_type, nb_tensor **scales,
                                                   const nb_quantization_options *options);
 
-/* (input - zero_point) * scale */
+/* (input - zero_point) * scale. The zero point has the input's type or the scale's, or is NULL.
+ *
+ * Constant weights of 8, 4 or 2 bits that a matrix multiplication or a gather reads through this
+ * layer stay that narrow in the engine; docs/quantized-models.md has the conditions. */
 NB_API nb_tensor *nb_network_add_dequantize(nb_network *network, nb_tensor *input, nb_tensor *scale,
                                             nb_tensor *zero_point,
                                             const nb_quantization_options *options);
+
+/* The values of `type`, which has 4 or 2 bits, that are packed into uint8 `bytes`. The last axis
+ * becomes 2 or 4 times as long, and the low bits of a byte come first. */
+NB_API nb_tensor *nb_network_add_unpack(nb_network *network, nb_tensor *bytes, nb_type type);
 
 #endif

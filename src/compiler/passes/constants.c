@@ -86,7 +86,7 @@ static bool is_worth_folding(const nb_graph *graph, nb_value node, nb_value dist
 /* Reindexings stay, since they cost nothing, and so does what widens narrow or quantized weights.
  */
 static bool stays(const nb_graph *graph, nb_value node) {
-    if (node->primitive == NB_REINDEX)
+    if (node->primitive == NB_REINDEX || node->primitive == NB_DECODE)
         return true;
     if (nb_node_is_map(node, NB_CAST) && nb_type_is_half(node->type) &&
         nb_dequantizes_from(node->inputs[0]))

@@ -25,6 +25,16 @@ bool nb_weights_fit(nb_value constant, nb_type type) {
     return largest <= nb_type_limit(type) && !underflows;
 }
 
+bool nb_codes_fit(int bits, nb_value scales, nb_type type) {
+    nb_value source = nb_underlying_constant(scales);
+    if (!source || type == NB_FLOAT32)
+        return type == NB_FLOAT32;
+    bool finite;
+    double largest = nb_constant_magnitude(source, &finite) * (1 << bits);
+    bool underflows = type == NB_FLOAT16 && largest > 0 && largest < 0x1p-13;
+    return largest <= nb_type_limit(type) && !underflows;
+}
+
 /* The type that `node` would like its input in, given what its own readers would like. */
 static nb_type wanted_by(const nb_graph *graph, nb_value node, int input, nb_type own) {
     if (node->primitive == NB_REINDEX || node->primitive == NB_ENTER)

@@ -3,9 +3,11 @@
  *
  * One that is followed by more than a bias stays apart, since that may become its epilogue. */
 #include "compiler/passes.h"
+#include "ir/graph/codes.h"
 
 typedef struct projection {
     nb_value matmul, bias; /* the bias may be NULL */
+    nb_value decode;       /* of its weights, if they are codes */
     nb_precision pin;
     nb_value input;                  /* what replaces the matmul's first input */
     size_t last;                     /* the id of the addition of the bias, or else of the matmul */
@@ -36,14 +38,17 @@ static bool is_narrowable(const nb_graph *graph, nb_value matmul, nb_value opera
     return source && operand->constant && nb_weights_fit(source, nb_narrow_type(graph, matmul));
 }
 
-static bool as_projection(const nb_graph *graph, nb_value node, const readers *read,
-                          projection *found) {
+static bool as_projection(nb_graph *graph, nb_value node, const readers *read, projection *found) {
     if (node->primitive != NB_MATMUL || nb_compute_type(node->type) != NB_FLOAT32 ||
         node->inputs[0]->constant || node->inputs[1]->varying & (column_axis(node) / 2 - 1) ||
-        !nb_expr_is_number(&graph->pool, node->shape.d[node->shape.rank - 1]) ||
-        !is_narrowable(graph, node, node->inputs[1]))
+        !nb_expr_is_number(&graph->pool, node->shape.d[node->shape.rank - 1]))
         return false;
-    *found = (projection){.matmul = node, .pin = node->pin, .last = node->id};
+    nb_value decode = nb_transposed_decode(graph, node->inputs[1]);
+    if (decode ? !nb_codes_fit(nb_code_bits(decode), decode->inputs[NB_CODE_SCALES],
+                               nb_narrow_type(graph, node))
+               : !is_narrowable(graph, node, node->inputs[1]))
+        return false;
+    *found = (projection){.matmul = node, .decode = decode, .pin = node->pin, .last = node->id};
     nb_value sum = read[node->id].reader;
     if (node->uses == 1 && sum && nb_node_is_map(sum, NB_ADD)) {
         found->bias = sum->inputs[sum->inputs[0] == node];
@@ -62,7 +67,9 @@ static nb_expr depth_of(const projection *p) {
 static bool can_merge(const void *first, const void *other) {
     const projection *a = first, *b = other;
     return a->matmul->inputs[0] == b->matmul->inputs[0] && depth_of(a) == depth_of(b) &&
-           a->pin == b->pin;
+           a->pin == b->pin &&
+           (a->decode && b->decode ? nb_decodes_are_alike(a->decode, b->decode)
+                                   : a->decode == b->decode);
 }
 
 /* One that finds its group full stays apart. */
@@ -83,7 +90,7 @@ static bool join_group(merger *m, projection found) {
     return first || nb_table_insert(&m->groups, hash, p);
 }
 
-static bool find_projections(merger *m, const nb_graph *graph, readers *read) {
+static bool find_projections(merger *m, nb_graph *graph, readers *read) {
     for (size_t i = 0; i < graph->outputs.count; i++)
         read[graph->outputs.items[i].value->id].is_computed = true;
     for (size_t i = 0; i < graph->nodes.count; i++) {
@@ -130,7 +137,7 @@ static nb_value columns_of(nb_graph *graph, const projection *own) {
         start = is_member ? start : nb_expr_add(pool, start, p->matmul->shape.d[axis]);
         has_bias |= p->bias != NULL;
         origin = nb_origin_union(graph, origin, p->matmul->origin);
-        weights[count] = last_axes(graph, p->matmul->inputs[1], 2);
+        weights[count] = p->decode ? p->decode : last_axes(graph, p->matmul->inputs[1], 2);
         nb_value bias = p->bias ? p->bias : nb_full_like(graph, p->matmul, 0);
         biases[count++] = bias ? last_axes(graph, bias, 1) : NULL;
     }
@@ -139,7 +146,10 @@ static nb_value columns_of(nb_graph *graph, const projection *own) {
     const nb_origin *own_origin = graph->origin;
     graph->origin = origin;
     graph->pin = own->pin;
-    nb_value all = nb_matmul(graph, own->input, nb_concat(graph, weights, count, 1));
+    nb_value joined =
+        own->decode ? nb_transpose(graph, nb_join_decodes(graph, weights, count), (int[]){1, 0})
+                    : nb_concat(graph, weights, count, 1);
+    nb_value all = nb_matmul(graph, own->input, joined);
     graph->origin = own_origin;
     if (has_bias)
         all = nb_add(graph, all, nb_concat(graph, biases, count, 0));

@@ -1,6 +1,7 @@
 /* Has a convolution or matmul of dequantized tensors take them as they are stored, each with its
- * own scales and zero points, where the target can. */
+ * own scales and zero points, where the target can. Likewise a matmul whose weights are codes. */
 #include "compiler/passes.h"
+#include "ir/graph/codes.h"
 #include "ir/graph/quantize.h"
 
 nb_value nb_operand_as_dequantized(nb_graph *graph, nb_value value) {
@@ -111,10 +112,48 @@ static nb_value folded(nb_graph *graph, nb_value operand, nb_value dequantized) 
                         operand->shape);
 }
 
+/* An input of an NB_DECODE as a matmul's. */
+static nb_value turned(nb_graph *graph, nb_value input) {
+    return input->shape.rank == 2
+               ? nb_unsqueeze(graph, nb_transpose(graph, input, (int[]){1, 0}), 1U)
+               : input;
+}
+
+static nb_value take_codes(const nb_plan *plan, nb_value matmul, nb_value decode) {
+    nb_graph *graph = plan->graph;
+    nb_value inputs[NB_MAX_CALL_INPUTS] = {matmul->inputs[0]};
+    nb_node draft = *matmul;
+    draft.inputs = inputs;
+    draft.input_count = 1 + decode->input_count;
+    draft.attributes.quantized[1] =
+        (nb_quantized_factor){NB_UINT8,
+                              .has_zero_points = decode->input_count > NB_CODE_EXTRA,
+                              .block_axis = 1,
+                              .block = nb_code_block(decode),
+                              .bits = nb_code_bits(decode),
+                              .zero_point = decode->attributes.fill.integer};
+    graph->origin = NULL;
+    for (int i = 0; i < decode->input_count; i++)
+        inputs[1 + i] = turned(graph, decode->inputs[i]);
+    if (nb_graph_status(graph) != NB_OK)
+        return matmul;
+    if (nb_abilities_of(plan)->quantized_use(plan->device, &graph->pool, &draft) != NB_QUANTIZED) {
+        draft = *matmul;
+        inputs[1] = folded(graph, matmul->inputs[1], decode);
+    }
+    graph->origin = matmul->origin;
+    return nb_with_inputs(graph, &draft, inputs);
+}
+
 static nb_value quantize_call(nb_graph *graph, nb_value node, void *state) {
     const nb_plan *plan = state;
     if (!nb_node_is_product(node) || nb_compute_type(node->type) != NB_FLOAT32)
         return node;
+    nb_value decode = node->primitive == NB_MATMUL && node->shape.d[0] == NB_ONE
+                          ? nb_transposed_decode(graph, node->inputs[1])
+                          : NULL;
+    if (decode)
+        return take_codes(plan, node, decode);
     nb_value inputs[NB_MAX_CALL_INPUTS] = {node->inputs[0], node->inputs[1]}, dequantized[2];
     nb_node draft = *node;
     draft.inputs = inputs;
@@ -137,6 +176,7 @@ static nb_value quantize_call(nb_graph *graph, nb_value node, void *state) {
 }
 
 nb_status nb_quantize_calls(nb_plan *plan) {
-    return nb_graph_is_quantized(plan->graph) ? nb_graph_rewrite(plan->graph, quantize_call, plan)
-                                              : NB_OK;
+    return nb_graph_is_quantized(plan->graph) || nb_graph_has(plan->graph, NB_DECODE)
+               ? nb_graph_rewrite(plan->graph, quantize_call, plan)
+               : NB_OK;
 }

@@ -228,11 +228,12 @@ static bool factors_fit(const nb_graph *graph, const run *r, const fate *result)
     return true;
 }
 
+/* The scales of codes may have 16 bits, and are not rounded again: an epilogue takes the factor. */
 static bool has_own_weights(nb_value call) {
     nb_value weights = call->inputs[1];
     while (weights->uses <= 1 && weights->primitive == NB_REINDEX)
         weights = weights->inputs[0];
-    return weights->constant && weights->uses <= 1;
+    return weights->constant && weights->uses <= 1 && weights->primitive != NB_DECODE;
 }
 
 /* The magnitude of each channel's largest weight. */

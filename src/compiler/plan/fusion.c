@@ -2,6 +2,8 @@
  * it reads, so moving elements about costs no kernel. */
 #include "compiler/plan/fusion.h"
 #include "ir/graph/check.h"
+#include "ir/graph/codes.h"
+#include "ir/step/generate.h"
 
 enum { MAX_INSTRUCTIONS = 1024, MAX_INDEX_SIZE = 1024, MAX_COPIES = 2 };
 
@@ -223,6 +225,25 @@ static int lower_concat(fuser *f, nb_value node, const point *where) {
     return value;
 }
 
+static int lower_decode(fuser *f, nb_value node, const point *where) {
+    int64_t run[] = {8 / nb_code_bits(node), nb_code_block(node), nb_code_block(node)};
+    nb_code_values found = {nb_code_bits(node), .has_table = nb_decodes_by_table(node)};
+    int *values[] = {&found.byte, &found.scale, &found.zero_point};
+    point below = {{where->at[0]}, .guard = where->guard};
+    for (int i = 0; i < node->input_count - found.has_table; i++) {
+        below.at[1] = nb_expr_div(f->pool, where->at[1], nb_expr_number(f->pool, run[i]));
+        *values[i] = lower(f, node->inputs[i], &below);
+    }
+    for (int i = 0; found.has_table && i < NB_CODE_TABLE_SIZE; i++)
+        found.table[i] = lower(f, node->inputs[NB_CODE_EXTRA],
+                               &(point){{nb_expr_number(f->pool, i)}, .guard = NB_ONE});
+    if (node->input_count == NB_CODE_EXTRA)
+        found.zero_point = nb_region_literal(
+            f->region, NB_FLOAT32, (nb_scalar){.real = (double)node->attributes.fill.integer});
+    return nb_region_apply(f->region, NB_CAST, node->type,
+                           nb_decode_weight(f->region, &found, where->at[1]), 0, 0);
+}
+
 /* The first reduction decides the inner axes: those of the root that its result is broadcast along,
  * or new ones if there are none. */
 static void choose_inner_axes(fuser *f, nb_value source, uint32_t reduced, uint32_t used) {
@@ -290,6 +311,7 @@ static int lower_computed(fuser *f, nb_value node, const point *where) {
     case NB_CHECK: return lower_check(f, node, where);
     case NB_CONCAT: return lower_concat(f, node, where);
     case NB_REDUCE: return lower_reduce(f, node, where);
+    case NB_DECODE: return lower_decode(f, node, where);
     default: return lower(f, node->inputs[0], where);
     }
 }
@@ -316,7 +338,7 @@ static int lower(fuser *f, nb_value node, const point *where) {
             return before->instruction;
         copies += before->node == node;
     }
-    bool is_free = node->primitive == NB_IOTA ||
+    bool is_free = node->primitive == NB_IOTA || node->primitive == NB_DECODE ||
                    (node->input_count == 1 && f->stored[node->inputs[0]->id] &&
                     (node->primitive == NB_REINDEX || nb_node_is_map(node, NB_CAST)));
     if (size > MAX_INDEX_SIZE || (copies >= MAX_COPIES && !is_free))

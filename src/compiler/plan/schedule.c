@@ -24,6 +24,8 @@ typedef struct {
 static int depth_of(const scheduler *s, nb_value node) {
     if (s->stored[node->id] || node->primitive == NB_IOTA)
         return 0;
+    if (node->primitive == NB_DECODE) /* however many gather from it, it is not to be stored */
+        return 0;
     if (nb_node_is_passage(node) || node->primitive == NB_CHECK)
         return s->facts[node->inputs[0]->id].depth;
     int depth = 0, full_inputs = 0;

@@ -1,5 +1,6 @@
 #include "compiler/plan/steps.h"
 #include "compiler/plan/fusion.h"
+#include "ir/graph/codes.h"
 #include "ir/step/epilogue.h"
 
 typedef struct {
@@ -85,6 +86,15 @@ static void list_views(nb_step *step, nb_value call, nb_view **views) {
     if (call->primitive == NB_ATTENTION) {
         views[count++] = &step->v;
         views[count++] = &step->mask;
+    }
+    if (nb_node_has_codes(call)) {
+        const nb_quantized_factor *w = &call->attributes.quantized[1];
+        step->codes = (nb_weight_codes){(int)w->bits, (int)w->zero_point, .block = w->block};
+        views[count++] = &step->codes.scales;
+        views[count] = call->inputs[call->input_count - 1]->shape.rank == 1
+                           ? &step->codes.table
+                           : &step->codes.zero_points;
+        return;
     }
     for (int i = 0; i < 2; i++) {
         const nb_quantized_factor *factor = &call->attributes.quantized[i];

@@ -1,5 +1,6 @@
 /* Where stored values lie, and reading a library call's operands there, through strides. */
 #include "compiler/passes.h"
+#include "ir/graph/codes.h"
 
 nb_value nb_view_base(nb_value operand, nb_type type) {
     while (!operand->place.stored) {
@@ -72,13 +73,16 @@ bool nb_call_reads_in_place(nb_graph *graph, const nb_abilities *abilities, nb_v
         return false;
     if (view.offset == NB_ZERO && nb_view_is_dense(&graph->pool, &view, order))
         return true;
+    if (nb_node_has_codes(call) && (input > 0 || view.strides[2] != NB_ONE))
+        return false;
     return (input < 2 || call->primitive == NB_ATTENTION) &&
            abilities->reads(&graph->pool, call, input, &view);
 }
 
 nb_order nb_operand_order(nb_value node, int index) {
     int rank = node->inputs[index]->shape.rank;
-    if (node->primitive == NB_MATMUL && index == 1)
+    if (node->primitive == NB_MATMUL &&
+        (index == 1 || (index > 1 && rank == 3 && nb_node_has_codes(node))))
         return (nb_order){{0, 2, 1}};
     return nb_layout_order(node->primitive == NB_CONV ? NB_LAYOUT_CHANNELS_LAST : NB_LAYOUT_LINEAR,
                            rank);

@@ -43,7 +43,7 @@ static bool add_section(layout *file, nb_section_kind kind, const nb_bytes *piec
 static uint32_t version_of(const nb_graph *graph) {
     for (size_t i = 0; graph && i < graph->nodes.count; i++) {
         const nb_node *node = graph->nodes.items[i];
-        if (node->primitive == NB_CHECK ||
+        if (node->primitive == NB_CHECK || node->primitive == NB_DECODE ||
             (node->primitive >= NB_ROI_ALIGN && node->primitive <= NB_DFT) ||
             (node->primitive == NB_SCAN && node->shape.rank == 3))
             return 2;

@@ -40,7 +40,7 @@ typedef enum nb_primitive {
      * see check.h. An element outside is reported, and becomes `value` + 1. Input 1 may be a scope.
      */
     NB_CHECK = 19,
-    /* From here to NB_COPY are routines: each target has code of its own for them, and nothing is
+    /* From here to NB_PLUGIN are routines: each target has code of its own for them, and nothing is
      * fused into them. A target says in abilities.h how their operands are stored. */
     NB_FIRST_ROUTINE = 20,
     NB_SCAN = NB_FIRST_ROUTINE, /* running `code` along axis 1, of two or three */
@@ -77,6 +77,10 @@ typedef enum nb_primitive {
      * routines.h. */
     NB_DFT = 28,
     NB_PLUGIN = 40, /* the caller's code: `contents` is its record, and `code` whether it waits */
+    /* Weights [N, K] that are stored as codes of `port` bits, in blocks of `groups` along K; see
+     * nb_weight_codes. The inputs are constants: the bytes [N, pitch], the scales [N, blocks], and
+     * perhaps zero points like those or a table [16]. With neither, `fill` is the zero point. */
+    NB_DECODE = 80,
     /* The compiler makes the rest, and no file holds them. */
     NB_COPY = 100, /* the input, stored as `place` says */
     /* softmax(scores) v, as [batch, rows, heads, width], for q [batch, heads, rows, depth],
@@ -107,8 +111,9 @@ enum { NB_MAX_SPATIAL = 3, NB_MAX_CONCAT = 16 };
  * this in. After x and w, the inputs are x's scales and zero points and then w's, where there are
  * such. */
 typedef struct nb_quantized_factor {
-    int64_t type; /* NB_INT8, NB_FLOAT8_E4M3FN, or 0 if it is not quantized */
-    int64_t has_zero_points, block_axis, block;
+    int64_t type; /* NB_INT8, NB_FLOAT8_E4M3FN, NB_UINT8 for codes, or 0 if it is not quantized */
+    int64_t has_zero_points, block_axis, block; /* a table of codes counts as zero points */
+    int64_t bits, zero_point;                   /* of codes; see nb_weight_codes */
 } nb_quantized_factor;
 
 enum { NB_MAX_CALL_INPUTS = 6 };
@@ -390,7 +395,7 @@ static inline bool nb_node_is_library(const nb_node *node) {
 }
 
 static inline bool nb_node_is_routine(const nb_node *node) {
-    return node->primitive >= NB_FIRST_ROUTINE && node->primitive < NB_COPY;
+    return node->primitive >= NB_FIRST_ROUTINE && node->primitive < NB_DECODE;
 }
 
 /* Whether a routine writes its result over its first input. */

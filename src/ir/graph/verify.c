@@ -1,6 +1,7 @@
 /* What makes a node well formed. Extents that are not numbers are the business of guards. */
 #include "base/ceilings.h"
 #include "ir/graph/check.h"
+#include "ir/graph/codes.h"
 #include "ir/graph/control.h"
 #include "ir/graph/routines.h"
 #include "ir/graph/small_types.h"
@@ -23,6 +24,7 @@ const char *nb_node_name(const nb_node *node) {
     case NB_CONV: return "conv";
     case NB_RESULT: return "result";
     case NB_PLUGIN: return "plugin";
+    case NB_DECODE: return "decode";
     case NB_COPY: return "copy";
     case NB_ATTENTION: return "attention";
     case NB_ROW: return "row";
@@ -129,7 +131,7 @@ static bool matmul_is_sound(const nb_expr_pool *pool, const nb_node *node) {
     int columns = node->shape.rank - 1, rows = columns - 1;
     return extents_may_equal(pool, a, &node->shape, ~(1U << columns)) &&
            extents_may_equal(pool, b, &node->shape, ~(1U << rows)) &&
-           may_equal(pool, a->d[columns], b->d[rows]);
+           (nb_node_has_codes(node) || may_equal(pool, a->d[columns], b->d[rows]));
 }
 
 static bool conv_is_sound(nb_expr_pool *pool, const nb_node *node) {
@@ -195,6 +197,7 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
         return node->input_count == 1 && nb_node_is_routine(node->inputs[0]) &&
                node->attributes.port >= 1 && node->attributes.port <= INT16_MAX;
     case NB_PLUGIN: return node->contents && node->input_count <= NB_MAX_PLUGIN_TENSORS;
+    case NB_DECODE: return nb_decode_is_sound(pool, node);
     case NB_COPY: return node->input_count == 1 && keeps_type;
     case NB_ATTENTION: return attention_is_sound(pool, node);
     case NB_ROW:

@@ -98,51 +98,67 @@ int nb_load_sum_scale(nb_region *region, const nb_step *step, const nb_expr *at)
 
 /* ---- Weights as codes ---- */
 
-static int load_code(nb_region *region, const nb_step *step, nb_expr k, nb_expr n) {
-    nb_expr_pool *pool = region->pool;
-    int bits = step->codes.bits;
-    nb_expr per_byte = nb_expr_number(pool, 8 / bits);
-    const nb_expr at[NB_MAX_RANK] = {NB_ZERO, nb_expr_div(pool, k, per_byte), n};
-    int byte = nb_load_view(region, NB_UINT8, &step->w, at, NB_ONE);
-    if (bits == 8)
-        return byte;
-    int shift = nb_region_position(region, NB_UINT8,
-                                   nb_expr_times(pool, nb_expr_mod(pool, k, per_byte), bits));
-    int mask = nb_region_literal(region, NB_UINT8, (nb_scalar){.integer = (1 << bits) - 1});
-    return nb_region_apply(region, NB_AND, NB_UINT8,
-                           nb_region_apply(region, NB_SHIFT_RIGHT, NB_UINT8, byte, shift, 0), mask,
-                           0);
+static int with_byte(nb_region *region, nb_opcode code, int value, int byte) {
+    int literal = nb_region_literal(region, NB_UINT8, (nb_scalar){.integer = byte});
+    return nb_region_apply(region, code, nb_opcode_result(code, NB_UINT8), value, literal, 0);
+}
+
+static int widened(nb_region *region, int value) {
+    return nb_region_apply(region, NB_CAST, NB_FLOAT32, value, 0, 0);
 }
 
 /* A choice for each bit of the code, since an index that depends on data cannot be spliced. */
-static int look_up(nb_region *region, const nb_view *table, int code, int first, int count) {
+static int look_up(nb_region *region, const int *table, int count, int code) {
     if (count == 1)
-        return nb_load_view(region, NB_FLOAT32, table,
-                            (nb_expr[NB_MAX_RANK]){nb_expr_number(region->pool, first)}, NB_ONE);
-    int half = count / 2, bit = nb_region_literal(region, NB_UINT8, (nb_scalar){.integer = half});
-    int is_set = nb_region_apply(region, NB_EQUAL, NB_BOOL,
-                                 nb_region_apply(region, NB_AND, NB_UINT8, code, bit, 0), bit, 0);
-    int upper = look_up(region, table, code, first + half, half);
-    int lower = look_up(region, table, code, first, half);
-    return nb_region_apply(region, NB_SELECT, NB_FLOAT32, is_set, upper, lower);
+        return *table;
+    int half = count / 2;
+    int is_clear = with_byte(region, NB_EQUAL, with_byte(region, NB_AND, code, half), 0);
+    int lower = look_up(region, table, half, code);
+    int upper = look_up(region, table + half, half, code);
+    return nb_region_apply(region, NB_SELECT, NB_FLOAT32, is_clear, lower, upper);
+}
+
+int nb_decode_weight(nb_region *region, const nb_code_values *values, nb_expr k) {
+    nb_expr_pool *pool = region->pool;
+    int bits = values->bits, code = values->byte, value;
+    if (bits < 8) {
+        nb_expr place = nb_expr_mod(pool, k, nb_expr_number(pool, 8 / bits));
+        int shift = nb_region_position(region, NB_UINT8, nb_expr_times(pool, place, bits));
+        code = nb_region_apply(region, NB_SHIFT_RIGHT, NB_UINT8, code, shift, 0);
+        code = with_byte(region, NB_AND, code, (1 << bits) - 1);
+    }
+    if (values->has_table) {
+        value = look_up(region, values->table, NB_COUNT(values->table), code);
+    } else {
+        value = widened(region, code);
+        value = nb_region_apply(region, NB_SUB, NB_FLOAT32, value,
+                                widened(region, values->zero_point), 0);
+    }
+    return nb_region_apply(region, NB_MUL, NB_FLOAT32, value, widened(region, values->scale), 0);
+}
+
+/* Of a view [1, along K, N], where `run` neighbours share an element. */
+static int load_for_weight(nb_region *region, const nb_view *view, int64_t run, nb_expr k,
+                           nb_expr n) {
+    nb_expr place = nb_expr_div(region->pool, k, nb_expr_number(region->pool, run));
+    return nb_load_view(region, view->type, view, (nb_expr[NB_MAX_RANK]){NB_ZERO, place, n},
+                        NB_ONE);
 }
 
 int nb_load_coded_weight(nb_region *region, const nb_step *step, nb_expr k, nb_expr n) {
     const nb_weight_codes *codes = &step->codes;
-    nb_expr block = nb_expr_div(region->pool, k, nb_expr_number(region->pool, codes->block));
-    const nb_expr at[NB_MAX_RANK] = {NB_ZERO, block, n};
-    int value = load_code(region, step, k, n);
-    if (codes->table.type) {
-        value = look_up(region, &codes->table, value, 0, 1 << codes->bits);
-    } else {
-        int zero_point = codes->zero_points.type
-                             ? nb_load_view(region, NB_FLOAT32, &codes->zero_points, at, NB_ONE)
-                             : number(region, codes->zero_point);
-        value = nb_region_apply(region, NB_CAST, NB_FLOAT32, value, 0, 0);
-        value = nb_region_apply(region, NB_SUB, NB_FLOAT32, value, zero_point, 0);
-    }
-    return nb_region_apply(region, NB_MUL, NB_FLOAT32, value,
-                           nb_load_view(region, NB_FLOAT32, &codes->scales, at, NB_ONE), 0);
+    nb_code_values values = {codes->bits, .has_table = codes->table.type != NB_TYPE_NONE};
+    values.byte = load_for_weight(region, &step->w, 8 / codes->bits, k, n);
+    values.scale = load_for_weight(region, &codes->scales, codes->block, k, n);
+    for (int i = 0; values.has_table && i < (int)NB_COUNT(values.table); i++)
+        values.table[i] =
+            nb_load_view(region, NB_FLOAT32, &codes->table,
+                         (nb_expr[NB_MAX_RANK]){nb_expr_number(region->pool, i)}, NB_ONE);
+    if (!values.has_table)
+        values.zero_point = codes->zero_points.type
+                                ? load_for_weight(region, &codes->zero_points, codes->block, k, n)
+                                : number(region, codes->zero_point);
+    return nb_decode_weight(region, &values, k);
 }
 
 /* ---- Whole steps ---- */

@@ -34,6 +34,17 @@ void nb_store_view(nb_region *region, int value, const nb_view *view, const nb_e
 int nb_load_centered(nb_region *region, const nb_step *step, const nb_view *factor,
                      const nb_quantization *quantization, const nb_expr *at, nb_expr inside);
 
+/* The instructions that have what a weight is decoded from; see nb_weight_codes. */
+typedef struct nb_code_values {
+    int bits;
+    bool has_table;
+    int byte, scale, zero_point; /* the last is not used with a table */
+    int table[16];
+} nb_code_values;
+
+/* The weight at `k` along its row, as a float32. */
+int nb_decode_weight(nb_region *region, const nb_code_values *values, nb_expr k);
+
 /* For a step that has codes: weight(k, n) as a float32. */
 int nb_load_coded_weight(nb_region *region, const nb_step *step, nb_expr k, nb_expr n);
 

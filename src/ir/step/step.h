@@ -189,7 +189,15 @@ static inline bool nb_step_has_codes(const nb_step *step) {
     return step->codes.bits != 0;
 }
 
-/* For such a step: the bytes of codes, and the scales, that each output channel has. */
+/* Whether it, or one of its parts, is such a matmul. */
+static inline bool nb_step_reads_codes(const nb_step *step) {
+    bool reads = nb_step_has_codes(step);
+    for (int i = 0; i < step->part_count; i++)
+        reads |= nb_step_has_codes(&step->parts[i]);
+    return reads;
+}
+
+/* For such a matmul: the bytes of codes, and the scales, that each output channel has. */
 static inline int64_t nb_step_code_pitch(const nb_step *step) {
     return nb_expr_low(step->pool, step->w.shape.d[1]);
 }

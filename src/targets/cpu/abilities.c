@@ -5,6 +5,8 @@
 static nb_quantized_use quantized_use(const nb_device *device, const nb_expr_pool *pool,
                                       const nb_node *call) {
     (void)device;
+    if (nb_node_has_codes(call))
+        return NB_QUANTIZED;
     return nb_suits_matrix_units(pool, call) ? NB_EMULATED : NB_DEQUANTIZED;
 }
 

@@ -13,6 +13,8 @@ static bool is_long_depthwise(const nb_expr_pool *pool, const nb_node *call) {
 
 static nb_quantized_use quantized_use(const nb_device *device, const nb_expr_pool *pool,
                                       const nb_node *call) {
+    if (nb_node_has_codes(call))
+        return NB_QUANTIZED;
     int least = call->attributes.quantized[0].type == NB_INT8 ? 75 : 89;
     return ((const nb_cuda_device *)device)->architecture >= least &&
                    nb_suits_matrix_units(pool, call) && !is_long_depthwise(pool, call)

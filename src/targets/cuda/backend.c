@@ -7,7 +7,9 @@ enum {
     CONVS = 1 << NB_STEP_CONV,
     ATTENTIONS = 1 << NB_STEP_ATTENTION,
     CHAINS = 1 << NB_STEP_CHAIN,
-    DECONVS = CHAINS << 1, /* transposed convolutions, which are not among CONVS */
+    DECONVS = CHAINS << 1,       /* transposed convolutions, which are not among CONVS */
+    CODED_MATMULS = CHAINS << 2, /* whose weights are codes, and likewise not among MATMULS */
+    CODED_CHAINS = CHAINS << 3,  /* that have such a part */
     PRODUCTS = MATMULS | CONVS | DECONVS
 };
 
@@ -31,13 +33,15 @@ static const entry families[] = {
     {&nb_attention_family, ATTENTIONS, NULL},
     {&nb_cudnn_attention_family, ATTENTIONS, NULL},
     {&nb_widened_family, PRODUCTS, NULL},
-    {&nb_generated_family, ~CHAINS, NULL},
+    {&nb_generated_family, ~(CHAINS | CODED_CHAINS), NULL},
     {&nb_bottleneck_family, CHAINS, NULL},
     {&nb_squeeze_family, CHAINS, NULL},
     {&nb_excitation_family, CHAINS, NULL},
     {&nb_fused_gemm_family, CHAINS, NULL}};
 
 static int kind_of(const nb_step *step) {
+    if (nb_step_reads_codes(step))
+        return step->kind == NB_STEP_CHAIN ? CODED_CHAINS : CODED_MATMULS;
     return step->kind == NB_STEP_CONV && step->attributes.transposed ? DECONVS : 1 << step->kind;
 }
 

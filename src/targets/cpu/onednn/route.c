@@ -198,7 +198,7 @@ void nb_onednn_destroy_tactic(nb_tactic *tactic) {
 nb_status nb_onednn_make_tactic(nb_cpu_device *device, const nb_problem *problem,
                                 nb_tactic **tactic) {
     const nb_step *step = problem->step;
-    if (!nb_step_is_product(step) || nb_step_is_quantized(step) ||
+    if (!nb_step_is_product(step) || nb_step_is_quantized(step) || nb_step_has_codes(step) ||
         nb_compute_type(step->x.type) != NB_FLOAT32)
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "oneDNN does not do %s", nb_step_label(step).text);
     NB_TRY(nb_onednn_open(device));
