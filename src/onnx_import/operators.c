@@ -20,6 +20,7 @@
     X(recurrent)                                                                                   \
     X(images)                                                                                      \
     X(quantization)                                                                                \
+    X(narrow_weights)                                                                              \
     X(losses)                                                                                      \
     X(decoders)                                                                                    \
     X(attention)                                                                                   \

@@ -18,6 +18,7 @@ static const struct {
     {"momentum", NB_ONNX_FLOAT, "BatchNormalization"},
     {"ratio", NB_ONNX_FLOAT, "Dropout"},
     {"seed", NB_ONNX_INT, "Dropout"},
+    {"training_mode", NB_ONNX_INT, "com.microsoft.MatMulBnb4"},
     /* They repeat what the operands' shapes or types say. */
     {"num_heads", NB_ONNX_INT, "RotaryEmbedding"},
     {"hidden_size", NB_ONNX_INT, "GRU LSTM RNN"},
