@@ -32,7 +32,11 @@ NB_API nb_status nb_context_set_profile(nb_context *context, int32_t profile);
 /* Needed for each input whose shape the profile leaves open. */
 NB_API nb_status nb_context_set_input_shape(nb_context *context, const char *name, nb_dims shape);
 
-/* Copies the values of an input that decides a shape. */
+/* Copies the values of an input that decides a shape, or chooses a branch. The latter may have an
+ * address instead, whichever was given last. A run on a GPU then waits to read it, and until that
+ * run the extents that follow from it are like those that data decides.
+ *
+ * An input that only the other branch reads needs no shape and no address. */
 NB_API nb_status nb_context_set_input_values(nb_context *context, const char *name,
                                              const int64_t *values, size_t count);
 

@@ -56,7 +56,8 @@ typedef struct nb_io_info {
     nb_layout layout;
     nb_dims shape;                       /* -1 where the extent varies in or between profiles */
     const char *axis_names[NB_MAX_RANK]; /* of an input's named dynamic extents, else NULL */
-    uint64_t reserved[8];
+    bool chooses_branch; /* a bool that takes either an address or nb_context_set_input_values */
+    uint64_t reserved[7];
 } nb_io_info;
 
 /* The inputs come first, then the outputs, each in the order of their definition. */

@@ -76,6 +76,10 @@ NB_API const char *nb_network_output_name(const nb_network *network, int32_t ind
  * address: see nb_profile_set_values and nb_context_set_input_values. */
 NB_API bool nb_network_input_decides_shape(const nb_network *network, int32_t index);
 
+/* Whether a conditional's condition follows from this input, which is one bool. A profile may give
+ * its values a range, and else has both. nb_context_set_input_values gives one with no wait. */
+NB_API bool nb_network_input_chooses_branch(const nb_network *network, int32_t index);
+
 /* ---- Tensors ---- */
 
 /* For a NULL tensor the rank is -1, the type NB_TYPE_NONE, and the layer NULL. */

@@ -84,9 +84,43 @@ nb_status nb_profile_set_values(nb_profile *profile, const char *input, const in
     return set_range(profile, input, true, count, min, opt, max);
 }
 
-/* `givers` has, for each symbol, the input that gave its range. */
+/* How much an input's range counts for a symbol that others have too. */
+typedef enum { NEVER_READ, SOMETIMES_READ, ALWAYS_READ } weight;
+
+static weight weight_of(const nb_graph *graph, size_t index, const nb_profile_bounds *range) {
+    if (!graph->inputs.items[index].branch.chooser)
+        return ALWAYS_READ;
+    return nb_input_is_read(graph, index, range->min) || nb_input_is_read(graph, index, range->max)
+               ? SOMETIMES_READ
+               : NEVER_READ;
+}
+
+/* `givers` has, for each symbol, 1 + the input that gave its range. Inputs of branches may differ:
+ * the symbol then has all their ranges, and the `opt` of one that is read there. */
+static nb_status give(const nb_graph *graph, size_t index, size_t symbol, const int64_t *points,
+                      nb_profile_bounds *range, size_t *givers) {
+    int64_t min = points[0], opt = points[1], max = points[2];
+    weight own = weight_of(graph, index, range);
+    weight other = givers[symbol] ? weight_of(graph, givers[symbol] - 1, range) : NEVER_READ;
+    bool is_rival = givers[symbol] && own == other;
+    if (own < other)
+        return NB_OK;
+    if (is_rival && own == ALWAYS_READ &&
+        (range->min[symbol] != min || range->opt[symbol] != opt || range->max[symbol] != max))
+        return NB_INVALID("inputs \"%s\" and \"%s\" give different ranges for the dimension "
+                          "\"%s\", which they share",
+                          graph->inputs.items[givers[symbol] - 1].name,
+                          graph->inputs.items[index].name, graph->pool.symbols.items[symbol].name);
+    givers[symbol] = index + 1;
+    range->min[symbol] = is_rival ? nb_smaller(range->min[symbol], min) : min;
+    range->max[symbol] = is_rival ? nb_larger(range->max[symbol], max) : max;
+    if (!is_rival || nb_input_is_read(graph, index, range->opt))
+        range->opt[symbol] = opt;
+    return NB_OK;
+}
+
 static nb_status apply(const nb_graph *graph, const nb_input_range *given, nb_profile_bounds *range,
-                       const char **givers) {
+                       size_t *givers) {
     size_t index;
     NB_TRY(nb_port_find(graph, given->name, &index));
     const nb_port *port = nb_port_at(graph, index);
@@ -107,23 +141,17 @@ static nb_status apply(const nb_graph *graph, const nb_input_range *given, nb_pr
             return NB_INVALID("input \"%s\" has the shape %s, so axis %zu cannot go from %" PRId64
                               " to %" PRId64,
                               port->name, shape.text, i, min, max);
-        if (symbol < 0)
-            continue;
-        if (givers[symbol] &&
-            (range->min[symbol] != min || range->opt[symbol] != opt || range->max[symbol] != max))
-            return NB_INVALID("inputs \"%s\" and \"%s\" give different ranges for the dimension "
-                              "\"%s\", which they share",
-                              givers[symbol], port->name, graph->pool.symbols.items[symbol].name);
-        givers[symbol] = port->name;
-        range->min[symbol] = min;
-        range->opt[symbol] = opt;
-        range->max[symbol] = max;
+        if (given->is_values && port->chooses_branch && (min < 0 || max > 1))
+            return NB_INVALID("input \"%s\" is a bool, so it cannot go from %" PRId64
+                              " to %" PRId64,
+                              port->name, min, max);
+        if (symbol >= 0)
+            NB_TRY(give(graph, index, (size_t)symbol, (int64_t[]){min, opt, max}, range, givers));
     }
     return NB_OK;
 }
 
-static nb_status check_covered(const nb_graph *graph, const nb_port *port,
-                               const char *const *givers) {
+static nb_status check_covered(const nb_graph *graph, const nb_port *port, const size_t *givers) {
     if (port->decides_shape && nb_shape_fixed_volume(&graph->pool, &port->shape) > 0 &&
         !givers[port->first_symbol])
         return NB_INVALID(
@@ -154,16 +182,66 @@ static nb_status bound_measures(const nb_graph *graph, const int64_t *low, const
     return NB_OK;
 }
 
-nb_status nb_profile_resolve(const nb_profile *profile, const nb_graph *graph,
-                             nb_profile_bounds *range) {
-    const char **givers = NB_NEW(const char *, graph->pool.symbols.count);
-    nb_status status = givers ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
-    for (size_t i = 0; status == NB_OK && profile && i < profile->inputs.count; i++)
-        status = apply(graph, &profile->inputs.items[i], range, givers);
+static nb_status apply_all(const nb_profile *profile, bool values, const nb_graph *graph,
+                           nb_profile_bounds *range, size_t *givers) {
+    for (size_t i = 0; profile && i < profile->inputs.count; i++)
+        if (profile->inputs.items[i].is_values == values)
+            NB_TRY(apply(graph, &profile->inputs.items[i], range, givers));
+    return NB_OK;
+}
+
+/* The inputs that choose a branch and have no range take both values. At `opt` they are true, but
+ * for those that have a bit in `*falses`, from which their bits are shifted out. */
+static void choose_branches(const nb_graph *graph, unsigned *falses, nb_profile_bounds *range,
+                            size_t *givers) {
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        size_t symbol = graph->inputs.items[i].first_symbol;
+        if (!graph->inputs.items[i].chooses_branch || givers[symbol])
+            continue;
+        givers[symbol] = i + 1;
+        range->min[symbol] = 0;
+        range->opt[symbol] = !(*falses & 1);
+        range->max[symbol] = 1;
+        *falses >>= 1;
+    }
+}
+
+static nb_status resolve(const nb_profile *profile, const nb_graph *graph, unsigned *falses,
+                         nb_profile_bounds *range) {
+    size_t *givers = NB_NEW(size_t, graph->pool.symbols.count);
+    nb_status status =
+        givers ? apply_all(profile, true, graph, range, givers) : NB_ERROR_OUT_OF_MEMORY;
+    if (status == NB_OK) {
+        choose_branches(graph, falses, range, givers);
+        status = apply_all(profile, false, graph, range, givers);
+    }
     for (size_t i = 0; status == NB_OK && i < graph->inputs.count; i++)
         status = check_covered(graph, &graph->inputs.items[i], givers);
-    nb_free((void *)givers);
+    nb_free(givers);
     NB_TRY(status);
     NB_TRY(bound_measures(graph, range->opt, range->opt, range->opt));
     return bound_measures(graph, range->min, range->max, range->max);
+}
+
+static nb_status runs_at_opt(const nb_graph *graph, const nb_profile_bounds *range, bool *runs) {
+    nb_sizes sizes;
+    NB_TRY(nb_sizes_init(&sizes, &graph->pool, range->opt));
+    *runs = !nb_graph_broken_guard(graph, &sizes, 0);
+    nb_sizes_release(&sizes);
+    return NB_OK;
+}
+
+/* The shapes of `opt` may suit only some branches. If they suit none, the plan will say why. */
+nb_status nb_profile_resolve(const nb_profile *profile, const nb_graph *graph,
+                             nb_profile_bounds *range) {
+    enum { MOST_ATTEMPTS = 256 };
+    for (unsigned attempt = 0, left = 0; !left && attempt < MOST_ATTEMPTS; attempt++) {
+        bool runs = false;
+        left = attempt;
+        NB_TRY(resolve(profile, graph, &left, range));
+        NB_TRY(runs_at_opt(graph, range, &runs));
+        if (runs)
+            return NB_OK;
+    }
+    return resolve(profile, graph, &(unsigned){0}, range);
 }

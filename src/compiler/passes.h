@@ -41,6 +41,7 @@ nb_status nb_narrow_weights(nb_graph *graph);
 
 /* ---- On a plan's graph ---- */
 
+nb_status nb_dissolve_branches(nb_graph *graph);
 nb_status nb_factor_transforms(nb_graph *graph);
 nb_status nb_shape_scatters(nb_graph *graph);
 nb_status nb_match_attention(nb_plan *plan);

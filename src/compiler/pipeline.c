@@ -25,6 +25,7 @@ const nb_pass nb_passes[] = {
      .because = "weights are rounded once, when all folding is done"},
 
     /* A profile can make more things constant, and patterns easier to see. */
+    {"branches", NB_MATCHING, .on_graph = nb_dissolve_branches},
     {"profile-measures", NB_MATCHING, .on_graph = nb_drop_unused_measures},
     {"transforms", NB_MATCHING, .on_graph = nb_factor_transforms},
     {"profile-constants", NB_MATCHING, nb_fold_constants, .after = "transforms",

@@ -17,7 +17,7 @@ nb_status nb_context_set_tensor_address(nb_context *context, const char *name,
     size_t index;
     NB_TRY(nb_port_find(context->engine->graph, name, &index));
     const nb_port *port = nb_port_at(context->engine->graph, index);
-    if (port->decides_shape)
+    if (port->decides_shape && !port->chooses_branch)
         return NB_INVALID(
             "input \"%s\" decides a shape, so it has no address; give its values with "
             "nb_context_set_input_values",

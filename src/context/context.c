@@ -126,8 +126,8 @@ static nb_status find_input(const nb_context *context, const char *name, size_t 
                : NB_INVALID("\"%s\" is an output, and its shape follows from the inputs'", name);
 }
 
-static nb_status check_range(const nb_context *context, const char *name, const char *what,
-                             size_t at, int64_t value, int64_t min, int64_t max) {
+nb_status nb_context_check_range(const nb_context *context, const char *name, const char *what,
+                                 size_t at, int64_t value, int64_t min, int64_t max) {
     if (value >= min && value <= max)
         return NB_OK;
     nb_label allowed = {""};
@@ -141,6 +141,18 @@ static nb_status check_range(const nb_context *context, const char *name, const 
                       value > max ? "larger maximum" : "smaller minimum");
 }
 
+nb_status nb_context_check_extents(const nb_context *context, size_t index, nb_dims shape) {
+    const nb_graph *graph = context->engine->graph;
+    const nb_port *port = &graph->inputs.items[index];
+    const nb_profile_bounds *range = &context->engine->profiles.items[context->profile];
+    nb_dims least = nb_input_dims(graph, port, range->min),
+            most = nb_input_dims(graph, port, range->max);
+    for (int axis = 0; axis < shape.rank; axis++)
+        NB_TRY(nb_context_check_range(context, port->name, "axis", (size_t)axis, shape.d[axis],
+                                      least.d[axis], most.d[axis]));
+    return NB_OK;
+}
+
 nb_status nb_context_set_input_shape(nb_context *context, const char *name, nb_dims shape) {
     NB_REQUIRE(context);
     NB_REQUIRE(name);
@@ -149,8 +161,7 @@ nb_status nb_context_set_input_shape(nb_context *context, const char *name, nb_d
     const nb_graph *graph = context->engine->graph;
     const nb_port *port = &graph->inputs.items[index];
     const nb_profile_bounds *range = &context->engine->profiles.items[context->profile];
-    nb_dims least = nb_input_dims(graph, port, range->min),
-            most = nb_input_dims(graph, port, range->max);
+    nb_dims least = nb_input_dims(graph, port, range->min);
     bool fits = shape.rank == least.rank;
     for (int axis = 0; fits && axis < shape.rank; axis++)
         fits = nb_input_symbol(graph, port, axis) >= 0 || shape.d[axis] == least.d[axis];
@@ -158,9 +169,9 @@ nb_status nb_context_set_input_shape(nb_context *context, const char *name, nb_d
         return NB_INVALID("input \"%s\" has the shape %s, which %s does not match", name,
                           nb_shape_label(&graph->pool, &port->shape).text,
                           nb_dims_label(shape).text);
-    for (int axis = 0; axis < shape.rank; axis++)
-        NB_TRY(check_range(context, name, "axis", (size_t)axis, shape.d[axis], least.d[axis],
-                           most.d[axis]));
+    /* The range of a branch's input holds only in a run that takes the branch. */
+    NB_TRY(port->branch.chooser ? nb_dims_check(shape, "the shape", 0)
+                                : nb_context_check_extents(context, index, shape));
     nb_input_state *input = &context->inputs[index];
     if (!port->decides_shape &&
         (!input->is_set ||
@@ -182,10 +193,12 @@ nb_status nb_context_set_input_values(nb_context *context, const char *name, con
     const nb_profile_bounds *range = &context->engine->profiles.items[context->profile];
     NB_TRY(nb_port_check_values(context->engine->graph, port, count));
     for (size_t i = 0; i < count; i++)
-        NB_TRY(check_range(context, name, "value", i, values[i], range->min[port->first_symbol + i],
-                           range->max[port->first_symbol + i]));
+        NB_TRY(nb_context_check_range(context, name, "value", i, values[i],
+                                      range->min[port->first_symbol + i],
+                                      range->max[port->first_symbol + i]));
     memcpy(context->symbols + port->first_symbol, values, count * sizeof *values);
     context->inputs[index].is_set = true;
+    context->addresses[index] = NULL;
     context->current = NULL;
     return NB_OK;
 }
@@ -201,6 +214,8 @@ nb_status nb_context_get_tensor_shape(nb_context *context, const char *name, nb_
         *shape = context->inputs[index].shape;
         return NB_OK;
     }
+    if (!context->current && nb_context_has_open_branch(context))
+        return nb_context_open_shape(context, index, false, shape);
     NB_TRY(nb_context_resolve_shapes(context));
     *shape = nb_context_known_shape(context, index);
     return NB_OK;

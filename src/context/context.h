@@ -111,6 +111,15 @@ static inline const nb_plan *nb_context_plan(const nb_context *context) {
     return context->engine->plans.items[context->profile];
 }
 
+/* Refuses an extent or a value, as `what` says, that is outside the profile. */
+nb_status nb_context_check_range(const nb_context *context, const char *name, const char *what,
+                                 size_t at, int64_t value, int64_t min, int64_t max);
+
+/* Likewise, for all extents of an input. */
+nb_status nb_context_check_extents(const nb_context *context, size_t index, nb_dims shape);
+
+nb_status nb_context_check_is_set(const nb_context *context, size_t index);
+
 /* Sets `current` from the input shapes, if they are all set and agree. */
 nb_status nb_context_resolve_shapes(nb_context *context);
 
@@ -183,6 +192,21 @@ nb_status nb_context_check_device_address(const nb_context *context, size_t inde
 
 /* Refuses what a run at the current shapes would fault on, or overwrite. */
 nb_status nb_context_check_addresses(const nb_context *context, bool on_device);
+
+/* ---- branches.c ---- */
+
+/* False for an input that only a branch reads which is not taken. Its shape then means nothing. */
+bool nb_context_reads_input(const nb_context *context, size_t index);
+
+/* Whether an input that chooses a branch has an address, or no value yet. */
+bool nb_context_has_open_branch(const nb_context *context);
+
+/* Sets the symbols of those inputs from their addresses. The device has to be entered. */
+nb_status nb_context_read_choices(nb_context *context, bool on_host, nb_stream stream);
+
+/* A shape while there are such inputs. An extent that they decide is its bound, or else -1. */
+nb_status nb_context_open_shape(const nb_context *context, size_t index, bool as_bound,
+                                nb_dims *shape);
 
 /* ---- faults.c ---- */
 

@@ -194,7 +194,10 @@ static nb_status run_with(nb_context *context, executor execute, nb_stream strea
 static nb_status prepared_then(nb_context *context, executor execute, nb_stream stream) {
     int previous;
     NB_TRY(nb_device_enter(context->engine->device, &previous));
-    nb_status status = nb_context_bind_tactics(context);
+    nb_status status =
+        nb_context_read_choices(context, !context->queue || execute == execute_host, stream);
+    if (status == NB_OK)
+        status = nb_context_bind_tactics(context);
     if (status == NB_OK)
         status = execute ? run_with(context, execute, stream) : record_ahead(context);
     nb_device_leave(context->engine->device, previous);
@@ -203,7 +206,7 @@ static nb_status prepared_then(nb_context *context, executor execute, nb_stream 
 
 nb_status nb_context_prepare(nb_context *context) {
     NB_REQUIRE(context);
-    return prepared_then(context, NULL, NULL);
+    return nb_context_has_open_branch(context) ? NB_OK : prepared_then(context, NULL, NULL);
 }
 
 nb_status nb_context_execute_async(nb_context *context, nb_stream stream) {

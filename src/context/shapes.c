@@ -29,7 +29,7 @@ static nb_status check_agreement(const nb_context *context, size_t input, int ax
     for (size_t i = 0; i < graph->inputs.count; i++)
         for (int other = 0; other < graph->inputs.items[i].shape.rank; other++)
             if (nb_input_symbol(graph, &graph->inputs.items[i], other) == symbol &&
-                context->inputs[i].shape.d[other] != extent)
+                nb_context_reads_input(context, i) && context->inputs[i].shape.d[other] != extent)
                 return NB_INVALID("axis %d of input \"%s\" is %" PRId64
                                   " and axis %d of input \"%s\" is %" PRId64
                                   ", but both are the dimension \"%s\" and have to agree",
@@ -39,14 +39,24 @@ static nb_status check_agreement(const nb_context *context, size_t input, int ax
     return NB_OK;
 }
 
+nb_status nb_context_check_is_set(const nb_context *context, size_t index) {
+    const nb_port *port = &context->engine->graph->inputs.items[index];
+    const char *what = port->decides_shape ? "values" : "shape";
+    return context->inputs[index].is_set
+               ? NB_OK
+               : NB_INVALID("input \"%s\" has no %s yet; call nb_context_set_input_%s", port->name,
+                            what, what);
+}
+
 static nb_status gather_symbols(nb_context *context) {
     const nb_graph *graph = context->engine->graph;
     for (size_t i = 0; i < graph->inputs.count; i++) {
         const nb_port *port = &graph->inputs.items[i];
-        if (!context->inputs[i].is_set)
-            return NB_INVALID("input \"%s\" has no %s yet; call nb_context_set_input_%s",
-                              port->name, port->decides_shape ? "values" : "shape",
-                              port->decides_shape ? "values" : "shape");
+        if (!nb_context_reads_input(context, i))
+            continue;
+        NB_TRY(nb_context_check_is_set(context, i));
+        if (port->branch.chooser)
+            NB_TRY(nb_context_check_extents(context, i, context->inputs[i].shape));
         for (int axis = 0; axis < port->shape.rank; axis++)
             if (nb_input_symbol(graph, port, axis) >= 0)
                 context->symbols[nb_input_symbol(graph, port, axis)] =
@@ -54,7 +64,8 @@ static nb_status gather_symbols(nb_context *context) {
     }
     for (size_t i = 0; i < graph->inputs.count; i++)
         for (int axis = 0; axis < graph->inputs.items[i].shape.rank; axis++)
-            NB_TRY(check_agreement(context, i, axis));
+            if (nb_context_reads_input(context, i))
+                NB_TRY(check_agreement(context, i, axis));
     return NB_OK;
 }
 
@@ -68,7 +79,8 @@ static nb_status find_bytes(const nb_context *context, nb_prepared *prepared) {
         int64_t volume = nb_dims_volume(shape);
         if (volume < 0)
             return NB_INVALID("these inputs leave \"%s\" with no valid shape", port->name);
-        prepared->bytes[i] = port->decides_shape ? 0 : nb_type_bytes(port->type, (size_t)volume);
+        bool is_idle = port->decides_shape || (!port->value && !nb_context_reads_input(context, i));
+        prepared->bytes[i] = is_idle ? 0 : nb_type_bytes(port->type, (size_t)volume);
     }
     return prepared->bytes ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
 }

@@ -128,11 +128,14 @@ nb_status nb_engine_get_io_info(const nb_engine *engine, int32_t index, nb_io_in
     const nb_port *port = nb_port_at(engine->graph, (size_t)index);
     *info = (nb_io_info){.name = port->name,
                          .is_input = !port->value,
-                         .decides_shape = port->decides_shape,
+                         .decides_shape = port->decides_shape && !port->chooses_branch,
+                         .chooses_branch = port->chooses_branch,
                          .depends_on_data =
                              nb_shape_stage(&engine->graph->pool, nb_port_shape(port)) > 0,
                          .type = port->type,
                          .layout = port->layout};
+    if (!info->depends_on_data)
+        NB_TRY(nb_port_follows_branch(engine->graph, port, &info->depends_on_data));
     memcpy((void *)info->axis_names, (const void *)port->axis_names, sizeof info->axis_names);
     for (size_t i = 0; i < engine->plans.count; i++) {
         const nb_graph *graph = engine->plans.items[i]->graph;

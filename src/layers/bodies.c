@@ -12,6 +12,21 @@ nb_value nb_layer_admit(nb_network *network, nb_value value, const char *what) {
     return value;
 }
 
+void nb_note_reading(nb_network *network, nb_value value, const nb_body *body) {
+    if (value->primitive != NB_INPUT)
+        return;
+    nb_port *port = &network->graph->inputs.items[value->attributes.port];
+    nb_tensor *input = network->inputs.items[value->attributes.port];
+    nb_branch kept = {0};
+    for (; body; body = body->outer)
+        if (body->branch.chooser &&
+            (!input->is_read || (body->branch.chooser == port->branch.chooser &&
+                                 body->branch.value == port->branch.value)))
+            kept = body->branch;
+    port->branch = port->decides_shape ? (nb_branch){0} : kept;
+    input->is_read = true;
+}
+
 nb_body *nb_body_create(nb_network *network, nb_body_kind kind, nb_body *outer, nb_expr trips) {
     nb_graph *graph = network->graph;
     int depth = 1;

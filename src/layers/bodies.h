@@ -19,6 +19,7 @@ typedef struct nb_body {
     bool has_length;
 
     /* Of a branch. */
+    nb_branch branch; /* if one input alone chooses it */
     size_t first_guard;
     const struct nb_body *then; /* for NB_BODY_ELSE */
     int count;                  /* these three once it is closed */

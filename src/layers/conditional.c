@@ -2,16 +2,29 @@
 #include "ir/graph/routines.h"
 #include "layers/bodies.h"
 
+/* The input and the value that `taken` is a test for, if it is one. */
+static nb_branch branch_of(nb_graph *graph, nb_expr taken) {
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        if (!graph->inputs.items[i].chooses_branch)
+            continue;
+        nb_expr value = nb_expr_symbol(&graph->pool, graph->inputs.items[i].first_symbol);
+        if (taken == value || taken == nb_expr_not(&graph->pool, value))
+            return (nb_branch){i + 1, taken == value};
+    }
+    return (nb_branch){0};
+}
+
 nb_status nb_network_begin_if(nb_network *network, nb_tensor *condition) {
     nb_graph *graph = nb_layer_begin(network, "if");
     if (!graph)
         return nb_network_status(network);
     nb_expr known;
-    nb_value data =
-        nb_body_condition(graph, nb_layer_operand(network, condition, "the condition"), &known);
+    nb_value given = nb_layer_operand(network, condition, "the condition");
+    nb_value data = nb_body_condition(graph, nb_condition_on_host(graph, given), &known);
     nb_body *body = nb_body_create(network, NB_BODY_THEN, network->body, known);
     if (nb_layer_end(network, body ? condition->value : NULL) && body) {
         body->condition = data;
+        body->branch = branch_of(graph, known);
         network->body = body;
     }
     return nb_network_status(network);
@@ -60,6 +73,7 @@ nb_status nb_network_begin_else(nb_network *network, nb_tensor *const *values, i
     if (nb_layer_end(network, body ? then->values[0] : NULL) && body) {
         confine_guards(graph, then, graph->guards.count);
         body->condition = opposite;
+        body->branch = (nb_branch){then->branch.chooser, !then->branch.value};
         body->then = then;
         network->body = body;
     }

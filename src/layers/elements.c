@@ -14,17 +14,30 @@ static bool is_small_integer(const nb_graph *graph, nb_value value) {
 nb_value nb_input_as_symbols(nb_graph *graph, nb_value input) {
     nb_port *port = &graph->inputs.items[input->attributes.port];
     nb_expr elements[NB_MAX_ELEMENTS];
+    bool is_bool = input->type == NB_BOOL;
     if (!port->decides_shape)
         port->first_symbol = graph->pool.symbols.count;
     for (int64_t i = 0; i < nb_shape_fixed_volume(&graph->pool, &input->shape); i++) {
         nb_label name = {""};
         nb_label_append(&name, "%.200s[%d]", port->name, (int)i);
-        elements[i] = port->decides_shape
-                          ? nb_expr_symbol(&graph->pool, port->first_symbol + (size_t)i)
-                          : nb_expr_pool_add_symbol(&graph->pool, name.text, INT32_MIN, INT32_MAX);
+        elements[i] =
+            port->decides_shape
+                ? nb_expr_symbol(&graph->pool, port->first_symbol + (size_t)i)
+                : nb_expr_pool_add_symbol(&graph->pool, name.text, is_bool ? 0 : INT32_MIN,
+                                          is_bool ? 1 : INT32_MAX);
     }
     port->decides_shape = true;
+    port->chooses_branch = is_bool;
+    port->branch = (nb_branch){0};
     return nb_from_elements(graph, input->type, input->shape, elements);
+}
+
+void nb_forget_input_symbols(nb_graph *graph, size_t first) {
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        nb_port *port = &graph->inputs.items[i];
+        port->decides_shape &= port->first_symbol < first;
+        port->chooses_branch &= port->decides_shape;
+    }
 }
 
 nb_value nb_computed(nb_graph *graph, nb_value value) {
@@ -51,9 +64,13 @@ static bool became_guards(nb_graph *graph, nb_value check, const nb_id_map *imag
     return became;
 }
 
+static bool is_one_bool(const nb_graph *graph, nb_value value) {
+    return value->type == NB_BOOL && nb_shape_fixed_volume(&graph->pool, &value->shape) == 1;
+}
+
 static nb_value restated(nb_graph *graph, nb_value node, const nb_id_map *images) {
     nb_expr known;
-    if (is_small_integer(graph, node) && node->primitive == NB_INPUT)
+    if ((is_small_integer(graph, node) || is_one_bool(graph, node)) && node->primitive == NB_INPUT)
         return nb_input_as_symbols(graph, node);
     if (is_small_integer(graph, node) && node->constant && !nb_as_expression(graph, node, &known))
         return nb_computed(graph, node);
@@ -112,4 +129,31 @@ int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_expr
     for (int i = 0; i < count; i++)
         elements[i] = nb_without_wrapping(graph, elements[i]);
     return count;
+}
+
+static bool follows_from_bools(nb_graph *graph, nb_value value) {
+    nb_values order = {0};
+    bool follows = nb_layer_check(graph, nb_graph_walk(value, &order)), has_input = false;
+    for (size_t i = 0; follows && i < order.count; i++) {
+        nb_value node = order.items[i];
+        has_input |= node->primitive == NB_INPUT;
+        follows = node->primitive == NB_INPUT
+                      ? is_one_bool(graph, node)
+                      : node->primitive <= NB_REDUCE || node->primitive == NB_SCOPE ||
+                            node->primitive == NB_ENTER;
+    }
+    nb_free(order.items);
+    return follows && has_input;
+}
+
+nb_value nb_condition_on_host(nb_graph *graph, nb_value condition) {
+    if (!condition || !is_one_bool(graph, condition) || !follows_from_bools(graph, condition))
+        return condition;
+    size_t first = graph->pool.symbols.count;
+    nb_value image = made_symbolic(graph, condition);
+    nb_expr known;
+    if (nb_as_elements(graph, image, &known) == 1)
+        return image;
+    nb_forget_input_symbols(graph, first);
+    return condition;
 }

@@ -99,6 +99,7 @@ nb_value nb_layer_operand(nb_network *network, nb_tensor *tensor, const char *wh
         return NB_REFUSE(network->graph, "%s %s", what,
                          tensor ? "belongs to another network" : "is NULL");
     tensor->use_count++;
+    nb_note_reading(network, tensor->value, network->body);
     return nb_graph_allocated(network->graph, NB_APPEND(&network->open->inputs, tensor))
                ? nb_layer_admit(network, tensor->value, what)
                : NULL;
@@ -130,9 +131,7 @@ static void take_back(nb_network *network, nb_layer *layer) {
            (size_t)graph->measures.items[graph->measures.count - 1]->attributes.port >=
                network->symbol_count)
         graph->measures.count--;
-    for (size_t i = 0; i < graph->inputs.count; i++)
-        graph->inputs.items[i].decides_shape &=
-            graph->inputs.items[i].first_symbol < network->symbol_count;
+    nb_forget_input_symbols(graph, network->symbol_count);
     release_layer(layer);
 }
 

@@ -19,6 +19,7 @@ struct nb_tensor {
     nb_value value;
     nb_layer *layer;
     size_t use_count;
+    bool is_read; /* of an input: by a layer, or as an output */
 };
 
 /* Its name, kind and pin are the graph's layer `index`. */
@@ -62,6 +63,9 @@ nb_value nb_layer_operand(nb_network *network, nb_tensor *tensor, const char *wh
 /* A value as the open body has to read it. Fails if it belongs to a body that has ended. */
 nb_value nb_layer_admit(nb_network *network, nb_value value, const char *what);
 
+/* If `value` is an input, keeps its port's `branch` right, now that it is read in `body`. */
+void nb_note_reading(nb_network *network, nb_value value, const struct nb_body *body);
+
 /* A further output of the open layer. It is of no use unless nb_layer_end succeeds. */
 nb_tensor *nb_layer_output(nb_network *network, nb_value value);
 
@@ -76,6 +80,13 @@ bool nb_layer_check(nb_graph *graph, nb_status status);
 /* The elements of an integer tensor that decides a shape, at most NB_MAX_ELEMENTS; -1 on failure.
  * An input that they depend on becomes one that decides a shape. */
 int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_expr *elements);
+
+/* A condition that follows from bool inputs, shapes and constants, as a shape tensor; those inputs
+ * then choose a branch. Any other is returned as it is. */
+nb_value nb_condition_on_host(nb_graph *graph, nb_value condition);
+
+/* Makes data again of the inputs whose values have become the symbols from `first` on. */
+void nb_forget_input_symbols(nb_graph *graph, size_t first);
 
 /* The value of an NB_INPUT node whose port decides a shape. */
 nb_value nb_input_as_symbols(nb_graph *graph, nb_value input);

@@ -170,6 +170,7 @@ nb_status nb_network_mark_output(nb_network *network, nb_tensor *tensor, const c
         !nb_graph_add_port(graph, port))
         return NB_ERROR_OUT_OF_MEMORY;
     network->outputs.items[network->outputs.count++] = tensor;
+    nb_note_reading(network, tensor->value, NULL);
     return NB_OK;
 }
 
@@ -223,5 +224,10 @@ const char *nb_network_output_name(const nb_network *network, int32_t index) {
 }
 
 bool nb_network_input_decides_shape(const nb_network *network, int32_t index) {
-    return nb_network_input(network, index) && network->graph->inputs.items[index].decides_shape;
+    return nb_network_input(network, index) && network->graph->inputs.items[index].decides_shape &&
+           !nb_network_input_chooses_branch(network, index);
+}
+
+bool nb_network_input_chooses_branch(const nb_network *network, int32_t index) {
+    return nb_network_input(network, index) && network->graph->inputs.items[index].chooses_branch;
 }

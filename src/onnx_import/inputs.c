@@ -133,7 +133,38 @@ static bool has_name(const void *extent, const void *name) {
     return strcmp(((const named_extent *)extent)->name, name) == 0;
 }
 
-/* Once extents are numbers, nothing else would notice that those of one name differ. */
+static bool graph_reads(const Nbonnx__Graph *graph, const char *name, const char *but_in);
+
+static bool node_reads(const Nbonnx__Node *node, const char *name, const char *but_in) {
+    for (size_t i = 0; i < node->n_inputs; i++)
+        if (strcmp(node->inputs[i], name) == 0)
+            return true;
+    for (size_t i = 0; i < node->n_attributes; i++)
+        if (node->attributes[i]->graph &&
+            strcmp(nb_onnx_text(node->attributes[i]->name), but_in) != 0 &&
+            graph_reads(node->attributes[i]->graph, name, but_in))
+            return true;
+    return false;
+}
+
+/* Whether it reads a tensor outside the subgraphs of one name. Their depth has been limited. */
+static bool graph_reads(const Nbonnx__Graph *graph, const char *name, const char *but_in) {
+    for (size_t i = 0; i < graph->n_nodes; i++)
+        if (node_reads(graph->nodes[i], name, but_in))
+            return true;
+    for (size_t i = 0; i < graph->n_outputs; i++)
+        if (strcmp(nb_onnx_text(graph->outputs[i]->name), name) == 0)
+            return true;
+    return false;
+}
+
+static bool is_of_one_branch(const nb_onnx_import *import, const char *name) {
+    const Nbonnx__Graph *graph = import->model.proto->graph;
+    return graph_reads(graph, name, "then_branch") != graph_reads(graph, name, "else_branch");
+}
+
+/* Once extents are numbers, nothing else would notice that those of one name differ. They may,
+ * for an input that only one branch reads. */
 static nb_status check_shared(nb_onnx_import *import, nb_table *extents, const nb_onnx_input *input,
                               nb_dims shape) {
     for (int axis = 0; axis < input->shape.rank; axis++) {
@@ -141,7 +172,9 @@ static nb_status check_shared(nb_onnx_import *import, nb_table *extents, const n
         if (!name)
             continue;
         named_extent *first = nb_table_find(extents, nb_hash_string(name), has_name, name);
-        if (first && first->extent != shape.d[axis])
+        if (first && first->extent != shape.d[axis] && is_of_one_branch(import, first->input))
+            *first = (named_extent){name, input->name, shape.d[axis]};
+        if (first && first->extent != shape.d[axis] && !is_of_one_branch(import, input->name))
             return NB_INVALID("the dimension \"%s\" is %" PRId64 " in input \"%s\", but %" PRId64
                               " in input \"%s\"",
                               name, first->extent, first->input, shape.d[axis], input->name);

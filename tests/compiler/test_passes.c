@@ -170,6 +170,19 @@ static void looping(const void *has_no_loop) {
     expect(copy_as(result, x));
 }
 
+/* The first axis is at most 2. */
+static void branching(const void *by_value) {
+    tensor *x = rows(NB_FLOAT32);
+    tensor *flag = by_value
+                       ? input(NB_BOOL, NB_SCALAR)
+                       : elementwise(extent_of(x, 0), scalar(NB_INT64, 3), NB_ELEMENTWISE_LESS);
+    nb_tensor *result;
+    nb_network_begin_if(network(), flag->handle);
+    nb_network_begin_else(network(), &sigmoid(x)->handle, 1);
+    assert_ok(nb_network_end_if(network(), &relu(x)->handle, 1, &result));
+    expect(copy_as(result, x));
+}
+
 static void after_a_product(const void *repeats_it) {
     tensor *y = image_layer(image(NB_LAYOUT_CHANNELS_LAST));
     expect(unary(repeats_it ? expand(y, list(NB_DIMS(3, 1, 1, 1, 1))) : y, NB_UNARY_SIN));
@@ -222,6 +235,9 @@ static void spread(const void *of_two_inputs) {
     "next value[](add(" PLACED_SUM ", ~row[](~x, " SCOPE ")), " PLACED_SUM ", " SCOPE ")"
 #define PLACED_LOOP(link) "exit[](" PLACED_SUM ", loopbool[bool](" link "))"
 
+#define ENTERED "entry(x, scopebool)"
+#define RESULT_OF(value) "~exit(stack(" value ", scopebool), loopbool(stack(" value ", scopebool)))"
+
 typedef struct {
     const char *pass;
     model model;
@@ -250,6 +266,10 @@ static const example examples[] = {
      "matmul/2(~matmul/2(x, c), ~matmul/2(x, c))", .needs = "projections"},
     {"narrow", weighted, "matmul/2(x, c)", "matmul/2(x, cast(c16))",
      .precision = NB_PRECISION_FP16},
+    {"branches", branching,
+     "select(iotabool, " RESULT_OF("sigmoid(" ENTERED ")") ", " RESULT_OF("max(" ENTERED
+                                                                          ", ~c)") ")",
+     .after = "sigmoid(x)"},
     {"profile-measures", selecting, "max(x, ~c); 1 measured", .after = "max(x, ~c)"},
     {"transforms", transformed, "dft(x)", .after = "~matmul/2(~x, ~c)"},
     {"profile-constants", of_an_extent, "sigmoid(cast(iotaint64))", .after = "c"},

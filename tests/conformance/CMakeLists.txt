@@ -30,7 +30,7 @@ endfunction()
 # An untuned engine prefers a vendor's call, so the groups of products also run with no vendors.
 set(products networks convolution matrices,attention transformers quantized,nans)
 foreach(card 9.0 8.9 7.5)
-  foreach(groups ${products} windows,padding control recurrent observing,finite serving,scratch chains tactics,tuning
+  foreach(groups ${products} windows,padding control,choices recurrent observing,finite serving,scratch chains tactics,tuning
                  elements,precision reductions stages shapes contexts,streams,refusals,engines
                  bottlenecks squeezes codes
                  attention_spellings attention_kinds ordering selection,ranges

@@ -6,6 +6,7 @@
 
 static const group *const groups[] = {&networks_group,
                                       &control_group,
+                                      &choices_group,
                                       &recurrent_group,
                                       &tactics_group,
                                       &tilings_group,

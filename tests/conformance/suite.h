@@ -18,7 +18,7 @@ extern const group epilogues_group, tuned_epilogues_group;
 extern const group tilings_group, gemm_chains_group;
 extern const group engines_group, chains_group, bottlenecks_group, squeezes_group;
 extern const group windows_group, padding_group;
-extern const group stages_group, control_group, recurrent_group, parts_group;
+extern const group stages_group, control_group, choices_group, recurrent_group, parts_group;
 extern const group elements_group, reductions_group, shapes_group, convolution_group,
     matrices_group, attention_group, attention_spellings_group, transformers_group, networks_group,
     precision_group, contexts_group, streams_group, refusals_group, tactics_group, tuning_group;

@@ -5,8 +5,9 @@
  * only as results, and data decides none of their extents. Failures stick to the network as a
  * layer's do; a call that fails opens or closes nothing.
  *
- * Where shape tensors decide what runs, a run is still one CUDA graph. Where other data does, the
- * host waits for it, so nb_context_execute_async blocks and cannot be captured. */
+ * Where shape tensors decide what runs, or bool inputs whose values the context was given choose a
+ * branch, a run is still one CUDA graph. Where other data does, the host waits for it, so
+ * nb_context_execute_async blocks and cannot be captured. */
 #ifndef NETBUILD_LAYERS_CONTROL_H
 #define NETBUILD_LAYERS_CONTROL_H
 

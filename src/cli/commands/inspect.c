@@ -14,7 +14,9 @@ static void print_ports(const cJSON *description, const char *key, const char *t
     CLI_EACH (port, description, key)
         printf("  %s: %s%s%s\n", cli_text_of(port, "name"), cli_tensor_text(port),
                strcmp(cli_text_of(port, "layout"), "linear") != 0 ? ", channels last" : "",
-               cli_member(port, "decides_shape") ? ", decides a shape" : "");
+               cli_member(port, "decides_shape")    ? ", decides a shape"
+               : cli_member(port, "chooses_branch") ? ", chooses a branch"
+                                                    : "");
 }
 
 static void print_layer(const cJSON *layer, int number) {

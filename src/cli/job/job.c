@@ -14,8 +14,10 @@ static cli_status list_io(cli_job *job) {
     job->io_count = nb_engine_io_count(job->engine);
     job->io = CLI_NEW(nb_io_info, (size_t)job->io_count);
     job->buffers = CLI_NEW(nb_array, (size_t)job->io_count);
-    for (int32_t i = 0; i < job->io_count; i++)
+    for (int32_t i = 0; i < job->io_count; i++) {
         CLI_CALL(nb_engine_get_io_info(job->engine, i, &job->io[i]));
+        job->io[i].decides_shape |= job->io[i].chooses_branch; /* with values, nothing waits */
+    }
     return CLI_OK;
 }
 

@@ -184,12 +184,14 @@ cli_status cli_job_import(cli_job *job) {
 /* ---- Profiles ---- */
 
 static cli_status set_value_range(const cli_job *job, const cli_input *input, int32_t index,
-                                  nb_profile *profile) {
+                                  bool is_optional, nb_profile *profile) {
     const cli_spec *given[CLI_POINTS];
     for (int point = 0; point < CLI_POINTS; point++)
         given[point] = cli_find_spec(job->options->values[point], index, input->name);
     const cli_spec *min = cli_spec_at(given, CLI_MIN), *opt = cli_spec_at(given, CLI_OPT),
                    *max = cli_spec_at(given, CLI_MAX);
+    if (!opt && is_optional)
+        return CLI_OK;
     if (!opt)
         return CLI_FAIL(
             "the values of input \"%s\" decide a shape\nGive them, as in --values %s:2x3\n"
@@ -215,8 +217,9 @@ static cli_status add_profile(const cli_job *job, nb_builder *builder, int32_t i
                                       cli_input_shape(job, input, index, CLI_MIN),
                                       cli_input_shape(job, input, index, CLI_OPT),
                                       cli_input_shape(job, input, index, CLI_MAX)));
-        if (nb_network_input_decides_shape(job->network, place))
-            CLI_TRY(set_value_range(job, input, index, profile));
+        bool is_optional = nb_network_input_chooses_branch(job->network, place);
+        if (is_optional || nb_network_input_decides_shape(job->network, place))
+            CLI_TRY(set_value_range(job, input, index, is_optional, profile));
         else if (values_vary(job->options, input->name) ||
                  (input->is_given && !input->has_file && job->options->engine_path))
             cli_say("warning: input \"%s\" decides no shape, so the engine takes any values",

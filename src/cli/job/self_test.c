@@ -8,7 +8,8 @@ static bool has_buffer(const cli_job *job, const cli_input *input, bool *is_froz
         return !job->io[input - job->inputs].decides_shape;
     for (int32_t i = 0; i < nb_network_input_count(job->network); i++)
         if (strcmp(nb_network_input_name(job->network, i), input->name) == 0)
-            return !nb_network_input_decides_shape(job->network, i);
+            return !nb_network_input_decides_shape(job->network, i) &&
+                   !nb_network_input_chooses_branch(job->network, i);
     *is_frozen = true;
     return false;
 }

@@ -117,7 +117,8 @@ cli_status trt_settle_engine(const cli_job *job, trt_options *options) {
         common->shapes[point] = common->values[point] = NULL;
     assign_to_profile(common, 0);
     for (size_t i = 0; i < job->input_count; i++)
-        if (job->io[i].decides_shape && has_values_as_shape(common, &job->inputs[i]))
+        if (job->io[i].decides_shape && !job->io[i].chooses_branch &&
+            has_values_as_shape(common, &job->inputs[i]))
             move_to_values(common, job->inputs[i].name);
     for (cli_spec *item = common->values[CLI_EXACT]; item && !options->load_path;
          item = item->next) {

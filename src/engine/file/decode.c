@@ -153,12 +153,16 @@ static nb_value decode_node(decoder *d, const Nbfile__Node *message) {
 
 static nb_port decode_port(decoder *d, const Nbfile__Port *message, bool is_input) {
     const nb_expr_pool *pool = &d->graph->pool;
-    nb_port port = {.name = nb_graph_keep_string(d->graph, message->name),
-                    .value = is_input ? NULL : decode_reference(d, message->node),
-                    .type = (nb_type)message->type,
-                    .layout = (nb_layout)message->layout,
-                    .decides_shape = is_input && message->decides_shape,
-                    .first_symbol = message->first_symbol};
+    nb_port port = {
+        .name = nb_graph_keep_string(d->graph, message->name),
+        .value = is_input ? NULL : decode_reference(d, message->node),
+        .type = (nb_type)message->type,
+        .layout = (nb_layout)message->layout,
+        .branch = {is_input ? (size_t)nb_larger(message->branch, -(int64_t)message->branch) : 0,
+                   message->branch > 0},
+        .chooses_branch = is_input && message->chooses_branch,
+        .decides_shape = is_input && message->decides_shape,
+        .first_symbol = message->first_symbol};
     port.shape.rank = decode_exprs(d, message->shape, message->n_shape, NB_MAX_RANK, port.shape.d);
     bool ok =
         nb_type_size(port.type) && message->layout <= NB_LAYOUT_CHANNELS_LAST &&
@@ -170,6 +174,10 @@ static nb_port decode_port(decoder *d, const Nbfile__Port *message, bool is_inpu
             port.axis_names[axis] = nb_graph_keep_string(d->graph, message->axis_names[axis]);
     }
     uint64_t values = port.decides_shape ? (uint64_t)nb_shape_fixed_volume(pool, &port.shape) : 0;
+    size_t chooser = port.branch.chooser;
+    ok = ok && (!port.chooses_branch || values == 1) &&
+         (!chooser || (!port.decides_shape && chooser <= d->file->n_inputs &&
+                       d->file->inputs[chooser - 1]->chooses_branch));
     check(d, ok && values <= NB_MAX_ELEMENTS && port.first_symbol + values <= pool->symbols.count,
           "an input or output");
     return port;

@@ -157,6 +157,8 @@ static void encode_port(encoder *e, const nb_port *port, Nbfile__Port *message) 
     NUMBERS(e, message, axis_names, port->shape.rank);
     for (size_t axis = 0; axis < message->n_axis_names; axis++)
         message->axis_names[axis] = (char *)(port->axis_names[axis] ? port->axis_names[axis] : "");
+    message->chooses_branch = port->chooses_branch;
+    message->branch = (int32_t)port->branch.chooser * (port->branch.value ? 1 : -1);
     message->decides_shape = port->decides_shape;
     message->first_symbol = (uint32_t)port->first_symbol;
 }

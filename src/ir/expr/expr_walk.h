@@ -14,4 +14,7 @@ typedef struct nb_expr_visitor {
 /* Visits `e` and those of its parts that are not done. Returns false if memory has run out. */
 bool nb_expr_walk(const nb_expr_pool *pool, nb_expr e, const nb_expr_visitor *visitor, void *state);
 
+/* Finds whether `part` is `e`, or one of its parts. */
+nb_status nb_expr_mentions(const nb_expr_pool *pool, nb_expr e, nb_expr part, bool *mentions);
+
 #endif

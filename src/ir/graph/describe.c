@@ -22,7 +22,8 @@ void nb_describe_ports(nb_json *json, const nb_graph *graph) {
         for (int axis = 0; names && axis < port->shape.rank; axis++)
             nb_json_string(json, names, NULL, port->axis_names[axis] ? port->axis_names[axis] : "");
         if (port->decides_shape)
-            nb_json_bool(json, item, "decides_shape", true);
+            nb_json_bool(json, item, port->chooses_branch ? "chooses_branch" : "decides_shape",
+                         true);
         if (nb_shape_stage(&graph->pool, nb_port_shape(port)) > 0)
             nb_json_bool(json, item, "depends_on_data", true);
     }

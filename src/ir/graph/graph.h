@@ -189,6 +189,12 @@ typedef struct nb_node {
     nb_place place;
 } nb_node;
 
+/* A branch that is taken when a bool input has this value. */
+typedef struct nb_branch {
+    size_t chooser; /* 1 + the position of that input, or 0 for no branch */
+    bool value;
+} nb_branch;
+
 typedef struct nb_port {
     const char *name;
     nb_value value; /* of an output; NULL for an input, whose node may be gone */
@@ -196,7 +202,9 @@ typedef struct nb_port {
     nb_layout layout;
     nb_shape shape;                      /* an input's are numbers or symbols; see nb_port_shape */
     const char *axis_names[NB_MAX_RANK]; /* the ones that the user gave */
-    bool decides_shape;                  /* its values are the symbols from `first_symbol` on */
+    nb_branch branch;                    /* the only one that reads an input, or its shape */
+    bool chooses_branch; /* a bool that `decides_shape`, but may have an address too */
+    bool decides_shape;  /* its values are the symbols from `first_symbol` on */
     size_t first_symbol;
 } nb_port;
 

@@ -1,4 +1,5 @@
 #include "ir/graph/ports.h"
+#include "ir/expr/expr_walk.h"
 
 nb_status nb_port_find(const nb_graph *graph, const char *name, size_t *index) {
     const nb_port *port = nb_graph_port(graph, name);
@@ -21,6 +22,29 @@ int64_t nb_input_symbol(const nb_graph *graph, const nb_port *input, int axis) {
 nb_dims nb_input_dims(const nb_graph *graph, const nb_port *input, const int64_t *symbols) {
     return nb_shape_evaluate(&(nb_sizes){.pool = &graph->pool, .symbols = (int64_t *)symbols},
                              &input->shape);
+}
+
+bool nb_input_is_read(const nb_graph *graph, size_t index, const int64_t *symbols) {
+    nb_branch branch = graph->inputs.items[index].branch;
+    return !branch.chooser ||
+           symbols[graph->inputs.items[branch.chooser - 1].first_symbol] == branch.value;
+}
+
+static nb_status shape_mentions(const nb_expr_pool *pool, const nb_shape *shape, size_t symbol,
+                                bool *mentions) {
+    nb_expr value = nb_expr_symbol((nb_expr_pool *)pool, symbol); /* which it has already */
+    for (int axis = 0; !*mentions && axis < shape->rank; axis++)
+        NB_TRY(nb_expr_mentions(pool, shape->d[axis], value, mentions));
+    return NB_OK;
+}
+
+nb_status nb_port_follows_branch(const nb_graph *graph, const nb_port *port, bool *follows) {
+    *follows = false;
+    for (size_t i = 0; port->value && i < graph->inputs.count; i++)
+        if (graph->inputs.items[i].chooses_branch)
+            NB_TRY(shape_mentions(&graph->pool, nb_port_shape(port),
+                                  graph->inputs.items[i].first_symbol, follows));
+    return NB_OK;
 }
 
 nb_status nb_port_check_values(const nb_graph *graph, const nb_port *port, size_t count) {

@@ -28,6 +28,12 @@ nb_dims nb_input_dims(const nb_graph *graph, const nb_port *input, const int64_t
 /* The symbol that is an input's extent, or -1 if that is fixed. */
 int64_t nb_input_symbol(const nb_graph *graph, const nb_port *input, int axis);
 
+/* False for an input of a branch that these values of the symbols do not take. */
+bool nb_input_is_read(const nb_graph *graph, size_t index, const int64_t *symbols);
+
+/* Whether an extent of an output follows from an input that chooses a branch. */
+nb_status nb_port_follows_branch(const nb_graph *graph, const nb_port *port, bool *follows);
+
 /* Refuses an input that does not decide a shape, or another number of values than it has. */
 nb_status nb_port_check_values(const nb_graph *graph, const nb_port *port, size_t count);
 
