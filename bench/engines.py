@@ -206,11 +206,16 @@ def check(model: Model, settings: Settings) -> Figures:
 def measure(
     model: Model, settings: Settings, built: Figures, *bench_flags: str
 ) -> Iterator[Figures]:
-    """Times and checks the engine whose build gave `built`. Raises after the figures, if it is
-    wrong or if the tuner met a tactic that was, or that failed."""
+    """Times and verifies the engine whose build gave `built`."""
     yield built | {"level": settings.level}
     report = ask(settings.netbuild, *bench_line(model, settings), *bench_flags)
     yield {"ms": report["median_ms"], "bench": report}
+    yield from verify(model, settings, built)
+
+
+def verify(model: Model, settings: Settings, built: Figures) -> Iterator[Figures]:
+    """Raises after the figures, if the engine is wrong or if the tuner met a tactic that was, or
+    that failed."""
     yield (checked := check(model, settings))
     if checked["error"] is None:
         raise RuntimeError(

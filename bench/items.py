@@ -98,9 +98,23 @@ def profile(model: Model, settings: Settings) -> Iterator[Figures]:
 
 
 def measure_layer(model: Model, settings: Settings) -> Iterator[Figures]:
-    settings = replace(settings, seconds=0.1)
     built = engines.build_afresh(model, settings)
-    yield from engines.measure(model, settings, built, "--profile", "--warm-up=0.05")
+    brief = replace(settings, seconds=0.1)
+    yield from engines.measure(model, brief, built, "--profile", "--warm-up=0.05")
+
+
+def check_layer(model: Model, settings: Settings) -> Iterator[Figures]:
+    built = engines.build_afresh(model, settings)
+    yield built | {"level": settings.level}
+    yield from engines.verify(model, settings, built)
+
+
+def time_layer(model: Model, settings: Settings) -> Iterator[Figures]:
+    if not model.engine(settings).exists():
+        raise Skipped("the layer has left no engine")
+    line = engines.bench_line(model, replace(settings, seconds=0.1))
+    report = ask(settings.netbuild, *line, "--profile", "--warm-up=0.05")
+    yield {"ms": report["median_ms"], "bench": report}
 
 
 def compare_carveouts(model: Model, settings: Settings) -> Iterator[Figures]:

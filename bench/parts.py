@@ -174,9 +174,11 @@ def second_part(plan: Plan) -> list[Stage]:
     subjects = plan.subjects
     plain = {**subjects.layers, **subjects.networks}
     layer = items.measure_layer
+    checks = [plan.on_graph("untuned", untuned(items.check_layer), 60, *x) for x in plain.items()]
     new_shapes = partial(items.measure_new_shapes, ranges=subjects.bert_ranges)
     return [
-        *(plan.on_graph("untuned", untuned(layer), 30, *each) for each in plain.items()),
+        Stage([item for stage in checks for item in stage.items]),  # these time nothing
+        *(plan.on_graph("timed", untuned(items.time_layer), 30, *each) for each in plain.items()),
         *(plan.on_graph("tuned", layer, 90, *each) for each in subjects.networks.items()),
         *plan.on_cases("untuned", untuned(items.measure_case), 40, UNTUNED_CASES),
         *plan.on_cases("carveout", items.compare_carveouts, 90, CARVEOUT_CASES),

@@ -113,6 +113,9 @@ def recorded_rows(path: Path) -> Iterator[Row]:
                 peer = right.get(f"peer {subject}", {}).get("ms")
                 known = subject, card, got["level"], header["commit"], got["ms"], peer
                 yield Row(*known, None, header["started"], versions)
+            elif title == "untuned" and "ms" in (timed := figures.get(f"timed {subject}", {})):
+                known = subject, card, got["level"], header["commit"], timed["ms"], None
+                yield Row(*known, None, header["started"], versions)
             elif title in ("case", "again"):
                 case = case_named(subject)
                 peer = figures.get(f"peer {subject}", {}).get("ms")
@@ -121,18 +124,24 @@ def recorded_rows(path: Path) -> Iterator[Row]:
                 yield Row(*facts, base["ms"] if base else None, header["started"], versions)
 
 
-def current_rows(folder: Path) -> list[Row]:
-    """For each case and graph, of the commit, card and level that it last ran with: its latest row
-    that has a peer, or else its latest."""
-    rows = list(unrecorded_rows(folder / "unrecorded.csv"))
-    for path in sorted(folder.rglob("*.jsonl")):
+def rows_of(paths: list[Path]) -> list[Row]:
+    rows: list[Row] = []
+    for path in paths:
         try:
             rows += recorded_rows(path)
         except (ValueError, LookupError) as error:
             sys.exit(f"{path}: {error}")
+    return rows
+
+
+def current_rows(folder: Path) -> list[Row]:
+    """For each case and graph, of the commit, card and level that it last ran with: its latest row
+    that has a peer, or else its latest. An untuned row stands only where there is no tuned one."""
+    rows = [*unrecorded_rows(folder / "unrecorded.csv"), *rows_of(sorted(folder.rglob("*.jsonl")))]
     current = []
     for case in [*GPU_CASES, *sorted({row.case for row in rows if isinstance(row.case, str)})]:
-        if own := sorted((row for row in rows if row.case == case), key=lambda row: row.started):
+        own = [row for row in rows if row.case == case]
+        if own := sorted(own, key=lambda row: (row.level > 0, row.started)):
             last = own[-1].commit, own[-1].card, own[-1].level
             alike = [row for row in own if (row.commit, row.card, row.level) == last]
             current.append(max(alike, key=lambda row: (row.peer is not None, row.started)))

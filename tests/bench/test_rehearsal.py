@@ -69,7 +69,7 @@ class Rehearsal(unittest.TestCase):
     def test_the_items_come_in_their_order(self):
         orders = {
             1: "machine test case profile",
-            2: "machine untuned tuned carveout shapes startup",
+            2: "machine untuned timed tuned carveout shapes startup",
             3: "machine peer again test ncu racecheck",
             **dict.fromkeys((4, 5, 6), "machine peer again"),
         }
@@ -102,6 +102,7 @@ class Rehearsal(unittest.TestCase):
 
     def test_the_second_part_has_its_figures(self):
         self.assertEqual(self.figures(2, "untuned unet")["level"], 0)
+        self.assertGreater(self.figures(2, "timed unet")["ms"], 0)
         self.assertTrue(self.figures(2, "tuned unet")["bench"]["step_times"]["steps"])
         self.assertEqual(len(self.figures(2, "carveout mobilenet_v2:32:fp16")["default_ms"]), 2)
         self.assertGreater(len(self.figures(2, "shapes bert_base:1:fp16")["new_shapes"]), 3)

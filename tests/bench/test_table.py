@@ -91,6 +91,15 @@ class Tables(unittest.TestCase):
         self.add_run(items, day=2)
         self.assertIn("| H200 | 3 | abc1234 | 0.0200 | 0.1000 | 0.1000 |", self.written())
 
+    def test_an_untuned_layer_has_a_row_if_it_is_right_and_until_it_is_tuned(self):
+        items = {"untuned lstm": {"level": 0, "is_right": True}, "timed lstm": {"ms": 0.9}}
+        items |= {"untuned unet": {"level": 0, "is_right": False}, "timed unet": {"ms": 1}}
+        self.add_run(items, day=2, card="NVIDIA H100")
+        self.assertIn("| lstm | H100 | 0 | abc1234 | 0.9000 | | 0.8000, missed |", self.written())
+        self.assertNotIn("| unet |", self.written())
+        self.add_run({"tuned lstm": timed(0.7)}, day=1, card="NVIDIA H100")
+        self.assertIn("| lstm | H100 | 3 | abc1234 | 0.7000 | | 0.8000 |", self.written())
+
     def test_wrong_unchecked_and_untuned_engines_give_no_row(self):
         wrong, unchecked = timed(0.01, is_right=False), {"level": 3, "ms": 0.01}
         self.add_run({"case mlp:128:fp16": wrong, "case vit_b16:1:fp16": unchecked})
@@ -102,6 +111,24 @@ class Tables(unittest.TestCase):
         self.assertIn("no raw record", self.written())
         self.add_run({f"case {line.split(',')[0]}": timed(1) for line in lines})
         self.assertNotIn("†", self.written() + self.written(README))
+
+    def test_published_results_are_small_have_no_paths_and_fill_the_tables(self):
+        def publish():
+            line = [sys.executable, "-B", ROOT / "bench/publish.py", self.root, "new"]
+            return subprocess.run([*line, "--root", self.root], capture_output=True, text=True)
+
+        step = {"tactic": "cublaslt algorithm=1,2", "operation": "matmul", "layers": ["/a/b"]}
+        steps = [step | {"microseconds": 2}, step | {"microseconds": 3}]
+        case = timed(0.05) | {"plan": "bulky", "warnings": ["/tmp/x/model.onnx: 1/2 is odd"]}
+        self.add_run({"case mlp:128:fp16": case, "profile": {"step_times": {"steps": steps}}})
+        (self.root / "bench/results/part1.jsonl").rename(self.root / "part1.jsonl")
+        self.assertEqual(publish().stderr, "")
+        lines = (self.root / "bench/results/new/part1.jsonl").read_text().splitlines()
+        case, profile = (json.loads(line)["figures"] for line in lines[2:])
+        self.assertEqual(case, timed(0.05) | {"warnings": ["model.onnx: 1/2 is odd"]})
+        self.assertEqual(profile, {"step_times": [[2, 2.5, "cublaslt", "matmul"]]})
+        self.assertIn("| abc1234 | 0.050 |", (self.root / MANUAL).read_text(encoding="utf-8"))
+        self.assertIn("exists already", publish().stderr)
 
     def test_the_emulator_and_reduced_models_are_refused(self):
         for fault in ({"card": "Emulated Hopper GPU"}, {"is_reduced": True}):
