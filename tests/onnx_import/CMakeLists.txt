@@ -33,3 +33,5 @@ netbuild_add_run(onnx_decoders ${python} ${here}/test_decoders.py $<TARGET_FILE:
 set_tests_properties(onnx_decoders PROPERTIES FIXTURES_REQUIRED onnx_suite)
 netbuild_add_run(onnx_efficient_nms ${python} ${here}/test_efficient_nms.py $<TARGET_FILE:netbuild_command>)
 set_tests_properties(onnx_attention onnx_efficient_nms PROPERTIES FIXTURES_REQUIRED onnx_suite)
+netbuild_add_run(onnx_narrow_weights ${python} ${here}/test_narrow_weights.py $<TARGET_FILE:netbuild_command>)
+set_tests_properties(onnx_narrow_weights PROPERTIES FIXTURES_REQUIRED onnx_suite)
