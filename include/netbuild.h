@@ -18,6 +18,8 @@
 
 #include "netbuild/context.h"
 
+#include "netbuild/state.h"
+
 #include "netbuild/refit.h"
 
 #include "netbuild/self_test.h"

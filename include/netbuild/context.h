@@ -41,7 +41,8 @@ NB_API nb_status nb_context_set_input_values(nb_context *context, const char *na
                                              const int64_t *values, size_t count);
 
 /* The shape of an input or output. For an output, all input shapes have to be set. An extent that
- * data decides is that of the latest run, or -1 if there was none since a shape changed. */
+ * data decides is that of the latest run, or -1 if there was none since a shape changed. Likewise,
+ * one that a state decides is that of the latest run, until a shape or a state is set. */
 NB_API nb_status nb_context_get_tensor_shape(nb_context *context, const char *name, nb_dims *shape);
 
 /* Likewise, with each extent that data decides at its upper bound for the current input shapes.
@@ -52,8 +53,9 @@ NB_API nb_status nb_context_get_max_shape(nb_context *context, const char *name,
 /* The bytes of that shape: the room that the tensor's address needs. */
 NB_API nb_status nb_context_get_tensor_size(nb_context *context, const char *name, size_t *size);
 
-/* Needed for each input and output that has elements. An output must not overlap another tensor.
- * The engine never writes to an input. */
+/* Needed for each input and output that has elements. An output must not overlap another tensor,
+ * but it may have the very address of the input that it `updates`; see nb_io_info. The engine
+ * writes to no other input. */
 NB_API nb_status nb_context_set_tensor_address(nb_context *context, const char *name,
                                                const void *address);
 
@@ -105,7 +107,8 @@ NB_API nb_status nb_context_synchronize(nb_context *context);
 
 /* Runs one inference, with the addresses of nb_context_execute_async, and waits for it. The inputs
  * have to be there already. Each step is repeated and timed alone. The JSON gives its time, share,
- * bandwidth, arithmetic rate, tactic and layers; release it with nb_free. */
+ * bandwidth, arithmetic rate, tactic and layers; release it with nb_free. States stay
+ * as they were. */
 NB_API nb_status nb_context_time_steps(nb_context *context, char **json);
 
 /* Runs one inference with addresses in host memory, on any target, and waits for the outputs. */

@@ -57,10 +57,14 @@ typedef struct nb_io_info {
     nb_dims shape;                       /* -1 where the extent varies in or between profiles */
     const char *axis_names[NB_MAX_RANK]; /* of an input's named dynamic extents, else NULL */
     bool chooses_branch; /* a bool that takes either an address or nb_context_set_input_values */
-    uint64_t reserved[7];
+    uint64_t reserved[6];
+    /* The input that an output is a changed copy of, and whose address it may be given: a run then
+     * writes only the changes. Else NULL. */
+    const char *updates;
 } nb_io_info;
 
-/* The inputs come first, then the outputs, each in the order of their definition. */
+/* The inputs come first, then the outputs, each in the order of their definition. States are not
+ * among them. */
 NB_API int32_t nb_engine_io_count(const nb_engine *engine);
 NB_API nb_status nb_engine_get_io_info(const nb_engine *engine, int32_t index, nb_io_info *info);
 NB_API nb_status nb_engine_find_io(const nb_engine *engine, const char *name, int32_t *index);
@@ -68,8 +72,8 @@ NB_API nb_status nb_engine_find_io(const nb_engine *engine, const char *name, in
 /* At least 1: an engine that was built with no profile has one for its fixed shapes. */
 NB_API int32_t nb_engine_profile_count(const nb_engine *engine);
 
-/* An input's range in a profile. For an output: bounds on its extents, and its shape at `opt`. Any
- * of the three may be NULL. */
+/* An input's range in a profile, also of one that is a state. For an output: bounds on its extents,
+ * and its shape at `opt`. Any of the three may be NULL. */
 NB_API nb_status nb_engine_get_profile_shape(const nb_engine *engine, int32_t profile,
                                              const char *name, nb_dims *min, nb_dims *opt,
                                              nb_dims *max);

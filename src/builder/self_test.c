@@ -60,6 +60,11 @@ static nb_status read_input(const nb_samples *samples, const nb_engine *engine, 
                           .data = opt + port->first_symbol};
         return nb_array_convert(&usual, NB_INT64, NB_LAYOUT_LINEAR, values);
     }
+    if (!given && port->partner)
+        return nb_array_create(port->type,
+                               nb_input_dims(engine->graph, port,
+                                             engine->profiles.items[engine->self_test.profile].opt),
+                               NB_LAYOUT_LINEAR, values);
     if (!given)
         return NB_INVALID("the sample lacks input \"%s\"; see nb_builder_set_self_test_input",
                           port->name);

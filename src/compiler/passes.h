@@ -53,6 +53,11 @@ nb_status nb_pad_channels(nb_plan *plan);
 nb_status nb_fold_channels(nb_plan *plan);
 nb_status nb_take_rows(nb_graph *graph);
 nb_status nb_stage_reductions(nb_plan *plan);
+
+/* Has each state read from its buffer, and written to it: in place, where its output only appends
+ * to its input or scatters into it. */
+nb_status nb_keep_states(nb_plan *plan);
+
 nb_status nb_find_epilogues(nb_plan *plan);
 
 /* Decides the type and axis order of every value, and copies what a library cannot read. */
@@ -70,6 +75,11 @@ nb_status nb_arrange_loops(nb_plan *plan);
 nb_status nb_merge_steps(nb_plan *plan);
 
 nb_status nb_join_siblings(nb_plan *plan);
+nb_status nb_join_appends(nb_plan *plan);
+
+/* Finds the outputs that may have the address of an input. */
+nb_status nb_find_updates(nb_plan *plan);
+
 nb_status nb_plan_memory(nb_plan *plan);
 
 /* ---- Shared between passes ---- */

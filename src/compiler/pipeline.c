@@ -45,6 +45,8 @@ const nb_pass nb_passes[] = {
     {"rows", NB_MATCHING, .on_graph = nb_take_rows},
     {"stages", NB_MATCHING, .on_plan = nb_stage_reductions, .after = "attention",
      .because = "it would take apart the softmax of long keys"},
+    {"states", NB_MATCHING, .on_plan = nb_keep_states, .after = "scatters",
+     .because = "it moves whole rows to their places"},
 
     {"epilogues", NB_PLANNING, .on_plan = nb_find_epilogues, .after = "channels",
      .because = "it marks nodes, which a rewriting would replace"},
@@ -59,6 +61,10 @@ const nb_pass nb_passes[] = {
      .because = "it moves steps, and has to know where bodies start and end"},
     {"siblings", NB_PLANNING, .on_plan = nb_join_siblings, .after = "merging",
      .because = "that takes away the steps between a sum and a variance"},
+    {"appends", NB_PLANNING, .on_plan = nb_join_appends, .after = "merging",
+     .because = "that takes away the steps which compute what they write"},
+    {"updates", NB_PLANNING, .on_plan = nb_find_updates, .after = "merging",
+     .because = "it has to see all steps that read an input"},
     {"memory", NB_PLANNING, .on_plan = nb_plan_memory, .after = "merging",
      .because = "that drops buffers and changes lifetimes"},
     {.name = NULL},
@@ -155,6 +161,8 @@ static nb_status check_guards(const nb_graph *graph, const nb_profile_bounds *ra
 static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_profile_bounds *range,
                          const nb_device *device, const nb_tracing *tracing) {
     plan->device = device;
+    if (!(plan->updates = NB_NEW(nb_update, graph->outputs.count)))
+        return NB_ERROR_OUT_OF_MEMORY;
     /* A broken guard explains itself better than the node that it would break. */
     NB_TRY(check_guards(graph, range, false));
     NB_TRY(nb_graph_clone(graph, range->min, range->max, &plan->graph));
@@ -171,9 +179,10 @@ static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_profile_
     return nb_plan_verify(plan);
 }
 
-nb_status nb_plan_create(const nb_graph *graph, const nb_profile_bounds *range,
+nb_status nb_plan_create(const nb_graph *graph, nb_states states, const nb_profile_bounds *range,
                          const nb_device *device, const nb_tracing *tracing, nb_plan **plan) {
-    *plan = NB_NEW(nb_plan, 1);
+    if ((*plan = NB_NEW(nb_plan, 1)))
+        (*plan)->states = states;
     nb_status status =
         *plan ? compile(*plan, graph, range, device, tracing) : NB_ERROR_OUT_OF_MEMORY;
     /* A pool that has run out gives zeros, which a pass may have taken for some other fault. */

@@ -15,7 +15,7 @@ nb_status nb_context_set_tensor_address(nb_context *context, const char *name,
     NB_REQUIRE(context);
     NB_REQUIRE(name);
     size_t index;
-    NB_TRY(nb_port_find(context->engine->graph, name, &index));
+    NB_TRY(nb_engine_find_given_port(context->engine, name, &index));
     const nb_port *port = nb_port_at(context->engine->graph, index);
     if (port->decides_shape && !port->chooses_branch)
         return NB_INVALID(
@@ -88,9 +88,14 @@ static nb_status check_address(const nb_context *context, size_t index, bool on_
         return NB_INVALID("%s \"%s\" has no address; call nb_context_set_tensor_address", kind,
                           name);
     for (size_t other = 0; index >= graph->inputs.count && other < index; other++) {
-        if (overlap(start, bytes[index], (uintptr_t)context->addresses[other], bytes[other]))
-            return NB_INVALID("output \"%s\" overlaps \"%s\"; give it memory of its own", name,
-                              nb_port_at(graph, other)->name);
+        uintptr_t others = (uintptr_t)context->addresses[other];
+        if (!overlap(start, bytes[index], others, bytes[other]))
+            continue;
+        bool updates = nb_engine_updated_input(context->engine, index) == nb_port_at(graph, other);
+        if (!updates || start != others)
+            return NB_INVALID("output \"%s\" overlaps \"%s\"; give it %smemory of its own", name,
+                              nb_port_at(graph, other)->name,
+                              updates ? "the very same address, or " : "");
     }
     if (overlap(start, bytes[index], (uintptr_t)context->memory,
                 nb_engine_profile_memory_size(context->engine, (int32_t)context->profile)))

@@ -83,7 +83,7 @@ static nb_status span_symbols(const nb_context *context, int64_t *low, int64_t *
             high[port->first_symbol] = range->max[port->first_symbol];
             continue;
         }
-        if (!port->branch.chooser)
+        if (!port->branch.chooser && !port->partner)
             NB_TRY(nb_context_check_is_set(context, i));
         for (int axis = 0; axis < port->shape.rank; axis++) {
             int64_t symbol = nb_input_symbol(graph, port, axis);

@@ -11,12 +11,14 @@ static nb_status allocate_state(nb_context *context) {
     context->sources = NB_NEW(nb_output_source, nb_port_count(graph));
     context->staging.addresses = NB_NEW(void *, nb_port_count(graph));
     context->staging.sizes = NB_NEW(size_t, nb_port_count(graph));
+    context->states = NB_NEW(void *, graph->inputs.count);
     size_t loops = 0;
     for (size_t i = 0; i < context->engine->plans.count; i++)
         loops += context->engine->plans.items[i]->spans.count;
     context->iterations = NB_NEW(int64_t, loops);
     if (!context->inputs || !context->iterations || !context->sources || !context->symbols ||
-        !context->addresses || !context->staging.addresses || !context->staging.sizes)
+        !context->addresses || !context->states || !context->staging.addresses ||
+        !context->staging.sizes)
         return NB_ERROR_OUT_OF_MEMORY;
     int previous;
     void *memory = NULL;
@@ -30,6 +32,8 @@ static nb_status allocate_state(nb_context *context) {
         status = device->backend->create_queue(device, &context->queue);
     if (status == NB_OK)
         status = nb_context_create_fault(context);
+    if (status == NB_OK)
+        status = nb_context_create_states(context);
     nb_device_leave(device, previous);
     return status;
 }
@@ -70,6 +74,8 @@ static void release_device_state(nb_context *context) {
     if (context->queue)
         device->backend->destroy_queue(context->queue);
     nb_context_destroy_fault(context);
+    nb_context_destroy_states(context);
+    nb_prepared_destroy(context->engine, context->spare);
     for (size_t i = 0; i < NB_CACHED_SHAPES; i++)
         nb_prepared_destroy(context->engine, context->cache[i]);
     for (size_t i = 0; context->staging.addresses && i < nb_port_count(context->engine->graph); i++)
@@ -87,6 +93,7 @@ void nb_context_destroy(nb_context *context) {
         release_device_state(context);
     nb_free(context->finite);
     nb_free(context->inputs);
+    nb_free((void *)context->states);
     nb_free(context->symbols);
     nb_free(context->sources);
     nb_free(context->iterations);
@@ -104,6 +111,9 @@ nb_status nb_context_set_profile(nb_context *context, int32_t profile) {
     const nb_profile_bounds *range = &context->engine->profiles.items[profile];
     context->profile = (size_t)profile;
     context->current = NULL;
+    if (context->queue)
+        context->engine->device->backend->keep_launches(
+            context->queue, nb_growth_is_possible(&context->engine->growth[profile]));
     context->reading_inputs = nb_part_reading_inputs(nb_context_plan(context));
     memcpy(context->symbols, range->min, graph->pool.symbols.count * sizeof *range->min);
     for (size_t i = 0; i < graph->inputs.count; i++) {
@@ -114,13 +124,14 @@ nb_status nb_context_set_profile(nb_context *context, int32_t profile) {
         bool is_fixed = !memcmp(least.d, most.d, sizeof least.d) &&
                         !memcmp(range->min + port->first_symbol, range->max + port->first_symbol,
                                 values * sizeof *range->min);
-        context->inputs[i] = (nb_input_state){is_fixed, least};
+        if (!port->partner)
+            context->inputs[i] = (nb_input_state){is_fixed, .shape = least};
     }
     return NB_OK;
 }
 
 static nb_status find_input(const nb_context *context, const char *name, size_t *index) {
-    NB_TRY(nb_port_find(context->engine->graph, name, index));
+    NB_TRY(nb_engine_find_given_port(context->engine, name, index));
     return *index < context->engine->graph->inputs.count
                ? NB_OK
                : NB_INVALID("\"%s\" is an output, and its shape follows from the inputs'", name);
@@ -176,9 +187,11 @@ nb_status nb_context_set_input_shape(nb_context *context, const char *name, nb_d
     if (!port->decides_shape &&
         (!input->is_set ||
          memcmp(input->shape.d, shape.d, (size_t)shape.rank * sizeof *shape.d) != 0)) {
-        *input = (nb_input_state){true, shape};
+        *input = (nb_input_state){true, .shape = shape};
         context->current = NULL;
     }
+    if (context->states_moved)
+        context->current = NULL;
     return NB_OK;
 }
 
@@ -216,7 +229,7 @@ nb_status nb_context_get_tensor_shape(nb_context *context, const char *name, nb_
     }
     if (!context->current && nb_context_has_open_branch(context))
         return nb_context_open_shape(context, index, false, shape);
-    NB_TRY(nb_context_resolve_shapes(context));
+    NB_TRY(nb_context_recall_shapes(context));
     *shape = nb_context_known_shape(context, index);
     return NB_OK;
 }

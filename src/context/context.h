@@ -4,6 +4,7 @@
 
 #include "engine/engine.h"
 #include "netbuild/context.h"
+#include "netbuild/state.h"
 
 /* Both caches drop what was used longest ago. */
 enum { NB_CACHED_SHAPES = 32, NB_CACHED_RECORDINGS = 8 };
@@ -25,6 +26,7 @@ typedef struct nb_replay {
     void **addresses;
     const char *memory;
     NB_VECTOR(nb_recorded_part) parts;
+    bool is_checked; /* the addresses have been, at the present sizes */
     uint64_t last_use;
 } nb_replay;
 
@@ -49,6 +51,8 @@ typedef struct nb_prepared {
 typedef struct nb_input_state {
     bool is_set;
     nb_dims shape;
+    bool is_dirty; /* a state whose buffer may hold more than zeros */
+    bool is_fresh; /* a state of zeros, whose shape is yet to follow from the other inputs' */
 } nb_input_state;
 
 /* Where nb_context_execute_host keeps an input or output on the device. */
@@ -83,6 +87,9 @@ struct nb_context {
     void **addresses;          /* of the inputs, then the outputs */
     nb_output_source *sources; /* likewise */
     nb_staging staging;
+    void **states;     /* for each input, its buffer if it is a state */
+    bool states_moved; /* the latest run has changed their shapes, and `current` is still its own */
+    void *spare_state; /* what a reordering copies through, once there has been one */
 
     char *memory; /* the arena, then the workspace */
     size_t memory_size;
@@ -95,6 +102,7 @@ struct nb_context {
     nb_prepared *cache[NB_CACHED_SHAPES];
     nb_prepared *current; /* NULL when a shape has changed */
     nb_prepared *latest;  /* `current`, or the stage of it that the latest run has reached */
+    nb_prepared *spare;   /* where new sizes are worked out, if lengths may grow */
     uint64_t clock;
 
     const nb_tactic *launched; /* by the latest step of the run that is being enqueued */
@@ -120,10 +128,13 @@ nb_status nb_context_check_extents(const nb_context *context, size_t index, nb_d
 
 nb_status nb_context_check_is_set(const nb_context *context, size_t index);
 
-/* Sets `current` from the input shapes, if they are all set and agree. */
+/* Sets `current` for the next run from the input shapes, if they are all set and agree. */
 nb_status nb_context_resolve_shapes(nb_context *context);
 
-/* Likewise, and gives it its tactics. The device has to be entered. */
+/* Likewise, but keeps that of the latest run, if only its states have changed since. */
+nb_status nb_context_recall_shapes(nb_context *context);
+
+/* Resolves the shapes, and gives `current` its tactics. The device has to be entered. */
 nb_status nb_context_bind_tactics(nb_context *context);
 
 /* The tactic of a step at the `latest` sizes. */
@@ -174,6 +185,7 @@ void nb_prepared_destroy(const nb_engine *engine, nb_prepared *prepared);
 /* ---- recordings.c. These are for the `latest` sizes. ---- */
 
 nb_replay *nb_find_replay(nb_context *context, void *const *addresses); /* or NULL */
+void nb_replay_outdate(nb_replay *replay); /* its recordings are updated when next needed */
 void nb_replay_release(const nb_backend *backend, nb_replay *replay);
 
 /* The entry for a run's part and addresses. It is added if there is room, and else NULL. The part's
@@ -198,6 +210,11 @@ nb_status nb_context_check_addresses(const nb_context *context, bool on_device);
 /* False for an input that only a branch reads which is not taken. Its shape then means nothing. */
 bool nb_context_reads_input(const nb_context *context, size_t index);
 
+/* Whether it is read, and is no fresh state, so that its shape gives values to symbols. */
+static inline bool nb_context_shapes_run(const nb_context *context, size_t index) {
+    return !context->inputs[index].is_fresh && nb_context_reads_input(context, index);
+}
+
 /* Whether an input that chooses a branch has an address, or no value yet. */
 bool nb_context_has_open_branch(const nb_context *context);
 
@@ -207,6 +224,39 @@ nb_status nb_context_read_choices(nb_context *context, bool on_host, nb_stream s
 /* A shape while there are such inputs. An extent that they decide is its bound, or else -1. */
 nb_status nb_context_open_shape(const nb_context *context, size_t index, bool as_bound,
                                 nb_dims *shape);
+
+/* ---- states.c. The device has to be entered. ---- */
+
+nb_status nb_context_create_states(nb_context *context);
+void nb_context_destroy_states(nb_context *context); /* once its runs have ended */
+
+/* Gives values to the symbols that only fresh states have. All others have theirs. */
+nb_status nb_context_shape_states(nb_context *context);
+
+/* Refuses sizes at which a run would leave a state with a shape that it cannot have. */
+nb_status nb_context_check_states(const nb_context *context, const nb_sizes *sizes);
+
+/* Whether the current run changes the shape of a state. */
+bool nb_context_moves_states(const nb_context *context);
+
+/* Gives the states the shapes that the current run leaves. */
+void nb_context_advance_states(nb_context *context);
+
+/* Makes sure that the fresh ones hold zeros, as far as the current shapes reach. */
+nb_status nb_context_clear_fresh_states(nb_context *context);
+
+/* ---- state_copies.c ---- */
+
+/* Calls `work`, and then puts back what its runs have overwritten of the states. */
+nb_status nb_context_keeping_states(nb_context *context, nb_status (*work)(nb_context *context));
+
+/* The states that a name stands for, from `*first` to below `*end`; NULL is all. */
+nb_status nb_context_find_states(const nb_context *context, const char *name,
+                                 const nb_state **first, const nb_state **end);
+
+/* After the context's earlier runs, and before its later ones. */
+nb_status nb_context_enqueue_in_order(nb_context *context, nb_enqueuer enqueue, void *state,
+                                      nb_stream stream);
 
 /* ---- faults.c ---- */
 

@@ -30,8 +30,8 @@ static int split_run(const nb_context *context, nb_part *parts) {
 
 /* Those of a recording have passed before. */
 static nb_status check_device_addresses(nb_context *context, void *const *addresses) {
-    return addresses != context->addresses ||
-                   (!is_stepwise(context) && nb_find_replay(context, addresses))
+    const nb_replay *replay = is_stepwise(context) ? NULL : nb_find_replay(context, addresses);
+    return addresses != context->addresses || (replay && replay->is_checked)
                ? NB_OK
                : nb_context_check_addresses(context, true);
 }
@@ -63,9 +63,22 @@ static nb_status submit(nb_context *context, void *const *addresses, nb_stream s
     return NB_OK;
 }
 
+/* A launch of the caller's graph could not tell the context that its states have grown. */
+static nb_status check_capture(const nb_context *context, nb_stream stream) {
+    bool is_captured = false;
+    if (nb_context_moves_states(context))
+        NB_TRY(context->engine->device->backend->is_captured(stream, &is_captured));
+    return is_captured ? NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_CAPTURE_REFUSED,
+                                      "the stream is being captured, but this run changes the "
+                                      "shape of a state; run it outside the capture")
+                       : NB_OK;
+}
+
 static nb_status execute_async(nb_context *context, nb_stream stream) {
-    if (context->queue)
+    if (context->queue) {
+        NB_TRY(check_capture(context, stream));
         return submit(context, context->addresses, stream);
+    }
     if (stream)
         return NB_INVALID("the engine runs on the CPU, so the stream has to be NULL and the "
                           "addresses host memory");
@@ -78,6 +91,8 @@ static nb_status reserve_staging(nb_context *context, size_t index) {
     size_t bytes = context->current->bytes[index], *room = &context->staging.sizes[index];
     void **address = &context->staging.addresses[index];
     if (bytes > *room) {
+        if (nb_growth_is_possible(&context->engine->growth[context->profile]))
+            bytes += *room; /* so that a growing length seldom needs more */
         nb_device_release(device, *address);
         *address = NULL;
         *room = 0;
@@ -190,6 +205,18 @@ static nb_status run_with(nb_context *context, executor execute, nb_stream strea
     return status == NB_OK && context->finite ? nb_finite_check_end(context->finite) : status;
 }
 
+/* What a failed run has appended lies past the end of its state. */
+static nb_status run_and_advance(nb_context *context, executor execute, nb_stream stream) {
+    const nb_states *states = &context->engine->states;
+    NB_TRY(nb_context_clear_fresh_states(context));
+    for (size_t i = 0; i < states->count; i++)
+        context->inputs[states->items[i].input].is_dirty = true;
+    NB_TRY(run_with(context, execute, stream));
+    if (!context->figures)
+        nb_context_advance_states(context);
+    return NB_OK;
+}
+
 /* Binds the current shapes' tactics, and runs; or, if `execute` is NULL, only records the run. */
 static nb_status prepared_then(nb_context *context, executor execute, nb_stream stream) {
     int previous;
@@ -199,7 +226,7 @@ static nb_status prepared_then(nb_context *context, executor execute, nb_stream 
     if (status == NB_OK)
         status = nb_context_bind_tactics(context);
     if (status == NB_OK)
-        status = execute ? run_with(context, execute, stream) : record_ahead(context);
+        status = execute ? run_and_advance(context, execute, stream) : record_ahead(context);
     nb_device_leave(context->engine->device, previous);
     return status;
 }

@@ -1,5 +1,6 @@
 /* Outputs whose shapes depend on data: their bounds, their real shapes, and their allocators. */
 #include "context/context.h"
+#include "ir/expr/expr_walk.h"
 #include "ir/graph/routines.h"
 
 static const nb_graph *graph_of(const nb_context *context) {
@@ -35,8 +36,9 @@ nb_dims nb_context_known_shape(const nb_context *context, size_t index) {
 size_t nb_context_known_bytes(const nb_context *context, size_t index) {
     const nb_port *port = nb_port_at(graph_of(context), index);
     int64_t volume = nb_dims_volume(nb_context_known_shape(context, index));
-    return volume < 0 || port->decides_shape ? context->current->bytes[index]
-                                             : nb_type_bytes(port->type, (size_t)volume);
+    return volume < 0 || port->decides_shape || port->partner
+               ? context->current->bytes[index]
+               : nb_type_bytes(port->type, (size_t)volume);
 }
 
 nb_status nb_context_allocate_output(nb_context *context, size_t index, size_t size) {
@@ -69,6 +71,24 @@ nb_status nb_context_begin_run(nb_context *context) {
     return NB_OK;
 }
 
+/* Whether a tensor's shape follows an extent of a state that the latest run has changed. */
+static nb_status find_whether_states_decide(const nb_context *context, size_t index,
+                                            bool *follows) {
+    const nb_graph *graph = graph_of(context);
+    const nb_shape *shape = nb_port_shape(nb_port_at(graph, index));
+    const nb_states *states = &context->engine->states;
+    for (size_t i = 0; context->current && context->states_moved && i < states->count; i++) {
+        const nb_shape *own = &graph->inputs.items[states->items[i].input].shape;
+        for (int axis = 0; axis < own->rank; axis++) {
+            bool moved = nb_evaluate(&context->current->sizes, own->d[axis]) !=
+                         context->inputs[states->items[i].input].shape.d[axis];
+            for (int k = 0; moved && !*follows && k < shape->rank; k++)
+                NB_TRY(nb_expr_mentions(&graph->pool, shape->d[k], own->d[axis], follows));
+        }
+    }
+    return NB_OK;
+}
+
 nb_status nb_context_get_max_shape(nb_context *context, const char *name, nb_dims *shape) {
     NB_REQUIRE(context);
     NB_REQUIRE(name);
@@ -79,7 +99,9 @@ nb_status nb_context_get_max_shape(nb_context *context, const char *name, nb_dim
         return nb_context_get_tensor_shape(context, name, shape);
     if (nb_context_has_open_branch(context))
         return nb_context_open_shape(context, index, true, shape);
-    NB_TRY(nb_context_resolve_shapes(context));
+    bool follows = false;
+    NB_TRY(find_whether_states_decide(context, index, &follows));
+    NB_TRY(follows ? nb_context_resolve_shapes(context) : nb_context_recall_shapes(context));
     return nb_context_bound_shape(context, index, &context->current->sizes, shape);
 }
 
@@ -99,7 +121,7 @@ nb_status nb_context_set_output_allocator(nb_context *context, const char *name,
     NB_REQUIRE(context);
     NB_REQUIRE(name);
     size_t index;
-    NB_TRY(nb_port_find(context->engine->graph, name, &index));
+    NB_TRY(nb_engine_find_given_port(context->engine, name, &index));
     if (index < context->engine->graph->inputs.count)
         return NB_INVALID("\"%s\" is an input, and only outputs have allocators", name);
     context->sources[index] = (nb_output_source){allocator, user};

@@ -22,7 +22,13 @@ nb_replay *nb_find_replay(nb_context *context, void *const *addresses) {
     return NULL;
 }
 
-/* The oldest makes way. Its recordings are updated in place when they are next needed. */
+void nb_replay_outdate(nb_replay *replay) {
+    replay->is_checked = false;
+    for (size_t i = 0; i < replay->parts.count; i++)
+        replay->parts.items[i].is_current = replay->parts.items[i].has_run = false;
+}
+
+/* The oldest makes way. */
 static nb_replay *take_replay(nb_context *context, void *const *addresses) {
     size_t count = nb_port_count(context->engine->graph);
     nb_replay *replays = context->latest->replays, *oldest = replays;
@@ -32,8 +38,7 @@ static nb_replay *take_replay(nb_context *context, void *const *addresses) {
         return NULL;
     memcpy((void *)oldest->addresses, (const void *)addresses, count * sizeof *addresses);
     oldest->memory = context->memory;
-    for (size_t i = 0; i < oldest->parts.count; i++)
-        oldest->parts.items[i].is_current = oldest->parts.items[i].has_run = false;
+    nb_replay_outdate(oldest);
     return oldest;
 }
 
@@ -47,6 +52,7 @@ nb_status nb_find_recorded_part(const nb_run *run, int64_t phase, nb_recorded_pa
     if (!replay && !(replay = take_replay(context, run->addresses)))
         return NB_ERROR_OUT_OF_MEMORY;
     replay->last_use = ++context->clock;
+    replay->is_checked = true;
     for (size_t i = 0; i < replay->parts.count; i++) {
         *found = &replay->parts.items[i];
         if ((*found)->first == run->part.first && (*found)->end == run->part.end &&

@@ -29,13 +29,16 @@ static nb_status check_agreement(const nb_context *context, size_t input, int ax
     for (size_t i = 0; i < graph->inputs.count; i++)
         for (int other = 0; other < graph->inputs.items[i].shape.rank; other++)
             if (nb_input_symbol(graph, &graph->inputs.items[i], other) == symbol &&
-                nb_context_reads_input(context, i) && context->inputs[i].shape.d[other] != extent)
-                return NB_INVALID("axis %d of input \"%s\" is %" PRId64
-                                  " and axis %d of input \"%s\" is %" PRId64
-                                  ", but both are the dimension \"%s\" and have to agree",
-                                  axis, graph->inputs.items[input].name, extent, other,
-                                  graph->inputs.items[i].name, context->inputs[i].shape.d[other],
-                                  graph->pool.symbols.items[symbol].name);
+                nb_context_shapes_run(context, i) && context->inputs[i].shape.d[other] != extent)
+                return NB_INVALID(
+                    "axis %d of input \"%s\" is %" PRId64 " and axis %d of input \"%s\" is %" PRId64
+                    ", but both are the dimension \"%s\" and have to agree%s",
+                    axis, graph->inputs.items[input].name, extent, other,
+                    graph->inputs.items[i].name, context->inputs[i].shape.d[other],
+                    graph->pool.symbols.items[symbol].name,
+                    graph->inputs.items[input].partner || graph->inputs.items[i].partner
+                        ? "; reset, write or reorder the state"
+                        : "");
     return NB_OK;
 }
 
@@ -52,7 +55,7 @@ static nb_status gather_symbols(nb_context *context) {
     const nb_graph *graph = context->engine->graph;
     for (size_t i = 0; i < graph->inputs.count; i++) {
         const nb_port *port = &graph->inputs.items[i];
-        if (!nb_context_reads_input(context, i))
+        if (!nb_context_shapes_run(context, i))
             continue;
         NB_TRY(nb_context_check_is_set(context, i));
         if (port->branch.chooser)
@@ -64,14 +67,15 @@ static nb_status gather_symbols(nb_context *context) {
     }
     for (size_t i = 0; i < graph->inputs.count; i++)
         for (int axis = 0; axis < graph->inputs.items[i].shape.rank; axis++)
-            if (nb_context_reads_input(context, i))
+            if (nb_context_shapes_run(context, i))
                 NB_TRY(check_agreement(context, i, axis));
-    return NB_OK;
+    return nb_context_shape_states(context);
 }
 
 static nb_status find_bytes(const nb_context *context, nb_prepared *prepared) {
     const nb_graph *graph = context->engine->plans.items[context->profile]->graph;
-    prepared->bytes = NB_NEW(size_t, nb_port_count(graph));
+    if (!prepared->bytes)
+        prepared->bytes = NB_NEW(size_t, nb_port_count(graph));
     for (size_t i = 0; prepared->bytes && i < nb_port_count(graph); i++) {
         const nb_port *port = nb_port_at(graph, i);
         nb_dims shape;
@@ -79,7 +83,8 @@ static nb_status find_bytes(const nb_context *context, nb_prepared *prepared) {
         int64_t volume = nb_dims_volume(shape);
         if (volume < 0)
             return NB_INVALID("these inputs leave \"%s\" with no valid shape", port->name);
-        bool is_idle = port->decides_shape || (!port->value && !nb_context_reads_input(context, i));
+        bool is_idle = port->decides_shape || port->partner ||
+                       (!port->value && !nb_context_reads_input(context, i));
         prepared->bytes[i] = is_idle ? 0 : nb_type_bytes(port->type, (size_t)volume);
     }
     return prepared->bytes ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
@@ -89,9 +94,61 @@ static nb_status evaluate(const nb_context *context, int32_t stage, nb_prepared 
     const nb_graph *graph = context->engine->plans.items[context->profile]->graph;
     prepared->profile = context->profile;
     prepared->stage = stage;
-    NB_TRY(nb_sizes_init(&prepared->sizes, &graph->pool, context->symbols));
+    const nb_growth *growth = &context->engine->growth[context->profile];
+    if (prepared->sizes.symbols)
+        nb_sizes_update(&prepared->sizes, context->symbols, growth->extents.items,
+                        growth->extents.count);
+    else
+        NB_TRY(nb_sizes_init(&prepared->sizes, &graph->pool, context->symbols));
+    NB_TRY(stage == 0 ? nb_context_check_states(context, &prepared->sizes) : NB_OK);
     NB_TRY(nb_graph_check_guards(graph, &prepared->sizes, stage));
     return stage == 0 ? find_bytes(context, prepared) : NB_OK;
+}
+
+static nb_status create_entry(const nb_context *context, int32_t stage, nb_prepared **made) {
+    nb_prepared *entry = NB_NEW(nb_prepared, 1);
+    nb_status status = entry ? evaluate(context, stage, entry) : NB_ERROR_OUT_OF_MEMORY;
+    if (status != NB_OK)
+        nb_prepared_destroy(context->engine, entry);
+    *made = status == NB_OK ? entry : NULL;
+    return status;
+}
+
+/* Gives an entry the spare one's sizes. */
+static void grow(nb_context *context, nb_prepared *entry) {
+    const nb_growth *growth = &context->engine->growth[context->profile];
+    nb_sizes sizes = entry->sizes;
+    size_t *bytes = entry->bytes;
+    entry->sizes = context->spare->sizes;
+    entry->bytes = context->spare->bytes;
+    context->spare->sizes = sizes;
+    context->spare->bytes = bytes;
+    entry->is_bound = false;
+    for (size_t i = 0; entry->tactics && i < nb_context_plan(context)->choices.count; i++)
+        if (!growth->keeps_binding[i]) {
+            nb_tactic_unbind(entry->tactics[i].tactic, entry->tactics[i].binding);
+            entry->tactics[i] = (nb_bound_tactic){0};
+        }
+    for (size_t i = 0; i < NB_CACHED_RECORDINGS; i++)
+        nb_replay_outdate(&entry->replays[i]);
+}
+
+/* Updates the entry, if there is one, from which only lengths have changed. */
+static nb_status find_entry_to_grow(nb_context *context, nb_prepared **found) {
+    if (context->spare && context->spare->profile != context->profile) {
+        nb_prepared_destroy(context->engine, context->spare);
+        context->spare = NULL;
+    }
+    NB_TRY(context->spare ? evaluate(context, 0, context->spare)
+                          : create_entry(context, 0, &context->spare));
+    for (size_t i = 0; i < NB_CACHED_SHAPES && !*found; i++) {
+        nb_prepared *entry = context->cache[i];
+        if (entry && entry->profile == context->profile &&
+            nb_growth_allows(&context->engine->growth[context->profile], nb_context_plan(context),
+                             &entry->sizes, &context->spare->sizes))
+            grow(context, *found = entry);
+    }
+    return NB_OK;
 }
 
 /* Sets `latest` to the entry for the context's symbols, with those from `stage` on not known. */
@@ -110,11 +167,11 @@ static nb_status look_up(nb_context *context, int32_t stage) {
         else if (*oldest && (!entry || entry->last_use < (*oldest)->last_use))
             oldest = &context->cache[i];
     }
+    if (!found && nb_growth_is_possible(&context->engine->growth[context->profile]))
+        NB_TRY(find_entry_to_grow(context, &found));
     if (!found) {
-        found = NB_NEW(nb_prepared, 1);
-        nb_status status = found ? evaluate(context, stage, found) : NB_ERROR_OUT_OF_MEMORY;
-        nb_prepared_destroy(context->engine, status == NB_OK ? *oldest : found);
-        NB_TRY(status);
+        NB_TRY(create_entry(context, stage, &found));
+        nb_prepared_destroy(context->engine, *oldest);
         *oldest = found;
     }
     found->last_use = ++context->clock;
@@ -122,9 +179,15 @@ static nb_status look_up(nb_context *context, int32_t stage) {
     return NB_OK;
 }
 
+nb_status nb_context_recall_shapes(nb_context *context) {
+    return context->current ? NB_OK : nb_context_resolve_shapes(context);
+}
+
 nb_status nb_context_resolve_shapes(nb_context *context) {
-    if (context->current)
+    if (context->current && !context->states_moved)
         return NB_OK;
+    context->current = NULL;
+    context->states_moved = false;
     NB_TRY(gather_symbols(context));
     int previous; /* the entry that makes way may hold recordings */
     NB_TRY(nb_device_enter(context->engine->device, &previous));

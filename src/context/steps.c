@@ -11,6 +11,7 @@ static char *buffer_address(const nb_run *r, const nb_plan *plan, const nb_buffe
     switch (buffer->kind) {
     case NB_BUFFER_INPUT: return r->addresses[buffer->port];
     case NB_BUFFER_OUTPUT: return r->addresses[plan->graph->inputs.count + buffer->port];
+    case NB_BUFFER_STATE: return r->context->states[buffer->port];
     case NB_BUFFER_WEIGHTS: return buffer->address;
     default: return scratch_at(r->context, buffer->offset);
     }
@@ -22,9 +23,9 @@ nb_status nb_locate_operand(const nb_run *run, const nb_operand *operand, void *
     const nb_buffer *buffer = &plan->buffers.items[operand->buffer];
     const nb_sizes *sizes = &context->latest->sizes;
     size_t port = buffer->port + (buffer->kind == NB_BUFFER_OUTPUT ? plan->graph->inputs.count : 0);
-    size_t room = buffer->kind == NB_BUFFER_ARENA || buffer->kind == NB_BUFFER_WEIGHTS
-                      ? buffer->size
-                      : context->current->bytes[port];
+    size_t room = buffer->kind == NB_BUFFER_INPUT || buffer->kind == NB_BUFFER_OUTPUT
+                      ? context->current->bytes[port]
+                      : buffer->size;
     size_t elements = (size_t)nb_larger(nb_evaluate(sizes, operand->elements), 0);
     size_t start = elements ? (size_t)nb_operand_offset(operand, sizes, context->iterations) : 0;
     /* Only a file that was made to could put an operand past its buffer. */
@@ -70,9 +71,10 @@ nb_status nb_provide_outputs(const nb_run *run) {
 static nb_status launch_step(nb_context *context, size_t index, const nb_bound_tactic *bound,
                              nb_launch *launch) {
     for (;;) {
-        nb_status status = context->figures
-                               ? nb_context_time_step(context, index, bound->tactic, launch)
-                               : bound->tactic->methods->launch(bound->tactic, launch);
+        nb_status status =
+            context->figures ? nb_context_time_step(context, index, bound->tactic, launch)
+            : context->queue ? context->engine->device->backend->launch(bound->tactic, launch)
+                             : bound->tactic->methods->launch(bound->tactic, launch);
         if (status != NB_ERROR_UNSUPPORTED)
             return status;
         NB_TRY(nb_context_bind_fallback(context, index));
@@ -93,6 +95,10 @@ static nb_status enqueue_step(const nb_run *r, const nb_plan *plan, size_t index
             NB_TRY(provide_output(r, plan, &step->operands[slot]));
         if (step->operands[slot].buffer != NB_NO_BUFFER)
             NB_TRY(nb_locate_operand(r, &step->operands[slot], &slots[slot]));
+    }
+    if (step->only_copies && slots[0] == slots[1]) {
+        context->launched = NULL;
+        return NB_OK;
     }
     if (nb_step_measures(step)) {
         int64_t count;

@@ -1,6 +1,7 @@
 /* An engine as JSON. */
 #include "engine/engine.h"
 #include "ir/step/cost.h"
+#include "netbuild/state.h"
 
 /* It rises when a key goes or changes its meaning, and not when one is added. */
 enum { DESCRIPTION_VERSION = 1 };
@@ -44,10 +45,10 @@ static void describe_buffers(nb_json *json, cJSON *parent, const nb_plan *plan) 
         const nb_buffer *buffer = &plan->buffers.items[i];
         cJSON *item = nb_json_object(json, buffers, NULL);
         nb_json_string(json, item, "kind", nb_buffer_kind_name(buffer->kind));
-        if (buffer->kind == NB_BUFFER_INPUT || buffer->kind == NB_BUFFER_OUTPUT)
+        if (buffer->kind != NB_BUFFER_ARENA && buffer->kind != NB_BUFFER_WEIGHTS)
             nb_json_string(json, item, "name",
-                           (buffer->kind == NB_BUFFER_INPUT ? graph->inputs.items
-                                                            : graph->outputs.items)[buffer->port]
+                           (buffer->kind == NB_BUFFER_OUTPUT ? graph->outputs.items
+                                                             : graph->inputs.items)[buffer->port]
                                .name);
         nb_json_string(json, item, "type", nb_type_name(buffer->node->place.type));
         nb_json_string(json, item, "shape",
@@ -207,6 +208,36 @@ static void describe_accuracy(nb_json *json, const nb_engine *engine) {
     }
 }
 
+static void describe_updates(nb_json *json, const nb_engine *engine) {
+    cJSON *list = nb_json_array(json, json->root, "updates");
+    for (size_t i = 0; i < nb_port_count(engine->graph); i++) {
+        const nb_port *input = nb_engine_updated_input(engine, i);
+        if (!input)
+            continue;
+        cJSON *item = nb_json_object(json, list, NULL);
+        nb_json_string(json, item, "input", input->name);
+        nb_json_string(json, item, "output", nb_port_at(engine->graph, i)->name);
+    }
+}
+
+static void describe_states(nb_json *json, const nb_engine *engine) {
+    cJSON *list = nb_json_array(json, json->root, "states");
+    nb_state_info info;
+    for (int32_t i = 0;
+         i < nb_engine_state_count(engine) && nb_engine_get_state_info(engine, i, &info) == NB_OK;
+         i++) {
+        cJSON *item = nb_json_object(json, list, NULL);
+        nb_json_string(json, item, "input", info.input);
+        nb_json_string(json, item, "output", info.output);
+        nb_json_string(json, item, "type", nb_type_name(info.type));
+        nb_json_string(json, item, "storage_type", nb_type_name(info.storage_type));
+        nb_json_dims(json, item, "capacity", info.capacity);
+        number_or_null(json, item, "growing_axis", info.growing_axis >= 0, info.growing_axis);
+        nb_json_bool(json, item, "is_updated_in_place", info.is_updated_in_place);
+        nb_json_number(json, item, "bytes", (double)nb_state_bytes(&engine->states.items[i]));
+    }
+}
+
 static size_t weight_bytes(const nb_engine *engine) {
     size_t bytes = engine->weights.size;
     for (size_t i = 0; i < engine->plans.count; i++)
@@ -234,6 +265,8 @@ nb_status nb_engine_describe(const nb_engine *engine, char **text) {
         describe_named_weights(&json, &engine->refit_graph);
     describe_accuracy(&json, engine);
     nb_describe_ports(&json, engine->graph);
+    describe_updates(&json, engine);
+    describe_states(&json, engine);
     cJSON *profiles = nb_json_array(&json, json.root, "profiles");
     for (size_t i = 0; i < engine->plans.count; i++) {
         const nb_plan *plan = engine->plans.items[i];

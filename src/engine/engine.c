@@ -25,8 +25,13 @@ void nb_engine_destroy(nb_engine *engine) {
         return;
     if (engine->device && !nb_device_is_inherited(engine->device))
         close_device(engine);
-    for (size_t i = 0; i < engine->profiles.count; i++)
+    for (size_t i = 0; i < engine->profiles.count; i++) {
         nb_free(engine->profiles.items[i].min);
+        if (engine->growth)
+            nb_growth_release(&engine->growth[i]);
+    }
+    nb_free(engine->growth);
+    nb_free(engine->states.items);
     nb_free(engine->plans.items);
     nb_free(engine->profiles.items);
     nb_free(engine->accuracy);
@@ -51,8 +56,9 @@ nb_status nb_engine_add_profile(nb_engine *engine, size_t count, nb_profile_boun
 static nb_status make_plan(nb_engine *engine, size_t profile, const nb_tuning *tuning) {
     nb_plan *plan;
     NB_TRY(nb_progress_report(&tuning->progress, "planning", profile, engine->profiles.count));
-    nb_status status = nb_plan_create(engine->graph, &engine->profiles.items[profile],
-                                      engine->device, tuning->tracing, &plan);
+    nb_status status =
+        nb_plan_create(engine->graph, engine->states, &engine->profiles.items[profile],
+                       engine->device, tuning->tracing, &plan);
     if (status == NB_ERROR_INVALID_ARGUMENT)
         nb_prefix_error("profile %zu", profile);
     NB_TRY(status);
@@ -64,12 +70,14 @@ static nb_status make_plan(nb_engine *engine, size_t profile, const nb_tuning *t
         plan->steps.items[i].first_check = engine->check_count;
         engine->check_count += (uint32_t)nb_region_report_count(&plan->steps.items[i].region);
     }
-    return NB_OK;
+    return nb_find_growth(plan, &engine->growth[profile]);
 }
 
 nb_status nb_engine_make_plans(nb_engine *engine, const nb_tuning *tuning) {
-    if (!NB_RESERVE(&engine->plans, engine->profiles.count))
+    if (!NB_RESERVE(&engine->plans, engine->profiles.count) ||
+        !(engine->growth = NB_NEW(nb_growth, engine->profiles.count)))
         return NB_ERROR_OUT_OF_MEMORY;
+    NB_TRY(nb_engine_lay_out_states(engine));
     int previous;
     NB_TRY(nb_device_enter(engine->device, &previous));
     nb_status status = NB_OK;
@@ -112,11 +120,32 @@ nb_status nb_engine_check_profile(const nb_engine *engine, int32_t profile) {
 }
 
 int32_t nb_engine_io_count(const nb_engine *engine) {
-    return engine ? (int32_t)nb_port_count(engine->graph) : 0;
+    return engine ? (int32_t)(nb_port_count(engine->graph) - 2 * engine->states.count) : 0;
 }
 
 int32_t nb_engine_profile_count(const nb_engine *engine) {
     return engine ? (int32_t)engine->profiles.count : 0;
+}
+
+const nb_port *nb_engine_updated_input(const nb_engine *engine, size_t index) {
+    const nb_graph *graph = engine->graph;
+    if (index < graph->inputs.count || nb_port_at(graph, index)->partner)
+        return NULL;
+    const nb_update *first = &engine->plans.items[0]->updates[index - graph->inputs.count];
+    for (size_t i = 0; i < engine->plans.count; i++) {
+        const nb_update *own = &engine->plans.items[i]->updates[index - graph->inputs.count];
+        if (own->kind == NB_REPLACES || own->input != first->input)
+            return NULL;
+    }
+    return &graph->inputs.items[first->input];
+}
+
+/* The position among all ports of one that is no state. */
+static size_t port_of_io(const nb_engine *engine, int32_t index) {
+    size_t port = engine->states.count ? 0 : (size_t)index;
+    while (engine->states.count && (nb_port_at(engine->graph, port)->partner || index-- > 0))
+        port++;
+    return port;
 }
 
 nb_status nb_engine_get_io_info(const nb_engine *engine, int32_t index, nb_io_info *info) {
@@ -125,7 +154,9 @@ nb_status nb_engine_get_io_info(const nb_engine *engine, int32_t index, nb_io_in
     if (index < 0 || index >= nb_engine_io_count(engine))
         return NB_INVALID("there is no input or output %d: the engine has %d, numbered from 0",
                           index, nb_engine_io_count(engine));
-    const nb_port *port = nb_port_at(engine->graph, (size_t)index);
+    size_t at = port_of_io(engine, index);
+    const nb_port *port = nb_port_at(engine->graph, at),
+                  *updated = nb_engine_updated_input(engine, at);
     *info = (nb_io_info){.name = port->name,
                          .is_input = !port->value,
                          .decides_shape = port->decides_shape && !port->chooses_branch,
@@ -133,14 +164,14 @@ nb_status nb_engine_get_io_info(const nb_engine *engine, int32_t index, nb_io_in
                          .depends_on_data =
                              nb_shape_stage(&engine->graph->pool, nb_port_shape(port)) > 0,
                          .type = port->type,
-                         .layout = port->layout};
+                         .layout = port->layout,
+                         .updates = updated ? updated->name : NULL};
     if (!info->depends_on_data)
         NB_TRY(nb_port_follows_branch(engine->graph, port, &info->depends_on_data));
     memcpy((void *)info->axis_names, (const void *)port->axis_names, sizeof info->axis_names);
     for (size_t i = 0; i < engine->plans.count; i++) {
         const nb_graph *graph = engine->plans.items[i]->graph;
-        nb_dims dims =
-            nb_shape_to_dims(&graph->pool, nb_port_shape(nb_port_at(graph, (size_t)index)));
+        nb_dims dims = nb_shape_to_dims(&graph->pool, nb_port_shape(nb_port_at(graph, at)));
         for (int axis = 0; i > 0 && axis < dims.rank; axis++)
             dims.d[axis] = dims.d[axis] == info->shape.d[axis] ? dims.d[axis] : -1;
         info->shape = dims;
@@ -148,23 +179,38 @@ nb_status nb_engine_get_io_info(const nb_engine *engine, int32_t index, nb_io_in
     return NB_OK;
 }
 
-nb_status nb_engine_find_io(const nb_engine *engine, const char *name, int32_t *index) {
+static nb_status find_port(const nb_engine *engine, const char *name, size_t *index) {
     NB_REQUIRE(engine);
     NB_REQUIRE(name);
-    NB_REQUIRE(index);
+    return nb_port_find(engine->graph, name, index);
+}
+
+nb_status nb_engine_find_given_port(const nb_engine *engine, const char *name, size_t *index) {
+    NB_TRY(find_port(engine, name, index));
+    return nb_port_at(engine->graph, *index)->partner
+               ? NB_INVALID("\"%s\" is a state, which each context keeps by itself; see "
+                            "nb_context_read_state and nb_context_write_state",
+                            name)
+               : NB_OK;
+}
+
+nb_status nb_engine_find_io(const nb_engine *engine, const char *name, int32_t *index) {
     size_t found;
-    NB_TRY(nb_port_find(engine->graph, name, &found));
+    NB_TRY(nb_engine_find_given_port(engine, name, &found));
+    NB_REQUIRE(index);
     *index = (int32_t)found;
+    for (size_t i = 0; engine->states.count && i < found; i++)
+        *index -= nb_port_at(engine->graph, i)->partner != 0;
     return NB_OK;
 }
 
 nb_status nb_engine_get_profile_shape(const nb_engine *engine, int32_t profile, const char *name,
                                       nb_dims *min, nb_dims *opt, nb_dims *max) {
-    int32_t index;
-    NB_TRY(nb_engine_find_io(engine, name, &index));
+    size_t index;
+    NB_TRY(find_port(engine, name, &index));
     NB_TRY(nb_engine_check_profile(engine, profile));
     const nb_plan *plan = engine->plans.items[profile];
-    const nb_shape *shape = nb_port_shape(nb_port_at(plan->graph, (size_t)index));
+    const nb_shape *shape = nb_port_shape(nb_port_at(plan->graph, index));
     nb_dims low = {.rank = shape->rank}, high = low;
     for (int axis = 0; axis < shape->rank; axis++) {
         low.d[axis] = nb_larger(nb_expr_low(&plan->graph->pool, shape->d[axis]), 0);
@@ -181,10 +227,10 @@ nb_status nb_engine_get_profile_shape(const nb_engine *engine, int32_t profile, 
 
 nb_status nb_engine_get_profile_values(const nb_engine *engine, int32_t profile, const char *name,
                                        int64_t *min, int64_t *opt, int64_t *max, size_t count) {
-    int32_t index;
-    NB_TRY(nb_engine_find_io(engine, name, &index));
+    size_t index;
+    NB_TRY(find_port(engine, name, &index));
     NB_TRY(nb_engine_check_profile(engine, profile));
-    const nb_port *port = nb_port_at(engine->graph, (size_t)index);
+    const nb_port *port = nb_port_at(engine->graph, index);
     const nb_profile_bounds *range = &engine->profiles.items[profile];
     NB_TRY(nb_port_check_values(engine->graph, port, count));
     int64_t *to[] = {min, opt, max}, *from[] = {range->min, range->opt, range->max};

@@ -3,6 +3,7 @@
 #define NB_ENGINE_ENGINE_H
 
 #include "base/json.h"
+#include "engine/growth.h"
 #include "engine/refit_graph.h"
 #include "engine/self_test.h"
 #include "engine/weights.h"
@@ -31,7 +32,9 @@ struct nb_engine {
     int threads;       /* as the device was opened */
     bool ignores_code; /* that of the cache is not trusted */
     nb_label why_offline;
+    nb_states states;           /* in the order of their inputs */
     NB_VECTOR(nb_plan *) plans; /* one for each profile */
+    nb_growth *growth;          /* likewise */
     uint32_t check_count;       /* in all their steps */
     nb_weights weights;
 };
@@ -61,5 +64,18 @@ nb_status nb_engine_keep_tactics(nb_engine *engine);
 nb_status nb_engine_check_refittable(const nb_engine *engine);
 
 nb_status nb_engine_check_profile(const nb_engine *engine, int32_t profile);
+
+/* ---- Ports. `index` counts the inputs, then the outputs, with those of states. ---- */
+
+/* Refuses a state, too. */
+nb_status nb_engine_find_given_port(const nb_engine *engine, const char *name, size_t *index);
+
+/* The input whose address an output may have in every profile, or NULL. */
+const nb_port *nb_engine_updated_input(const nb_engine *engine, size_t index);
+
+/* Fills `states` from the graph and the profiles. */
+nb_status nb_engine_lay_out_states(nb_engine *engine);
+
+nb_state *nb_engine_state_of(const nb_engine *engine, size_t index); /* or NULL */
 
 #endif

@@ -133,7 +133,28 @@ nb_tensor *nb_network_add_scatter_nd(nb_network *network, nb_tensor *data, nb_te
     return nb_layer_end(network, ok ? lower_scatter_nd(graph, &s) : NULL);
 }
 
-/* ---- These two need no scatter: each element of the result can find its own updates. ---- */
+/* The row of the cache, up to its `axis`, that each such row of the update goes to, or -1. */
+static nb_value rows_from(nb_graph *graph, nb_value starts, nb_shape cache, nb_shape update,
+                          bool circular) {
+    nb_expr_pool *pool = &graph->pool;
+    int axis = cache.rank - 1;
+    nb_expr at[NB_MAX_RANK] = {0};
+    nb_shape_variables(pool, &update, at);
+    nb_value to = nb_iota(graph, NB_INT64, update, at[axis]);
+    if (starts)
+        to =
+            nb_add(graph, to,
+                   nb_along_axis(graph, nb_cast(graph, starts, NB_INT64), "the starts", update, 0));
+    if (circular)
+        to = nb_wrapped_indices(graph, nb_binary(graph, NB_REM, to, number(graph, cache.d[axis])),
+                                cache.d[axis]);
+    at[axis] = NB_ZERO;
+    nb_expr first =
+        nb_dense_address(pool, &cache, nb_layout_order(NB_LAYOUT_LINEAR, cache.rank), at);
+    return nb_select(graph, lie_within(graph, to, cache.d[axis]),
+                     nb_add(graph, to, nb_iota(graph, NB_INT64, update, first)),
+                     number(graph, nb_expr_number(pool, -1)));
+}
 
 static nb_value lower_cache_update(nb_network *network, nb_value cache, nb_value update,
                                    nb_value starts, int32_t given, bool circular) {
@@ -153,19 +174,14 @@ static nb_value lower_cache_update(nb_network *network, nb_value cache, nb_value
         !nb_check_at_most(graph, needed.d[axis], shape.d[axis],
                           "the update is longer than the cache; they are"))
         return NULL;
-    nb_value from = nb_iota(graph, NB_INT64, shape, nb_expr_variable(pool, axis, shape.d[axis]));
     if (starts && !circular)
         starts = nb_within_range(network, starts, NB_CHECK_START,
                                  nb_expr_sub(pool, shape.d[axis], needed.d[axis]));
-    if (starts)
-        from =
-            nb_sub(graph, from,
-                   nb_along_axis(graph, nb_cast(graph, starts, NB_INT64), "the starts", shape, 0));
-    if (circular)
-        from = nb_wrapped_indices(
-            graph, nb_binary(graph, NB_REM, from, number(graph, shape.d[axis])), shape.d[axis]);
-    return nb_select(graph, lie_within(graph, from, needed.d[axis]),
-                     nb_take_along(graph, update, from, axis), cache);
+    nb_expr width = NB_ONE;
+    for (; shape.rank > axis + 1; shape.d[shape.rank] = needed.d[shape.rank] = NB_ZERO)
+        width = nb_expr_mul(pool, width, shape.d[needed.rank = --shape.rank]);
+    return nb_scatter(graph, NB_NO_OPCODE, cache, rows_from(graph, starts, shape, needed, circular),
+                      update, nb_shape_volume(pool, &shape), width);
 }
 
 nb_tensor *nb_network_add_kv_cache_update(nb_network *network, nb_tensor *cache, nb_tensor *update,
@@ -178,6 +194,8 @@ nb_tensor *nb_network_add_kv_cache_update(nb_network *network, nb_tensor *cache,
         network,
         past && fresh ? lower_cache_update(network, past, fresh, where, axis, circular) : NULL);
 }
+
+/* ---- This needs no scatter: each element of the result can find its own updates. ---- */
 
 /* The image, with a last axis for the taps of the window that may reach each pixel. */
 static nb_value spread_columns(nb_graph *graph, nb_value x, nb_shape image, const nb_shape *window,

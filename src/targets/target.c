@@ -44,7 +44,10 @@ void *nb_tactic_create(size_t size, const nb_tactic_methods *methods, nb_device 
     nb_tactic *tactic = nb_allocate(1, size);
     if (!tactic)
         return NULL;
-    *tactic = (nb_tactic){methods, device, *problem, .reach = NB_REACH_ALL, .usable = true};
+    *tactic = (nb_tactic){
+        methods,        device,
+        *problem,       .reach = NB_REACH_ALL,
+        .usable = true, .calls_others = nb_spec_calls_vendor(spec) || nb_spec_is(spec, "plugin")};
     nb_label_append(&tactic->spec, "%s", spec);
     return tactic;
 }

@@ -122,6 +122,7 @@ struct nb_tactic {
     size_t workspace; /* the bytes that any launch may use; final once it is readied */
     size_t packed;    /* likewise, the bytes of weights in a form of its own, for each step */
     bool usable; /* false once readying it has shown that it is declined, or does not compile */
+    bool calls_others;      /* a vendor's library, or a plugin */
     bool may_hide_nan;      /* a library does its activation, so only the tuner can vouch for it */
     bool pdl_triggers_late; /* the next launch cannot start until all before this one has ended */
     size_t first_kernel, end_kernel; /* the target's own numbers for what it needs compiled */
@@ -164,6 +165,9 @@ struct nb_backend {
     nb_status (*copy)(nb_device *device, void *to, const void *from, size_t size);
     /* To the host, once the work on `stream` is done. */
     nb_status (*read)(void *to, const void *from, size_t size, nb_stream stream);
+    /* Either way too, or within the device, on `stream`: `rows` runs of `size` bytes each. */
+    nb_status (*copy_rows)(void *to, size_t to_pitch, const void *from, size_t from_pitch,
+                           size_t size, size_t rows, nb_stream stream);
     nb_status (*fill)(void *memory, int byte, size_t size, nb_stream stream);
     /* Refuses an address that a kernel would fault on. */
     nb_status (*check_address)(nb_device *device, const void *address);
@@ -177,6 +181,11 @@ struct nb_backend {
 
     nb_status (*create_queue)(nb_device *device, nb_queue **queue);
     void (*destroy_queue)(nb_queue *queue); /* waits for its runs */
+    /* From now on, an outdated recording is updated with no capture, where only netbuild's own
+     * kernels have other sizes or addresses. Its enqueuer has to call `launch` for each step, and
+     * enqueue nothing else. A step that `calls_others` has to keep its sizes. */
+    void (*keep_launches)(nb_queue *queue, bool keeps);
+    nb_status (*launch)(const nb_tactic *tactic, const nb_launch *launch);
     /* Records `enqueue` into `*recording`, unless `is_current` says that it was; an outdated
      * recording is reused if it can be. If another thread disturbs that, `is_current` stays false.
      */
@@ -189,6 +198,7 @@ struct nb_backend {
     /* Likewise, but records nothing, so `enqueue` may wait. Refuses a stream under capture. */
     nb_status (*submit_stepwise)(nb_queue *queue, nb_enqueuer enqueue, void *state,
                                  nb_stream stream);
+    nb_status (*is_captured)(nb_stream stream, bool *is_captured); /* by the caller */
     /* After what `stream` holds so far. Under a capture, in each launch of the caller's graph. */
     nb_status (*record_event)(nb_event event, nb_stream stream);
     void (*destroy_recording)(nb_recording *recording);

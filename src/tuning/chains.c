@@ -94,6 +94,10 @@ static nb_status visit_chain(const nb_plan *plan, const size_t *last_uses, size_
     size_t end = first + (size_t)count;
     if (end > plan->steps.count || !nb_steps_form_chain(steps, count))
         return NB_OK;
+    for (int i = 1; i < count; i++)
+        for (int k = 0; k < i; k++)
+            if (nb_steps_contend_for_state(&steps[k], &steps[i]))
+                return NB_OK;
     uint64_t kept[NB_MAX_PARTS] = {0};
     for (int i = 0; i < count; i++)
         for (int slot = 0; slot < steps[i].operand_count; slot++) {

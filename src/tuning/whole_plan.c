@@ -85,7 +85,7 @@ static nb_status prepare(contest *c) {
     for (size_t i = 0; i < plan->buffers.count; i++) {
         const nb_buffer *buffer = &plan->buffers.items[i];
         int64_t elements = nb_dims_volume(nb_shape_evaluate(&plan->opt, &buffer->node->shape));
-        if (buffer->kind == NB_BUFFER_INPUT || buffer->kind == NB_BUFFER_OUTPUT)
+        if (buffer->kind != NB_BUFFER_ARENA && buffer->kind != NB_BUFFER_WEIGHTS)
             NB_TRY(reserve_zeros(c, &c->ports[i],
                                  (size_t)nb_larger(elements, 0) *
                                      nb_type_size(buffer->node->place.type)));

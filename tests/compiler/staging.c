@@ -45,6 +45,8 @@ nb_plan *stage(const subject *s) {
     assert_ok(nb_graph_clone(defined->graph, NULL, NULL, &plan->graph));
     plan->graph->precision = s->precision ? s->precision : NB_PRECISION_FP32;
     assert_ok(nb_adapt_to_ports(plan->graph, defined));
+    plan->updates = NB_NEW(nb_update, plan->graph->outputs.count);
+    require(plan->updates);
     return plan;
 }
 
@@ -57,6 +59,10 @@ static void specialize(nb_plan *plan, const subject *s) {
     nb_profile_bounds range = {values, values + count, values + 2 * count};
     nb_graph *portable = plan->graph;
     assert_ok(nb_profile_resolve(builder->profiles.items[0], portable, &range));
+    nb_engine engine = {.graph = portable, .profiles = {.items = &range, .count = 1}};
+    assert_ok(nb_engine_lay_out_states(&engine));
+    plan->states = engine.states;
+    test_defer(nb_free, engine.states.items);
     assert_ok(nb_graph_clone(portable, range.min, range.max, &plan->graph));
     nb_graph_destroy(portable);
     assert_ok(nb_sizes_init(&plan->opt, &plan->graph->pool, range.opt));
@@ -118,6 +124,8 @@ static void outline_step(const nb_plan *plan, size_t index, nb_text *text) {
         nb_text_append(text, "%s", nb_step_label(step).text);
     else
         nb_text_append(text, "%s%s", nb_step_kind_name(step->kind), step->epilogue_label.text);
+    if (step->only_copies)
+        nb_text_append(text, " or nothing");
     const nb_buffer *own = &plan->buffers.items[step->operands[0].buffer];
     if (own->kind == NB_BUFFER_ARENA && own->size)
         nb_text_append(text, " at %zu", own->offset);

@@ -81,6 +81,30 @@ static void cache_update(const void *adds) {
                       adds ? NB_SCATTER_SUM : NB_SCATTER_REPLACE));
 }
 
+static void growing(const void *has_no_state) {
+    tensor *past = input(NB_FLOAT32, NB_DIMS(N0, 8));
+    expect(join(past, sigmoid(input(NB_FLOAT32, NB_DIMS(1, 8))), 0));
+    if (!has_no_state)
+        assert_ok(nb_network_declare_state(network(), "y2", "x0"));
+}
+
+static void growing_twice(const void *by_other_rows) {
+    tensor *keys = rows(NB_FLOAT32), *values = rows(NB_FLOAT32);
+    tensor *x = input(NB_FLOAT32, NB_DIMS(1, 8));
+    expect(join(keys, sigmoid(x), 0));
+    expect(join(values, relu(by_other_rows ? join(x, x, 0) : x), 0));
+    assert_ok(nb_network_declare_state(network(), "y3", "x0"));
+    assert_ok(nb_network_declare_state(network(), "y4", "x1"));
+}
+
+static void updating(const void *reads_it_again) {
+    tensor *cache = input(NB_FLOAT32, NB_DIMS(3, 8));
+    expect(scatter_nd(cache, constant(NB_INT64, NB_DIMS(1, 1), (const double[]){2}),
+                      input(NB_FLOAT32, NB_DIMS(1, 8)), NB_SCATTER_REPLACE));
+    if (reads_it_again)
+        expect(sigmoid(cache));
+}
+
 static void attending(const void *shows_weights) {
     nb_dims dims = NB_DIMS(N0, 2, 5, 8);
     tensor *q = input(NB_FLOAT32, dims),
@@ -292,6 +316,7 @@ static const example examples[] = {
     {"rows", scanning, LOOP_ADDING("gather(x, ~" COUNT ")"),
      .after = LOOP_ADDING("~row(~x, scopebool)")},
     {"stages", long_sum, "reduce(x)", .after = "~reduce(reduce(~x))"},
+    {"states", growing, "concat(x, sigmoid(x))", .after = "insert(state, sigmoid(x))"},
     {"epilogues", activated, "sigmoid(conv/4(x, c))", .after = "sigmoid*(conv/4(x, c))"},
     {"placement", laid_out, "conv/4(x, c)", "conv/4[](copy[](x), c)", .other = "conv/4[](x, c)"},
     {"carried", scanning,
@@ -304,6 +329,10 @@ static const example examples[] = {
      .needs = "placement schedule"},
     {"merging", after_a_product, "conv; sin", "conv, sin", .needs = "placement schedule"},
     {"siblings", spread, "reduce max; sub, reduce add", "reduce max, sub, reduce add, 2 results",
+     .needs = "placement schedule"},
+    {"appends", growing_twice, "sigmoid; max", "sigmoid, max, 2 results",
+     .needs = "states placement schedule"},
+    {"updates", updating, "copy; routine", "copy or nothing; routine",
      .needs = "placement schedule"},
     {"memory", in_a_row, "conv; conv; conv; conv", "conv at 0; conv at 256; conv at 0; conv",
      "placement schedule merging", .other = "conv at 0; conv at 256; conv at 512; conv + residual"},

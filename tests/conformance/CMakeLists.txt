@@ -35,7 +35,7 @@ foreach(card 9.0 8.9 7.5)
                  bottlenecks squeezes codes
                  attention_spellings attention_kinds ordering selection,ranges
                  long_rows,detections,transforms compact,plugins,real_extents
-                 rewrites,roi_align parts epilogues)
+                 rewrites,roi_align states parts epilogues)
     add_emulated_run("" ${card} "" ${groups})
   endforeach()
   add_emulated_run(_alone ${card} cudnn,cublaslt tilings)

@@ -63,7 +63,8 @@ void conform_fused(subject s, forced wish) {
         assert_ok(nb_backend_find(test_target, &backend));
         assert_ok(backend->open(&builder->device, &device));
         test_defer(release_device, device);
-        assert_ok(nb_plan_create(engine->graph, engine->profiles.items, device, NULL, &plan));
+        assert_ok(nb_plan_create(engine->graph, engine->states, engine->profiles.items, device,
+                                 NULL, &plan));
         test_defer(release_plan, plan);
         nb_engine settings = {.device = device, .workspace_limit = builder->workspace_limit};
         assert_ok(nb_timings_for(builder, &settings, &cache));

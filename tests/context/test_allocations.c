@@ -1,7 +1,11 @@
 /* The library's allocations on the host during a run, which the linker sends through here. */
 #include "base/memory.h"
-#include "support/networks.h"
+#include "support/stateful.h"
 #include <math.h>
+
+#ifdef NB_WITH_CUDA
+#include "emulator/emulator.h"
+#endif
 
 static int allocations, failing = -1;
 
@@ -69,6 +73,52 @@ static void the_second_enqueue_allocates_nothing(void **state) {
 #endif
 }
 
+/* Enqueues a token with the addresses of the latest run. Gives its allocations on the host. */
+static int allocations_of_token(const sequence *q) {
+    allocations = 0;
+    assert_ok(nb_context_execute_async(q->context, q->stream));
+    return allocations;
+}
+
+static sequence *start_decoding(nb_target target, int tokens) {
+    test_target = target;
+    sequence *q =
+        start_sequence((subject){reduced_decoder, .precision = NB_PRECISION_FP16,
+                                 .min = {{1, 0, 1}}, .opt = {{1, 100, 1}}, .max = {{1, tokens, 8}}},
+                       4);
+    bind_next(q, (extents){{1, 0, 1}});
+    return q;
+}
+
+static void a_length_that_grows_allocates_nothing_on_the_cpu(void **state) {
+    (void)state;
+    sequence *q = start_decoding(NB_TARGET_CPU, 128);
+    for (int i = 0; i < 128; i++)
+        assert_int_equal(allocations_of_token(q) == 0, i > 0);
+}
+
+#ifdef NB_WITH_CUDA
+static void a_length_that_grows_keeps_its_graph(void **state) {
+    (void)state;
+    enum { TOKENS = 640 }; /* past the length at which attention splits its keys */
+    sequence *q = start_decoding(NB_TARGET_CUDA, TOKENS);
+    emulator_counts first = emulator_get_counts();
+    for (int i = 0; i < TOKENS; i++) {
+        emulator_counts before = emulator_get_counts();
+        int own = allocations_of_token(q);
+        emulator_counts after = emulator_get_counts();
+        assert_int_equal(after.graph_launches, before.graph_launches + 1);
+        assert_true(after.allocations == before.allocations && after.waits == before.waits);
+        assert_true(after.captures > before.captures ||
+                    (own == 0 && after.node_updates - before.node_updates <= 6));
+    }
+    assert_in_range(emulator_get_counts().captures - first.captures, 1, 3);
+    nb_dims shape;
+    assert_ok(nb_context_get_tensor_shape(q->context, "x0", &shape));
+    assert_int_equal(shape.d[2], TOKENS);
+}
+#endif
+
 static void masked_overflow(const void *unused) {
     (void)unused;
     tensor *x = input_of(NB_FLOAT32, NB_DIMS(3), (const double[]){-INFINITY, 1, 1e30});
@@ -97,6 +147,10 @@ static void a_check_that_runs_out_of_memory_says_so(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(the_second_enqueue_allocates_nothing),
+                                       TEST(a_length_that_grows_allocates_nothing_on_the_cpu),
+#ifdef NB_WITH_CUDA
+                                       TEST(a_length_that_grows_keeps_its_graph),
+#endif
                                        TEST(a_check_that_runs_out_of_memory_says_so)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -16,6 +16,7 @@ typedef enum emulator_library {
 typedef struct emulator_counts {
     /* Since the process began. A launch counts when it runs. */
     int64_t compilations, launches, allocations, waits, instantiations, graph_launches;
+    int64_t captures, node_updates;
     int64_t library_calls[EMULATOR_LIBRARY_COUNT]; /* those of the launches that are a vendor's */
     /* Made and not yet destroyed: allocations, streams, events, graphs and libraries. */
     int64_t live_objects, live_graphs, live_bytes;

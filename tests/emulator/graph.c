@@ -5,6 +5,7 @@
 struct CUgraphExec_st {
     runtime_object object;
     work_list works;
+    cudaGraph_t original; /* that it was instantiated from */
 };
 
 /* Its address also identifies the thread. */
@@ -69,7 +70,32 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMo
     if (stream->capture)
         return runtime_refuse(cudaErrorIllegalState, "the stream is capturing already");
     stream_capture capture = {.origin = stream, .mode = mode, .thread = &thread_mode};
+    runtime_counts.captures++;
     stream->capture = runtime_copy(&capture, sizeof capture);
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
+                                     enum cudaStreamCaptureStatus *captureStatus_out,
+                                     unsigned long long *id_out, cudaGraph_t *graph_out,
+                                     const cudaGraphNode_t **dependencies_out,
+#if CUDART_VERSION >= 13000
+                                     const cudaGraphEdgeData **edgeData_out,
+#endif
+                                     size_t *numDependencies_out) {
+    LOCKED();
+    if (id_out || graph_out)
+        runtime_fault("only the dependencies of a capture are emulated");
+    RUNTIME_TRY(cudaStreamIsCapturing(stream, captureStatus_out));
+    if (*captureStatus_out != cudaStreamCaptureStatusActive)
+        return cudaSuccess;
+    const work_list *works = &stream_resolve(stream)->capture->works;
+#if CUDART_VERSION >= 13000
+    static const cudaGraphEdgeData ordinary;
+    *edgeData_out = &ordinary;
+#endif
+    *dependencies_out = (const cudaGraphNode_t *)&works->last;
+    *numDependencies_out = works->last != NULL;
     return cudaSuccess;
 }
 
@@ -115,6 +141,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
     runtime_check_object((runtime_object *)graph, "graph");
     *pGraphExec = runtime_create_object(sizeof **pGraphExec);
     take_works(*pGraphExec, graph);
+    (*pGraphExec)->original = graph;
     runtime_counts.instantiations++;
     runtime_counts.live_graphs++;
     return cudaSuccess;
@@ -136,6 +163,22 @@ cudaError_t cudaGraphExecUpdate(cudaGraphExec_t hGraphExec, cudaGraph_t hGraph,
         return runtime_refuse(cudaErrorGraphExecUpdateFailure, NULL);
     }
     take_works(hGraphExec, hGraph);
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecKernelNodeSetParams(cudaGraphExec_t hGraphExec, cudaGraphNode_t node,
+                                             const struct cudaKernelNodeParams *pNodeParams) {
+    LOCKED();
+    runtime_check_object((runtime_object *)hGraphExec, "graph");
+    runtime_check_object((runtime_object *)hGraphExec->original, "graph");
+    const work *original = hGraphExec->original->works.first;
+    work *item = hGraphExec->works.first;
+    for (; original && original != (const work *)node; original = original->next)
+        item = item->next;
+    if (!original || item->kind != WORK_KERNEL)
+        return runtime_refuse(cudaErrorInvalidValue, "no such kernel node in the original graph");
+    RUNTIME_TRY(kernel_set_parameters(item, pNodeParams));
+    runtime_counts.node_updates++;
     return cudaSuccess;
 }
 

@@ -150,3 +150,21 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *fu
         RUNTIME_TRY(take_attribute(&config->attrs[i], &item.launch));
     return stream_enqueue(stream, &item);
 }
+
+cudaError_t kernel_set_parameters(work *item, const struct cudaKernelNodeParams *given) {
+    kernel_launch *launch = &item->launch;
+    if (given->func != launch->code)
+        runtime_fault("changing the kernel of a node is not emulated");
+    RUNTIME_TRY(check_launch(&(cudaLaunchConfig_t){.gridDim = given->gridDim,
+                                                   .blockDim = given->blockDim,
+                                                   .dynamicSmemBytes = given->sharedMemBytes},
+                             launch->code));
+    if (given->gridDim.x % launch->cluster.x || given->gridDim.y % launch->cluster.y ||
+        given->gridDim.z % launch->cluster.z)
+        return runtime_refuse(cudaErrorInvalidClusterSize, "clusters do not divide the grid");
+    launch->grid = given->gridDim;
+    launch->block = given->blockDim;
+    launch->shared = given->sharedMemBytes;
+    memcpy(item->bytes, given->kernelParams[0], item->size);
+    return cudaSuccess;
+}

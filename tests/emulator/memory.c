@@ -138,6 +138,17 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     return find(dst) || stream->capture ? cudaSuccess : cudaStreamSynchronize(stream);
 }
 
+cudaError_t cudaMemcpy2DAsync(void *dst, size_t dpitch, const void *src, size_t spitch,
+                              size_t width, size_t height, enum cudaMemcpyKind kind,
+                              cudaStream_t stream) {
+    if (width > dpitch || width > spitch || dpitch > INT32_MAX || spitch > INT32_MAX)
+        return runtime_refuse(cudaErrorInvalidPitchValue, "a pitch is too small or too large");
+    for (size_t row = 0; row < height; row++)
+        RUNTIME_TRY(cudaMemcpyAsync((char *)dst + row * dpitch, (const char *)src + row * spitch,
+                                    width, kind, stream));
+    return cudaSuccess;
+}
+
 /* A copy from pageable memory to a device may still be under way when this returns. */
 cudaError_t cudaMemcpy(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind) {
     LOCKED();

@@ -106,6 +106,9 @@ typedef struct kernel_launch {
 struct work;
 void grid_run(struct work *item, uint64_t followers);
 
+/* Of a node in a graph. Its attributes stay. */
+cudaError_t kernel_set_parameters(struct work *item, const struct cudaKernelNodeParams *given);
+
 /* ---- stream.c and graph.c ---- */
 
 typedef struct work {

@@ -123,6 +123,8 @@ nb_status nb_samples_run(nb_samples *samples, nb_graph *graph, const nb_sample_r
         return status;
     }
     engine->graph = graph;
+    for (size_t i = 0; i < nb_port_count(graph); i++) /* a sample has values for states too */
+        nb_port_at(graph, i)->partner = 0;
     runner r = {samples, graph, NULL, NB_NEW(nb_array, nb_port_count(graph))};
     status = r.arrays ? plan(samples, engine, run->tunes) : NB_ERROR_OUT_OF_MEMORY;
     if (status == NB_OK)

@@ -12,7 +12,8 @@ size_t *nb_earliest_partners(const nb_plan *plan) {
     return earliest;
 }
 
-/* Each element is written once and then only read, but where it is updated or belongs to a loop. */
+/* Each element is written once and then only read, but where it is updated, or belongs to a loop or
+ * a state. */
 static bool has_to_follow(const nb_step *later, const nb_step *earlier) {
     for (int i = 0; later->operands && i < later->operand_count; i++)
         for (int k = 0; earlier->operands && k < earlier->operand_count; k++) {
@@ -20,7 +21,7 @@ static bool has_to_follow(const nb_step *later, const nb_step *earlier) {
             if (own->buffer != other->buffer || !((own->access | other->access) & NB_WRITE))
                 continue;
             if (own->access == NB_UPDATE || other->access == NB_UPDATE ||
-                nb_node_is_loop_state(own->value) ||
+                nb_node_is_loop_state(own->value) || nb_node_holds_state(own->value) ||
                 (own->access == NB_READ && nb_lies_in(other->value, own->value)))
                 return true;
         }
@@ -33,6 +34,8 @@ nb_step *nb_meeting_place(nb_step *first, nb_step *second) {
         first_can_wait = first_can_wait && !has_to_follow(between, first);
         second_can_hurry = second_can_hurry && !has_to_follow(second, between);
     }
+    if (nb_steps_contend_for_state(first, second))
+        return NULL;
     return second_can_hurry ? first : first_can_wait ? second : NULL;
 }
 
@@ -74,4 +77,28 @@ nb_status nb_join_operands(nb_graph *graph, const nb_step *first, const nb_step 
         }
     }
     return NB_OK;
+}
+
+bool nb_index_as_view(const nb_region *region, nb_expr index, nb_view *view) {
+    *view = (nb_view){.shape.rank = region->axis_count};
+    if (region->axis_count > NB_MAX_RANK)
+        return false;
+    memcpy(view->shape.d, region->extents, (size_t)region->axis_count * sizeof(nb_expr));
+    return nb_view_from_address(region->pool, index, view);
+}
+
+bool nb_find_point(nb_expr_pool *pool, const nb_view *view, nb_expr address, nb_expr *axes) {
+    enum { MOST_INDEX_SIZE = 64 };
+    nb_order order = nb_view_order(pool, view);
+    nb_expr rest = nb_expr_sub(pool, address, view->offset);
+    bool is_modest = true;
+    for (int place = 0; place < view->shape.rank; place++) {
+        int axis = (int)order.axis[place];
+        if (view->shape.d[axis] == NB_ONE)
+            continue;
+        axes[axis] = nb_expr_div(pool, rest, view->strides[axis]);
+        rest = nb_expr_mod(pool, rest, view->strides[axis]);
+        is_modest &= nb_expr_at(pool, axes[axis])->size <= MOST_INDEX_SIZE;
+    }
+    return is_modest;
 }

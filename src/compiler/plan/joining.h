@@ -22,4 +22,11 @@ int nb_slot_written(const nb_step *step, nb_value value);
 nb_status nb_join_operands(nb_graph *graph, const nb_step *first, const nb_step *second,
                            int dropped, nb_step *both, int numbers[2][NB_MAX_SLOTS]);
 
+/* An index as a view over the region's axes. False if it is not linear in them. */
+bool nb_index_as_view(const nb_region *region, nb_expr index, nb_view *view);
+
+/* The point at which a view whose elements are all apart has `address`. False if that takes too
+ * long an expression. */
+bool nb_find_point(nb_expr_pool *pool, const nb_view *view, nb_expr address, nb_expr *axes);
+
 #endif

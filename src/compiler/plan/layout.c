@@ -276,6 +276,13 @@ static void place_row(nb_graph *graph, nb_value node) {
 
 /* ---- Outputs ---- */
 
+/* What is written at the end is computed before, while all states are still as they were. */
+static void place_insertion(nb_graph *graph, nb_value node) {
+    store_as(node, node->type, node->place.order);
+    if (node->attributes.variant == NB_AT_THE_END)
+        node->inputs[1] = through_copy(graph, node->inputs[1], 0, node->type, node->place.order, 0);
+}
+
 static void bind_output(nb_graph *graph, size_t index) {
     nb_port *port = &graph->outputs.items[index];
     nb_value value = port->value, source = value->input_count ? value->inputs[0] : value;
@@ -308,8 +315,10 @@ static void place(placer *p, nb_value node) {
         node->place.stored =
             is_end || node->primitive == NB_INPUT || node->primitive == NB_CONSTANT;
     }
-    if (nb_node_is_control(node) && !nb_node_is_passage(node))
+    if ((nb_node_is_control(node) && !nb_node_is_passage(node)) || node->primitive == NB_STATE)
         store_as(node, node->type, node->place.order);
+    else if (node->primitive == NB_INSERT)
+        place_insertion(p->graph, node);
     else if (nb_node_is_library(node))
         place_call(p, node);
     else if (node->place.product)
@@ -326,7 +335,8 @@ nb_status nb_place_values(nb_plan *plan) {
     placer p = {.graph = graph, .abilities = nb_abilities_of(plan)};
     NB_TRY(nb_narrowing_init(&p.narrowing, graph));
     for (size_t i = 0; i < graph->outputs.count; i++)
-        bind_output(graph, i);
+        if (!graph->outputs.items[i].partner)
+            bind_output(graph, i);
     for (size_t i = 0; i < count && nb_graph_status(graph) == NB_OK; i++)
         place(&p, graph->nodes.items[i]);
     for (size_t i = count; i < graph->nodes.count; i++) {

@@ -7,7 +7,7 @@
 #include "compiler/plan/joining.h"
 #include "ir/step/generate.h"
 
-enum { MOST_TENSOR_LOADS = 4, MOST_INDEX_SIZE = 64 };
+enum { MOST_TENSOR_LOADS = 4 };
 
 typedef struct {
     size_t writer; /* 1 + the step that writes all of it, or 0 */
@@ -34,19 +34,11 @@ typedef struct {
 
 /* ---- Matching axes ---- */
 
-static bool index_as_view(const nb_region *region, nb_expr index, nb_view *view) {
-    *view = (nb_view){.shape.rank = region->axis_count};
-    if (region->axis_count > NB_MAX_RANK)
-        return false;
-    memcpy(view->shape.d, region->extents, (size_t)region->axis_count * sizeof(nb_expr));
-    return nb_view_from_address(region->pool, index, view);
-}
-
 /* Whether an index gives each point of a region another of a value's elements, and leaves out none.
  */
 static bool covers(const nb_region *region, nb_expr index, nb_value value, nb_view *view) {
     nb_expr_pool *pool = region->pool;
-    if (!index_as_view(region, index, view) ||
+    if (!nb_index_as_view(region, index, view) ||
         !nb_expr_same(pool, nb_shape_volume(pool, &view->shape),
                       nb_shape_volume(pool, &value->shape)))
         return false;
@@ -61,22 +53,6 @@ static bool covers(const nb_region *region, nb_expr index, nb_value value, nb_vi
         least = nb_expr_mul(pool, view->strides[axis], view->shape.d[axis]);
     }
     return true;
-}
-
-/* The point at which such a view has `address`. */
-static bool find_point(nb_expr_pool *pool, const nb_view *view, nb_expr address, nb_expr *axes) {
-    nb_order order = nb_view_order(pool, view);
-    nb_expr rest = nb_expr_sub(pool, address, view->offset);
-    bool is_modest = true;
-    for (int place = 0; place < view->shape.rank; place++) {
-        int axis = (int)order.axis[place];
-        if (view->shape.d[axis] == NB_ONE)
-            continue;
-        axes[axis] = nb_expr_div(pool, rest, view->strides[axis]);
-        rest = nb_expr_mod(pool, rest, view->strides[axis]);
-        is_modest &= nb_expr_at(pool, axes[axis])->size <= MOST_INDEX_SIZE;
-    }
-    return is_modest;
 }
 
 /* ---- Whether it pays ---- */
@@ -152,7 +128,7 @@ static bool has_inner_axes(const nb_region *region) {
 static bool axes_are_linear(const nb_region *host, const nb_region *guest, const nb_expr *axes) {
     nb_view view;
     for (int axis = 0; axis < guest->axis_count; axis++)
-        if (!index_as_view(host, axes[axis], &view))
+        if (!nb_index_as_view(host, axes[axis], &view))
             return false;
     return true;
 }
@@ -165,12 +141,12 @@ static bool match_axes(pair *p, nb_value value) {
         return false;
     p->joins_second = has_inner_axes(reader);
     if (!p->joins_second)
-        return find_point(reader->pool, &read, p->store->index, p->axes) &&
+        return nb_find_point(reader->pool, &read, p->store->index, p->axes) &&
                (p->is_fixed || all_go_along(reader, &read, is_product)) &&
                (is_product || axes_are_linear(p->writer, reader, p->axes));
     return !is_product && !has_inner_axes(p->writer) && nb_region_stores_inner(reader) &&
            covers(p->writer, p->store->index, value, &written) &&
-           find_point(reader->pool, &written, p->load->index, p->axes) &&
+           nb_find_point(reader->pool, &written, p->load->index, p->axes) &&
            all_go_along(p->writer, &written, false) && axes_are_linear(reader, p->writer, p->axes);
 }
 
@@ -286,10 +262,16 @@ static bool meet_only_in(const pair *p, int slot) {
     return true;
 }
 
+/* In a graph, a vendor's call could not follow that place from one run to the next. */
+static bool appends(const nb_step *step) {
+    return step->node->primitive == NB_INSERT && step->node->attributes.variant != NB_AT_THE_END;
+}
+
 static bool fit_together(const pair *p) {
     const nb_region *reader = &p->second->region;
     return (p->first->kind == NB_STEP_REGION ||
-            (nb_step_is_product(p->first) && nb_step_accumulator_type(p->first) == NB_FLOAT32)) &&
+            (nb_step_is_product(p->first) && !appends(p->second) &&
+             nb_step_accumulator_type(p->first) == NB_FLOAT32)) &&
            p->first->operand_count + p->second->operand_count <= NB_MAX_SLOTS &&
            p->writer->store_count + reader->store_count - !p->keeps <= NB_MAX_STORES &&
            p->writer->instructions.count + reader->instructions.count <=

@@ -162,8 +162,8 @@ static bool move_into(finder *f, nb_value whole, const nb_piece *piece) {
     nb_take_start(f->pool, &view);
     bool is_dense = view.offset == NB_ZERO && nb_view_is_dense(f->pool, &view, place->order);
     if (!f->stored[value->id] || value->constant || place->output || place->whole ||
-        is_measured(f->pool, &piece->view) || value->scope != whole->scope ||
-        place->type != view.type ||
+        nb_node_holds_state(value) || is_measured(f->pool, &piece->view) ||
+        value->scope != whole->scope || place->type != view.type ||
         !(is_dense ? is_rendered(value) || nb_routine_updates(value)
                    : is_rendered(value) && innermost_axis(&own) == innermost_axis(&view) &&
                          keeps_alignment(f->pool, piece)))
@@ -236,7 +236,8 @@ static void find_all(finder *f, bool assembles) {
     for (size_t id = f->graph->nodes.count; id-- > 0 && !f->failed;) {
         nb_value node = f->graph->nodes.items[id];
         size_t first = f->parts->pieces.count;
-        if (!(assembles && f->stored[id] && assemble(f, node)) && nb_routine_updates(node)) {
+        if (!nb_node_holds_state(node) && !(assembles && f->stored[id] && assemble(f, node)) &&
+            nb_routine_updates(node)) {
             nb_piece copy = {node->inputs[0], nb_view_in_buffer(f->pool, node), false};
             f->failed |= !NB_APPEND(&f->parts->pieces, copy);
         }

@@ -16,6 +16,7 @@ void nb_plan_destroy(nb_plan *plan) {
     for (size_t i = 0; plan->packed && i < plan->steps.count; i++)
         nb_device_release((nb_device *)plan->device, plan->packed[i]);
     nb_free((void *)plan->packed);
+    nb_free(plan->updates);
     nb_free(plan->choices.items);
     nb_free(plan->choice_of_step);
     nb_free(plan->separate.items);

@@ -2,6 +2,7 @@
 #ifndef NB_COMPILER_PLAN_PLAN_H
 #define NB_COMPILER_PLAN_PLAN_H
 
+#include "ir/graph/state.h"
 #include "netbuild/builder.h"
 #include "targets/target.h"
 
@@ -14,7 +15,8 @@ typedef enum nb_buffer_kind {
     NB_BUFFER_INPUT,
     NB_BUFFER_OUTPUT,
     NB_BUFFER_WEIGHTS,
-    NB_BUFFER_ARENA
+    NB_BUFFER_ARENA,
+    NB_BUFFER_STATE
 } nb_buffer_kind;
 
 const char *nb_buffer_kind_name(nb_buffer_kind kind);
@@ -22,7 +24,7 @@ const char *nb_buffer_kind_name(nb_buffer_kind kind);
 typedef struct nb_buffer {
     nb_buffer_kind kind;
     nb_value node;       /* whose value it holds, as node->place says; others may lie in that */
-    size_t port;         /* of an input or output */
+    size_t port;         /* of an input or output; of a state, its input */
     size_t size, offset; /* the most bytes that it needs, and where they lie in the arena */
     void *address;       /* of weights, once they are loaded */
     bool alternates;     /* each iteration reads one half, and writes the other for the next */
@@ -54,9 +56,19 @@ typedef struct nb_choice {
 
 void nb_choice_clear(nb_choice *choice); /* destroys its tactics */
 
+/* How an output comes from the input that it feeds, or whose address it may have. */
+typedef enum nb_update_kind { NB_REPLACES, NB_APPENDS, NB_SCATTERS } nb_update_kind;
+
+typedef struct nb_update {
+    nb_update_kind kind;
+    size_t input; /* unless it replaces all */
+} nb_update;
+
 typedef struct nb_plan {
     nb_graph *graph; /* specialized to the profile */
     const nb_device *device;
+    nb_states states;   /* the engine's own list */
+    nb_update *updates; /* for each output */
     nb_sizes opt, largest;
     bool is_of_constant; /* it computes one on the host, so no copy of weights is made ahead */
     bool is_static;      /* the profile has one point */
@@ -89,8 +101,8 @@ nb_status nb_passes_parse(const char *names, uint64_t *passes);
 nb_status nb_simplify(nb_graph *graph, const nb_tracing *tracing);
 nb_status nb_apply_precisions(nb_graph *graph, const nb_tracing *tracing);
 
-/* The device has to outlive the plan. */
-nb_status nb_plan_create(const nb_graph *graph, const nb_profile_bounds *range,
+/* The device, and the list of the graph's states, have to outlive the plan. */
+nb_status nb_plan_create(const nb_graph *graph, nb_states states, const nb_profile_bounds *range,
                          const nb_device *device, const nb_tracing *tracing, nb_plan **plan);
 
 /* Removes the steps that have been released, and the buffers that no other has. */

@@ -2,7 +2,7 @@
 #include "compiler/plan/plan.h"
 
 const char *nb_buffer_kind_name(nb_buffer_kind kind) {
-    static const char *const names[] = {"input", "output", "weights", "arena"};
+    static const char *const names[] = {"input", "output", "weights", "arena", "state"};
     return names[kind];
 }
 

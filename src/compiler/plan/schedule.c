@@ -67,8 +67,8 @@ static void choose_stored(scheduler *s) {
     nb_graph *graph = s->graph;
     for (size_t i = 0; i < graph->nodes.count; i++) {
         nb_value node = graph->nodes.items[i];
-        bool is_wanted =
-            node->place.output || node->primitive == NB_MEASURE || node->primitive == NB_LOOP;
+        bool is_wanted = node->place.output || nb_node_holds_state(node) ||
+                         node->primitive == NB_MEASURE || node->primitive == NB_LOOP;
         s->facts[i] = (facts){.owner = is_wanted ? SHARED : UNNEEDED, .depth = depth_of(s, node)};
     }
     for (size_t i = graph->nodes.count; i-- > 0;) {
@@ -108,8 +108,32 @@ static nb_status settle(scheduler *s, nb_parts *parts, bool assembles) {
     return NB_OK;
 }
 
+static bool waits_for_the_end(nb_value node) {
+    return node->primitive == NB_INSERT && node->attributes.variant == NB_AT_THE_END;
+}
+
+/* Steps follow the order of the nodes. No node reads those that move. */
+static nb_status put_insertions_last(nb_graph *graph) {
+    nb_values last = {0};
+    if (!NB_RESERVE(&last, graph->outputs.count))
+        return NB_ERROR_OUT_OF_MEMORY;
+    size_t count = 0;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        nb_value node = graph->nodes.items[i];
+        if (waits_for_the_end(node))
+            last.items[last.count++] = node;
+        else
+            graph->nodes.items[node->id = count++] = node;
+    }
+    for (size_t i = 0; i < last.count; i++)
+        graph->nodes.items[last.items[i]->id = count++] = last.items[i];
+    nb_free((void *)last.items);
+    return NB_OK;
+}
+
 /* Only once it is known what has to be stored can values be laid into one another. */
 nb_status nb_schedule(nb_plan *plan) {
+    NB_TRY(put_insertions_last(plan->graph));
     size_t count = plan->graph->nodes.count;
     scheduler s = {plan, plan->graph, NB_NEW(bool, count), NB_NEW(facts, count)};
     nb_parts parts = {0};

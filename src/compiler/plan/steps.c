@@ -28,10 +28,15 @@ bool nb_is_weights(const nb_plan *plan, nb_value node) {
 
 static int buffer_of(maker *m, nb_value value) {
     nb_value node = nb_outermost_whole(value->primitive == NB_NEXT ? value->inputs[1] : value);
+    while (nb_node_holds_state(node) && node->input_count)
+        node = nb_stored_base(node->inputs[0]);
     int *number = &m->facts[node->id].buffer;
     nb_buffer buffer = {.kind = nb_is_weights(m->plan, node) ? NB_BUFFER_WEIGHTS : NB_BUFFER_ARENA,
                         .node = node};
-    if (node->primitive == NB_INPUT || node->place.output) {
+    if (node->primitive == NB_STATE) {
+        buffer.kind = NB_BUFFER_STATE;
+        buffer.port = (size_t)node->attributes.port;
+    } else if (node->primitive == NB_INPUT || node->place.output) {
         buffer.kind = node->place.output ? NB_BUFFER_OUTPUT : NB_BUFFER_INPUT;
         buffer.port = (size_t)(node->place.output ? node->place.output - 1 : node->attributes.port);
     }
@@ -199,7 +204,16 @@ static nb_status add_own_step(maker *m, nb_value node, nb_value turn) {
     return describe_region(m, root, whole_operand(m, node, NB_WRITE), step);
 }
 
+static nb_status add_insertion(maker *m, nb_value node) {
+    nb_piece piece = {node->inputs[1], .view = nb_view_in_buffer(m->pool, node)};
+    piece.view.offset = nb_view_address(m->pool, &piece.view, node->attributes.coordinates);
+    piece.view.shape = piece.value->shape;
+    return add_piece(m, node, &piece);
+}
+
 static nb_status add_steps(maker *m, nb_value node) {
+    if (node->primitive == NB_INSERT)
+        return add_insertion(m, node);
     if (node->primitive == NB_STACK) { /* each iteration writes one row */
         nb_shape shape = node->inputs[0]->shape;
         nb_order order = nb_layout_order(NB_LAYOUT_LINEAR, shape.rank);
@@ -218,12 +232,13 @@ static nb_status add_steps(maker *m, nb_value node) {
 
 static bool needs_steps(const maker *m, nb_value node) {
     const facts *own = &m->facts[node->id];
-    if (node->primitive == NB_INPUT || node->primitive == NB_RESULT ||
-        node->primitive == NB_SCOPE || node->primitive == NB_LOOP || node->primitive == NB_ROW ||
-        node->place.epilogue_end || nb_is_weights(m->plan, node))
+    if (node->primitive == NB_INPUT || node->primitive == NB_STATE ||
+        node->primitive == NB_RESULT || node->primitive == NB_SCOPE || node->primitive == NB_LOOP ||
+        node->primitive == NB_ROW || node->place.epilogue_end || nb_is_weights(m->plan, node))
         return false;
     return node->place.output || own->is_read || node->primitive == NB_MEASURE ||
-           nb_node_is_loop_state(node) || (m->changed && m->stored[node->id]);
+           nb_node_holds_state(node) || nb_node_is_loop_state(node) ||
+           (m->changed && m->stored[node->id]);
 }
 
 static nb_status add_all(maker *m) {

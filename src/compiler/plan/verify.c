@@ -76,8 +76,8 @@ static nb_status check_operand(const nb_plan *plan, const nb_step *step, int slo
     const nb_buffer *buffer = &plan->buffers.items[own->buffer];
     REQUIRE(own->constant == (buffer->kind == NB_BUFFER_WEIGHTS),
             "slot %d is wrong about being weights", slot);
-    REQUIRE(own->access == NB_READ || buffer->kind == NB_BUFFER_ARENA ||
-                buffer->kind == NB_BUFFER_OUTPUT,
+    REQUIRE(own->access == NB_READ ||
+                (buffer->kind != NB_BUFFER_INPUT && buffer->kind != NB_BUFFER_WEIGHTS),
             "slot %d writes to an input or to weights", slot);
     REQUIRE(own->access != NB_READ || !own->source || !buffer->alternates,
             "slot %d would have to move with two loops", slot);
@@ -159,8 +159,33 @@ static nb_status note_write(tracker *t, const nb_operand *own, bool has_sizes) {
     return NB_OK;
 }
 
+/* Whether `later` is the other, or holds their state after it. */
+static bool comes_from(nb_value later, nb_value earlier) {
+    while (later != earlier && later->input_count)
+        later = nb_stored_base(later->inputs[0]);
+    return later == earlier;
+}
+
+/* A state is always whole. What a step reads of it has been written, and after that it has only
+ * been appended to. */
+static nb_status check_state_read(const tracker *t, const nb_operand *own) {
+    nb_value wanted = own->access == NB_UPDATE ? nb_stored_base(own->value->inputs[0]) : own->value;
+    bool is_written = wanted->primitive == NB_STATE;
+    for (const written *w = t->contents[own->buffer]; w; w = w->next) {
+        nb_value value = w->operand->value;
+        is_written |= value == wanted;
+        REQUIRE(comes_from(wanted, value) ||
+                    (value->primitive == NB_INSERT && value->attributes.variant != NB_AT_THE_END),
+                "it reads a state that has been overwritten");
+    }
+    REQUIRE(is_written, "it reads a state before that is written");
+    return NB_OK;
+}
+
 static nb_status check_read(const tracker *t, const nb_operand *own, bool has_sizes) {
     nb_buffer_kind kind = t->plan->buffers.items[own->buffer].kind;
+    if (kind == NB_BUFFER_STATE)
+        return check_state_read(t, own);
     if (kind == NB_BUFFER_INPUT || kind == NB_BUFFER_WEIGHTS)
         return NB_OK;
     REQUIRE(t->contents[own->buffer],
@@ -273,7 +298,7 @@ static nb_status check_plan(tracker *t) {
     if (nb_graph_broken_guard(plan->graph, &plan->opt, 0))
         memset(t->is_meaningless, true, plan->steps.count);
     NB_TRY(check_body(t, &(nb_span){.end = plan->steps.count, .next = plan->spans.count}, 0));
-    size_t outputs = 0;
+    size_t outputs = plan->states.count;
     for (size_t i = 0; i < plan->buffers.count; i++) {
         const nb_buffer *buffer = &plan->buffers.items[i];
         outputs += buffer->kind == NB_BUFFER_OUTPUT && is_complete(t, i);

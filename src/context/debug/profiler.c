@@ -74,6 +74,12 @@ static nb_status report(const nb_plan *plan, const nb_step_figures *figures, cha
     return nb_json_end(&json, text);
 }
 
+static nb_status run_once(nb_context *context) {
+    const nb_backend *backend = context->engine->device->backend;
+    return nb_context_execute_async(context,
+                                    context->queue ? backend->own_stream(context->queue) : NULL);
+}
+
 nb_status nb_context_time_steps(nb_context *context, char **json) {
     NB_REQUIRE(context);
     NB_REQUIRE(json);
@@ -81,9 +87,7 @@ nb_status nb_context_time_steps(nb_context *context, char **json) {
     context->figures = NB_NEW(nb_step_figures, plan->steps.count);
     if (!context->figures)
         return NB_ERROR_OUT_OF_MEMORY;
-    const nb_backend *backend = context->engine->device->backend;
-    nb_status status = nb_context_execute_async(
-        context, context->queue ? backend->own_stream(context->queue) : NULL);
+    nb_status status = nb_context_keeping_states(context, run_once);
     if (status == NB_OK)
         status = report(plan, context->figures, json);
     nb_free(context->figures);

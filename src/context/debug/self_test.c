@@ -1,6 +1,7 @@
 #include "context/debug/self_test.h"
 #include "netbuild/context.h"
 #include "netbuild/self_test.h"
+#include "netbuild/state.h"
 #include <inttypes.h>
 #include <math.h>
 
@@ -17,8 +18,17 @@ static nb_status bind_input(nb_context *context, const nb_port *port, const nb_k
     if (port->decides_shape)
         return nb_context_set_input_values(context, port->name, given->values->data,
                                            given->values->size / sizeof(int64_t));
+    if (port->partner)
+        return nb_context_write_state(context, port->name, given->shape, given->values->data);
     NB_TRY(nb_context_set_input_shape(context, port->name, given->shape));
     return nb_context_set_tensor_address(context, port->name, given->values->data);
+}
+
+static nb_status read_state(nb_context *context, const nb_port *input, nb_array *values) {
+    nb_dims shape;
+    NB_TRY(nb_context_get_tensor_shape(context, input->name, &shape));
+    NB_TRY(nb_array_create(input->type, shape, NB_LAYOUT_LINEAR, values));
+    return nb_context_read_state(context, input->name, values->data, nb_array_size(values));
 }
 
 static nb_status run_in(nb_context *context, const nb_graph *graph, const nb_self_test *sample,
@@ -28,14 +38,19 @@ static nb_status run_in(nb_context *context, const nb_graph *graph, const nb_sel
     for (size_t i = 0; i < graph->outputs.count; i++) {
         const nb_port *port = &graph->outputs.items[i];
         nb_dims shape;
+        if (port->partner)
+            continue;
         NB_TRY(nb_context_get_max_shape(context, port->name, &shape));
         NB_TRY(nb_array_create(port->type, shape, port->layout, &outputs[i]));
         NB_TRY(nb_context_set_tensor_address(context, port->name, outputs[i].data));
     }
     NB_TRY(nb_context_execute_host(context));
-    for (size_t i = 0; i < graph->outputs.count; i++)
-        NB_TRY(
-            nb_context_get_tensor_shape(context, graph->outputs.items[i].name, &outputs[i].shape));
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        const nb_port *port = &graph->outputs.items[i];
+        NB_TRY(port->partner
+                   ? read_state(context, &graph->inputs.items[port->partner - 1], &outputs[i])
+                   : nb_context_get_tensor_shape(context, port->name, &outputs[i].shape));
+    }
     return NB_OK;
 }
 

@@ -180,6 +180,16 @@ static nb_port decode_port(decoder *d, const Nbfile__Port *message, bool is_inpu
                        d->file->inputs[chooser - 1]->chooses_branch));
     check(d, ok && values <= NB_MAX_ELEMENTS && port.first_symbol + values <= pool->symbols.count,
           "an input or output");
+    if (is_input || !message->feeds)
+        return port;
+    check(d,
+          message->feeds <= d->graph->inputs.count &&
+              !d->graph->inputs.items[message->feeds - 1].partner,
+          "a state");
+    if (is_sound(d)) {
+        port.partner = message->feeds;
+        d->graph->inputs.items[message->feeds - 1].partner = d->graph->outputs.count + 1;
+    }
     return port;
 }
 

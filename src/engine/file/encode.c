@@ -152,6 +152,7 @@ static void encode_port(encoder *e, const nb_port *port, Nbfile__Port *message) 
         message->n_shape = encode_exprs(e, port->shape.d, port->shape.rank, &message->shape);
     if (port->value) {
         message->node = (uint32_t)port->value->id;
+        message->feeds = (uint32_t)port->partner;
         return;
     }
     NUMBERS(e, message, axis_names, port->shape.rank);

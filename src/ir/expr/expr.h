@@ -186,6 +186,8 @@ typedef struct nb_sizes {
 } nb_sizes;
 
 nb_status nb_sizes_init(nb_sizes *sizes, const nb_expr_pool *pool, const int64_t *symbols);
+/* Other values for the symbols. `extents` lists in order all expressions that follow from those. */
+void nb_sizes_update(nb_sizes *sizes, const int64_t *symbols, const nb_expr *extents, size_t count);
 void nb_sizes_release(nb_sizes *sizes);
 bool nb_sizes_equal(const nb_sizes *a, const nb_sizes *b); /* of one pool */
 

@@ -322,6 +322,16 @@ nb_status nb_sizes_init(nb_sizes *sizes, const nb_expr_pool *pool, const int64_t
     return NB_OK;
 }
 
+void nb_sizes_update(nb_sizes *sizes, const int64_t *symbols, const nb_expr *extents,
+                     size_t count) {
+    nb_sizes so_far = *sizes;
+    memcpy(sizes->symbols, symbols, sizes->pool->symbols.count * sizeof *symbols);
+    for (size_t i = 0; i < count; i++) {
+        so_far.count = (size_t)extents[i];
+        sizes->values[extents[i]] = nb_evaluate(&so_far, extents[i]);
+    }
+}
+
 void nb_sizes_release(nb_sizes *sizes) {
     nb_free(sizes->symbols);
     *sizes = (nb_sizes){0};

@@ -12,6 +12,8 @@ void nb_describe_ports(nb_json *json, const nb_graph *graph) {
     cJSON *outputs = nb_json_array(json, json->root, "outputs");
     for (size_t i = 0; i < nb_port_count(graph); i++) {
         const nb_port *port = nb_port_at(graph, i);
+        if (port->partner)
+            continue;
         cJSON *item = nb_json_object(json, port->value ? outputs : inputs, NULL);
         nb_json_string(json, item, "name", port->name);
         nb_json_string(json, item, "type", nb_type_name(port->type));

@@ -92,8 +92,17 @@ typedef enum nb_primitive {
     NB_ATTENTION = 101,
     /* In the scope that is input 1: row i of the matrix that is input 0, in iteration i. There is
      * such a row, and it starts at a multiple of NB_ROW_ALIGNMENT bytes. */
-    NB_ROW = 102
+    NB_ROW = 102,
+    /* The buffer of the state whose input is `port`, with the shape of its capacity; see state.h.
+     */
+    NB_STATE = 103,
+    /* That buffer, once input 1 is written into it from `coordinates` on. Input 0 is what last held
+     * it, under any shape. With NB_AT_THE_END, that waits for all steps that read a state. */
+    NB_INSERT = 104
 } nb_primitive;
+
+/* The `variant` of an NB_INSERT, and of an NB_SCATTER in the buffer of a state. */
+enum { NB_AT_THE_END = 1, NB_IN_STATE = 1 };
 
 /* The rows for which an NB_ATTENTION gives zeros. */
 typedef enum nb_zeroed_rows {
@@ -206,6 +215,8 @@ typedef struct nb_port {
     bool chooses_branch; /* a bool that `decides_shape`, but may have an address too */
     bool decides_shape;  /* its values are the symbols from `first_symbol` on */
     size_t first_symbol;
+    size_t
+        partner; /* of a state: 1 + the number of the input that it feeds, or that of its output */
 } nb_port;
 
 /* A condition that could not be proved, checked when shapes are set. */
@@ -409,6 +420,12 @@ static inline bool nb_node_is_routine(const nb_node *node) {
 /* Whether a routine writes its result over its first input. */
 static inline bool nb_routine_updates(const nb_node *node) {
     return node->primitive == NB_SCATTER;
+}
+
+/* Whether a node of a plan's graph lies in the buffer of a state, and is all of that. */
+static inline bool nb_node_holds_state(const nb_node *node) {
+    return node->primitive == NB_STATE || node->primitive == NB_INSERT ||
+           (node->primitive == NB_SCATTER && node->attributes.variant == NB_IN_STATE);
 }
 
 /* Whether the host has to wait for a routine's inputs to run it. */

@@ -14,9 +14,12 @@ static inline nb_port *nb_port_at(const nb_graph *graph, size_t index) {
                                        : &graph->outputs.items[index - graph->inputs.count];
 }
 
-/* The value of a packed output is a row of bytes, so its port keeps the shape. */
+/* The value of a packed output is a row of bytes, and in a plan that of a state is all of its
+ * buffer. So their ports keep the shape. */
 static inline const nb_shape *nb_port_shape(const nb_port *port) {
-    return port->value && !nb_type_is_packed(port->type) ? &port->value->shape : &port->shape;
+    return port->value && !nb_type_is_packed(port->type) && !nb_node_holds_state(port->value)
+               ? &port->value->shape
+               : &port->shape;
 }
 
 /* Fails with a message that lists the names there are. */

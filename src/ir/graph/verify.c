@@ -28,6 +28,8 @@ const char *nb_node_name(const nb_node *node) {
     case NB_COPY: return "copy";
     case NB_ATTENTION: return "attention";
     case NB_ROW: return "row";
+    case NB_STATE: return "state";
+    case NB_INSERT: return "insert";
     default:
         return nb_node_is_builtin_routine(node) ? nb_builtin_routine_name(node->primitive)
                                                 : "node of an unknown kind";
@@ -200,6 +202,11 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
     case NB_DECODE: return nb_decode_is_sound(pool, node);
     case NB_COPY: return node->input_count == 1 && keeps_type;
     case NB_ATTENTION: return attention_is_sound(pool, node);
+    case NB_STATE: return node->input_count == 0 && volume >= 0;
+    case NB_INSERT:
+        return node->input_count == 2 && keeps_type && nb_node_holds_state(node->inputs[0]) &&
+               node->inputs[1]->type == node->type &&
+               node->inputs[1]->shape.rank == node->shape.rank;
     case NB_ROW:
         return node->input_count == 2 && keeps_type && node->inputs[0]->shape.rank == 2 &&
                node->inputs[1]->primitive == NB_SCOPE;

@@ -17,6 +17,15 @@ void nb_step_release(nb_step *step) {
 
 /* ---- Operands ---- */
 
+bool nb_steps_contend_for_state(const nb_step *a, const nb_step *b) {
+    for (const nb_operand *own = a->operands; own < a->operands + a->operand_count; own++)
+        for (int slot = 0; nb_node_holds_state(own->value) && slot < b->operand_count; slot++)
+            if (own->buffer == b->operands[slot].buffer &&
+                (own->access | b->operands[slot].access) & NB_WRITE)
+                return true;
+    return false;
+}
+
 bool nb_step_is_idle(const nb_step *step, const nb_sizes *sizes) {
     for (int slot = 0; slot < step->operand_count; slot++)
         if (nb_step_writes(step, slot) && nb_evaluate(sizes, step->operands[slot].elements) != 0)

@@ -99,6 +99,7 @@ typedef struct nb_step {
     /* Under programmatic dependent launch: it shares no memory with the step before it but what
      * both only read. */
     bool pdl_independent;
+    bool only_copies; /* an input to an output, so it is left out where those have one address */
     uint32_t first_check; /* the number that the first of its checks has in the engine */
 
     /* The whole of a region step. Of a product, the generated form: slow, but always possible. */
@@ -144,6 +145,10 @@ const char *nb_access_name(nb_access access);
 static inline bool nb_step_writes(const nb_step *step, int slot) {
     return step->operands[slot].access & NB_WRITE && step->operands[slot].buffer != NB_NO_BUFFER;
 }
+
+/* Whether one writes to the buffer of a state that the other uses, so that no kernel can do both.
+ */
+bool nb_steps_contend_for_state(const nb_step *a, const nb_step *b);
 
 /* Whether all that it writes is empty at these sizes, so that it is left out of a run. */
 bool nb_step_is_idle(const nb_step *step, const nb_sizes *sizes);

@@ -127,6 +127,8 @@ void nb_cuda_close(nb_device *device);
 nb_status nb_cuda_allocate(nb_device *device, size_t size, void **memory);
 void nb_cuda_release(nb_device *device, void *memory);
 nb_status nb_cuda_copy(nb_device *device, void *to, const void *from, size_t size);
+nb_status nb_cuda_copy_rows(void *to, size_t to_pitch, const void *from, size_t from_pitch,
+                            size_t size, size_t rows, nb_stream stream);
 nb_status nb_cuda_fill(void *memory, int byte, size_t size, nb_stream stream);
 nb_status nb_cuda_check_address(nb_device *device, const void *address);
 nb_status nb_cuda_enter(nb_device *device, int *previous);
@@ -138,6 +140,8 @@ void nb_cuda_release_faults(nb_fault_pool *pool, bool is_entered);
 
 nb_status nb_cuda_create_queue(nb_device *device, nb_queue **queue);
 void nb_cuda_destroy_queue(nb_queue *queue);
+void nb_cuda_keep_launches(nb_queue *queue, bool keeps);
+nb_status nb_cuda_launch_step(const nb_tactic *tactic, const nb_launch *launch);
 nb_status nb_cuda_record(nb_queue *queue, nb_enqueuer enqueue, void *state,
                          nb_recording **recording, bool *is_current);
 nb_status nb_cuda_submit(nb_queue *queue, nb_enqueuer enqueue, void *state,
@@ -145,6 +149,7 @@ nb_status nb_cuda_submit(nb_queue *queue, nb_enqueuer enqueue, void *state,
 nb_status nb_cuda_submit_stepwise(nb_queue *queue, nb_enqueuer enqueue, void *state,
                                   nb_stream stream);
 nb_status nb_cuda_read(void *to, const void *from, size_t size, nb_stream stream);
+nb_status nb_cuda_is_captured(nb_stream stream, bool *is_captured);
 nb_status nb_cuda_record_event(nb_event event, nb_stream stream);
 void nb_cuda_destroy_recording(nb_recording *recording);
 nb_stream nb_cuda_own_stream(nb_queue *queue);

@@ -57,7 +57,8 @@ static draft draft_of(const subject *s) {
     assert_ok(nb_builder_set_target(d.builder, NB_TARGET_CUDA));
     assert_ok(nb_cuda_backend.open(&d.builder->device, &d.device));
     test_defer(close_device, d.device);
-    assert_ok(nb_plan_create(portable->graph, portable->profiles.items, d.device, NULL, &d.plan));
+    assert_ok(nb_plan_create(portable->graph, portable->states, portable->profiles.items, d.device,
+                             NULL, &d.plan));
     test_defer(release_plan, d.plan);
     return d;
 }

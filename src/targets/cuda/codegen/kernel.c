@@ -1,6 +1,7 @@
 /* Launching kernels. */
 #include "targets/cuda/codegen/kernel.h"
 #include "ir/step/cost.h"
+#include "targets/cuda/runtime/recording.h"
 #include <inttypes.h>
 
 void nb_kernel_call_release(nb_kernel_call *call) {
@@ -14,20 +15,17 @@ nb_status nb_kernel_launch(const nb_cuda_device *device, const nb_kernel_call *c
                            const nb_launch *launch) {
     if (!call->kernel)
         return NB_OK;
-    union {
-        void *address;
-        int64_t size;
-    } arguments[NB_MAX_SLOTS + 2 + NB_MAX_KERNEL_SIZES + 4], *next = arguments;
+    int64_t arguments[NB_MAX_SLOTS + 2 + NB_MAX_KERNEL_SIZES + 4], *next = arguments;
     for (int slot = 0; slot < call->operand_count; slot++)
-        next++->address = launch->slots[slot];
-    next++->address = launch->workspace;
-    next++->address = launch->packed;
+        *next++ = (intptr_t)launch->slots[slot];
+    *next++ = (intptr_t)launch->workspace;
+    *next++ = (intptr_t)launch->packed;
     for (size_t i = 0; i <= call->sizes.count; i++)
-        next++->size = i < call->sizes.count ? nb_evaluate(launch->sizes, call->sizes.items[i]) : 0;
+        *next++ = i < call->sizes.count ? nb_evaluate(launch->sizes, call->sizes.items[i]) : 0;
 
-    next++->size = launch->pdl_independent && device->has_pdl;
-    next++->address = launch->fault;
-    next->size = launch->first_check;
+    *next++ = launch->pdl_independent && device->has_pdl;
+    *next++ = (intptr_t)launch->fault;
+    *next++ = launch->first_check;
 
     int64_t grid[3];
     for (int axis = 0; axis < 3; axis++)
@@ -51,8 +49,8 @@ nb_status nb_kernel_launch(const nb_cuda_device *device, const nb_kernel_call *c
         .stream = launch->stream,
         .attrs = attributes,
         .numAttrs = count};
-    return NB_CUDA(cudaLaunchKernelExC, &config, (const void *)call->kernel->function,
-                   (void *[]){arguments});
+    return nb_cuda_launch_kernel(&config, call->kernel->function, arguments,
+                                 (size_t)(next - arguments));
 }
 
 nb_status nb_kernel_count(const nb_kernel_call *call, const nb_sizes *sizes, double bytes,

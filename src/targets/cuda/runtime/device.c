@@ -195,6 +195,18 @@ nb_status nb_cuda_copy(nb_device *device, void *to, const void *from, size_t siz
     return NB_CUDA(cudaStreamSynchronize, stream);
 }
 
+/* A pitch has a limit, which one row does without. */
+nb_status nb_cuda_copy_rows(void *to, size_t to_pitch, const void *from, size_t from_pitch,
+                            size_t size, size_t rows, nb_stream stream) {
+    if (rows > 1 && to_pitch <= INT32_MAX && from_pitch <= INT32_MAX)
+        return NB_CUDA(cudaMemcpy2DAsync, to, to_pitch, from, from_pitch, size, rows,
+                       cudaMemcpyDefault, stream);
+    for (size_t row = 0; row < rows; row++)
+        NB_TRY(NB_CUDA(cudaMemcpyAsync, (char *)to + row * to_pitch,
+                       (const char *)from + row * from_pitch, size, cudaMemcpyDefault, stream));
+    return NB_OK;
+}
+
 nb_status nb_cuda_fill(void *memory, int byte, size_t size, nb_stream stream) {
     return NB_CUDA(cudaMemsetAsync, memory, byte, size, stream);
 }

@@ -1,5 +1,5 @@
-/* Runs as CUDA graphs, in order, on whichever stream the caller gives. */
-#include "targets/cuda/cuda_target.h"
+/* Runs, in order, on whichever stream the caller gives. */
+#include "targets/cuda/runtime/recording.h"
 #include <math.h>
 
 struct nb_queue {
@@ -8,7 +8,7 @@ struct nb_queue {
     /* Recorded after every run, since the caller may destroy a stream before the next one. */
     cudaEvent_t last_run;
     unsigned long long last_stream; /* its identifier: a handle can be used again */
-    bool has_run;
+    bool has_run, keeps_launches;
     cudaEvent_t probe; /* for nb_cuda_check_stream */
     cudaEvent_t start, stop;
 };
@@ -47,49 +47,14 @@ nb_stream nb_cuda_own_stream(nb_queue *queue) {
     return queue->stream;
 }
 
-void nb_cuda_destroy_recording(nb_recording *recording) {
-    cudaGraphExecDestroy((cudaGraphExec_t)recording); /* launches in flight still finish */
-}
-
-/* Captures `repeats` calls into `*graph`, which is updated if it exists and the launches allow.
- * A cudaDeviceSynchronize in any thread spoils a capture, and then `*is_recorded` is false. */
-static nb_status record(nb_queue *queue, nb_enqueuer enqueue, void *state, int repeats,
-                        cudaGraphExec_t *graph, bool *is_recorded) {
-    *is_recorded = false;
-    NB_TRY(NB_CUDA(cudaStreamBeginCapture, queue->stream, cudaStreamCaptureModeRelaxed));
-    nb_status status = NB_OK;
-    for (int i = 0; status == NB_OK && i < repeats; i++)
-        status = enqueue(state, queue->stream);
-    cudaGraph_t captured = NULL;
-    cudaError_t ended = cudaStreamEndCapture(queue->stream, &captured);
-    if (ended == cudaErrorStreamCaptureInvalidated) {
-        cudaGetLastError();
-        nb_log(NB_LOG_VERBOSE, "a call that waits for the GPU spoiled the recording of a graph");
-        return NB_OK;
-    }
-    if (status == NB_OK)
-        status = nb_cuda_check(ended, "cudaStreamEndCapture");
-    cudaGraphExecUpdateResultInfo outcome;
-    if (status == NB_OK && *graph &&
-        cudaGraphExecUpdate(*graph, captured, &outcome) != cudaSuccess) {
-        cudaGetLastError();
-        cudaGraphExecDestroy(*graph);
-        *graph = NULL;
-    }
-    if (status == NB_OK && !*graph)
-        status = NB_CUDA(cudaGraphInstantiate, graph, captured, 0);
-    if (captured)
-        cudaGraphDestroy(captured);
-    *is_recorded = status == NB_OK;
-    return status;
+void nb_cuda_keep_launches(nb_queue *queue, bool keeps) {
+    queue->keeps_launches = keeps;
 }
 
 static nb_status record_run(nb_queue *queue, nb_enqueuer enqueue, void *state,
                             nb_recording **recording, bool *is_current) {
-    cudaGraphExec_t graph = (cudaGraphExec_t)*recording;
-    nb_status status = record(queue, enqueue, state, 1, &graph, is_current);
-    *recording = (nb_recording *)graph;
-    return status;
+    nb_recorded_run run = {enqueue, state, queue->stream, 1, queue->keeps_launches};
+    return nb_cuda_record_run(&run, recording, is_current);
 }
 
 nb_status nb_cuda_record(nb_queue *queue, nb_enqueuer enqueue, void *state,
@@ -99,12 +64,8 @@ nb_status nb_cuda_record(nb_queue *queue, nb_enqueuer enqueue, void *state,
     NB_TRY(record_run(queue, enqueue, state, recording, is_current));
     if (!*is_current)
         return NB_OK;
-    NB_TRY(NB_CUDA(cudaGraphUpload, (cudaGraphExec_t)*recording, queue->stream));
+    NB_TRY(nb_cuda_upload(*recording, queue->stream));
     return NB_CUDA(cudaStreamSynchronize, queue->stream);
-}
-
-static nb_status launch_graph(void *graph, nb_stream stream) {
-    return NB_CUDA(cudaGraphLaunch, (cudaGraphExec_t)graph, stream);
 }
 
 static nb_status change_stream(const nb_queue *queue, nb_stream stream) {
@@ -127,23 +88,30 @@ static nb_status run_in_order(nb_queue *queue, nb_enqueuer enqueue, void *state,
     return status == NB_OK ? nb_cuda_check(recorded, "cudaEventRecord") : status;
 }
 
-nb_status nb_cuda_submit(nb_queue *queue, nb_enqueuer enqueue, void *state,
-                         nb_recording **recording, bool *is_current, nb_stream stream) {
+nb_status nb_cuda_is_captured(nb_stream stream, bool *is_captured) {
     enum cudaStreamCaptureStatus capture;
     NB_TRY(NB_CUDA(cudaStreamIsCapturing, stream, &capture));
-    if (capture != cudaStreamCaptureStatusNone) /* launching a graph would invalidate the capture */
+    *is_captured = capture != cudaStreamCaptureStatusNone;
+    return NB_OK;
+}
+
+nb_status nb_cuda_submit(nb_queue *queue, nb_enqueuer enqueue, void *state,
+                         nb_recording **recording, bool *is_current, nb_stream stream) {
+    bool is_captured;
+    NB_TRY(nb_cuda_is_captured(stream, &is_captured));
+    if (is_captured) /* launching a graph would invalidate the capture */
         return enqueue(state, stream);
     if (recording && !*is_current)
         NB_TRY(record_run(queue, enqueue, state, recording, is_current));
-    return recording && *is_current ? run_in_order(queue, launch_graph, *recording, stream)
+    return recording && *is_current ? run_in_order(queue, nb_cuda_replay, *recording, stream)
                                     : run_in_order(queue, enqueue, state, stream);
 }
 
 nb_status nb_cuda_submit_stepwise(nb_queue *queue, nb_enqueuer enqueue, void *state,
                                   nb_stream stream) {
-    enum cudaStreamCaptureStatus capture;
-    NB_TRY(NB_CUDA(cudaStreamIsCapturing, stream, &capture));
-    if (capture != cudaStreamCaptureStatusNone)
+    bool is_captured;
+    NB_TRY(nb_cuda_is_captured(stream, &is_captured));
+    if (is_captured)
         return NB_FAIL_WITH(
             NB_ERROR_UNSUPPORTED, NB_DETAIL_CAPTURE_REFUSED,
             "the stream is being captured, but this run has to wait for the GPU, since "
@@ -153,11 +121,10 @@ nb_status nb_cuda_submit_stepwise(nb_queue *queue, nb_enqueuer enqueue, void *st
 }
 
 nb_status nb_cuda_record_event(nb_event event, nb_stream stream) {
-    enum cudaStreamCaptureStatus capture;
-    NB_TRY(NB_CUDA(cudaStreamIsCapturing, stream, &capture));
+    bool is_captured;
+    NB_TRY(nb_cuda_is_captured(stream, &is_captured));
     return NB_CUDA(cudaEventRecordWithFlags, event, stream,
-                   capture == cudaStreamCaptureStatusNone ? cudaEventRecordDefault
-                                                          : cudaEventRecordExternal);
+                   is_captured ? cudaEventRecordExternal : cudaEventRecordDefault);
 }
 
 nb_status nb_cuda_read(void *to, const void *from, size_t size, nb_stream stream) {
@@ -192,22 +159,21 @@ nb_status nb_cuda_time(nb_queue *queue, nb_enqueuer enqueue, void *state, double
     if (*microseconds > 2 * to_beat + overhead || *microseconds > too_long)
         return NB_OK;
     int repeats = (int)fmin(MOST_REPEATS, ceil(sample / fmin(*microseconds, to_beat)));
-    cudaGraphExec_t graph = NULL;
+    nb_recorded_run run = {enqueue, state, queue->stream, repeats, false};
+    nb_recording *graph = NULL;
     bool is_recorded = false;
-    for (int attempt = 0; !is_recorded && attempt < ATTEMPTS; attempt++)
-        NB_TRY(record(queue, enqueue, state, repeats, &graph, &is_recorded));
-    if (!is_recorded)
-        return NB_OK;
     nb_status status = NB_OK;
-    *microseconds = INFINITY;
-    for (int round = 0; status == NB_OK && round < ROUNDS; round++) {
+    for (int attempt = 0; status == NB_OK && !is_recorded && attempt < ATTEMPTS; attempt++)
+        status = nb_cuda_record_run(&run, &graph, &is_recorded);
+    *microseconds = is_recorded ? INFINITY : *microseconds;
+    for (int round = 0; status == NB_OK && is_recorded && round < ROUNDS; round++) {
         double total = INFINITY;
         status =
-            launch_graph(graph, queue->stream); /* keeps the GPU busy while the host enqueues */
+            nb_cuda_replay(graph, queue->stream); /* keeps the GPU busy while the host enqueues */
         if (status == NB_OK)
-            status = time_once(queue, launch_graph, graph, &total);
+            status = time_once(queue, nb_cuda_replay, graph, &total);
         *microseconds = fmin(*microseconds, total / repeats);
     }
-    cudaGraphExecDestroy(graph);
+    nb_cuda_destroy_recording(graph);
     return status;
 }

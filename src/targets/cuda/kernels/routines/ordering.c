@@ -108,14 +108,15 @@ static size_t add_digits(nb_routine_launches *l, const ordering *o, nb_expr appl
     return nb_most_of(l, nb_only_if(l, applies, nb_expr_mul(pool, o->rows, row)));
 }
 
-static void add_ordering(nb_routine_launches *l, const ordering *o) {
+static void add_ordering(nb_routine_launches *l, const ordering *o, bool of_short_rows) {
     nb_expr_pool *pool = l->pool;
     nb_expr is_long = nb_exceeds(l, o->length, SHORT_ROW);
     nb_expr keeps_many = nb_exceeds(l, o->kept, ENTRIES_BYTES / entry_size(o));
     nb_expr blocks = nb_blocks_for(l, nb_expr_mul(pool, o->rows, o->length));
-    add_stage(l, o,
-              (stage){RANKS, nb_only_if(l, nb_expr_not(pool, is_long), blocks), keys_of(l, o),
-                      .written = results_of(l, o)});
+    if (of_short_rows)
+        add_stage(l, o,
+                  (stage){RANKS, nb_only_if(l, nb_expr_not(pool, is_long), blocks), keys_of(l, o),
+                          .written = results_of(l, o)});
     size_t selecting =
         add_selection(l, o, nb_expr_min(pool, is_long, nb_expr_not(pool, keeps_many)));
     size_t sorting = add_digits(l, o, nb_expr_min(pool, is_long, keeps_many));
@@ -133,7 +134,7 @@ void nb_describe_sort(nb_routine_launches *l) {
                   sizeof(int64_t),
                   {nb_size(l, l->node->attributes.code == NB_MAX)}};
     l->kernel = ordering_kernel(&o, "sort", nb_source_sort);
-    add_ordering(l, &o);
+    add_ordering(l, &o, true);
 }
 
 /* A key has only the bits that the number of rows needs. */
@@ -159,13 +160,16 @@ void nb_describe_scatter(nb_routine_launches *l) {
     l->kernel.parameters[2].name = "WIDTH";
     l->kernel.parameters[2].value = vector;
     l->workspace = nb_most_of(l, results_of(l, &o));
-    add_ordering(l, &o);
-    /* It reads the sorted entries in place of the targets. */
+    bool combines = l->node->attributes.code != NB_NO_OPCODE;
+    add_ordering(l, &o, combines);
+    /* It reads the sorted entries, if there are any, in place of the targets. */
+    nb_expr is_sorted = combines ? NB_ONE : nb_exceeds(l, count, SHORT_ROW);
     nb_expr threads = nb_expr_mul(pool, count, nb_expr_div(pool, width, nb_size(l, vector)));
-    nb_routine_launch launch = {nb_blocks_for(l, threads),
-                                nb_expr_sub(pool, results_of(l, &o), keys_of(l, &o)), true};
-    NB_ADD_LAUNCH(l, launch, nb_size(l, -1), NB_ONE, count, count, NB_ZERO, NB_ZERO, NB_ZERO,
-                  NB_ZERO, rows, width);
+    nb_routine_launch launch = {
+        nb_blocks_for(l, threads),
+        nb_only_if(l, is_sorted, nb_expr_sub(pool, results_of(l, &o), keys_of(l, &o))), true};
+    NB_ADD_LAUNCH(l, launch, nb_expr_plus(pool, is_sorted, -2), NB_ONE, count, count, NB_ZERO,
+                  NB_ZERO, NB_ZERO, NB_ZERO, rows, width);
 }
 
 /* ---- suppress.cu ---- */
