@@ -95,44 +95,11 @@ nb_status nb_bridge_factors(nb_onednn_tactic *self) {
 
 /* ---- The epilogue ---- */
 
-/* Of several, the one that is computed first, since no post-op goes past it. */
-int nb_find_direct_store(const nb_step *step, bool pitched, nb_view *view) {
-    const nb_region *epilogue = &step->epilogue;
-    int found = -1;
-    for (int i = 0; i < epilogue->store_count; i++) {
-        nb_view own;
-        if (!nb_epilogue_store_view(step, i, &own) || own.type != NB_FLOAT32 ||
-            step->operands[own.slot].access != NB_WRITE ||
-            (found >= 0 && epilogue->stores[found].value <= epilogue->stores[i].value))
-            continue;
-        if (pitched ? nb_view_is_matrix(step->pool, &own, 2, 1)
-                    : nb_view_is_dense(step->pool, &own, nb_step_library_order(step))) {
-            found = i;
-            *view = own;
-        }
-    }
-    return found;
-}
-
-/* The step with the stores that are left once oneDNN has written `value` for store `direct`. That
- * one comes first, so that the interpreter overwrites it last. */
-static nb_step without_done_store(const nb_step *step, int direct, int value) {
-    nb_step rest = *step;
-    nb_store *stores = rest.epilogue.stores;
-    if (direct < 0)
-        return rest;
-    stores[direct] = stores[0];
-    stores[0] = step->epilogue.stores[direct];
-    if (stores[0].value == value)
-        stores[0] = stores[--rest.epilogue.store_count];
-    return rest;
-}
-
 bool nb_needs_finishing(const nb_onednn_tactic *self, int direct, int post_ops) {
     const nb_step *step = self->base.problem.step;
     int value = self->post_ops.values[post_ops];
     float low, high;
-    return without_done_store(step, direct, value).epilogue.store_count > 0 &&
+    return nb_without_done_store(step, direct, value).epilogue.store_count > 0 &&
            (direct < 0 || self->route.pitches ||
             !nb_epilogue_only_bounds(step, value, &low, &high));
 }
@@ -148,7 +115,7 @@ nb_status nb_bridge_epilogue(nb_onednn_tactic *self, int direct) {
     if (ops->count && ops->items[0].kind == NB_POST_SUM)
         NB_TRY(bridge_copy(self, NB_COPY_RESIDUAL, &ops->operands[0], &self->result));
     int value = ops->values[ops->count];
-    nb_step rest = without_done_store(step, direct, value);
+    nb_step rest = nb_without_done_store(step, direct, value);
     if (!nb_needs_finishing(self, direct, ops->count)) {
         self->clamps = rest.epilogue.store_count &&
                        nb_epilogue_only_bounds(step, value, &self->low, &self->high);

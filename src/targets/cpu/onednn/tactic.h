@@ -6,6 +6,7 @@
 #ifndef NB_TARGETS_CPU_ONEDNN_TACTIC_H
 #define NB_TARGETS_CPU_ONEDNN_TACTIC_H
 
+#include "targets/cpu/finishing.h"
 #include "targets/cpu/onednn/onednn.h"
 
 /* The bridges, in the order in which they run. */
@@ -50,9 +51,6 @@ typedef struct {
 
 /* Gives the core step its factors. */
 nb_status nb_bridge_factors(nb_onednn_tactic *self);
-
-/* The store of the epilogue whose memory oneDNN can write to, and its view; or -1. */
-int nb_find_direct_store(const nb_step *step, bool pitched, nb_view *view);
 
 /* A dense float32 view in the workspace. */
 nb_view nb_bridge_buffer(nb_onednn_tactic *self, nb_shape shape, nb_order order);
