@@ -53,6 +53,22 @@ static double sigmoid(double x) {
     return 1 / (1 + exp(-x));
 }
 
+static void gelu_is_close_in_proportion_to_its_operand(void **state) {
+    (void)state;
+    for (uint64_t bits = 0; bits <= UINT32_MAX;) {
+        float x[NB_TILE], got[NB_TILE];
+        for (int i = 0; i < NB_TILE; i++, bits += SPACING)
+            x[i] = nb_float_from_bits((uint32_t)bits);
+        nb_lanes_apply(got, NB_GELU, NB_FLOAT32, (const void *[]){x, x, x}, NB_TILE);
+        for (int i = 0; i < NB_TILE; i++) {
+            double own = x[i], exact = own / 2 * erfc(-own / sqrt(2));
+            double allowed = fabs(own) > 6 ? 1e-8 : 2e-7 * fabs(own) + FLT_TRUE_MIN;
+            if (isnan(own) ? !isnan(got[i]) : isfinite(own) && !(fabs(got[i] - exact) <= allowed))
+                fail_msg("gelu(%a) gives %a, not %a", own, got[i], exact);
+        }
+    }
+}
+
 /* Each float16 survives the trip, and the point midway to the next rounds to the even one. */
 static void float16_converts_exactly(void **state) {
     (void)state;
@@ -81,9 +97,11 @@ int main(void) {
                                    {NB_TANH, tanh, 4},
                                    {NB_ERF, erf, 3},
                                    {NB_SIGMOID, sigmoid, 4}};
-    struct CMUnitTest tests[COUNT_OF(functions) + 1] = {cmocka_unit_test(float16_converts_exactly)};
+    struct CMUnitTest tests[COUNT_OF(functions) + 2] = {
+        cmocka_unit_test(float16_converts_exactly),
+        cmocka_unit_test(gelu_is_close_in_proportion_to_its_operand)};
     for (size_t i = 0; i < COUNT_OF(functions); i++)
-        tests[i + 1] =
+        tests[i + 2] =
             (struct CMUnitTest){nb_opcode_name(functions[i].code), is_accurate_over_all_floats,
                                 .initial_state = &functions[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);

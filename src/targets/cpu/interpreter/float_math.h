@@ -65,6 +65,22 @@ NB_INLINE float nb_erf_float(float x) {
     return copysignf(nb_pick(size < 1, size + size * near, 1 - rest * nb_power_of_two(n)), x);
 }
 
+/* The normal distribution function, within 2e-7 rather than some units in the last place, at half
+ * the cost of erf. The tail is 2^polynomial. Terms are paired, since long chains would stall. */
+NB_INLINE float nb_normal_float(float x) {
+    const float rounder = 0x1.8p23F + 126;
+    float t = fabsf(x), t2 = t * t;
+    float high = (8.8583974e-06F * t - 5.76969728e-05F) * t - 0.000406980331F;
+    float low = (0.00736312515F * t - 0.0526666068F) * t2 - (0.459164324F * t + 1.15110884F);
+    float exponent = high * (t2 * t2 * t) + low * t, shifted = exponent + rounder;
+    float r = exponent - (shifted - rounder), r2 = r * r;
+    float rest = (0.00132647388F * r + 0.00967151668F) * r2 + (0.0555073375F * r + 0.24022242F);
+    float tail =
+        (rest * r2 + (0.693146978F * r + 1)) * nb_float_from_bits(nb_float_bits(shifted) << 23);
+    tail = nb_pick(t > 6, 0, tail);
+    return nb_pick(x < 0, tail, 1 - tail);
+}
+
 /* x is 2^n * (1 + f) with 1 + f near 1, and log(1 + f) is 2 atanh(s) with s = f / (2 + f). */
 NB_INLINE float nb_log_float(float x) {
     const uint32_t root_half = 0x3F3504F3;

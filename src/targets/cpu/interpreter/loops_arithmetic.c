@@ -11,7 +11,7 @@
 #define GREATER(x, y) ((((x) > (y)) | ((x) != (x))) ? (x) : (y))
 
 /* The opcodes that have vector code for a float, given the functions that do. */
-#define QUICK_CASES(exp, log, tanh, erf, sigmoid)                                                  \
+#define QUICK_CASES(exp, log, tanh, erf, sigmoid, normal)                                          \
     case NB_NEG: GIVES(-x);                                                                        \
     case NB_ABS: GIVES(fabs(x));                                                                   \
     case NB_FLOOR: GIVES(floor(x));                                                                \
@@ -24,7 +24,7 @@
     case NB_ERF: GIVES(erf(x));                                                                    \
     case NB_SIGMOID: GIVES(sigmoid(x));                                                            \
     case NB_SILU: GIVES(sigmoid(x) * x);                                                           \
-    case NB_GELU: GIVES(x / 2 * (1 + erf(x * (real)0.7071067811865476)));                          \
+    case NB_GELU: GIVES(normal(x) * x);                                                            \
     case NB_GELU_TANH:                                                                             \
         GIVES(sigmoid((real)1.5957691216057308 * x * (1 + (real)0.044715 * x * x)) * x);           \
     case NB_HARD_SWISH: GIVES((x < -3 ? 0 : x > 3 ? 1 : x / 6 + (real)0.5) * x);                   \
@@ -64,8 +64,8 @@
 
 NB_INLINE int32_t to_int8(float steps, float zero_point) {
     float code = nearbyintf(steps) + zero_point;
-    code = code > -128 ? code : code == code ? -128 : 0;
-    return (int32_t)(code < 127 ? code : 127);
+    code = nb_pick(code < -128, -128, nb_pick(code > 127, 127, code));
+    return (int32_t)nb_pick(code == code, code, 0);
 }
 
 NB_INLINE int32_t to_e4m3(float x) {
@@ -96,7 +96,8 @@ NB_INLINE void apply_to_floats_body PARAMETERS {
     const real *a = operands[0], *b = operands[1], *c = operands[2];
     const int64_t *quantized = operands[0];
     switch (code) {
-        QUICK_CASES(nb_exp_float, nb_log_float, nb_tanh_float, nb_erf_float, nb_sigmoid_float);
+        QUICK_CASES(nb_exp_float, nb_log_float, nb_tanh_float, nb_erf_float, nb_sigmoid_float,
+                    nb_normal_float);
     case NB_QUANTIZE: GIVES_AS(int64_t, to_int8(x / y, c[i]));
     case NB_QUANTIZE_E4M3: GIVES_AS(int64_t, to_e4m3(c[i] == 0 ? x / y : x / y + c[i]));
     case NB_DEQUANTIZE: NB_EACH(((real *)result)[i] = ((real)(int32_t)quantized[i] - c[i]) * b[i]);
@@ -126,11 +127,15 @@ static double sigmoid(double x) {
     return (x < 0 ? small : 1) / (1 + small);
 }
 
+static double normal(double x) {
+    return (1 + erf(x * 0.7071067811865476)) / 2;
+}
+
 static void apply_to_doubles PARAMETERS {
     typedef double real;
     const real *a = operands[0], *b = operands[1], *c = operands[2];
     switch (code) {
-        QUICK_CASES(exp, log, tanh, erf, sigmoid);
+        QUICK_CASES(exp, log, tanh, erf, sigmoid, normal);
         SLOW_CASES;
     }
 }
