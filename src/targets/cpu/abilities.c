@@ -1,11 +1,12 @@
 /* What the CPU target tells the compiler. */
 #include "targets/cpu/attention/attention.h"
 #include "targets/cpu/cpu.h"
+#include "targets/cpu/quantized/quantized.h"
 
 static nb_quantized_use quantized_use(const nb_device *device, const nb_expr_pool *pool,
                                       const nb_node *call) {
     (void)device;
-    if (nb_node_has_codes(call))
+    if (nb_node_has_codes(call) || nb_cpu_multiplies_integers(pool, call))
         return NB_QUANTIZED;
     return nb_suits_matrix_units(pool, call) ? NB_EMULATED : NB_DEQUANTIZED;
 }
@@ -14,6 +15,8 @@ static nb_quantized_use quantized_use(const nb_device *device, const nb_expr_poo
 static bool reads(nb_expr_pool *pool, const nb_node *call, int input, const nb_view *view) {
     if (call->primitive == NB_ATTENTION)
         return input == 3 || view->strides[3] == NB_ONE;
+    if (call->primitive == NB_MATMUL && call->input_count > 2 && input == 0) /* of narrow weights */
+        return nb_view_is_matrix(pool, view, 2, 1);
     if (call->primitive == NB_MATMUL)
         return nb_view_is_matrix(pool, view, 2, 1) || nb_view_is_matrix(pool, view, 1, 2);
     return nb_view_is_whole(pool, view, NB_LAYOUT_CHANNELS_LAST) ||

@@ -3,6 +3,7 @@
 #include "targets/cpu/attention/attention.h"
 #include "targets/cpu/bounds.h"
 #include "targets/cpu/cpu.h"
+#include "targets/cpu/quantized/quantized.h"
 #include "targets/cpu/routines.h"
 #include <omp.h>
 #include <stdio.h>
@@ -99,7 +100,9 @@ static void destroy_generated(nb_tactic *tactic) {
 }
 
 static nb_status propose(nb_device *device, const nb_problem *problem, nb_specs *specs) {
-    (void)device, (void)problem, (void)specs;
+    (void)device;
+    if (nb_step_has_codes(problem->step) || nb_step_is_quantized(problem->step))
+        return nb_specs_add(specs, NB_CPU_QUANTIZED);
 #ifdef NB_WITH_ONEDNN
     if (problem->step->kind != NB_STEP_ATTENTION)
         NB_TRY(nb_specs_add(specs, NB_ONEDNN));
@@ -119,6 +122,8 @@ static nb_status make_tactic(nb_device *device, const nb_problem *problem, const
         return made;
     }
 #endif
+    if (nb_spec_is(spec, NB_CPU_QUANTIZED))
+        return nb_cpu_make_quantized(device, problem, tactic);
     if (!nb_spec_is(spec, NB_GENERATED))
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "the CPU target has no tactic \"%s\"", spec);
     if (problem->step->kind == NB_STEP_ROUTINE && nb_node_is_builtin_routine(problem->step->node))

@@ -6,3 +6,5 @@ netbuild_add_test(cpu_eviction SOURCES eviction.c)
 netbuild_add_test(cpu_attention_widths SOURCES attention_widths.c)
 # Its wide vectors pass only between functions that are inlined.
 target_compile_options(test_cpu_attention_widths PRIVATE -Wno-psabi)
+netbuild_add_test(cpu_quantized_widths SOURCES quantized_widths.c)
+target_compile_options(test_cpu_quantized_widths PRIVATE -Wno-psabi)

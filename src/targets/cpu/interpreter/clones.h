@@ -11,6 +11,8 @@
 /* Defines `void name parameters` from an NB_INLINE function, name_body. */
 #ifdef __x86_64__
 #define NB_HAS_AVX2 (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+#define NB_HAS_AVX512_BYTES                                                                        \
+    (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
 #define NB_CLONE(name, parameters, arguments)                                                      \
     __attribute__((                                                                                \
         target("avx512f,avx512bw,avx512dq,avx512vl"))) static void name##_avx512 parameters {      \
