@@ -32,6 +32,7 @@ nb_status nb_run_passes(nb_plan *plan, nb_phase phase, const nb_tracing *tracing
 nb_status nb_drop_unused_measures(nb_graph *graph);
 nb_status nb_keep_codes(nb_graph *graph);
 nb_status nb_widen_constant_norms(nb_graph *graph); /* such as those of weights */
+nb_status nb_match_scaled_integers(nb_graph *graph);
 nb_status nb_fold_constants(nb_graph *graph);
 nb_status nb_match_activations(nb_graph *graph);
 nb_status nb_fold_scales(nb_graph *graph);

@@ -4,6 +4,7 @@
 
 const nb_pass nb_passes[] = {
     {"measures", NB_SIMPLIFYING, .on_graph = nb_drop_unused_measures},
+    {"scaled-integers", NB_SIMPLIFYING, .on_graph = nb_match_scaled_integers},
     {"codes", NB_SIMPLIFYING, .on_graph = nb_keep_codes},
     {"constant-norms", NB_SIMPLIFYING, nb_widen_constant_norms, .after = "codes",
      .because = "the folding that it prepares would unpack and dequantize weights"},

@@ -124,6 +124,13 @@ static void of_integers(const void *of_any_size) {
     expect(times(a, cast(input(type, NB_DIMS(8, 4)), NB_INT32), false));
 }
 
+static void of_scaled_integers(const void *has_one_scale) {
+    tensor *a = cast(rows(NB_INT8), NB_INT32), *scale = input(NB_FLOAT32, NB_SCALAR);
+    tensor *sums = times(a, cast(weights(NB_INT8, NB_DIMS(8, 4), -9, 9), NB_INT32), false);
+    tensor *fixed = weights(NB_FLOAT32, NB_DIMS(4), 1, 2);
+    expect(multiply(cast(sums, NB_FLOAT32), has_one_scale ? scale : multiply(scale, fixed)));
+}
+
 static void of_quantized_weights(const void *changes_them) {
     tensor *x = rows(NB_FLOAT32), *stored = weights(NB_INT8, NB_DIMS(8, 4), -9, 9);
     tensor *w = result_of(nb_network_add_dequantize(network(), stored->handle,
@@ -273,6 +280,9 @@ typedef struct {
 
 static const example examples[] = {
     {"measures", selecting, "max(x, ~c); 1 measured", .after = "max(x, ~c)"},
+    {"scaled-integers", of_scaled_integers,
+     "mul(cast(matmulint32/2(castint32(xint8), castint32(cint8))), ~mul(~x, c))",
+     .after = "matmul/2(dequantize(xint8, ~x, ~c), dequantize(cint8, ~c, ~c))"},
     {"codes", of_codes, "matmul/2(x, dequantize(cint8, ~c, ~c))",
      .after = "matmul/2(x, ~decode(cuint8, c))"},
     {"constant-norms", norm_of_weights, "sqrt16(cast16(reduce(cast(mul16(c16, c16)))))",

@@ -264,7 +264,7 @@ static nb_value beneath_moves(nb_value value) {
     return value;
 }
 
-static nb_value coded_weights(nb_graph *graph, coder *c, nb_value matmul) {
+static nb_value coded_weights(nb_graph *graph, coder *c, nb_value matmul, int most_bits) {
     nb_expr_pool *pool = &graph->pool;
     nb_value x = matmul->inputs[0], weights = matmul->inputs[1];
     int last = weights->shape.rank - 1;
@@ -277,10 +277,15 @@ static nb_value coded_weights(nb_graph *graph, coder *c, nb_value matmul) {
         at[last - axis] = nb_expr_variable(pool, axis, shape.d[axis]);
         back[axis] = nb_expr_variable(pool, last - axis, shape.d[axis]);
     }
-    /* Two factors of 8 bits are for "quantized-calls". */
-    int most_bits = nb_dequantizes_from(beneath_moves(x)) ? 4 : 8;
     nb_value decode = as_decode(graph, c, nb_reindex(graph, weights, shape, at), most_bits);
     return nb_reindex(graph, decode, weights->shape, back);
+}
+
+nb_value nb_coded_weights(nb_graph *graph, nb_value matmul) {
+    coder c = {0};
+    nb_value weights = coded_weights(graph, &c, matmul, 8);
+    nb_id_map_release(&c.decodes);
+    return weights;
 }
 
 /* A table's rows may lie along any of its axes. */
@@ -312,7 +317,10 @@ static nb_value keep_codes(nb_graph *graph, nb_value node, void *state) {
     if (!(*own)->constant || beneath_moves(*own)->primitive != NB_MAP)
         return node;
     graph->origin = NULL; /* other readers may share what is made of the weights */
-    *own = is_matmul ? coded_weights(graph, state, node) : coded_table(graph, state, *own);
+    /* Two factors of 8 bits are for "quantized-calls". */
+    int most_bits = nb_dequantizes_from(beneath_moves(node->inputs[0])) ? 4 : 8;
+    *own =
+        is_matmul ? coded_weights(graph, state, node, most_bits) : coded_table(graph, state, *own);
     graph->origin = node->origin;
     return *own ? nb_with_inputs(graph, node, inputs) : node;
 }

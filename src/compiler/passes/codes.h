@@ -1,4 +1,4 @@
-/* Between the two halves of the pass "codes": finding quantized weights, and packing them. */
+/* What the pass "codes" shares: finding quantized weights, and packing them. */
 #ifndef NB_COMPILER_PASSES_CODES_H
 #define NB_COMPILER_PASSES_CODES_H
 
@@ -14,6 +14,9 @@ typedef struct nb_given_codes {
 /* Whether `value` is a map by `code`, or only moves the elements of one. If so, gives that map's
  * inputs, moved likewise. */
 bool nb_as_map(nb_graph *graph, nb_value value, nb_opcode code, nb_value *inputs);
+
+/* A matmul's constant weights as a reindexing of an NB_DECODE, or NULL if they cannot be. */
+nb_value nb_coded_weights(nb_graph *graph, nb_value matmul);
 
 /* The bytes of an NB_DECODE for them, as an NB_CONSTANT. */
 nb_value nb_pack_codes(nb_graph *graph, const nb_given_codes *codes);

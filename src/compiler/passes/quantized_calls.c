@@ -1,7 +1,6 @@
 /* Has a convolution or matmul of dequantized tensors take them as they are stored, each with its
  * own scales and zero points, where the target can. Likewise a matmul whose weights are codes. */
-#include "compiler/passes.h"
-#include "ir/graph/codes.h"
+#include "compiler/passes/codes.h"
 #include "ir/graph/quantize.h"
 
 nb_value nb_operand_as_dequantized(nb_graph *graph, nb_value value) {
@@ -145,6 +144,16 @@ static nb_value take_codes(const nb_plan *plan, nb_value matmul, nb_value decode
     return nb_with_inputs(graph, &draft, inputs);
 }
 
+/* Where x's scale is found at run time, weights that a target does not multiply as integers at
+ * least stay narrow. */
+static nb_value as_dynamic_decode(nb_graph *graph, nb_value call, const nb_value *dequantized) {
+    bool is_dynamic = call->primitive == NB_MATMUL && call->shape.d[0] == NB_ONE &&
+                      dequantized[0] && !dequantized[0]->inputs[1]->constant && dequantized[1] &&
+                      dequantized[1]->constant;
+    nb_value weights = is_dynamic ? nb_coded_weights(graph, call) : NULL;
+    return weights ? nb_transposed_decode(graph, weights) : NULL;
+}
+
 static nb_value quantize_call(nb_graph *graph, nb_value node, void *state) {
     const nb_plan *plan = state;
     if (!nb_node_is_product(node) || nb_compute_type(node->type) != NB_FLOAT32)
@@ -164,6 +173,8 @@ static nb_value quantize_call(nb_graph *graph, nb_value node, void *state) {
     if (draft.input_count == 2 || nb_graph_status(graph) != NB_OK)
         return node;
     nb_quantized_use use = nb_abilities_of(plan)->quantized_use(plan->device, &graph->pool, &draft);
+    if (use == NB_DEQUANTIZED && (decode = as_dynamic_decode(graph, node, dequantized)))
+        return take_codes(plan, node, decode);
     if (use != NB_QUANTIZED) {
         draft = *node;
         draft.attributes.in_float32 = use == NB_EMULATED;
