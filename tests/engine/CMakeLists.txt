@@ -38,7 +38,8 @@ if(NETBUILD_HAS_CUDA)
   netbuild_add_run(engine_fixtures_all_emulated test_engine_fixtures_emulated cuda ${fixtures})
   set_tests_properties(engine_fixtures_all_emulated PROPERTIES LABELS long)
 
-  add_executable(fixture_writer EXCLUDE_FROM_ALL write_fixtures.c fixture_models.c fixture_plugin.c)
+  add_executable(fixture_writer EXCLUDE_FROM_ALL write_fixtures.c fixture_models.c fixture_decoder.c
+    fixture_plugin.c)
   target_compile_options(fixture_writer PRIVATE -O0)
   target_link_libraries(fixture_writer PRIVATE test_support netbuild_emulated)
   add_custom_target(write_fixtures COMMAND fixture_writer ${fixtures})

@@ -81,10 +81,46 @@ static nb_tolerance tolerance_of(const nb_engine *engine) {
     return (nb_tolerance){.relative = share, .scaled = share};
 }
 
+static void check_output(const nb_array *got, const nb_array *expected, const char *name,
+                         nb_tolerance tolerance) {
+    nb_comparison found;
+    assert_int_equal(got->type, expected->type);
+    assert_ok(nb_array_compare(got, expected, &tolerance, &found));
+    if (found.mismatches)
+        fail_msg("element %ld of \"%s\" is %.9g, not %.9g", (long)found.first_mismatch, name,
+                 nb_array_get(got, found.first_mismatch),
+                 nb_array_get(expected, found.first_mismatch));
+}
+
+/* Their files come after those of the inputs, and of the outputs. */
+static void write_states(const nb_engine *engine, const char *folder, int32_t inputs) {
+    for (int32_t i = 0; i < nb_engine_state_count(engine); i++) {
+        nb_state_info info;
+        const nb_array *values = read_array(folder, "input", inputs + i);
+        assert_ok(nb_engine_get_state_info(engine, i, &info));
+        assert_ok(nb_context_write_state(held.context, info.input, values->shape, values->data));
+    }
+}
+
+static void check_states(const nb_engine *engine, const char *folder, int32_t outputs) {
+    for (int32_t i = 0; i < nb_engine_state_count(engine); i++) {
+        nb_state_info info;
+        nb_dims shape;
+        nb_array *got = &held.buffers[0];
+        assert_ok(nb_engine_get_state_info(engine, i, &info));
+        assert_ok(nb_context_get_tensor_shape(held.context, info.input, &shape));
+        nb_array_release(got);
+        assert_ok(nb_array_create(info.type, shape, NB_LAYOUT_LINEAR, got));
+        assert_ok(nb_context_read_state(held.context, info.input, got->data, nb_array_size(got)));
+        check_output(got, read_array(folder, "output", outputs + i), info.output,
+                     tolerance_of(engine));
+    }
+}
+
 /* In the last profile. */
 static void check_outputs(nb_engine *engine, const char *folder) {
     nb_io_info io[MOST_TENSORS];
-    int32_t count = nb_engine_io_count(engine), outputs = 0;
+    int32_t count = nb_engine_io_count(engine), inputs = 0;
     require(count <= MOST_TENSORS);
     nb_context_destroy(held.context);
     assert_ok(nb_context_create(
@@ -92,24 +128,19 @@ static void check_outputs(nb_engine *engine, const char *folder) {
         &held.context));
     for (int32_t i = 0; i < count; i++) {
         assert_ok(nb_engine_get_io_info(engine, i, &io[i]));
-        bind_port(folder, &io[i], i);
+        inputs += io[i].is_input;
     }
+    write_states(engine, folder, inputs);
+    for (int32_t i = 0; i < count; i++)
+        bind_port(folder, &io[i], i);
     assert_ok(nb_context_execute_host(held.context));
     nb_tolerance tolerance = tolerance_of(engine);
-    for (int32_t i = 0; i < count; i++) {
-        if (io[i].is_input)
-            continue;
-        const nb_array *expected = read_array(folder, "output", outputs++);
-        nb_array *got = &held.buffers[i];
-        nb_comparison found;
-        assert_int_equal(got->type, expected->type);
-        assert_ok(nb_context_get_tensor_shape(held.context, io[i].name, &got->shape));
-        assert_ok(nb_array_compare(got, expected, &tolerance, &found));
-        if (found.mismatches)
-            fail_msg("element %ld of \"%s\" is %.9g, not %.9g", (long)found.first_mismatch,
-                     io[i].name, nb_array_get(got, found.first_mismatch),
-                     nb_array_get(expected, found.first_mismatch));
+    for (int32_t i = inputs; i < count; i++) {
+        assert_ok(nb_context_get_tensor_shape(held.context, io[i].name, &held.buffers[i].shape));
+        check_output(&held.buffers[i], read_array(folder, "output", i - inputs), io[i].name,
+                     tolerance);
     }
+    check_states(engine, folder, count - inputs);
     if (nb_engine_has_self_test(engine))
         assert_ok(nb_engine_run_self_test(engine, NULL, NULL));
 }

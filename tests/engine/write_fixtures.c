@@ -24,6 +24,7 @@ static const fixture fixtures[] = {
     {"shapes", .subject = {.model = fixture_shapes, BETWEEN(1, 9), .opt = {{7, 8, 2}}},
      .has_self_test = true},
     {"control", .subject = {.model = fixture_control, BETWEEN(1, 3), .opt = {{2}}}},
+    {"decoder", .subject = {.model = fixture_decoder, BETWEEN(0, 5), .opt = {{2}}}},
     {"routines", .subject = {.model = fixture_routines}, .has_self_test = true},
     {"plugin", .subject = {.model = fixture_plugin, BETWEEN(3, 9), .opt = {{5}}}},
     {"refittable",

@@ -35,6 +35,7 @@ static nb_status mark_opaque_layers(side *s, bool in_halves) {
             has_changed |= !strcmp(kind, "attention") || !strcmp(kind, "log_softmax") ||
                            !strcmp(kind, "roi_align") || !strcmp(kind, "nms") ||
                            !strcmp(kind, "cumulative") || !strcmp(kind, "dft") ||
+                           !strcmp(kind, "kv_cache_update") ||
                            (in_halves && !strcmp(kind, "batch_normalization"));
             /* A Fourier transform was a product with a table. */
             fills |= !strcmp(kind, "fill");
@@ -341,7 +342,8 @@ static nb_status compare(const nb_engine *engine, side *own, const nb_network *n
     NB_TRY(compare_in_profiles(engine, own, theirs));
     nb_log(NB_LOG_WARNING,
            "the engine is of an earlier release, so its attention, log-softmax, ROI align, NMS, "
-           "cumulative, DFT and 16-bit batch normalization layers stay as they are, and their "
+           "cumulative, DFT, KV-cache and 16-bit batch normalization layers stay as they are, and "
+           "their "
            "attributes were not compared");
     return NB_OK;
 }
