@@ -1,5 +1,6 @@
 netbuild_add_test(plans SOURCES test_plans.c LIBRARIES test_support)
 netbuild_add_test(random_graphs SOURCES test_random_graphs.c LIBRARIES test_support)
+netbuild_add_test(random_states SOURCES test_random_states.c LIBRARIES test_support)
 netbuild_add_test(passes SOURCES test_passes.c staging.c LIBRARIES test_support)
 netbuild_add_test(quantized_calls SOURCES test_quantized_calls.c staging.c LIBRARIES test_support)
 netbuild_add_test(verifier SOURCES test_verifier.c LIBRARIES test_support)

@@ -291,10 +291,11 @@ static void bind_output(nb_graph *graph, size_t index) {
         nb_node_is_library(source) || is_from_routine(source) ||
         (source->place.product && source->place.product->place.epilogue_end == source);
     if (is_linear && value->primitive == NB_REINDEX && is_computed && !source->place.stored &&
-        nb_is_reshape(graph, value))
+        !nb_node_holds_state(source) && nb_is_reshape(graph, value))
         value = source;
     nb_order order = nb_layout_order(port->layout, value->shape.rank);
-    bool is_fixed = value->primitive == NB_INPUT || value->primitive == NB_CONSTANT ||
+    bool is_fixed = value->primitive == NB_INPUT || nb_node_holds_state(value) ||
+                    value->primitive == NB_CONSTANT ||
                     ((value->primitive == NB_ATTENTION || is_from_routine(value)) && !is_linear);
     if (is_fixed || value->place.stored) {
         graph->origin = value->origin;

@@ -17,7 +17,8 @@ static inline nb_port *nb_port_at(const nb_graph *graph, size_t index) {
 /* The value of a packed output is a row of bytes, and in a plan that of a state is all of its
  * buffer. So their ports keep the shape. */
 static inline const nb_shape *nb_port_shape(const nb_port *port) {
-    return port->value && !nb_type_is_packed(port->type) && !nb_node_holds_state(port->value)
+    return port->value && !nb_type_is_packed(port->type) &&
+                   !(port->partner && nb_node_holds_state(port->value))
                ? &port->value->shape
                : &port->shape;
 }
