@@ -4,7 +4,7 @@
 #include "targets/cuda/kernels/attention/attention.h"
 #include "ir/step/cost.h"
 
-extern const char nb_source_attention[];
+extern const char nb_source_attention_tiles[], nb_source_attention[];
 
 enum { MOST_WARPS = 8, MOST_SLICES = 8, MOST_ACCUMULATORS = 160, REGISTER_FILE = 65536 };
 enum { MOST_RESIDENT = 16 }; /* blocks on a multiprocessor, on every card */
@@ -224,7 +224,7 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
     nb_source_constant(&source, "K_PIECE", nb_attention_piece(step, &step->w));
     nb_source_constant(&source, "V_PIECE", nb_attention_piece(step, &step->v));
     nb_source_constant(&source, "Y_PIECE", nb_attention_piece(step, &step->operands[0].view));
-    nb_text_append(&source.text, "%s", nb_source_attention);
+    nb_text_append(&source.text, "%s%s", nb_source_attention_tiles, nb_source_attention);
     call->grid[0] = blocks;
     call->grid[1] = split->parts;
     call->grid[2] = nb_expr_number(step->pool, slices);
