@@ -96,6 +96,21 @@ static nb_status fill_flags(const filler *f, int slot) {
     return give(f, slot, flags);
 }
 
+/* An attention's rows each see nearly all keys, as in a cache that is full. */
+static nb_status fill_bounds(const filler *f) {
+    const nb_operand *own = &f->step->operands[f->step->bounds.slot];
+    size_t count = nb_operand_bytes(own, f->opt) / sizeof(int32_t);
+    if (own->constant || count == 0)
+        return NB_OK;
+    int32_t *bounds = NB_NEW(int32_t, count);
+    int64_t keys = nb_evaluate(f->opt, f->step->w.shape.d[2]);
+    for (size_t i = 0; bounds && i < count; i++) {
+        int64_t inset = nb_smaller((int64_t)(i + 1) % 5, keys / 4);
+        bounds[i] = (int32_t)(i % 2 ? keys - inset : inset);
+    }
+    return give(f, f->step->bounds.slot, bounds);
+}
+
 static nb_status fill_factor(const filler *f, const nb_view *factor, const nb_quantization *own) {
     bool is_x = factor == &f->step->x;
     double scale = nb_chore_scale(factor->type) / (is_x ? 1 : spread_of_sums(f->step, f->opt));
@@ -151,7 +166,8 @@ static bool choose_spread(const nb_step *parts, int part_count, int slot, const 
     *spread = (nb_spread){0, 1, false};
     for (const nb_step *part = parts; part < parts + part_count; part++) {
         if (part->kind == NB_STEP_ATTENTION)
-            return !part->mask.type || slot != part->mask.slot || !own->constant;
+            return !own->constant ||
+                   (own->view.type != NB_INT32 && (!part->mask.type || slot != part->mask.slot));
         if (is_of_codes(part, slot))
             return true;
         if (part->kind == NB_STEP_REGION || !is_term(part, slot))
@@ -186,6 +202,8 @@ nb_status nb_make_operands(nb_chores *chores, const nb_plan *plan, const nb_step
                                        spread));
     }
     NB_TRY(chores->device->backend->wait(chores->queue));
+    if (step->bounds.type)
+        NB_TRY(fill_bounds(&(filler){chores->device, step, &plan->opt, slots}));
     for (const nb_step *part = parts; part < parts + part_count; part++)
         if (nb_step_is_product(part))
             NB_TRY(fill_parameters(&(filler){chores->device, part, &plan->opt, slots}));

@@ -94,7 +94,7 @@ static void constant_masks(const void *unused) {
     expect(attention(query, key, value, (attention_form){.mask = bias, .causal = true}));
     expect(attention(query, key, value, (attention_form){.left_window = 1}));
 }
-FUSES(a_constant_mask_may_leave_no_key, 3, 3, .model = constant_masks)
+FUSES(a_constant_mask_may_leave_no_key, 3, 2, .model = constant_masks)
 
 /* Row 0 has a NaN, every product of row 1 is -inf, row 2 has a NaN but no key, and row 3 is sound.
  * In the second item, the last key has a NaN; in the third, a value has. */
@@ -129,8 +129,8 @@ static void windows(const void *unused) {
     form.causal = true;
     expect(attention(query, key, value, form));
 }
-FUSES(windows_count_from_the_past, 3, 2, .model = windows, RANGES(1, 3, 20, 0, 5, 40))
-FUSES(windows_count_from_the_past_in_fp16, 3, 2, .model = windows, .precision = NB_PRECISION_FP16,
+FUSES(windows_count_from_the_past, 3, 0, .model = windows, RANGES(1, 3, 20, 0, 5, 40))
+FUSES(windows_count_from_the_past_in_fp16, 3, 0, .model = windows, .precision = NB_PRECISION_FP16,
       RANGES(1, 3, 20, 0, 5, 40))
 
 static void cache_of_a_fixed_size(const void *unused) {
@@ -145,8 +145,8 @@ static void cache_of_a_fixed_size(const void *unused) {
     form = (attention_form){.key_lengths = form.key_lengths, .left_window = 4, .right_window = 2};
     expect(attention(query, key, value, form));
 }
-FUSES(queries_end_at_each_key_length, 3, 2, .model = cache_of_a_fixed_size, RANGE(1, 4, 19))
-FUSES(queries_end_at_each_key_length_in_tf32, 3, 2, .model = cache_of_a_fixed_size,
+FUSES(queries_end_at_each_key_length, 3, 0, .model = cache_of_a_fixed_size, RANGE(1, 4, 19))
+FUSES(queries_end_at_each_key_length_in_tf32, 3, 0, .model = cache_of_a_fixed_size,
       .precision = NB_PRECISION_TF32, RANGE(1, 4, 19))
 
 static void capped_and_masked(const void *unused) {

@@ -224,8 +224,9 @@ static void few_keys_stay_two_matmuls_on_the_cpu(void **state) {
 static void check_long_keys(layer l, nb_precision precision, bool at_opt) {
     int launches = check_layer(l, precision, (extents){{1, 1, 0}},
                                (extents){{1, 1, at_opt ? 600 : 9}}, (extents){{2, 3, 777}});
+    bool has_cluster = compute_capability() == 90 && has_matrix_units(precision);
     if (test_level == 0)
-        assert_int_equal(launches, at_opt && test_target == NB_TARGET_CUDA ? 2 : 1);
+        assert_int_equal(launches, at_opt && test_target == NB_TARGET_CUDA && !has_cluster ? 2 : 1);
 }
 
 static void long_keys_are_split(void **state) {

@@ -263,16 +263,17 @@ static void attending(const void *is_masked) {
                 NB_LAYOUT_LINEAR);
 }
 
-static void decoding(const void *unused) {
-    (void)unused;
-    tensor *q = input(NB_FLOAT16, NB_DIMS(1, 2, 1, 12)),
+static void decoding(const void *rows) {
+    tensor *q = input(NB_FLOAT16, NB_DIMS(1, 2, *(const int64_t *)rows, 12)),
            *k = input(NB_FLOAT16, NB_DIMS(1, 1, 530, 12));
     expect(attention(q, k, k, (attention_form){0}));
 }
 
 static void attention_counts(void **state) {
     (void)state;
-    check(SUBJECT(decoding, FP16, .parameter = ""), VENDORS,
+    check(SUBJECT(decoding, FP16, .parameter = &(int64_t){1}), VENDORS,
+          (wish){.kernels = " attention_few_rows "});
+    check(SUBJECT(decoding, FP16, .parameter = &(int64_t){9}), VENDORS,
           (wish){.kernels = " attention attention_combine "});
     check(SUBJECT(attending, FP16, .parameter = ""), VENDORS, (wish){.kernels = " attention "});
     emulator_alter_kernels(slow_kernel);

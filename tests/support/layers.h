@@ -62,7 +62,7 @@ tensor *lrn(tensor *x, int64_t window, double alpha, double beta, double bias);
 /* ---- layers_attention.c ---- */
 
 typedef struct attention_form {
-    tensor *mask, *past_key, *past_value, *key_lengths;
+    tensor *mask, *past_key, *past_value, *key_lengths, *query_starts, *sinks;
     bool causal;
     double scale, cap;
     int64_t left_window, right_window;

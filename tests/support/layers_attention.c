@@ -12,9 +12,13 @@ static const double *row_of(const tensor *past, const tensor *fresh, int64_t gro
 /* `at` is [batch, head, query, key]. -inf if that key is masked out. */
 static double bias_of(const tensor *query, const attention_form *form, nb_dims at) {
     int64_t key = at.d[3], own = at.d[2] + (form->past_key ? form->past_key->dims.d[2] : 0);
+    if (form->query_starts)
+        own = (int64_t)form->query_starts->values[at.d[0]] + at.d[2];
     if (form->key_lengths) {
         int64_t length = (int64_t)form->key_lengths->values[at.d[0]];
-        own = length - query->dims.d[2] + at.d[2];
+        own = !form->query_starts ? length - query->dims.d[2] + at.d[2]
+              : own < length      ? own
+                                  : length - 1;
         if (key >= length)
             return -INFINITY;
     }
@@ -53,6 +57,8 @@ tensor *attention(tensor *query, tensor *key, tensor *value, attention_form form
                                     .left_window = form.left_window,
                                     .right_window = form.right_window,
                                     .key_lengths = handle_of(form.key_lengths),
+                                    .query_starts = handle_of(form.query_starts),
+                                    .sinks = handle_of(form.sinks),
                                     .past_key = handle_of(form.past_key),
                                     .past_value = handle_of(form.past_value),
                                     .present_key = form.present_key ? &present : NULL};
@@ -69,17 +75,20 @@ tensor *attention(tensor *query, tensor *key, tensor *value, attention_form form
         nb_dims at = position_of(dims, first);
         int64_t group = at.d[0] * key->dims.d[1] + at.d[1] / (dims.d[1] / key->dims.d[1]);
         double most = -INFINITY, sum = 0;
+        int64_t real = form.key_lengths ? (int64_t)form.key_lengths->values[at.d[0]] : total;
         bool has_key = false;
-        for (int64_t k = 0; k < total; k++) {
+        for (int64_t k = 0; k < real; k++) {
             at.d[3] = k;
             double bias = bias_of(query, &form, at);
             has_key |= bias != -INFINITY;
             scores[k] = score_of(query, row_of(form.past_key, key, group, k), &form, at) + bias;
             most = fmax(most, scores[k]);
         }
-        for (int64_t k = 0; k < total; k++)
+        for (int64_t k = 0; k < real; k++)
             sum += exp(scores[k] - most);
-        for (int64_t k = 0; has_key && k < total; k++)
+        if (form.sinks)
+            sum += exp(form.sinks->values[at.d[1]] - most);
+        for (int64_t k = 0; has_key && k < real; k++)
             for (int64_t i = 0; i < width; i++)
                 y->values[first + i] +=
                     exp(scores[k] - most) / sum * row_of(form.past_value, value, group, k)[i];

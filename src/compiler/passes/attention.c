@@ -1,10 +1,10 @@
 /* Recognises softmax(q k^T) v and makes it one NB_ATTENTION, whose scores are never stored.
  *
- * Between the two matmuls there may be scales, masks, casts, reshapes that keep the last axis,
- * transpositions and broadcasts, and after the softmax a selection that puts 0 for NaN, or for the
- * rows that the masks leave no key. Scales may be on q and k too, and the weights may be the last
- * matmul's second factor. Anything else, such as a cap on the scores or a second reader of the
- * weights, stays as it is written. */
+ * Between the two matmuls there may be scales, a soft cap, masks, casts, reshapes that keep the
+ * last axis, transpositions and broadcasts, and after the softmax a selection that puts 0 for NaN,
+ * or for the rows that the masks leave no key. Scales may be on q and k too, and the weights may be
+ * the last matmul's second factor. The softmax may have sinks. Anything else, such as a second
+ * reader of the weights, stays as it is written. */
 #include "compiler/passes/attention_heads.h"
 #include "compiler/passes/attention_masks.h"
 #include "compiler/passes/attention_scores.h"
@@ -17,7 +17,8 @@ typedef struct {
     const nb_origin *origin; /* of what the attention replaces */
     nb_precision pin;        /* likewise */
     nb_value product;        /* q by k */
-    double scale;
+    double scale, cap;       /* as NB_ATTENTION has them */
+    nb_value sinks;          /* with an element for each row, or NULL */
     nb_zeroed_rows zeroed_rows;
     nb_value zeroed; /* for NB_MASKED_ROWS: true where the model puts 0 for a weight */
     nb_maskings maskings;
@@ -70,14 +71,37 @@ static bool is_row_total(pattern *p, nb_value total, nb_opcode code, nb_value ro
            total == nb_broadcast(p->graph, reduced, rows->shape);
 }
 
+/* The sinks, if `total` is the sum over each row of exp(scores - peak) and exp(sink - peak). */
+static nb_value sinks_in(pattern *p, nb_value total, nb_value powers, nb_value scores) {
+    uint32_t keys = 1U << (scores->shape.rank - 1);
+    nb_value sum = nb_is_plain_reindex(total) ? total->inputs[0] : total;
+    if (!nb_node_is_map(sum, NB_ADD) || nb_broadcast(p->graph, sum, powers->shape) != total)
+        return NULL;
+    for (int i = 0; i < 2; i++) {
+        nb_value power = sum->inputs[i];
+        if (!nb_node_is_map(power, NB_EXP) || !nb_node_is_map(power->inputs[0], NB_SUB) ||
+            sum->inputs[1 - i] != nb_reduce(p->graph, NB_ADD, powers, keys) ||
+            power->inputs[0]->inputs[1] != nb_reduce(p->graph, NB_MAX, scores, keys))
+            continue;
+        claim(p, sum);
+        claim(p, power);
+        claim(p, power->inputs[0]);
+        return power->inputs[0]->inputs[0];
+    }
+    return NULL;
+}
+
 /* The scores that `weights` is the softmax of along `axis`, or NULL. */
 static nb_value under_softmax(pattern *p, nb_value weights, int axis) {
     if (!nb_node_is_map(weights, NB_DIV) || !nb_node_is_map(weights->inputs[0], NB_EXP))
         return NULL;
     nb_value powers = weights->inputs[0], shifted = powers->inputs[0];
     if (!nb_node_is_map(shifted, NB_SUB) ||
-        !is_row_total(p, weights->inputs[1], NB_ADD, powers, axis) ||
         !is_row_total(p, shifted->inputs[1], NB_MAX, shifted->inputs[0], axis))
+        return NULL;
+    if (axis == weights->shape.rank - 1)
+        p->sinks = sinks_in(p, weights->inputs[1], powers, shifted->inputs[0]);
+    if (!p->sinks && !is_row_total(p, weights->inputs[1], NB_ADD, powers, axis))
         return NULL;
     nb_value parts[] = {weights, weights->inputs[1], powers, shifted, shifted->inputs[1]};
     for (size_t i = 0; i < NB_COUNT(parts); i++)
@@ -131,6 +155,8 @@ static nb_value find_scores(pattern *p, nb_value weights) {
     nb_value scores = under_softmax(p, weights, along_last ? weights->shape.rank - 1 : axis);
     if (!scores || !move)
         return scores;
+    if (p->sinks)
+        return NULL;
     scores = nb_reshape(p->graph, scores, move->inputs[0]->shape);
     return nb_reindex(p->graph, scores, move->shape, move->attributes.coordinates);
 }
@@ -175,8 +201,13 @@ static bool find_product(pattern *p, nb_value scores, int depth) {
         found.product = scores;
     } else if (depth == MAX_DEPTH) {
         return false;
+    } else if (nb_node_is_map(scores, NB_TANH)) {
+        if (!find_product(&found, scores->inputs[0], depth + 1) || maskings->count ||
+            found.cap != 0)
+            return false;
+        found.cap = 1;
     } else if (unscaled && find_product(&found, unscaled, depth + 1)) {
-        found.scale *= factor;
+        *(found.cap != 0 ? &found.cap : &found.scale) *= factor;
         for (int i = 0; i < maskings->count; i++)
             maskings->items[i].factor *= factor;
     }
@@ -232,7 +263,8 @@ static bool fits_kernels(nb_expr_pool *pool, nb_value node, nb_value product) {
            nb_expr_same(pool, matrix_count(pool, product), matrix_count(pool, node));
 }
 
-static bool suits_target(const nb_plan *plan, const pattern *p, nb_value node) {
+/* With `at_any_cost`, whether the target can do it at all: it is asked about a single score. */
+static bool suits_target(const nb_plan *plan, const pattern *p, nb_value node, bool at_any_cost) {
     const nb_expr_pool *pool = &p->graph->pool;
     nb_node call = {.pin = p->pin};
     nb_attention_sizes sizes = {
@@ -242,10 +274,10 @@ static bool suits_target(const nb_plan *plan, const pattern *p, nb_value node) {
         .allows_tf32 = nb_node_precision(p->graph, &call) == NB_PRECISION_TF32,
         .head_size = nb_expr_low(pool, from_end(p->product->inputs[0], 1)),
         .value_head_size = nb_expr_low(pool, from_end(node, 1)),
-        .most_rows = nb_expr_high(pool, from_end(node, 2)),
+        .most_rows = at_any_cost ? 1 : nb_expr_high(pool, from_end(node, 2)),
         .most_keys = nb_expr_high(pool, from_end(p->product, 1)),
         .most_scores = 1};
-    for (int axis = 0; axis < p->product->shape.rank; axis++)
+    for (int axis = 0; !at_any_cost && axis < p->product->shape.rank; axis++)
         sizes.most_scores *= (double)nb_expr_high(pool, p->product->shape.d[axis]);
     return nb_abilities_of(plan)->fuses_attention(plan->device, &sizes);
 }
@@ -257,13 +289,15 @@ static nb_value with_heads(nb_graph *graph, nb_value x, nb_shape scores, nb_type
     return nb_cast(graph, nb_reshape(graph, x, shape), type);
 }
 
-/* NULL if the masks or the scale are more than NB_ATTENTION can say. */
-static nb_value replace(pattern *p, nb_value node) {
+/* NULL if the masks or the scale are more than NB_ATTENTION can say. Where two matmuls would be
+ * quicker, it is taken only for its bounds, since they would read the rows past those. */
+static nb_value replace(pattern *p, nb_value node, bool is_quicker) {
     nb_graph *graph = p->graph;
     nb_expr_pool *pool = &graph->pool;
     nb_value q = without_scale(p, p->product->inputs[0], 0);
     nb_value k = without_scale(p, p->product->inputs[1], 0), v = node->inputs[1];
-    if (!q || !k || !(p->scale > 1e-30 && p->scale < 1e30))
+    if (!q || !k || !(p->scale > 1e-30 && p->scale < 1e30) ||
+        !(p->cap == 0 || (p->cap > 1e-30 && p->cap < 1e20)))
         return NULL;
     nb_expr count = matrix_count(pool, node), heads = nb_likely_heads(pool, node, q);
     if (!nb_expr_is_number(pool, heads) || nb_expr_low(pool, heads) < 1 ||
@@ -271,24 +305,33 @@ static nb_value replace(pattern *p, nb_value node) {
         heads = NB_ONE;
     nb_shape scores = {
         4, {nb_expr_div(pool, count, heads), heads, from_end(node, 2), from_end(p->product, 1)}};
-    nb_node draft = {.primitive = NB_ATTENTION,
-                     .type = q->type == v->type ? v->type : NB_FLOAT32,
-                     .shape = {4, {scores.d[0], scores.d[2], heads, from_end(node, 1)}},
-                     .attributes = {.scale = p->scale, .zeroed_rows = p->zeroed_rows}};
-    nb_value mask = nb_combine_maskings(graph, &p->maskings, scores, &draft.attributes);
+    nb_node draft = {
+        .primitive = NB_ATTENTION,
+        .type = q->type == v->type ? v->type : NB_FLOAT32,
+        .shape = {4, {scores.d[0], scores.d[2], heads, from_end(node, 1)}},
+        .attributes = {.scale = p->scale, .cap = p->cap, .zeroed_rows = p->zeroed_rows}};
+    nb_value bounds;
+    nb_value mask = nb_combine_maskings(graph, &p->maskings, scores, &draft.attributes, &bounds);
     if (p->zeroed &&
         draft.attributes.fill.real != -INFINITY) /* then no row is left without a key */
         draft.attributes.zeroed_rows = NB_NO_ROWS;
     graph->origin = NULL;
-    nb_value inputs[] = {
+    nb_value inputs[NB_MAX_CALL_INPUTS] = {
         with_heads(graph, q, scores, draft.type),
         nb_transpose(graph, with_heads(graph, k, scores, draft.type), (int[]){0, 1, 3, 2}),
         with_heads(graph, v, scores, draft.type), mask};
-    if (!mask || !inputs[1] || !inputs[2])
+    if (!mask || !inputs[1] || !inputs[2] || (!is_quicker && !bounds))
         return NULL;
     nb_share_heads(graph, &inputs[1], nb_expr_low(pool, heads));
     double everywhere;
     draft.input_count = nb_uniform(graph, mask, &everywhere) && everywhere == 0 ? 3 : 4;
+    if ((draft.attributes.has_bounds = bounds != NULL))
+        inputs[draft.input_count++] = bounds;
+    if ((draft.attributes.has_sinks = p->sinks != NULL))
+        inputs[draft.input_count++] = nb_cast(
+            graph,
+            nb_reshape(graph, p->sinks, (nb_shape){4, {scores.d[0], heads, scores.d[2], NB_ONE}}),
+            NB_FLOAT32);
     graph->origin = p->origin;
     graph->pin = p->pin;
     nb_value result = nb_with_inputs(graph, &draft, inputs);
@@ -302,9 +345,9 @@ static nb_value fuse(const nb_plan *plan, pattern p, nb_value node) {
     nb_value scores = find_scores(&p, node->inputs[0]);
     if (!scores || !find_product(&p, scores, 0) || !fits_kernels(&p.graph->pool, node, p.product) ||
         (p.zeroed && !nb_marks_masked_rows(p.graph, p.zeroed, &p.maskings)) ||
-        !suits_target(plan, &p, node))
+        !suits_target(plan, &p, node, true))
         return NULL;
-    return replace(&p, node);
+    return replace(&p, node, suits_target(plan, &p, node, false));
 }
 
 static nb_value transposed(nb_graph *graph, nb_value x) {

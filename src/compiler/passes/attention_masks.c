@@ -1,6 +1,8 @@
-/* The causal part of a mask becomes an attribute, so that no square is stored for it. That is done
- * only where every row, a fully masked one too, keeps the weights that the model gives it. */
+/* The causal part of a mask becomes an attribute, and its windows and lengths become bounds, so
+ * that no square is stored for them. That is done only where every row, a fully masked one too,
+ * keeps the weights that the model gives it. */
 #include "compiler/passes/attention_masks.h"
+#include "compiler/passes/attention_bounds.h"
 #include <math.h>
 
 enum { ROW_AXIS = 2, KEY_AXIS = 3, MAX_DEPTH = 8 };
@@ -9,7 +11,8 @@ typedef struct {
     nb_graph *graph;
     nb_shape shape;
     nb_attributes *attributes;
-    int causal_parts; /* found so far */
+    nb_key_bounds *bounds; /* NULL if there are to be none */
+    int parts;             /* taken out so far */
 } splitter;
 
 /* A value that is `yes` where a condition holds and `no` elsewhere. */
@@ -116,7 +119,7 @@ static bool as_choice(nb_graph *graph, nb_value value, int depth, choice *result
            nb_uniform(graph, value->inputs[2], &result->no);
 }
 
-/* ---- Taking the causal part out. Each function gives what is left. ---- */
+/* ---- Taking those parts out. Each function gives what is left. ---- */
 
 static nb_expr split_expression(splitter *s, nb_expr keeps) {
     nb_expr_pool *pool = &s->graph->pool;
@@ -141,12 +144,16 @@ static nb_expr split_expression(splitter *s, nb_expr keeps) {
     nb_expr at[NB_MAX_RANK] = {0};
     nb_shape_variables(pool, &s->shape, at);
     nb_expr offset = nb_expr_add(pool, margin, nb_expr_sub(pool, at[KEY_AXIS], at[ROW_AXIS]));
-    if (nb_expr_variables(pool, offset))
-        return keeps;
+    if (nb_expr_variables(pool, offset)) {
+        if (!s->bounds || !nb_bound_by_margin(s->bounds, margin))
+            return keeps;
+        s->parts++;
+        return NB_ONE;
+    }
     s->attributes->value =
         s->attributes->causal ? nb_expr_min(pool, s->attributes->value, offset) : offset;
     s->attributes->causal = 1;
-    s->causal_parts++;
+    s->parts++;
     return NB_ONE;
 }
 
@@ -173,7 +180,10 @@ static nb_value split_condition(splitter *s, nb_value condition, bool keeps_when
     if (depth < MAX_DEPTH && as_choice(s->graph, map, 0, &chosen) && chosen.condition != map &&
         chosen.yes != chosen.no)
         return split_choice(s, &chosen, keeps_when == (chosen.yes != 0), depth);
-    return keeps_when ? condition : nb_unary(s->graph, NB_NOT, condition);
+    if (!s->bounds || !nb_bound_by_comparison(s->bounds, map, keeps_when))
+        return keeps_when ? condition : nb_unary(s->graph, NB_NOT, condition);
+    s->parts++;
+    return nb_iota(s->graph, NB_BOOL, s->shape, NB_ONE);
 }
 
 static nb_value number(const splitter *s, double value) {
@@ -187,20 +197,20 @@ static nb_value number(const splitter *s, double value) {
 static nb_value split_addend(splitter *s, nb_value addend, bool is_all, int depth) {
     nb_graph *graph = s->graph;
     nb_value map = nb_opened_map(graph, addend), rest = NULL;
-    int known = s->causal_parts;
+    int known = s->parts;
     choice chosen;
     if (as_choice(graph, map, 0, &chosen) && (chosen.yes == 0) != (chosen.no == 0)) {
         double fill = chosen.yes + chosen.no;
         if (fill == -INFINITY || (is_all && fill < NB_ABSORBING))
             rest = nb_select(graph, split_choice(s, &chosen, chosen.yes == 0, 0), number(s, 0),
                              number(s, -INFINITY));
-        if (s->causal_parts > known)
+        if (s->parts > known)
             s->attributes->fill.real = fill;
     } else if (depth < MAX_DEPTH / 2 && nb_node_is_map(map, NB_ADD)) {
         rest = split_addend(s, map->inputs[0], false, depth + 1);
         rest = nb_add(graph, rest, split_addend(s, map->inputs[1], false, depth + 1));
     }
-    return s->causal_parts > known ? rest : nb_cast(graph, addend, NB_FLOAT32);
+    return s->parts > known ? rest : nb_cast(graph, addend, NB_FLOAT32);
 }
 
 /* ---- Combining ---- */
@@ -239,19 +249,36 @@ static nb_value combine(splitter *s, nb_value mask, const nb_masking *masking, b
                                : nb_select(graph, value, number(s, fill), mask);
 }
 
-nb_value nb_combine_maskings(nb_graph *graph, const nb_maskings *maskings, nb_shape shape,
-                             nb_attributes *attributes) {
-    splitter s = {graph, shape, attributes, 0};
+static nb_value combine_all(splitter *s, const nb_maskings *maskings) {
+    nb_attributes *attributes = s->attributes;
     attributes->fill.real = -INFINITY;
-    nb_value mask = number(&s, 0);
+    nb_value mask = number(s, 0);
     for (int i = 0; mask && i < maskings->count; i++) {
         bool may_split = true;
         for (int later = i + 1; later < maskings->count; later++)
             may_split &= !fills_finitely(&maskings->items[later]);
-        mask = combine(&s, mask, &maskings->items[i], maskings->count == 1, may_split);
+        mask = combine(s, mask, &maskings->items[i], maskings->count == 1, may_split);
     }
     if (attributes->fill.real != -INFINITY)
         attributes->code = NB_SELECT;
+    return mask;
+}
+
+/* Bounds are of use only if the keys outside them are sure to weigh nothing. */
+nb_value nb_combine_maskings(nb_graph *graph, const nb_maskings *maskings, nb_shape shape,
+                             nb_attributes *attributes, nb_value *bounds) {
+    nb_key_bounds found = {.graph = graph, .shape = shape};
+    nb_attributes bounded = *attributes;
+    nb_value mask = combine_all(&(splitter){graph, shape, &bounded, &found, 0}, maskings);
+    double fill = bounded.fill.real, rest;
+    bool skips =
+        fill == -INFINITY || (fill < NB_ABSORBING && nb_uniform(graph, mask, &rest) && rest == 0);
+    *bounds = NULL;
+    if ((found.first || found.end) &&
+        (!skips || nb_expr_high(&graph->pool, shape.d[KEY_AXIS]) > INT32_MAX))
+        return combine_all(&(splitter){graph, shape, attributes, NULL, 0}, maskings);
+    *attributes = bounded;
+    *bounds = nb_bounds_input(&found, attributes);
     return mask;
 }
 

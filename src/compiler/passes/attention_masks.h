@@ -25,10 +25,10 @@ typedef struct nb_maskings {
 nb_value nb_opened_map(nb_graph *graph, nb_value value);
 
 /* Gives the one mask that does the same to scores of `shape`, [batch, heads, rows, keys], and sets
- * `causal`, `value`, `fill` and `code`. It is zero everywhere if those say it all, and NULL if
- * there is no such mask. */
+ * `causal`, `value`, `fill`, `code` and `bounds`, which may be NULL. It is zero everywhere if those
+ * say it all, and NULL if there is no such mask. */
 nb_value nb_combine_maskings(nb_graph *graph, const nb_maskings *maskings, nb_shape shape,
-                             nb_attributes *attributes);
+                             nb_attributes *attributes, nb_value *bounds);
 
 /* Whether `marks`, which has the scores' shape, is true in just those rows in which the maskings
  * make every score -inf. */

@@ -41,8 +41,9 @@ static nb_value through_copy(nb_graph *graph, nb_value value, uint32_t axes, nb_
     return copy ? copy : value;
 }
 
+/* Or an attention's bounds or sinks, which are read alike. */
 static bool is_mask(nb_value call, int index) {
-    return call->primitive == NB_ATTENTION && index == 3;
+    return call->primitive == NB_ATTENTION && index >= 3;
 }
 
 /* The axes along which a library can read an operand with a stride of 0. */

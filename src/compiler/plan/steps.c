@@ -90,7 +90,12 @@ static void list_views(nb_step *step, nb_value call, nb_view **views) {
     views[count++] = &step->w;
     if (call->primitive == NB_ATTENTION) {
         views[count++] = &step->v;
-        views[count++] = &step->mask;
+        if (call->input_count - call->attributes.has_bounds - call->attributes.has_sinks > 3)
+            views[count++] = &step->mask;
+        if (call->attributes.has_bounds)
+            views[count++] = &step->bounds;
+        if (call->attributes.has_sinks)
+            views[count++] = &step->sinks;
     }
     if (nb_node_has_codes(call)) {
         const nb_quantized_factor *w = &call->attributes.quantized[1];

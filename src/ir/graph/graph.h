@@ -88,7 +88,13 @@ typedef enum nb_primitive {
      * [batch, heads, rows, keys]. Each group serves heads / groups heads in a row. A score is
      * `scale` * q k + mask, but `fill` if `causal` and key > row + `value`. If `code` is NB_SELECT,
      * a mask below NB_ABSORBING replaces the score, even a NaN, and -inf there stands for `fill`. A
-     * row whose scores are all -inf has weights of NaN, unless it is among the `zeroed_rows`. */
+     * row whose scores are all -inf has weights of NaN, unless it is among the `zeroed_rows`.
+     *
+     * With a `cap`, the score before the mask is cap * tanh(`scale` * q k). If it `has_bounds`, the
+     * next input is int32 [batch, heads, rows, 2]: each row's first key, and the one past its last.
+     * They take the place of `causal`, and keys that no row of a matrix sees are not read; `fill`
+     * is then -inf, or else absorbing with no mask. If it `has_sinks`, the last input is float32
+     * [batch, heads, rows, 1]: a further score for each row, whose value is 0. */
     NB_ATTENTION = 101,
     /* In the scope that is input 1: row i of the matrix that is input 0, in iteration i. There is
      * such a row, and it starts at a multiple of NB_ROW_ALIGNMENT bytes. */
@@ -134,7 +140,8 @@ typedef struct nb_attributes {
     int64_t groups, transposed, stride[NB_MAX_SPATIAL], dilation[NB_MAX_SPATIAL];
     nb_quantized_factor quantized[2];
     int64_t in_float32; /* a product whose factors must not be rounded, whatever the precision */
-    double scale;
+    double scale, cap;
+    int64_t has_bounds, has_sinks;
     int64_t causal, zeroed_rows; /* the second is an nb_zeroed_rows */
     int64_t variant; /* tells apart copies that are stored differently; see NB_DFT too */
     nb_expr coordinates[NB_MAX_RANK], mask, value, padding[NB_MAX_SPATIAL], unused;

@@ -155,10 +155,13 @@ static bool conv_is_sound(nb_expr_pool *pool, const nb_node *node) {
 }
 
 static bool attention_is_sound(const nb_expr_pool *pool, const nb_node *node) {
-    bool ok = (node->input_count == 3 || node->input_count == 4) && node->shape.rank == 4;
-    for (int i = 0; ok && i < node->input_count; i++)
-        ok = node->inputs[i]->type == (i == 3 ? NB_FLOAT32 : node->type) &&
-             node->inputs[i]->shape.rank == 4;
+    const nb_attributes *own = &node->attributes;
+    int64_t plain = node->input_count - own->has_bounds - own->has_sinks;
+    bool ok = (plain == 3 || plain == 4) && node->shape.rank == 4;
+    for (int i = 0; ok && i < node->input_count; i++) {
+        nb_type type = i < 3 ? node->type : own->has_bounds && i == plain ? NB_INT32 : NB_FLOAT32;
+        ok = node->inputs[i]->type == type && node->inputs[i]->shape.rank == 4;
+    }
     return ok && nb_compute_type(node->type) == NB_FLOAT32 &&
            extents_may_equal(pool, &node->inputs[0]->shape, &node->inputs[1]->shape,
                              1U | 1U << 3) &&

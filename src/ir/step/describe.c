@@ -114,5 +114,11 @@ nb_label nb_step_label(const nb_step *step) {
         nb_label_append(&label, ", %s", nb_step_mask_has_rows(step) ? "mask" : "key mask");
     if (step->attributes.causal)
         nb_label_append(&label, ", causal");
+    if (step->bounds.type)
+        nb_label_append(&label, ", key ranges");
+    if (step->attributes.cap != 0)
+        nb_label_append(&label, ", soft cap");
+    if (step->sinks.type)
+        nb_label_append(&label, ", sinks");
     return label;
 }

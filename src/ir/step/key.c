@@ -78,6 +78,11 @@ static void add_attention(key *k, const nb_step *step) {
     add(k, step->attributes.zeroed_rows);
     add(k, step->attributes.causal);
     add_size(k, step->attributes.value);
+    if (!step->bounds.type && !step->sinks.type && step->attributes.cap == 0)
+        return; /* as before there were such */
+    add_view(k, &step->bounds);
+    add_view(k, &step->sinks);
+    add_real(k, step->attributes.cap);
 }
 
 static void add_index(key *k, nb_expr index) {

@@ -35,9 +35,10 @@ static bool add_region(nb_step_signature *signature, const nb_region *region) {
 static bool add_call(nb_step_signature *signature, const nb_step *step) {
     const nb_quantization *x = &step->x_quantization, *w = &step->w_quantization;
     const nb_weight_codes *codes = &step->codes;
-    const nb_view views[] = {
-        step->x,   step->w,        step->v,       step->mask,         x->scales,   x->zero_points,
-        w->scales, w->zero_points, codes->scales, codes->zero_points, codes->table};
+    const nb_view views[] = {step->x,      step->w,        step->v,       step->mask,
+                             step->bounds, step->sinks,    x->scales,     x->zero_points,
+                             w->scales,    w->zero_points, codes->scales, codes->zero_points,
+                             codes->table};
     _Static_assert(NB_COUNT(views) == NB_STEP_VIEWS, "it lists them all");
     return add_bytes(signature, views, sizeof views) &&
            ADD(signature, x->block_axis, x->block, w->block_axis, w->block, step->allows_tf32) &&

@@ -71,6 +71,8 @@ int nb_step_views(const nb_step *step, nb_view *views[NB_STEP_VIEWS]) {
                                          &step->w,
                                          &step->v,
                                          &step->mask,
+                                         &step->bounds,
+                                         &step->sinks,
                                          &step->x_quantization.scales,
                                          &step->x_quantization.zero_points,
                                          &step->w_quantization.scales,

@@ -115,8 +115,8 @@ typedef struct nb_step {
     nb_weight_codes codes;
     nb_region
         epilogue; /* of a product: all that follows its sums, and the stores; see epilogue.h */
-    nb_label epilogue_label; /* kept, since finding it adds to the pool */
-    nb_view v, mask;         /* of an attention */
+    nb_label epilogue_label;        /* kept, since finding it adds to the pool */
+    nb_view v, mask, bounds, sinks; /* of an attention */
     nb_attributes attributes;
     bool allows_tf32;
 } nb_step;
@@ -170,7 +170,7 @@ static inline size_t nb_operand_bytes(const nb_operand *operand, const nb_sizes 
            nb_type_size(operand->view.type);
 }
 
-enum { NB_STEP_VIEWS = 11 };
+enum { NB_STEP_VIEWS = 13 };
 
 /* Lists those of a library step's views that are not absent, and returns how many. */
 int nb_step_views(const nb_step *step, nb_view *views[NB_STEP_VIEWS]);

@@ -14,7 +14,7 @@ static nb_quantized_use quantized_use(const nb_device *device, const nb_expr_poo
 /* oneDNN packs weights itself. Its quick convolutions take only dense images. */
 static bool reads(nb_expr_pool *pool, const nb_node *call, int input, const nb_view *view) {
     if (call->primitive == NB_ATTENTION)
-        return input == 3 || view->strides[3] == NB_ONE;
+        return input >= 3 || view->strides[3] == NB_ONE;
     if (call->primitive == NB_MATMUL && call->input_count > 2 && input == 0) /* of narrow weights */
         return nb_view_is_matrix(pool, view, 2, 1);
     if (call->primitive == NB_MATMUL)

@@ -42,7 +42,7 @@ static bool is_light(const nb_expr_pool *pool, const nb_node *conv) {
 /* Weights are dense, with the summed axis innermost. Matrix units take 8-bit values only so. */
 static bool reads(nb_expr_pool *pool, const nb_node *call, int input, const nb_view *view) {
     if (call->primitive == NB_ATTENTION)
-        return input == 3 || view->strides[3] == NB_ONE;
+        return input >= 3 || view->strides[3] == NB_ONE;
     if (call->primitive == NB_CONV)
         return nb_view_is_whole(pool, view, NB_LAYOUT_CHANNELS_LAST) ||
                (input == 0 && (is_light(pool, call) ? nb_view_is_whole(pool, view, NB_LAYOUT_LINEAR)

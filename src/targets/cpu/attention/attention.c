@@ -1,6 +1,5 @@
 /* The tactic: it checks a run's sizes, and shares out its blocks among the threads. */
 #include "targets/cpu/attention/attention.h"
-#include "ir/step/cost.h"
 #include "targets/cpu/attention/block.h"
 #include "targets/cpu/bounds.h"
 #include "targets/cpu/interpreter/clones.h"
@@ -10,6 +9,7 @@
 
 enum { BATCH, HEAD, ROW, COLUMN }; /* the axes of q, k, v and the mask */
 enum { MOST_ROWS = 256, LINE_FLOATS = 16, PARALLEL_WORK = 1 << 18 };
+enum { LEAST_PART = 256, MOST_PARTS = 64 }; /* keys; of all matrices together */
 
 typedef void attender(const nb_attention_block *block);
 
@@ -52,7 +52,7 @@ static int64_t lay_out(const attention_tactic *self, float *memory, nb_attention
                  {&own->totals, rows},
                  {&own->keys, keys * nb_attention_pitch(size)},
                  {&own->values, keys * nb_attention_pitch(width)},
-                 {&own->scores, keys * NB_WIDEST_PANEL},
+                 {&own->scores, nb_larger(keys, 2) * NB_WIDEST_PANEL},
                  {&own->mask, keys * NB_WIDEST_PANEL},
                  {&own->staged, nb_larger(keys, nb_larger(size, width)) * NB_WIDEST_PANEL}};
     for (size_t i = 0; i < NB_COUNT(parts); i++) {
@@ -100,6 +100,7 @@ static nb_status describe_run(const attention_tactic *self, const nb_launch *lau
         .head_size = (int)q.d[COLUMN],
         .value_head_size = (int)width,
         .scale = (float)step->attributes.scale,
+        .cap = (float)step->attributes.cap,
         .fill = (float)step->attributes.fill.real,
         .replaces_below = step->attributes.code == NB_SELECT ? (float)NB_ABSORBING : -INFINITY,
         .is_causal = step->attributes.causal,
@@ -126,6 +127,12 @@ static nb_status describe_run(const attention_tactic *self, const nb_launch *lau
     if (step->mask.type)
         NB_TRY(find_operand(&step->mask, NB_DIMS(batch, heads, q.d[ROW], keys), launch, room,
                             &run->mask));
+    if (step->bounds.type)
+        NB_TRY(find_operand(&step->bounds, NB_DIMS(batch, heads, q.d[ROW], 2), launch, room,
+                            &run->bounds));
+    if (step->sinks.type)
+        NB_TRY(find_operand(&step->sinks, NB_DIMS(batch, heads, q.d[ROW], 1), launch, room,
+                            &run->sinks));
     run->matrices = batch * groups;
     run->rows = q.d[ROW] * run->group_size;
     run->causal_offset = nb_larger(nb_smaller(run->causal_offset, keys), -q.d[ROW]);
@@ -143,20 +150,60 @@ static int64_t blocks_of_matrix(const attention_tactic *self, const nb_attention
                      nb_smaller(wanted, nb_divide_up(run->rows, NB_WIDEST_PANEL)));
 }
 
+/* How a run is shared out: each matrix has `blocks` of rows, or else its keys have `parts`. */
+typedef struct {
+    int64_t blocks;
+    int parts;
+    float *records;
+} division;
+
 /* The last rows go first, since causal ones take longest. */
-static void run_block(const attention_tactic *self, const nb_attention_run *run, int64_t blocks,
-                      int64_t number, float *memory) {
-    int64_t panels = nb_divide_up(run->rows, NB_WIDEST_PANEL), own = blocks - 1 - number % blocks;
-    int64_t each = panels / blocks, longer = panels % blocks;
+static nb_attention_block find_block(const attention_tactic *self, const nb_attention_run *run,
+                                     division by, int64_t number, float *memory) {
+    int64_t matrix = number / by.parts / by.blocks, own = by.blocks - 1 - number % by.blocks;
+    int64_t panels = nb_divide_up(run->rows, NB_WIDEST_PANEL);
+    int64_t each = panels / by.blocks, longer = panels % by.blocks;
     nb_attention_block block = {.run = run,
-                                .item = number / blocks / run->groups,
-                                .group = number / blocks % run->groups,
+                                .item = matrix / run->groups,
+                                .group = matrix % run->groups,
                                 .first_row =
-                                    (own * each + nb_smaller(own, longer)) * NB_WIDEST_PANEL};
+                                    (own * each + nb_smaller(own, longer)) * NB_WIDEST_PANEL,
+                                .part = (int)(number % by.parts),
+                                .parts = by.parts};
     block.rows =
         (int)nb_smaller((each + (own < longer)) * NB_WIDEST_PANEL, run->rows - block.first_row);
+    if (by.parts > 1)
+        block.records = by.records + number * run->rows * (run->value_head_size + 2);
     lay_out(self, memory, &block.scratch);
+    return block;
+}
+
+static void run_block(const attention_tactic *self, const nb_attention_run *run, division by,
+                      int64_t number, float *memory) {
+    nb_attention_block block = find_block(self, run, by, number, memory);
     self->attend(&block);
+}
+
+/* Where few rows have bounds, the most keys that a matrix has to visit; else all. */
+static int64_t longest_way(const attention_tactic *self, const nb_attention_run *run) {
+    if (!run->bounds.data || run->rows > NB_FEW_ROWS)
+        return run->keys;
+    int64_t longest = 0;
+    for (int64_t matrix = 0; matrix < run->matrices; matrix++) {
+        nb_attention_block block = find_block(self, run, (division){1, 1, NULL}, matrix, NULL);
+        nb_key_span span = nb_keys_to_visit(&block, 0, block.rows);
+        longest = nb_larger(longest, span.end - span.first);
+    }
+    return longest;
+}
+
+/* The number of threads has no say, so that results do not depend on it. */
+static int parts_of_keys(const nb_attention_run *run, int64_t keys) {
+    int parts = 1;
+    while (run->rows <= NB_FEW_ROWS && keys / parts / 2 >= LEAST_PART &&
+           2 * run->matrices * parts <= MOST_PARTS)
+        parts *= 2;
+    return parts;
 }
 
 static nb_status launch(const nb_tactic *tactic, const nb_launch *now) {
@@ -167,19 +214,26 @@ static nb_status launch(const nb_tactic *tactic, const nb_launch *now) {
         return NB_OK;
     float *memory = now->workspace;
     memory += -((uintptr_t)memory / sizeof(float)) % LINE_FLOATS;
-    int threads = nb_step_operations(tactic->problem.step, now->sizes) < PARALLEL_WORK
-                      ? 1
-                      : tactic->device->info.processors;
-    int64_t blocks = blocks_of_matrix(self, &run, threads), count = run.matrices * blocks;
+    int64_t keys = longest_way(self, &run), processors = tactic->device->info.processors;
+    double work = 2.0 * (double)(run.matrices * run.rows) * (double)keys *
+                  (run.head_size + run.value_head_size);
+    int threads = work < PARALLEL_WORK ? 1 : (int)processors;
+    division by = {blocks_of_matrix(self, &run, threads), parts_of_keys(&run, keys),
+                   memory + processors * self->thread_floats};
+    int64_t count = run.matrices * by.blocks * by.parts;
     if (threads == 1 || count == 1) {
         for (int64_t i = 0; i < count; i++)
-            run_block(self, &run, blocks, i, memory);
-        return NB_OK;
-    }
-    atomic_llong next = 0;
+            run_block(self, &run, by, i, memory);
+    } else {
+        atomic_llong next = 0;
 #pragma omp parallel num_threads(threads)
-    for (int64_t i; (i = next++) < count;)
-        run_block(self, &run, blocks, i, memory + omp_get_thread_num() * self->thread_floats);
+        for (int64_t i; (i = next++) < count;)
+            run_block(self, &run, by, i, memory + omp_get_thread_num() * self->thread_floats);
+    }
+    for (int64_t i = 0; by.parts > 1 && i < count; i += by.parts) {
+        nb_attention_block block = find_block(self, &run, by, i, memory);
+        nb_combine_parts(&block);
+    }
     return NB_OK;
 }
 
@@ -214,6 +268,10 @@ nb_status nb_cpu_make_attention(nb_device *device, const nb_problem *problem, nb
     self->thread_floats = lay_out(self, NULL, &(nb_attention_scratch){0});
     self->base.workspace =
         (size_t)(self->thread_floats * device->info.processors + LINE_FLOATS) * sizeof(float);
+    if (nb_expr_high(step->pool, step->w.shape.d[ROW]) / 2 >= LEAST_PART)
+        self->base.workspace += (size_t)(MOST_PARTS * nb_smaller(rows, NB_FEW_ROWS) *
+                                         (fixed_extent(step, &step->v, COLUMN) + 2)) *
+                                sizeof(float);
     *tactic = &self->base;
     return NB_OK;
 }

@@ -3,26 +3,11 @@
 #ifndef NB_TARGETS_CPU_ATTENTION_BLOCK_LOOPS_H
 #define NB_TARGETS_CPU_ATTENTION_BLOCK_LOOPS_H
 
-#include "targets/cpu/attention/block.h"
-#include "targets/cpu/attention/vectors.h"
-#include <string.h>
+#include "targets/cpu/attention/few_rows.h"
 
 enum { PANEL = 2 * LANES, MOST_LINES = 6 }; /* twelve sums and their factors fill 16 registers */
 
-enum { MOST_FEW_ROWS = 8, KEYS_AT_ONCE = 4 };
-
 _Static_assert(NB_WIDEST_PANEL % PANEL == 0 && NB_KEY_RUN % LANES == 0, "both are whole vectors");
-
-/* A mask of -3.4e38 absorbs the product, as it does in the model's own graph. */
-VECTOR_INLINE vector masked_score(vector product, vector mask, vector scale, vector fill,
-                                  vector limit) {
-    return PICK(mask < limit, larger(mask, fill), multiply_add(product, scale, mask));
-}
-
-/* What to subtract from a row's scores, so that -inf gives a weight of 0 rather than NaN. */
-VECTOR_INLINE vector finite_peak(vector peak) {
-    return PICK(peak == splat(-INFINITY), splat(0), peak);
-}
 
 /* ---- Many rows: a lane for each ----
  *
@@ -84,7 +69,8 @@ static void load_panel(const nb_attention_block *block, const nb_attention_opera
 VECTOR_INLINE void mask_panel(const nb_attention_block *block, int row, int64_t key, int count) {
     const nb_attention_run *run = block->run;
     vector *scores = (vector *)block->scratch.scores;
-    vector scale = splat(run->scale), fill = splat(run->fill), limit = splat(run->replaces_below);
+    vector scale = cap_products(run, block->scratch.scores, count * PANEL);
+    vector fill = splat(run->fill), limit = splat(run->replaces_below);
     float *mask = block->scratch.mask;
     if (!run->mask.data) {
         for (int i = 0; i < 2 * count; i++)
@@ -98,12 +84,21 @@ VECTOR_INLINE void mask_panel(const nb_attention_block *block, int row, int64_t 
         for (int i = 0; i < 2 * count; i++)
             scores[i] = masked_score(scores[i], splat(mask[i / 2]), scale, fill, limit);
     }
-    int open = (int)nb_smaller(nb_larger(nb_keys_seen(block, row) - key, 0), count);
-    float seen[PANEL] = {0};
-    for (int i = 0; open < count && i < PANEL; i++)
-        seen[i] = (float)(nb_keys_seen(block, row + i) - key);
-    for (int i = 2 * open; i < 2 * count; i++)
-        scores[i] = PICK(splat((float)(i >> 1)) < ((const vector *)seen)[i % 2], scores[i], fill);
+    int open = run->bounds.data
+                   ? 0
+                   : (int)nb_smaller(nb_larger(nb_keys_seen(block, row).end - key, 0), count);
+    float firsts[PANEL] = {0}, ends[PANEL] = {0};
+    for (int i = 0; open < count && i < PANEL; i++) {
+        nb_key_span seen = nb_keys_seen(block, row + i);
+        firsts[i] = (float)(seen.first - key);
+        ends[i] = (float)(seen.end - key);
+    }
+    for (int i = 2 * open; i < 2 * count; i++) {
+        vector own = splat((float)(i >> 1));
+        scores[i] =
+            PICK((own >= ((const vector *)firsts)[i % 2]) & (own < ((const vector *)ends)[i % 2]),
+                 scores[i], fill);
+    }
 }
 
 /* Turns them into weights, relative to each row's new peak. Gives what the old weights count for.
@@ -144,145 +139,30 @@ static void attend_many(const nb_attention_block *block) {
     int size = run->head_size, width = run->value_head_size;
     for (int row = 0; row < block->rows; row += PANEL)
         load_panel(block, &run->q, row, 0, size, own->queries + (int64_t)row * size);
-    int64_t end = nb_keys_to_visit(block, block->rows - 1);
-    for (int64_t key = 0; key < end; key += NB_KEY_RUN) {
-        int count = (int)nb_smaller(end - key, NB_KEY_RUN);
+    nb_key_span span = nb_keys_to_visit(block, 0, block->rows);
+    for (int64_t key = span.first; key < span.end; key += NB_KEY_RUN) {
+        int count = (int)nb_smaller(span.end - key, NB_KEY_RUN);
         nb_load_keys(block, &run->k, key, count, size, own->keys);
         nb_load_keys(block, &run->v, key, count, width, own->values);
         for (int row = 0; row < block->rows; row += PANEL) {
-            int64_t visited = nb_smaller(nb_keys_to_visit(block, row + PANEL - 1) - key, count);
-            if (visited > 0)
-                attend_panel(block, row, key, (int)visited);
+            nb_key_span visited = nb_keys_to_visit(block, row, PANEL);
+            if (visited.end > key && visited.first < key + count)
+                attend_panel(block, row, key, (int)nb_smaller(visited.end - key, count));
         }
     }
     for (int row = 0; row < block->rows; row += PANEL) {
         nb_transpose_floats(own->staged, width, own->sums + (int64_t)row * width, PANEL, width,
                             PANEL);
         for (int i = 0; i < PANEL && row + i < block->rows; i++)
-            nb_finish_row(block, row + i, own->staged + (int64_t)i * width, own->totals[row + i]);
+            nb_finish_row(block, row + i, own->staged + (int64_t)i * width, own->peaks[row + i],
+                          own->totals[row + i]);
     }
-}
-
-/* ---- Few rows, as in decoding: lanes run along a row ---- */
-
-typedef struct {
-    const float *first;
-    int64_t pitch;
-} float_rows;
-
-static float_rows keys_as_floats(const nb_attention_block *block, const nb_attention_operand *from,
-                                 int64_t key, int count, int length, float *room) {
-    if (from->type == NB_FLOAT32)
-        return (float_rows){nb_key_address(block, from, key), from->row};
-    nb_load_keys(block, from, key, count, length, room);
-    return (float_rows){room, nb_attention_pitch(length)};
-}
-
-/* `count` keys from `first` on, at once. */
-VECTOR_INLINE void multiply_keys(float *products, const float *query, float_rows keys, int size,
-                                 int first, const int count) {
-    const float *key = keys.first + first * keys.pitch;
-    vector sums[KEYS_AT_ONCE] = {0};
-    int whole = size / LANES * LANES;
-    for (int d = 0; d < whole; d += LANES)
-        for (int i = 0; i < count; i++)
-            sums[i] = multiply_add(*(const vector *)(query + d),
-                                   *(const vector *)(key + i * keys.pitch + d), sums[i]);
-    for (int i = 0; i < count; i++)
-        products[first + i] = sum_of_lanes(sums[i]);
-    for (int d = whole; d < size; d++)
-        for (int i = 0; i < count; i++)
-            products[first + i] += query[d] * key[i * keys.pitch + d];
-}
-
-/* Turns a row's products into weights. Gives what the old weights count for. */
-VECTOR_INLINE float weigh_row(const nb_attention_block *block, int row, int64_t key, int count) {
-    const nb_attention_run *run = block->run;
-    const nb_attention_scratch *own = &block->scratch;
-    float *scores = own->scores, peak = own->peaks[row];
-    if (run->mask.data)
-        nb_load_row(block, &run->mask, row, key, count, own->mask);
-    int64_t seen = nb_keys_seen(block, row) - key;
-    for (int i = 0; i < count; i++) {
-        float mask = run->mask.data ? own->mask[i] : 0;
-        float masked = mask > run->fill ? mask : run->fill;
-        scores[i] = i >= seen                    ? run->fill
-                    : mask < run->replaces_below ? masked
-                                                 : scores[i] * run->scale + mask;
-        peak = scores[i] > peak ? scores[i] : peak;
-    }
-    for (int i = count; i % LANES; i++)
-        scores[i] = -INFINITY;
-    vector base = finite_peak(splat(peak)), sum = {0};
-    for (int i = 0; i < count; i += LANES)
-        sum += *(vector *)(scores + i) = weight_of(*(vector *)(scores + i) - base);
-    float shrink = weight_of(splat(own->peaks[row]) - base)[0];
-    own->peaks[row] = peak;
-    own->totals[row] = own->totals[row] * shrink + sum_of_lanes(sum);
-    return shrink;
-}
-
-/* `count` values from `first` on, at once. */
-VECTOR_INLINE void add_values(float *sums, const float *weights, float_rows values, int width,
-                              int first, const int count) {
-    const float *value = values.first + first * values.pitch;
-    vector factors[KEYS_AT_ONCE];
-    for (int i = 0; i < count; i++)
-        factors[i] = splat(weights[first + i]);
-    int whole = width / LANES * LANES;
-    for (int c = 0; c < whole; c += LANES) {
-        vector sum = *(const vector *)(sums + c);
-        for (int i = 0; i < count; i++)
-            sum = multiply_add(factors[i], *(const vector *)(value + i * values.pitch + c), sum);
-        *(vector *)(sums + c) = sum;
-    }
-    for (int c = whole; c < width; c++)
-        for (int i = 0; i < count; i++)
-            sums[c] += weights[first + i] * value[i * values.pitch + c];
-}
-
-VECTOR_INLINE void attend_row(const nb_attention_block *block, int row, int64_t key, int count,
-                              float_rows keys, float_rows values) {
-    const nb_attention_scratch *own = &block->scratch;
-    int size = block->run->head_size, width = block->run->value_head_size;
-    int whole = count / KEYS_AT_ONCE * KEYS_AT_ONCE;
-    const float *query = own->queries + (int64_t)row * size;
-    for (int i = 0; i < whole; i += KEYS_AT_ONCE)
-        multiply_keys(own->scores, query, keys, size, i, KEYS_AT_ONCE);
-    for (int i = whole; i < count; i++)
-        multiply_keys(own->scores, query, keys, size, i, 1);
-    float shrink = weigh_row(block, row, key, count), *sums = own->sums + (int64_t)row * width;
-    memset(own->staged, 0, (size_t)width * sizeof(float));
-    for (int i = 0; i < whole; i += KEYS_AT_ONCE)
-        add_values(own->staged, own->scores, values, width, i, KEYS_AT_ONCE);
-    for (int i = whole; i < count; i++)
-        add_values(own->staged, own->scores, values, width, i, 1);
-    for (int c = 0; c < width; c++)
-        sums[c] = sums[c] * shrink + own->staged[c];
-}
-
-TARGET static void attend_few(const nb_attention_block *block) {
-    const nb_attention_run *run = block->run;
-    const nb_attention_scratch *own = &block->scratch;
-    int size = run->head_size, width = run->value_head_size;
-    for (int row = 0; row < block->rows; row++)
-        nb_load_row(block, &run->q, row, 0, size, own->queries + (int64_t)row * size);
-    int64_t end = nb_keys_to_visit(block, block->rows - 1);
-    for (int64_t key = 0; key < end; key += NB_KEY_RUN) {
-        int count = (int)nb_smaller(end - key, NB_KEY_RUN);
-        float_rows keys = keys_as_floats(block, &run->k, key, count, size, own->keys);
-        float_rows values = keys_as_floats(block, &run->v, key, count, width, own->values);
-        for (int row = 0; row < block->rows; row++)
-            attend_row(block, row, key, count, keys, values);
-    }
-    for (int row = 0; row < block->rows; row++)
-        nb_finish_row(block, row, own->sums + (int64_t)row * width, own->totals[row]);
 }
 
 /* ---- Either ---- */
 
 static void attend(const nb_attention_block *block) {
-    bool has_few = block->run->rows <= nb_smaller(LANES, MOST_FEW_ROWS);
+    bool has_few = block->run->rows <= NB_FEW_ROWS;
     int64_t rows = has_few ? block->rows : nb_divide_up(block->rows, PANEL) * PANEL;
     memset(block->scratch.sums, 0, (size_t)(rows * block->run->value_head_size) * sizeof(float));
     for (int64_t row = 0; row < rows; row++) {

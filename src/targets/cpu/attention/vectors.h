@@ -40,8 +40,9 @@ VECTOR_INLINE vector larger(vector a, vector b) {
 #endif
 }
 
-VECTOR_INLINE float sum_of_lanes(vector x) {
-    typedef float quad __attribute__((vector_size(16)));
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+VECTOR_INLINE quad sum_of_quads(vector x) {
     union {
         vector whole;
         quad parts[LANES / 4];
@@ -49,7 +50,24 @@ VECTOR_INLINE float sum_of_lanes(vector x) {
     quad sum = split.parts[0];
     for (int i = 1; i < LANES / 4; i++)
         sum += split.parts[i];
+    return sum;
+}
+
+VECTOR_INLINE float sum_of_lanes(vector x) {
+    quad sum = sum_of_quads(x);
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+/* The same for four vectors at once. */
+VECTOR_INLINE quad sums_of_lanes(const vector *x) {
+    quad pairs[2];
+    for (int i = 0; i < 4; i += 2) {
+        quad a = sum_of_quads(x[i]), b = sum_of_quads(x[i + 1]);
+        pairs[i / 2] =
+            __builtin_shufflevector(a, b, 0, 1, 4, 5) + __builtin_shufflevector(a, b, 2, 3, 6, 7);
+    }
+    return __builtin_shufflevector(pairs[0], pairs[1], 0, 2, 4, 6) +
+           __builtin_shufflevector(pairs[0], pairs[1], 1, 3, 5, 7);
 }
 
 /* exp(x) for x up to 0, or a NaN, with nb_reduce_exp's polynomial. What would be subnormal is 0. */

@@ -1,10 +1,10 @@
 /* Tactics for attention.cu, "attention warps=4 tiles=1 keys=64 stages=2", with " slices=2" where
  * that many blocks share a row's columns. "attention plain=1" is the generated form, but it splits
- * long keys as the others do. All serve any batch and lengths. */
+ * long keys as the others do. All serve any batch and lengths. few_rows.c may add to a spec. */
 #include "targets/cuda/kernels/attention/attention.h"
 #include "ir/step/cost.h"
 
-extern const char nb_source_attention_tiles[], nb_source_attention[];
+extern const char nb_source_attention[];
 
 enum { MOST_WARPS = 8, MOST_SLICES = 8, MOST_ACCUMULATORS = 160, REGISTER_FILE = 65536 };
 enum { MOST_RESIDENT = 16 }; /* blocks on a multiprocessor, on every card */
@@ -21,7 +21,7 @@ typedef struct {
 
 typedef struct {
     nb_tactic base;
-    nb_kernel_call attending, combining;
+    nb_kernel_call attending, few_rows, combining; /* a run has one of the first two */
 } attention_tactic;
 
 /* ---- Which tilings fit ---- */
@@ -172,9 +172,14 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
                                                       : NB_OK;
     const tiling *tilings = tilings_for(device, problem);
     geometry g = geometry_of(step);
-    int count = 0;
+    nb_label endings[NB_FEW_ROWS_TILINGS] = {{""}};
+    int ending_count = nb_few_rows_specs(device, problem, endings);
+    int count = 0, most = 2 * problem->level + 1;
+    /* The tuner times `opt`, so only the kernel that runs there has rivals. */
+    bool tunes_few_rows =
+        ending_count && nb_evaluate(problem->opt, nb_attention_has_few_rows(step));
     for (int slices = 1; slices <= MOST_SLICES && !count; slices *= 2) {
-        for (int i = 0; i < LIST_LENGTH && count <= 2 * problem->level; i++) {
+        for (int i = 0; i < LIST_LENGTH && count < most; i++) {
             tiling t = tilings[i];
             t.warps = t.warps
                           ? t.warps
@@ -186,9 +191,12 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
             nb_label more = {""};
             if (slices > 1)
                 nb_label_append(&more, " slices=%d", slices);
-            NB_TRY(nb_specs_add(specs, "attention warps=%d tiles=%d keys=%d stages=%d%s",
-                                (int)t.warps, (int)t.tiles, (int)t.keys, (int)t.stages, more.text));
-            count++;
+            for (int k = 0; k < (tunes_few_rows ? ending_count : 1) && count < most; k++, count++)
+                NB_TRY(nb_specs_add(specs, "attention warps=%d tiles=%d keys=%d stages=%d%s%s",
+                                    (int)t.warps, (int)t.tiles, (int)t.keys, (int)t.stages,
+                                    more.text, endings[k].text));
+            if (tunes_few_rows)
+                return NB_OK;
         }
     }
     return NB_OK;
@@ -196,8 +204,9 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
 
 /* ---- Making ---- */
 
+/* The kernel for the runs in which `serves` holds. */
 static nb_status describe(nb_cuda_device *device, const nb_problem *problem, const char *spec,
-                          nb_key_split *split, nb_kernel_call *call) {
+                          nb_expr serves, nb_key_split *split, nb_kernel_call *call) {
     const nb_step *step = problem->step;
     if (nb_spec_number(spec, "plain", 0)) {
         *split = split_plain(device, problem);
@@ -213,19 +222,15 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
             slices = nb_divide_up(g.value_head_size, nb_larger(columns, 1));
     int64_t resident = resident_blocks(device, step, t);
     nb_expr blocks = nb_attention_blocks(step, 16 * t.tiles * t.warps);
+    if (serves == NB_ZERO)
+        return NB_OK;
     *split = nb_split_keys(device, problem, nb_expr_times(step->pool, blocks, slices), resident);
     nb_kernel_source source = nb_attention_source(step, t.warps, split->parts, call);
-    nb_source_constant(&source, "TILES", t.tiles);
-    nb_source_constant(&source, "KEYS", t.keys);
-    nb_source_constant(&source, "STAGES", t.stages);
-    nb_source_constant(&source, "BLOCKS", resident);
-    nb_source_constant(&source, "COLUMNS", columns);
-    nb_source_constant(&source, "Q_PIECE", nb_attention_piece(step, &step->x));
-    nb_source_constant(&source, "K_PIECE", nb_attention_piece(step, &step->w));
-    nb_source_constant(&source, "V_PIECE", nb_attention_piece(step, &step->v));
-    nb_source_constant(&source, "Y_PIECE", nb_attention_piece(step, &step->operands[0].view));
-    nb_text_append(&source.text, "%s%s", nb_source_attention_tiles, nb_source_attention);
-    call->grid[0] = blocks;
+    nb_attention_define_tiles(
+        &source, step,
+        (nb_attention_tiles){16 * t.tiles * t.warps, t.tiles, t.keys, t.stages, resident, columns});
+    nb_text_append(&source.text, "%s", nb_source_attention);
+    call->grid[0] = nb_expr_mul(step->pool, blocks, serves);
     call->grid[1] = split->parts;
     call->grid[2] = nb_expr_number(step->pool, slices);
     return nb_source_end(&source, device, "attention", (size_t)shared_bytes(&g, t));
@@ -234,31 +239,36 @@ static nb_status describe(nb_cuda_device *device, const nb_problem *problem, con
 static nb_status launch(const nb_tactic *tactic, const nb_launch *now) {
     const attention_tactic *self = (const attention_tactic *)tactic;
     NB_TRY(nb_kernel_launch(nb_cuda_device_of(tactic), &self->attending, now));
+    NB_TRY(nb_kernel_launch(nb_cuda_device_of(tactic), &self->few_rows, now));
     return nb_kernel_launch(nb_cuda_device_of(tactic), &self->combining, now);
 }
 
 static nb_status count(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch_counts *counts) {
     const attention_tactic *self = (const attention_tactic *)tactic;
     const nb_step *step = tactic->problem.step;
-    int64_t parts = nb_evaluate(sizes, self->attending.grid[1]);
+    bool has_few = self->few_rows.kernel && nb_evaluate(sizes, self->few_rows.grid[0]) > 0;
+    const nb_kernel_call *first = has_few ? &self->few_rows : &self->attending;
+    int64_t parts = first->cluster > 1 || !first->kernel ? 1 : nb_evaluate(sizes, first->grid[1]);
     double bytes;
     NB_TRY(nb_step_bytes(step, sizes, &bytes));
     if (parts == 1)
-        return nb_kernel_count(&self->attending, sizes, bytes, counts);
+        return nb_kernel_count(first, sizes, bytes, counts);
     nb_dims y = nb_shape_evaluate(sizes, &step->shape);
     double result = (double)nb_dims_volume(y) * (double)nb_type_size(step->operands[0].view.type);
     double records = (double)(y.d[0] * y.d[1] * y.d[2] * parts * nb_attention_record_bytes(step));
-    NB_TRY(nb_kernel_count(&self->attending, sizes, bytes - result + records, counts));
+    NB_TRY(nb_kernel_count(first, sizes, bytes - result + records, counts));
     return nb_kernel_count(&self->combining, sizes, records + result, counts);
 }
 
 static nb_status save(const nb_tactic *tactic, nb_cache *cache) {
     NB_TRY(nb_kernel_save(&((const attention_tactic *)tactic)->attending, cache));
+    NB_TRY(nb_kernel_save(&((const attention_tactic *)tactic)->few_rows, cache));
     return nb_kernel_save(&((const attention_tactic *)tactic)->combining, cache);
 }
 
 static void destroy(nb_tactic *tactic) {
     nb_kernel_call_release(&((attention_tactic *)tactic)->attending);
+    nb_kernel_call_release(&((attention_tactic *)tactic)->few_rows);
     nb_kernel_call_release(&((attention_tactic *)tactic)->combining);
     nb_free(tactic);
 }
@@ -270,8 +280,16 @@ static nb_status make(nb_cuda_device *device, const nb_problem *problem, const c
     attention_tactic *self = nb_tactic_create(sizeof *self, &methods, &device->base, problem, spec);
     if (!self)
         return NB_ERROR_OUT_OF_MEMORY;
-    nb_key_split split = {NB_ONE, 0};
-    nb_status status = describe(device, problem, spec, &split, &self->attending);
+    nb_expr_pool *pool = problem->step->pool;
+    bool has_both = nb_spec_has_few_rows(spec) && !nb_spec_number(spec, "plain", 0);
+    nb_expr has_few = has_both ? nb_attention_has_few_rows(problem->step) : NB_ZERO;
+    nb_key_split split = {NB_ONE, 0}, few = split;
+    nb_status status =
+        describe(device, problem, spec, nb_expr_not(pool, has_few), &split, &self->attending);
+    if (status == NB_OK && has_few != NB_ZERO)
+        status = nb_few_rows_call(device, problem, spec, &few, &self->few_rows);
+    split.parts = nb_expr_select(pool, has_few, few.parts, split.parts);
+    split.workspace = few.workspace > split.workspace ? few.workspace : split.workspace;
     if (status == NB_OK && split.parts != NB_ONE)
         status = nb_attention_combine_call(device, problem->step, split.parts, &self->combining);
     self->base.workspace = split.workspace;

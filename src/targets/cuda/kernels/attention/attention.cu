@@ -1,6 +1,7 @@
 // Attention on the matrix units. Each warp takes rows of its own through all keys.
 
 // It follows attention_tiles.cuh.
+static_assert(ROWS == WARPS * WARP_ROWS);
 
 INLINE void leave_records(const Progress (&tiles)[TILES], const Problem &a, const Share &share,
                           int first_row) {
@@ -20,7 +21,7 @@ INLINE void leave_records(const Progress (&tiles)[TILES], const Problem &a, cons
                 record[first_column() + column] = tile.accumulators[c / 2][i % 2 * 2 + c % 2];
         }
         if (lane % 4 == 0 && blockIdx.z == 0) {
-            record[PEAK] = tile.peak[i % 2] * (SCALES_LATE ? SCALE : 1.0F);
+            record[PEAK] = row_peak(tile, i % 2);
             record[TOTAL] = total;
         }
     }
@@ -35,8 +36,11 @@ INLINE void store_rows(const Progress (&tiles)[TILES], const Problem &a, const S
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < 2 * TILES; i++) {
-        float total = row_total(tiles[i / 2], i % 2), inverse = fast_reciprocal(total);
-        bool is_zero = gives_zeros<4>(a, share, first_row + 8 * i + lane / 4, total);
+        int row = first_row + 8 * i + lane / 4;
+        float total = row_total(tiles[i / 2], i % 2);
+        float inverse =
+            fast_reciprocal(with_sink(a, share, row, row_peak(tiles[i / 2], i % 2), total));
+        bool is_zero = gives_zeros<4>(a, share, row, total);
 #pragma unroll
         for (int c = 0; c < COLUMN_TILES; c++) {
             const float *accumulators = &tiles[i / 2].accumulators[c][i % 2 * 2];
@@ -57,20 +61,25 @@ INLINE void store_rows(const Progress (&tiles)[TILES], const Problem &a, const S
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attention(const Arguments arguments) {
-    const Problem a = read_problem(arguments);
+    Problem a = read_problem(arguments);
     Tiles &shared = *(Tiles *)shared_memory();
     Share share = find_share<ROWS>(a);
     char(*q)[Q_PITCH] = shared.q + threadIdx.x / 32 * WARP_ROWS;
     int first_row = share.first_row + threadIdx.x / 32 * WARP_ROWS;
-    Span part = find_part<KEYS>(a, keys_to_visit(a, share.first_row + ROWS));
-    int end = part.end, open_end = keys_seen_by(a, first_row);
-    int own_end = first_row < a.rows ? keys_to_visit(a, first_row + WARP_ROWS) : 0;
-    Progress tiles[TILES] = {};
+    if (BOUNDED)
+        wait_for_inputs();
+    Span visited = reach_of<ROWS>(a, share, share.first_row).any,
+         part = find_part<KEYS>(a, visited);
+    Reach own = reach_of<WARP_ROWS>(a, share, first_row);
+    int end = part.end, own_end = first_row < a.rows ? own.any.end : 0;
+    a.readable = BOUNDED ? visited.end : a.keys;
+    Progress tiles[TILES];
 #pragma unroll
     for (int t = 0; t < TILES; t++)
-        tiles[t].peak[0] = tiles[t].peak[1] = MINUS_INFINITY;
+        tiles[t] = start_tile(a, share, first_row + 16 * t);
 
-    wait_for_inputs();
+    if (!BOUNDED)
+        wait_for_inputs();
     let_next_start();
     if (end > part.first)
         copy_rows<ROWS, HEAD_SIZE, Q_PIECE, PACKED>(shared.q, share.q, a.q_strides, share.first_row,
@@ -85,13 +94,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attention(const Ar
         copy_stage(a, share, shared.stages[(i + STAGES - 1) % STAGES], key + (STAGES - 1) * KEYS,
                    end);
         const Stage &stage = shared.stages[i % STAGES];
-        if (key + KEYS <= open_end && own_end > 0) {
+        if ((!BOUNDED || key >= own.all.first) && key + KEYS <= own.all.end && own_end > 0) {
             attend<KEYS, false>(tiles, a, share, q, stage, 0, first_row, key);
             continue;
         }
 #pragma unroll 1
         for (int at = 0; at < KEYS && key + at < own_end; at += 16)
-            attend<16, true>(tiles, a, share, q, stage, at, first_row, key);
+            if (!BOUNDED || key + at + 16 > own.any.first)
+                attend<16, true>(tiles, a, share, q, stage, at, first_row, key);
     }
     if (first_row >= a.rows)
         return;

@@ -42,6 +42,14 @@ nb_expr nb_attention_blocks(const nb_step *step, int64_t rows);
 nb_kernel_source nb_attention_source(const nb_step *step, int64_t warps, nb_expr parts,
                                      nb_kernel_call *call);
 
+/* Appends attention_tiles.cuh, whose parameters these are. */
+typedef struct nb_attention_tiles {
+    int64_t rows, each_warp, keys, stages, resident, columns;
+} nb_attention_tiles;
+
+void nb_attention_define_tiles(nb_kernel_source *source, const nb_step *step,
+                               nb_attention_tiles tiles);
+
 /* attention_plain.cu, which with one part is the generated form of an attention step. */
 int64_t nb_plain_attention_rows(const nb_step *step); /* of a block */
 nb_status nb_plain_attention_call(nb_cuda_device *device, const nb_step *step, nb_expr parts,
@@ -55,5 +63,23 @@ nb_status nb_attention_combine_call(nb_cuda_device *device, const nb_step *step,
 static inline int64_t nb_attention_record_bytes(const nb_step *step) {
     return (nb_fixed_extent(step, step->v.shape.d[NB_DEPTH_AXIS]) + 2) * (int64_t)sizeof(float);
 }
+
+/* ---- Runs in which a matrix has few rows: few_rows.c ---- */
+
+enum { NB_FEW_ROWS_TILINGS = 6 };
+
+/* The condition that a run is such. */
+nb_expr nb_attention_has_few_rows(const nb_step *step);
+
+/* Gives the ends of specs that name a kernel for those runs, likeliest first, and returns how many.
+ * There are none if the step would gain nothing. The card has matrix units for it. */
+int nb_few_rows_specs(const nb_cuda_device *device, const nb_problem *problem,
+                      nb_label endings[NB_FEW_ROWS_TILINGS]);
+
+bool nb_spec_has_few_rows(const char *spec);
+
+/* It has no blocks in other runs. `split` is of the parts that it leaves records for. */
+nb_status nb_few_rows_call(nb_cuda_device *device, const nb_problem *problem, const char *spec,
+                           nb_key_split *split, nb_kernel_call *call);
 
 #endif

@@ -32,6 +32,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
         sum = fmaf(weight, record[column < VALUE_HEAD_SIZE ? column : 0], sum);
     }
     bool is_zero = gives_zeros<32>(a, share, row, total);
+    total = with_sink(a, share, row, peak, total);
     if (column < VALUE_HEAD_SIZE)
         narrow(result_of(share, row)[column], is_zero ? 0.0F : sum / total);
 }

@@ -31,8 +31,9 @@ INLINE void load_slice(const Problem &a, const Share &share, Tiles &tiles, int f
                                    ? widen(share.q[row_offset(a.q_strides, row) + start + d])
                                    : 0.0F;
         else
-            tiles.k[line - ROWS][d] =
-                inside && key < a.keys ? widen(share.k[key * a.k_strides.row + start + d]) : 0.0F;
+            tiles.k[line - ROWS][d] = inside && key < a.readable
+                                          ? widen(share.k[key * a.k_strides.row + start + d])
+                                          : 0.0F;
     }
 }
 
@@ -68,11 +69,13 @@ INLINE void attend(const Problem &a, const Share &share, Row (&rows)[WARP_ROWS],
     for (int r = 0; r < WARP_ROWS; r++) {
         int row = share.first_row + first + r;
         float score = masked_score(products[r], HAS_MASK ? load_mask(a, share, row, key) : 0.0F);
-        score = key >= a.keys ? MINUS_INFINITY : key >= keys_seen_by(a, row) ? FILL : score;
+        score = key >= a.readable                              ? MINUS_INFINITY
+                : is_outside(keys_seen_by(a, share, row), key) ? FILL
+                                                               : score;
         tiles.weights[lane][first + r] = weigh(rows[r], score);
     }
     __syncthreads();
-    int count = a.keys - first_key < 32 ? a.keys - first_key : 32;
+    int count = a.readable - first_key < 32 ? a.readable - first_key : 32;
 #pragma unroll 4
     for (int i = 0; i < count; i++)
 #pragma unroll
@@ -99,7 +102,7 @@ INLINE void leave_record(float *record, const Row &row, float total) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) attention_plain(const Arguments arguments) {
-    const Problem a = read_problem(arguments);
+    Problem a = read_problem(arguments);
     Share share = find_share<ROWS>(a);
     Row rows[WARP_ROWS] = {};
 #pragma unroll
@@ -107,7 +110,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_plain(const Argu
         rows[r].peak = MINUS_INFINITY;
     wait_for_inputs();
     let_next_start();
-    Span part = find_part<32>(a, keys_to_visit(a, share.first_row + ROWS));
+    Span visited = reach_of<ROWS>(a, share, share.first_row).any, part = find_part<32>(a, visited);
+    a.readable = BOUNDED ? visited.end : a.keys;
     for (int key = part.first; key < part.end; key += 32)
         attend(a, share, rows, key);
 
@@ -123,6 +127,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_plain(const Argu
             continue;
         }
         bool is_zero = gives_zeros<32>(a, share, row, total);
+        total = with_sink(a, share, row, rows[r].peak, total);
 #pragma unroll
         for (int c = 0; c < COLUMNS; c++) {
             int column = 32 * c + threadIdx.x % 32;

@@ -2,7 +2,7 @@
 #include "targets/cuda/kernels/attention/attention.h"
 
 extern const char nb_source_attention_common[], nb_source_attention_plain[],
-    nb_source_attention_combine[];
+    nb_source_attention_combine[], nb_source_attention_tiles[];
 
 enum { PLAIN_WARPS = 4, COMBINING_WARPS = 4 };
 
@@ -104,12 +104,15 @@ nb_kernel_source nb_attention_source(const nb_step *step, int64_t warps, nb_expr
                                      nb_kernel_call *call) {
     const nb_expr *extents = step->x.shape.d;
     nb_kernel_source source = nb_source_begin(step, call);
-    nb_view mask = step->mask;
-    mask.type = NB_FLOAT32;
+    nb_view mask = step->mask, sinks = step->sinks, bounds = step->bounds;
+    mask.type = sinks.type = NB_FLOAT32;
+    bounds.type = NB_INT32;
     define_operand(&source, "Q", &step->x);
     define_operand(&source, "K", &step->w);
     define_operand(&source, "V", &step->v);
     define_operand(&source, "MASK", &mask);
+    define_operand(&source, "SINKS", &sinks);
+    define_operand(&source, "BOUNDS", &bounds);
     nb_source_define_view(&source, "Y", &step->operands[0].view);
     nb_source_define_size(&source, "QUERY_COUNT", extents[NB_ROW_AXIS]);
     nb_source_define_size(&source, "PART_COUNT", parts);
@@ -124,6 +127,9 @@ nb_kernel_source nb_attention_source(const nb_step *step, int64_t warps, nb_expr
     nb_source_constant(&source, "VALUE_HEAD_SIZE", extent_of(step, &step->v, NB_DEPTH_AXIS));
     nb_source_constant(&source, "SCALE_BITS", nb_float_bits((float)step->attributes.scale));
     nb_source_constant(&source, "FILL_BITS", nb_float_bits((float)step->attributes.fill.real));
+    nb_source_constant(&source, "CAP_BITS", nb_float_bits((float)step->attributes.cap));
+    nb_source_constant(&source, "BOUNDED", step->bounds.type != NB_TYPE_NONE);
+    nb_source_constant(&source, "HAS_SINKS", step->sinks.type != NB_TYPE_NONE);
     nb_source_constant(&source, "HAS_MASK", step->mask.type != NB_TYPE_NONE);
     nb_source_constant(&source, "MASK_ROWS", nb_step_mask_has_rows(step));
     nb_source_constant(&source, "SELECTS", step->attributes.code == NB_SELECT);
@@ -137,6 +143,21 @@ nb_kernel_source nb_attention_source(const nb_step *step, int64_t warps, nb_expr
     nb_text_append(&source.text, "%s", nb_source_attention_common);
     call->threads = 32 * (unsigned)warps;
     return source;
+}
+
+void nb_attention_define_tiles(nb_kernel_source *source, const nb_step *step,
+                               nb_attention_tiles tiles) {
+    nb_source_constant(source, "ROWS", tiles.rows);
+    nb_source_constant(source, "TILES", tiles.each_warp);
+    nb_source_constant(source, "KEYS", tiles.keys);
+    nb_source_constant(source, "STAGES", tiles.stages);
+    nb_source_constant(source, "BLOCKS", tiles.resident);
+    nb_source_constant(source, "COLUMNS", tiles.columns);
+    nb_source_constant(source, "Q_PIECE", nb_attention_piece(step, &step->x));
+    nb_source_constant(source, "K_PIECE", nb_attention_piece(step, &step->w));
+    nb_source_constant(source, "V_PIECE", nb_attention_piece(step, &step->v));
+    nb_source_constant(source, "Y_PIECE", nb_attention_piece(step, &step->operands[0].view));
+    nb_text_append(&source->text, "%s", nb_source_attention_tiles);
 }
 
 int64_t nb_plain_attention_rows(const nb_step *step) {

@@ -5,6 +5,7 @@
 // columns those from 2c to 2c + 1.
 
 // It follows attention_common.cuh.
+PARAMETER(int, ROWS);    // of a block
 PARAMETER(int, TILES);   // of 16 rows, for each warp
 PARAMETER(int, KEYS);    // that arrive in one stage, with their values
 PARAMETER(int, STAGES);  // that shared memory holds
@@ -26,7 +27,7 @@ static_assert(KEYS > 0 && KEYS % 16 == 0, "a product takes 16 keys");
 static_assert(STAGES >= 2, "one stage is loaded while another is read");
 static_assert(TILES > 0 && BLOCKS > 0);
 
-constexpr int THREADS = 32 * WARPS, WARP_ROWS = 16 * TILES, ROWS = WARPS * WARP_ROWS;
+constexpr int THREADS = 32 * WARPS, WARP_ROWS = 16 * TILES;
 constexpr bool IS_TF32 = sizeof(Element) == 4;
 
 // A row in shared memory is padded with zeros to what one multiplication reads. A further 16 bytes
@@ -61,7 +62,19 @@ struct Tiles {
 // One tile of rows. `peak` and `total` are for a lane's two rows, the latter of its own keys only.
 struct Progress {
     float peak[2], total[2], accumulators[COLUMN_TILES][4];
+    Span seen[2]; // only with bounds
 };
+
+INLINE Progress start_tile(const Problem &a, const Share &share, int first_row) {
+    Progress tile = {};
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        tile.peak[half] = MINUS_INFINITY;
+        if (BOUNDED)
+            tile.seen[half] = keys_seen_by(a, share, first_row + threadIdx.x % 32 / 4 + 8 * half);
+    }
+    return tile;
+}
 
 // ---- Loading ----
 
@@ -102,9 +115,9 @@ INLINE int first_column() {
 // Closes one group of copies, even if the stage lies past `end`.
 INLINE void copy_stage(const Problem &a, const Share &share, Stage &stage, int first, int end) {
     if (first < end) {
-        copy_rows<KEYS, HEAD_SIZE, K_PIECE, 1>(stage.k, share.k, a.k_strides, first, a.keys);
+        copy_rows<KEYS, HEAD_SIZE, K_PIECE, 1>(stage.k, share.k, a.k_strides, first, a.readable);
         copy_rows<KEYS, COLUMNS, V_PIECE, 1>(stage.v, share.v + first_column(), a.v_strides, first,
-                                             a.keys);
+                                             a.readable);
         for (int i = threadIdx.x; HAS_MASK && !MASK_ROWS && i < KEYS; i += THREADS) {
             bool valid = first + i < a.keys;
             copy_async<4>(&stage.mask[i],
@@ -154,12 +167,12 @@ INLINE void multiply_keys(float (&scores)[TILES][COUNT / 8][4], const char (*q)[
 
 // With nothing to add or fill in, the scale is applied along with log2(e). Otherwise scores may be
 // so large that only their differences can be multiplied by that.
-constexpr bool SCALES_LATE = !HAS_MASK && (!CAUSAL || SKIPS_FUTURE);
+constexpr bool SCALES_LATE = !HAS_MASK && !FILLS && !CAP_BITS;
 
-// Turns products into scores. Only at an EDGE can keys lie in the future or past the end.
+// Turns products into scores. Only at an EDGE can keys be unseen or past the end.
 template <int COUNT, bool EDGE>
 INLINE void apply_mask(float (&scores)[COUNT / 8][4], const Problem &a, const Share &share,
-                       const float *key_mask, int first_row, int first_key) {
+                       const Progress &tile, const float *key_mask, int first_row, int first_key) {
     int lane = threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < COUNT / 2; i++) {
@@ -170,8 +183,8 @@ INLINE void apply_mask(float (&scores)[COUNT / 8][4], const Problem &a, const Sh
             score = masked_score(score, MASK_ROWS  ? load_mask(a, share, row, key)
                                         : HAS_MASK ? key_mask[column]
                                                    : 0.0F);
-        if (EDGE && key >= keys_seen_by(a, row))
-            score = SKIPS_FUTURE || key >= a.keys ? MINUS_INFINITY : FILL;
+        if (EDGE && is_outside(BOUNDED ? tile.seen[i / 2 % 2] : keys_seen_by(a, share, row), key))
+            score = !FILLS || key >= a.readable ? MINUS_INFINITY : FILL;
     }
 }
 
@@ -269,7 +282,7 @@ INLINE void attend(Progress (&tiles)[TILES], const Problem &a, const Share &shar
     multiply_keys<COUNT>(scores, q, stage, at);
 #pragma unroll
     for (int t = 0; t < TILES; t++) {
-        apply_mask<COUNT, EDGE>(scores[t], a, share, stage.mask + at, first_row + 16 * t,
+        apply_mask<COUNT, EDGE>(scores[t], a, share, tiles[t], stage.mask + at, first_row + 16 * t,
                                 first_key + at);
         weigh<COUNT>(scores[t], tiles[t]);
     }
@@ -277,6 +290,10 @@ INLINE void attend(Progress (&tiles)[TILES], const Problem &a, const Share &shar
         add_wide_values<COUNT>(0.0F, tiles, scores, stage, at);
     else
         add_narrow_values<COUNT>(Element(), tiles, scores, stage, at);
+}
+
+INLINE float row_peak(const Progress &tile, int half) {
+    return tile.peak[half] * (SCALES_LATE ? SCALE : 1.0F);
 }
 
 INLINE float row_total(const Progress &tile, int half) {
