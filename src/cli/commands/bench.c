@@ -30,6 +30,14 @@ static void add_figures(const cli_job *job, const cli_trace *trace, cJSON *repor
                             (double)cli_job_batch(job) * count / trace->seconds);
 }
 
+static void add_tensor(cJSON *list, const char *name, nb_type type, nb_dims shape) {
+    cJSON *item = cJSON_CreateObject();
+    cJSON_AddStringToObject(item, "name", name);
+    cJSON_AddStringToObject(item, "type", nb_type_name(type));
+    cJSON_AddStringToObject(item, "shape", cli_dims_text(shape, NULL));
+    cJSON_AddItemToArray(list, item);
+}
+
 static cli_status add_setting(const cli_job *job, cJSON *report) {
     nb_target target = nb_engine_target(job->engine);
     nb_device_info device;
@@ -41,12 +49,12 @@ static cli_status add_setting(const cli_job *job, cJSON *report) {
     for (int32_t i = 0; i < job->io_count && job->io[i].is_input; i++) {
         nb_dims shape;
         CLI_CALL(nb_context_get_tensor_shape(job->context, job->io[i].name, &shape));
-        cJSON *input = cJSON_CreateObject();
-        cJSON_AddStringToObject(input, "name", job->io[i].name);
-        cJSON_AddStringToObject(input, "type", nb_type_name(job->io[i].type));
-        cJSON_AddStringToObject(input, "shape", cli_dims_text(shape, NULL));
-        cJSON_AddItemToArray(inputs, input);
+        add_tensor(inputs, job->io[i].name, job->io[i].type, shape);
     }
+    cJSON *states = cJSON_AddArrayToObject(report, "states");
+    for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++)
+        if (input->is_state)
+            add_tensor(states, input->name, input->type, input->values.shape);
     return CLI_OK;
 }
 
@@ -54,6 +62,8 @@ static void print_report(const cJSON *report) {
     printf("Device      %s (%s)\n", cli_text_of(report, "device"), cli_text_of(report, "target"));
     CLI_EACH (input, report, "inputs")
         printf("Input       %s: %s\n", cli_text_of(input, "name"), cli_tensor_text(input));
+    CLI_EACH (state, report, "states")
+        printf("State       %s: %s\n", cli_text_of(state, "name"), cli_tensor_text(state));
     printf("Latency     median %.4f ms, mean %.4f ms\n", cli_number_of(report, "median_ms"),
            cli_number_of(report, "mean_ms"));
     printf("            min %.4f, 90%% %.4f, 95%% %.4f, 99%% %.4f, max %.4f ms\n",
@@ -71,6 +81,7 @@ static void print_report(const cJSON *report) {
 
 static cli_status add_step_times(const cli_job *job, cJSON *report) {
     char *text;
+    CLI_TRY(cli_cut_states_back(job, job->context));
     CLI_CALL(nb_context_time_steps(job->context, &text));
     cJSON *profile = cJSON_Parse(text);
     nb_free(text);

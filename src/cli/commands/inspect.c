@@ -19,6 +19,23 @@ static void print_ports(const cJSON *description, const char *key, const char *t
                                                     : "");
 }
 
+static void print_states(const cJSON *engine) {
+    if (cli_count_of(engine, "states"))
+        printf("States\n");
+    CLI_EACH (state, engine, "states") {
+        const cJSON *axis = cli_member(state, "growing_axis");
+        printf("  %s, from %s: kept as %s, up to [%s], %s%s%s\n", cli_text_of(state, "input"),
+               cli_text_of(state, "output"), cli_text_of(state, "storage_type"),
+               cli_list_of(state, "capacity", ",", NB_MAX_RANK),
+               cli_bytes_text(cli_number_of(state, "bytes")),
+               cJSON_IsNumber(axis) ? cli_format(", grows along axis %d", axis->valueint) : "",
+               cli_is_true(state, "is_updated_in_place") ? ", updated in place" : "");
+    }
+    CLI_EACH (update, engine, "updates")
+        printf("Output %s may have the address of input %s\n", cli_text_of(update, "output"),
+               cli_text_of(update, "input"));
+}
+
 static void print_layer(const cJSON *layer, int number) {
     const char *results = "", *reads = cli_list_of(layer, "reads", ", ", INT_MAX);
     CLI_EACH (output, layer, "outputs")
@@ -146,6 +163,7 @@ static void print_engine(const cJSON *engine) {
     cli_print_accuracy(stdout, engine);
     print_ports(engine, "inputs", "Inputs");
     print_ports(engine, "outputs", "Outputs");
+    print_states(engine);
     int number = 0;
     CLI_EACH (profile, engine, "profiles")
         print_profile(profile, number++);
@@ -160,7 +178,8 @@ static void warn_of_unused(const cli_job *job) {
     for (const cli_spec *flag = options->model_flags; flag && job->is_model && !options->plan;
          flag = flag->next)
         if (!strstr(flag->name, "-shapes") && !strstr(flag->name, "-values") &&
-            !strstr(flag->name, "-formats") && !strstr(flag->name, "-precisions"))
+            !strstr(flag->name, "-formats") && !strstr(flag->name, "-precisions") &&
+            strcmp(flag->name, "--state") != 0)
             cli_say("warning: %s is ignored without --plan", flag->name);
 }
 

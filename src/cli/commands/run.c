@@ -82,11 +82,11 @@ static void print_top(const nb_array *array, int32_t top) {
 }
 
 static cli_status deliver(const cli_options *options, const char *name, const nb_array *array,
-                          int number) {
+                          const char *kind, int number) {
     static const char *const extensions[] = {"npy", "pb", "raw"};
     const char *destination = "";
     if (options->output_folder) {
-        const char *path = cli_format("%s/output_%d.%s", options->output_folder, number,
+        const char *path = cli_format("%s/%s_%d.%s", options->output_folder, kind, number,
                                       extensions[options->output_format]);
         CLI_CALL(nb_array_save(array, path, options->output_format));
         destination = cli_format(" -> %s", cli_printable(path));
@@ -100,6 +100,15 @@ static cli_status deliver(const cli_options *options, const char *name, const nb
     return CLI_OK;
 }
 
+static cli_status deliver_state(const cli_job *job, const cli_input *input, int number) {
+    nb_array values = {0};
+    cli_status status = cli_read_state(job, input, &values);
+    if (status == CLI_OK)
+        status = deliver(job->options, input->name, &values, "state", number);
+    nb_array_release(&values);
+    return status;
+}
+
 static cli_status run(cli_job *job) {
     job->wants_only_results = true;
     CLI_TRY(cli_job_prepare(job));
@@ -109,7 +118,10 @@ static cli_status run(cli_job *job) {
     CLI_TRY(cli_job_execute(job));
     for (int32_t i = 0, number = 0; i < job->io_count; i++)
         if (!job->io[i].is_input)
-            CLI_TRY(deliver(job->options, job->io[i].name, &job->buffers[i], number++));
+            CLI_TRY(deliver(job->options, job->io[i].name, &job->buffers[i], "output", number++));
+    for (size_t i = 0, number = 0; job->options->output_folder && i < job->input_count; i++)
+        if (job->inputs[i].is_state)
+            CLI_TRY(deliver_state(job, &job->inputs[i], (int)number++));
     return CLI_OK;
 }
 

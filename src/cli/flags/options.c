@@ -20,6 +20,7 @@ typedef enum {
     FILE_FORMAT,
     SHAPES,
     VALUES,
+    STATES,
     FORMATS,
     PRECISIONS
 } flag_kind;
@@ -89,6 +90,8 @@ static const flag flags[] = {
     {"--max-values", "LIST", CLI_RANGING, VALUES, AT(values[CLI_MAX]), "the largest values"},
     {"--for-profile", "N", CLI_RANGING, PROFILE, AT(profile),
      "the shapes and values that follow are profile N's"},
+    {"--state", "OUTPUT:INPUT", CLI_RANGING, STATES, AT(states),
+     "keep it for the next run: 'present.*:past.*'"},
     {"--fp16", NULL, CLI_BUILDING, SWITCH, AT(fp16), "store tensors as float16"},
     {"--bf16", NULL, CLI_BUILDING, SWITCH, AT(bf16), "store tensors as bfloat16"},
     {"--no-tf32", NULL, CLI_BUILDING, SWITCH, AT(no_tf32), "strict float32 on a GPU"},
@@ -181,6 +184,7 @@ static cli_status apply(const flag *given, const char *text, cli_options *option
     case SIZE: return cli_parse_size(text, field);
     case SHAPES: return cli_parse_shapes(text, options->profile, (cli_spec **)field);
     case VALUES: return cli_parse_values(text, options->profile, (cli_spec **)field);
+    case STATES: return cli_parse_states(text, (cli_spec **)field);
     case PRECISION: return cli_parse_precision(text, field);
     case FORMATS: return cli_parse_formats(text, (cli_spec **)field);
     case PRECISIONS: return cli_parse_precisions(text, (cli_spec **)field);

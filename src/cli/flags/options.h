@@ -45,7 +45,7 @@ typedef struct cli_options {
     bool assume_fusions;
     const char *excluded_tactics, *printed_passes;
     size_t workspace_limit; /* SIZE_MAX unless given */
-    cli_spec *input_formats, *output_formats, *layer_precisions;
+    cli_spec *input_formats, *output_formats, *layer_precisions, *states;
     cli_spec *shapes[CLI_POINTS], *values[CLI_POINTS];
     int32_t profile, profile_count; /* the one that shape flags go to, and how many there are */
     int32_t used_profile;           /* -1 unless given */

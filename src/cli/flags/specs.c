@@ -265,6 +265,52 @@ cli_status cli_parse_paths(const char *text, cli_spec **list) {
     return parse_list(text, parse_path, WORD, 0, list);
 }
 
+/* With no quotes, the colon in the middle parts the names, as in out:0:in:0. */
+static const char *end_of_output(const char *start, const char *end) {
+    size_t count = 0;
+    for (const char *c = start; c < end; c++)
+        count += *c == ':';
+    for (size_t before = count / 2; count % 2 && (*start != ':' || before-- > 0);)
+        start++;
+    return count % 2 ? start : NULL;
+}
+
+/* The text between the quotes at `*text`, which then moves past them; NULL if it has none. */
+static const char *take_quoted(const char **text) {
+    const char *start = *text, *close = *start == '\'' || *start == '"' ? strchr(start + 1, *start) : NULL;
+    *text = close ? close + 1 + strspn(close + 1, " ") : start;
+    return close ? cli_format("%.*s", (int)(close - start - 1), start + 1) : NULL;
+}
+
+/* Leaves `*text` at a comma or at its end. */
+static bool read_pair(const char **text, cli_spec *pair) {
+    const char *start = *text += strspn(*text, " ");
+    pair->name = take_quoted(text);
+    const char *quote = start + strcspn(start, ",'\"");
+    const char *colon = pair->name                 ? *text
+                        : *quote && *quote != ',' ? memrchr(start, ':', (size_t)(quote - start))
+                                                   : end_of_output(start, quote);
+    if (!colon || *colon != ':')
+        return false;
+    pair->name = pair->name ? pair->name : trimmed(start, colon);
+    *text = colon + 1 + strspn(colon + 1, " ");
+    if (!(pair->path = take_quoted(text)))
+        pair->path = trimmed(colon + 1, *text = strchrnul(*text, ','));
+    return pair->name[0] && pair->path[0] && (!**text || **text == ',');
+}
+
+cli_status cli_parse_states(const char *text, cli_spec **list) {
+    do {
+        const char *start = text;
+        cli_spec pair = {0};
+        if (!read_pair(&text, &pair))
+            return CLI_MISUSE("\"%s\" is not an output and an input; write them as in "
+                              "present.*:past.*,'h:0':'in:0'", start);
+        cli_append_spec(list, pair);
+    } while (*text++ == ',');
+    return CLI_OK;
+}
+
 bool cli_continues_shapes(const char *text, const char *word) {
     if (!word[0] || (word[0] == '-' && !isdigit((unsigned char)word[1])) || !access(word, F_OK))
         return false;

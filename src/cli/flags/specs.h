@@ -24,6 +24,7 @@ cli_status cli_parse_values(const char *text, int32_t profile, cli_spec **list);
 cli_status cli_parse_formats(const char *text, cli_spec **list);
 cli_status cli_parse_precisions(const char *text, cli_spec **list);
 cli_status cli_parse_paths(const char *text, cli_spec **list);
+cli_status cli_parse_states(const char *text, cli_spec **list); /* `path` is the input's name */
 
 /* Whether `word` is more of a list of shapes, which was typed with spaces and no quotes. */
 bool cli_continues_shapes(const char *text, const char *word);

@@ -200,7 +200,7 @@ static cli_status read_file(const cli_job *job, cli_input *input, const char *pa
     if (job->is_model)
         cli_apply_format(job->options->input_formats, input->name, input->declared.rank,
                          &buffer.type, &buffer.layout);
-    else
+    else if (!input->is_state)
         buffer.layout = job->io[input - job->inputs].layout;
     nb_array_format format;
     CLI_CALL(nb_array_file_format(path, &format));

@@ -23,10 +23,10 @@ static cli_status list_io(cli_job *job) {
 
 static cli_status list_engine_inputs(cli_job *job) {
     CLI_TRY(list_io(job));
-    job->inputs = CLI_NEW(cli_input, (size_t)job->io_count);
+    job->inputs = CLI_NEW(cli_input, (size_t)(job->io_count + nb_engine_state_count(job->engine)));
     for (const nb_io_info *io = job->io; io < job->io + job->io_count && io->is_input; io++)
         add_input(job, io->name, io->type, io->shape, io->axis_names);
-    return CLI_OK;
+    return cli_list_states(job);
 }
 
 static void release_inputs(cli_job *job) {
@@ -87,13 +87,17 @@ static cli_input *input_named(const cli_job *job, const char *name) {
     return input;
 }
 
-/* What is still open is taken from the profile's `opt`. */
+cli_status cli_running_shape(const cli_job *job, const cli_input *input, nb_dims *shape) {
+    nb_dims given = cli_input_shape(job, input, job->is_model ? job->profile : 0, CLI_EXACT);
+    CLI_CALL(nb_engine_get_profile_shape(job->engine, job->profile, input->name, NULL, shape, NULL));
+    for (int axis = 0; axis < given.rank; axis++)
+        shape->d[axis] = given.d[axis] < 0 ? shape->d[axis] : given.d[axis];
+    return CLI_OK;
+}
+
 static cli_status set_shape(const cli_job *job, const cli_input *input) {
-    nb_dims shape = cli_input_shape(job, input, job->is_model ? job->profile : 0, CLI_EXACT), opt;
-    CLI_CALL(nb_engine_get_profile_shape(job->engine, job->profile, input->name, NULL, &opt, NULL));
-    shape = shape.rank < 0 ? opt : shape;
-    for (int axis = 0; axis < shape.rank; axis++)
-        shape.d[axis] = shape.d[axis] < 0 ? opt.d[axis] : shape.d[axis];
+    nb_dims shape;
+    CLI_TRY(cli_running_shape(job, input, &shape));
     return cli_check(nb_context_set_input_shape(job->context, input->name, shape));
 }
 
@@ -123,13 +127,24 @@ static cli_status try_profile(cli_job *job, int32_t profile) {
     return CLI_OK;
 }
 
+/* The ranges of states, and of the inputs of a branch, are checked only with all other shapes. */
+static cli_status try_with_states(cli_job *job, int32_t profile) {
+    nb_dims shape;
+    CLI_TRY(try_profile(job, profile));
+    CLI_TRY(cli_make_up_states(job));
+    CLI_TRY(cli_start_states(job, job->context));
+    const nb_io_info *last = job->io + job->io_count - 1;
+    return job->io_count ? cli_check(nb_context_get_max_shape(job->context, last->name, &shape))
+                         : CLI_OK;
+}
+
 static cli_status choose_profile(cli_job *job) {
     int32_t count = nb_engine_profile_count(job->engine);
     if (job->options->used_profile >= 0 || count == 1)
-        return try_profile(job, job->options->used_profile >= 0 ? job->options->used_profile : 0);
+        return try_with_states(job, job->options->used_profile >= 0 ? job->options->used_profile : 0);
     const char **reasons = CLI_NEW(const char *, (size_t)count);
     for (int32_t profile = 0; profile < count; profile++) {
-        if (try_profile(job, profile) == CLI_OK)
+        if (try_with_states(job, profile) == CLI_OK)
             return CLI_OK;
         reasons[profile] = cli_error();
     }
@@ -162,6 +177,7 @@ cli_status cli_job_finish(cli_job *job) {
     if (job->is_model) {
         CLI_TRY(cli_job_build(job));
         CLI_TRY(list_io(job));
+        CLI_TRY(cli_list_states(job));
     }
     return cli_job_bind(job);
 }
@@ -176,7 +192,8 @@ cli_status cli_job_add_context(const cli_job *job, nb_context **context) {
     CLI_TRY(create_context(job, context));
     cli_job other = *job;
     other.context = *context;
-    return try_profile(&other, job->profile);
+    CLI_TRY(try_profile(&other, job->profile));
+    return cli_start_states(job, *context);
 }
 
 static cli_status bind_buffers(cli_job *job) {
@@ -199,9 +216,11 @@ static cli_status settle_generated_indices(cli_job *job) {
     for (size_t attempt = 0;
          has_any && cli_check(nb_context_execute_host(job->context)) != CLI_OK &&
          cli_try_zeros(job, attempt);
-         attempt++)
+         attempt++) {
+        CLI_TRY(cli_start_states(job, job->context));
         CLI_TRY(bind_buffers(job));
-    return CLI_OK;
+    }
+    return has_any ? cli_start_states(job, job->context) : CLI_OK;
 }
 
 cli_status cli_job_bind(cli_job *job) {
@@ -218,6 +237,13 @@ cli_status cli_job_execute(cli_job *job) {
             CLI_CALL(
                 nb_context_get_tensor_shape(job->context, job->io[i].name, &job->buffers[i].shape));
     return CLI_OK;
+}
+
+int32_t cli_job_first_output(const cli_job *job) {
+    int32_t first = 0;
+    while (first < job->io_count && job->io[first].is_input)
+        first++;
+    return first;
 }
 
 int64_t cli_job_batch(const cli_job *job) {

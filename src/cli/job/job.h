@@ -9,9 +9,11 @@ typedef struct cli_input {
     nb_type type;     /* the model's, or that of the engine's buffer */
     nb_dims declared; /* of rank -1 if the model states none */
     const char *axis_names[NB_MAX_RANK];
-    bool is_given;    /* by a file or --values, into `values` */
-    bool has_file;    /* which gave the values, rather than a flag */
-    bool takes_zeros; /* if its integers are generated */
+    bool is_given;        /* by a file or --values, into `values` */
+    bool has_file;        /* which gave the values, rather than a flag */
+    bool takes_zeros;     /* if its integers are generated */
+    bool is_state;        /* which starts from `values`, whether those are given or made up */
+    int32_t growing_axis; /* of a state, or -1 */
     nb_array values;
 } cli_input;
 
@@ -22,7 +24,7 @@ typedef struct cli_job {
     bool wants_only_results;       /* so any input may be frozen, whatever that folds away */
     const char *folding_input;     /* a frozen float input, if all outputs have become constants */
     nb_onnx_input *listed;
-    cli_input *inputs; /* a model's, frozen ones included, or an engine's */
+    cli_input *inputs; /* a model's, frozen ones included, or an engine's and then its states */
     size_t input_count;
     nb_network *network;
     nb_engine *engine, *old_engine; /* the second, if the first was tuned again from it */
@@ -56,14 +58,37 @@ cli_status cli_job_bind(cli_job *job);
 /* Goes on from a built model as if its engine had been loaded. */
 cli_status cli_job_turn_to_engine(cli_job *job);
 
-/* One more context with the same profile and shapes. Destroy it after a failure too. */
+/* An input's shape in the job's profile. What the files and flags leave open is as in its `opt`. */
+cli_status cli_running_shape(const cli_job *job, const cli_input *input, nb_dims *shape);
+
+/* One more context with the same profile, shapes and states. Destroy it after a failure too. */
 cli_status cli_job_add_context(const cli_job *job, nb_context **context);
 
 /* Runs once, and gives each output's buffer the shape that it then has. */
 cli_status cli_job_execute(cli_job *job);
 
+int32_t cli_job_first_output(const cli_job *job); /* among `io` */
+
 /* The samples in one run of a bound job: axis 0 of its first input that has two axes or more. */
 int64_t cli_job_batch(const cli_job *job);
+
+/* ---- states.c ---- */
+
+cli_status cli_declare_states(const cli_job *job); /* in the network, as --state says */
+bool cli_is_declared_state(const cli_job *job, const char *name);
+
+/* Marks the inputs that are states of the engine, and appends those that the job lacks. */
+cli_status cli_list_states(cli_job *job);
+
+/* Gives values to those that have no file, unless they are to start fresh. */
+cli_status cli_make_up_states(const cli_job *job);
+
+/* Gives a context those states, or only their lengths again, which costs no time on the target. */
+cli_status cli_start_states(const cli_job *job, nb_context *context);
+cli_status cli_cut_states_back(const cli_job *job, nb_context *context);
+
+/* Release `values` after a failure too. */
+cli_status cli_read_state(const cli_job *job, const cli_input *input, nb_array *values);
 
 /* ---- placing.c ---- */
 

@@ -3,7 +3,7 @@
 
 void cli_note_generated_inputs(const cli_job *job) {
     for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++)
-        if (!input->is_given)
+        if (!input->is_given && (!input->is_state || input->values.type))
             cli_say("note: input \"%s\" has no file, so its values are generated", input->name);
 }
 
@@ -36,7 +36,7 @@ cli_status cli_generate(const cli_input *input, nb_type type, nb_dims shape, nb_
 }
 
 bool cli_gets_ones(const cli_input *input) {
-    return !input->is_given && (input->type == NB_INT32 || input->type == NB_INT64);
+    return !input->is_given && !input->is_state && (input->type == NB_INT32 || input->type == NB_INT64);
 }
 
 /* Each such input alone, from the last, and then all of them. */

@@ -121,6 +121,8 @@ static cli_status make_samples(const cli_job *job, nb_onnx_options *importing) {
             return check_shapes_are_given(job, 0);
         if (cli_is_open(shape) || (importing->use_sample_shapes && !has_fixed_shape(job, input)))
             continue;
+        if (input->declared.rank >= 0 && cli_is_declared_state(job, input->name))
+            continue; /* its extents may change from run to run, and its values do */
         /* The file of a build is a self-test's sample, which must not change the engine. */
         bool has_values = input->is_given && !values_vary(job->options, input->name) &&
                           !(input->has_file && job->options->self_test);
@@ -174,6 +176,7 @@ cli_status cli_job_import(cli_job *job) {
     find_folding_input(job);
     CLI_TRY(set_formats(job->network, options->input_formats, true));
     CLI_TRY(set_formats(job->network, options->output_formats, false));
+    CLI_TRY(cli_declare_states(job));
     for (int is_exact = 0; is_exact < 2; is_exact++) /* a name counts before a pattern */
         for (const cli_spec *pin = options->layer_precisions; pin; pin = pin->next)
             if (is_exact == (strchr(pin->name, '*') == NULL))

@@ -5,7 +5,7 @@
 static bool has_buffer(const cli_job *job, const cli_input *input, bool *is_frozen) {
     *is_frozen = false;
     if (!job->is_model)
-        return !job->io[input - job->inputs].decides_shape;
+        return input->is_state || !job->io[input - job->inputs].decides_shape;
     for (int32_t i = 0; i < nb_network_input_count(job->network); i++)
         if (strcmp(nb_network_input_name(job->network, i), input->name) == 0)
             return !nb_network_input_decides_shape(job->network, i) &&

@@ -50,6 +50,7 @@ static cli_status enqueue_next(const cli_stream_target *target, cli_stream *stre
         stream->queries = larger;
         stream->capacity = capacity;
     }
+    CLI_TRY(cli_cut_states_back(stream->job, stream->context));
     size_t run = stream->enqueued++;
     stream->queries[run] = (cli_query){0};
     return target->enqueue(stream, (int)(run % (size_t)stream->slot_count), &stream->queries[run]);

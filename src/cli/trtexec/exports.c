@@ -61,7 +61,7 @@ static cli_status write_values(FILE *file, const nb_array *array, bool as_json) 
 
 static cli_status write_outputs(const cli_job *job, FILE *file) {
     const char *lead = "[";
-    for (int32_t i = (int32_t)job->input_count; i < job->io_count; i++, lead = ",") {
+    for (int32_t i = cli_job_first_output(job); i < job->io_count; i++, lead = ",") {
         cJSON *name = cJSON_CreateString(job->io[i].name);
         char *quoted = cJSON_PrintUnformatted(name);
         fprintf(file, "%s\n{\"name\": %s, \"dimensions\": \"%s\", \"values\": [", lead,
@@ -78,7 +78,7 @@ static cli_status write_outputs(const cli_job *job, FILE *file) {
 cli_status trt_report_outputs(const cli_job *job, const trt_options *options) {
     if (options->dumps_output)
         trt_print("Output Tensors:");
-    for (int32_t i = (int32_t)job->input_count; options->dumps_output && i < job->io_count; i++) {
+    for (int32_t i = cli_job_first_output(job); options->dumps_output && i < job->io_count; i++) {
         trt_print("%s: (%s)", job->io[i].name, cli_extents_text(job->buffers[i].shape));
         CLI_TRY(write_values(stdout, &job->buffers[i], false));
         putchar('\n');

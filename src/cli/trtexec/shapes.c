@@ -116,7 +116,7 @@ cli_status trt_settle_engine(const cli_job *job, trt_options *options) {
     for (int point = CLI_MIN; point <= CLI_MAX; point++)
         common->shapes[point] = common->values[point] = NULL;
     assign_to_profile(common, 0);
-    for (size_t i = 0; i < job->input_count; i++)
+    for (size_t i = 0; i < job->input_count && !job->inputs[i].is_state; i++)
         if (job->io[i].decides_shape && !job->io[i].chooses_branch &&
             has_values_as_shape(common, &job->inputs[i]))
             move_to_values(common, job->inputs[i].name);
