@@ -3,7 +3,7 @@
 if(NOT NETBUILD_HAS_CUDA)
   return()
 endif()
-foreach(program first_calls run_on_stream)
+foreach(program copy_rate first_calls run_on_stream)
   add_executable(${program} ${program}.c)
   target_compile_definitions(${program} PRIVATE _POSIX_C_SOURCE=200809L)
   target_link_libraries(${program} PRIVATE netbuild_static CUDA::cudart_static)

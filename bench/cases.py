@@ -119,6 +119,14 @@ DETECTION_CASES = {
     "roi_align": "40 boxes of 7 by 7 bins and 256 channels, with 2 by 2 samples",
     "roi_align_adaptive": "The same, with as many samples as each box needs",
 }
+LANGUAGE_CASES = {
+    "smollm2_fp32_16": "A token of SmolLM2-135M's layers as Optimum exports them, on a past of 16",
+    "smollm2_fp32_2000": "The same on a past of 2,000",
+    "smollm2_int4_16": "In int4, as onnxruntime-genai builds them, on a past of 16",
+    "smollm2_int4_2000": "The same on a past of 2,000",
+    "minilm_int8": "all-MiniLM-L6-v2, dynamically quantized, on 128 tokens",
+}
+COMPARED_CASES = DETECTION_CASES | LANGUAGE_CASES
 CPU_GOAL = 1.15
 
 

@@ -43,6 +43,7 @@ class Model:
     flags: Sequence[object]  # of its build
     tolerance: float
     rows_may_swap: bool = False  # as a detector's do, where scores nearly tie
+    has_state: bool = False  # which starts from the files of its inputs
 
     def engine(self, settings: Settings) -> Path:
         return self.folder / f"level{settings.level}.engine"
@@ -190,7 +191,7 @@ def check(model: Model, settings: Settings) -> Figures:
         build(model, settings, engine, "checked.onnx")
     for stale in folder.glob("output_*.npy"):
         stale.unlink()
-    if settings.target == "cuda":
+    if settings.target == "cuda" and not model.has_state:
         call(settings.program("run_on_stream"), engine, folder)
     else:
         flags = [*settings.target_flags, *input_flags(folder), "--output-dir", folder]

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures everything on this machine's GPU, in six parts of under ten minutes each.
+"""Measures everything on this machine's GPU, in seven parts of under ten minutes each.
 
 Each part works alone, and reuses the models and engines that another has left. It appends each
 item's result to FOLDER/partN.jsonl as it comes, and what the item printed to FOLDER/partN.log.

@@ -1,4 +1,4 @@
-"""The items of measure.py, in six parts. Within a part, what matters most comes first."""
+"""The items of measure.py, in seven parts. Within a part, what matters most comes first."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import cliffs
+import decoders
 import engines
 import graphs
 import items
@@ -14,6 +15,7 @@ import peers
 import reduced
 import startup
 from cases import GPU_CASES, Case, case_named
+from decoders import Decoder
 from engines import Model, Settings, call, folder_of, model_of
 from graphs import Definition
 from runner import Figures, Item, Stage
@@ -51,6 +53,8 @@ class Subjects:
     layers: dict[str, Definition]
     networks: dict[str, Definition]
     counted: dict[str, Definition]
+    decoders: dict[str, Decoder]
+    copied_bytes: int  # to measure the bandwidth
     bert_ranges: dict[str, str]
     first_tests: list[str]
     all_tests: list[str]  # none means all
@@ -64,6 +68,8 @@ FULL = Subjects(
     {name: cliffs.LAYERS[name] for name in (*cliffs.SUSPECTS, *cliffs.LAYERS)},
     networks.NETWORKS,
     cliffs.COUNTED,
+    decoders.FULL,
+    1 << 30,
     startup.BERT_RANGES,
     first_tests=NEW_KERNELS,
     all_tests=[],
@@ -77,6 +83,8 @@ REDUCED = Subjects(
     reduced.LAYERS,
     reduced.NETWORKS,
     reduced.COUNTED,
+    decoders.REDUCED,
+    1 << 20,
     reduced.BERT_RANGES,
     first_tests=["codes_round_to_even_and_saturate"],
     all_tests=["codes_round_to_even_and_saturate", "an_engine_lists_its_tensors"],
@@ -224,6 +232,20 @@ def layers_part(plan: Plan, half: int) -> list[Stage]:
     return [stage for group in groups for stage in plan.graphs_beside_peer(group, 45)]
 
 
+def decoders_part(plan: Plan) -> list[Stage]:
+    """The memory's bandwidth, then each decoder untuned, then each tuned."""
+    record, recipe = plan.root / "copy_rate.json", plan.bundle / "cookbook/generate_tokens"
+    copy = partial(decoders.measure_copy_rate, plan.settings, plan.subjects.copied_bytes, record)
+    stages = [Stage([plan.item("bandwidth", copy, 20)])]
+    for title, level in (("untuned", 0), ("tuned", plan.settings.level)):
+        settings = replace(plan.settings, level=level, seconds=plan.settings.seconds / 2)
+        for name, decoder in plan.subjects.decoders.items():
+            run = partial(decoders.measure, decoder, plan.root / name, settings, recipe, record)
+            export = plan.export(decoder.write, plan.root / name)
+            stages.append(Stage([plan.item(f"{title} {name}", run, 150, export)]))
+    return stages
+
+
 PARTS: dict[int, Callable[[Plan], list[Stage]]] = {
     1: first_part,
     2: second_part,
@@ -231,4 +253,5 @@ PARTS: dict[int, Callable[[Plan], list[Stage]]] = {
     4: fourth_part,
     5: partial(layers_part, half=0),
     6: partial(layers_part, half=1),
+    7: decoders_part,
 }

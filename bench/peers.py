@@ -30,12 +30,15 @@ class OnnxRuntime:
         self.session = onnxruntime.InferenceSession(folder / "model.onnx", options, providers)
         self.feed = {name: np.load(path) for name, path in engines.input_files(folder).items()}
 
+    def run(self) -> None:
+        self.session.run(None, self.feed)
+
     def spans(self, seconds: float, least_runs: int) -> list[float]:
         spans: list[float] = []
         end = time.perf_counter() + seconds
         while time.perf_counter() < end or len(spans) < least_runs:
             start = time.perf_counter()
-            self.session.run(None, self.feed)
+            self.run()
             spans.append(time.perf_counter() - start)
         return spans
 

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cases import (
+    COMPARED_CASES,
     CPU_GOAL,
-    DETECTION_CASES,
     GPU_CASES,
     Case,
     baseline_of,
@@ -186,7 +186,7 @@ def readme_text(rows: list[Row]) -> list[str]:
 def cpu_text(path: Path) -> list[str]:
     record = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {"cases": {}}
     cells: list[list[object]] = []
-    for name, description in DETECTION_CASES.items():
+    for name, description in COMPARED_CASES.items():
         figures = ["", "", "not measured"]
         if got := record["cases"].get(name):
             ratio = got["ms"] / got["peer_ms"]

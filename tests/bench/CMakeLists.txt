@@ -18,7 +18,7 @@ endif()
 
 # The benchmark's own programs, on the emulator. They lie beside netbuild_on_emulator.
 set(emulator ${PROJECT_BINARY_DIR}/tests/emulator)
-foreach(program first_calls run_on_stream)
+foreach(program copy_rate first_calls run_on_stream)
   add_executable(${program}_emulated ${bench}/${program}.c)
   target_link_libraries(${program}_emulated PRIVATE netbuild_emulated)
   set_target_properties(${program}_emulated PROPERTIES EXPORT_COMPILE_COMMANDS OFF
@@ -42,4 +42,5 @@ netbuild_add_run(bench_rehearsal ${here}/with-python ${CMAKE_CURRENT_BINARY_DIR}
   ${here}/test_rehearsal.py)
 set_tests_properties(bench_rehearsal PROPERTIES LABELS long RESOURCE_LOCK bench_venv TIMEOUT 1200)
 set_property(TEST bench_rehearsal APPEND PROPERTY ENVIRONMENT PYTHONPATH=${bench}
+  EMULATED_RECIPE=$<TARGET_FILE:generate_tokens_emulated>
   EMULATED_PROGRAMS=${emulator} EMULATED_CONFORMANCE=$<TARGET_FILE:test_conformance_sanitized>)

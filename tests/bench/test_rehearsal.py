@@ -20,10 +20,13 @@ def lay_out_bundle(bundle):
     """As scripts/gpu-bundle does, with the emulator's programs."""
     emulated = Path(os.environ["EMULATED_PROGRAMS"])
     (bundle / "bin").mkdir(parents=True)
-    for name in ("first_calls", "run_on_stream", "netbuild_default_carveout"):
+    for name in ("copy_rate", "first_calls", "run_on_stream", "netbuild_default_carveout"):
         (bundle / "bin" / name).symlink_to(emulated / name)
     (bundle / "bin/netbuild").symlink_to(emulated / "netbuild_on_emulator")
     (bundle / "bin/test_conformance").symlink_to(os.environ["EMULATED_CONFORMANCE"])
+    (bundle / "cookbook").mkdir()
+    (bundle / "cookbook/generate_tokens").symlink_to(os.environ["EMULATED_RECIPE"])
+    shutil.copy(ROOT / "tests/cookbook/decoders/optimum.onnx", bundle / "decoder.onnx")
     shutil.copytree(ROOT / "bench", bundle / "bench")
     shutil.copy(ROOT / "tests/gpu_bundle/run.sh", bundle)
     (bundle / "commit").write_text("abc1234\n")
@@ -72,6 +75,7 @@ class Rehearsal(unittest.TestCase):
             2: "machine untuned timed tuned carveout shapes startup",
             3: "machine peer again test ncu racecheck",
             **dict.fromkeys((4, 5, 6), "machine peer again"),
+            7: "machine bandwidth untuned tuned",
         }
         for part, order in orders.items():
             kinds = dict.fromkeys(name.split()[0] for name in self.parts[part][1])
@@ -80,13 +84,13 @@ class Rehearsal(unittest.TestCase):
         self.assertEqual(cases[:2], ["case resnet50:32:int8", "case bert_base:32:fp8"])
 
     def test_each_part_says_what_it_ran_on(self):
-        for part in range(1, 7):
+        for part in range(1, 8):
             self.assertEqual(self.parts[part][0]["commit"], "abc1234")
             machine = self.figures(part, "machine")
             self.assertEqual(machine["card"]["compute_capability"], 9)
             self.assertEqual(machine["packages"]["numpy"], np.__version__)
         files = sorted(path.name for path in (self.scratch / "out").iterdir())
-        self.assertEqual(files, [f"part{n}.{kind}" for n in "123456" for kind in ("jsonl", "log")])
+        self.assertEqual(files, [f"part{n}.{kind}" for n in "1234567" for kind in ("jsonl", "log")])
 
     def test_the_networks_are_tuned_timed_checked_and_profiled(self):
         for network in NETWORKS:
@@ -115,6 +119,15 @@ class Rehearsal(unittest.TestCase):
             got = self.figures(part, f"again {name}")
             self.assertTrue(got["level"] == 1 and got["ms"] > 0 and got["is_right"], got)
             self.assertIn(f"peer {name}", self.parts[part][1])
+
+    def test_the_decoders_are_checked_timed_and_generate(self):
+        bandwidth = self.figures(7, "bandwidth")["bytes_per_second"]
+        for name in ("untuned llama_1b_fp16", "tuned llama_1b_int4"):
+            got = self.figures(7, name)
+            self.assertTrue(0 < got["error"] < 5e-3, got["error"])
+            self.assertAlmostEqual(got["share"], got["bytes_per_second"] / bandwidth)
+            self.assertGreater(got["tokens_per_second"], 0)
+            self.assertEqual(len(got["bench"]["step_times"]["steps"]), len(got["plan"]["steps"]))
 
     def test_ncu_would_watch_netbuilds_own_kernels(self):
         for kernel in ("gemm", "depthwise"):

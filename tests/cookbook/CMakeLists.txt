@@ -37,6 +37,25 @@ add_recipe_test(stream_overlap --shrink 32 --warm-up 3 --runs 9 --level 0)
 netbuild_add_run(cookbook_extend_model extend_model ${digits}/model.onnx ${digits}/sample.npy)
 netbuild_add_run(cookbook_calibrate_int8 calibrate_int8 ${digits}/model.onnx ${digits}/sample.npy)
 
+# ONNX Runtime gave the tokens of the two small decoders.
+set(decoders ${CMAKE_CURRENT_SOURCE_DIR}/decoders)
+set(generators generate_tokens)
+if(NETBUILD_HAS_CUDA)
+  add_emulated_recipe(generate_tokens)
+  list(APPEND generators generate_tokens_emulated)
+endif()
+file(STRINGS ${decoders}/tokens.txt lines)
+foreach(line ${lines})
+  string(REPLACE : ";" line ${line})
+  list(POP_FRONT line exporter tokens)
+  foreach(program ${generators})
+    netbuild_add_run(cookbook_${program}_${exporter} ${program} --tokens 12 --precision fp32 --level 0
+      ${decoders}/${exporter}.onnx 9 8 7 6 5)
+    set_tests_properties(cookbook_${program}_${exporter} PROPERTIES
+      PASS_REGULAR_EXPRESSION "(^|\n)${tokens}\n[0-9.]+ tokens a second" FAIL_REGULAR_EXPRESSION Sanitizer)
+  endforeach()
+endforeach()
+
 set(serve python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_serve_engine.py)
 netbuild_add_run(cookbook_serve_engine
   ${serve} $<TARGET_FILE:serve_engine> $<TARGET_FILE:netbuild_command> cpu)

@@ -12,7 +12,7 @@ list(REMOVE_ITEM recipes classify_photo) # it needs downloads
 list(TRANSFORM recipes REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE recipe_files)
 
 set(programs netbuild_command test_conformance conv_relu_on_stream test_engine_fixtures test_load
-  first_calls run_on_stream netbuild_default_carveout)
+  copy_rate first_calls run_on_stream netbuild_default_carveout)
 list(TRANSFORM programs REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE program_files)
 
 add_custom_target(gpu_bundle

@@ -40,6 +40,7 @@ run_recipe() {
   local name=$1 digits=$here/digits arguments=()
   case $name in
     calibrate_int8 | extend_model) arguments=("$digits/model.onnx" "$digits/sample.npy") ;;
+    generate_tokens) arguments=("$here/decoder.onnx" 3 1 4 1 5) ;;
     import_onnx) arguments=(--extent 8 "$digits/model.onnx") ;;
     serve_engine)
       arguments=("$logs/digits.engine")
