@@ -1,5 +1,6 @@
 /* Network in, engine out. */
 #include "builder/builder.h"
+#include "ir/graph/quantize.h"
 #include "ir/graph/small_types.h"
 #include "layers/network.h"
 
@@ -82,6 +83,8 @@ static nb_status make_portable_graph(const nb_builder *builder, const nb_network
     NB_TRY(nb_graph_clone(network->graph, NULL, NULL, &engine->graph));
     nb_graph *graph = engine->graph;
     graph->precision = builder->precision;
+    graph->is_to_be_calibrated =
+        builder->accuracy.quantization && !nb_graph_is_quantized(network->graph);
     for (size_t i = 0; i < builder->profiles.count || i == 0; i++) {
         nb_profile_bounds *range;
         NB_TRY(nb_engine_add_profile(engine, graph->pool.symbols.count, &range));

@@ -225,6 +225,23 @@ static void a_network_of_float16_is_calibrated_too(void **state) {
     assert_true(worst_distance(f, engine) < 0.01);
 }
 
+static void weights_of_4_bits_are_calibrated_as_floats(void **state) {
+    (void)state;
+    fixture *f = begin(NB_DIMS(ROWS, DEPTH));
+    nb_network *n = f->network;
+    nb_tensor *scale = nb_network_add_scalar(n, NB_FLOAT32, 0.125);
+    nb_tensor *codes =
+        nb_network_add_quantize(n, random_weights(f, NB_DIMS(DEPTH, COLUMNS), 1), scale, NULL,
+                                &(nb_quantization_options){.type = NB_INT4});
+    end_with(f, nb_network_add_matrix_multiply(
+                    n, f->x, nb_network_add_dequantize(n, codes, scale, NULL, NULL), NULL));
+    assert_int_equal(count_steps(built(f), "4-bit"), 1);
+    quantize_to(f, NB_INT8, NB_CALIBRATION_DEFAULT, true);
+    nb_engine *engine = built(f);
+    assert_string_equal(quantized_calls(engine), "m");
+    assert_true(worst_distance(f, engine) < 0.01);
+}
+
 static void scales_come_from_samples_or_from_the_network(void **state) {
     (void)state;
     fixture *f = begin(NB_DIMS(ROWS, DEPTH));
@@ -316,6 +333,7 @@ int test_calibration(void) {
         TEST(pinned_layers_are_not_quantized),
         TEST(a_transformer_keeps_its_attention_and_its_stream_in_floats),
         TEST(a_network_of_float16_is_calibrated_too),
+        TEST(weights_of_4_bits_are_calibrated_as_floats),
         TEST(scales_come_from_samples_or_from_the_network),
         TEST(a_cache_gives_the_same_engine_and_suits_no_other),
         TEST(a_damaged_cache_is_refused),

@@ -13,6 +13,7 @@ typedef struct {
     nb_given_codes codes;
     int offset;
     nb_value scales, zero_points, table; /* the last two may be NULL */
+    bool is_one_map;                     /* an NB_DEQUANTIZE, which is not folded either */
 } dequantization;
 
 typedef struct {
@@ -102,7 +103,7 @@ static bool find_dequantization(nb_graph *graph, nb_value matrix, dequantization
     nb_value inputs[3], wide = cast_from(graph, matrix, NB_FLOAT32);
     matrix = wide ? wide : matrix;
     if (nb_as_map(graph, matrix, NB_DEQUANTIZE, inputs)) {
-        *d = (dequantization){.scales = inputs[1], .zero_points = inputs[2]};
+        *d = (dequantization){.scales = inputs[1], .zero_points = inputs[2], .is_one_map = true};
         return find_integers(graph, inputs[0], d);
     }
     if (matrix->type != NB_FLOAT32 || !nb_as_map(graph, matrix, NB_MUL, inputs))
@@ -237,10 +238,12 @@ static nb_value make_decode(nb_graph *graph, nb_value matrix, const dequantizati
     return nb_graph_add(graph, &draft);
 }
 
-/* NULL if it is no such matrix. A row that is shorter than a block would gain nothing. */
-static nb_value as_decode(nb_graph *graph, coder *c, nb_value matrix, int most_bits) {
+/* NULL if it is no such matrix. A row that is shorter than a block would gain nothing. Beside
+ * quantized activations, an NB_DEQUANTIZE of 8 bits is left to "quantized-calls" and epilogues. */
+static nb_value as_decode(nb_graph *graph, coder *c, nb_value matrix, bool is_beside_quantized) {
     dequantization d;
-    if (!matrix || !find_dequantization(graph, matrix, &d) || d.codes.bits > most_bits ||
+    if (!matrix || !find_dequantization(graph, matrix, &d) ||
+        (is_beside_quantized && d.is_one_map && d.codes.bits == 8) ||
         d.codes.values->varying != nb_shape_long_axes(&matrix->shape))
         return NULL;
     int64_t depth = nb_expr_low(&graph->pool, matrix->shape.d[1]);
@@ -264,7 +267,8 @@ static nb_value beneath_moves(nb_value value) {
     return value;
 }
 
-static nb_value coded_weights(nb_graph *graph, coder *c, nb_value matmul, int most_bits) {
+static nb_value coded_weights(nb_graph *graph, coder *c, nb_value matmul,
+                              bool is_beside_quantized) {
     nb_expr_pool *pool = &graph->pool;
     nb_value x = matmul->inputs[0], weights = matmul->inputs[1];
     int last = weights->shape.rank - 1;
@@ -277,13 +281,14 @@ static nb_value coded_weights(nb_graph *graph, coder *c, nb_value matmul, int mo
         at[last - axis] = nb_expr_variable(pool, axis, shape.d[axis]);
         back[axis] = nb_expr_variable(pool, last - axis, shape.d[axis]);
     }
-    nb_value decode = as_decode(graph, c, nb_reindex(graph, weights, shape, at), most_bits);
+    nb_value decode =
+        as_decode(graph, c, nb_reindex(graph, weights, shape, at), is_beside_quantized);
     return nb_reindex(graph, decode, weights->shape, back);
 }
 
 nb_value nb_coded_weights(nb_graph *graph, nb_value matmul) {
     coder c = {0};
-    nb_value weights = coded_weights(graph, &c, matmul, 8);
+    nb_value weights = coded_weights(graph, &c, matmul, false);
     nb_id_map_release(&c.decodes);
     return weights;
 }
@@ -301,7 +306,7 @@ static nb_value coded_table(nb_graph *graph, coder *c, nb_value table) {
         nb_shape shape = {2, {nb_expr_number(pool, volume / nb_expr_low(pool, depth)), depth}};
         nb_value turned = nb_transpose(graph, table, swap);
         nb_value decode =
-            as_decode(graph, c, nb_reshape(graph, turned, shape), c->quantizes_activations ? 4 : 8);
+            as_decode(graph, c, nb_reshape(graph, turned, shape), c->quantizes_activations);
         if (decode)
             return nb_transpose(graph, nb_reshape(graph, decode, turned->shape), swap);
     }
@@ -317,15 +322,16 @@ static nb_value keep_codes(nb_graph *graph, nb_value node, void *state) {
     if (!(*own)->constant || beneath_moves(*own)->primitive != NB_MAP)
         return node;
     graph->origin = NULL; /* other readers may share what is made of the weights */
-    /* Two factors of 8 bits are for "quantized-calls". */
-    int most_bits = nb_dequantizes_from(beneath_moves(node->inputs[0])) ? 4 : 8;
-    *own =
-        is_matmul ? coded_weights(graph, state, node, most_bits) : coded_table(graph, state, *own);
+    bool is_beside_quantized = nb_dequantizes_from(beneath_moves(node->inputs[0]));
+    *own = is_matmul ? coded_weights(graph, state, node, is_beside_quantized)
+                     : coded_table(graph, state, *own);
     graph->origin = node->origin;
     return *own ? nb_with_inputs(graph, node, inputs) : node;
 }
 
 nb_status nb_keep_codes(nb_graph *graph) {
+    if (graph->is_to_be_calibrated)
+        return NB_OK;
     coder c = {0};
     for (size_t i = 0; i < graph->nodes.count; i++) {
         nb_value node = graph->nodes.items[i];

@@ -255,6 +255,7 @@ typedef struct nb_graph {
     NB_VECTOR(nb_value) measures; /* in the order of their symbols */
     NB_VECTOR(nb_layer_info) layers;
     nb_precision precision;
+    bool is_to_be_calibrated; /* the builder will quantize it, and needs its weights as floats */
 
     const nb_origin *origin; /* given to the nodes that are added */
     nb_precision pin;        /* likewise; copying and rewriting set it, and passes need not */
