@@ -161,6 +161,41 @@ static void slices_of_weights_keep_their_own_scales(void **state) {
     conform_with((subject){products_with_slices, RANGE(1, 1, 3)}, 2);
 }
 
+/* ---- Among other layers ---- */
+
+/* A GPU pads the float products' odd widths. */
+static void among_floats(const void *unused) {
+    (void)unused;
+    tensor *x = relu(dense(input(NB_FLOAT32, NB_DIMS(N0, 16)), 45, true));
+    x = relu(times(x, dequantized_weights((code_format){NB_INT4, .block = 16}, 45, 19)));
+    expect(dense(x, 8, true));
+}
+
+static void codes_go_with_float_products(void **state) {
+    (void)state;
+    conform_with((subject){among_floats, .precision = NB_PRECISION_FP16, RANGE(1, 40, 40)}, 1);
+}
+
+static void in_a_loop(const void *unused) {
+    (void)unused;
+    enum { TRIPS = 3 };
+    tensor *x = input(NB_FLOAT32, NB_DIMS(N0, 32)), *expected = x;
+    tensor *w = dequantized_weights((code_format){NB_INT4, .block = 16}, 32, 32);
+    for (int i = 0; i < TRIPS; i++)
+        expected = times(expected, w);
+    nb_network_begin_loop(network(), &(nb_loop_options){.length = scalar(NB_INT64, TRIPS)->handle});
+    tensor *now = copy_as(nb_network_add_carried(network(), x->handle), x);
+    nb_loop_output output = {times(now, w)->handle, .carried = now->handle};
+    nb_tensor *result = NULL;
+    assert_ok(nb_network_end_loop(network(), NULL, &output, 1, &result));
+    expect(copy_as(result, expected));
+}
+
+static void a_loop_reads_codes_from_outside(void **state) {
+    (void)state;
+    conform_with((subject){in_a_loop, RANGE(1, 1, 3)}, 1);
+}
+
 /* ---- The layers' own arguments ---- */
 
 static void unpacking(const void *unused) {
@@ -209,5 +244,6 @@ static void misfit_tables_and_types_are_refused(void **state) {
 GROUP(codes, TEST(random_codes_are_right), TEST(a_tied_table_is_held_once),
       TEST(bytes_by_channel_stay_bytes), TEST(weights_beyond_float16_are_multiplied_in_float32),
       TEST(short_blocks_are_dequantized), TEST(blocks_across_channels_are_dequantized),
-      TEST(slices_of_weights_keep_their_own_scales), TEST(bytes_are_unpacked),
+      TEST(slices_of_weights_keep_their_own_scales), TEST(codes_go_with_float_products),
+      TEST(a_loop_reads_codes_from_outside), TEST(bytes_are_unpacked),
       TEST(misfit_tables_and_types_are_refused));

@@ -1,6 +1,6 @@
 /* The fixtures' networks. Their expected values come from plain loops, or are written out. */
 #include "engine/fixtures.h"
-#include "support/layers.h"
+#include "support/codes.h"
 #include <math.h>
 
 #define VALUES(...) ((const double[]){__VA_ARGS__})
@@ -71,6 +71,22 @@ static tensor *through_codes(tensor *x, nb_type type, double zero, const double 
     nb_tensor *codes = nb_network_add_quantize(network(), x->handle, scale, zero_point, NULL);
     return known(nb_network_add_dequantize(network(), codes, scale, zero_point, NULL), NB_FLOAT32,
                  x->dims, expected);
+}
+
+void fixture_codes(const void *unused) {
+    (void)unused;
+    static const code_format formats[] = {{NB_INT2, .block = 16},
+                                          {NB_UINT4, 16, .zero_points = WHOLE_ZERO_POINTS},
+                                          {NB_INT4, 32, .zero_points = REAL_ZERO_POINTS},
+                                          {NB_UINT4, 16, .has_table = true},
+                                          {NB_INT8, .block = BY_CHANNEL}};
+    tensor *x = input(NB_FLOAT32, NB_DIMS(1, 40)), *parts[COUNT_OF(formats)];
+    tensor *indices = input_of(NB_INT64, NB_DIMS(2), VALUES(2, 0));
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        parts[i] = gather(dequantized_weights(formats[i], 40, 3), indices, 1);
+    expect(concatenation(parts, COUNT_OF(parts), 1));
+    expect(matrix_multiply(x, dequantized_weights(formats[1], 40, 3),
+                           (nb_matrix_multiply_options){0}));
 }
 
 void fixture_quantized(const void *unused) {

@@ -17,6 +17,7 @@ void fixture_control(const void *unused);
 void fixture_decoder(const void *unused);
 void fixture_routines(const void *unused);
 void fixture_quantized(const void *unused);
+void fixture_codes(const void *unused);
 void fixture_plugin(const void *unused);
 void fixture_dense(const void *unused);
 

@@ -20,6 +20,7 @@ static const fixture fixtures[] = {
     {"elements", .subject = {.model = fixture_elements}},
     {"types", .subject = {.model = fixture_types}},
     {"quantized", .subject = {.model = fixture_quantized}},
+    {"codes", .subject = {.model = fixture_codes}},
     {"layers", .subject = {.model = fixture_layers, BETWEEN(1, 7), .opt = {{2, 5}}}},
     {"shapes", .subject = {.model = fixture_shapes, BETWEEN(1, 9), .opt = {{7, 8, 2}}},
      .has_self_test = true},
