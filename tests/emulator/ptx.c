@@ -1,6 +1,8 @@
-/* The inline PTX of a kernel's text: Hopper's instructions. A statement is decoded when it first
- * runs. One that is not known here is a fault, which names it. */
+/* The inline PTX of a kernel's text: Hopper's instructions, and arithmetic on pairs. A statement is
+ * decoded when it first runs. One that is not known here is a fault, which names it. */
+#include "base/types.h"
 #include "block.h"
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +19,7 @@ typedef struct emulated_statement {
     char name[NAME_SIZE];
     argument arguments[MOST_ARGUMENTS];
     int count;
+    int capability; /* the least that has it */
     bool predicate;
     warpgroup_request request;
 } statement;
@@ -83,6 +86,35 @@ static void wgmma(const statement *self, const emulated_operand *operands) {
     emulated_converge(&lane);
 }
 
+/* Each bit of the result is that bit of the table which the three operands' bits number. */
+static void look_up_bits(const statement *self, const emulated_operand *operands) {
+    unsigned table = (unsigned)value_of(self, operands, 4).bits, result = 0;
+    for (unsigned row = 0; row < 8; row++) {
+        unsigned matches = table >> row & 1 ? ~0U : 0;
+        for (int i = 0; i < 3; i++)
+            matches &=
+                (unsigned)value_of(self, operands, 1 + i).bits ^ (row >> (2 - i) & 1 ? 0 : ~0U);
+        result |= matches;
+    }
+    *(unsigned *)value_of(self, operands, 0).place = result;
+}
+
+static void multiply_add_pairs(const statement *self, const emulated_operand *operands) {
+    bool is_bfloat = strstr(self->name, "bf16");
+    unsigned result = 0;
+    for (int shift = 0; shift < 32; shift += 16) {
+        float terms[3];
+        for (int i = 0; i < 3; i++) {
+            uint16_t bits = (uint16_t)(value_of(self, operands, 1 + i).bits >> shift);
+            terms[i] = is_bfloat ? nb_float_from_bfloat(bits) : nb_float_from_half(bits);
+        }
+        float sum = fmaf(terms[0], terms[1], terms[2]);
+        result |= (unsigned)(is_bfloat ? nb_bfloat_from_float(sum) : nb_half_from_float(sum))
+                  << shift;
+    }
+    *(unsigned *)value_of(self, operands, 0).place = result;
+}
+
 /* ---- Decoding ---- */
 
 static const struct {
@@ -90,15 +122,19 @@ static const struct {
     int count;
     void (*run)(const statement *self, const emulated_operand *operands);
     warpgroup_request request;
-} known[] = {{"barrier.cluster.arrive.release.aligned", 0, .run = arrive},
+    int capability; /* 0 for 9.0 */
+} known[] = {{"lop3.b32", 5, look_up_bits, .capability = 50},
+             {"fma.rn.f16x2", 4, multiply_add_pairs, .capability = 53},
+             {"fma.rn.bf16x2", 4, multiply_add_pairs, .capability = 80},
+             {"barrier.cluster.arrive.release.aligned", 0, .run = arrive},
              {"barrier.cluster.arrive.relaxed.aligned", 0, .run = arrive},
              {"barrier.cluster.wait.acquire.aligned", 0, .run = await},
              {"mapa.shared::cluster.u32", 3, .run = map_address},
              {"st.shared::cluster.v4.f32", 5, .run = store},
              {"fence.proxy.async.shared::cta", 0, .run = fence_proxy},
-             {"wgmma.fence.sync.aligned", 0, wgmma, {.kind = WARPGROUP_FENCE}},
-             {"wgmma.commit_group.sync.aligned", 0, wgmma, {.kind = WARPGROUP_COMMIT}},
-             {"wgmma.wait_group.sync.aligned", 1, wgmma, {.kind = WARPGROUP_WAIT}}};
+             {"wgmma.fence.sync.aligned", 0, wgmma, .request = {.kind = WARPGROUP_FENCE}},
+             {"wgmma.commit_group.sync.aligned", 0, wgmma, .request = {.kind = WARPGROUP_COMMIT}},
+             {"wgmma.wait_group.sync.aligned", 1, wgmma, .request = {.kind = WARPGROUP_WAIT}}};
 
 /* After the descriptors, the options say whether to add to the sums, how to scale A and B, and
  * whether they are transposed. Only adding, with neither negated nor transposed, is emulated. */
@@ -173,6 +209,7 @@ static const statement *decode(const char *text, int operand_count) {
         if (!strcmp(self->name, known[i].name) && self->count == known[i].count) {
             self->run = known[i].run;
             self->request = known[i].request;
+            self->capability = known[i].capability;
         }
     if ((!self->run && !decode_product(self)) || text[strspn(text, " \t\n}")])
         block_fault("%s is not emulated, or not in this form", self->name);
@@ -183,6 +220,6 @@ void emulated_run_ptx(const statement **decoded, const char *text, const emulate
                       int count) {
     if (!*decoded)
         *decoded = decode(text, count);
-    block_require(90, (*decoded)->name);
+    block_require((*decoded)->capability ? (*decoded)->capability : 90, (*decoded)->name);
     (*decoded)->run(*decoded, operands);
 }
