@@ -46,6 +46,11 @@ typedef struct nb_abilities {
     int64_t (*part_length)(const struct nb_device *device, int64_t results, int64_t length,
                            bool runs_along_memory);
 
+    /* The condition on the sizes under which a chain is sure to be quicker than its steps, with
+     * nothing timed. With NULL, it is false for all. */
+    nb_expr (*chain_pays)(const struct nb_device *device, const nb_step *chain,
+                          const nb_sizes *opt);
+
     /* For an input of a built-in routine, or its NB_ROUTINE_RESULT: the layout that it is to have,
      * and whether it may be stored as `type`, which is narrower than its own. With NULL, all are
      * row-major and have their own types. A result that is an output keeps both. */

@@ -1,6 +1,7 @@
 #include "tuning/chains.h"
 #include "compiler/passes.h"
 #include "tuning/tuner.h"
+#include <math.h>
 
 /* A chain has to beat its steps by more than timings vary. */
 static const double margin = 0.97;
@@ -51,8 +52,10 @@ static void assume_it_wins(const setting *s, nb_chain *chain, nb_label spec) {
                 2 * (double)nb_operand_bytes(&chain->step.operands[slot], &s->plan->opt) / 3e6;
 }
 
+/* The sizes at `opt` may be meaningless in a body, so a plan that has one times no chain. */
 static bool judges(const setting *s) {
-    return s->device->offline ? s->tuning->assumes_fusions : s->tuning->level > 0;
+    return s->plan->spans.count == 0 &&
+           (s->device->offline ? s->tuning->assumes_fusions : s->tuning->level > 0);
 }
 
 static nb_status can_be_judged(const setting *s, nb_chain *chain, bool *can) {
@@ -73,12 +76,43 @@ static nb_status can_be_judged(const setting *s, nb_chain *chain, bool *can) {
     return status;
 }
 
-/* Keeps a chain that is decided or can be. */
+static bool can_time(const setting *s, const nb_chain *chain) {
+    return !s->device->offline && judges(s) && !nb_step_is_idle(&chain->step, &s->plan->opt);
+}
+
+/* The longer the better. One that `opt` leaves out gives way to any that gains something there. */
+static double sure_gain(const setting *s, const nb_chain *chain) {
+    return (chain->step.part_count - 0.5) *
+           (nb_step_is_idle(&chain->step, &s->plan->opt) ? 1e-3 : 1);
+}
+
+/* Gives the likeliest tactic to each that is sure to pay and still undecided. */
+static nb_status take_on_trust(const setting *s) {
+    for (size_t i = 0; i < s->chains->count; i++) {
+        nb_chain *chain = &s->chains->items[i];
+        if (!chain->is_sure || chain->spec.text[0])
+            continue;
+        nb_problem problem = problem_of(s, chain);
+        nb_specs specs = {0};
+        problem.level = 0;
+        nb_status status = s->device->backend->propose(s->device, &problem, &specs);
+        chain->spec = specs.count ? specs.items[0] : (nb_label){NB_SEPARATE};
+        chain->gain = sure_gain(s, chain);
+        nb_free(specs.items);
+        NB_TRY(status);
+    }
+    return NB_OK;
+}
+
+/* Keeps a chain that is decided or can be. A strict load compiles nothing, so it takes no new one.
+ */
 static nb_status consider(void *state, nb_chain *chain) {
     const setting *s = state;
     bool is_wanted = true;
     NB_TRY(recall(s, chain));
-    if (!chain->spec.text[0])
+    if (!chain->spec.text[0] && chain->is_sure)
+        is_wanted = !s->tuning->strict;
+    else if (!chain->spec.text[0])
         NB_TRY(can_be_judged(s, chain, &is_wanted));
     if (!is_wanted)
         return NB_OK;
@@ -88,46 +122,89 @@ static nb_status consider(void *state, nb_chain *chain) {
     return NB_OK;
 }
 
-static nb_status visit_chain(const nb_plan *plan, const size_t *last_uses, size_t first, int count,
-                             nb_chain_visitor visit, void *state) {
-    const nb_step *steps = &plan->steps.items[first];
-    size_t end = first + (size_t)count;
-    if (end > plan->steps.count || !nb_steps_form_chain(steps, count))
-        return NB_OK;
-    for (int i = 1; i < count; i++)
-        for (int k = 0; k < i; k++)
-            if (nb_steps_contend_for_state(&steps[k], &steps[i]))
-                return NB_OK;
+typedef struct {
+    const nb_plan *plan;
+    size_t *last_uses; /* the last step that has each buffer */
+    bool *is_border;   /* for each step, and the end: a body starts or ends there */
+    size_t sure_end;   /* of the latest chain that is sure to pay */
+    nb_chain_visitor visit;
+    void *state;
+} survey;
+
+static nb_status create_chain(const survey *s, nb_chain *chain, int count) {
+    const nb_step *steps = &s->plan->steps.items[chain->first];
     uint64_t kept[NB_MAX_PARTS] = {0};
     for (int i = 0; i < count; i++)
         for (int slot = 0; slot < steps[i].operand_count; slot++) {
             const nb_operand *own = &steps[i].operands[slot];
-            bool is_kept = last_uses[own->buffer] >= end || own->value->place.whole ||
-                           own->source || plan->buffers.items[own->buffer].kind != NB_BUFFER_ARENA;
+            bool is_kept = s->last_uses[own->buffer] >= chain->first + (size_t)count ||
+                           own->value->place.whole || own->source ||
+                           nb_node_is_loop_state(own->value) ||
+                           s->plan->buffers.items[own->buffer].kind != NB_BUFFER_ARENA;
             kept[i] |= (uint64_t)is_kept << slot;
         }
+    return nb_chain_create(steps, count, kept, &chain->step);
+}
+
+static nb_status show(const survey *s, nb_chain *chain) {
+    chain->key = nb_step_key(&chain->step, &s->plan->opt);
+    return s->visit(s->state, chain);
+}
+
+/* One that pays only at some sizes is shown twice: for all sizes, and as a conditional chain. */
+static nb_status show_forms(survey *s, nb_chain *chain, size_t first, int count) {
+    const nb_plan *plan = s->plan;
+    const nb_abilities *abilities = nb_abilities_of(plan);
+    NB_TRY(create_chain(s, chain, count));
+    nb_expr pays = abilities->chain_pays && first >= s->sure_end
+                       ? abilities->chain_pays(plan->device, &chain->step, &plan->opt)
+                       : NB_ZERO;
+    s->sure_end = pays == NB_ZERO ? s->sure_end : first + (size_t)count;
+    chain->is_sure = pays == NB_ONE;
+    if (count > 1)
+        NB_TRY(show(s, chain));
+    if (pays == NB_ZERO || pays == NB_ONE)
+        return NB_OK;
+    nb_step_release(&chain->step);
+    *chain = (nb_chain){.first = first, .is_sure = true};
+    NB_TRY(create_chain(s, chain, count));
+    chain->step.idle_if = nb_expr_not(chain->step.pool, pays);
+    return show(s, chain);
+}
+
+static nb_status visit_chain(survey *s, size_t first, int count) {
+    const nb_step *steps = &s->plan->steps.items[first];
+    if (first + (size_t)count > s->plan->steps.count || !nb_steps_form_chain(steps, count))
+        return NB_OK;
+    for (int i = 1; i < count; i++)
+        for (int k = 0; k < i; k++)
+            if (s->is_border[first + (size_t)i] || nb_steps_contend_for_state(&steps[k], &steps[i]))
+                return NB_OK;
     nb_chain chain = {.first = first};
-    nb_status status = nb_chain_create(steps, count, kept, &chain.step);
-    if (status == NB_OK) {
-        chain.key = nb_step_key(&chain.step, &plan->opt);
-        status = visit(state, &chain);
-    }
+    nb_status status = show_forms(s, &chain, first, count);
     nb_step_release(&chain.step);
     return status;
 }
 
-nb_status nb_chains_visit(const nb_plan *plan, nb_chain_visitor visit, void *state) {
-    size_t *last_uses = NB_NEW(size_t, plan->buffers.count);
-    if (!last_uses)
-        return NB_ERROR_OUT_OF_MEMORY;
+static nb_status visit_all(survey *s) {
+    const nb_plan *plan = s->plan;
     for (size_t i = 0; i < plan->steps.count; i++)
         for (int slot = 0; slot < plan->steps.items[i].operand_count; slot++)
-            last_uses[plan->steps.items[i].operands[slot].buffer] = i;
-    nb_status status = NB_OK;
+            s->last_uses[plan->steps.items[i].operands[slot].buffer] = i;
+    for (size_t i = 0; i < plan->spans.count; i++)
+        s->is_border[plan->spans.items[i].first] = s->is_border[plan->spans.items[i].end] = true;
     for (size_t first = 0; first < plan->steps.count; first++)
-        for (int count = NB_MAX_PARTS; status == NB_OK && count > 1; count--)
-            status = visit_chain(plan, last_uses, first, count, visit, state);
-    nb_free(last_uses);
+        for (int count = NB_MAX_PARTS; count > 0; count--)
+            NB_TRY(visit_chain(s, first, count));
+    return NB_OK;
+}
+
+nb_status nb_chains_visit(const nb_plan *plan, nb_chain_visitor visit, void *state) {
+    survey s = {plan, NB_NEW(size_t, plan->buffers.count), NB_NEW(bool, plan->steps.count + 1),
+                .visit = visit, .state = state};
+    nb_status status = s.last_uses && s.is_border ? visit_all(&s) : NB_ERROR_OUT_OF_MEMORY;
+    nb_free(s.last_uses);
+    nb_free(s.is_border);
     return status;
 }
 
@@ -139,9 +216,9 @@ static void release_tactics(tactics *all) {
     nb_free((void *)all->items);
 }
 
-/* A chain has no generated form to fall back on, so the kernel that a cache names has to compile
- * before it takes the place of its steps. */
-static nb_status ready_recalled(const setting *s, nb_chains *chains, tactics *all) {
+/* A chain has no generated form to fall back on, so the kernel that a cache or the target names has
+ * to compile before it takes the place of its steps. */
+static nb_status ready_taken(const setting *s, nb_chains *chains, tactics *all) {
     if (!NB_RESERVE(all, chains->count))
         return NB_ERROR_OUT_OF_MEMORY;
     for (size_t i = 0; i < chains->count; i++) {
@@ -160,19 +237,29 @@ static nb_status ready_recalled(const setting *s, nb_chains *chains, tactics *al
     return NB_OK;
 }
 
+static nb_status settle_taken(const setting *s) {
+    tactics taken = {0};
+    nb_status status = s->device->offline ? NB_OK : ready_taken(s, s->chains, &taken);
+    release_tactics(&taken);
+    nb_chains_drop_overlaps(s->chains);
+    return status;
+}
+
 nb_status nb_chains_find(const nb_plan *plan, nb_device *device, const nb_tuning *tuning,
                          nb_chains *chains) {
     setting s = {plan, device, tuning, chains};
-    if (!device->backend->time || plan->spans.count || (!tuning->known && !judges(&s)))
+    if (!device->backend->time)
         return NB_OK;
     NB_TRY(nb_chains_visit(plan, consider, &s));
-    if (device->offline && tuning->assumes_fusions)
+    if (device->offline && judges(&s)) {
+        NB_TRY(take_on_trust(&s));
         return nb_chains_choose(plan, chains);
-    tactics recalled = {0};
-    nb_status status = device->offline ? NB_OK : ready_recalled(&s, chains, &recalled);
-    release_tactics(&recalled);
-    nb_chains_drop_overlaps(chains);
-    return status;
+    }
+    NB_TRY(settle_taken(&s));
+    if (judges(&s))
+        return NB_OK;
+    NB_TRY(take_on_trust(&s));
+    return settle_taken(&s);
 }
 
 void nb_chains_release(nb_chains *chains) {
@@ -193,6 +280,7 @@ static nb_status add_candidates(const setting *s, const nb_chain *chain, nb_cand
                                 tactics *all) {
     nb_problem problem = problem_of(s, chain);
     nb_specs specs = {0};
+    problem.level = can_time(s, chain) ? problem.level : 0;
     nb_status status = s->device->backend->propose(s->device, &problem, &specs);
     for (size_t i = 0; status == NB_OK && i < specs.count; i++) {
         nb_tactic *tactic = NULL;
@@ -212,17 +300,19 @@ static nb_status add_candidates(const setting *s, const nb_chain *chain, nb_cand
 
 static nb_status decide(const setting *s, nb_tuner *tuner, nb_chain *chain,
                         nb_candidates *candidates) {
-    double separate;
-    NB_TRY(
-        nb_tuner_measure_chain(tuner, s->plan, &chain->step, chain->first, candidates, &separate));
+    double separate = 0;
+    if (can_time(s, chain))
+        NB_TRY(nb_tuner_measure_chain(tuner, s->plan, &chain->step, chain->first, candidates,
+                                      &separate));
     chain->spec = (nb_label){NB_SEPARATE};
-    chain->microseconds = margin * separate;
+    chain->microseconds = chain->is_sure ? INFINITY : margin * separate;
     for (size_t i = 0; i < candidates->count; i++)
-        if (candidates->items[i].microseconds < chain->microseconds) {
+        if (candidates->items[i].tactic->usable &&
+            candidates->items[i].microseconds < chain->microseconds) {
             chain->spec = candidates->items[i].tactic->spec;
             chain->microseconds = candidates->items[i].microseconds;
         }
-    chain->gain = separate - chain->microseconds;
+    chain->gain = chain->is_sure ? sure_gain(s, chain) : separate - chain->microseconds;
     return NB_OK;
 }
 
@@ -273,10 +363,46 @@ static void replace_steps(nb_plan *plan, nb_chain *chain) {
     for (size_t i = chain->first; i < nb_chain_end(chain); i++) {
         chain->step.origin =
             nb_origin_union(plan->graph, chain->step.origin, plan->steps.items[i].origin);
-        nb_step_release(&plan->steps.items[i]);
+        if (nb_chain_is_conditional(&chain->step))
+            plan->steps.items[i].idle_if = nb_expr_not(chain->step.pool, chain->step.idle_if);
+        else
+            nb_step_release(&plan->steps.items[i]);
     }
+    if (nb_chain_is_conditional(&chain->step))
+        return;
     plan->steps.items[chain->first] = chain->step;
     chain->step = (nb_step){0};
+}
+
+static bool is_inserted(const nb_chain *chain) {
+    return nb_chain_is_taken(chain) && nb_chain_is_conditional(&chain->step);
+}
+
+static nb_status insert_conditional(nb_plan *plan, nb_chains *chains) {
+    size_t count = plan->steps.count;
+    size_t *before = NB_NEW(size_t, count + 1); /* each step: those that go ahead of earlier ones */
+    for (size_t i = 0; before && i < chains->count; i++)
+        before[chains->items[i].first + 1] += is_inserted(&chains->items[i]);
+    for (size_t i = 0; before && i < count; i++)
+        before[i + 1] += before[i];
+    if (!before || !NB_RESERVE(&plan->steps, count + before[count])) {
+        nb_free(before);
+        return NB_ERROR_OUT_OF_MEMORY;
+    }
+    for (size_t i = count; i-- > 0 && before[i + 1];)
+        plan->steps.items[i + before[i + 1]] = plan->steps.items[i];
+    for (nb_chain *chain = chains->items; chain < chains->items + chains->count; chain++)
+        if (is_inserted(chain)) {
+            plan->steps.items[chain->first + before[chain->first]] = chain->step;
+            chain->step = (nb_step){0};
+        }
+    for (size_t i = 0; i < plan->spans.count; i++) {
+        plan->spans.items[i].first += before[plan->spans.items[i].first];
+        plan->spans.items[i].end += before[plan->spans.items[i].end];
+    }
+    plan->steps.count += before[count];
+    nb_free(before);
+    return NB_OK;
 }
 
 nb_status nb_chains_apply(nb_plan *plan, nb_chains *chains) {
@@ -293,6 +419,7 @@ nb_status nb_chains_apply(nb_plan *plan, nb_chains *chains) {
     for (size_t number = 0; number < chains->count; number++)
         if (nb_chain_is_taken(&chains->items[number]))
             replace_steps(plan, &chains->items[number]);
+    NB_TRY(insert_conditional(plan, chains));
     NB_TRY(nb_plan_compact(plan));
     NB_TRY(nb_plan_memory(plan));
     return nb_plan_verify(plan);

@@ -1,5 +1,6 @@
 /* Chains: neighbouring steps that one kernel can run. A plan starts with the separate steps, and a
- * chain takes their place only where it was timed, now or for a cache, and found faster. */
+ * chain takes their place only where it was timed, now or for a cache, and found faster; or where
+ * the target is sure that it pays. */
 #ifndef NB_TUNING_CHAINS_H
 #define NB_TUNING_CHAINS_H
 
@@ -13,6 +14,7 @@ typedef struct nb_chain {
     double microseconds; /* if this process timed it */
     double gain;         /* likewise: the microseconds that it saves */
     uint64_t key;
+    bool is_sure; /* by the target's `chain_pays`; timing then only chooses among its tactics */
 } nb_chain;
 
 /* By their first step, and then the longest first. */
@@ -22,8 +24,8 @@ typedef NB_VECTOR(nb_chain) nb_chains;
 typedef nb_status (*nb_chain_visitor)(void *state, nb_chain *chain);
 nb_status nb_chains_visit(const nb_plan *plan, nb_chain_visitor visit, void *state);
 
-/* Finds those that the cache has decided and, at a level above 0, those that can be timed. Where
- * one is taken, no other is left to share a step with it. */
+/* Finds those that the cache has decided, those that are sure to pay and, at a level above 0, those
+ * that can be timed. Where one is taken, no other is left to share a step with it. */
 nb_status nb_chains_find(const nb_plan *plan, nb_device *device, const nb_tuning *tuning,
                          nb_chains *chains);
 
@@ -45,8 +47,8 @@ static inline bool nb_chain_is_taken(const nb_chain *chain) {
     return chain->spec.text[0] && !nb_spec_is(chain->spec.text, NB_SEPARATE);
 }
 
-/* Puts those that are taken in their steps' place, and plans the memory anew. If there are any, the
- * plan must have no choices. */
+/* Puts those that are taken in their steps' place, or ahead of them, and plans the memory anew. If
+ * there are any, the plan must have no choices. */
 nb_status nb_chains_apply(nb_plan *plan, nb_chains *chains);
 
 void nb_chains_release(nb_chains *chains);

@@ -30,8 +30,12 @@ double number_in(const cJSON *object, const char *name) {
 
 int count_steps(const nb_engine *engine, const char *words) {
     int count = 0;
-    for (const cJSON *step = member(describe_plan(engine), "steps")->child; step; step = step->next)
-        count += strstr(member(step, "operation")->valuestring, words) ||
-                 strstr(member(step, "tactics")->child->valuestring, words);
+    for (const cJSON *step = member(describe_plan(engine), "steps")->child; step;
+         step = step->next) {
+        const char *operation = member(step, "operation")->valuestring;
+        count += strncmp(operation, "if ", 3) != 0 &&
+                 (strstr(operation, words) ||
+                  strstr(member(step, "tactics")->child->valuestring, words));
+    }
     return count;
 }

@@ -13,7 +13,8 @@ const cJSON *describe_plan(const nb_engine *engine); /* of the first profile */
 const cJSON *member(const cJSON *object, const char *name);
 double number_in(const cJSON *object, const char *name);
 
-/* The steps whose operation or first tactic holds these words; "" counts them all. */
+/* The steps whose operation or first tactic holds these words; "" counts them all. A conditional
+ * chain counts in place of its steps. */
 int count_steps(const nb_engine *engine, const char *words);
 
 #endif

@@ -3,6 +3,7 @@
  */
 #include "compiler/plan/overlap.h"
 #include "compiler/plan/parts.h"
+#include "ir/step/chain.h"
 #include "ir/step/epilogue.h"
 
 #define REQUIRE(condition, ...)                                                                    \
@@ -116,6 +117,7 @@ typedef struct {
     written **contents;      /* for each buffer, what was written since it was last overwritten */
     NB_VECTOR(int) resident; /* the arena's buffers that have contents, by offset */
     bool *is_meaningless;    /* for each step: its body does not run at `opt` */
+    bool takes_chains;       /* the conditional ones, and not their steps */
     nb_bump bump;
 } tracker;
 
@@ -232,6 +234,8 @@ static nb_status check_independence(const nb_plan *plan, const nb_step *step) {
 static nb_status check_step(tracker *t, size_t index) {
     const nb_step *step = &t->plan->steps.items[index];
     bool has_sizes = !t->is_meaningless[index];
+    if (step->idle_if != NB_ZERO && nb_chain_is_conditional(step) != t->takes_chains)
+        return NB_OK;
     NB_TRY(check_slots(step));
     for (int slot = 0; slot < step->operand_count; slot++) {
         if (step->operands[slot].buffer == NB_NO_BUFFER && step->kind == NB_STEP_CHAIN)
@@ -312,8 +316,8 @@ static nb_status check_plan(tracker *t) {
     return NB_OK;
 }
 
-nb_status nb_plan_verify(const nb_plan *plan) {
-    tracker t = {plan, NB_NEW(written *, plan->buffers.count),
+static nb_status verify(const nb_plan *plan, bool takes_chains) {
+    tracker t = {plan, NB_NEW(written *, plan->buffers.count), .takes_chains = takes_chains,
                  .is_meaningless = NB_NEW(bool, plan->steps.count)};
     nb_status status = t.contents && t.is_meaningless ? check_plan(&t) : NB_ERROR_OUT_OF_MEMORY;
     nb_free((void *)t.contents);
@@ -321,4 +325,12 @@ nb_status nb_plan_verify(const nb_plan *plan) {
     nb_free(t.is_meaningless);
     nb_bump_release(&t.bump);
     return status;
+}
+
+nb_status nb_plan_verify(const nb_plan *plan) {
+    NB_TRY(verify(plan, false));
+    for (size_t i = 0; i < plan->steps.count; i++)
+        if (nb_chain_is_conditional(&plan->steps.items[i]))
+            return verify(plan, true);
+    return NB_OK;
 }

@@ -1,4 +1,8 @@
-/* Steps of kind NB_STEP_CHAIN. */
+/* Steps of kind NB_STEP_CHAIN.
+ *
+ * A chain takes the place of its steps, unless it is conditional. Such a one serves only some of a
+ * profile's sizes. Its steps follow it in the plan, and each is idle just where the chain is not.
+ * It may have a single part. */
 #ifndef NB_IR_STEP_CHAIN_H
 #define NB_IR_STEP_CHAIN_H
 
@@ -17,6 +21,10 @@ nb_status nb_chain_create(const nb_step *steps, int count, const uint64_t *kept,
 
 /* The chain's slot for an operand of one of its steps, or -1 before it has one. */
 int nb_chain_slot(const nb_step *chain, const nb_operand *operand);
+
+static inline bool nb_chain_is_conditional(const nb_step *step) {
+    return step->kind == NB_STEP_CHAIN && step->idle_if != NB_ZERO;
+}
 
 /* Whether a part's first result is stored, rather than private to the chain. */
 static inline bool nb_part_is_kept(const nb_step *part) {

@@ -87,7 +87,7 @@ static nb_label weights_label(const nb_step *step) {
     return label;
 }
 
-nb_label nb_step_label(const nb_step *step) {
+static nb_label work_label(const nb_step *step) {
     if (step->kind == NB_STEP_REGION)
         return region_step_label(&step->region);
     nb_label label = {""};
@@ -120,5 +120,18 @@ nb_label nb_step_label(const nb_step *step) {
         nb_label_append(&label, ", soft cap");
     if (step->sinks.type)
         nb_label_append(&label, ", sinks");
+    return label;
+}
+
+/* The negation of a condition c is the sum 1 - c. */
+nb_label nb_step_label(const nb_step *step) {
+    if (step->idle_if == NB_ZERO)
+        return work_label(step);
+    const nb_expr_node *idle = nb_expr_at(step->pool, step->idle_if);
+    bool is_negation = idle->kind == NB_EXPR_SUM && idle->count == 1;
+    nb_label label = {""};
+    nb_label_append(&label, "%s %s: %s", is_negation ? "if" : "unless",
+                    nb_expr_label(step->pool, is_negation ? idle->terms->expr : idle->id).text,
+                    work_label(step).text);
     return label;
 }

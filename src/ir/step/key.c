@@ -119,6 +119,9 @@ static void add_region(key *k, const nb_region *region) {
 uint64_t nb_step_key(const nb_step *step, const nb_sizes *opt) {
     key k = {step, opt, 0};
     add(&k, step->kind);
+    /* One that `opt` leaves out is not timed, and must not take what was timed there. */
+    if (step->idle_if != NB_ZERO && (step->part_count || nb_evaluate(opt, step->idle_if)))
+        add_size(&k, step->idle_if);
     for (int i = 0; i < step->part_count; i++)
         add(&k, (int64_t)nb_step_key(&step->parts[i], opt));
     if (step->kind == NB_STEP_REGION)

@@ -62,7 +62,7 @@ static bool add_routine(nb_step_signature *signature, const nb_step *step) {
 }
 
 bool nb_step_sign(const nb_step *step, nb_step_signature *signature) {
-    bool ok = ADD(signature, step->kind, step->operand_count, step->part_count);
+    bool ok = ADD(signature, step->kind, step->operand_count, step->part_count, step->idle_if);
     for (const nb_operand *own = step->operands; ok && own < step->operands + step->operand_count;
          own++)
         ok = ADD(signature, own->access, own->constant, own->buffer == NB_NO_BUFFER, own->view.type,

@@ -27,6 +27,8 @@ bool nb_steps_contend_for_state(const nb_step *a, const nb_step *b) {
 }
 
 bool nb_step_is_idle(const nb_step *step, const nb_sizes *sizes) {
+    if (nb_evaluate(sizes, step->idle_if))
+        return true;
     for (int slot = 0; slot < step->operand_count; slot++)
         if (nb_step_writes(step, slot) && nb_evaluate(sizes, step->operands[slot].elements) != 0)
             return false;

@@ -100,6 +100,8 @@ typedef struct nb_step {
      * both only read. */
     bool pdl_independent;
     bool only_copies; /* an input to an output, so it is left out where those have one address */
+    /* A condition on the sizes, under which it is left out of a run; see chain.h. */
+    nb_expr idle_if;
     uint32_t first_check; /* the number that the first of its checks has in the engine */
 
     /* The whole of a region step. Of a product, the generated form: slow, but always possible. */
@@ -150,7 +152,8 @@ static inline bool nb_step_writes(const nb_step *step, int slot) {
  */
 bool nb_steps_contend_for_state(const nb_step *a, const nb_step *b);
 
-/* Whether all that it writes is empty at these sizes, so that it is left out of a run. */
+/* Whether it is left out of a run at these sizes: by `idle_if`, or since all that it writes is
+ * empty. */
 bool nb_step_is_idle(const nb_step *step, const nb_sizes *sizes);
 
 /* The slot of a routine's input, or of its result; -1 for a further result that nothing reads. */

@@ -1,7 +1,8 @@
 /* Which of the chains that share steps are taken, and taking them with nothing timed. */
+#include "tuning/chains.h" /* first, since its parameters would shadow the tests' `port` */
+
 #include "support/description.h"
 #include "support/networks.h"
-#include "tuning/chains.h"
 
 typedef struct {
     size_t first;
