@@ -43,8 +43,8 @@ NB_API nb_status nb_builder_set_optimization_level(nb_builder *builder, int32_t 
 
 /* Leaves out families of CUDA tactics, such as "cudnn,cublaslt", in place of those named before.
  * The others are cudnn_attention, which cudnn includes, gemm, depthwise, direct, planar, stem,
- * attention, widened, fused_gemm, excitation, bottleneck and squeeze. The default is "". The engine
- * keeps to this on any GPU. */
+ * attention, widened, fused_gemm, excitation, bottleneck, squeeze and gemv. The default is "". The
+ * engine keeps to this on any GPU. */
 NB_API nb_status nb_builder_exclude_tactics(nb_builder *builder, const char *families);
 
 /* Called on the building thread as a phase goes from 0 to `total`. Return false to cancel the

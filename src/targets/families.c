@@ -18,7 +18,8 @@ static const char *const names[] = {[CUBLASLT] = "cublaslt",
                                     "excitation",
                                     "direct",
                                     "bottleneck",
-                                    "squeeze"};
+                                    "squeeze",
+                                    "gemv"};
 
 /* 0 if the word names none. */
 static nb_families family_named(const char *word, size_t length) {

@@ -53,3 +53,11 @@ set_tests_properties(conformance_emulated_tuned_networks PROPERTIES LABELS long)
 # Random epilogues by each candidate, the vendors' among them.
 add_emulated_run("" 9.0 "" tuned_epilogues)
 set_tests_properties(conformance_emulated_90_tuned_epilogues PROPERTIES LABELS long FIXTURES_SETUP "")
+
+# Products of few rows: all of their group on 9.0, and the random kernels on the other cards.
+add_emulated_run("" 9.0 "" few_rows)
+set_tests_properties(conformance_emulated_90_few_rows PROPERTIES LABELS long FIXTURES_SETUP "")
+foreach(card 8.9 7.5)
+  add_emulated_run("" ${card} "" random_layers_of_few_rows_are_right,random_codes_are_right_on_tensor_cores)
+endforeach()
+add_emulated_run("" 9.0 "" a_token_takes_two_launches_and_a_prompt_the_separate_steps,a_vocabulary_takes_one_step)

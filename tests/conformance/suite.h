@@ -15,7 +15,7 @@ typedef struct group {
     const group name##_group = {#name, tests, COUNT_OF(tests)}
 
 extern const group epilogues_group, tuned_epilogues_group;
-extern const group tilings_group, gemm_chains_group;
+extern const group tilings_group, gemm_chains_group, few_rows_group;
 extern const group engines_group, chains_group, bottlenecks_group, squeezes_group;
 extern const group windows_group, padding_group;
 extern const group stages_group, control_group, choices_group, recurrent_group, parts_group;

@@ -1,4 +1,5 @@
 /* The launches, blocks, threads and bytes of a description, against what the emulator runs. */
+#include "support/codes.h"
 #include "support/tactics.h"
 #include "targets/cuda/tuning.h"
 #include <math.h>
@@ -493,6 +494,23 @@ static void the_chains_of_gemm_count(void **state) {
     assert_int_equal(launch_count, 2 + 1 + 1);
 }
 
+static void gated_layer(const void *unused) {
+    (void)unused;
+    code_format format = {NB_UINT4, 32, .zero_points = WHOLE_ZERO_POINTS};
+    tensor *x = rms_normalization(half(NB_DIMS(N0, 96), NB_LAYOUT_LINEAR)), *y[2];
+    for (int i = 0; i < 2; i++)
+        y[i] = matrix_multiply(x, dequantized_weights(format, 96, 19),
+                               (nb_matrix_multiply_options){0});
+    expect_half(multiply(relu(y[0]), y[1]), NB_LAYOUT_LINEAR);
+}
+
+static void codes_count_as_they_are_stored(void **state) {
+    (void)state;
+    check(SUBJECT(gated_layer, FP16), "", (wish){.kernels = " gemv "});
+    assert_int_equal(launch_count, 1);
+    check(SUBJECT(gated_layer, FP16), "gemv", (wish){.kernels = " gemm "});
+}
+
 static void check_random_graph(uint64_t seed) {
     check(random_network(seed, false), "", (wish){.is_random = true});
 }
@@ -540,6 +558,7 @@ int main(void) {
                                        ALTERING(quantized_products_count),
                                        ALTERING(a_chain_leaves_out_what_stays_on_the_chip),
                                        ALTERING(the_chains_of_gemm_count),
+                                       ALTERING(codes_count_as_they_are_stored),
                                        ALTERING(random_graphs_count),
                                        ALTERING(a_count_that_is_off_shows)};
     return cmocka_run_group_tests(tests, NULL, NULL);

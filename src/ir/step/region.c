@@ -81,6 +81,10 @@ int nb_region_accumulator(nb_region *region, nb_type type) {
     return add(region, (nb_instruction){.kind = NB_ACCUMULATOR, .type = type});
 }
 
+int nb_region_further_accumulator(nb_region *region, nb_type type) {
+    return add(region, (nb_instruction){.kind = NB_ACCUMULATOR, .type = type, .slot = 1});
+}
+
 int nb_region_report_count(const nb_region *region) {
     int count = 0;
     for (size_t i = 0; i < region->instructions.count; i++)

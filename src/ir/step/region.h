@@ -75,6 +75,8 @@ int nb_region_position(nb_region *region, nb_type type, nb_expr index);
 int nb_region_apply(nb_region *region, nb_opcode code, nb_type type, int a, int b, int c);
 int nb_region_accumulate(nb_region *region, nb_opcode code, nb_type type, int value);
 int nb_region_accumulator(nb_region *region, nb_type type);
+/* For a kernel whose epilogue joins two sums: the second. Its `slot` is 1. */
+int nb_region_further_accumulator(nb_region *region, nb_type type);
 
 int nb_region_report(nb_region *region, const struct nb_node *check, int value, int highest,
                      int is_wrong);

@@ -3,6 +3,7 @@
 #include "targets/cuda/kernels/attention/attention.h"
 #include "targets/cuda/kernels/conv/depthwise.h"
 #include "targets/cuda/kernels/conv/direct.h"
+#include "targets/cuda/kernels/gemv/gemv.h"
 #include "targets/cuda/kernels/routines/routines.h"
 
 /* Only `direct` has such a window, and it takes floats. */
@@ -81,6 +82,7 @@ const nb_abilities nb_cuda_abilities = {.routine_layout = nb_cuda_routine_layout
                                         .routine_takes = nb_cuda_routine_takes,
                                         .fuses_attention = nb_cuda_fuses_attention,
                                         .uses_pdl = true,
+                                        .chain_pays = nb_gemv_pays,
                                         .quantized_use = quantized_use,
                                         .reads = reads,
                                         .reads_wide_image = is_light,

@@ -1,4 +1,5 @@
 /* The CUDA target's entry points, and its families of tactics. */
+#include "ir/step/chain.h"
 #include "targets/cuda/codegen/kernel.h"
 #include "targets/cuda/kernels/routines/routines.h"
 
@@ -10,6 +11,7 @@ enum {
     DECONVS = CHAINS << 1,       /* transposed convolutions, which are not among CONVS */
     CODED_MATMULS = CHAINS << 2, /* whose weights are codes, and likewise not among MATMULS */
     CODED_CHAINS = CHAINS << 3,  /* that have such a part */
+    CONDITIONAL = CHAINS << 4,   /* chains, with codes or without */
     PRODUCTS = MATMULS | CONVS | DECONVS
 };
 
@@ -26,20 +28,24 @@ static const entry families[] = {
     {&nb_depthwise_family, CONVS, NULL},
     {&nb_planar_family, CONVS, NULL},
     {&nb_stem_family, CONVS, NULL},
+    {&nb_gemv_family, MATMULS | CODED_MATMULS | CHAINS | CODED_CHAINS | CONDITIONAL,
+     nb_gemv_last_resort},
     {&nb_cublaslt_family, PRODUCTS, nb_cublaslt_last_resort},
     {&nb_cudnn_conv_family, CONVS | DECONVS, nb_cudnn_conv_last_resort},
-    {&nb_gemm_family, MATMULS | CONVS | CHAINS, NULL},
+    {&nb_gemm_family, MATMULS | CODED_MATMULS | CONVS | CHAINS, NULL},
     {&nb_phases_family, DECONVS, NULL},
     {&nb_attention_family, ATTENTIONS, NULL},
     {&nb_cudnn_attention_family, ATTENTIONS, NULL},
     {&nb_widened_family, PRODUCTS, NULL},
-    {&nb_generated_family, ~(CHAINS | CODED_CHAINS), NULL},
+    {&nb_generated_family, ~(CHAINS | CODED_CHAINS | CONDITIONAL), NULL},
     {&nb_bottleneck_family, CHAINS, NULL},
     {&nb_squeeze_family, CHAINS, NULL},
     {&nb_excitation_family, CHAINS, NULL},
     {&nb_fused_gemm_family, CHAINS, NULL}};
 
 static int kind_of(const nb_step *step) {
+    if (nb_chain_is_conditional(step))
+        return CONDITIONAL;
     if (nb_step_reads_codes(step))
         return step->kind == NB_STEP_CHAIN ? CODED_CHAINS : CODED_MATMULS;
     return step->kind == NB_STEP_CONV && step->attributes.transposed ? DECONVS : 1 << step->kind;

@@ -103,12 +103,13 @@ extern const nb_cuda_family nb_generated_family, nb_depthwise_family, nb_planar_
     nb_stem_family, nb_gemm_family, nb_cublaslt_family, nb_cudnn_conv_family, nb_attention_family,
     nb_cudnn_attention_family, nb_widened_family, nb_excitation_family, nb_fused_gemm_family;
 extern const nb_cuda_family nb_bottleneck_family, nb_squeeze_family;
-extern const nb_cuda_family nb_direct_family, nb_phases_family;
+extern const nb_cuda_family nb_direct_family, nb_phases_family, nb_gemv_family;
 
 /* What a family proposes only if netbuild has no other kernel of its own but the generated one. */
 typedef nb_status nb_cuda_last_resort(nb_cuda_device *device, const nb_problem *problem,
                                       nb_specs *specs);
-nb_cuda_last_resort nb_cublaslt_last_resort, nb_cudnn_conv_last_resort, nb_direct_last_resort;
+nb_cuda_last_resort nb_cublaslt_last_resort, nb_cudnn_conv_last_resort, nb_direct_last_resort,
+    nb_gemv_last_resort;
 
 /* Does its family's `ready`. */
 nb_status nb_cuda_ready_tactic(nb_tactic *tactic, const nb_cache *cache);

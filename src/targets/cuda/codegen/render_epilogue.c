@@ -73,12 +73,14 @@ static void write_start(nb_renderer *r, int start) {
     NB_EMIT(r, "}\n");
 }
 
-static void write_finish(nb_renderer *r, bool stays_on_chip) {
+static void write_finish(nb_renderer *r, nb_epilogue_form form) {
+    bool stays_on_chip = form.stays_on_chip;
     NB_EMIT(r,
             "INLINE void %s(const Arguments &arguments, const Weights &weights, "
             "const Operands &operands, int batch, int m, int n, "
-            "const float (&accumulators)[LANES]%s) ",
-            stays_on_chip ? "compute" : "finish", stays_on_chip ? ", float (&values)[LANES]" : "");
+            "const float (&accumulators)[%sLANES]%s) ",
+            stays_on_chip ? "compute" : "finish", form.is_paired ? "2 * " : "",
+            stays_on_chip ? ", float (&values)[LANES]" : "");
     nb_flat_open(r, "batch", "m", "n");
     for (int i = 0; i < (int)r->region->instructions.count; i++) {
         nb_render_declaration(r, i);
@@ -101,7 +103,7 @@ void nb_source_define_epilogue(nb_kernel_source *source, const nb_step *step,
         nb_flat_render_loads(&r);
         if (form.starts_sums)
             write_start(&r, flat.start);
-        write_finish(&r, form.stays_on_chip);
+        write_finish(&r, form);
         NB_EMIT(&r, "};\n");
     }
     nb_flat_renderer_release(&r);

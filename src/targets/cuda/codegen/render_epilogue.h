@@ -19,6 +19,7 @@ typedef struct nb_epilogue_form {
     bool starts_sums; /* the kernel calls `start`, which may then give the bias */
     bool stays_on_chip; /* `compute`, and not `finish` */
     bool is_centered;   /* the kernel has taken x's zero point off its elements */
+    bool is_paired;     /* the lanes of a further accumulator follow those of the first */
 } nb_epilogue_form;
 
 /* Whether the sums are float32, or those of nb_step_can_pack_scales, and all of the step can be

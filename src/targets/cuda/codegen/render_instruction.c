@@ -89,7 +89,7 @@ static nb_label formula(nb_renderer *r, const nb_instruction *at, int lane) {
     if (at->kind == NB_POSITION)
         return lane_index(r, at->index, lane);
     if (at->kind == NB_ACCUMULATOR)
-        nb_label_append(&text, "accumulators[%d]", lane);
+        nb_label_append(&text, "accumulators[%d]", at->slot * r->schedule.lanes + lane);
     else if (at->kind == NB_REPORT)
         nb_label_append(&text, "report(arguments, %d, ", at->slot);
     else if (at->code == NB_CAST)

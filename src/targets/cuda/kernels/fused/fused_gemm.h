@@ -51,7 +51,10 @@ nb_expr nb_fused_m_tiles(const nb_fused_gemm *gemm, const nb_fused_tiling *tilin
 bool nb_rows_apply(const nb_fused_gemm *gemm);
 nb_item_cost nb_rows_cost(const nb_fused_gemm *gemm, int threads, int passes);
 
-/* Renders the region, and appends fused_rows.cuh. */
+/* Renders the region as the Row of fused_rows.cuh, for teams of so many threads. */
+void nb_rows_define_row(nb_kernel_source *source, const nb_fused_gemm *gemm, int team);
+
+/* Likewise, and appends fused_rows.cuh. */
 void nb_rows_define(nb_kernel_source *source, const nb_fused_gemm *gemm,
                     const nb_fused_tiling *tiling);
 

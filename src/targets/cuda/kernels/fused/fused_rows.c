@@ -151,21 +151,25 @@ static void write_row(nb_renderer *r, const nb_store *x, bool reduces) {
     NB_EMIT(r, "}\n};\n");
 }
 
-void nb_rows_define(nb_kernel_source *source, const nb_fused_gemm *gemm,
-                    const nb_fused_tiling *tiling) {
+void nb_rows_define_row(nb_kernel_source *source, const nb_fused_gemm *gemm, int team) {
     const nb_region *region = &gemm->producer->region;
     int lanes = 16 / gemm->product.size;
     nb_region flat;
     source->pool->failed |= nb_region_copy(region, &flat) != NB_OK;
     nb_region_flatten(&flat, (nb_flattening){-1, region->axis_count - 1, 1}, true);
     nb_renderer r = nb_flat_renderer(source, gemm->producer, &flat, lanes);
-    r.schedule.split = tiling->team;
+    r.schedule.split = team;
     r.schedule.split_is_minor = true;
-    r.schedule.trips = (int)nb_divide_up(gemm->product.k / lanes, tiling->team);
+    r.schedule.trips = (int)nb_divide_up(gemm->product.k / lanes, team);
     if (!source->pool->failed)
         write_row(&r, store_of_x(gemm, &flat), region->outer_count < region->axis_count);
     nb_flat_renderer_release(&r);
     nb_region_release(&flat);
+}
+
+void nb_rows_define(nb_kernel_source *source, const nb_fused_gemm *gemm,
+                    const nb_fused_tiling *tiling) {
+    nb_rows_define_row(source, gemm, tiling->team);
     nb_source_define_size(source, "SHAPE_M", gemm->product.m);
     nb_text_append(&source->text, "%s", nb_source_fused_rows);
 }

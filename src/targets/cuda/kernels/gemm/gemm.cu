@@ -16,8 +16,8 @@
 // neighbours in every eight along N. W's rows are permuted on their way in so that, of every 32
 // along N, those are eight neighbours, which go to memory as one vector.
 
-// It follows gemm_tiling.cuh, gemm_loads.cuh, gemm_further.cuh, gemm_products.cuh, beside a norm
-// gemm_norm.cuh, and gemm_finish.cuh.
+// It follows gemm_tiling.cuh, gemm_loads.cuh, for codes gemm_codes.cuh, gemm_further.cuh,
+// gemm_products.cuh, beside a norm gemm_norm.cuh, and gemm_finish.cuh.
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     gemm(const Arguments arguments) {
@@ -73,6 +73,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
         if (THROUGH_REGISTERS)
             deposit(stages + now * STAGE_BYTES, fetched);
         wait_for_copies<AHEAD - 1>();
+        decode_slice(arguments, stages + now * STAGE_BYTES, corner.n, first_slice + slice);
         before_barrier(stages + now * STAGE_BYTES);
         __syncthreads();
         if (WARPGROUPS)

@@ -7,7 +7,7 @@
 
 extern const char nb_source_gemm_tiling[], nb_source_gemm_loads[], nb_source_gemm_products[],
     nb_source_gemm_finish[], nb_source_gemm_parts[], nb_source_gemm_total[],
-    nb_source_gemm_further[], nb_source_gemm_norm[];
+    nb_source_gemm_further[], nb_source_gemm_norm[], nb_source_gemm_codes[];
 
 #define NB_GEMM_FORM ((nb_epilogue_form){.lanes = 8, .has_groups = true})
 
@@ -28,9 +28,10 @@ typedef struct nb_gemm {
     nb_expr batch, m;
     int64_t n, k, channels; /* K is taps times input channels */
     nb_expr x_row, x_batch, w_row, w_batch;
-    nb_type type; /* of x and w */
-    int size;     /* of that type */
-    int access;   /* the bytes of x or w that are known to be aligned and contiguous, up to 16 */
+    nb_type type;  /* of x and w */
+    int size;      /* of that type */
+    int code_bits; /* unless 0, w is bytes of such codes, which the kernel decodes to that type */
+    int access;    /* the bytes of x or w that are known to be aligned and contiguous, up to 16 */
     int staged_words; /* of shared memory for the epilogue's weights, for each eight along N */
     /* The rest is for chains. */
     nb_gemm_further further;
@@ -53,6 +54,15 @@ typedef struct nb_gemm_size {
 static inline nb_gemm_size nb_gemm_size_at(const nb_gemm *gemm, const nb_sizes *sizes) {
     return (nb_gemm_size){nb_larger(nb_evaluate(sizes, gemm->batch), 1),
                           nb_larger(nb_evaluate(sizes, gemm->m), 1)};
+}
+
+/* The size that a spec is for: `opt`'s, unless that has so few rows that the step is left out. */
+static inline nb_gemm_size nb_gemm_usual_size(const nb_gemm *gemm, const nb_problem *problem) {
+    enum { SHORT_PROMPT = 32 };
+    nb_gemm_size size = nb_gemm_size_at(gemm, problem->opt);
+    if (nb_evaluate(problem->opt, problem->step->idle_if))
+        size.m = nb_smaller(SHORT_PROMPT, nb_expr_high(problem->step->pool, gemm->m));
+    return size;
 }
 
 static inline int64_t nb_gemm_rows(nb_gemm_size size) {

@@ -131,13 +131,19 @@ INLINE void load_first_x(const Arguments &arguments, char *target,
     }
 }
 
+// The channel of the tile that a row of W holds.
+INLINE int permuted(int row) {
+    return (row & ~30) + (row & 6) * 4 + (row & 24) / 4;
+}
+
+#if !HAS_CODES
+
 template <int DEPTH>
 INLINE void load_columns(char *target, const W_TYPE *base, int stride, int first_n, int slice) {
     const int chunk = threadIdx.x % 8;
 #pragma unroll
     for (int i = 0; i < W_COPIES; i++) {
-        const int row = row_of_copy(i);
-        const int n = first_n + (row & ~30) + (row & 6) * 4 + (row & 24) / 4;
+        const int n = first_n + permuted(row_of_copy(i));
 #pragma unroll
         for (int piece = 0; piece < CHUNK; piece += PIECE) {
             const int k = slice * SLICE + chunk * CHUNK + piece;
@@ -152,3 +158,7 @@ INLINE void load_columns(char *target, const W_TYPE *base, int stride, int first
 INLINE void load_first_w(const Arguments &arguments, char *target, int first_n, int slice) {
     load_columns<SHAPE_K>(target, W_DATA + (int)blockIdx.z * W_BATCH, W_ROW, first_n, slice);
 }
+
+INLINE void decode_slice(const Arguments &, char *, int, int) {}
+
+#endif

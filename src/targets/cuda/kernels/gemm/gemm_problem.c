@@ -63,7 +63,7 @@ static bool from_convolution(const nb_step *step, nb_gemm *gemm) {
 
 static bool suits_tensor_cores(const nb_cuda_device *device, const nb_step *step) {
     nb_type type = step->x.type;
-    return type == step->w.type &&
+    return (type == step->w.type || nb_step_has_codes(step)) &&
            (nb_step_is_quantized(step) || nb_type_is_half(type) || step->allows_tf32) &&
            (device->architecture >= 80 || type == NB_FLOAT16 || type == NB_INT8);
 }
@@ -80,7 +80,10 @@ static int staged_words(const nb_step *step) {
 bool nb_step_as_gemm(const nb_cuda_device *device, const nb_step *step, nb_gemm *gemm) {
     nb_expr_pool *pool = step->pool;
     nb_step matmul;
-    if (!nb_step_suits_own_kernels(step) || !suits_tensor_cores(device, step))
+    bool suits = nb_step_has_codes(step)
+                     ? nb_step_is_small(step) && nb_region_can_be_spliced(&step->epilogue)
+                     : nb_step_suits_own_kernels(step);
+    if (!suits || !suits_tensor_cores(device, step))
         return false;
     if (!(nb_step_as_matmul(step, &matmul) ? from_matmul(&matmul, gemm)
                                            : from_convolution(step, gemm)))
@@ -93,6 +96,7 @@ bool nb_step_as_gemm(const nb_cuda_device *device, const nb_step *step, nb_gemm 
                          step->x.offset,
                          step->w.offset};
     gemm->type = step->x.type;
+    gemm->code_bits = step->codes.bits;
     gemm->size = (int)nb_type_size(gemm->type);
     gemm->access = gemm->size * common_alignment(pool, strides, NB_COUNT(strides), 16 / gemm->size);
     if (gemm->n <= 0 || gemm->k <= 0 ||
@@ -101,6 +105,5 @@ bool nb_step_as_gemm(const nb_cuda_device *device, const nb_step *step, nb_gemm 
     gemm->staged_words = staged_words(step);
     /* Rows past the last of a tile are located too, though never read. */
     return nb_expr_high(pool, gemm->batch) <= MOST_BATCH &&
-           nb_larger(nb_expr_high(pool, gemm->x_row),
-                     nb_larger(gemm->n, nb_expr_high(pool, gemm->w_row))) < 1 << 16;
+           nb_larger(nb_expr_high(pool, gemm->x_row), nb_expr_high(pool, gemm->w_row)) < 1 << 16;
 }

@@ -1,4 +1,5 @@
 /* Writing the texts of gemm.cu and gemm_total.cu. */
+#include "targets/cuda/codegen/codes.h"
 #include "targets/cuda/kernels/gemm/gemm.h"
 
 /* Spells out wgmma, and its operands, for a warpgroup's share of N. */
@@ -31,8 +32,22 @@ static void define_parts(nb_kernel_source *source, const nb_gemm *gemm, int spli
     nb_text_append(&source->text, "%s", nb_source_gemm_parts);
 }
 
+static void define_codes(nb_kernel_source *source, const nb_step *step) {
+    const nb_weight_codes *codes = &step->codes;
+    nb_source_define_codes(source, step);
+    if (!nb_step_has_codes(step))
+        return;
+    nb_text_append(nb_source_macro(source, "SCALE_DATA"), " ((const SCALE_TYPE *)%s)\n",
+                   nb_source_slot(codes->scales.slot).text);
+    nb_text_append(nb_source_macro(source, "ZERO_DATA"), " %s\n",
+                   nb_source_slot(codes->zero_points.slot).text);
+    nb_text_append(nb_source_macro(source, "TABLE_DATA"), " %s\n",
+                   nb_source_slot(codes->table.slot).text);
+}
+
 static void define_problem(nb_kernel_source *source, const nb_step *step, const nb_gemm *gemm) {
     nb_source_define_factors(source, step);
+    define_codes(source, step);
     if (gemm->windowed)
         nb_source_define_window(source, step);
     nb_text_append(nb_source_macro(source, "ACCUMULATOR_TYPE"), " %s\n",
@@ -140,11 +155,11 @@ nb_status nb_gemm_call(nb_cuda_device *device, const nb_step *step, const nb_gem
         form.stays_on_chip = gemm->norm_after != NULL;
         nb_source_define_epilogue(&source, step, form);
     }
-    nb_text_append(&source.text, "%s%s%s%s%s%s%s%s%s",
+    nb_text_append(&source.text, "%s%s%s%s%s%s%s%s%s%s",
                    tiling->warpgroups || nb_gemm_is_clustered(tiling) ? nb_source_hopper : "",
                    nb_source_tf32, nb_source_gemm_tiling, nb_source_gemm_loads,
-                   nb_source_gemm_further, nb_source_gemm_products, norm, nb_source_gemm_finish,
-                   nb_source_gemm);
+                   gemm->code_bits ? nb_source_gemm_codes : "", nb_source_gemm_further,
+                   nb_source_gemm_products, norm, nb_source_gemm_finish, nb_source_gemm);
     call->threads = (unsigned)(32 * tiling->warps_m * tiling->warps_n);
     call->cluster = nb_gemm_is_clustered(tiling) ? (unsigned)tiling->split : 1;
     call->grid[0] =

@@ -12,6 +12,7 @@ MACRO_PARAMETER(X_BATCH);    // the strides of blockIdx.z: a matrix of the batch
 MACRO_PARAMETER(W_BATCH);
 PARAMETER(int, ACCESS); // the bytes of X or W that are known to be aligned and contiguous
 MACRO_PARAMETER(ACCUMULATOR_TYPE);
+MACRO_PARAMETER(HAS_CODES);   // whether W is bytes of codes; see gemm_codes.cuh
 MACRO_PARAMETER(FURTHER_K);   // the depth of a second pair of factors, or 0; see gemm_further.cuh
 MACRO_PARAMETER(BEFORE_NORM); // whether its result is a norm's input; see gemm_norm.cuh
 MACRO_PARAMETER(AFTER_NORM);  // whether X is, and stands for that norm's result
@@ -49,7 +50,7 @@ constexpr int N_TILES = (SHAPE_N + TILE_N - 1) / TILE_N;
 constexpr int OWN_M = TILE_M / CLUSTER; // the rows that a block finishes
 constexpr int N_OCTETS = TILE_N / 8;    // an octet is eight neighbours along N
 
-static_assert(sizeof(W_TYPE) == SIZE && sizeof(ACCUMULATOR_TYPE) == 4);
+static_assert((HAS_CODES || sizeof(W_TYPE) == SIZE) && sizeof(ACCUMULATOR_TYPE) == 4);
 static_assert(SHAPE_N > 0 && SHAPE_K > 0 && Epilogue::LANES == 8);
 static_assert(is_power_of_two(ACCESS) && ACCESS >= SIZE && ACCESS <= 16);
 static_assert(IN_CHANNELS % PIECE == 0, "a piece lies within one tap");

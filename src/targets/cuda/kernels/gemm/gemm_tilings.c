@@ -120,7 +120,8 @@ double nb_gemm_cycles(const nb_cuda_device *device, const nb_gemm *gemm, nb_gemm
     double fill = fmin(1, (double)((gemm->k + gemm->further.k) * gemm->size) / 128);
     double loaded = fill * 128 * (double)(nb_smaller(t->m, size.m) + nb_smaller(t->n, gemm->n));
     double products = fill * area / (t->warpgroups ? 64 : t->through_registers ? 8 : 24);
-    double busy = slices * fmax(loaded / bytes_a_cycle, products) +
+    double decoding = gemm->code_bits ? 3.5 * t->n : 0; /* some 55 instructions for each 16 bytes */
+    double busy = slices * decoding + slices * fmax(loaded / bytes_a_cycle, products) +
                   area * (t->split > 1 ? 4 : gemm->size) / bytes_a_cycle;
     double issue = slices * (60 + 160.0 * (t->m + t->n) / threads_of(t));
     /* Through registers, one slice is under way during a block's own products. */
@@ -190,7 +191,7 @@ nb_status nb_gemm_propose(const nb_cuda_device *device, const nb_problem *proble
     enum { MOST = 48 };
     static const size_t counts[] = {1, 2, 3, 6, 16, MOST};
     nb_gemm_tiling tilings[MOST];
-    size_t count = nb_gemm_rank(device, gemm, nb_gemm_size_at(gemm, problem->opt),
+    size_t count = nb_gemm_rank(device, gemm, nb_gemm_usual_size(gemm, problem),
                                 (nb_gemm_limits){problem->workspace_limit, problem->level > 0},
                                 tilings, counts[problem->level]);
     for (size_t i = 0; i < count; i++)
