@@ -136,8 +136,11 @@ static nb_status make_tactic(nb_device *device, const nb_problem *problem, const
     nb_status status =
         nb_interpreter_create(&problem->step->region, device->info.processors, &made->interpreter);
     /* nb_run_on_host asks for `once`: other threads may be reading its pool. */
-    if (status == NB_OK && !nb_spec_number(spec, "once", 0))
+    bool runs_often = !nb_spec_number(spec, "once", 0);
+    if (status == NB_OK && runs_often)
         status = nb_interpreter_split_axes(&made->interpreter);
+    if (status == NB_OK && runs_often)
+        status = nb_interpreter_add_variants(made->interpreter, &problem->step->region);
     if (status != NB_OK) {
         destroy_generated(&made->base);
         return status;

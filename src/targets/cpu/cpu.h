@@ -23,6 +23,10 @@ void nb_interpreter_destroy(nb_interpreter *interpreter);
  * it fails, there is still an interpreter to destroy. */
 nb_status nb_interpreter_split_axes(nb_interpreter **interpreter);
 
+/* After that, prepares `region`, the one that it was created for, in further ways for runs whose
+ * extents are far from their bounds. This adds to the pool too. */
+nb_status nb_interpreter_add_variants(nb_interpreter *interpreter, const nb_region *region);
+
 /* The bytes of workspace that a run needs. */
 size_t nb_interpreter_workspace(const nb_interpreter *interpreter);
 

@@ -408,6 +408,48 @@ static void heads_gather_their_channels_as_vectors(void **state) {
     nb_expr_pool_release(&pool);
 }
 
+/* As in a decoder's mask, either of two axes may be the long one. */
+static void tiles_lie_along_the_axis_that_is_long_in_the_run(void **state) {
+    (void)state;
+    enum { LONG = 500, MOST = 1 << 16 };
+    static float result[LONG], terms[LONG];
+    nb_expr_pool pool;
+    assert_ok(nb_expr_pool_init(&pool));
+    nb_region region = {.pool = &pool};
+    nb_expr row = nb_region_add_axis(&region, nb_expr_pool_add_symbol(&pool, "m", 1, MOST), false);
+    nb_expr columns = nb_expr_pool_add_symbol(&pool, "n", 1, MOST);
+    nb_expr column = nb_region_add_axis(&region, columns, false);
+    int sum = nb_region_apply(&region, NB_ADD, NB_FLOAT32,
+                              nb_region_load(&region, NB_FLOAT32, 1, row, NB_ONE),
+                              nb_region_load(&region, NB_FLOAT32, 1, column, NB_ONE), 0);
+    nb_region_store(&region, sum, NB_FLOAT32, 0,
+                    nb_expr_add(&pool, nb_expr_mul(&pool, row, columns), column));
+    assert_ok(nb_region_finish(&region));
+    nb_interpreter *interpreter;
+    assert_ok(nb_interpreter_create(&region, 1, &interpreter));
+    assert_ok(nb_interpreter_add_variants(interpreter, &region));
+    void *workspace = nb_allocate_aligned(nb_interpreter_workspace(interpreter));
+    assert_non_null(workspace);
+    for (int axis = 0; axis < 2; axis++) {
+        nb_sizes sizes;
+        assert_ok(nb_sizes_init(&sizes, &pool, (int64_t[]){axis ? 1 : LONG, axis ? LONG : 1}));
+        assert_int_equal(nb_interpreter_for(interpreter, &sizes)->indices.tile_axis, axis);
+        for (int i = 0; i < LONG; i++)
+            terms[i] = (float)(i + axis);
+        nb_launch launch = {
+            .sizes = &sizes, .slots = (void *[]){result, terms}, .workspace = workspace};
+        nb_interpreter_run(interpreter, &launch,
+                           (size_t[NB_MAX_SLOTS]){sizeof result, sizeof terms});
+        for (int i = 0; i < LONG; i++)
+            assert_true(result[i] == terms[i] + terms[0]);
+        nb_sizes_release(&sizes);
+    }
+    nb_free(workspace);
+    nb_interpreter_destroy(interpreter);
+    nb_region_release(&region);
+    nb_expr_pool_release(&pool);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_regions_match_a_plain_walk),
@@ -415,6 +457,7 @@ int main(void) {
         cmocka_unit_test(a_copy_converts_between_float_types),
         cmocka_unit_test(strides_that_leave_their_slots_read_zeros_and_write_nothing),
         cmocka_unit_test(heads_gather_their_channels_as_vectors),
+        cmocka_unit_test(tiles_lie_along_the_axis_that_is_long_in_the_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

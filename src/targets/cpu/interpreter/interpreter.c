@@ -17,7 +17,9 @@ static size_t workspace_of_thread(const nb_interpreter *self) {
 }
 
 size_t nb_interpreter_workspace(const nb_interpreter *interpreter) {
-    return (size_t)interpreter->threads * workspace_of_thread(interpreter);
+    size_t own = (size_t)interpreter->threads * workspace_of_thread(interpreter);
+    size_t others = nb_variants_workspace(interpreter->variants);
+    return own > others ? own : others;
 }
 
 /* ---- Loops ---- */
@@ -179,6 +181,7 @@ void nb_share_out(const nb_interpreter *self, const nb_launch *launch, double wo
 
 void nb_interpreter_run(const nb_interpreter *interpreter, const nb_launch *launch,
                         const size_t *room) {
+    interpreter = nb_interpreter_for(interpreter, launch->sizes);
     const nb_region *region = interpreter->region;
     const nb_sizes *sizes = launch->sizes;
     machine m = {interpreter,    region->instructions.items,

@@ -41,21 +41,26 @@ static double access_cost(const nb_cursor *cursor, nb_addressing access, size_t 
     return far_cost * (1 + 0.25 * (double)nb_larger(crowding, 0));
 }
 
-static double most_of(const nb_region *region, int axis) {
+static double bound_of(const nb_region *region, int axis) {
     return fmax(1, fmin((double)nb_expr_high(region->pool, region->extents[axis]), 1e9));
 }
 
 double nb_most_points(const nb_region *region) {
     double points = 1;
     for (int axis = 0; axis < region->axis_count; axis++)
-        points *= most_of(region, axis);
+        points *= bound_of(region, axis);
     return points;
 }
 
-static double most_in_row(const nb_region *region) {
+static double most_of(const nb_interpreter *self, int axis) {
+    return self->typical[axis] > 0 ? self->typical[axis] : bound_of(self->region, axis);
+}
+
+static double most_in_row(const nb_interpreter *self) {
+    const nb_region *region = self->region;
     double row = 1;
     for (int inner = region->outer_count; inner < region->axis_count; inner++)
-        row *= most_of(region, inner);
+        row *= most_of(self, inner);
     return row;
 }
 
@@ -66,10 +71,11 @@ static bool runs_in_rows(const nb_interpreter *self, const nb_instruction *at) {
 }
 
 /* An axis that is not the last of its kind is often a batch, and far below its bound. */
-static double lanes_along(const nb_region *region, int axis, int width) {
+static double lanes_along(const nb_interpreter *self, int axis, int width) {
+    const nb_region *region = self->region;
     bool is_last = axis == region->outer_count - 1 || axis == region->axis_count - 1;
     double least = fmax(1, (double)nb_expr_low(region->pool, region->extents[axis]));
-    double extent = is_last ? most_of(region, axis) : least;
+    double extent = is_last || self->typical[axis] > 0 ? most_of(self, axis) : least;
     return extent / ceil(extent / width);
 }
 
@@ -83,7 +89,7 @@ static trial try_tiles(nb_interpreter *self, nb_cursor *cursor, int axis, int wi
     const nb_region *region = self->region;
     nb_indices_orient(&self->indices, region, axis, width);
     nb_cursor_start(cursor, NULL);
-    double row = most_in_row(region), lanes = lanes_along(region, axis, width);
+    double row = most_in_row(self), lanes = lanes_along(self, axis, width);
     bool along_rows = axis >= region->outer_count;
     size_t count = region->instructions.count;
     int repeating = repeating_axis(region, axis);
@@ -96,7 +102,7 @@ static trial try_tiles(nb_interpreter *self, nb_cursor *cursor, int axis, int wi
             cost += (at ? 1 : 1.25) * access_cost(cursor, self->accesses[i], i, &found);
         if (at && repeating >= 0 && !(at->axes >> repeating & 1) &&
             self->indices.formulas.items[self->accesses[i].index].course == NB_IRREGULAR) {
-            cost /= fmin(most_of(region, repeating), NB_TILE);
+            cost /= fmin(most_of(self, repeating), NB_TILE);
             found.keeps_lanes = true;
         }
         if (!at || at->kind != NB_LITERAL)
@@ -121,8 +127,8 @@ static int points_beside(int channels) {
     return (int)nb_smaller(NB_TILE, NB_CHANNEL_LANES / channels);
 }
 
-static int channels_along(const nb_region *region, int axis) {
-    return (int)fmin(NB_TILE, most_of(region, axis));
+static int channels_along(const nb_interpreter *self, int axis) {
+    return (int)fmin(NB_TILE, most_of(self, axis));
 }
 
 /* The accesses that depend on the channel, for each lane. The formulas are oriented along that. */
@@ -134,7 +140,7 @@ static double cost_of_strides(const nb_interpreter *self, const nb_cursor *curso
         const nb_instruction *at = i < count ? &region->instructions.items[i] : NULL;
         if (!at || (at->kind == NB_LOAD && at->axes >> axis & 1))
             cost += (at ? 1 : 1.25) * access_cost(cursor, self->accesses[i], i, &(trial){0}) /
-                    (runs_in_rows(self, at) ? 1 : most_in_row(region));
+                    (runs_in_rows(self, at) ? 1 : most_in_row(self));
     }
     return cost;
 }
@@ -143,11 +149,11 @@ static double cost_of_strides(const nb_interpreter *self, const nb_cursor *curso
 static double cost_of_points(nb_interpreter *self, nb_cursor *cursor, int axis, int channel_axis) {
     const nb_region *region = self->region;
     const nb_instruction *all = region->instructions.items;
-    int width = points_beside(channels_along(region, channel_axis));
+    int width = points_beside(channels_along(self, channel_axis));
     nb_indices_orient(&self->indices, region, axis, width);
     nb_cursor_start(cursor, NULL);
-    double points = lanes_along(region, axis, width);
-    double channels = lanes_along(region, channel_axis, NB_TILE), total = 0;
+    double points = lanes_along(self, axis, width);
+    double channels = lanes_along(self, channel_axis, NB_TILE), total = 0;
     double block_cost = loop_cost / fmin(points, floor(NB_TILE / channels));
     size_t count = region->instructions.count;
     for (size_t i = 0; i < count + (size_t)region->store_count; i++) {
@@ -162,7 +168,7 @@ static double cost_of_points(nb_interpreter *self, nb_cursor *cursor, int axis, 
                 !(all[at->operands[k]].axes >> channel_axis & 1))
                 cost += block_cost + point_cost;
         if (!at || at->kind != NB_LITERAL)
-            total += runs_in_rows(self, at) ? cost : cost / most_in_row(region);
+            total += runs_in_rows(self, at) ? cost : cost / most_in_row(self);
     }
     return total / channels;
 }
@@ -185,7 +191,7 @@ static void try_channels(nb_interpreter *self, nb_cursor *cursor) {
                 continue;
             self->cost = least = cost;
             self->channel_axis = channels;
-            self->channel_width = channels_along(region, channels);
+            self->channel_width = channels_along(self, channels);
             best = axis;
             width = points_beside(self->channel_width);
         }
@@ -302,12 +308,13 @@ static bool prepare(nb_interpreter *self) {
     return ok;
 }
 
-nb_status nb_interpreter_create(const nb_region *region, int threads,
-                                nb_interpreter **interpreter) {
+nb_status nb_interpreter_create_for(const nb_region *region, int threads, const double *typical,
+                                    nb_interpreter **interpreter) {
     *interpreter = NB_NEW(nb_interpreter, 1);
     if (!*interpreter)
         return NB_ERROR_OUT_OF_MEMORY;
     **interpreter = (nb_interpreter){.region = region, .threads = threads};
+    memcpy((*interpreter)->typical, typical, sizeof(*interpreter)->typical);
     if (prepare(*interpreter))
         return NB_OK;
     nb_interpreter_destroy(*interpreter);
@@ -315,9 +322,15 @@ nb_status nb_interpreter_create(const nb_region *region, int threads,
     return NB_ERROR_OUT_OF_MEMORY;
 }
 
+nb_status nb_interpreter_create(const nb_region *region, int threads,
+                                nb_interpreter **interpreter) {
+    return nb_interpreter_create_for(region, threads, (double[NB_MAX_AXES]){0}, interpreter);
+}
+
 void nb_interpreter_destroy(nb_interpreter *interpreter) {
     if (!interpreter)
         return;
+    nb_variants_destroy(interpreter->variants);
     nb_indices_release(&interpreter->indices);
     if (interpreter->own_region)
         nb_region_release(interpreter->own_region);

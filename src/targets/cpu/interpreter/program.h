@@ -23,11 +23,15 @@ typedef struct nb_phase {
     size_t first, first_inner, end;
 } nb_phase;
 
+typedef struct nb_variants nb_variants;
+
 struct nb_interpreter {
     const nb_region *region;
     nb_region *own_region; /* the same, unless that is borrowed */
     int threads;
-    int order[NB_MAX_AXES]; /* the axes, from the one that moves slowest; outer ones first */
+    double typical[NB_MAX_AXES]; /* the extents that it is laid out for; 0 to go by their bounds */
+    nb_variants *variants;       /* or NULL */
+    int order[NB_MAX_AXES];      /* the axes, from the one that moves slowest; outer ones first */
     bool stores_inner, is_strided;
     int channel_axis, channel_width; /* see channels.h; the width is 0 if there is no such axis */
     double cost;                     /* rough nanoseconds for each point */
@@ -36,6 +40,16 @@ struct nb_interpreter {
     NB_VECTOR(nb_phase) phases;
     NB_VECTOR(nb_task) tasks;
 };
+
+nb_status nb_interpreter_create_for(const nb_region *region, int threads, const double *typical,
+                                    nb_interpreter **interpreter);
+
+/* The variant that suits these sizes, which may be `self`. */
+const nb_interpreter *nb_interpreter_for(const nb_interpreter *self, const nb_sizes *sizes);
+
+/* Both take NULL. */
+size_t nb_variants_workspace(const nb_variants *variants);
+void nb_variants_destroy(nb_variants *variants);
 
 enum { NB_CACHE_LINE = 64 };
 

@@ -1,6 +1,7 @@
 /* A reshape merges axes, and the indices then divide to tell them apart again. As two axes, the
  * quotient and the remainder may each be a plain stride, and one of them the channels. */
 #include "targets/cpu/interpreter/program.h"
+#include <math.h>
 
 enum { LEAST_POINTS = 1 << 12, MOST_TRIES = 8 };
 
@@ -35,8 +36,13 @@ static nb_status try_split(const nb_interpreter *whole, int axis, int64_t diviso
     nb_interpreter *found = NULL;
     nb_status status =
         region ? split(whole->region, axis, divisor, region) : NB_ERROR_OUT_OF_MEMORY;
+    double typical[NB_MAX_AXES] = {0};
+    for (int k = 0; whole->typical[axis] > 0 && k <= whole->region->axis_count; k++)
+        typical[k] = k == axis       ? fmax(whole->typical[k] / (double)divisor, 1)
+                     : k == axis + 1 ? (double)divisor
+                                     : whole->typical[k - (k > axis)];
     if (status == NB_OK)
-        status = nb_interpreter_create(region, whole->threads, &found);
+        status = nb_interpreter_create_for(region, whole->threads, typical, &found);
     if (status != NB_OK) {
         if (region)
             nb_region_release(region);
