@@ -13,14 +13,19 @@ static nb_tensor *positions_from(nb_onnx_node *node, nb_tensor *starts, nb_tenso
                          nb_onnx_count_to(node, length));
 }
 
-/* Unlike ONNX's own operator, these take no position that counts from the end. */
+/* The tables' rows are gathered apart from the rotation, so that all layers and heads share them.
+ * Unlike ONNX's own operator, these take no position that counts from the end. */
 static nb_tensor *rotated(nb_onnx_node *node, nb_tensor *x, nb_tensor *const *tables,
                           nb_tensor *width, nb_tensor *positions, const char *pairing) {
-    nb_tensor *count = nb_onnx_extent(node, tables[0], 0);
-    nb_rotary_options options = {.positions =
-                                     nb_network_add_index_check(node->network, positions, count),
-                                 .interleaved = nb_onnx_int(node, pairing, 0) != 0};
-    return nb_onnx_rotate(node, x, tables, width, &options);
+    nb_tensor *rows[2];
+    for (int i = 0; i < 2; i++) {
+        nb_tensor *count = nb_onnx_extent(node, tables[i], 0);
+        rows[i] =
+            nb_network_add_gather(node->network, tables[i],
+                                  nb_network_add_index_check(node->network, positions, count), 0);
+    }
+    nb_rotary_options options = {.interleaved = nb_onnx_int(node, pairing, 0) != 0};
+    return nb_onnx_rotate(node, x, rows, width, &options);
 }
 
 static nb_tensor *table_width(nb_onnx_node *node, nb_tensor *table) {
