@@ -10,6 +10,11 @@
 /* Twelve sums and their factors fill 16 registers. */
 enum { ROWS_AT_ONCE = 3, KEYS_AT_ONCE = 4, VECTORS_AT_ONCE = 4, LINE_FLOATS = 16 };
 
+/* Short runs keep keys and values both on their way from memory all the time. */
+enum { SHORT_RUN = 32 };
+
+_Static_assert((int)SHORT_RUN <= (int)NB_KEY_RUN, "it has that scratch");
+
 typedef struct {
     const float *first;
     int64_t pitch;
@@ -183,8 +188,8 @@ static void attend_few(const nb_attention_block *block) {
         span.first += block->part * each;
         span.end = nb_smaller(span.first + each, span.end);
     }
-    for (int64_t key = span.first; key < span.end; key += NB_KEY_RUN) {
-        int count = (int)nb_smaller(span.end - key, NB_KEY_RUN);
+    for (int64_t key = span.first; key < span.end; key += SHORT_RUN) {
+        int count = (int)nb_smaller(span.end - key, SHORT_RUN);
         attend_run(block, key, count, span.end - key - count);
     }
     for (int row = 0; row < block->rows; row++) {
