@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import decoders
 import numpy as np
 import onnx
 from cases import GPU_CASES
@@ -38,7 +39,9 @@ WHOLE_NETWORKS: dict[str, Definition] = {
 
 DEFINITIONS = {**WHOLE_NETWORKS, **LAYERS}
 
-NAMES = [*DEFINITIONS, *PATTERNS]
+DECODERS = {name: decoders.FULL[name] for name in ("smollm2_fp16", "smollm2_int4")}
+
+NAMES = [*DEFINITIONS, *PATTERNS, *DECODERS]
 
 
 class Unfed(Net):
@@ -59,6 +62,9 @@ def write(name: str, folder: Path) -> tuple[Path, list[str]]:
         shutil.copyfile(HERE / "patterns" / model.name, model)
         least, most = PATTERNS[name]
         flags = ["--fp16", "--min-shapes", least, "--opt-shapes", most, "--max-shapes", most]
+    elif name in DECODERS:
+        DECODERS[name].write_model(model)
+        flags = DECODERS[name].flags
     else:
         net = Unfed()
         onnx.save(model_of(net, DEFINITIONS[name]), model)

@@ -59,6 +59,7 @@ class Subjects:
     first_tests: list[str]
     all_tests: list[str]  # none means all
     programs: list[str]  # the tests of run.sh that are programs of their own
+    runs_recipes: bool  # which run.sh does at full size
     patience: float  # multiplies the time limits
 
 
@@ -74,6 +75,7 @@ FULL = Subjects(
     first_tests=NEW_KERNELS,
     all_tests=[],
     programs=["engine_fixtures", "conv_relu_on_stream", "load"],
+    runs_recipes=True,
     patience=1,
 )
 
@@ -89,6 +91,7 @@ REDUCED = Subjects(
     first_tests=["codes_round_to_even_and_saturate"],
     all_tests=["codes_round_to_even_and_saturate", "an_engine_lists_its_tensors"],
     programs=[],
+    runs_recipes=False,
     patience=10,
 )
 
@@ -200,7 +203,7 @@ def third_part(plan: Plan) -> list[Stage]:
     subjects = plan.subjects
     first_tests = plan.test_names(subjects.first_tests)
     other_tests = [name for name in plan.test_names(subjects.all_tests) if name not in first_tests]
-    recipes = sorted(path.name for path in plan.bundle.glob("cookbook/*"))
+    recipes = sorted(path.name for path in plan.bundle.glob("cookbook/*") if subjects.runs_recipes)
     return [
         *plan.cases_beside_peer(PEER_CASES, 100),
         plan.tests(other_tests, 150),

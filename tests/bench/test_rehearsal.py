@@ -26,7 +26,6 @@ def lay_out_bundle(bundle):
     (bundle / "bin/test_conformance").symlink_to(os.environ["EMULATED_CONFORMANCE"])
     (bundle / "cookbook").mkdir()
     (bundle / "cookbook/generate_tokens").symlink_to(os.environ["EMULATED_RECIPE"])
-    shutil.copy(ROOT / "tests/cookbook/decoders/optimum.onnx", bundle / "decoder.onnx")
     shutil.copytree(ROOT / "bench", bundle / "bench")
     shutil.copy(ROOT / "tests/gpu_bundle/run.sh", bundle)
     (bundle / "commit").write_text("abc1234\n")

@@ -213,7 +213,62 @@ static void a_profile_of_one_branch_has_no_body(void **state) {
                  "is a bool");
 }
 
-GROUP(choices, TEST(a_value_chooses_a_branch_with_no_wait),
-      TEST(an_address_chooses_a_branch_in_each_run),
+/* A first run keeps -source as "keys", and starts "past" with x. Later ones append x to that, and
+ * have no keys to give. y is the keys and then the past. */
+static nb_network *with_caches(void) {
+    nb_network *n = NULL;
+    assert_ok(nb_network_create(&n));
+    test_defer(release_network, n);
+    nb_tensor *source = frames(n, "source"), *cached = frames(n, "cached"), *results[3];
+    nb_tensor *past = nb_network_add_input(n, "past", NB_FLOAT32, NB_DIMS(-1));
+    nb_tensor *x = nb_network_add_input(n, "x", NB_FLOAT32, NB_DIMS(1));
+    assert_ok(nb_network_begin_if(n, nb_network_add_input(n, "reuse", NB_BOOL, NB_DIMS(1))));
+    nb_tensor *none = nb_network_add_constant(n, NB_FLOAT32, NB_DIMS(0), NULL);
+    nb_tensor *longer = joined(n, past, x);
+    assert_ok(
+        nb_network_begin_else(n, (nb_tensor *[]){joined(n, cached, longer), none, longer}, 3));
+    nb_tensor *keys = nb_network_add_unary(n, source, NB_UNARY_NEG);
+    assert_ok(nb_network_end_if(n, (nb_tensor *[]){joined(n, keys, x), keys, x}, 3, results));
+    assert_ok(nb_network_mark_output(n, results[0], "y"));
+    assert_ok(nb_network_mark_output(n, results[1], "keys"));
+    assert_ok(nb_network_mark_output(n, results[2], "present"));
+    assert_ok(nb_network_declare_state(n, "keys", "cached"));
+    assert_ok(nb_network_declare_state(n, "present", "past"));
+    return n;
+}
+
+static void check_caches(bool has_two_profiles) {
+    nb_builder *builder = make_builder(&(subject){0});
+    for (int64_t value = 0; value <= has_two_profiles; value++) {
+        nb_profile *profile = add_ranges(builder, 0);
+        assert_ok(nb_profile_set_shape(profile, "past", NB_DIMS(0), NB_DIMS(2), NB_DIMS(4)));
+        if (has_two_profiles)
+            assert_ok(nb_profile_set_values(profile, "reuse", &value, &value, &value, 1));
+    }
+    nb_context *context = make_context(finish(builder, with_caches()));
+    for (int64_t length = 3; length >= 2; length--) { /* the second sequence needs no reset */
+        const float *expected =
+            length == 3 ? (float[]){-1, -2, -3, 9, 9, 9} : (float[]){-1, -2, 9, 9, 9};
+        assert_ok(nb_context_set_profile(context, 0));
+        give_frames(context, "source", length);
+        give(context, "x", &(float){9}, sizeof(float));
+        buffer y = give(context, "y", NULL, 6 * sizeof(float));
+        for (int64_t count = 1; count <= 3; count++) {
+            if (count == 2)
+                assert_ok(nb_context_set_profile(context, has_two_profiles));
+            choose(context, count > 1);
+            assert_gives(context, y, expected, length + count);
+        }
+    }
+}
+
+static void a_first_run_fills_the_states_of_later_ones(void **state) {
+    (void)state;
+    check_caches(false);
+    check_caches(true);
+}
+
+GROUP(choices, TEST(a_first_run_fills_the_states_of_later_ones),
+      TEST(a_value_chooses_a_branch_with_no_wait), TEST(an_address_chooses_a_branch_in_each_run),
       TEST(only_the_inputs_that_are_read_keep_to_the_profile),
       TEST(an_extent_that_is_read_outside_has_to_agree), TEST(a_profile_of_one_branch_has_no_body));

@@ -54,6 +54,9 @@ foreach(line ${lines})
     set_tests_properties(cookbook_${program}_${exporter} PROPERTIES
       PASS_REGULAR_EXPRESSION "(^|\n)${tokens}\n[0-9.]+ tokens a second" FAIL_REGULAR_EXPRESSION Sanitizer)
   endforeach()
+  if(NETBUILD_HAS_CUDA)
+    set_tests_properties(cookbook_generate_tokens_emulated_${exporter} PROPERTIES LABELS long)
+  endif()
 endforeach()
 
 set(serve python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_serve_engine.py)
