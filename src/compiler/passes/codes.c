@@ -24,7 +24,7 @@ typedef struct {
 /* ---- Recognising ---- */
 
 bool nb_as_map(nb_graph *graph, nb_value value, nb_opcode code, nb_value *inputs) {
-    nb_value map = nb_is_plain_reindex(value) ? value->inputs[0] : value;
+    nb_value map = value && nb_is_plain_reindex(value) ? value->inputs[0] : value;
     if (!map || !nb_node_is_map(map, code))
         return false;
     for (int i = 0; i < map->input_count; i++)
@@ -36,7 +36,7 @@ bool nb_as_map(nb_graph *graph, nb_value value, nb_opcode code, nb_value *inputs
 
 /* The first input of such a map if its second is `number` everywhere; else NULL. */
 static nb_value with_number(nb_graph *graph, nb_value value, nb_opcode code, double number) {
-    nb_value inputs[2];
+    nb_value inputs[2] = {0};
     double found;
     return nb_as_map(graph, value, code, inputs) && nb_uniform(graph, inputs[1], &found) &&
                    found == number
@@ -46,8 +46,8 @@ static nb_value with_number(nb_graph *graph, nb_value value, nb_opcode code, dou
 
 /* What `value` is a cast of, if that has `type`; else NULL. */
 static nb_value cast_from(nb_graph *graph, nb_value value, nb_type type) {
-    nb_value input;
-    return nb_as_map(graph, value, NB_CAST, &input) && input->type == type ? input : NULL;
+    nb_value input = NULL;
+    return nb_as_map(graph, value, NB_CAST, &input) && input && input->type == type ? input : NULL;
 }
 
 /* How many of the bits of some uint8 values may be set. */
@@ -63,29 +63,34 @@ static int bits_of(const nb_graph *graph, nb_value value) {
 
 /* See small_types.c and quantize.c for the ways in which codes become int8. */
 static bool find_integers(nb_graph *graph, nb_value value, dequantization *d) {
-    if (value->type == NB_UINT8)
+    if (!value || (value->type != NB_UINT8 && value->type != NB_INT8))
+        return false;
+    if (value->type == NB_UINT8) {
         d->codes = (nb_given_codes){value, bits_of(graph, value), 0};
-    if (value->type != NB_INT8)
-        return value->type == NB_UINT8;
+        return true;
+    }
     for (int bits = 2, sign = 2; bits <= 4; bits += 2, sign *= 4) {
         nb_value biased = cast_from(graph, with_number(graph, value, NB_SUB, sign), NB_UINT8);
         nb_value codes = with_number(graph, biased, NB_XOR, sign);
         if (codes && bits_of(graph, codes) == bits) {
-            d->codes = (nb_given_codes){codes, bits, d->offset = sign};
+            d->codes = (nb_given_codes){codes, bits, sign};
+            d->offset = sign;
             return true;
         }
     }
     nb_value bytes = cast_from(graph, value, NB_UINT8);
     if (bytes && bits_of(graph, bytes) < 8)
         return find_integers(graph, bytes, d);
-    bytes = with_number(graph, bytes, NB_XOR, d->offset = 128);
+    d->offset = 128;
+    bytes = with_number(graph, bytes, NB_XOR, 128);
     d->codes = bytes ? (nb_given_codes){bytes, 8, 0} : (nb_given_codes){value, 8, 128};
     return true;
 }
 
 static bool find_table(nb_graph *graph, nb_value value, dequantization *d) {
-    nb_value gather = nb_is_plain_reindex(value) ? value->inputs[0] : value;
-    if (gather->primitive != NB_GATHER || gather->input_count != 2 || gather->type != NB_FLOAT32)
+    nb_value gather = value && nb_is_plain_reindex(value) ? value->inputs[0] : value;
+    if (!gather || gather->primitive != NB_GATHER || gather->input_count != 2 ||
+        gather->type != NB_FLOAT32)
         return false;
     nb_value table = gather->inputs[0], indices = gather->inputs[1];
     if (gather != value)
@@ -100,7 +105,7 @@ static bool find_table(nb_graph *graph, nb_value value, dequantization *d) {
 }
 
 static bool find_dequantization(nb_graph *graph, nb_value matrix, dequantization *d) {
-    nb_value inputs[3], wide = cast_from(graph, matrix, NB_FLOAT32);
+    nb_value inputs[3] = {0}, wide = cast_from(graph, matrix, NB_FLOAT32);
     matrix = wide ? wide : matrix;
     if (nb_as_map(graph, matrix, NB_DEQUANTIZE, inputs)) {
         *d = (dequantization){.scales = inputs[1], .zero_points = inputs[2], .is_one_map = true};
@@ -147,7 +152,7 @@ static int64_t block_of_index(const nb_expr_pool *pool, nb_expr e) {
                                               nb_expr_low(pool, node->terms[1].expr)));
 }
 
-/* A uint8's zero points lose 128 after they were repeated. */
+/* Of scales or zero points. A uint8's zero points lose 128 after they were repeated. */
 static int64_t block_of(nb_graph *graph, nb_value parameters) {
     nb_value repeated = with_number(graph, parameters, NB_SUB, 128);
     parameters = repeated ? repeated : parameters;
@@ -314,7 +319,7 @@ static nb_value coded_table(nb_graph *graph, coder *c, nb_value table) {
 }
 
 static nb_value keep_codes(nb_graph *graph, nb_value node, void *state) {
-    bool is_matmul = node->primitive == NB_MATMUL;
+    bool is_matmul = node->primitive == NB_MATMUL && !graph->is_to_be_calibrated;
     if ((!is_matmul && node->primitive != NB_GATHER) || nb_compute_type(node->type) != NB_FLOAT32)
         return node;
     nb_value inputs[1 + NB_MAX_RANK], *own = &inputs[is_matmul];
@@ -330,8 +335,6 @@ static nb_value keep_codes(nb_graph *graph, nb_value node, void *state) {
 }
 
 nb_status nb_keep_codes(nb_graph *graph) {
-    if (graph->is_to_be_calibrated)
-        return NB_OK;
     coder c = {0};
     for (size_t i = 0; i < graph->nodes.count; i++) {
         nb_value node = graph->nodes.items[i];
