@@ -33,17 +33,22 @@ foreach(card 9.0 8.9 7.5)
   foreach(groups ${products} windows,padding control,choices recurrent observing,finite serving,scratch chains tactics,tuning
                  elements,precision reductions stages shapes contexts,streams,refusals,engines
                  bottlenecks squeezes codes
-                 attention_spellings attention_kinds attention_caches ordering selection,ranges
+                 attention_spellings attention_kinds ordering selection,ranges
                  long_rows,detections,transforms compact,plugins,real_extents,scaled_integers
                  rewrites,roi_align states parts epilogues)
     add_emulated_run("" ${card} "" ${groups})
   endforeach()
   add_emulated_run(_alone ${card} cudnn,cublaslt tilings)
   add_emulated_run("" ${card} "" gemm_chains)
+  add_emulated_run("" ${card} "" attention_caches)
   foreach(groups ${products})
     add_emulated_run(_alone ${card} cudnn,cublaslt ${groups})
   endforeach()
 endforeach()
+
+# Two of these are enough for the quick set.
+set_tests_properties(conformance_emulated_90_attention_caches PROPERTIES LABELS long FIXTURES_SETUP "")
+add_emulated_run("" 9.0 "" only_filled_rows_are_read,a_window_a_cap_and_sinks_are_one_step)
 
 # Whole networks with every fusion that the tuner proposes for them.
 netbuild_add_run(conformance_emulated_tuned_networks test_conformance_sanitized cuda 3

@@ -192,7 +192,46 @@ static void a_mask_from_positions_becomes_ranges(void **state) {
     assert_int_equal(count_steps(engine, "mask"), 1);
 }
 
-GROUP(attention_caches, TEST(only_filled_rows_are_read),
-      TEST(a_window_a_cap_and_sinks_are_one_step), TEST(lengths_are_data_in_strict_fp32),
-      TEST(random_decoders_are_right), TEST(every_tiling_for_few_rows_is_right),
-      TEST(a_mask_from_positions_becomes_ranges));
+/* ---- Grouped heads ---- */
+
+static tensor *repeated(tensor *x, int spelling, const double *heads) {
+    if (spelling == 0)
+        return gather(x, constant(NB_INT64, NB_DIMS(6), heads), 1);
+    if (spelling == 1) {
+        tensor *each = unsqueeze(x, 2);
+        return reshape(concatenation((tensor *[]){each, each}, 2, 2), NB_DIMS(1, 6, -1, 16));
+    }
+    tensor *parts[6];
+    for (int i = 0; i < 6; i++)
+        parts[i] = slice(x, 1, (int64_t)heads[i], (int64_t)heads[i] + 1, 1);
+    return concatenation(parts, 6, 1);
+}
+
+/* The last table only starts as if it repeated each head. */
+static void repeated_heads(const void *unused) {
+    (void)unused;
+    static const double pairs[] = {0, 0, 1, 1, 2, 2}, uneven[] = {0, 0, 2, 2, 1, 1};
+    for (int i = 0; i < 4; i++) {
+        tensor *q = input(NB_FLOAT32, NB_DIMS(1, 6, 1, 16)), *kv[2];
+        for (int k = 0; k < 2; k++)
+            kv[k] =
+                repeated(input(NB_FLOAT32, NB_DIMS(1, 3, N0, 16)), i % 3, i < 3 ? pairs : uneven);
+        expect(attend(matrix_multiply(q, transpose(kv[0], NB_DIMS(0, 1, 3, 2)),
+                                      (nb_matrix_multiply_options){0}),
+                      kv[1]));
+    }
+}
+
+static void heads_share_their_keys_however_those_are_repeated(void **state) {
+    (void)state;
+    subject s = {.model = repeated_heads, RANGE(1, 9, 30)};
+    nb_engine *engine = build(&s);
+    check_engine(s, engine);
+    assert_int_equal(count_steps(engine, "] by [1,3,"), 3);
+    assert_int_equal(count_steps(engine, "] by [1,6,"), 1);
+}
+
+GROUP(attention_caches, TEST(heads_share_their_keys_however_those_are_repeated),
+      TEST(only_filled_rows_are_read), TEST(a_window_a_cap_and_sinks_are_one_step),
+      TEST(lengths_are_data_in_strict_fp32), TEST(random_decoders_are_right),
+      TEST(every_tiling_for_few_rows_is_right), TEST(a_mask_from_positions_becomes_ranges));

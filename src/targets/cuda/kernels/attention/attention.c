@@ -172,10 +172,10 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
                                                       : NB_OK;
     const tiling *tilings = tilings_for(device, problem);
     geometry g = geometry_of(step);
-    nb_label endings[NB_FEW_ROWS_TILINGS] = {{""}};
+    nb_label endings[NB_FEW_ROWS_TILINGS + 1] = {{""}};
     int ending_count = nb_few_rows_specs(device, problem, endings);
     int count = 0, most = 2 * problem->level + 1;
-    /* The tuner times `opt`, so only the kernel that runs there has rivals. */
+    /* The tuner times `opt`, so only the kernel that runs there has rivals. The last is none. */
     bool tunes_few_rows =
         ending_count && nb_evaluate(problem->opt, nb_attention_has_few_rows(step));
     for (int slices = 1; slices <= MOST_SLICES && !count; slices *= 2) {
@@ -191,7 +191,7 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
             nb_label more = {""};
             if (slices > 1)
                 nb_label_append(&more, " slices=%d", slices);
-            for (int k = 0; k < (tunes_few_rows ? ending_count : 1) && count < most; k++, count++)
+            for (int k = 0; k <= (tunes_few_rows ? ending_count : 0) && count < most; k++, count++)
                 NB_TRY(nb_specs_add(specs, "attention warps=%d tiles=%d keys=%d stages=%d%s%s",
                                     (int)t.warps, (int)t.tiles, (int)t.keys, (int)t.stages,
                                     more.text, endings[k].text));
