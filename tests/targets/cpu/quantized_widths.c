@@ -76,13 +76,13 @@ static void begin(problem *p, uint64_t seed, nb_type type, double low, double hi
 /* In two shares, which part at a multiple of the widest panel. */
 static void multiply_by(problem *p, void (*loops)(const nb_quantized_share *)) {
     const nb_quantized_run *run = &p->run;
-    int64_t parameters = 4 * run->codes.blocks * NB_SHARE_COLUMNS + 4, tile = 4L * NB_PANEL_DEPTH;
+    int64_t parameters = 4 * run->codes.blocks * NB_SHARE_COLUMNS + 64, tile = 4L * NB_PANEL_DEPTH;
     nb_quantized_share share = {
         run,
         {room(p, 4 * run->rows * NB_SHARE_COLUMNS), room(p, tile * NB_SHARE_COLUMNS),
          room(p, tile / 4 * NB_MOST_PANEL_COLUMNS), room(p, tile * NB_TILE_ROWS),
          room(p, 4 * nb_spread_pitch(run->depth) * NB_FEW_ROWS), room(p, parameters),
-         room(p, parameters)},
+         room(p, parameters), room(p, run->w_pitch + 8 * run->codes.blocks + 64)},
         .columns = nb_smaller(run->columns, NB_MOST_PANEL_COLUMNS),
         .rows = (int)run->rows};
     for (int64_t i = 0; i < run->rows * run->result_pitch; i++)

@@ -71,7 +71,8 @@ static int64_t depth_of(const nb_step *step) {
 /* Gives the floats that it takes. With no `memory`, it only counts them. */
 static int64_t lay_out(const nb_step *step, float *memory, nb_quantized_scratch *own) {
     int64_t has_codes = nb_step_has_codes(step), used = 0;
-    int64_t parameters = has_codes ? NB_SHARE_COLUMNS * nb_step_code_blocks(step) : 0;
+    int64_t parameters = has_codes ? NB_SHARE_COLUMNS * nb_step_code_blocks(step) + LINE_FLOATS : 0;
+    int64_t column = has_codes ? nb_step_code_pitch(step) / 4 + 2 * nb_step_code_blocks(step) : 0;
     const struct {
         float **part;
         int64_t floats;
@@ -81,7 +82,8 @@ static int64_t lay_out(const nb_step *step, float *memory, nb_quantized_scratch 
                  {&own->tile, has_codes * NB_TILE_ROWS * NB_PANEL_DEPTH},
                  {&own->rows, NB_FEW_ROWS * nb_spread_pitch(depth_of(step))},
                  {&own->scales, parameters},
-                 {&own->zero_points, parameters}};
+                 {&own->zero_points, parameters},
+                 {&own->column, (column / LINE_FLOATS + 2) * LINE_FLOATS}};
     for (size_t i = 0; i < NB_COUNT(parts); i++) {
         *parts[i].part = memory ? memory + used : NULL;
         used += parts[i].floats;

@@ -11,8 +11,8 @@ enum {
     NB_PANEL_DEPTH = 256,   /* of the codes that are decoded in one go */
     NB_MOST_PANEL_COLUMNS = 32,
     NB_TILE_ROWS = 6, /* that are multiplied with a panel at once */
-    NB_FEW_ROWS = 4,  /* up to which codes are decoded for each row, in registers */
-    NB_RUN_BYTES = 16 /* of a column's codes, which are decoded together */
+    NB_FEW_ROWS = 6,  /* up to which codes are decoded for each row, in registers */
+    NB_RUN_BYTES = 16 /* that a column's codes are a multiple of */
 };
 
 /* Floats of a column or a row; the stride is 0 if all have the same. */
@@ -67,13 +67,14 @@ typedef struct nb_quantized_scratch {
     float *words;                /* likewise, for one panel: its weights before they are widened */
     float *tile;                 /* [NB_TILE_ROWS][NB_PANEL_DEPTH] of x */
     float *rows;                 /* nb_spread_pitch for each of NB_FEW_ROWS */
-    float *scales, *zero_points; /* of codes: [NB_SHARE_COLUMNS][blocks] */
+    float *scales, *zero_points; /* of codes: [NB_SHARE_COLUMNS][blocks], and a vector more */
+    float *column;               /* the codes and the parameters of one, and a vector more */
 } nb_quantized_scratch;
 
-/* A row of x in the order in which registers hold codes, with a vector more for each run; or
+/* A row of x in the order in which registers hold codes, with what zero points take away; or
  * of integers in each of their forms. */
 static inline int64_t nb_spread_pitch(int64_t depth) {
-    return 2 * (int64_t)nb_round_up((size_t)depth, 64);
+    return 2 * (int64_t)nb_round_up((size_t)depth, NB_PANEL_DEPTH);
 }
 
 typedef struct nb_quantized_share {

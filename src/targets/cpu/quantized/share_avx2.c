@@ -11,11 +11,11 @@
     ((sums) + (words)MULTIPLY_PAIRS(_mm256_maddubs_epi16((__m256i)(x), (__m256i)(w)),              \
                                     _mm256_set1_epi16(1)))
 #define BYTES_SATURATE 1
-#define REPEAT_RUN(run) _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(run)))
+#define PICK_LANES(row, lanes)                                                                     \
+    _mm256_permutevar_ps(_mm256_broadcast_ps((const void *)(row)), (__m256i)(lanes))
+#define PERMUTE(row, lanes) _mm256_permutevar8x32_ps(_mm256_loadu_ps(row), (__m256i)(lanes))
 #define LOOK_UP(table, codes)                                                                      \
-    _mm256_blendv_ps(_mm256_permutevar8x32_ps(_mm256_loadu_ps(table), (__m256i)(codes)),           \
-                     _mm256_permutevar8x32_ps(_mm256_loadu_ps((table) + 8), (__m256i)(codes)),     \
-                     (__m256)((codes) << 28))
+    _mm256_blendv_ps(PERMUTE(table, codes), PERMUTE((table) + 8, codes), (__m256)((codes) << 28))
 #include "targets/cpu/quantized/share_loops.h"
 
 const nb_quantized_loops nb_quantized_avx2 = {multiply_codes, multiply_integers, WIDTH};

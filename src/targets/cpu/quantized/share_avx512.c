@@ -11,8 +11,8 @@
     ((sums) + (words)MULTIPLY_PAIRS(_mm512_maddubs_epi16((__m512i)(x), (__m512i)(w)),              \
                                     _mm512_set1_epi16(1)))
 #define BYTES_SATURATE 1
-#define REPEAT_RUN(run) _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(run)))
-#define LOOK_UP(table, codes) _mm512_permutexvar_ps((__m512i)(codes), _mm512_loadu_ps(table))
+#define PICK_LANES(row, lanes) _mm512_permutexvar_ps((__m512i)(lanes), _mm512_loadu_ps(row))
+#define LOOK_UP PICK_LANES
 #include "targets/cpu/quantized/share_loops.h"
 
 const nb_quantized_loops nb_quantized_avx512 = {multiply_codes, multiply_integers, WIDTH};

@@ -5,7 +5,7 @@
  *     ADD_BYTE_PRODUCTS(sums, x, w)
  *                             adds those of each word's four uint8 and int8; if BYTES_SATURATE is
  *                             1, each two of them go through an int16
- *     REPEAT_RUN(address)     16 bytes in each quarter or half of a vector
+ *     PICK_LANES(row, words)  the float that each word names, of half a vector of them
  *     LOOK_UP(table, words)   the float of 16 that each word's low 4 bits name */
 #ifndef NB_TARGETS_CPU_QUANTIZED_WORDS_H
 #define NB_TARGETS_CPU_QUANTIZED_WORDS_H
@@ -46,12 +46,12 @@ VECTOR_INLINE words multiply_pairs(words a, words b) {
 #define ADD_BYTE_PRODUCTS(sums, x, w) (sums)
 #endif
 
-VECTOR_INLINE words repeat_run(const uint8_t *run) {
-#ifdef REPEAT_RUN
-    return (words)REPEAT_RUN(run);
+VECTOR_INLINE vector pick_lanes(const float *row, words lanes) {
+#ifdef PICK_LANES
+    return PICK_LANES(row, lanes);
 #else
-    words all = {0};
-    UNROLLED for (int lane = 0; lane < LANES; lane++) all[lane] = ((const word *)run)[lane % 4];
+    vector all = {0};
+    UNROLLED for (int lane = 0; lane < LANES; lane++) all[lane] = row[lanes[lane]];
     return all;
 #endif
 }
