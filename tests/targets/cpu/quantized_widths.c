@@ -120,7 +120,7 @@ static void release(problem *p) {
 /* Those that this CPU can run. */
 static int list_loops(nb_quantized_loops *all) {
     int count = 0;
-    all[count++] = (nb_quantized_loops){multiply_codes, multiply_integers, WIDTH};
+    all[count++] = (nb_quantized_loops){multiply_codes, multiply_integers, WIDTH, BYTES_SATURATE};
     all[count++] = nb_quantized_baseline;
 #ifdef __x86_64__
     if (NB_HAS_AVX2)
@@ -220,7 +220,8 @@ static nb_strided_floats draw_parameters(problem *p, int64_t count, bool are_zer
 
 /* The weights lie on either side of where pairs of products begin to saturate. */
 static void integers_are_exact_at_every_width(void **state) {
-    static const double ranges[][2] = {{-128, 127}, {-64, 64}, {64, 64}, {64, 65}, {-65, -64}};
+    static const double ranges[][2] = {{-128, 127}, {-64, 64}, {-69, 69}, {-80, 80},
+                                       {64, 64},    {64, 65},  {-65, -64}};
     (void)state;
     nb_quantized_loops all[5];
     int count = list_loops(all);
@@ -237,8 +238,7 @@ static void integers_are_exact_at_every_width(void **state) {
         for (const nb_quantized_loops *own = all; own < all + count; own++) {
             void *packed = room(&p, nb_divide_up(run->columns, own->width) *
                                         nb_integer_panel_size(run->depth, own->width));
-            nb_pack_integers(packed, p.integers, run->depth, run->columns, run->columns, 1,
-                             own->width);
+            nb_pack_integers(packed, p.integers, run->depth, run->columns, run->columns, 1, own);
             run->w = packed;
             multiply_by(&p, own->multiply_integers);
             check(&p, sum_of_integers);

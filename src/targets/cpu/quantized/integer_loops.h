@@ -2,8 +2,8 @@
  *
  * x is made unsigned, as the instructions want it, and the zero points correct the sums afterwards.
  * Without VNNI, multiplying bytes saturates where a pair's products add up to more than an int16
- * holds. So it serves only panels whose weights rule that out, and the others are widened to int16
- * in registers. */
+ * holds. So packing takes a weight out of each such pair, to be added by itself. A panel that has
+ * too many of those is widened to int16 in registers instead. */
 #ifndef NB_TARGETS_CPU_QUANTIZED_INTEGER_LOOPS_H
 #define NB_TARGETS_CPU_QUANTIZED_INTEGER_LOOPS_H
 
@@ -98,6 +98,19 @@ VECTOR_INLINE void add_quads(const integer_tile *tile, const words *w, int64_t q
     }
 }
 
+VECTOR_INLINE void add_outliers(const integer_tile *tile, const nb_integer_panel *panel, int rows,
+                                words sums[TILE_ROWS][2]) {
+    words lanes = {0};
+    UNROLLED for (int lane = 0; lane < LANES; lane++) lanes[lane] = (uint32_t)lane;
+    for (int k = 0; BYTES_SATURATE && k < panel->outlier_count; k++) {
+        nb_outlier own = panel->outliers[k];
+        integer_tile part = {.pitch = tile->pitch, .bytes = tile->bytes + own.quad};
+        words w[] = {(words)(lanes == own.column) & own.word,
+                     (words)(lanes + LANES == own.column) & own.word};
+        add_quads(&part, w, 1, rows, false, sums);
+    }
+}
+
 /* By the panel that starts at `column` of a strip. All that wraps is undone by the end. */
 VECTOR_INLINE void multiply_integers_as(const nb_quantized_run *run, const integer_strip *own,
                                         int column, const integer_tile *tile, int rows,
@@ -105,6 +118,8 @@ VECTOR_INLINE void multiply_integers_as(const nb_quantized_run *run, const integ
     const nb_integer_panel *panel = panel_at(run, own->first + column);
     words sums[TILE_ROWS][2] = {{{0}}};
     add_quads(tile, (const words *)panel->weights, (run->depth + 3) / 4, rows, as_pairs, sums);
+    if (!as_pairs)
+        add_outliers(tile, panel, rows, sums);
     bool is_whole = column + WIDTH <= own->count, shifts = run->integers.w_zero_points.values;
     int64_t pitch = is_whole ? run->result_pitch : WIDTH;
     float last[TILE_ROWS * WIDTH], *result = tile->result + own->first + column;

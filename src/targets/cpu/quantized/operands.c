@@ -45,24 +45,40 @@ void nb_transpose_words(float *to, int to_rows, const uint8_t *from, int64_t pit
 /* ---- Integers ---- */
 
 /* Whether two neighbours' products with uint8 values may add up to more than an int16 holds. */
-static bool may_saturate(int first, int second) {
-    return first + second > 128 || first + second < -128;
+static bool may_saturate(const int8_t *pair) {
+    return pair[0] + pair[1] > 128 || pair[0] + pair[1] < -128;
+}
+
+/* Takes the first weight out of each pair that may saturate, if those are few. */
+static void take_outliers(nb_integer_panel *panel, int64_t bytes, int width) {
+    size_t count = 0;
+    for (int64_t i = 0; i < bytes; i += 2)
+        count += may_saturate(panel->weights + i);
+    panel->may_saturate = count > NB_COUNT(panel->outliers);
+    for (int64_t i = 0; !panel->may_saturate && (size_t)panel->outlier_count < count; i += 2) {
+        if (!may_saturate(panel->weights + i))
+            continue;
+        panel->outliers[panel->outlier_count++] =
+            (nb_outlier){(uint16_t)(i / 4 / width), (uint16_t)(i / 4 % width),
+                         (uint32_t)(uint8_t)panel->weights[i] << i % 4 * 8};
+        panel->weights[i] = 0;
+    }
 }
 
 void nb_pack_integers(void *packed, const int8_t *w, int64_t depth, int64_t columns,
-                      int64_t depth_stride, int64_t column_stride, int width) {
+                      int64_t depth_stride, int64_t column_stride,
+                      const nb_quantized_loops *loops) {
+    int width = loops->width;
     int64_t size = nb_integer_panel_size(depth, width);
     for (int64_t first = 0; first < columns; first += width) {
         nb_integer_panel *panel = memset((char *)packed + first / width * size, 0, (size_t)size);
-        int8_t *to = panel->weights;
-        for (int64_t k = 0; k < depth; k++)
+        for (int64_t k = 0; k < depth; k++) {
+            const int8_t *from = w + k * depth_stride + first * column_stride;
+            int8_t *to = panel->weights + k / 4 * 4 * width + k % 4;
             for (int64_t i = 0; i < nb_smaller(width, columns - first); i++)
-                to[(k / 4 * width + i) * 4 + k % 4] =
-                    w[k * depth_stride + (first + i) * column_stride];
-        for (int64_t k = 0; k < depth; k += 4)
-            for (int i = 0; i < width; i++, to += 4) {
-                panel->sums[i] += to[0] + to[1] + to[2] + to[3];
-                panel->may_saturate |= may_saturate(to[0], to[1]) || may_saturate(to[2], to[3]);
-            }
+                panel->sums[i] += to[4 * i] = from[i * column_stride];
+        }
+        if (loops->saturate)
+            take_outliers(panel, size - (int64_t)sizeof *panel, width);
     }
 }

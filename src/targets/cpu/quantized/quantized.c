@@ -240,8 +240,7 @@ static nb_status pack(const nb_tactic *tactic, const nb_launch *now) {
     const int8_t *w = locate(&all, &step->w, depth_of(step), columns, false);
     NB_TRY(all.status);
     nb_pack_integers(now->packed, w, depth_of(step), columns, stride_of(&all, &step->w, ROW),
-                     stride_of(&all, &step->w, COLUMN),
-                     ((const quantized_tactic *)tactic)->loops->width);
+                     stride_of(&all, &step->w, COLUMN), ((const quantized_tactic *)tactic)->loops);
     nb_evict(all.slots[step->w.slot], all.room[step->w.slot]);
     return NB_OK;
 }

@@ -25,11 +25,19 @@ static inline float nb_float_at(nb_strided_floats all, int64_t index) {
     return all.values ? all.values[index * all.stride] : 0;
 }
 
+/* A weight that was taken out of a panel, as the only byte of its word that is not 0. */
+typedef struct nb_outlier {
+    uint16_t quad, column;
+    uint32_t word;
+} nb_outlier;
+
 /* Some columns of int8 weights, as they are packed. Past the last, and the depth, are zeros. */
 typedef struct nb_integer_panel {
     int32_t sums[NB_MOST_PANEL_COLUMNS]; /* of each column */
-    bool may_saturate;                   /* see integer_loops.h */
-    _Alignas(64) int8_t weights[];       /* [depth / 4][columns][4] */
+    bool may_saturate;                   /* see integer_loops.h; then it has no outliers */
+    int outlier_count;
+    nb_outlier outliers[23];       /* which fill the cache lines */
+    _Alignas(64) int8_t weights[]; /* [depth / 4][columns][4] */
 } nb_integer_panel;
 
 static inline int64_t nb_integer_panel_size(int64_t depth, int columns) {
@@ -64,15 +72,14 @@ typedef struct nb_quantized_run {
 typedef struct nb_quantized_scratch {
     float *sums;                 /* [NB_SHARE_ROWS][NB_SHARE_COLUMNS] */
     float *panels;               /* NB_PANEL_DEPTH for each of NB_SHARE_COLUMNS */
-    float *words;                /* likewise, for one panel: its weights before they are widened */
+    float *words;                /* one panel's codes, before they are decoded */
     float *tile;                 /* [NB_TILE_ROWS][NB_PANEL_DEPTH] of x */
     float *rows;                 /* nb_spread_pitch for each of NB_FEW_ROWS */
     float *scales, *zero_points; /* of codes: [NB_SHARE_COLUMNS][blocks], and a vector more */
     float *column;               /* the codes and the parameters of one, and a vector more */
 } nb_quantized_scratch;
 
-/* A row of x in the order in which registers hold codes, with what zero points take away; or
- * of integers in each of their forms. */
+/* The floats for a row of x as row_loops.h spreads it out. A tile of integers needs less. */
 static inline int64_t nb_spread_pitch(int64_t depth) {
     return 2 * (int64_t)nb_round_up((size_t)depth, NB_PANEL_DEPTH);
 }
@@ -95,19 +102,20 @@ const float *nb_as_floats(const void *elements, nb_type type, int64_t first, int
 void nb_transpose_words(float *to, int to_rows, const uint8_t *from, int64_t pitch, int rows,
                         int bytes);
 
-/* Makes panels that are `width` columns wide. */
-void nb_pack_integers(void *packed, const int8_t *w, int64_t depth, int64_t columns,
-                      int64_t depth_stride, int64_t column_stride, int width);
-
-/* ---- The loops, for each set of instructions. Only the last exists on any CPU but x86-64. ---- */
+/* ---- The loops, for each set of instructions. Only the last exists on every CPU. ---- */
 
 typedef struct nb_quantized_loops {
     void (*multiply_codes)(const nb_quantized_share *share);
     void (*multiply_integers)(const nb_quantized_share *share);
-    int width; /* of their panels */
+    int width;     /* of their panels */
+    bool saturate; /* their products of bytes may */
 } nb_quantized_loops;
 
 extern const nb_quantized_loops nb_quantized_vnni, nb_quantized_avx512, nb_quantized_avx2,
     nb_quantized_baseline;
+
+/* Makes the panels that some loops take. */
+void nb_pack_integers(void *packed, const int8_t *w, int64_t depth, int64_t columns,
+                      int64_t depth_stride, int64_t column_stride, const nb_quantized_loops *loops);
 
 #endif

@@ -18,5 +18,6 @@
     _mm256_blendv_ps(PERMUTE(table, codes), PERMUTE((table) + 8, codes), (__m256)((codes) << 28))
 #include "targets/cpu/quantized/share_loops.h"
 
-const nb_quantized_loops nb_quantized_avx2 = {multiply_codes, multiply_integers, WIDTH};
+const nb_quantized_loops nb_quantized_avx2 = {multiply_codes, multiply_integers, WIDTH,
+                                              BYTES_SATURATE};
 #endif

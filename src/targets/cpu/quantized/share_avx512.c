@@ -15,5 +15,6 @@
 #define LOOK_UP PICK_LANES
 #include "targets/cpu/quantized/share_loops.h"
 
-const nb_quantized_loops nb_quantized_avx512 = {multiply_codes, multiply_integers, WIDTH};
+const nb_quantized_loops nb_quantized_avx512 = {multiply_codes, multiply_integers, WIDTH,
+                                                BYTES_SATURATE};
 #endif

@@ -8,4 +8,5 @@
 #define TARGET
 #include "targets/cpu/quantized/share_loops.h"
 
-const nb_quantized_loops nb_quantized_baseline = {multiply_codes, multiply_integers, WIDTH};
+const nb_quantized_loops nb_quantized_baseline = {multiply_codes, multiply_integers, WIDTH,
+                                                  BYTES_SATURATE};

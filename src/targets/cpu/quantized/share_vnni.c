@@ -11,5 +11,5 @@
     _mm512_dpbusd_epi32((__m512i)(sums), (__m512i)(x), (__m512i)(w))
 #include "targets/cpu/quantized/integer_loops.h"
 
-const nb_quantized_loops nb_quantized_vnni = {NULL, multiply_integers, WIDTH};
+const nb_quantized_loops nb_quantized_vnni = {NULL, multiply_integers, WIDTH, BYTES_SATURATE};
 #endif
