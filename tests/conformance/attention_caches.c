@@ -38,14 +38,15 @@ static void decoding(const void *parameter) {
     if (d->has_lengths) {
         form.key_lengths = input(NB_INT32, NB_DIMS(N0));
         for (int64_t i = 0; i < form.key_lengths->count; i++)
-            form.key_lengths->values[i] = (double)filled[i];
+            form.key_lengths->values[i] = (double)filled[i % 3];
         spoil_unfilled(k, form.key_lengths);
         spoil_unfilled(v, form.key_lengths);
     }
     if (d->has_starts) {
         form.query_starts = input(NB_INT64, NB_DIMS(N0));
         for (int64_t i = 0; i < form.query_starts->count; i++)
-            form.query_starts->values[i] = (double)(filled[i] > rows ? filled[i] - rows : 0);
+            form.query_starts->values[i] =
+                (double)(filled[i % 3] > rows ? filled[i % 3] - rows : 0);
     }
     if (d->has_sinks)
         form.sinks = input_between(NB_FLOAT32, NB_DIMS(d->heads), -2, 7);

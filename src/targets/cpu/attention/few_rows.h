@@ -49,13 +49,14 @@ VECTOR_INLINE void multiply_keys(const stretch *s, const int rows, int first, co
     vector sums[ROWS_AT_ONCE][KEYS_AT_ONCE] = {0};
     for (int i = 0; i < count; i++)
         fetch(s->values.first + (first + i) * s->values.pitch, s->block->run->value_head_size);
-    for (int64_t d = 0; d < whole; d += LANES)
+    for (int64_t d = 0; d < whole; d += LANES) {
 #pragma GCC unroll 12
         for (int i = 0; i < count * rows; i++) {
             vector *sum = &sums[i % rows][i / rows];
             *sum = multiply_add(*(const vector *)(queries + i % rows * size + d),
                                 *(const vector *)(key + i / rows * pitch + d), *sum);
         }
+    }
 #pragma GCC unroll 3
     for (int r = 0; r < rows; r++) {
         float *products = own->scores + r * s->pitch + first;
