@@ -3,8 +3,8 @@
  *     generate_tokens [--tokens 48] [--precision fp16] MODEL.onnx ID...
  *
  * The IDs are the prompt's, from the model's own tokenizer. The model is an export with a past, by
- * Optimum or onnxruntime-genai. An engine may take its place, if that has those states and an output
- * "token" as below.
+ * Optimum or onnxruntime-genai. An engine may take its place, if that has those states and an
+ * output "token" as below.
  *
  * Each token goes to the next run without leaving the GPU, so the host runs ahead and waits only at
  * the end. To stop at an end-of-text token, read the tokens every few runs. */

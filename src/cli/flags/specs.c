@@ -277,7 +277,8 @@ static const char *end_of_output(const char *start, const char *end) {
 
 /* The text between the quotes at `*text`, which then moves past them; NULL if it has none. */
 static const char *take_quoted(const char **text) {
-    const char *start = *text, *close = *start == '\'' || *start == '"' ? strchr(start + 1, *start) : NULL;
+    const char *start = *text,
+               *close = *start == '\'' || *start == '"' ? strchr(start + 1, *start) : NULL;
     *text = close ? close + 1 + strspn(close + 1, " ") : start;
     return close ? cli_format("%.*s", (int)(close - start - 1), start + 1) : NULL;
 }
@@ -287,9 +288,9 @@ static bool read_pair(const char **text, cli_spec *pair) {
     const char *start = *text += strspn(*text, " ");
     pair->name = take_quoted(text);
     const char *quote = start + strcspn(start, ",'\"");
-    const char *colon = pair->name                 ? *text
+    const char *colon = pair->name                ? *text
                         : *quote && *quote != ',' ? memrchr(start, ':', (size_t)(quote - start))
-                                                   : end_of_output(start, quote);
+                                                  : end_of_output(start, quote);
     if (!colon || *colon != ':')
         return false;
     pair->name = pair->name ? pair->name : trimmed(start, colon);
@@ -305,7 +306,8 @@ cli_status cli_parse_states(const char *text, cli_spec **list) {
         cli_spec pair = {0};
         if (!read_pair(&text, &pair))
             return CLI_MISUSE("\"%s\" is not an output and an input; write them as in "
-                              "present.*:past.*,'h:0':'in:0'", start);
+                              "present.*:past.*,'h:0':'in:0'",
+                              start);
         cli_append_spec(list, pair);
     } while (*text++ == ',');
     return CLI_OK;

@@ -89,7 +89,8 @@ static cli_input *input_named(const cli_job *job, const char *name) {
 
 cli_status cli_running_shape(const cli_job *job, const cli_input *input, nb_dims *shape) {
     nb_dims given = cli_input_shape(job, input, job->is_model ? job->profile : 0, CLI_EXACT);
-    CLI_CALL(nb_engine_get_profile_shape(job->engine, job->profile, input->name, NULL, shape, NULL));
+    CLI_CALL(
+        nb_engine_get_profile_shape(job->engine, job->profile, input->name, NULL, shape, NULL));
     for (int axis = 0; axis < given.rank; axis++)
         shape->d[axis] = given.d[axis] < 0 ? shape->d[axis] : given.d[axis];
     return CLI_OK;
@@ -141,7 +142,8 @@ static cli_status try_with_states(cli_job *job, int32_t profile) {
 static cli_status choose_profile(cli_job *job) {
     int32_t count = nb_engine_profile_count(job->engine);
     if (job->options->used_profile >= 0 || count == 1)
-        return try_with_states(job, job->options->used_profile >= 0 ? job->options->used_profile : 0);
+        return try_with_states(job,
+                               job->options->used_profile >= 0 ? job->options->used_profile : 0);
     const char **reasons = CLI_NEW(const char *, (size_t)count);
     for (int32_t profile = 0; profile < count; profile++) {
         if (try_with_states(job, profile) == CLI_OK)

@@ -36,7 +36,8 @@ cli_status cli_generate(const cli_input *input, nb_type type, nb_dims shape, nb_
 }
 
 bool cli_gets_ones(const cli_input *input) {
-    return !input->is_given && !input->is_state && (input->type == NB_INT32 || input->type == NB_INT64);
+    return !input->is_given && !input->is_state &&
+           (input->type == NB_INT32 || input->type == NB_INT64);
 }
 
 /* Each such input alone, from the last, and then all of them. */
