@@ -244,6 +244,25 @@ static void a_refit_looks_into_branches_and_past_unused_nodes(void **state) {
     assert_refuses("refit e other.onnx -o e", "differs from the engine's");
 }
 
+/* The engine is that of the first release, for which c was data. Its w is 1, 1. */
+static void an_engine_of_format_1_with_a_branch_takes_weights_from_its_model(void **state) {
+    (void)state;
+    message graph = {0}, branches[2] = {{0}}, node = make_node("If c > chosen");
+    add_input(&graph, NB_BOOL, "", "c");
+    add_constant(&graph, NB_FLOAT32, NB_DIMS(2), (float[]){3, 5}, "w");
+    for (int i = 0; i < 2; i++) {
+        ADD_NODE(&branches[i], "%s w > result", i ? "Abs" : "Relu");
+        add_output(&branches[i], "result");
+        put_subgraph(&node, i ? "else_branch" : "then_branch", branches[i]);
+    }
+    put_message(&graph, GRAPH_NODE, node);
+    ADD_NODE(&graph, "Add chosen w > y");
+    write_model("m.onnx", graph);
+    assert_runs("refit format_1/branch.engine m.onnx -o e", NULL);
+    assert_holds(errors, "earlier release");
+    assert_runs("run e", "6 10");
+}
+
 int main(int argc, char **argv) {
     use_command(argc, argv);
     const struct CMUnitTest tests[] = {
@@ -255,6 +274,7 @@ int main(int argc, char **argv) {
         COMMAND_TEST(data_is_not_frozen_to_be_timed_or_verified),
         COMMAND_TEST(settings_are_frozen_but_a_constant_is_not_timed),
         COMMAND_TEST(an_engine_of_format_1_takes_weights_from_its_model),
+        COMMAND_TEST(an_engine_of_format_1_with_a_branch_takes_weights_from_its_model),
         COMMAND_TEST(a_refit_finds_how_the_build_imported_the_model),
         COMMAND_TEST(a_refit_looks_into_branches_and_past_unused_nodes),
         COMMAND_TEST(a_refit_takes_other_weights_but_no_other_graph)};

@@ -321,10 +321,27 @@ static nb_status compare_in_profiles(const nb_engine *engine, side *own, side *t
     return NB_OK;
 }
 
+/* An earlier release took such a bool for data, and lowered its branches in another way. */
+static const nb_port *new_chooser(const side *own, const side *theirs) {
+    for (size_t i = 0; i < theirs->whole->inputs.count; i++) {
+        const nb_port *port = nb_port_at(own->whole, theirs->ports[i]);
+        if (theirs->whole->inputs.items[i].chooses_branch && !port->decides_shape)
+            return port;
+    }
+    return NULL;
+}
+
 static nb_status compare(const nb_engine *engine, side *own, const nb_network *network,
                          nb_graph *adapted, side *theirs) {
     NB_TRY(begin_side(theirs, adapted));
     NB_TRY(match_ports(own->whole, adapted, theirs->ports));
+    if (engine->refit_graph.lowering != NB_LOWERING && new_chooser(own, theirs)) {
+        nb_log(NB_LOG_WARNING,
+               "the engine is of an earlier release, and input \"%s\" chooses a branch, so its "
+               "layers stay as they are, and were not compared",
+               new_chooser(own, theirs)->name);
+        return NB_OK;
+    }
     /* An engine of format 1 checks no index, and a refit leaves it so. */
     own->skips_checks = theirs->skips_checks = !nb_graph_has(own->whole, NB_CHECK);
     /* The types of the caller's buffers are the engine's business. */
@@ -343,8 +360,7 @@ static nb_status compare(const nb_engine *engine, side *own, const nb_network *n
     nb_log(NB_LOG_WARNING,
            "the engine is of an earlier release, so its attention, log-softmax, ROI align, NMS, "
            "cumulative, DFT, KV-cache and 16-bit batch normalization layers stay as they are, and "
-           "their "
-           "attributes were not compared");
+           "their attributes were not compared");
     return NB_OK;
 }
 
