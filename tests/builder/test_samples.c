@@ -213,6 +213,31 @@ static void a_callback_is_checked_as_files_are(void **state) {
                  "samples");
 }
 
+/* Only a branch reads x, of which one profile takes two columns and the other three. */
+static void a_branch_finds_its_profile_and_its_rows_of_conditions(void **state) {
+    (void)state;
+    fixture *f = begin_empty();
+    nb_network *n = f->network;
+    nb_tensor *x = nb_network_add_input(n, "x", NB_FLOAT32, NB_DIMS(1, -1)), *y = NULL;
+    assert_ok(nb_network_begin_if(n, nb_network_add_input(n, "reads", NB_BOOL, NB_DIMS(1))));
+    assert_ok(nb_network_begin_else(n, (nb_tensor *[]){rectified(f, x)}, 1));
+    assert_ok(nb_network_end_if(n, (nb_tensor *[]){random_weights(f, NB_DIMS(1, 2), 1)}, 1, &y));
+    end_with(f, y);
+    for (int64_t columns = 3; columns > 1; columns--) {
+        nb_profile *profile = NULL;
+        nb_dims shape = NB_DIMS(1, columns);
+        assert_ok(nb_builder_add_profile(f->builder, &profile));
+        assert_ok(nb_profile_set_shape(profile, "x", shape, shape, shape));
+    }
+    save_rows("s/0/x.npy", 3, 1);
+    save_array("s/0/reads.npy",
+               &(nb_array){.type = NB_BOOL, .shape = NB_DIMS(3), .data = (bool[]){1, 0, 1}});
+    assert_ok(nb_builder_set_sample_folder(f->builder, "s",
+                                           &(nb_sample_folder_options){.makes_batches = true}));
+    assert_ok(try_to_build(f));
+    assert_int_equal(number_in(latest_report(f), "samples"), 3);
+}
+
 int test_samples(void) {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(each_file_is_a_sample_of_a_lone_input),
@@ -223,6 +248,7 @@ int test_samples(void) {
         FOLDER_TEST(bad_values_and_shapes_are_refused_by_name),
         FOLDER_TEST(a_sample_takes_any_profile_and_the_format_of_its_buffer),
         FOLDER_TEST(rows_are_joined_and_cut_into_batches),
+        FOLDER_TEST(a_branch_finds_its_profile_and_its_rows_of_conditions),
         FOLDER_TEST(a_callback_is_checked_as_files_are),
     };
     return cmocka_run_group_tests_name("samples", tests, NULL, NULL);

@@ -4,7 +4,7 @@
 #include "builder/accuracy/samples.h"
 
 static bool has_rows(const nb_port *port) {
-    return port->shape.rank > 0 && !port->decides_shape;
+    return port->shape.rank > 0 && (!port->decides_shape || port->chooses_branch);
 }
 
 /* The latest file of each input is kept, since the next batch is likely to need it. */

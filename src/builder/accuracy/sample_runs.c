@@ -1,6 +1,6 @@
 /* Running a variant of the engine's graph on the samples, through an engine of its own. */
 #include "builder/accuracy/samples.h"
-#include "netbuild/context.h"
+#include "context/context.h"
 
 typedef struct {
     const nb_samples *samples;
@@ -62,6 +62,13 @@ static nb_status set_inputs(const runner *r, size_t sample, int32_t profile) {
             return status;
         }
     }
+    /* Only now is it known which inputs of branches have to keep to the profile. */
+    for (size_t i = 0; i < r->graph->inputs.count; i++)
+        if (nb_context_reads_input(r->context, i) &&
+            nb_context_check_extents(r->context, i, r->arrays[i].shape) != NB_OK) {
+            nb_samples_blame(r->samples, sample, i);
+            return NB_ERROR_INVALID_ARGUMENT;
+        }
     return NB_OK;
 }
 
