@@ -64,11 +64,22 @@ static void fix_step(finder *f, const nb_step *step) {
     }
 }
 
+/* Rows are often a batch times a length, and one long item is another run than two short ones. */
+static void fix_factors(finder *f, nb_expr e) {
+    const nb_expr_node *node = nb_expr_at(f->pool, e);
+    bool multiplies =
+        node->kind == NB_EXPR_PRODUCT || (node->kind == NB_EXPR_SUM && node->count == 1);
+    if (!multiplies)
+        fix(f, e);
+    for (int i = 0; multiplies && i < node->count; i++)
+        fix_factors(f, node->terms[i].expr);
+}
+
 /* Runs that differ in those products differ in most of their work, and each keeps its own graph. */
 static bool fix_products_of_weights(finder *f, const nb_step *step) {
     bool found = nb_step_is_product(step) && step->operands[step->w.slot].constant;
-    if (found)
-        fix_all(f, step->shape.d, step->shape.rank);
+    for (int axis = 0; found && axis < step->shape.rank; axis++)
+        fix_factors(f, step->shape.d[axis]);
     for (int i = 0; i < step->part_count; i++)
         found |= fix_products_of_weights(f, &step->parts[i]);
     return found;

@@ -117,6 +117,43 @@ static void a_length_that_grows_keeps_its_graph(void **state) {
     assert_ok(nb_context_get_tensor_shape(q->context, "x0", &shape));
     assert_int_equal(shape.d[2], TOKENS);
 }
+
+static void self_attention(const void *unused) {
+    (void)unused;
+    tensor *x = unsqueeze(dense(input(NB_FLOAT32, NB_DIMS(N0, N1, 16)), 16, false), 1);
+    expect(dense(attention(x, x, x, (attention_form){0}), 16, false));
+}
+
+static const subject attending = {self_attention, .precision = NB_PRECISION_FP16, .min = {{1, 1}},
+                                  .opt = {{2, 4}}, .max = {{2, 4}}};
+
+static void batches_with_as_many_tokens_each_keep_their_graph(void **state) {
+    (void)state;
+    test_target = NB_TARGET_CUDA;
+    nb_context *context = make_context(build(&attending));
+    nb_stream stream = make_stream();
+    run_bind(run_create(&attending, attending.max, false), context);
+    for (int i = 0; i < 4; i++) {
+        emulator_counts before = emulator_get_counts();
+        assert_ok(nb_context_set_input_shape(context, "x0", NB_DIMS(1 + i % 2, 4 >> i % 2, 16)));
+        assert_ok(nb_context_execute_async(context, stream));
+        emulator_counts after = emulator_get_counts();
+        assert_int_equal(after.captures - before.captures, i < 2);
+        assert_int_equal(after.node_updates, before.node_updates);
+    }
+    wait_for(stream);
+}
+
+/* A vendor's call writes the output, so its nodes cannot be given another address one by one. */
+static void further_addresses_instantiate_no_further_graph(void **state) {
+    (void)state;
+    test_target = NB_TARGET_CUDA;
+    nb_context *context = make_context(build(&attending));
+    emulator_counts before = emulator_get_counts();
+    for (int i = 0; i < 26; i++)
+        run_once(&attending, context, attending.max);
+    assert_int_equal(emulator_get_counts().instantiations - before.instantiations, 8);
+}
 #endif
 
 static void masked_overflow(const void *unused) {
@@ -150,6 +187,8 @@ int main(void) {
                                        TEST(a_length_that_grows_allocates_nothing_on_the_cpu),
 #ifdef NB_WITH_CUDA
                                        TEST(a_length_that_grows_keeps_its_graph),
+                                       TEST(batches_with_as_many_tokens_each_keep_their_graph),
+                                       TEST(further_addresses_instantiate_no_further_graph),
 #endif
                                        TEST(a_check_that_runs_out_of_memory_says_so)};
     return cmocka_run_group_tests(tests, NULL, NULL);

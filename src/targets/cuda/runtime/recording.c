@@ -1,6 +1,6 @@
 /* Runs as CUDA graphs. A graph that keeps its launches takes other sizes and addresses with no new
  * capture: the run is gone through again, and each kernel node that differs gets its new
- * parameters. That costs about a microsecond for each, where a new graph costs milliseconds. */
+ * parameters, which is far cheaper than a new graph. */
 #include "targets/cuda/runtime/recording.h"
 
 /* One of netbuild's kernels; or with no `node`, a step that calls a library or a plugin. */
@@ -13,15 +13,17 @@ typedef struct {
 
 struct nb_recording {
     cudaGraphExec_t executable;
-    cudaGraph_t graph; /* that it was instantiated from, if it keeps its launches */
+    cudaGraph_t graph; /* that it was instantiated from, while that has the nodes of `launches` */
     NB_VECTOR(kept_launch) launches;
     NB_VECTOR(int64_t) words;
 };
 
 typedef struct {
     nb_recording *recording;
-    bool updates; /* else it captures */
-    bool differs; /* in more than kernels' parameters, so the update is given up */
+    bool updates;     /* else it captures */
+    bool differs;     /* in more than kernels' parameters, so the update is given up */
+    bool moves_call;  /* likewise, but only in the addresses of a call */
+    bool lacks_nodes; /* a kernel has changed, and there is no `graph` */
     size_t next;
 } recorder;
 
@@ -75,14 +77,18 @@ static void update_node(recorder *r, const cudaLaunchConfig_t *config, const voi
     if (!kept || (has_words(r->recording, kept, words) &&
                   memcmp(&kept->grid, &config->gridDim, sizeof kept->grid) == 0))
         return;
+    if ((r->lacks_nodes = !r->recording->graph))
+        return;
     struct cudaKernelNodeParams parameters = {(void *)kernel, config->gridDim, config->blockDim,
                                               (unsigned)config->dynamicSmemBytes,
                                               .kernelParams = (void *[]){words}};
     cudaError_t error =
         cudaGraphExecKernelNodeSetParams(r->recording->executable, kept->node, &parameters);
-    if ((r->differs = error != cudaSuccess))
-        nb_log(NB_LOG_VERBOSE, "a graph's node cannot be updated: %s",
-               cudaGetErrorString(cudaGetLastError()));
+    if ((r->differs = error != cudaSuccess)) {
+        cudaGetLastError();
+        nb_log(NB_LOG_VERBOSE, "a graph's node cannot be updated: %s", cudaGetErrorString(error));
+        return;
+    }
     kept->grid = config->gridDim;
     memcpy(r->recording->words.items + kept->first, words, count * sizeof *words);
 }
@@ -111,7 +117,7 @@ nb_status nb_cuda_launch_step(const nb_tactic *tactic, const nb_launch *launch) 
         words[count++] = (intptr_t)launch->slots[slot];
     if (r->updates) {
         const kept_launch *kept = counterpart(r, tactic, count);
-        r->differs |= kept && !has_words(r->recording, kept, words);
+        r->moves_call |= kept && !has_words(r->recording, kept, words);
         return NB_OK;
     }
     active = NULL;
@@ -133,19 +139,25 @@ static nb_status go_through(const nb_recorded_run *run, recorder *r) {
     return status;
 }
 
+static void drop_nodes(nb_recording *r) {
+    if (r->graph)
+        cudaGraphDestroy(r->graph);
+    r->graph = NULL;
+}
+
 /* Launches in flight still finish. */
 static void drop_graph(nb_recording *r) {
     if (r->executable)
         cudaGraphExecDestroy(r->executable);
-    if (r->graph)
-        cudaGraphDestroy(r->graph);
     r->executable = NULL;
-    r->graph = NULL;
+    drop_nodes(r);
 }
 
-static nb_status instantiate(nb_recording *r, cudaGraph_t captured) {
+static nb_status instantiate(nb_recording *r, cudaGraph_t captured, bool *is_new) {
     cudaGraphExecUpdateResultInfo outcome;
-    if (r->executable && cudaGraphExecUpdate(r->executable, captured, &outcome) == cudaSuccess)
+    *is_new =
+        !r->executable || cudaGraphExecUpdate(r->executable, captured, &outcome) != cudaSuccess;
+    if (!*is_new)
         return NB_OK;
     if (r->executable)
         cudaGetLastError();
@@ -155,8 +167,7 @@ static nb_status instantiate(nb_recording *r, cudaGraph_t captured) {
 
 /* A cudaDeviceSynchronize in any thread spoils a capture, and then `*is_recorded` stays false. */
 static nb_status capture(const nb_recorded_run *run, nb_recording *r, bool *is_recorded) {
-    if (run->keeps_launches) /* nodes are known only by the graph that was instantiated */
-        drop_graph(r);
+    drop_nodes(r);
     r->launches.count = r->words.count = 0;
     recorder keeping = {r, .updates = false};
     NB_TRY(NB_CUDA(cudaStreamBeginCapture, run->stream, cudaStreamCaptureModeRelaxed));
@@ -168,11 +179,12 @@ static nb_status capture(const nb_recorded_run *run, nb_recording *r, bool *is_r
         nb_log(NB_LOG_VERBOSE, "a call that waits for the GPU spoiled the recording of a graph");
         return NB_OK;
     }
+    bool is_new = false;
     if (status == NB_OK)
         status = nb_cuda_check(ended, "cudaStreamEndCapture");
     if (status == NB_OK)
-        status = instantiate(r, captured);
-    if (status == NB_OK && run->keeps_launches && !keeping.differs)
+        status = instantiate(r, captured, &is_new);
+    if (status == NB_OK && run->keeps_launches && is_new && !keeping.differs)
         r->graph = captured;
     else if (captured)
         cudaGraphDestroy(captured);
@@ -180,17 +192,28 @@ static nb_status capture(const nb_recorded_run *run, nb_recording *r, bool *is_r
     return status;
 }
 
+/* Nodes are known only by the graph that was instantiated. So an executable one is given another
+ * capture only if a call has moved, which its nodes could not have followed anyway. */
 nb_status nb_cuda_record_run(const nb_recorded_run *run, nb_recording **recording,
                              bool *is_recorded) {
     *is_recorded = false;
     if (!*recording && !(*recording = NB_NEW(nb_recording, 1)))
         return NB_ERROR_OUT_OF_MEMORY;
-    recorder updating = {*recording, .updates = true};
-    if ((*recording)->graph) {
-        NB_TRY(go_through(run, &updating));
-        *is_recorded = !updating.differs && updating.next == (*recording)->launches.count;
+    nb_recording *r = *recording;
+    recorder found = {r, .updates = true};
+    if (r->launches.count) {
+        NB_TRY(go_through(run, &found));
+        *is_recorded = !found.differs && !found.moves_call && !found.lacks_nodes &&
+                       found.next == r->launches.count;
     }
-    return *is_recorded ? NB_OK : capture(run, *recording, is_recorded);
+    if (*is_recorded)
+        return NB_OK;
+    if (run->keeps_launches && !found.moves_call)
+        drop_graph(r);
+    nb_status status = capture(run, r, is_recorded);
+    if (!*is_recorded)
+        r->launches.count = 0;
+    return status;
 }
 
 nb_status nb_cuda_replay(void *recording, nb_stream stream) {
