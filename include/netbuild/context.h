@@ -42,7 +42,8 @@ NB_API nb_status nb_context_set_input_values(nb_context *context, const char *na
 
 /* The shape of an input or output. For an output, all input shapes have to be set. An extent that
  * data decides is that of the latest run, or -1 if there was none since a shape changed. Likewise,
- * one that a state decides is that of the latest run, until a shape or a state is set. */
+ * one that a state decides is that of the latest run, until a shape or a state is set, or the next
+ * run is prepared or asked for the room of such an output. */
 NB_API nb_status nb_context_get_tensor_shape(nb_context *context, const char *name, nb_dims *shape);
 
 /* Likewise, with each extent that data decides at its upper bound for the current input shapes.

@@ -3,7 +3,8 @@
  * A state is an output that feeds an input, such as a decoder's cache or a stream's hidden values.
  * It goes by the name of either. Neither is among the engine's inputs and outputs any more, and
  * neither takes a shape or an address. Each context has states of its own, which all profiles
- * share. A call or a run that is refused leaves them as they were. */
+ * share. A call or a run that is refused leaves them as they were. A run that fails once it has
+ * started, as on an index out of range, may have changed them: reset or write them then. */
 #ifndef NETBUILD_STATE_H
 #define NETBUILD_STATE_H
 
@@ -31,7 +32,8 @@ NB_API nb_status nb_engine_get_state_info(const nb_engine *engine, int32_t index
                                           nb_state_info *info);
 
 /* Makes a state, or with NULL all of them, as it is in a new context: zeros, with the extents that
- * the next run's other inputs demand, and else the profile's least. It does not wait. */
+ * the next run's other inputs demand, and else the profile's least. It waits only in a context that
+ * the caller has captured, whose graph has to have ended by then. */
 NB_API nb_status nb_context_reset_state(nb_context *context, const char *name);
 
 /* Waits for the context's runs, and copies a state to `size` bytes of host memory, row-major.
@@ -49,7 +51,7 @@ NB_API nb_status nb_context_truncate_state(nb_context *context, const char *name
 
 /* Item i along `axis` of a state, or with NULL of all, becomes what item order[i] was, and that
  * axis gets `count` items. `order` is host memory, and is free on return. The copies are enqueued
- * on `stream` as a run is; on the CPU that has to be NULL. */
+ * on `stream` as a run is; on the CPU that has to be NULL. They cannot be captured. */
 NB_API nb_status nb_context_reorder_state(nb_context *context, const char *name, int32_t axis,
                                           const int64_t *order, size_t count, nb_stream stream);
 

@@ -89,6 +89,7 @@ struct nb_context {
     nb_staging staging;
     void **states;     /* for each input, its buffer if it is a state */
     bool states_moved; /* the latest run has changed their shapes, and `current` is still its own */
+    bool was_captured; /* by the caller, whose graph changes the states unseen */
     void *spare_state; /* what a reordering copies through, once there has been one */
 
     char *memory; /* the arena, then the workspace */

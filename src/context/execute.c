@@ -64,14 +64,16 @@ static nb_status submit(nb_context *context, void *const *addresses, nb_stream s
 }
 
 /* A launch of the caller's graph could not tell the context that its states have grown. */
-static nb_status check_capture(const nb_context *context, nb_stream stream) {
+static nb_status check_capture(nb_context *context, nb_stream stream) {
     bool is_captured = false;
-    if (nb_context_moves_states(context))
+    if (context->engine->states.count)
         NB_TRY(context->engine->device->backend->is_captured(stream, &is_captured));
-    return is_captured ? NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_CAPTURE_REFUSED,
-                                      "the stream is being captured, but this run changes the "
-                                      "shape of a state; run it outside the capture")
-                       : NB_OK;
+    if (is_captured && nb_context_moves_states(context))
+        return NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_CAPTURE_REFUSED,
+                            "the stream is being captured, but this run changes the shape of a "
+                            "state; run it outside the capture");
+    context->was_captured |= is_captured;
+    return NB_OK;
 }
 
 static nb_status execute_async(nb_context *context, nb_stream stream) {

@@ -95,7 +95,8 @@ nb_status nb_context_get_max_shape(nb_context *context, const char *name, nb_dim
     NB_REQUIRE(shape);
     size_t index;
     NB_TRY(nb_port_find(context->engine->graph, name, &index));
-    if (nb_port_at(context->engine->graph, index)->branch.chooser && context->inputs[index].is_set)
+    const nb_port *port = nb_port_at(context->engine->graph, index);
+    if (!port->value && (port->branch.chooser || port->partner) && context->inputs[index].is_set)
         return nb_context_get_tensor_shape(context, name, shape);
     if (nb_context_has_open_branch(context))
         return nb_context_open_shape(context, index, true, shape);

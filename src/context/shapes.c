@@ -51,8 +51,23 @@ nb_status nb_context_check_is_set(const nb_context *context, size_t index) {
                             what, what);
 }
 
+/* What an earlier run left would make other sizes of the same run. A state counts as fresh. */
+static void settle_unread_symbols(nb_context *context) {
+    const nb_graph *graph = context->engine->graph;
+    const nb_profile_bounds *range = &context->engine->profiles.items[context->profile];
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const nb_port *port = &graph->inputs.items[i];
+        for (int axis = 0; !nb_context_reads_input(context, i) && axis < port->shape.rank; axis++) {
+            int64_t symbol = nb_input_symbol(graph, port, axis);
+            if (symbol >= 0)
+                context->symbols[symbol] = (port->partner ? range->min : range->opt)[symbol];
+        }
+    }
+}
+
 static nb_status gather_symbols(nb_context *context) {
     const nb_graph *graph = context->engine->graph;
+    settle_unread_symbols(context);
     for (size_t i = 0; i < graph->inputs.count; i++) {
         const nb_port *port = &graph->inputs.items[i];
         if (!nb_context_shapes_run(context, i))

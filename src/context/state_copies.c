@@ -38,14 +38,15 @@ static nb_status copy_rows(const box_copy *c, char *to, const char *from, int ax
 
 static nb_status copy_from_axis(const box_copy *c, char *to, const char *from, int axis,
                                 nb_stream stream) {
+    if (c->shape.rank == 0)
+        return copy_rows(c, to, from, -1, c->size, stream);
     int last = c->shape.rank - 1; /* from this axis on, both have the elements side by side */
     while (last > 0 && c->shape.d[last] == c->to.room.d[last] &&
            c->shape.d[last] == c->from.room.d[last])
         last--;
     if (axis >= last - 1)
-        return copy_rows(
-            c, to, from, last - 1,
-            stride_of(&c->to, last, c->size) * (size_t)(last < 0 ? 1 : c->shape.d[last]), stream);
+        return copy_rows(c, to, from, last - 1,
+                         stride_of(&c->to, last, c->size) * (size_t)c->shape.d[last], stream);
     for (size_t i = 0; i < (size_t)c->shape.d[axis]; i++)
         NB_TRY(copy_from_axis(c, to + i * stride_of(&c->to, axis, c->size),
                               from + i * stride_of(&c->from, axis, c->size), axis + 1, stream));
@@ -88,6 +89,25 @@ static nb_status find_state(const nb_context *context, const char *name, const n
     return nb_context_find_states(context, name, state, &end);
 }
 
+static nb_status check_shape(const nb_context *context, const nb_state *state, nb_dims shape) {
+    const nb_graph *graph = context->engine->graph;
+    const nb_port *port = input_of(context, state);
+    bool fits = shape.rank == port->shape.rank;
+    for (int axis = 0; fits && axis < shape.rank; axis++)
+        fits = nb_input_symbol(graph, port, axis) < 0 ? shape.d[axis] == state->capacity.d[axis]
+                                                      : shape.d[axis] >= 0;
+    if (!fits)
+        return NB_INVALID("state \"%s\" has the shape %s, which %s does not match", port->name,
+                          nb_shape_label(&graph->pool, &port->shape).text,
+                          nb_dims_label(shape).text);
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (shape.d[axis] > state->capacity.d[axis])
+            return NB_INVALID("state \"%s\": axis %d would be %" PRId64
+                              ", past its capacity of %" PRId64 "; build with a larger maximum",
+                              port->name, axis, shape.d[axis], state->capacity.d[axis]);
+    return NB_OK;
+}
+
 static nb_status read_as(nb_context *context, const nb_state *state, nb_array *stored,
                          const nb_array *wanted) {
     bool is_narrow = nb_type_size(state->type) != nb_type_size(wanted->type);
@@ -107,12 +127,16 @@ nb_status nb_context_read_state(nb_context *context, const char *name, void *dat
     const nb_port *port = input_of(context, state);
     nb_array wanted = {.type = port->type, .data = data}, stored = {0};
     NB_TRY(nb_context_get_tensor_shape(context, port->name, &wanted.shape));
+    if (check_shape(context, state, wanted.shape) != NB_OK)
+        return NB_INVALID("state \"%s\" has no shape before a branch is chosen", port->name);
     size_t needed = nb_array_size(&wanted);
     if (size < needed || (needed && !data))
         return NB_INVALID("state \"%s\" is %s%s, which takes %zu bytes, and there is room for %zu",
                           port->name, nb_type_name(port->type), nb_dims_label(wanted.shape).text,
                           needed, data ? size : 0);
-    if (context->inputs[state->input].is_fresh) {
+    /* Once it is cleared, only a graph of the caller's can have written to a fresh one. */
+    const nb_input_state *input = &context->inputs[state->input];
+    if (input->is_fresh && (input->is_dirty || !context->was_captured)) {
         if (needed)
             memset(data, 0, needed);
         return NB_OK;
@@ -120,25 +144,6 @@ nb_status nb_context_read_state(nb_context *context, const char *name, void *dat
     nb_status status = read_as(context, state, &stored, &wanted);
     nb_array_release(&stored);
     return status;
-}
-
-static nb_status check_shape(const nb_context *context, const nb_state *state, nb_dims shape) {
-    const nb_graph *graph = context->engine->graph;
-    const nb_port *port = input_of(context, state);
-    bool fits = shape.rank == port->shape.rank;
-    for (int axis = 0; fits && axis < shape.rank; axis++)
-        fits = nb_input_symbol(graph, port, axis) < 0 ? shape.d[axis] == state->capacity.d[axis]
-                                                      : shape.d[axis] >= 0;
-    if (!fits)
-        return NB_INVALID("state \"%s\" has the shape %s, which %s does not match", port->name,
-                          nb_shape_label(&graph->pool, &port->shape).text,
-                          nb_dims_label(shape).text);
-    for (int axis = 0; axis < shape.rank; axis++)
-        if (shape.d[axis] > state->capacity.d[axis])
-            return NB_INVALID("state \"%s\": axis %d would be %" PRId64
-                              ", past its capacity of %" PRId64 "; build with a larger maximum",
-                              port->name, axis, shape.d[axis], state->capacity.d[axis]);
-    return NB_OK;
 }
 
 nb_status nb_context_write_state(nb_context *context, const char *name, nb_dims shape,
@@ -223,6 +228,12 @@ static nb_status enqueue_reordering(void *job, nb_stream stream) {
 
 static nb_status reorder(reordering *r, nb_stream stream) {
     nb_context *context = r->context;
+    bool is_captured = false;
+    if (context->queue)
+        NB_TRY(context->engine->device->backend->is_captured(stream, &is_captured));
+    if (is_captured)
+        return NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_CAPTURE_REFUSED,
+                            "the stream is being captured; reorder a state outside the capture");
     size_t largest = 0;
     for (size_t i = 0; i < context->engine->states.count; i++) {
         size_t size = nb_state_bytes(&context->engine->states.items[i]);

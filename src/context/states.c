@@ -114,19 +114,27 @@ nb_status nb_context_clear_fresh_states(nb_context *context) {
     return NB_OK;
 }
 
-/* The next run may be in a graph of the caller's, so what it will read is cleared at once. */
+/* The next run may be in a graph of the caller's, so what it will read is cleared at once. Nothing
+ * else would order that graph after the clearing. */
+static nb_status reset(nb_context *context, const nb_state *state, const nb_state *end) {
+    for (; state < end; state++) {
+        nb_input_state *input = &context->inputs[state->input];
+        input->is_dirty |= context->was_captured;
+        if (context->was_captured || !starts_empty(context, state))
+            NB_TRY(clear(context, state));
+        input->is_set = false;
+        input->is_fresh = true;
+    }
+    return context->was_captured ? context->engine->device->backend->wait(context->queue) : NB_OK;
+}
+
 nb_status nb_context_reset_state(nb_context *context, const char *name) {
     NB_REQUIRE(context);
     const nb_state *state, *end;
     NB_TRY(nb_context_find_states(context, name, &state, &end));
     int previous;
     NB_TRY(nb_device_enter(context->engine->device, &previous));
-    nb_status status = NB_OK;
-    for (; status == NB_OK && state < end; state++) {
-        status = starts_empty(context, state) ? NB_OK : clear(context, state);
-        context->inputs[state->input].is_set = false;
-        context->inputs[state->input].is_fresh = true;
-    }
+    nb_status status = reset(context, state, end);
     nb_device_leave(context->engine->device, previous);
     context->current = NULL;
     return status;

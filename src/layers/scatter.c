@@ -133,25 +133,31 @@ nb_tensor *nb_network_add_scatter_nd(nb_network *network, nb_tensor *data, nb_te
     return nb_layer_end(network, ok ? lower_scatter_nd(graph, &s) : NULL);
 }
 
-/* The row of the cache, up to its `axis`, that each such row of the update goes to, or -1. */
-static nb_value rows_from(nb_graph *graph, nb_value starts, nb_shape cache, nb_shape update,
+/* The row of the cache, up to its `axis`, that each such row of the update goes to, or -1. An
+ * update that is an error has none, so that it leaves a cache in place as it was. */
+static nb_value rows_from(nb_network *network, nb_value starts, nb_shape cache, nb_shape update,
                           bool circular) {
+    nb_graph *graph = network->graph;
     nb_expr_pool *pool = &graph->pool;
     int axis = cache.rank - 1;
     nb_expr at[NB_MAX_RANK] = {0};
     nb_shape_variables(pool, &update, at);
     nb_value to = nb_iota(graph, NB_INT64, update, at[axis]);
-    if (starts)
-        to =
-            nb_add(graph, to,
-                   nb_along_axis(graph, nb_cast(graph, starts, NB_INT64), "the starts", update, 0));
+    if (starts) {
+        starts = nb_along_axis(graph, nb_cast(graph, starts, NB_INT64), "the starts", update, 0);
+        to = nb_add(graph, to, starts);
+    }
     if (circular)
         to = nb_wrapped_indices(graph, nb_binary(graph, NB_REM, to, number(graph, cache.d[axis])),
                                 cache.d[axis]);
     at[axis] = NB_ZERO;
     nb_expr first =
         nb_dense_address(pool, &cache, nb_layout_order(NB_LAYOUT_LINEAR, cache.rank), at);
-    return nb_select(graph, lie_within(graph, to, cache.d[axis]),
+    nb_expr places = nb_expr_plus(pool, nb_expr_sub(pool, cache.d[axis], update.d[axis]), 1);
+    bool is_checked = starts && !circular && !network->allows_out_of_range;
+    return nb_select(graph,
+                     is_checked ? lie_within(graph, starts, places)
+                                : lie_within(graph, to, cache.d[axis]),
                      nb_add(graph, to, nb_iota(graph, NB_INT64, update, first)),
                      number(graph, nb_expr_number(pool, -1)));
 }
@@ -180,8 +186,9 @@ static nb_value lower_cache_update(nb_network *network, nb_value cache, nb_value
     nb_expr width = NB_ONE;
     for (; shape.rank > axis + 1; shape.d[shape.rank] = needed.d[shape.rank] = NB_ZERO)
         width = nb_expr_mul(pool, width, shape.d[needed.rank = --shape.rank]);
-    return nb_scatter(graph, NB_NO_OPCODE, cache, rows_from(graph, starts, shape, needed, circular),
-                      update, nb_shape_volume(pool, &shape), width);
+    return nb_scatter(graph, NB_NO_OPCODE, cache,
+                      rows_from(network, starts, shape, needed, circular), update,
+                      nb_shape_volume(pool, &shape), width);
 }
 
 nb_tensor *nb_network_add_kv_cache_update(nb_network *network, nb_tensor *cache, nb_tensor *update,

@@ -1,4 +1,6 @@
 /* Branches that a bool input chooses, as in a merged decoder. */
+#include "context/context.h"
+
 #include "conformance/suite.h"
 #include "support/description.h"
 
@@ -15,20 +17,25 @@ static nb_tensor *joined(nb_network *n, nb_tensor *a, nb_tensor *b) {
     return nb_network_add_concatenation(n, (nb_tensor *[]){a, b}, 2, 0);
 }
 
-/* y is [cached, x] if "reuse" holds, and else -source. With `shows_extent`, the extent of "cached"
- * is read outside the branches too. */
-static nb_network *merged(bool shows_extent) {
+/* The extent of "cached" is that of "source", and may be read outside the branches too; or it has
+ * one of its own. */
+typedef enum extent_kind { SHARED, SHOWN, OWN } extent_kind;
+
+/* y is [cached, x] if "reuse" holds, and else -source. */
+static nb_network *merged(extent_kind kind) {
     nb_network *n = NULL;
     assert_ok(nb_network_create(&n));
     test_defer(release_network, n);
-    nb_tensor *source = frames(n, "source"), *cached = frames(n, "cached"), *y = NULL;
+    nb_tensor *source = frames(n, "source"), *y = NULL;
+    nb_tensor *cached = kind == OWN ? nb_network_add_input(n, "cached", NB_FLOAT32, NB_DIMS(-1))
+                                    : frames(n, "cached");
     nb_tensor *x = nb_network_add_input(n, "x", NB_FLOAT32, NB_DIMS(1));
     nb_tensor *reuse = nb_network_add_input(n, "reuse", NB_BOOL, NB_DIMS(1));
     assert_ok(nb_network_begin_if(n, nb_network_add_unary(n, reuse, NB_UNARY_NOT)));
     assert_ok(nb_network_begin_else(
         n, (nb_tensor *[]){nb_network_add_unary(n, source, NB_UNARY_NEG)}, 1));
     assert_ok(nb_network_end_if(n, (nb_tensor *[]){joined(n, cached, x)}, 1, &y));
-    if (shows_extent)
+    if (kind == SHOWN)
         y = joined(n, y, nb_network_add_cast(n, nb_network_add_shape(n, cached), NB_FLOAT32));
     assert_ok(nb_network_mark_output(n, y, "y"));
     return n;
@@ -52,7 +59,7 @@ static nb_engine *finish(nb_builder *builder, nb_network *network) {
 static nb_engine *with_both_branches(void) {
     nb_builder *builder = make_builder(&(subject){0});
     add_ranges(builder, 0);
-    return finish(builder, merged(false));
+    return finish(builder, merged(SHARED));
 }
 
 static buffer give(nb_context *context, const char *name, const void *values, size_t size) {
@@ -162,7 +169,7 @@ static void only_the_inputs_that_are_read_keep_to_the_profile(void **state) {
     (void)state;
     nb_builder *builder = make_builder(&(subject){0});
     add_ranges(builder, 2);
-    nb_context *context = make_context(finish(builder, merged(false)));
+    nb_context *context = make_context(finish(builder, merged(SHARED)));
     give_frames(context, "source", 2);
     give_frames(context, "cached", 5);
     choose(context, 0);
@@ -176,7 +183,7 @@ static void an_extent_that_is_read_outside_has_to_agree(void **state) {
     (void)state;
     nb_builder *builder = make_builder(&(subject){0});
     add_ranges(builder, 0);
-    nb_context *context = make_context(finish(builder, merged(true)));
+    nb_context *context = make_context(finish(builder, merged(SHOWN)));
     give_frames(context, "source", 2);
     give_frames(context, "cached", 0);
     choose(context, 0);
@@ -191,7 +198,7 @@ static void a_profile_of_one_branch_has_no_body(void **state) {
     for (int64_t value = 0; value < 2; value++)
         assert_ok(
             nb_profile_set_values(add_ranges(builder, 0), "reuse", &value, &value, &value, 1));
-    nb_engine *engine = finish(builder, merged(false));
+    nb_engine *engine = finish(builder, merged(SHARED));
     const cJSON *profile = NULL;
     cJSON_ArrayForEach(profile, member(describe(engine), "profiles")) {
         assert_int_equal(cJSON_GetArraySize(member(profile, "bodies")), 0);
@@ -209,7 +216,7 @@ static void a_profile_of_one_branch_has_no_body(void **state) {
 
     assert_ok(nb_profile_set_values(add_ranges(builder, 0), "reuse", &(int64_t){0}, &(int64_t){1},
                                     &(int64_t){2}, 1));
-    assert_fails(nb_builder_build(builder, merged(false), &engine), NB_ERROR_INVALID_ARGUMENT,
+    assert_fails(nb_builder_build(builder, merged(SHARED), &engine), NB_ERROR_INVALID_ARGUMENT,
                  "is a bool");
 }
 
@@ -268,7 +275,37 @@ static void a_first_run_fills_the_states_of_later_ones(void **state) {
     check_caches(true);
 }
 
+static void what_is_not_read_has_no_extent_of_an_earlier_run(void **state) {
+    (void)state;
+    nb_builder *builder = make_builder(&(subject){0});
+    nb_network *network = merged(OWN);
+    add_ranges(builder, 0);
+    assert_ok(nb_network_declare_state(network, "y", "cached"));
+    nb_context *context = make_context(finish(builder, network));
+    give(context, "x", &(float){9}, sizeof(float));
+    give_frames(context, "source", 2);
+    assert_fails(nb_context_read_state(context, "y", NULL, 0), NB_ERROR_INVALID_ARGUMENT,
+                 "no shape before a branch is chosen");
+    for (int i = 0; i < 3; i++) {
+        choose(context, i > 0);
+        assert_ok(nb_context_execute_async(context, NULL));
+    }
+    float values[4];
+    assert_ok(nb_context_read_state(context, "y", values, sizeof values));
+    assert_memory_equal(values, ((float[]){-1, -2, 9, 9}), sizeof values);
+    /* Only there can a run take the tactics that serve no other sizes. */
+    assert_true(nb_sizes_equal(&context->current->sizes, &nb_context_plan(context)->opt));
+
+    nb_dims shape;
+    assert_ok(nb_context_reset_state(context, NULL));
+    choose(context, 0);
+    assert_ok(nb_context_get_tensor_shape(context, "cached", &shape));
+    assert_int_equal(shape.d[0], 0);
+}
+
 GROUP(choices, TEST(a_first_run_fills_the_states_of_later_ones),
-      TEST(a_value_chooses_a_branch_with_no_wait), TEST(an_address_chooses_a_branch_in_each_run),
+      TEST(a_value_chooses_a_branch_with_no_wait),
+      TEST(what_is_not_read_has_no_extent_of_an_earlier_run),
+      TEST(an_address_chooses_a_branch_in_each_run),
       TEST(only_the_inputs_that_are_read_keep_to_the_profile),
       TEST(an_extent_that_is_read_outside_has_to_agree), TEST(a_profile_of_one_branch_has_no_body));

@@ -127,6 +127,9 @@ static void refusals_leave_a_state_as_it_was(void **state) {
     q->latest = last;
     check_latest(q);
     advance(q, (extents){{2, 8, 1}});
+    size_t size; /* which it has although no further run would fit */
+    assert_ok(nb_context_get_tensor_size(context, "x0", &size));
+    assert_int_equal(size, sizeof(float[2][2][9][8]));
 }
 
 static void doubling(const void *unused) {
@@ -288,6 +291,21 @@ static void a_scatter_goes_into_the_state_unless_its_past_is_needed(void **state
     }
 }
 
+static void an_update_that_does_not_fit_writes_none_of_its_rows(void **state) {
+    (void)state;
+    sequence *q = start_sequence(scatters(FIXED, NB_PRECISION_FP32), 1);
+    advance(q, (extents){{2}});
+    run *last = q->latest;
+    bind_next(q, (extents){{2}});
+    buffer starts = buffer_create(test_target == NB_TARGET_CUDA, (int64_t[]){5, -1}, 16);
+    assert_ok(nb_context_set_tensor_address(q->context, "x2", starts.address));
+    nb_status status = nb_context_execute_async(q->context, q->stream);
+    assert_fails(status == NB_OK ? nb_context_synchronize(q->context) : status,
+                 NB_ERROR_INVALID_ARGUMENT, "start");
+    q->latest = last;
+    check_latest(q);
+}
+
 static void an_output_may_have_the_address_of_the_input_that_it_updates(void **state) {
     (void)state;
     const subject s = scatters(FIXED, NB_PRECISION_FP32),
@@ -354,16 +372,21 @@ static void only_a_state_of_one_shape_can_be_captured(void **state) {
     assert_fails(nb_context_execute_async(growing->context, q->stream), NB_ERROR_UNSUPPORTED,
                  "changes the shape of a state");
     assert_ok(nb_context_execute_async(q->context, q->stream));
+    assert_fails(nb_context_reorder_state(q->context, "x0", 0, (int64_t[]){1}, 1, q->stream),
+                 NB_ERROR_UNSUPPORTED, "being captured");
     assert_cuda(cudaStreamEndCapture(q->stream, &graph));
     assert_cuda(cudaGraphInstantiate(&executable, graph, 0));
     assert_cuda(cudaGraphLaunch(executable, q->stream));
     wait_for(q->stream);
     check_latest(q);
-    assert_cuda(cudaGraphLaunch(executable, q->stream));
-    wait_for(q->stream);
-    int64_t count;
-    assert_ok(nb_context_read_state(q->context, "x3", &count, sizeof count));
-    assert_int_equal(count, 2);
+    for (int round = 0; round < 3; round++) { /* the context sees none of these runs */
+        int64_t count;
+        assert_cuda(cudaGraphLaunch(executable, q->stream));
+        wait_for(q->stream);
+        assert_ok(nb_context_read_state(q->context, "x3", &count, sizeof count));
+        assert_int_equal(count, round ? 1 : 2);
+        assert_ok(nb_context_reset_state(q->context, NULL));
+    }
     assert_cuda(cudaGraphExecDestroy(executable));
     assert_cuda(cudaGraphDestroy(graph));
     advance(growing, (extents){{1, 0, 1}});
@@ -400,6 +423,7 @@ GROUP(states, TEST(a_cache_grows_in_place), TEST(a_cache_has_the_engines_precisi
       TEST(the_profiler_leaves_a_state_as_it_was), TEST(the_self_test_runs_on_a_state_of_its_own),
       TEST(an_empty_output_keeps_what_a_first_run_computed),
       TEST(a_scatter_goes_into_the_state_unless_its_past_is_needed),
+      TEST(an_update_that_does_not_fit_writes_none_of_its_rows),
       TEST(an_output_may_have_the_address_of_the_input_that_it_updates),
       TEST(pairs_that_do_not_fit_are_refused), TEST(only_a_state_of_one_shape_can_be_captured),
       TEST(tokens_in_flight_each_keep_their_own_length));
