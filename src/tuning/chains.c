@@ -79,10 +79,10 @@ static bool can_time(const setting *s, const nb_chain *chain) {
     return !s->device->offline && judges(s) && !nb_step_is_idle(&chain->step, &s->plan->opt);
 }
 
-/* The longer the better. One that `opt` leaves out gives way to any that gains something there. */
+/* More than any that is timed, since `opt` says nothing of what it gains at other sizes. But a
+ * single step that `opt` leaves out is in most networks, and gives way to all others. */
 static double sure_gain(const setting *s, const nb_chain *chain) {
-    return (chain->step.part_count - 0.5) *
-           (nb_step_is_idle(&chain->step, &s->plan->opt) ? 1e-3 : 1);
+    return chain->step.part_count == 1 && nb_step_is_idle(&chain->step, &s->plan->opt) ? 1e-3 : 1e4;
 }
 
 /* Gives the likeliest tactic to each that is sure to pay and still undecided. */

@@ -167,7 +167,7 @@ static void pass_over_cudnn(const nb_step *step, nb_specs *specs) {
 nb_status nb_recall_first_format(const nb_cache *known, const nb_plan *plan, const nb_step *step,
                                  nb_specs *specs) {
     nb_label start = {""};
-    if (!nb_chain_is_straight(step) || nb_step_reads_codes(step))
+    if (!nb_chain_is_straight(step) || nb_step_reads_codes(step) || nb_chain_is_conditional(step))
         return NB_OK;
     for (size_t i = 0; i < known->entries.count; i++) {
         const char *key = known->entries.items[i]->key;

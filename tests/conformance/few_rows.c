@@ -15,11 +15,11 @@ typedef struct layer {
 } layer;
 
 /* Of three rows or more, one has a NaN and one an infinity. */
-static tensor *rows(nb_type type, int64_t width) {
-    tensor *x = input(NB_FLOAT32, NB_DIMS(N0, width));
-    store_as(type, NB_LAYOUT_LINEAR);
+static tensor *rows(const layer *p) {
+    tensor *x = input(p->format.type ? p->format.type : NB_FLOAT32, NB_DIMS(N0, p->depth));
+    store_as(p->type, NB_LAYOUT_LINEAR);
     if (x->dims.d[0] > 2) {
-        x->values[width] = NAN;
+        x->values[p->depth] = NAN;
         x->values[x->count - 1] = INFINITY;
     }
     return x;
@@ -29,13 +29,12 @@ static tensor *project(const layer *p, tensor *x, int64_t columns) {
     if (!p->format.codes)
         return dense(x, columns, false);
     tensor *w = dequantized_weights(p->format, x->dims.d[1], columns);
-    return matrix_multiply(x, w->type == x->type ? w : cast(w, x->type),
-                           (nb_matrix_multiply_options){0});
+    return matrix_multiply(x, w, (nb_matrix_multiply_options){0});
 }
 
 static tensor *normalize(const layer *p, tensor *x) {
     if (p->norm == RMS_OF_A_SUM)
-        expect(x = add(x, rows(p->type, p->depth)));
+        expect(x = add(x, rows(p)));
     x = p->norm == NO_NORM ? x
         : p->norm == LAYER ? layer_normalization(x, 1)
                            : rms_normalization(x);
@@ -52,11 +51,11 @@ static tensor *silu(tensor *x) {
 
 static tensor *gated(const layer *p, tensor *x) {
     int64_t n = p->columns, width = p->gate == HALVES ? 2 * n : n;
-    tensor *y = add(project(p, x, width), weights(NB_FLOAT32, NB_DIMS(width), -0.5, 0.5));
+    tensor *y = add(project(p, x, width), weights(x->type, NB_DIMS(width), -0.5, 0.5));
     if (p->gate == HALVES)
         return multiply(silu(slice(y, 1, n, 2 * n, 1)), slice(y, 1, 0, n, 1));
     if (p->gate == NO_GATE)
-        return add(y, input(NB_FLOAT32, NB_DIMS(N0, n)));
+        return add(y, input(x->type, NB_DIMS(N0, n)));
     y = silu(y);
     if (p->gate == KEPT_GATE)
         expect(y);
@@ -65,7 +64,7 @@ static tensor *gated(const layer *p, tensor *x) {
 
 static void one_layer(const void *parameter) {
     const layer *p = parameter;
-    expect(gated(p, normalize(p, rows(p->type, p->depth))));
+    expect(gated(p, normalize(p, rows(p))));
 }
 
 static nb_precision precision_of(nb_type type) {
@@ -94,7 +93,7 @@ static nb_type random_type(uint64_t *random) {
     return types[random_int(random, 0, COUNT_OF(types) - 1)];
 }
 
-/* Scales of 16 bits give weights of their type. */
+/* Scales of 16 bits give the whole network their type. */
 static void match_types(layer *p) {
     if (p->format.codes && p->format.type != NB_FLOAT32)
         p->format.type = p->type;
@@ -117,8 +116,10 @@ static void check_random_layer(uint64_t seed) {
                     4 << random_int(&random, 0, 2 - (compute_capability() == 75)),
                     random_int(&random, 1, 3));
     int most = random_int(&random, 3, 11);
-    conform_fused((subject){one_layer, &p, precision_of(p.type), RANGE(0, 1, most)},
-                  (forced){1, .steps = 1, .specs = {spec.text}});
+    nb_engine *engine =
+        conform_fused((subject){one_layer, &p, precision_of(p.type), RANGE(0, 1, most)},
+                      (forced){1, .steps = 1, .specs = {spec.text}});
+    assert_int_equal(count_steps(engine, "-bit [") > 0, p.format.codes != NB_TYPE_NONE);
 }
 
 static void random_layers_of_few_rows_are_right(void **state) {
@@ -144,6 +145,7 @@ static void check_random_codes_in_gemm(uint64_t seed) {
     subject s = {one_layer, &p, p.type == NB_FLOAT32 ? NB_PRECISION_TF32 : precision_of(p.type),
                  RANGE(usual, usual, usual + 1)};
     nb_engine *engine = build(&s);
+    assert_int_equal(count_steps(engine, "-bit ["), 1);
     if (test_target == NB_TARGET_CUDA) {
         engine = reload_with_tactic(engine, spec.text);
         assert_int_equal(count_steps(engine, spec.text), 1);
@@ -182,7 +184,7 @@ static nb_engine *conform_in(subject s, int launches, int of_gemv, int steps_of_
 
 static void mlp(const void *parameter) {
     const layer *p = parameter;
-    tensor *x = rows(p->type, p->depth);
+    tensor *x = rows(p);
     expect(add(project(p, gated(p, normalize(p, x)), p->depth), x));
 }
 
@@ -208,7 +210,7 @@ static void a_vocabulary_takes_one_step(void **state) {
 
 static void layer_in_a_branch(const void *parameter) {
     const layer *p = parameter;
-    tensor *flag = input_of(NB_BOOL, NB_SCALAR, (const double[]){1}), *x = rows(p->type, p->depth);
+    tensor *flag = input_of(NB_BOOL, NB_SCALAR, (const double[]){1}), *x = rows(p);
     nb_tensor *result = NULL;
     x = project(p, x, p->depth);
     nb_network_begin_if(network(), flag->handle);

@@ -48,7 +48,7 @@ static nb_status enter_chain(void *state, nb_chain *chain) {
     return NB_OK;
 }
 
-void conform_fused(subject s, forced wish) {
+nb_engine *conform_fused(subject s, forced wish) {
     const evaluation *definition = evaluate(s.model, s.parameter, s.max);
     nb_builder *builder = make_builder(&s);
     add_profile(builder, definition, s.min, s.opt, s.max);
@@ -78,6 +78,7 @@ void conform_fused(subject s, forced wish) {
             assert_int_equal(count_steps(engine, ""), wish.steps);
     }
     check_engine(s, engine);
+    return engine;
 }
 
 tensor *spoilt_image(nb_dims dims) {

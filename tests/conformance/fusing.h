@@ -16,7 +16,7 @@ typedef struct forced {
     const char *specs[SPEC_LIMIT];
 } forced;
 
-void conform_fused(subject s, forced wish);
+nb_engine *conform_fused(subject s, forced wish);
 
 #define FUSED(name, wish, ...)                                                                     \
     static void name(void **state) {                                                               \

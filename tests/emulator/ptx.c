@@ -89,13 +89,12 @@ static void wgmma(const statement *self, const emulated_operand *operands) {
 /* Each bit of the result is that bit of the table which the three operands' bits number. */
 static void look_up_bits(const statement *self, const emulated_operand *operands) {
     unsigned table = (unsigned)value_of(self, operands, 4).bits, result = 0;
-    for (unsigned row = 0; row < 8; row++) {
-        unsigned matches = table >> row & 1 ? ~0U : 0;
-        for (int i = 0; i < 3; i++)
-            matches &=
-                (unsigned)value_of(self, operands, 1 + i).bits ^ (row >> (2 - i) & 1 ? 0 : ~0U);
-        result |= matches;
-    }
+    unsigned a = (unsigned)value_of(self, operands, 1).bits,
+             b = (unsigned)value_of(self, operands, 2).bits,
+             c = (unsigned)value_of(self, operands, 3).bits;
+    for (unsigned row = 0; row < 8; row++)
+        if (table >> row & 1)
+            result |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c);
     *(unsigned *)value_of(self, operands, 0).place = result;
 }
 

@@ -65,6 +65,7 @@ static void check_operands(sample *s) {
     assert_shows(s->operands[0].view);
     s->operands[1].buffer = NB_NO_BUFFER;
     assert_shows(s->operands[1].buffer);
+    assert_shows(s->step.idle_if);
     assert_hidden(s->step.first_check);
     assert_hidden(s->step.pdl_independent);
 }

@@ -33,6 +33,13 @@ INLINE unsigned load_last_word(const char *array) {
     return word;
 }
 
+// (word & mask) | rest. The compiler makes two instructions of that if both are constants.
+INLINE unsigned insert_bits(unsigned word, unsigned mask, unsigned rest) {
+    unsigned result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "r"(mask), "r"(rest));
+    return result;
+}
+
 // Code i of a word, less its zero point or through the table, before its scale. Conversions are
 // slow, so the code becomes some bits of the fraction of a power of two, in which it counts ones.
 INLINE float decode(unsigned word, int i, ZERO_TYPE zero_point, const float *table) {
@@ -40,7 +47,7 @@ INLINE float decode(unsigned word, int i, ZERO_TYPE zero_point, const float *tab
         return table[word >> i * CODE_BITS & CODE_MASK];
     const int shift = i * CODE_BITS / 16 * 16, place = i * CODE_BITS % 16;
     const unsigned power = (150 - place) << 23;
-    const float sum = __uint_as_float((word >> shift & CODE_MASK << place) | power);
+    const float sum = __uint_as_float(insert_bits(word >> shift, CODE_MASK << place, power));
     if constexpr (sizeof(ZERO_TYPE) == 1)
         return sum - __uint_as_float(power | (unsigned)widen(zero_point) << place);
     else

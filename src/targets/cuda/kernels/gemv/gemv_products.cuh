@@ -96,13 +96,6 @@ INLINE unsigned add_pairs(unsigned a, unsigned b) {
     return sum;
 }
 
-// (word & mask) | rest. The compiler makes two instructions of that if both are constants.
-INLINE unsigned insert_bits(unsigned word, unsigned mask, unsigned rest) {
-    unsigned result;
-    asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "r"(mask), "r"(rest));
-    return result;
-}
-
 // Codes i and i + PAIRS, as `decode` gives them. Whole numbers that the type's fraction has room
 // for are exact, and take two instructions for both.
 INLINE unsigned decode_pair(unsigned word, int i, ZERO_TYPE zero_point, const float *table) {
@@ -238,12 +231,12 @@ INLINE void multiply_slice(char *stage, int tile, int slice, int rows, Sums &sum
     const Decoder decoder = decoder_for(stage, tile, slice);
     const X_TYPE *x = own_x(slice, rows);
     const int lane = threadIdx.x % 32;
-    unsigned words[4][4];
 #pragma unroll
-    for (int i = 0; i < 4; i++)
-        load_matrices(words[i], chunk_at(stage, lane % TILE, 2 * i + lane / 16));
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-        if (i == 0 || has_k(slice * SLICE + 2 * i * CHUNK))
-            multiply_chunks(decoder, words[i], x, 2 * i, rows, sums);
+    for (int chunk = 0; chunk < 8; chunk += 2) {
+        if (chunk > 0 && !has_k(slice * SLICE + chunk * CHUNK))
+            break;
+        unsigned words[4];
+        load_matrices(words, chunk_at(stage, lane % TILE, chunk + lane / 16));
+        multiply_chunks(decoder, words, x, chunk, rows, sums);
+    }
 }

@@ -73,11 +73,14 @@ static void define_epilogue(nb_kernel_source *source, const nb_gemv *gemv) {
     nb_region_release(&whole.epilogue);
 }
 
-/* Where 64 registers do, a thread takes no more, which leaves half of them to the next kernel. */
-static int blocks_at_once(const nb_gemv *gemv, const nb_gemv_tiling *t,
-                          const nb_gemv_layout *layout) {
-    bool is_light = layout->trips <= 1 && (t->rows == 1 || gemv->uses_mma);
-    return (is_light ? 32 : 16) / t->warps;
+/* Where the next kernel can start beside this one and 64 registers do, a thread takes no more. */
+static int blocks_at_once(const nb_cuda_device *device, const nb_gemv *gemv,
+                          const nb_gemv_tiling *t, const nb_gemv_layout *layout) {
+    const nb_weight_codes *codes = &gemv->first->codes;
+    bool decodes_simply =
+        !codes->table.type && !nb_type_is_float(codes->zero_points.type) && codes->bits != 2;
+    bool is_light = layout->trips <= 1 && (t->rows == 1 || gemv->uses_mma) && decodes_simply;
+    return (is_light && device->architecture >= 90 ? 32 : 16) / t->warps;
 }
 
 nb_status nb_gemv_call(nb_cuda_device *device, const nb_step *step, const nb_gemv *gemv,
@@ -92,7 +95,7 @@ nb_status nb_gemv_call(nb_cuda_device *device, const nb_step *step, const nb_gem
     nb_source_constant(&source, "TILE", tiling->channels);
     nb_source_constant(&source, "WARPS", tiling->warps);
     nb_source_constant(&source, "STAGES", tiling->stages);
-    nb_source_constant(&source, "BLOCKS_AT_ONCE", blocks_at_once(gemv, tiling, &layout));
+    nb_source_constant(&source, "BLOCKS_AT_ONCE", blocks_at_once(device, gemv, tiling, &layout));
     nb_source_define(&source, "USES_MMA", gemv->uses_mma);
     nb_source_constant(&source, "STAGE_BYTES", layout.stage_bytes);
     nb_source_constant(&source, "X_PITCH", layout.x_pitch);
