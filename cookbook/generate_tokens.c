@@ -149,6 +149,10 @@ static void bind_buffer(generator *g, int32_t index) {
     nb_io_info info;
     int64_t count = 1;
     CHECK(nb_engine_get_io_info(g->engine, index, &info));
+    bool is_mask = strcmp(info.name, "attention_mask") == 0;
+    require(!info.is_input || is_mask || strcmp(info.name, "input_ids") == 0 ||
+                strcmp(info.name, "position_ids") == 0,
+            info.name, "this recipe has no values for that input");
     for (int32_t profile = 0; profile < nb_engine_profile_count(g->engine); profile++) {
         nb_dims most;
         CHECK(nb_engine_get_profile_shape(g->engine, profile, info.name, NULL, NULL, &most));
@@ -156,7 +160,7 @@ static void bind_buffer(generator *g, int32_t index) {
     }
     g->buffers[index] = reserve((size_t)count * nb_type_size(info.type));
     CHECK(nb_context_set_tensor_address(g->context, info.name, g->buffers[index]));
-    if (strcmp(info.name, "attention_mask") != 0)
+    if (!is_mask)
         return;
     int64_t *ones = allocate((size_t)count, sizeof *ones);
     for (int64_t i = 0; i < count; i++)
@@ -176,7 +180,8 @@ static generator create_generator(nb_engine *engine, const int64_t *text, int64_
     CHECK(nb_context_create(engine, NULL, &g.context));
     for (int32_t i = 0; i < nb_engine_io_count(engine); i++)
         bind_buffer(&g, i);
-    require(buffer_of(&g, "input_ids") && buffer_of(&g, "token"), "the engine", nb_last_error());
+    require(buffer_of(&g, "input_ids") && buffer_of(&g, "token"), "the engine",
+            "it has to take \"input_ids\" and give \"token\"");
     for (int64_t i = 0; i < length; i++)
         positions[i] = i;
     copy(g.text, text, prompt);

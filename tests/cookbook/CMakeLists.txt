@@ -59,6 +59,11 @@ foreach(line ${lines})
   endif()
 endforeach()
 
+netbuild_add_run(cookbook_generate_tokens_refuses generate_tokens
+  ${PROJECT_SOURCE_DIR}/tests/cli/format_1/log_softmax.engine 1)
+set_tests_properties(cookbook_generate_tokens_refuses PROPERTIES
+  PASS_REGULAR_EXPRESSION "x: this recipe has no values for that input")
+
 set(serve python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_serve_engine.py)
 netbuild_add_run(cookbook_serve_engine
   ${serve} $<TARGET_FILE:serve_engine> $<TARGET_FILE:netbuild_command> cpu)
