@@ -17,13 +17,14 @@ NB_API nb_status nb_network_declare_state(nb_network *network, const char *outpu
                                           const char *input);
 
 typedef struct nb_state_info {
-    const char *input, *output; /* these live as long as the engine */
-    nb_type type;               /* the network's, in which it is read and written */
-    nb_type storage_type;       /* 16 bits where the engine's products would round it anyway */
-    nb_dims capacity;           /* the profiles' maximum, or more if a run at `opt` needs it */
-    int32_t growing_axis;       /* the one axis whose extent a run changes, or -1 */
-    bool is_updated_in_place;   /* a run writes only what is new, in every profile */
-    uint64_t reserved[8];
+    const char *input, *output;    /* these live as long as the engine */
+    nb_type type;                  /* the network's, in which it is read and written */
+    nb_type storage_type;          /* 16 bits where the engine's products would round it anyway */
+    nb_dims capacity;              /* the profiles' maximum, or more if a run at `opt` needs it */
+    int32_t growing_axis;          /* the one axis whose extent a run changes, or -1 */
+    bool is_updated_in_place;      /* a run writes only what is new, in every profile */
+    const char *const *axis_names; /* of the input, as in nb_io_info */
+    uint64_t reserved[7];
 } nb_state_info;
 
 /* In the order of their inputs. */

@@ -163,7 +163,8 @@ nb_status nb_engine_get_state_info(const nb_engine *engine, int32_t index, nb_st
                             nb_type_is_half(state->type) ? state->type : input->type,
                             state->capacity,
                             state->axis,
-                            .is_updated_in_place = true};
+                            .is_updated_in_place = true,
+                            .axis_names = input->axis_names};
     for (size_t i = 0; i < engine->plans.count; i++)
         info->is_updated_in_place &=
             engine->plans.items[i]->updates[state->output].kind != NB_REPLACES;

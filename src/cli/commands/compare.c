@@ -104,18 +104,57 @@ static void add_tensors(const comparison *c) {
                           first_growth < 0 ? cJSON_CreateNull() : cJSON_CreateNumber(first_growth));
 }
 
+/* An output's buffer, or the state that it has left, which is read into `state`. NULL if the job
+ * has no such output. */
+static cli_status find_output(const cli_job *job, const char *name, nb_array *state,
+                              const nb_array **found) {
+    *found = NULL;
+    for (int32_t i = cli_job_first_output(job); i < job->io_count; i++)
+        if (!strcmp(job->io[i].name, name))
+            *found = &job->buffers[i];
+    for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++)
+        if (input->is_state && !strcmp(input->fed_by, name)) {
+            *found = state;
+            return cli_read_state(job, input, state);
+        }
+    return CLI_OK;
+}
+
+static cli_status add_output(const cli_job *const *jobs, const char *name, nb_array *states,
+                             cJSON *outputs) {
+    const nb_array *found[2];
+    for (int i = 0; i < 2; i++)
+        CLI_TRY(find_output(jobs[i], name, &states[i], &found[i]));
+    if (!found[0] || !found[1])
+        return CLI_OK;
+    /* An empty output leaves a state as it was, so the two need not agree. */
+    if (!states[0].type != !states[1].type && !nb_dims_volume(found[states[0].type ? 1 : 0]->shape))
+        return CLI_OK;
+    cli_difference difference = {0};
+    cli_add_difference(found[0], found[1], &difference);
+    cJSON *item = cli_add_object(outputs);
+    cJSON_AddStringToObject(item, "name", name);
+    add_figures(item, &difference);
+    return CLI_OK;
+}
+
 static cli_status add_outputs(const comparison *c, const cli_job *reference) {
+    const cli_job *tested = c->tested;
+    const char **names = CLI_NEW(const char *, (size_t)tested->io_count + tested->input_count);
+    size_t count = 0;
+    for (int32_t i = cli_job_first_output(tested); i < tested->io_count; i++)
+        names[count++] = tested->io[i].name;
+    for (size_t i = 0; i < tested->input_count; i++)
+        if (tested->inputs[i].is_state)
+            names[count++] = tested->inputs[i].fed_by;
     cJSON *outputs = cJSON_AddArrayToObject(c->report, "outputs");
-    for (int32_t i = 0, other; i < c->tested->io_count; i++) {
-        const nb_io_info *io = &c->tested->io[i];
-        if (io->is_input || nb_engine_find_io(reference->engine, io->name, &other) != NB_OK ||
-            reference->io[other].is_input)
-            continue;
-        cli_difference difference = {0};
-        cli_add_difference(&c->tested->buffers[i], &reference->buffers[other], &difference);
-        cJSON *item = cli_add_object(outputs);
-        cJSON_AddStringToObject(item, "name", io->name);
-        add_figures(item, &difference);
+    for (size_t i = 0; i < count; i++) {
+        nb_array states[2] = {{0}};
+        cli_status status =
+            add_output((const cli_job *[]){tested, reference}, names[i], states, outputs);
+        nb_array_release(&states[0]);
+        nb_array_release(&states[1]);
+        CLI_TRY(status);
     }
     return outputs->child ? CLI_OK
                           : CLI_FAIL("%s and %s have no output of the same name", c->tested->path,

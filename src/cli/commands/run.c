@@ -119,7 +119,8 @@ static cli_status run(cli_job *job) {
     for (int32_t i = 0, number = 0; i < job->io_count; i++)
         if (!job->io[i].is_input)
             CLI_TRY(deliver(job->options, job->io[i].name, &job->buffers[i], "output", number++));
-    for (size_t i = 0, number = 0; job->options->output_folder && i < job->input_count; i++)
+    bool shows_states = job->options->output_folder || cli_job_first_output(job) == job->io_count;
+    for (size_t i = 0, number = 0; shows_states && i < job->input_count; i++)
         if (job->inputs[i].is_state)
             CLI_TRY(deliver_state(job, &job->inputs[i], (int)number++));
     return CLI_OK;

@@ -348,13 +348,24 @@ void cli_move_specs(cli_spec **list, const char *name, cli_spec **to) {
     }
 }
 
+/* After a mismatch, the latest `*` takes one more character. */
 static bool matches(const char *pattern, const char *name) {
-    const char *star = strchr(pattern, '*');
-    if (!star)
-        return strcmp(pattern, name) == 0;
-    size_t head = (size_t)(star - pattern), tail = strlen(star + 1), length = strlen(name);
-    return length >= head + tail && strncmp(pattern, name, head) == 0 &&
-           strcmp(star + 1, name + length - tail) == 0;
+    const char *after_star = NULL, *taken = NULL;
+    while (*name || *pattern == '*') {
+        if (*pattern == '*') {
+            after_star = ++pattern;
+            taken = name;
+        } else if (*pattern == *name) {
+            pattern++;
+            name++;
+        } else if (after_star) {
+            pattern = after_star;
+            name = ++taken;
+        } else {
+            return false;
+        }
+    }
+    return !*pattern;
 }
 
 const cli_spec *cli_find_spec(const cli_spec *list, int32_t profile, const char *name) {

@@ -6,7 +6,7 @@
 
 /* One item of a list. Which fields count depends on the flag. */
 typedef struct cli_spec {
-    const char *name; /* one `*` stands for any text */
+    const char *name; /* each `*` stands for any text */
     int32_t profile;
     nb_dims shape;
     const int64_t *values;

@@ -14,6 +14,7 @@ typedef struct cli_input {
     bool takes_zeros;     /* if its integers are generated */
     bool is_state;        /* which starts from `values`, whether those are given or made up */
     int32_t growing_axis; /* of a state, or -1 */
+    const char *fed_by;   /* a state's output */
     nb_array values;
 } cli_input;
 
@@ -75,7 +76,9 @@ int64_t cli_job_batch(const cli_job *job);
 /* ---- states.c ---- */
 
 cli_status cli_declare_states(const cli_job *job); /* in the network, as --state says */
-bool cli_is_declared_state(const cli_job *job, const char *name);
+
+/* Ahead of a model's build, that is any input that --state matches. */
+bool cli_may_be_state(const cli_job *job, const cli_input *input);
 
 /* Marks the inputs that are states of the engine, and appends those that the job lacks. */
 cli_status cli_list_states(cli_job *job);

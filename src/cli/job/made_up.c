@@ -2,9 +2,16 @@
 #include "cli/job/job.h"
 
 void cli_note_generated_inputs(const cli_job *job) {
-    for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++)
-        if (!input->is_given && (!input->is_state || input->values.type))
-            cli_say("note: input \"%s\" has no file, so its values are generated", input->name);
+    const cli_input *end = job->inputs + job->input_count;
+    bool resumes = false;
+    for (const cli_input *input = job->inputs; input < end; input++)
+        resumes |= input->is_state && input->values.type;
+    for (const cli_input *input = job->inputs; input < end; input++) {
+        bool is_fresh = input->is_state && !input->values.type;
+        if (!input->is_given && (!is_fresh || resumes))
+            cli_say("note: input \"%s\" has no file, so its values are %s", input->name,
+                    is_fresh ? "a fresh state's zeros" : "generated");
+    }
 }
 
 /* Pixels and floats vary, since a GPU runs faster on constant data. Other integers are 1, which

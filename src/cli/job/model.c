@@ -121,7 +121,7 @@ static cli_status make_samples(const cli_job *job, nb_onnx_options *importing) {
             return check_shapes_are_given(job, 0);
         if (cli_is_open(shape) || (importing->use_sample_shapes && !has_fixed_shape(job, input)))
             continue;
-        if (input->declared.rank >= 0 && cli_is_declared_state(job, input->name))
+        if (input->declared.rank >= 0 && cli_may_be_state(job, input))
             continue; /* its extents may change from run to run, and its values do */
         /* The file of a build is a self-test's sample, which must not change the engine. */
         bool has_values = input->is_given && !values_vary(job->options, input->name) &&

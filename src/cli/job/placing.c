@@ -13,6 +13,7 @@ typedef struct {
     const char *stem;  /* the path without its extension */
     const char *words; /* of the last part of that */
     size_t number;     /* K of input_K, or NONE */
+    size_t state;      /* K of state_K, or NONE */
     size_t input;      /* or NONE */
 } file;
 
@@ -52,15 +53,20 @@ static const char *letters_of(const char *words) {
     return letters;
 }
 
+/* K of a name that is `prefix` and then K, or NONE. */
+static size_t number_after(const char *name, const char *prefix) {
+    const char *digits = strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : "";
+    return digits[0] && !digits[strspn(digits, "0123456789")] ? strtoul(digits, NULL, 10) : NONE;
+}
+
 static file describe_file(const char *path) {
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
     const char *dot = strrchr(name, '.');
-    file f = {path, dot ? cli_format("%.*s", (int)(dot - path), path) : path, NULL, NONE, NONE};
+    file f = {path, dot ? cli_format("%.*s", (int)(dot - path), path) : path, .input = NONE};
     name = f.stem + (name - path);
     f.words = words_of(name);
-    const char *digits = strncmp(name, "input_", 6) == 0 ? name + 6 : "";
-    if (digits[0] && !digits[strspn(digits, "0123456789")])
-        f.number = strtoul(digits, NULL, 10);
+    f.number = number_after(name, "input_");
+    f.state = number_after(name, "state_");
     return f;
 }
 
@@ -128,6 +134,29 @@ static void match_numbers(placing *p) {
     for (file *f = p->files; !are_names && f < p->files + p->count; f++)
         if (f->number != NONE)
             f->input = are_places ? f->number : NONE;
+}
+
+/* `run` writes all states as state_K. As with input_K, numbers are places once one is no name. */
+static cli_status match_states(placing *p) {
+    size_t *states = CLI_NEW(size_t, p->job->input_count), count = 0, given = 0;
+    bool are_names = true, are_places = true;
+    for (size_t i = 0; i < p->job->input_count; i++)
+        if (cli_may_be_state(p->job, &p->job->inputs[i]))
+            states[count++] = i;
+    for (const file *f = p->files; f < p->files + p->count; f++) {
+        given += f->state != NONE;
+        are_names &= f->state == NONE || f->input != NONE;
+        are_places &= f->state == NONE || f->state < count;
+    }
+    if (count == 0 || are_names)
+        return CLI_OK;
+    if (given != count || !are_places)
+        return ambiguous(cli_format("%s has %s, which the files state_K do not match one to one",
+                                    p->job->path, cli_counted((int64_t)count, "state")));
+    for (file *f = p->files; f < p->files + p->count; f++)
+        if (f->state != NONE)
+            f->input = states[f->state];
+    return CLI_OK;
 }
 
 /* ---- Order ---- */
@@ -204,6 +233,7 @@ static cli_status place_unnamed(placing *p) {
         CLI_TRY(match_stored_name(p, f));
     }
     match_numbers(p);
+    CLI_TRY(match_states(p));
     const file *misplaced = NULL;
     size_t place = 0;
     for (const file *f = p->files; f < p->files + p->count; f++, place++) {

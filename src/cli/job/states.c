@@ -9,18 +9,20 @@ cli_status cli_declare_states(const cli_job *job) {
     return CLI_OK;
 }
 
-bool cli_is_declared_state(const cli_job *job, const char *name) {
-    for (const cli_spec *pair = job->options->states; pair; pair = pair->next)
-        if (cli_find_spec(&(cli_spec){.name = pair->path}, 0, name))
+bool cli_may_be_state(const cli_job *job, const cli_input *input) {
+    for (const cli_spec *pair = job->options->states; job->is_model && pair; pair = pair->next)
+        if (cli_find_spec(&(cli_spec){.name = pair->path}, 0, input->name))
             return true;
-    return false;
+    return input->is_state;
 }
 
 /* Its extents are left open, for the context to check. */
 static cli_input input_of(const nb_state_info *state) {
     cli_input input = {.name = state->input, .type = state->type, .declared = state->capacity};
-    for (int axis = 0; axis < input.declared.rank; axis++)
+    for (int axis = 0; axis < input.declared.rank; axis++) {
         input.declared.d[axis] = -1;
+        input.axis_names[axis] = state->axis_names[axis];
+    }
     return input;
 }
 
@@ -34,6 +36,7 @@ cli_status cli_list_states(cli_job *job) {
         if (input == end)
             job->inputs[job->input_count++] = input_of(&state);
         input->is_state = true;
+        input->fed_by = state.output;
         input->growing_axis = state.growing_axis;
     }
     return CLI_OK;
