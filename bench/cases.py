@@ -108,6 +108,10 @@ COMPETENT_US = {
     "transpose_odd": 25,
 }
 
+# The share of the bandwidth that a decoder has to reach, or the multiple of another's rate.
+DECODER_SHARES = {"llama_1b_fp16": 0.7}
+DECODER_SPEEDUPS = {"llama_1b_int4": ("llama_1b_fp16", 1.8)}
+
 # The cases of cpu.py, and the multiple of ONNX Runtime's time that each may take.
 DETECTION_CASES = {
     "yolo_nms": "YOLOv8n's layers at 640 by 640, a threshold, and NMS",

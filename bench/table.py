@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the tables of docs/performance.md and README.md from the results in bench/results.
+"""Writes the tables of the manual and README.md from the results in bench/results.
 
 Those are cpu.json, of cpu.py, and the .jsonl files of measure.py, at any depth. A case that they
 lack keeps its figures from unrecorded.csv, which have no raw record.
@@ -17,6 +17,8 @@ from pathlib import Path
 from cases import (
     COMPARED_CASES,
     CPU_GOAL,
+    DECODER_SHARES,
+    DECODER_SPEEDUPS,
     GPU_CASES,
     Case,
     baseline_of,
@@ -109,6 +111,8 @@ def recorded_rows(path: Path) -> Iterator[Row]:
         right = {name: got for name, got in figures.items() if got.get("is_right")}
         for name, got in right.items():
             title, _, subject = name.partition(" ")
+            if "bytes_per_second" in got:  # a decoder, which has a table of its own
+                continue
             if title in ("tuned", "again") and ":" not in subject:
                 peer = right.get(f"peer {subject}", {}).get("ms")
                 known = subject, card, got["level"], header["commit"], got["ms"], peer
@@ -203,11 +207,50 @@ def cpu_text(path: Path) -> list[str]:
     return text
 
 
+def decoder_goal(name: str, got: Figures, beside: dict[str, Figures]) -> str:
+    if name in DECODER_SHARES and "share" in got:
+        goal = DECODER_SHARES[name]
+        return f"{goal:.0%}{', missed' if got['share'] < goal else ''}"
+    baseline, speedup = DECODER_SPEEDUPS.get(name, ("", 0))
+    if baseline not in beside:
+        return ""
+    goal = speedup * beside[baseline]["tokens_per_second"]
+    return f"{goal:.0f} a second{', missed' if got['tokens_per_second'] < goal else ''}"
+
+
+def decoders_text(folder: Path) -> list[str]:
+    """Each decoder's latest untuned and tuned figures, of engines that were right and generated."""
+    runs = [run for path in sorted(folder.rglob("*.jsonl")) for run in runs_in(path)]
+    cells: dict[tuple[str, str], list[object]] = {}
+    for header, figures in sorted(runs, key=lambda run: run[0]["started"]):
+        if not (card := figures.get("machine", {}).get("card")):
+            continue
+        for title in ("tuned", "untuned"):
+            right = {
+                name.removeprefix(f"{title} "): got
+                for name, got in figures.items()
+                if name.startswith(f"{title} ")
+                and got.get("is_right")
+                and "tokens_per_second" in got
+            }
+            for name, got in right.items():
+                row = [name, card["name"].removeprefix("NVIDIA "), got["level"], header["commit"]]
+                row += [f"{got['ms']:.3f}", f"{got['share']:.0%}" if "share" in got else ""]
+                row += [f"{got['tokens_per_second']:.0f}", decoder_goal(name, got, right)]
+                cells[name, title] = row
+    if not cells:
+        return ["No decoder has been measured on a GPU."]
+    headings = "Decoder | Card | Level | Commit | ms | Of the bandwidth | Tokens a second | Goal"
+    alignments = "--- | --- | --: | --- | --: | --: | --: | --:"
+    return [table(headings, alignments, [cells[key] for key in sorted(cells)])]
+
+
 def update(root: Path, only_checks: bool = False) -> None:
     rows = current_rows(root / "bench/results")
     for name, what, paragraphs in (
         ("docs/performance.md", "", manual_text(rows)),
         ("docs/performance.md", "the CPU's table ", cpu_text(root / "bench/results/cpu.json")),
+        ("docs/decoders.md", "", decoders_text(root / "bench/results")),
         ("README.md", "", readme_text(rows)),
     ):
         start, end = f"<!-- bench/table.py writes {what}from here -->", "<!-- to here -->"

@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-MANUAL, README = "docs/performance.md", "README.md"
+MANUAL, DECODERS, README = "docs/performance.md", "docs/decoders.md", "README.md"
 
 
 def table(root, *flags):
@@ -29,6 +29,7 @@ class Tables(unittest.TestCase):
         for name in (MANUAL, README, "bench/results/unrecorded.csv"):
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, self.root / name)
+        shutil.copy(ROOT / DECODERS, self.root / DECODERS)
 
     def add_run(self, items, day=1, commit="abc1234", card="NVIDIA H200", is_reduced=False):
         machine = {"driver": "580.1", "packages": {"torch": "2.11.0"}}
@@ -99,6 +100,28 @@ class Tables(unittest.TestCase):
         self.assertNotIn("| unet |", self.written())
         self.add_run({"tuned lstm": timed(0.7)}, day=1, card="NVIDIA H100")
         self.assertIn("| lstm | H100 | 3 | abc1234 | 0.7000 | | 0.8000 |", self.written())
+
+    def test_the_decoders_have_a_table_of_their_own_with_their_goals(self):
+        def token(ms, share, rate, **facts):
+            rates = {"bytes_per_second": 1, "share": share, "tokens_per_second": rate}
+            return timed(ms, **facts) | rates
+
+        self.assertIn("No decoder has been measured", self.written(DECODERS))
+        self.add_run({"tuned llama_1b_fp16": token(1, 0.75, 900)}, day=2)
+        self.assertIn("| 3 | abc1234 | 1.000 | 75% | 900 | 70% |", self.written(DECODERS))
+        items = {
+            "tuned llama_1b_fp16": token(3, 0.2, 300),
+            "untuned llama_1b_fp16": token(2, 0.4, 500, level=0),
+            "untuned llama_1b_int4": token(1.2, 0.3, 800, level=0),
+            "tuned smollm2_fp16": token(0.1, 0.9, 9000, is_right=False),
+        }
+        self.add_run(items, day=1)
+        page = self.written(DECODERS)
+        self.assertIn("| 3 | abc1234 | 1.000 |", page)
+        self.assertIn("| 0 | abc1234 | 2.000 | 40% | 500 | 70%, missed |", page)
+        self.assertIn("| 0 | abc1234 | 1.200 | 30% | 800 | 900 a second, missed |", page)
+        self.assertNotIn("| smollm2_fp16 |", page)
+        self.assertNotIn("llama_1b", self.written())
 
     def test_wrong_unchecked_and_untuned_engines_give_no_row(self):
         wrong, unchecked = timed(0.01, is_right=False), {"level": 3, "ms": 0.01}
