@@ -26,13 +26,19 @@ nb_tensor *nb_onnx_merge_heads(nb_onnx_node *node, nb_tensor *x) {
     return nb_onnx_reshape(node, x, NB_ONNX_JOIN(node, nb_onnx_extents(node, x, 0, 2), width));
 }
 
-nb_tensor *nb_onnx_pad_keys(nb_onnx_node *node, nb_tensor *mask, nb_tensor *keys, double value) {
+static nb_tensor *pad_keys(nb_onnx_node *node, nb_tensor *mask, nb_tensor *keys, double value) {
     int last = nb_onnx_rank(mask) - 1;
     nb_tensor *missing = NB_ONNX_APPLY(node, SUB, keys, nb_onnx_extent(node, mask, last));
     nb_padding_options options = {.value = nb_onnx_number(node, mask, value),
                                   .axes = NB_DIMS(last)};
     return nb_network_add_padding(node->network, mask, nb_onnx_list(node, NB_DIMS(0)),
                                   NB_ONNX_WITH(node, MAX, missing, 0), &options);
+}
+
+nb_tensor *nb_onnx_cache_mask(nb_onnx_node *node, nb_tensor *mask, nb_tensor *keys,
+                              nb_tensor **lengths) {
+    *lengths = nb_onnx_lengths(node, *lengths, nb_onnx_extent(node, mask, nb_onnx_rank(mask) - 1));
+    return pad_keys(node, mask, keys, 0);
 }
 
 static nb_tensor *key_count(nb_onnx_node *node, nb_tensor *key, nb_tensor *past_key) {
@@ -47,7 +53,7 @@ static nb_tensor *standard_mask(nb_onnx_node *node, nb_tensor *keys) {
         mask = nb_onnx_cast(node, mask, nb_tensor_type(node->in[0]));
     if (node->opset < 24 || nb_onnx_rank(mask) < 1)
         return mask;
-    return nb_onnx_pad_keys(node, mask, keys, nb_tensor_type(mask) == NB_BOOL ? 0 : -INFINITY);
+    return pad_keys(node, mask, keys, nb_tensor_type(mask) == NB_BOOL ? 0 : -INFINITY);
 }
 
 /* ONNX does not count the query's own position, and has -1 for no bound. */
@@ -104,27 +110,22 @@ static nb_tensor *attention(nb_onnx_node *node) {
     return nb_onnx_rank(node->in[0]) == 3 ? nb_onnx_merge_heads(node, y) : y;
 }
 
-nb_tensor *nb_onnx_rotate(nb_onnx_node *node, nb_tensor *x, nb_tensor *const *tables,
-                          nb_tensor *width, const nb_rotary_options *options) {
-    nb_tensor *pairs = NB_ONNX_WITH(node, DIV, width, 2), *used[2];
-    nb_network_add_assertion(node->network, width, NB_ONNX_WITH(node, MUL, pairs, 2),
-                             "rotary_embedding_dim, which is by default the head size, is odd");
-    for (int i = 0; i < 2; i++)
-        used[i] = nb_network_add_slice(node->network, tables[i], nb_onnx_list(node, NB_DIMS(0)),
-                                       pairs, NULL, NB_DIMS(-1));
-    nb_network_add_assertion(node->network,
-                             nb_onnx_extent(node, used[0], nb_onnx_rank(used[0]) - 1), pairs,
-                             "the tables have fewer pairs than are rotated");
-    return nb_network_add_rotary_embedding(node->network, x, used[0], used[1], options);
-}
-
 static nb_tensor *rotary_embedding(nb_onnx_node *node) {
     nb_tensor *x = split_heads(node, node->in[0], "num_heads");
     int64_t rotated = nb_onnx_int(node, "rotary_embedding_dim", 0);
     nb_tensor *width = rotated ? nb_onnx_list(node, NB_DIMS(rotated)) : nb_onnx_extent(node, x, 3);
+    nb_tensor *pairs = NB_ONNX_WITH(node, DIV, width, 2), *used[2];
+    nb_network_add_assertion(node->network, width, NB_ONNX_WITH(node, MUL, pairs, 2),
+                             "rotary_embedding_dim, which is by default the head size, is odd");
+    for (int i = 0; i < 2; i++)
+        used[i] = nb_network_add_slice(node->network, node->in[1 + i],
+                                       nb_onnx_list(node, NB_DIMS(0)), pairs, NULL, NB_DIMS(-1));
+    nb_network_add_assertion(node->network,
+                             nb_onnx_extent(node, used[0], nb_onnx_rank(used[0]) - 1), pairs,
+                             "the tables have fewer pairs than are rotated");
     nb_rotary_options options = {.positions = node->in[3],
                                  .interleaved = nb_onnx_int(node, "interleaved", 0) != 0};
-    nb_tensor *y = nb_onnx_rotate(node, x, &node->in[1], width, &options);
+    nb_tensor *y = nb_network_add_rotary_embedding(node->network, x, used[0], used[1], &options);
     return nb_onnx_rank(node->in[0]) == 3 ? nb_onnx_merge_heads(node, y) : y;
 }
 
@@ -167,9 +168,9 @@ static nb_tensor *fused_attention(nb_onnx_node *node, nb_tensor **operands, nb_t
         operands[i] = split_heads(node, operands[i], "num_heads");
     nb_tensor *keys = key_count(node, operands[1], options->past_key);
     if (fresh && options->mask)
-        options->mask = nb_onnx_pad_keys(node, options->mask, keys, 0);
+        options->mask = nb_onnx_cache_mask(node, options->mask, keys, &options->key_lengths);
     if (fresh && nb_onnx_rank(mask) > 1)
-        mask = nb_onnx_pad_keys(node, mask, keys, 0);
+        mask = nb_onnx_cache_mask(node, mask, keys, &options->key_lengths);
     if (mask)
         options->mask = nb_onnx_add_bias(node, padding_bias(node, mask, operands[0], keys),
                                          nb_onnx_widen(node, options->mask));

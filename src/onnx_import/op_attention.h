@@ -9,12 +9,9 @@
 nb_tensor *nb_onnx_split_heads(nb_onnx_node *node, nb_tensor *x, nb_tensor *heads);
 nb_tensor *nb_onnx_merge_heads(nb_onnx_node *node, nb_tensor *x);
 
-/* A mask or a bias whose last axis is lengthened to `keys`, with `value`. */
-nb_tensor *nb_onnx_pad_keys(nb_onnx_node *node, nb_tensor *mask, nb_tensor *keys, double value);
-
-/* x [batch, heads, length, depth] after a rotary embedding of its first `width` elements. The
- * tables may have further pairs. */
-nb_tensor *nb_onnx_rotate(nb_onnx_node *node, nb_tensor *x, nb_tensor *const *tables,
-                          nb_tensor *width, const nb_rotary_options *options);
+/* A mask or a bias, lengthened to the `keys` of a cache. It has to reach the end of the filled
+ * rows, so `*lengths` gets a check of that. */
+nb_tensor *nb_onnx_cache_mask(nb_onnx_node *node, nb_tensor *mask, nb_tensor *keys,
+                              nb_tensor **lengths);
 
 #endif

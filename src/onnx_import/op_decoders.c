@@ -13,26 +13,32 @@ static nb_tensor *positions_from(nb_onnx_node *node, nb_tensor *starts, nb_tenso
                          nb_onnx_count_to(node, length));
 }
 
+/* The layer would give one position to all of an item's rows. */
+static nb_tensor *given_positions(nb_onnx_node *node, nb_tensor *positions, nb_tensor *length) {
+    if (nb_onnx_check_rank(node, positions, "position_ids", 2, 2))
+        nb_network_add_assertion(node->network, nb_onnx_extent(node, positions, 1), length,
+                                 "position_ids and the input differ in length");
+    return positions;
+}
+
 /* The tables' rows are gathered apart from the rotation, so that all layers and heads share them.
  * Unlike ONNX's own operator, these take no position that counts from the end. */
 static nb_tensor *rotated(nb_onnx_node *node, nb_tensor *x, nb_tensor *const *tables,
-                          nb_tensor *width, nb_tensor *positions, const char *pairing) {
+                          nb_tensor *positions, const char *pairing) {
     nb_tensor *rows[2];
     for (int i = 0; i < 2; i++) {
+        nb_onnx_check_rank(node, tables[i], i ? "sin_cache" : "cos_cache", 2, 2);
         nb_tensor *count = nb_onnx_extent(node, tables[i], 0);
         rows[i] =
             nb_network_add_gather(node->network, tables[i],
                                   nb_network_add_index_check(node->network, positions, count), 0);
     }
     nb_rotary_options options = {.interleaved = nb_onnx_int(node, pairing, 0) != 0};
-    return nb_onnx_rotate(node, x, rows, width, &options);
+    return nb_network_add_rotary_embedding(node->network, x, rows[0], rows[1], &options);
 }
 
-static nb_tensor *table_width(nb_onnx_node *node, nb_tensor *table) {
-    nb_onnx_check_rank(node, table, "cos_cache", 2, 2);
-    return NB_ONNX_WITH(node, MUL, nb_onnx_extent(node, table, 1), 2);
-}
-
+/* ONNX Runtime takes tables that are wider than rotary_embedding_dim, but reads them as if they
+ * were not, so its rows are not theirs. Such tables are refused. */
 static nb_tensor *rotary_embedding(nb_onnx_node *node) {
     enum { INPUT, POSITIONS, COSINES };
     nb_tensor *x = node->in[INPUT], *positions = node->in[POSITIONS];
@@ -41,25 +47,30 @@ static nb_tensor *rotary_embedding(nb_onnx_node *node) {
     if (nb_onnx_int(node, "is_packed_batching", 0) || nb_onnx_float(node, "scale", 1) != 1)
         return NB_ONNX_UNSUPPORTED(node, "is_packed_batching and a scale are not supported");
     if (!nb_onnx_check_rank(node, x, "the input", 3, 4) ||
-        !nb_onnx_check_rank(node, positions, "position_ids", 0, 2))
+        !nb_onnx_check_rank(node, node->in[COSINES], "cos_cache", 2, 2))
         return NULL;
     bool is_merged = nb_onnx_rank(x) == 3;
     if (heads < 0 || part < 0 || (part && is_merged && !heads))
         return NB_ONNX_INVALID(node, "rotary_embedding_dim needs num_heads, and neither of them "
                                      "can be negative");
-    nb_tensor *width = table_width(node, node->in[COSINES]);
+    nb_tensor *width = NB_ONNX_WITH(node, MUL, nb_onnx_extent(node, node->in[COSINES], 1), 2);
     if (is_merged)
         x = nb_onnx_split_heads(node, x,
                                 heads
                                     ? nb_onnx_list(node, NB_DIMS(heads))
                                     : NB_ONNX_APPLY(node, DIV, nb_onnx_extent(node, x, 2), width));
+    nb_network_add_assertion(node->network, width,
+                             part ? nb_onnx_list(node, NB_DIMS(part))
+                                  : nb_onnx_extent(node, x, DEPTH),
+                             "twice the width of cos_cache differs from rotary_embedding_dim, "
+                             "which is by default the head size");
+    nb_tensor *length = nb_onnx_extent(node, x, LENGTH);
     if (nb_onnx_rank(positions) < 2) {
         nb_tensor *start = nb_onnx_reshape(node, positions, nb_onnx_list(node, NB_DIMS(1)));
-        positions = positions_from(node, nb_onnx_cast(node, start, NB_INT64),
-                                   nb_onnx_extent(node, x, LENGTH));
+        positions = positions_from(node, nb_onnx_cast(node, start, NB_INT64), length);
     }
-    x = rotated(node, x, &node->in[COSINES], part ? nb_onnx_list(node, NB_DIMS(part)) : width,
-                positions, "interleaved");
+    x = rotated(node, x, &node->in[COSINES], given_positions(node, positions, length),
+                "interleaved");
     return is_merged ? nb_onnx_merge_heads(node, x) : x;
 }
 
@@ -133,9 +144,10 @@ static bool read_operands(nb_onnx_node *node, nb_tensor **operands) {
         operands[i] =
             packed ? nb_onnx_slice(node, packed, HEADS, first, first + counts[i])
                    : nb_onnx_split_heads(node, node->in[i], nb_onnx_list(node, NB_DIMS(counts[i])));
-    nb_network_add_assertion(node->network, nb_onnx_extent(node, operands[QUERY], LENGTH),
-                             nb_onnx_extent(node, operands[KEY], LENGTH),
-                             "the query and the key differ in length");
+    for (int i = KEY; i <= VALUE; i++)
+        nb_network_add_assertion(node->network, nb_onnx_extent(node, operands[QUERY], LENGTH),
+                                 nb_onnx_extent(node, operands[i], LENGTH),
+                                 "the query, the key and the value differ in length");
     return nb_onnx_ok(node);
 }
 
@@ -181,9 +193,9 @@ static nb_tensor *rotary_positions(nb_onnx_node *node, nb_tensor *starts, nb_ten
     nb_tensor *given = node->in[POSITION_IDS], *length = nb_onnx_extent(node, node->in[QUERY], 1);
     if (!given)
         return positions_from(node, starts, length);
-    if (!nb_onnx_check_rank(node, given, "position_ids", 2, 2) || query_lengths(node))
+    given = nb_onnx_cast(node, given_positions(node, given, length), NB_INT64);
+    if (query_lengths(node))
         return given;
-    given = nb_onnx_cast(node, given, NB_INT64);
     nb_tensor *first = nb_onnx_slice(node, nb_onnx_slice(node, given, 0, 0, 1), 1, 0, 1);
     total = total ? total : nb_onnx_cast(node, node->in[TOTAL_LENGTH], NB_INT64);
     return nb_network_add_select(node->network, NB_ONNX_APPLY(node, EQUAL, total, length),
@@ -203,8 +215,7 @@ static void prepare_queries_and_keys(nb_onnx_node *node, nb_tensor **operands, n
         return;
     nb_tensor *positions = rotary_positions(node, starts, total);
     for (int i = QUERY; i <= KEY; i++)
-        operands[i] = rotated(node, operands[i], &in[COSINES], table_width(node, in[COSINES]),
-                              positions, "rotary_interleaved");
+        operands[i] = rotated(node, operands[i], &in[COSINES], positions, "rotary_interleaved");
 }
 
 static nb_tensor *for_each_item(nb_onnx_node *node, nb_tensor *counts) {
@@ -229,8 +240,9 @@ static nb_tensor *group_query_attention(nb_onnx_node *node) {
         return NULL;
     nb_tensor *total = total_length(node);
     nb_tensor *lengths = NB_ONNX_WITH(node, ADD, for_each_item(node, in[LAST_KEYS]), 1);
-    nb_tensor *fresh = query_lengths(node) ? for_each_item(node, in[QUERY_LENGTHS])
-                                           : nb_onnx_extent(node, operands[QUERY], LENGTH);
+    nb_tensor *fresh = nb_onnx_extent(node, operands[QUERY], LENGTH);
+    if (query_lengths(node))
+        fresh = nb_onnx_lengths(node, for_each_item(node, in[QUERY_LENGTHS]), fresh);
     nb_tensor *starts = NB_ONNX_WITH(node, MAX, NB_ONNX_APPLY(node, SUB, lengths, fresh), 0);
     prepare_queries_and_keys(node, operands, starts, total);
     for (int i = KEY; i <= VALUE; i++)
@@ -247,8 +259,8 @@ static nb_tensor *group_query_attention(nb_onnx_node *node) {
     if (!options.causal && options.left_window)
         return NB_ONNX_INVALID(node, "local_window_size needs causal attention");
     if (in[BIAS] && nb_onnx_check_rank(node, in[BIAS], "attention_bias", 4, 4))
-        options.mask =
-            nb_onnx_pad_keys(node, in[BIAS], nb_onnx_extent(node, operands[KEY], LENGTH), 0);
+        options.mask = nb_onnx_cache_mask(
+            node, in[BIAS], nb_onnx_extent(node, operands[KEY], LENGTH), &options.key_lengths);
     return nb_onnx_merge_heads(node,
                                nb_network_add_attention(node->network, operands[QUERY],
                                                         operands[KEY], operands[VALUE], &options));

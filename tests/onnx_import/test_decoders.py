@@ -161,6 +161,20 @@ class GroupQueryAttention(Case):
         self.inputs[5] = np.int32([3, 6])
         self.check_refusal("has to be from 0 to", GQA, self.inputs, **self.heads)
 
+    def test_inputs_that_fall_short_of_the_rows_are_refused(self):
+        cosines, sines = floats(2, 9, 8)
+        for words, changes in [
+            ("differ in length", {2: floats(2, 1, 16)}),
+            ("differ in pairs", {7: cosines[:, :4]}),
+            ("position_ids", {9: np.int64([[2], [2]])}),
+            ("is 4, but has to be from 0 to 3", {10: floats(1, 1, 2, 3)}),
+            ("is 3, but has to be from 0 to 2", {16: np.int32([2, 3])}),
+        ]:
+            given = dict(enumerate([*self.inputs, cosines, sines])) | changes
+            inputs = [given.get(i) for i in range(max(given) + 1)]
+            with self.subTest(words):
+                self.check_refusal(words, GQA, inputs, do_rotary=1, **self.heads)
+
 
 class RotaryEmbedding(Case):
     def test_one_position_is_that_of_the_first_row(self):
@@ -169,6 +183,14 @@ class RotaryEmbedding(Case):
         self.check(ROTARY, [x, np.array([5]), *tables], [expected], interleaved=1)
         self.check_refusal("an index is 9", ROTARY, [x, np.array([6]), *tables])
         self.check_refusal("scale", ROTARY, [x, np.array([5]), *tables], scale=2.0)
+
+    def test_positions_and_tables_have_to_fit(self):
+        x, tables, rows = floats(2, 3, 4, 8), floats(2, 9, 4), np.tile(np.arange(4), (2, 1))
+        self.check_refusal("position_ids", ROTARY, [x, rows[:, :1], *tables])
+        self.check_refusal("cos_cache", ROTARY, [x, rows, *tables[..., :2]])
+        self.check_refusal("cos_cache", ROTARY, [x, rows, *tables], rotary_embedding_dim=4)
+        expected = rotate(x, rows, *tables[..., :2], False)
+        self.check(ROTARY, [x, rows, *tables[..., :2]], [expected], rotary_embedding_dim=4)
 
 
 class MultiHeadAttention(Case):
@@ -197,6 +219,12 @@ class MultiHeadAttention(Case):
             expected = [attend(split(new[0], 2), *seen, True, bias=bias), *caches]
             with self.subTest(beams):
                 self.check(MHA, inputs, expected, num_heads=2, unidirectional=1)
+
+    def test_masks_have_to_reach_the_last_key_of_a_shared_buffer(self):
+        new, pasts = floats(3, 2, 1, 32), floats(2, 2, 2, 7, 16)
+        for masks in [np.ones((2, 3), np.int32), None], [None, floats(1, 2, 1, 3)]:
+            inputs = [*new, None, *masks, *pasts, np.int32([3])]
+            self.check_refusal("is 4, but has to be from 0 to 3", MHA, inputs, num_heads=2)
 
 
 if __name__ == "__main__":
