@@ -260,7 +260,7 @@ static void random_regions_match_a_plain_walk(void **state) {
             nb_scalar_store(slot_types[slot], buffers[slot], i,
                             nb_scalar_of(slot_types[slot], (double)value));
         }
-    seeds range = random_seeds(1500);
+    seeds range = random_seeds(2000);
     int with_channels = 0, split = 0;
     for (int seed = (int)range.first; seed < (int)range.end; seed++) {
         sample s = {.seed = (uint64_t)seed};
@@ -273,7 +273,12 @@ static void random_regions_match_a_plain_walk(void **state) {
         memcpy(wanted[0], buffers[FLOATS], sizeof wanted[0]);
         memcpy(buffers, wanted, sizeof wanted);
         walk(&s, wanted);
-        manner taken = interpret(&s.region, 1 + seed % 3, s.slots);
+        /* A layout has to be right at other extents than those that it was chosen for. */
+        static const double guesses[] = {1, 4, 128};
+        double typical[NB_MAX_AXES] = {0};
+        for (int axis = 0; seed % 4 == 0 && axis < s.region.axis_count; axis++)
+            typical[axis] = ANY_OF(&s.seed, guesses);
+        manner taken = interpret_within(&s.region, 1 + seed % 3, typical, s.slots, NULL);
         with_channels += taken.has_channels;
         split += taken.is_split;
         if (memcmp(buffers, wanted, sizeof wanted) != 0) {
@@ -347,7 +352,7 @@ static void strides_that_leave_their_slots_read_zeros_and_write_nothing(void **s
             source[i] = 1;
             result[i] = 2;
         }
-        interpret_within(&region, 1, (void *[]){result, source},
+        interpret_within(&region, 1, NULL, (void *[]){result, source},
                          (size_t[]){limits[k][0] * sizeof(float), limits[k][1] * sizeof(float)});
         for (size_t i = 0; i < COUNT; i++)
             assert_int_equal((int)result[i], i >= limits[k][0] ? 2 : i < limits[k][1]);
@@ -394,7 +399,8 @@ static void heads_gather_their_channels_as_vectors(void **state) {
     assert_ok(nb_region_finish(&region));
     size_t room[] = {sizeof result - sizeof *result, sizeof table - sizeof *table, sizeof weights,
                      sizeof rows};
-    manner taken = interpret_within(&region, 2, (void *[]){result, table, weights, rows}, room);
+    manner taken =
+        interpret_within(&region, 2, NULL, (void *[]){result, table, weights, rows}, room);
     assert_true(taken.has_channels && taken.is_split);
     for (int q = 0; q < QUERIES; q++)
         for (int c = 0; c < WIDTH; c++) {
