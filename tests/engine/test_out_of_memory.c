@@ -411,6 +411,20 @@ static void with_parts(void **state) {
     check_life((job){NB_TARGET_CPU, "model.onnx", .configure = with_printing});
 }
 
+static void with_narrow_weights(void **state) {
+    (void)state;
+    static const char *const models[] = {ONNX_CASES "/decoders/matmul_bnb4/model.onnx",
+                                         ONNX_CASES "/decoders/fused_dynamic_int8/model.onnx"};
+    for (size_t i = 0; i < COUNT_OF(models); i++) {
+        job j = {NB_TARGET_CPU, .model = models[i]};
+        FAIL_IN_TURN(define, &j);
+        begin(&j);
+        FAIL_IN_TURN(build, &j);
+        FAIL_IN_TURN(run_first, &j);
+        end(&j);
+    }
+}
+
 static void refitting_and_self_testing(void **state) {
     (void)state;
     job j = {.target = NB_TARGET_CPU, .configure = with_extras};
@@ -466,10 +480,14 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < COUNT_OF(values); i++)
         values[i] = (float)(i * 7 % 11) / 8 - 0.5F;
     start_failing(all);
-    const struct CMUnitTest tests[] = {
-        IN_SCRATCH(importing),   IN_SCRATCH(on_the_cpu),
-        IN_SCRATCH(on_cuda),     IN_SCRATCH(with_control_flow),
-        IN_SCRATCH(with_parts),  IN_SCRATCH(refitting_and_self_testing),
-        IN_SCRATCH(calibrating), IN_SCRATCH(tuning)};
+    const struct CMUnitTest tests[] = {IN_SCRATCH(importing),
+                                       IN_SCRATCH(on_the_cpu),
+                                       IN_SCRATCH(on_cuda),
+                                       IN_SCRATCH(with_control_flow),
+                                       IN_SCRATCH(with_parts),
+                                       IN_SCRATCH(refitting_and_self_testing),
+                                       IN_SCRATCH(calibrating),
+                                       IN_SCRATCH(tuning),
+                                       IN_SCRATCH(with_narrow_weights)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
