@@ -79,6 +79,17 @@ static void sums_may_be_scaled_in_turn_and_in_fp16(void **state) {
 CONFORMS(scaled_integers_have_many_rows, scaled_product, PROBLEM(NB_UINT8, NB_INT8, 16, 40),
          RANGE(89, 89, 89))
 
+/* The network itself says so, and not only a profile. */
+static void product_of_no_rows(const void *unused) {
+    (void)unused;
+    tensor *x = centered(any_bytes(NB_UINT8, NB_DIMS(0, 16), true), NULL);
+    tensor *w = centered(any_bytes(NB_INT8, NB_DIMS(16, 5), false), NULL);
+    tensor *sums = cast(matrix_multiply(x, w, (nb_matrix_multiply_options){0}), NB_FLOAT32);
+    expect(multiply(sums, multiply(input(NB_FLOAT32, NB_SCALAR), scalar(NB_FLOAT32, 0.5))));
+}
+CONFORMS(scaled_integers_may_have_no_rows, .model = product_of_no_rows)
+
 GROUP(scaled_integers, TEST(weights_of_one_scale_stay_bytes),
       TEST(each_row_and_column_may_have_its_own_scale),
-      TEST(sums_may_be_scaled_in_turn_and_in_fp16), TEST(scaled_integers_have_many_rows));
+      TEST(sums_may_be_scaled_in_turn_and_in_fp16), TEST(scaled_integers_have_many_rows),
+      TEST(scaled_integers_may_have_no_rows));

@@ -67,7 +67,8 @@ static nb_value match(nb_graph *graph, nb_value node, void *state) {
     nb_value sums = nb_node_is_map(node, NB_MUL) && node->type == NB_FLOAT32
                         ? find_sums(graph, node, scales)
                         : NULL;
-    if (!sums || sums->constant || !sums->inputs[1]->constant)
+    if (!sums || sums->constant || !sums->inputs[1]->constant ||
+        nb_shape_volume(&graph->pool, &node->shape) == NB_ZERO) /* its scales would not shrink */
         return node;
     uint32_t columns = 1U << (node->shape.rank - 1);
     factor x, w;
