@@ -105,8 +105,10 @@ double nb_type_limit(nb_type type);
 /* Whether `type` can hold these weights: none overflows, and they do not all underflow. */
 bool nb_weights_fit(nb_value constant, nb_type type);
 
-/* Likewise, for any codes of so many bits that have these scales. */
-bool nb_codes_fit(int bits, nb_value scales, nb_type type);
+/* Likewise for an NB_DECODE or a matmul that has codes, by a bound on any weight that it may have.
+ */
+bool nb_codes_fit(nb_value node, nb_type type);
+double nb_codes_magnitude(nb_value node);
 
 /* The NB_CONSTANT that a value only moves about or widens, or NULL. */
 nb_value nb_underlying_constant(nb_value value);

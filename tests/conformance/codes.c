@@ -119,13 +119,35 @@ static void bytes_by_channel_stay_bytes(void **state) {
 
 static void weights_beyond_float16_are_multiplied_in_float32(void **state) {
     (void)state;
-    static const double gains[] = {1e5, 1e-8};
-    for (size_t i = 0; i < COUNT_OF(gains); i++) {
-        code_format format = {NB_INT4, 32, .gain = gains[i]};
+    static const code_format formats[] = {
+        {NB_INT4, 32, .gain = 1e5},
+        {NB_INT4, 32, .gain = 1e-8},
+        {NB_UINT4, 32, .has_table = true, .gain = 1e3, .reach = 127},
+        {NB_UINT4, 32, .has_table = true, .gain = 1e-4, .reach = 1e-3},
+        {NB_UINT4, 32, REAL_ZERO_POINTS, .gain = 1e3, .reach = 100}};
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
         nb_engine *engine =
-            conform_with((subject){product, &format, NB_PRECISION_FP16, RANGE(1, 1, 3)}, 1);
+            conform_with((subject){product, &formats[i], NB_PRECISION_FP16, RANGE(1, 1, 3)}, 1);
         assert_int_equal(count_steps(engine, "matmul float32"), 1);
     }
+}
+
+static void two_products(const void *format) {
+    tensor *w = dequantized_weights(*(const code_format *)format, DEPTH, TOKENS);
+    expect(dense(relu(times(input(NB_FLOAT32, NB_DIMS(N0, DEPTH)), w)), 8, false));
+}
+
+/* The scales alone would fit. */
+static void the_sums_of_such_weights_stay_in_float32(void **state) {
+    (void)state;
+    code_format format = {NB_INT8, 32, .gain = 1e3};
+    conform_with((subject){two_products, &format, NB_PRECISION_FP16, RANGE(1, 1, 3)}, 1);
+}
+
+static void a_table_beyond_float16_is_dequantized(void **state) {
+    (void)state;
+    code_format format = {NB_UINT4, 32, .has_table = true, .gain = 1e-6, .reach = 1e6};
+    conform_with((subject){product, &format, NB_PRECISION_FP16, RANGE(1, 1, 3)}, 0);
 }
 
 static void short_blocks_are_dequantized(void **state) {
@@ -159,6 +181,21 @@ static void products_with_slices(const void *unused) {
 static void slices_of_weights_keep_their_own_scales(void **state) {
     (void)state;
     conform_with((subject){products_with_slices, RANGE(1, 1, 3)}, 2);
+}
+
+/* The depth of x is known only by the guard that it is that of the weights. */
+static void product_of_open_depth(const void *format) {
+    tensor *x = input(NB_FLOAT32, NB_DIMS(3, N0));
+    expect(times(x, dequantized_weights(*(const code_format *)format, DEPTH, TOKENS)));
+}
+
+static void the_depth_of_x_may_be_dynamic(void **state) {
+    (void)state;
+    code_format format = {NB_INT4, .block = 16};
+    subject s = {product_of_open_depth, &format, RANGE(1, DEPTH, 2 * DEPTH)};
+    nb_engine *engine = build(&s);
+    assert_int_equal(count_steps(engine, "by 4-bit [1,64,40]"), 1);
+    check_engine((subject){product_of_open_depth, &format, RANGE(DEPTH, DEPTH, DEPTH)}, engine);
 }
 
 /* ---- Among other layers ---- */
@@ -243,7 +280,8 @@ static void misfit_tables_and_types_are_refused(void **state) {
 
 GROUP(codes, TEST(random_codes_are_right), TEST(a_tied_table_is_held_once),
       TEST(bytes_by_channel_stay_bytes), TEST(weights_beyond_float16_are_multiplied_in_float32),
-      TEST(short_blocks_are_dequantized), TEST(blocks_across_channels_are_dequantized),
-      TEST(slices_of_weights_keep_their_own_scales), TEST(codes_go_with_float_products),
-      TEST(a_loop_reads_codes_from_outside), TEST(bytes_are_unpacked),
-      TEST(misfit_tables_and_types_are_refused));
+      TEST(the_sums_of_such_weights_stay_in_float32), TEST(a_table_beyond_float16_is_dequantized),
+      TEST(the_depth_of_x_may_be_dynamic), TEST(short_blocks_are_dequantized),
+      TEST(blocks_across_channels_are_dequantized), TEST(slices_of_weights_keep_their_own_scales),
+      TEST(codes_go_with_float_products), TEST(a_loop_reads_codes_from_outside),
+      TEST(bytes_are_unpacked), TEST(misfit_tables_and_types_are_refused));

@@ -33,10 +33,12 @@ tensor *dequantized_weights(code_format format, int64_t depth, int64_t columns) 
     double gain =
         format.gain ? format.gain : (format.has_table ? 1 : 2.0 / count) / sqrt((double)depth);
     tensor *codes = random_codes(format.codes, dims), *scales = weights(type, each, gain / 2, gain);
-    tensor *table = format.has_table ? weights(NB_FLOAT32, NB_DIMS(count), -1, 1) : NULL;
-    tensor *zeros = format.zero_points == WHOLE_ZERO_POINTS  ? random_codes(format.codes, each)
-                    : format.zero_points == REAL_ZERO_POINTS ? weights(type, each, -1, count / 2.0)
-                                                             : NULL;
+    double reach = format.reach ? format.reach : 1;
+    tensor *table = format.has_table ? weights(NB_FLOAT32, NB_DIMS(count), -reach, reach) : NULL;
+    tensor *zeros = format.zero_points == WHOLE_ZERO_POINTS ? random_codes(format.codes, each)
+                    : format.zero_points == REAL_ZERO_POINTS
+                        ? weights(type, each, -1, reach * count / 2)
+                        : NULL;
     nb_quantization_options options = {.axis = format.block > 0 ? along : 1 - along,
                                        .block_size = format.block > 0 ? format.block : 0,
                                        .table = handle_of(table)};

@@ -16,6 +16,7 @@ typedef struct code_format {
     bool is_transposed; /* it is stored as [N, K] */
     bool has_table;     /* for uint4 with no zero points */
     double gain;        /* of the scales; default: one that keeps a matmul's magnitude */
+    double reach;       /* a factor of the table, or of real zero points; default: 1 */
 } code_format;
 
 /* Random weights [K, N], from a constant and a dequantize layer. */

@@ -217,8 +217,12 @@ static nb_value computed(nb_graph *graph, nb_value value, nb_type type) {
     return value ? nb_computed_constant(graph, value, type) : NULL;
 }
 
+/* NULL for a table that float16 cannot hold, since kernels round its entries before the scale. */
 static nb_value make_decode(nb_graph *graph, nb_value matrix, const dequantization *d,
                             int64_t block) {
+    nb_value table = computed(graph, d->table, NB_FLOAT32);
+    if (table && !nb_weights_fit(table, NB_FLOAT16))
+        return NULL;
     nb_value inputs[NB_CODE_EXTRA + 1] = {nb_pack_codes(graph, &d->codes)};
     nb_node draft = {
         .primitive = NB_DECODE,
@@ -229,7 +233,7 @@ static nb_value make_decode(nb_graph *graph, nb_value matrix, const dequantizati
         .inputs = inputs};
     nb_type type = stored_type(d->scales);
     if (d->table)
-        inputs[draft.input_count++] = computed(graph, d->table, NB_FLOAT32);
+        inputs[draft.input_count++] = table;
     if (d->zero_points) {
         nb_value codes =
             nb_with_number(graph, NB_ADD, of_each_block(graph, d->zero_points, block), d->offset);

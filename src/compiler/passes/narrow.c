@@ -1,6 +1,8 @@
 /* Stores weights in 16 bits where everything that reads them computes in 16 bits. */
 #include "compiler/passes.h"
+#include "ir/graph/codes.h"
 #include <float.h>
+#include <math.h>
 
 nb_type nb_narrow_type(const nb_graph *graph, nb_value node) {
     nb_precision precision = nb_node_precision(graph, node);
@@ -25,12 +27,27 @@ bool nb_weights_fit(nb_value constant, nb_type type) {
     return largest <= nb_type_limit(type) && !underflows;
 }
 
-bool nb_codes_fit(int bits, nb_value scales, nb_type type) {
-    nb_value source = nb_underlying_constant(scales);
-    if (!source || type == NB_FLOAT32)
-        return type == NB_FLOAT32;
+static double magnitude_of(nb_value parameters) {
+    nb_value source = nb_underlying_constant(parameters);
     bool finite;
-    double largest = nb_constant_magnitude(source, &finite) * (1 << bits);
+    return source ? nb_constant_magnitude(source, &finite) : INFINITY;
+}
+
+double nb_codes_magnitude(nb_value node) {
+    int first = node->primitive == NB_MATMUL;
+    double steps = 1 << (first ? node->attributes.quantized[1].bits : nb_code_bits(node));
+    nb_value extra = node->inputs[node->input_count - 1];
+    if (extra->shape.rank == 1) /* a table */
+        steps = magnitude_of(extra);
+    else if (node->input_count > first + NB_CODE_EXTRA && extra->type != NB_UINT8)
+        steps += magnitude_of(extra);
+    return steps * magnitude_of(node->inputs[first + NB_CODE_SCALES]);
+}
+
+bool nb_codes_fit(nb_value node, nb_type type) {
+    if (type == NB_FLOAT32)
+        return true;
+    double largest = nb_codes_magnitude(node);
     bool underflows = type == NB_FLOAT16 && largest > 0 && largest < 0x1p-13;
     return largest <= nb_type_limit(type) && !underflows;
 }

@@ -44,8 +44,7 @@ static bool as_projection(nb_graph *graph, nb_value node, const readers *read, p
         !nb_expr_is_number(&graph->pool, node->shape.d[node->shape.rank - 1]))
         return false;
     nb_value decode = nb_transposed_decode(graph, node->inputs[1]);
-    if (decode ? !nb_codes_fit(nb_code_bits(decode), decode->inputs[NB_CODE_SCALES],
-                               nb_narrow_type(graph, node))
+    if (decode ? !nb_codes_fit(decode, nb_narrow_type(graph, node))
                : !is_narrowable(graph, node, node->inputs[1]))
         return false;
     *found = (projection){.matmul = node, .decode = decode, .pin = node->pin, .last = node->id};

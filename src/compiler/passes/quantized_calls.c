@@ -120,7 +120,7 @@ static nb_value turned(nb_graph *graph, nb_value input) {
 
 static nb_value take_codes(const nb_plan *plan, nb_value matmul, nb_value decode) {
     nb_graph *graph = plan->graph;
-    nb_value inputs[NB_MAX_CALL_INPUTS] = {matmul->inputs[0]};
+    nb_value inputs[NB_MAX_CALL_INPUTS] = {0};
     nb_node draft = *matmul;
     draft.inputs = inputs;
     draft.input_count = 1 + decode->input_count;
@@ -132,6 +132,9 @@ static nb_value take_codes(const nb_plan *plan, nb_value matmul, nb_value decode
                               .bits = nb_code_bits(decode),
                               .zero_point = decode->attributes.fill.integer};
     graph->origin = NULL;
+    /* Only x gives the step its depth, and may have one that a guard makes equal to the weights'.
+     */
+    inputs[0] = nb_slice_axis(graph, matmul->inputs[0], 2, NB_ZERO, decode->shape.d[1]);
     for (int i = 0; i < decode->input_count; i++)
         inputs[1 + i] = turned(graph, decode->inputs[i]);
     if (nb_graph_status(graph) != NB_OK)

@@ -1,5 +1,6 @@
 #include "compiler/plan/precision.h"
 #include "ir/graph/codes.h"
+#include <math.h>
 
 struct nb_value_range {
     double magnitude; /* of the constants that may show in it */
@@ -24,7 +25,9 @@ static double magnitude_of(const nb_narrowing *p, nb_value node) {
     if (node->primitive == NB_CONSTANT)
         return node->type == NB_FLOAT32 ? nb_constant_magnitude(node, &finite) : 0;
     if (node->primitive == NB_DECODE)
-        return p->values[node->inputs[NB_CODE_SCALES]->id].magnitude * (1 << nb_code_bits(node));
+        return nb_codes_magnitude(node);
+    if (nb_node_has_codes(node))
+        return fmax(p->values[node->inputs[0]->id].magnitude, nb_codes_magnitude(node));
     nb_opcode code = node->primitive == NB_MAP ? (nb_opcode)node->attributes.code : NB_NO_OPCODE;
     if (!nb_type_is_float(node->type) || code == NB_EXP || code == NB_SIGMOID || code == NB_TANH)
         return 0;
@@ -135,9 +138,7 @@ nb_type nb_natural_type(nb_narrowing *p, nb_value node) {
 nb_type nb_factor_type(const nb_narrowing *p, nb_value call) {
     nb_type type = call->inputs[0]->type, narrow = nb_narrow_type(p->graph, call);
     if (nb_node_has_codes(call) && type == NB_FLOAT32)
-        return p->values[call->inputs[0]->id].magnitude <= nb_type_limit(narrow) &&
-                       nb_codes_fit((int)call->attributes.quantized[1].bits, call->inputs[2],
-                                    narrow)
+        return p->values[call->id].magnitude <= nb_type_limit(narrow) && nb_codes_fit(call, narrow)
                    ? narrow
                    : type;
     if (call->primitive != NB_ATTENTION && call->input_count > 2)
