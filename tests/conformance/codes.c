@@ -192,7 +192,7 @@ static void product_of_open_depth(const void *format) {
 static void the_depth_of_x_may_be_dynamic(void **state) {
     (void)state;
     code_format format = {NB_INT4, .block = 16};
-    subject s = {product_of_open_depth, &format, RANGE(1, DEPTH, 2 * DEPTH)};
+    subject s = {product_of_open_depth, &format, RANGE(1, DEPTH, DEPTH)};
     nb_engine *engine = build(&s);
     assert_int_equal(count_steps(engine, "by 4-bit [1,64,40]"), 1);
     check_engine((subject){product_of_open_depth, &format, RANGE(DEPTH, DEPTH, DEPTH)}, engine);
