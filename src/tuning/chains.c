@@ -51,10 +51,14 @@ static void assume_it_wins(const setting *s, nb_chain *chain, nb_label spec) {
                 2 * (double)nb_operand_bytes(&chain->step.operands[slot], &s->plan->opt) / 3e6;
 }
 
-/* The sizes at `opt` may be meaningless in a body, so a plan that has one times no chain. */
+static bool tunes(const setting *s) {
+    return !s->device->offline && s->tuning->level > 0;
+}
+
+/* The sizes at `opt` may be meaningless in a body, so a plan that has one judges no chain. */
 static bool judges(const setting *s) {
     return s->plan->spans.count == 0 &&
-           (s->device->offline ? s->tuning->assumes_fusions : s->tuning->level > 0);
+           (tunes(s) || (s->device->offline && s->tuning->assumes_fusions));
 }
 
 static nb_status can_be_judged(const setting *s, nb_chain *chain, bool *can) {
@@ -73,10 +77,6 @@ static nb_status can_be_judged(const setting *s, nb_chain *chain, bool *can) {
         assume_it_wins(s, chain, specs.items[0]);
     nb_free(specs.items);
     return status;
-}
-
-static bool can_time(const setting *s, const nb_chain *chain) {
-    return !s->device->offline && judges(s) && !nb_step_is_idle(&chain->step, &s->plan->opt);
 }
 
 /* More than any that is timed, since `opt` says nothing of what it gains at other sizes. But a
@@ -103,12 +103,29 @@ static nb_status take_on_trust(const setting *s) {
     return NB_OK;
 }
 
+/* The first release knew no chain to be sure, and so saved no verdict on it. What it saved for the
+ * steps stands. */
+static nb_status yield_to_first_format(const setting *s, nb_chain *chain) {
+    nb_specs specs = {0};
+    nb_status status = NB_OK;
+    for (size_t i = chain->first; status == NB_OK && i < nb_chain_end(chain); i++)
+        if (s->tuning->known && nb_step_is_product(&s->plan->steps.items[i]))
+            status =
+                nb_recall_first_format(s->tuning->known, s->plan, &s->plan->steps.items[i], &specs);
+    if (specs.count)
+        chain->spec = (nb_label){NB_SEPARATE};
+    nb_free(specs.items);
+    return status;
+}
+
 /* Keeps a chain that is decided or can be. A strict load compiles nothing, so it takes no new one.
  */
 static nb_status consider(void *state, nb_chain *chain) {
     const setting *s = state;
     bool is_wanted = true;
     NB_TRY(recall(s, chain));
+    if (!chain->spec.text[0] && chain->is_sure)
+        NB_TRY(yield_to_first_format(s, chain));
     if (!chain->spec.text[0] && chain->is_sure)
         is_wanted = !s->tuning->strict;
     else if (!chain->spec.text[0])
@@ -169,7 +186,7 @@ nb_status nb_chains_find(const nb_plan *plan, nb_device *device, const nb_tuning
         return nb_chains_choose(plan, chains);
     }
     NB_TRY(settle_taken(&s));
-    if (judges(&s))
+    if (tunes(&s))
         return NB_OK;
     NB_TRY(take_on_trust(&s));
     return settle_taken(&s);
@@ -188,6 +205,13 @@ typedef struct {
     size_t judged_by; /* the first of those */
     nb_candidates candidates;
 } contest;
+
+static bool can_time(const setting *s, const nb_chain *chain) {
+    bool can = !nb_step_is_idle(&chain->step, &s->plan->opt);
+    for (size_t i = chain->first; can && i < nb_chain_end(chain); i++)
+        can = nb_choice_may_run(s->plan, s->plan->choice_of_step[i], &s->plan->opt);
+    return can;
+}
 
 static nb_status add_candidates(const setting *s, const nb_chain *chain, nb_candidates *candidates,
                                 tactics *all) {

@@ -117,7 +117,7 @@ static nb_status propose(chooser *c, size_t index, int level, bool is_thrifty) {
     c->drafts[index].measures = level > 0 && specs.count > 0 &&
                                 nb_choice_may_run(c->plan, index, problem.opt) &&
                                 !nb_step_is_idle(problem.step, problem.opt);
-    if (status == NB_OK)
+    if (status == NB_OK && problem.step->kind != NB_STEP_CHAIN)
         status = nb_specs_add(&specs, NB_GENERATED);
     if (status == NB_OK)
         status = make_candidates(c, index, &specs, is_thrifty && !c->drafts[index].measures);

@@ -4,7 +4,8 @@
  * version tuned FOLDER's engines on the emulator, and they are never written again. floats.engine
  * has a batch from 1 to 3, through a block that splits and joins channels, convolutions of one
  * axis, a masked attention and a gate. quantized.engine has int8 convolutions with zero points and
- * a residual, and float8 matmuls. */
+ * a residual, and float8 matmuls. token.engine has 1 to 16 rows, tuned for 1, through two matmuls
+ * with a norm between them. */
 #include "engine/engine.h" /* first, since its parameters would shadow the tests' `port` */
 
 #include "targets/cuda/tuning.h"
@@ -35,6 +36,20 @@ static void quantized_products_keep_their_tactics(void **state) {
     nb_engine *engine = load("quantized", (nb_load_options){.strict = true});
     assert_int_equal(count_steps(engine, "gemm"), 3); /* untuned, it would run the fourth too */
     assert_ok(nb_engine_run_self_test(engine, NULL, NULL));
+}
+
+/* `gemv` would take both, with nothing timed. The engine keeps to its tactics once it is saved
+ * anew. */
+static void no_chain_is_trusted_over_a_saved_tactic(void **state) {
+    (void)state;
+    for (int strict = 0; strict < 2; strict++) {
+        start_log();
+        nb_engine *engine = load("token", (nb_load_options){.strict = strict});
+        assert_int_equal(count_steps(engine, "gemv"), 0);
+        assert_int_equal(count_steps(reload(engine), "gemv"), 0);
+        assert_int_equal(count_messages("untuned"), 0);
+        assert_ok(nb_engine_run_self_test(engine, NULL, NULL));
+    }
 }
 
 /* The first tactic of the one step that finds these lines under a key. */
@@ -75,6 +90,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ALTERING(pitches_longer_epilogues_and_second_results_keep_their_tactics),
         ALTERING(quantized_products_keep_their_tactics),
+        ALTERING(no_chain_is_trusted_over_a_saved_tactic),
         ALTERING(a_saved_cudnn_engine_gets_a_pitch_only_for_want_of_another_kernel)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
