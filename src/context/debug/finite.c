@@ -46,28 +46,36 @@ static nb_status read_slot(inquiry *q, int slot, nb_nonfinite_origin *worst) {
     return NB_OK;
 }
 
-static nb_status read_sources(inquiry *q) {
-    const nb_step *step = q->step;
-    q->given = (nb_nonfinite_origin)q->context->finite->updated;
-    for (int slot = 0; slot < step->operand_count; slot++)
-        if (step->operands[slot].access == NB_READ)
-            NB_TRY(read_slot(q, slot, &q->given));
+static nb_nonfinite_origin origin_of_literals(const nb_step *step) {
+    int64_t worst = NB_FINITE;
     for (size_t i = 0; i < step->region.instructions.count; i++) {
         const nb_instruction *at = &step->region.instructions.items[i];
         if (at->kind == NB_LITERAL && nb_type_is_float(at->type))
-            q->given =
-                (nb_nonfinite_origin)nb_larger(q->given, nb_origin_of_given(at->literal.real));
+            worst = nb_larger(worst, nb_origin_of_given(at->literal.real));
     }
+    for (int i = 0; i < step->part_count; i++)
+        worst = nb_larger(worst, origin_of_literals(&step->parts[i]));
+    return (nb_nonfinite_origin)worst;
+}
+
+static nb_status read_sources(inquiry *q) {
+    const nb_step *step = q->step;
+    q->given =
+        (nb_nonfinite_origin)nb_larger(q->context->finite->updated, origin_of_literals(step));
+    for (int slot = 0; slot < step->operand_count; slot++)
+        if (step->operands[slot].access == NB_READ)
+            NB_TRY(read_slot(q, slot, &q->given));
     return NB_OK;
 }
 
 static nb_status find_origins(inquiry *q) {
+    const nb_step *step = q->step->part_count == 1 ? q->step->parts : q->step;
     NB_TRY(read_sources(q));
-    if (!q->step->region.instructions.count)
+    if (!step->region.instructions.count)
         return NB_OK;
     bool reduces_nothing = false;
-    for (int axis = q->step->region.outer_count; axis < q->step->region.axis_count; axis++)
-        reduces_nothing |= nb_evaluate(q->launch->sizes, q->step->region.extents[axis]) <= 0;
+    for (int axis = step->region.outer_count; axis < step->region.axis_count; axis++)
+        reduces_nothing |= nb_evaluate(q->launch->sizes, step->region.extents[axis]) <= 0;
     if (q->given == NB_FINITE && !reduces_nothing)
         return NB_OK;
     q->origins = NB_NEW(float, q->copies[q->slot]->size /
@@ -75,7 +83,7 @@ static nb_status find_origins(inquiry *q) {
     void *slots[NB_MAX_SLOTS];
     for (int slot = 0; slot < q->step->operand_count; slot++)
         slots[slot] = slot == q->slot ? q->origins : q->copies[slot] ? q->copies[slot]->data : NULL;
-    return q->origins ? nb_trace_nonfinite(q->step, q->slot, q->launch->sizes, slots)
+    return q->origins ? nb_trace_nonfinite(step, q->slot, q->launch->sizes, slots)
                       : NB_ERROR_OUT_OF_MEMORY;
 }
 
