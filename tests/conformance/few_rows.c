@@ -223,7 +223,7 @@ static void layer_in_a_branch(const void *parameter) {
 static void a_branch_keeps_its_own_steps(void **state) {
     (void)state;
     layer p = {NB_FLOAT32, 32, .format = {NB_INT8, .block = BY_CHANNEL}};
-    subject s = {layer_in_a_branch, &p, RANGE(2, 2, 9)};
+    subject s = {layer_in_a_branch, &p, .level = 1, RANGE(2, 2, 9)};
     nb_engine *engine = build(&s);
     assert_int_equal(count_steps(engine, "unless 8<n0"), test_target == NB_TARGET_CUDA ? 4 : 0);
     check_engine(s, engine);
@@ -242,7 +242,88 @@ static void tuning_keeps_both_ends_of_a_profile(void **state) {
     }
 }
 
-GROUP(few_rows, TEST(a_token_takes_two_launches_and_a_prompt_the_separate_steps),
+/* Without tensor cores, gemv takes any number of rows. Its blocks then have full tiles, and several
+ * each, since each has to load its rows. */
+static void strict_float32_takes_many_rows(void **state) {
+    (void)state;
+    layer p = {NB_FLOAT32, 32, 640, .format = {NB_UINT4, .block = 32}};
+    subject s = {one_layer, &p, NB_PRECISION_FP32, RANGE(17, 17, 18)};
+    conform_in(s, 1, 1, 1);
+    if (test_target != NB_TARGET_CUDA)
+        return;
+    subject wide = {one_layer, &p, NB_PRECISION_FP32, RANGE(17, 8000, 600000)};
+    const evaluation *definition = evaluate(s.model, s.parameter, s.min);
+    nb_builder *builder = make_builder(&s);
+    add_profile(builder, definition, wide.min, wide.opt, wide.max);
+    assert_ok(nb_builder_set_compute_capability(builder, 90));
+    const cJSON *step = member(describe_plan(build_with(builder, definition)), "steps")->child;
+    require(strstr(member(step, "tactics")->child->valuestring, "gemv channels=16 "));
+    assert_int_equal(number_in(member(step, "launches")->child, "blocks"), 2 * 1000);
+}
+
+/* ---- Loops, and the check for values that are not finite ---- */
+
+static void layer_in_a_loop(const void *parameter) {
+    enum { TRIPS = 3 };
+    const layer *p = parameter;
+    const nb_matrix_multiply_options plain = {0};
+    tensor *x = input(NB_FLOAT32, NB_DIMS(N0, p->depth)), *expected = x;
+    tensor *w = dequantized_weights(p->format, p->depth, p->depth);
+    tensor *gain = weights(NB_FLOAT32, NB_DIMS(p->depth), 0.5, 1);
+    for (int i = 0; i < TRIPS; i++)
+        expected = add(matrix_multiply(multiply(softmax(expected, 1), gain), w, plain), expected);
+    nb_network_begin_loop(network(), &(nb_loop_options){.length = scalar(NB_INT64, TRIPS)->handle});
+    tensor *now = copy_as(nb_network_add_carried(network(), x->handle), x);
+    tensor *next = add(matrix_multiply(multiply(softmax(now, 1), gain), w, plain), now);
+    nb_loop_output output = {next->handle, .carried = now->handle};
+    nb_tensor *result = NULL;
+    assert_ok(nb_network_end_loop(network(), NULL, &output, 1, &result));
+    expect(copy_as(result, expected));
+}
+
+/* One launch reads the carried value and writes the next. */
+static void a_chain_may_be_all_of_a_tuned_loop(void **state) {
+    (void)state;
+    layer p = {NB_FLOAT32, 48, .format = {NB_INT8, .block = BY_CHANNEL}};
+    subject s = {layer_in_a_loop, &p, NB_PRECISION_FP32, .level = 1, RANGE(2, 2, 9)};
+    nb_engine *engine = build(&s);
+    assert_int_equal(count_steps(engine, "; then "), test_target == NB_TARGET_CUDA);
+    check_engine(s, engine);
+}
+
+static nb_status run_checked(model function, const layer *p) {
+    const subject s = {function, p, NB_PRECISION_FP32, RANGE(3, 3, 9)};
+    nb_engine *engine = build(&s);
+    assert_int_equal(count_steps(engine, "unless "), test_target == NB_TARGET_CUDA);
+    nb_context *context = make_context_with(engine, (nb_context_options){.check_finite = true});
+    run_bind(run_create(&s, s.opt, false), context);
+    return nb_context_execute_async(context, make_stream());
+}
+
+static void masked_logits(const void *parameter) {
+    const layer *p = parameter;
+    tensor *y = project(p, normalize(p, input(NB_FLOAT32, NB_DIMS(N0, p->depth))), p->columns);
+    expect(where(input(NB_BOOL, NB_DIMS(N0, p->columns)), y, scalar(NB_FLOAT32, -INFINITY)));
+}
+
+/* The other two are given values that are not finite. */
+static void overflow_in_the_first_row(const void *parameter) {
+    const layer *p = parameter;
+    tensor *x = rows(p);
+    x->values[0] = 1e30;
+    expect(multiply(silu(project(p, x, p->columns)), scalar(NB_FLOAT32, 1e30)));
+}
+
+static void a_chain_raises_no_false_alarm_and_a_single_step_hides_none(void **state) {
+    (void)state;
+    layer p = {NB_FLOAT32, 32, 16, RMS, .format = {NB_UINT4, .block = 32}};
+    assert_ok(run_checked(masked_logits, &p));
+    assert_fails(run_checked(overflow_in_the_first_row, &p), NB_ERROR_WRONG_RESULT, "first at [0,");
+}
+
+GROUP(few_rows, TEST(strict_float32_takes_many_rows), TEST(a_chain_may_be_all_of_a_tuned_loop),
+      TEST(a_chain_raises_no_false_alarm_and_a_single_step_hides_none),
+      TEST(a_token_takes_two_launches_and_a_prompt_the_separate_steps),
       TEST(a_profile_for_prompts_keeps_kernels_for_tokens), TEST(a_vocabulary_takes_one_step),
       TEST(a_branch_keeps_its_own_steps), TEST(tuning_keeps_both_ends_of_a_profile),
       TEST(random_layers_of_few_rows_are_right), TEST(random_codes_are_right_on_tensor_cores));

@@ -3,8 +3,6 @@
 #include "targets/cuda/kernels/gemv/gemv.h"
 #include "ir/step/cost.h"
 
-enum { MOST_BLOCKS_ALONG_Y = 65535 };
-
 typedef struct {
     nb_tactic base;
     nb_expr m;
@@ -44,8 +42,7 @@ static nb_status describe(gemv_tactic *self, const nb_gemv *gemv, nb_gemv_tiling
     const nb_step *step = self->base.problem.step;
     int64_t most = nb_expr_high(step->pool, gemv->m);
     nb_gemv_tiling several = one;
-    if (!nb_gemv_fit(device, gemv, 1, &one) || !nb_gemv_fit(device, gemv, most, &several) ||
-        (step->idle_if == NB_ZERO && nb_divide_up(most, several.rows) > MOST_BLOCKS_ALONG_Y))
+    if (!nb_gemv_fit(device, gemv, 1, &one) || !nb_gemv_fit(device, gemv, most, &several))
         return NB_DECLINE(self->base.spec.text);
     if (several.rows == 1 || nb_expr_low(step->pool, gemv->m) <= 1)
         NB_TRY(nb_gemv_call(device, step, gemv, &one, &self->one));
@@ -106,10 +103,10 @@ static nb_status propose(nb_cuda_device *device, const nb_problem *problem, nb_s
 
 nb_status nb_gemv_last_resort(nb_cuda_device *device, const nb_problem *problem, nb_specs *specs) {
     nb_gemv gemv;
-    return problem->step->kind == NB_STEP_MATMUL && nb_step_has_codes(problem->step) &&
-                   nb_step_as_gemv(device, problem->step, &gemv)
-               ? nb_gemv_propose(device, &gemv, problem->level, specs)
-               : NB_OK;
+    if (!nb_step_has_codes(problem->step) || !nb_step_as_gemv(device, problem->step, &gemv))
+        return NB_OK;
+    gemv.has_many_rows = true;
+    return nb_gemv_propose(device, &gemv, problem->level, specs);
 }
 
 const nb_cuda_family nb_gemv_family = {"gemv", propose, make, NULL};

@@ -3,12 +3,13 @@
 // X may be a norm that the kernel computes. With PAIRED, the epilogue joins two such sums, as a
 // gated MLP does.
 //
-// A block holds ROWS rows of X in shared memory, and takes every gridDim.x-th tile of channels. Its
+// A block holds ROWS rows of X in shared memory, and takes every gridDim.y-th tile of channels. Its
 // warps share out the slices of K. Each copies its own slices into its own STAGES buffers, so it
 // waits for no other until a tile's sums are added, in the order of the warps. The copies run ahead
 // across tiles, and the first fill all buffers while the kernel before still runs.
 //
-// Further rows are further blocks along y, which read the weights again.
+// Further rows are further blocks along x. Those read the same weights at about the same time, and
+// so mostly from the L2 cache.
 
 // It follows gemv_tiling.cuh, gemv_loads.cuh, gemv_rows.cuh and gemv_products.cuh.
 
@@ -38,8 +39,8 @@ INLINE void finish(const Arguments &arguments, Epilogue::Weights weights,
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     gemv(const Arguments arguments) {
-    const int first_m = blockIdx.y * ROWS, rows = ROWS == 1 ? 1 : min(SHAPE_M - first_m, ROWS);
-    Place place = place_in(blockIdx.x, first_m, rows);
+    const int first_m = blockIdx.x * ROWS, rows = ROWS == 1 ? 1 : min(SHAPE_M - first_m, ROWS);
+    Place place = place_in(blockIdx.y, first_m, rows);
     Epilogue::Weights weights = {};
     Epilogue::Operands operands = {};
     if (place.exists)
@@ -49,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     if (HAS_TABLE && threadIdx.x < 16 * (1 + PAIRED))
         table_of(0)[threadIdx.x] = matrix_of(arguments, threadIdx.x / 2).table[threadIdx.x % 16];
 #endif
-    Cursor next = {(int)blockIdx.x, 0};
+    Cursor next = {(int)blockIdx.y, 0};
 #pragma unroll 1
     for (int stage = 0; stage < STAGES; stage++)
         fetch_next(arguments, stage_at(stage), next);
@@ -63,7 +64,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
     __syncthreads();
 
 #pragma unroll 1
-    for (int tile = blockIdx.x, stage = 0, parity = 0; tile < TILES; parity ^= 1) {
+    for (int tile = blockIdx.y, stage = 0, parity = 0; tile < TILES; parity ^= 1) {
         Sums sums = {};
 #pragma unroll 1
         for (int slice = threadIdx.x / 32, turn = 0; turn < TURNS; turn++, slice += WARPS) {
@@ -79,7 +80,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
         __syncthreads();
         if (place.exists)
             finish(arguments, weights, operands, place, parity);
-        place = place_in(tile += gridDim.x, first_m, rows);
+        place = place_in(tile += gridDim.y, first_m, rows);
         if (place.exists) {
             weights = Epilogue::load_weights(arguments, 0, place.n);
             operands = Epilogue::load_operands(arguments, 0, place.m, place.n);

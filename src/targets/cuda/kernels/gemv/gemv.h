@@ -21,6 +21,7 @@ typedef struct nb_gemv {
     int64_t pitch; /* the bytes from one channel of the weights to the next */
     int size;      /* of an element of x */
     bool uses_mma;
+    bool has_many_rows; /* enough to fill the GPU; it matters only to what is proposed */
 } nb_gemv;
 
 /* False if the kernel cannot do the step. */

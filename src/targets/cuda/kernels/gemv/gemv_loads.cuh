@@ -88,5 +88,5 @@ INLINE void fetch_next(const Arguments &arguments, char *stage, Cursor &next) {
         fetch_slice(arguments, stage, next.tile, slice);
     commit_copies();
     next = next.turn + 1 < TURNS ? Cursor{next.tile, next.turn + 1}
-                                 : Cursor{next.tile + (int)gridDim.x, 0};
+                                 : Cursor{next.tile + (int)gridDim.y, 0};
 }

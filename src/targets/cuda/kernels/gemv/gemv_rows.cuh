@@ -80,7 +80,7 @@ INLINE void compute_row(const Arguments &arguments, const RowWeights &weights,
         ks[trip] = k_of(trip);
         has_trips[trip] = has_trip(trip);
     }
-    const bool stores = m < rows && blockIdx.x == 0;
+    const bool stores = m < rows && blockIdx.y == 0;
     float values[TRIPS][X_CHUNK];
     Row::compute(arguments, weights.at, operands, first_m + min(m, rows - 1), ks, has_trips, stores,
                  values);

@@ -83,6 +83,15 @@ static int blocks_at_once(const nb_cuda_device *device, const nb_gemv *gemv,
     return (is_light && device->architecture >= 90 ? 32 : 16) / t->warps;
 }
 
+/* Each block loads its rows, so where there are many, fewer blocks share out the tiles. */
+static nb_expr blocks_for_tiles(const nb_cuda_device *device, nb_expr_pool *pool,
+                                nb_expr blocks_for_rows, int64_t most) {
+    enum { BLOCKS_EACH = 8 };
+    nb_expr all = nb_expr_number(pool, (int64_t)BLOCKS_EACH * device->base.card.processors);
+    return nb_expr_min(pool, nb_expr_number(pool, most),
+                       nb_expr_div_up(pool, all, nb_expr_max(pool, blocks_for_rows, NB_ONE)));
+}
+
 nb_status nb_gemv_call(nb_cuda_device *device, const nb_step *step, const nb_gemv *gemv,
                        const nb_gemv_tiling *tiling, nb_kernel_call *call) {
     nb_expr_pool *pool = step->pool;
@@ -105,7 +114,7 @@ nb_status nb_gemv_call(nb_cuda_device *device, const nb_step *step, const nb_gem
     nb_text_append(&source.text, "%s%s%s%s%s", nb_source_gemv_tiling, nb_source_gemv_loads,
                    nb_source_gemv_rows, nb_source_gemv_products, nb_source_gemv);
     call->threads = (unsigned)(32 * tiling->warps);
-    call->grid[0] = nb_expr_number(pool, layout.blocks);
-    call->grid[1] = nb_expr_div_up(pool, gemv->m, nb_expr_number(pool, tiling->rows));
+    call->grid[0] = nb_expr_div_up(pool, gemv->m, nb_expr_number(pool, tiling->rows));
+    call->grid[1] = blocks_for_tiles(device, pool, call->grid[0], layout.blocks);
     return nb_source_end(&source, device, "gemv", layout.shared);
 }

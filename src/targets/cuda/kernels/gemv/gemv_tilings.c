@@ -131,7 +131,7 @@ static nb_gemv_tiling with_stages(const nb_cuda_device *device, const nb_gemv *g
  * first waits at a barrier, or spares it a second tile. */
 static nb_gemv_tiling likeliest(const nb_cuda_device *device, const nb_gemv *gemv) {
     nb_gemv_tiling t = {.channels = 16, .warps = LEAST_WARPS, .blocks = 2, .rows = 1};
-    while (!gemv->gate && t.channels > 4 &&
+    while (!gemv->gate && !gemv->has_many_rows && t.channels > 4 &&
            2 * tiles_of(gemv, t.channels) <= device->base.card.processors)
         t.channels /= 2;
     bool is_alone = tiles_of(gemv, t.channels) <= device->base.card.processors;
