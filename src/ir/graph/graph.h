@@ -92,9 +92,9 @@ typedef enum nb_primitive {
      *
      * With a `cap`, the score before the mask is cap * tanh(`scale` * q k). If it `has_bounds`, the
      * next input is int32 [batch, heads, rows, 2]: each row's first key, and the one past its last.
-     * They take the place of `causal`, and keys that no row of a matrix sees are not read; `fill`
-     * is then -inf, or else absorbing with no mask. If it `has_sinks`, the last input is float32
-     * [batch, heads, rows, 1]: a further score for each row, whose value is 0. */
+     * They take the place of `causal`, and keys outside all rows' ranges, taken together, are not
+     * read; `fill` is then -inf, or else absorbing with no mask. If it `has_sinks`, the last input
+     * is float32 [batch, heads, rows, 1]: a further score for each row, whose value is 0. */
     NB_ATTENTION = 101,
     /* In the scope that is input 1: row i of the matrix that is input 0, in iteration i. There is
      * such a row, and it starts at a multiple of NB_ROW_ALIGNMENT bytes. */
