@@ -81,19 +81,10 @@ TACTICS(planar_tactics_in_fp32, WINDOW(12, 2, 1, 3, 1), RANGE(1, 2, 3))
 /* The tuner seldom proposes a split of wgmma's sums for problems this small, so it is forced. */
 static void floats_in_warpgroups(void **state) {
     (void)state;
-    static const char plain[] = "gemm rows=64 columns=64 down=4 across=1 stages=3 split=2 wgmma=1";
-    static const struct {
-        nb_precision precision;
-        const char *tactic;
-    } forms[] = {
-        {NB_PRECISION_TF32, plain},
-        {NB_PRECISION_FP16, plain},
-        {NB_PRECISION_BF16, plain},
-        {NB_PRECISION_TF32, "gemm rows=64 columns=64 down=4 across=2 stages=3 split=2 wgmma=2"},
-        {NB_PRECISION_FP16, "gemm rows=128 columns=32 down=8 across=1 stages=4 split=1 wgmma=2"}};
-    for (size_t i = 0; i < COUNT_OF(forms); i++) {
-        const char *tactic = forms[i].tactic;
-        subject s = {MATRIX(264, 72), RANGE(1, 67, 68), .precision = forms[i].precision};
+    static const char tactic[] = "gemm rows=64 columns=64 down=4 across=1 stages=3 split=2 wgmma=1";
+    const nb_precision precisions[] = {NB_PRECISION_TF32, NB_PRECISION_FP16, NB_PRECISION_BF16};
+    for (size_t i = 0; i < COUNT_OF(precisions); i++) {
+        subject s = {MATRIX(264, 72), RANGE(1, 67, 68), .precision = precisions[i]};
         nb_engine *engine = build(&s);
         if (compute_capability() == 90) {
             engine = reload_with_tactic(engine, tactic);

@@ -149,7 +149,7 @@ static void check_tactics_of_hopper(nb_type type) {
         problem.step++;
     assert_ok(nb_gemm_family.propose(device, &problem, &specs));
     assert_int_equal(problem.step->x.type, type);
-    bool seen[3] = {false};
+    bool seen[2] = {false};
     for (size_t i = 0; i < specs.count; i++) {
         bool *has_kind = &seen[nb_spec_number(specs.items[i].text, "wgmma", 0)];
         nb_tactic *tactic = NULL;

@@ -87,12 +87,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
         commit_copies();
         if (!WARPGROUPS)
             start_multiplying(stages + now * STAGE_BYTES, accumulators);
-        end_multiplying<OVERLAPS>(accumulators);
-        vacant = OVERLAPS ? (vacant + 1 == STAGES ? 0 : vacant + 1) : now;
+        end_multiplying(accumulators);
+        vacant = now;
         now = now + 1 == STAGES ? 0 : now + 1;
     }
-    if (OVERLAPS)
-        end_multiplying<0>(accumulators);
 
     if (!LOADS_EARLY) {
         load_weights(arguments, corner, 0, held);

@@ -76,7 +76,6 @@ typedef struct nb_gemm_tiling {
     int warps_m, warps_n;
     int stages, split;
     bool warpgroups;
-    bool overlaps; /* a slice's wgmma starts before that of the one before has ended: "wgmma=2" */
     /* These follow from the device, and are not in a spec. */
     bool through_registers;
     bool

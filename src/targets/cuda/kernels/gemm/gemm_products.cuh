@@ -44,19 +44,16 @@ INLINE void start_multiplying(char *stage, Accumulators &accumulators) {
     commit_products();
 }
 
-// Waits for all but the last PENDING slices.
-template <int PENDING>
 INLINE void end_multiplying(Accumulators &accumulators) {
-    wait_for_products<PENDING>();
+    wait_for_products<0>();
 #pragma unroll
-    for (int i = 0; !PENDING && i < M_BLOCKS * N_BLOCKS * 4; i++)
+    for (int i = 0; i < M_BLOCKS * N_BLOCKS * 4; i++)
         pin(accumulators[i / 4 / N_BLOCKS][i / 4 % N_BLOCKS][i % 4]);
 }
 
 #else
 
 INLINE void before_barrier(char *) {}
-template <int PENDING>
 INLINE void end_multiplying(Accumulators &) {}
 
 INLINE void load_fragment(unsigned (&to)[4], char *tile, int row, int chunk) {

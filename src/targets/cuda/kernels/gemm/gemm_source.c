@@ -132,7 +132,6 @@ static void define_tiling(nb_kernel_source *source, const nb_gemm *gemm, const n
     nb_source_constant(source, "SPLIT", t->split);
     nb_source_define(source, "CLUSTERED", nb_gemm_is_clustered(t));
     nb_source_define(source, "WARPGROUPS", t->warpgroups);
-    nb_source_constant(source, "OVERLAPS", t->overlaps);
     nb_source_constant(source, "STAGED_WORDS", t->stores_parts ? 0 : gemm->staged_words);
     if (t->warpgroups)
         define_product(source, gemm->type, t->n / t->warps_n);

@@ -26,7 +26,6 @@ PARAMETER(bool, THROUGH_REGISTERS); // whether slices come that way, for want of
 PARAMETER(int, SPLIT);              // the blocks that share K, along blockIdx.y
 MACRO_PARAMETER(CLUSTERED);     // whether those are a cluster. This and the next need hopper.cuh.
 MACRO_PARAMETER(WARPGROUPS);    // whether to use wgmma
-PARAMETER(bool, OVERLAPS);      // whether a slice's wgmma runs on past the next barrier
 PARAMETER(int, BLOCKS_AT_ONCE); // that have to fit a multiprocessor's registers
 PARAMETER(int, STAGED_WORDS); // of shared memory for each of the epilogue's Weights, or 0 for none
 
@@ -38,7 +37,7 @@ constexpr int STEPS = ALL_SLICES > 1 ? 4 : (SHAPE_K *SIZE + 31) / 32; // of 32 b
 constexpr bool SLICES_ARE_FULL = SLICES * SPLIT * SLICE == SHAPE_K + FURTHER_K;
 constexpr bool PADS = WINDOWED && HAS_ZERO_POINT;
 constexpr bool ALL_RESIDENT = SLICES <= STAGES;
-constexpr int AHEAD = THROUGH_REGISTERS ? 1 : ALL_RESIDENT ? SLICES : STAGES - 1 - OVERLAPS;
+constexpr int AHEAD = THROUGH_REGISTERS ? 1 : ALL_RESIDENT ? SLICES : STAGES - 1;
 constexpr int CLUSTER = CLUSTERED ? SPLIT : 1;
 constexpr int STAGE_BYTES = (TILE_M + TILE_N) * 128;
 
@@ -63,7 +62,7 @@ static_assert(STAGED_WORDS ? STAGED_WORDS % 4 == 0 && sizeof(Epilogue::Weights) 
                            : !Epilogue::PREPARES);
 static_assert(AHEAD > 0, "one slice is loaded while another is multiplied");
 static_assert(SPLIT <= 8 && TILE_M % CLUSTER == 0 && CLUSTERED == (CLUSTER > 1));
-static_assert((!THROUGH_REGISTERS || !WARPGROUPS) && (WARPGROUPS || !OVERLAPS));
+static_assert(!THROUGH_REGISTERS || !WARPGROUPS);
 #if WINDOWED
 static_assert(SHAPE_K == FILTER_DEPTH * FILTER_HEIGHT * FILTER_WIDTH * IN_CHANNELS);
 #else

@@ -68,7 +68,7 @@ static bool is_possible(const nb_cuda_device *device, const nb_gemm *gemm,
         (t->warpgroups && gemm->type == NB_FLOAT8_E4M3FN && gemm->k > NB_MAX_QUICK_FLOAT8_DEPTH))
         return false;
     int64_t slices = slices_of(gemm, t->split);
-    return t->stages >= (t->through_registers ? 1 : nb_smaller(slices, 2 + t->overlaps)) &&
+    return t->stages >= (slices > 1 && !t->through_registers ? 2 : 1) &&
            t->stages <= (t->through_registers ? 2 : MOST_STAGES) &&
            (t->split - 1) * slices < slices_of(gemm, 1) &&
            nb_gemm_shared_bytes(gemm, t) <= device->shared_limit;
@@ -77,8 +77,7 @@ static bool is_possible(const nb_cuda_device *device, const nb_gemm *gemm,
 nb_label nb_gemm_spec(const nb_gemm_tiling *t) {
     nb_label spec = {""};
     nb_label_append(&spec, "gemm rows=%d columns=%d down=%d across=%d stages=%d split=%d wgmma=%d",
-                    t->m, t->n, t->warps_m, t->warps_n, t->stages, t->split,
-                    t->warpgroups + t->overlaps);
+                    t->m, t->n, t->warps_m, t->warps_n, t->stages, t->split, t->warpgroups);
     return spec;
 }
 
@@ -90,8 +89,7 @@ bool nb_gemm_parse(const nb_cuda_device *device, const nb_gemm *gemm, const char
                                .warps_n = (int)nb_spec_number(spec, "across", 0),
                                .stages = (int)nb_spec_number(spec, "stages", 0),
                                .split = (int)nb_spec_number(spec, "split", 0),
-                               .warpgroups = nb_spec_number(spec, "wgmma", 0) != 0,
-                               .overlaps = nb_spec_number(spec, "wgmma", 0) == 2};
+                               .warpgroups = nb_spec_number(spec, "wgmma", 0) != 0};
     *tiling = on_device(device, *tiling);
     return is_possible(device, gemm, tiling);
 }
@@ -128,7 +126,7 @@ double nb_gemm_cycles(const nb_cuda_device *device, const nb_gemm *gemm, nb_gemm
     double waits =
         t->through_registers
             ? latency + (slices - 1) * (fmax(latency - products, 0) + barrier / t->stages)
-            : latency * (slices <= t->stages ? 1 : slices / (t->stages - 1 - t->overlaps));
+            : latency * (slices <= t->stages ? 1 : slices / (t->stages - 1));
     double alone = latency + fmax(waits, issue) + (nb_gemm_is_clustered(t) ? exchange : 0) +
                    12 * area / threads_of(t);
     return busy * (double)each + alone * (double)nb_divide_up(each, resident) +
@@ -196,14 +194,5 @@ nb_status nb_gemm_propose(const nb_cuda_device *device, const nb_problem *proble
                                 tilings, counts[problem->level]);
     for (size_t i = 0; i < count; i++)
         NB_TRY(nb_specs_add(specs, "%s", nb_gemm_spec(&tilings[i]).text));
-    for (size_t i = 0, room = count / 2; room && i < count; i++) {
-        tilings[i].overlaps = true;
-        if (!tilings[i].warpgroups || slices_of(gemm, tilings[i].split) < 3)
-            continue;
-        estimate twin = best_stages(device, gemm, nb_gemm_size_at(gemm, problem->opt), tilings[i]);
-        if (isfinite(twin.cycles))
-            NB_TRY(nb_specs_add(specs, "%s", nb_gemm_spec(&twin.tiling).text));
-        room--;
-    }
     return NB_OK;
 }
