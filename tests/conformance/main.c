@@ -40,7 +40,7 @@ static const char *const about_cuda[] = {"an_asynchronous_run_gives_nan_and_is_r
                                          "every_call_leaves_the_current_gpu_and_its_streams",
                                          "serving_needs_cuda"};
 
-enum { TEST_LIMIT = 512 };
+enum { TEST_LIMIT = 2048 };
 
 static bool is_about_cuda(const char *name) {
     for (size_t i = 0; i < COUNT_OF(about_cuda); i++)
