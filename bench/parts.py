@@ -25,7 +25,7 @@ Measurement = Callable[[Model, Settings], Iterator[Figures]]
 # Groups of the conformance suite.
 NEW_KERNELS = ["chains", "bottlenecks", "squeezes", "gemm_chains"]
 NEW_KERNELS += ["quantized", "tactics", "ranges", "nans", "attention", "streams"]
-NEW_KERNELS += ["attention_caches"]
+NEW_KERNELS += ["attention_caches", "few_rows", "codes", "states"]
 RACY_CHAINS = [
     "separable_with_a_residual_in_fp16",
     "excitation_and_gate_in_fp16",
