@@ -81,6 +81,12 @@ NB_API nb_status nb_context_set_device_memory(nb_context *context, void *memory,
  * graph records it. It has to belong to the engine's GPU. NULL, the default, records none. */
 NB_API nb_status nb_context_set_input_consumed_event(nb_context *context, nb_event event);
 
+/* Starts the values of the engine's random layers anew, from this seed. A new context has the seed
+ * 0, so contexts that are to draw different values need different seeds. It waits for the context's
+ * runs, unless there is no such layer. For a graph that you have captured, wait for its launches
+ * first. */
+NB_API nb_status nb_context_set_seed(nb_context *context, uint64_t seed);
+
 /* Does the host's work for the current shapes ahead of their first run. On CUDA, once every tensor
  * has its address and none an allocator, that includes recording the run's graph for those
  * addresses. Nothing runs, and no tensor is read or written. */
@@ -109,7 +115,7 @@ NB_API nb_status nb_context_synchronize(nb_context *context);
 /* Runs one inference, with the addresses of nb_context_execute_async, and waits for it. The inputs
  * have to be there already. Each step is repeated and timed alone. The JSON gives its time, share,
  * bandwidth, arithmetic rate, tactic and layers; release it with nb_free. States stay
- * as they were. */
+ * as they were, and so do the values that random layers draw next. */
 NB_API nb_status nb_context_time_steps(nb_context *context, char **json);
 
 /* Runs one inference with addresses in host memory, on any target, and waits for the outputs. */

@@ -14,6 +14,7 @@
 #include "layers/attention.h"
 #include "layers/control.h"
 #include "layers/normalization.h"
+#include "layers/random.h"
 #include "layers/selection.h"
 #include "layers/shapes.h"
 #include "layers/spatial.h"

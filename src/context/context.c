@@ -11,7 +11,7 @@ static nb_status allocate_state(nb_context *context) {
     context->sources = NB_NEW(nb_output_source, nb_port_count(graph));
     context->staging.addresses = NB_NEW(void *, nb_port_count(graph));
     context->staging.sizes = NB_NEW(size_t, nb_port_count(graph));
-    context->states = NB_NEW(void *, graph->inputs.count);
+    context->states = NB_NEW(void *, nb_seed_port(graph) + 1);
     size_t loops = 0;
     for (size_t i = 0; i < context->engine->plans.count; i++)
         loops += context->engine->plans.items[i]->spans.count;
@@ -34,6 +34,8 @@ static nb_status allocate_state(nb_context *context) {
         status = nb_context_create_fault(context);
     if (status == NB_OK)
         status = nb_context_create_states(context);
+    if (status == NB_OK)
+        status = nb_context_create_seed(context);
     nb_device_leave(device, previous);
     return status;
 }
@@ -75,6 +77,7 @@ static void release_device_state(nb_context *context) {
         device->backend->destroy_queue(context->queue);
     nb_context_destroy_fault(context);
     nb_context_destroy_states(context);
+    nb_context_destroy_seed(context);
     nb_prepared_destroy(context->engine, context->spare);
     for (size_t i = 0; i < NB_CACHED_SHAPES; i++)
         nb_prepared_destroy(context->engine, context->cache[i]);

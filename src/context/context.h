@@ -87,7 +87,7 @@ struct nb_context {
     void **addresses;          /* of the inputs, then the outputs */
     nb_output_source *sources; /* likewise */
     nb_staging staging;
-    void **states;     /* for each input, its buffer if it is a state */
+    void **states;     /* for each input, its buffer if it is a state; then the seed's, or NULL */
     bool states_moved; /* the latest run has changed their shapes, and `current` is still its own */
     bool was_captured; /* by the caller, whose graph changes the states unseen */
     void *spare_state; /* what a reordering copies through, once there has been one */
@@ -258,6 +258,17 @@ nb_status nb_context_find_states(const nb_context *context, const char *name,
 /* After the context's earlier runs, and before its later ones. */
 nb_status nb_context_enqueue_in_order(nb_context *context, nb_enqueuer enqueue, void *state,
                                       nb_stream stream);
+
+/* Copies bytes between the host and the target, after the context's runs, and waits. */
+nb_status nb_context_copy_and_wait(nb_context *context, void *to, const void *from, size_t size);
+
+/* ---- seed.c ---- */
+
+nb_status nb_context_create_seed(nb_context *context); /* the device has to be entered */
+void nb_context_destroy_seed(nb_context *context);     /* once its runs have ended */
+
+/* Like nb_context_keeping_states, and its runs do not count for the random layers either. */
+nb_status nb_context_keeping_seed(nb_context *context, nb_status (*work)(nb_context *context));
 
 /* ---- faults.c ---- */
 

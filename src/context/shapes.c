@@ -91,7 +91,7 @@ static nb_status find_bytes(const nb_context *context, nb_prepared *prepared) {
     const nb_graph *graph = context->engine->plans.items[context->profile]->graph;
     if (!prepared->bytes)
         prepared->bytes = NB_NEW(size_t, nb_port_count(graph));
-    for (size_t i = 0; prepared->bytes && i < nb_port_count(graph); i++) {
+    for (size_t i = 0; prepared->bytes && i < nb_port_count(context->engine->graph); i++) {
         const nb_port *port = nb_port_at(graph, i);
         nb_dims shape;
         NB_TRY(nb_context_bound_shape(context, i, &prepared->sizes, &shape));

@@ -72,6 +72,11 @@ static nb_status copy_and_wait(nb_context *context, box_copy copy) {
     return status == NB_OK ? waited : status;
 }
 
+nb_status nb_context_copy_and_wait(nb_context *context, void *to, const void *from, size_t size) {
+    return copy_and_wait(context,
+                         (box_copy){context, {.start = to}, {.start = (char *)from}, .size = size});
+}
+
 static box buffer_of(const nb_context *context, const nb_state *state) {
     return (box){context->states[state->input], state->capacity};
 }

@@ -45,7 +45,9 @@ static void describe_buffers(nb_json *json, cJSON *parent, const nb_plan *plan) 
         const nb_buffer *buffer = &plan->buffers.items[i];
         cJSON *item = nb_json_object(json, buffers, NULL);
         nb_json_string(json, item, "kind", nb_buffer_kind_name(buffer->kind));
-        if (buffer->kind != NB_BUFFER_ARENA && buffer->kind != NB_BUFFER_WEIGHTS)
+        if (buffer->kind == NB_BUFFER_STATE && buffer->port == nb_seed_port(graph))
+            nb_json_string(json, item, "name", "(seed)");
+        else if (buffer->kind != NB_BUFFER_ARENA && buffer->kind != NB_BUFFER_WEIGHTS)
             nb_json_string(json, item, "name",
                            (buffer->kind == NB_BUFFER_OUTPUT ? graph->outputs.items
                                                              : graph->inputs.items)[buffer->port]

@@ -29,6 +29,7 @@ bool nb_opcode_accepts(nb_opcode code, nb_type type) {
     case NB_ON_NUMBERS: return nb_type_is_float(type) || nb_type_is_integer(type);
     case NB_ON_FLOATS: return nb_type_is_float(type);
     case NB_ON_FLOAT32: return type == NB_FLOAT32;
+    case NB_ON_UINT64: return type == NB_UINT64;
     case NB_ON_BITS: return nb_type_is_integer(type) || (type == NB_BOOL && !shifts);
     default: return nb_type_size(type) != 0;
     }
@@ -54,7 +55,7 @@ nb_type nb_opcode_result(nb_opcode code, nb_type type) {
 bool nb_opcode_is_costly(nb_opcode code) {
     bool rounds = code == NB_FLOOR || code == NB_CEIL || code == NB_ROUND;
     return (facts(code)->domain == NB_ON_FLOATS && !rounds) || code == NB_POW || code == NB_REM ||
-           code == NB_QUANTIZE || code == NB_QUANTIZE_E4M3;
+           code == NB_QUANTIZE || code == NB_QUANTIZE_E4M3 || code == NB_PHILOX;
 }
 
 nb_scalar nb_opcode_identity(nb_opcode code, nb_type type) {

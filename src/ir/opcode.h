@@ -10,7 +10,8 @@ typedef enum nb_domain {
     NB_ON_NUMBERS,
     NB_ON_FLOATS,
     NB_ON_BITS,
-    NB_ON_FLOAT32
+    NB_ON_FLOAT32,
+    NB_ON_UINT64
 } nb_domain;
 
 /* X(NAME, name, number, operands, domain). Engine files hold the numbers.
@@ -22,10 +23,13 @@ typedef enum nb_domain {
  * float to an integer truncates, saturating at the ends of int64 (or uint64), with 0 for a NaN, and
  * then wraps as one between integers does.
  *
- * The last four take a scale and a zero point. QUANTIZE gives round(x / scale) + zero point as a
- * saturated int8, and 0 for a NaN. QUANTIZE_E4M3 gives x / scale + zero point as the uint8 that
- * has the bits of the nearest finite NB_FLOAT8_E4M3FN, or 127 for a NaN. The other two take such
- * values, and give (their value - zero point) * scale. */
+ * The four quantizing ones take a scale and a zero point. QUANTIZE gives round(x / scale) + zero
+ * point as a saturated int8, and 0 for a NaN. QUANTIZE_E4M3 gives x / scale + zero point as the
+ * uint8 that has the bits of the nearest finite NB_FLOAT8_E4M3FN, or 127 for a NaN. The other two
+ * take such values, and give (their value - zero point) * scale.
+ *
+ * PHILOX gives words 0 and 1 of Philox4x32-10 for a key, words 0 and 1 of the counter, and its
+ * words 2 and 3. The first of each pair is the low half. No region holds it; see step/philox.h. */
 #define NB_OPCODES(X)                                                                              \
     X(CAST, cast, 1, 1, NB_ON_ANY)                                                                 \
     X(NEG, neg, 2, 1, NB_ON_NUMBERS)                                                               \
@@ -77,7 +81,8 @@ typedef enum nb_domain {
     X(QUANTIZE, quantize, 48, 3, NB_ON_FLOAT32)                                                    \
     X(DEQUANTIZE, dequantize, 49, 3, NB_ON_FLOAT32)                                                \
     X(QUANTIZE_E4M3, quantize_e4m3, 50, 3, NB_ON_FLOAT32)                                          \
-    X(DEQUANTIZE_E4M3, dequantize_e4m3, 51, 3, NB_ON_FLOAT32)
+    X(DEQUANTIZE_E4M3, dequantize_e4m3, 51, 3, NB_ON_FLOAT32)                                      \
+    X(PHILOX, philox, 52, 3, NB_ON_UINT64)
 
 typedef enum nb_opcode {
     NB_NO_OPCODE = 0,

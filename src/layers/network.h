@@ -46,8 +46,9 @@ struct nb_network {
     const char *next_name;
     bool allows_out_of_range;
     nb_tensor *range_condition;
-    nb_expr skips_ranges; /* the opposite of that; 0 with none */
-    struct nb_body *body; /* the innermost loop or branch that is open, or NULL */
+    nb_expr skips_ranges;    /* the opposite of that; 0 with none */
+    uint64_t random_streams; /* how many random layers have no key */
+    struct nb_body *body;    /* the innermost loop or branch that is open, or NULL */
 
     /* The layer being added, and what to go back to if it fails. */
     nb_layer *open;

@@ -88,6 +88,7 @@ static nb_status import_model(nb_network *network, const char *path, nb_bytes by
     nb_network_name_next_layers(network, NULL);
     nb_onnx_scope_release(&scope);
     nb_table_release(&import.weights);
+    nb_table_release(&import.seeded_nodes);
     nb_onnx_model_release(&import.model);
     return status;
 }

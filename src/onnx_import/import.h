@@ -27,8 +27,9 @@ static inline bool nb_onnx_has_known_length(const nb_onnx_value *value) {
 typedef struct nb_onnx_import {
     nb_network *network;
     nb_onnx_model model;
-    nb_table weights; /* the constants made of initializers, by their messages' addresses */
-    int depth;        /* of subgraphs and calls */
+    nb_table weights;      /* the constants made of initializers, by their messages' addresses */
+    nb_table seeded_nodes; /* how often each random node with a seed has been imported */
+    int depth;             /* of subgraphs and calls */
     size_t node_count;
     size_t unrolling_since; /* 1 + that count when the outermost unrolling began, or 0 */
 } nb_onnx_import;

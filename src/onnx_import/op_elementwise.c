@@ -136,22 +136,6 @@ static nb_tensor *identity(nb_onnx_node *node) {
     return NULL;
 }
 
-static nb_tensor *dropout(nb_onnx_node *node) {
-    nb_tensor *x = node->in[0];
-    bool trains = node->in[2] ? nb_onnx_constant_number(node, node->in[2], "training_mode") != 0
-                              : !nb_onnx_int(node, "is_test", 1);
-    if (trains && (node->in[1] ? nb_onnx_constant_number(node, node->in[1], "the ratio")
-                               : nb_onnx_float(node, "ratio", 0.5)) != 0)
-        return NB_ONNX_UNSUPPORTED(node, "training mode, which is random, is not supported");
-    if (nb_onnx_wants(node, 1)) {
-        nb_tensor *kept =
-            nb_network_add_scalar(node->network, node->opset < 10 ? nb_tensor_type(x) : NB_BOOL, 1);
-        node->out[1].tensor =
-            nb_network_add_fill(node->network, nb_network_add_shape(node->network, x), kept);
-    }
-    return x;
-}
-
 static nb_tensor *cast_to(nb_onnx_node *node, nb_type type) {
     nb_cast_options options = {
         .overflows = !nb_onnx_int(node, "saturate", 1),
@@ -249,7 +233,6 @@ static const nb_onnx_operator rows[] = {
     {"com.microsoft.QuickGelu", 1, 1, 1, swish, .variant = 1702},
     {"Cast", 6, 1, 1, .parse = cast},
     {"CastLike", 15, 2, 2, .parse = cast_like},
-    {"Dropout", 1, 1, 3, dropout, .needs = NB_NEEDS(1) | NB_NEEDS(2)},
     {"Identity", 1, 1, 1, identity, .traits = NB_ONNX_TAKES_SEQUENCES},
 };
 NB_ONNX_FAMILY(elementwise, rows);

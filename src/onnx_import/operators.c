@@ -13,6 +13,7 @@
     X(sources)                                                                                     \
     X(shapes)                                                                                      \
     X(control)                                                                                     \
+    X(random)                                                                                      \
     X(sampling)                                                                                    \
     X(signals)                                                                                     \
     X(loop)                                                                                        \

@@ -46,6 +46,12 @@ foreach(card 9.0 8.9 7.5)
   endforeach()
 endforeach()
 
+# Only a product's epilogue differs between the cards.
+add_emulated_run("" 9.0 "" random)
+foreach(card 8.9 7.5)
+  add_emulated_run(_alone ${card} cudnn,cublaslt a_random_engine_is_tuned_tested_and_refitted)
+endforeach()
+
 # Two of these are enough for the quick set.
 set_tests_properties(conformance_emulated_90_attention_caches PROPERTIES LABELS long FIXTURES_SETUP "")
 add_emulated_run("" 9.0 "" only_filled_rows_are_read,a_window_a_cap_and_sinks_are_one_step)

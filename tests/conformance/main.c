@@ -22,7 +22,7 @@ static const group *const groups[] = {
     &serving_group,         &chains_group,           &bottlenecks_group,
     &squeezes_group,        &ranges_group,           &nans_group,
     &rewrites_group,        &roi_align_group,        &parts_group,
-    &windows_group,         &padding_group};
+    &windows_group,         &padding_group,          &random_group};
 
 /* These would only skip on the CPU, so its whole suite leaves them out. */
 static const char *const about_cuda[] = {"an_asynchronous_run_gives_nan_and_is_reported_once",
@@ -30,6 +30,7 @@ static const char *const about_cuda[] = {"an_asynchronous_run_gives_nan_and_is_r
                                          "a_run_keeps_its_place_among_the_callers_work",
                                          "the_caller_can_capture_a_run",
                                          "only_a_state_of_one_shape_can_be_captured",
+                                         "the_callers_graph_draws_anew",
                                          "a_capture_is_refused",
                                          "the_caller_can_capture_a_detector",
                                          "the_callers_graph_records_the_event",
@@ -40,7 +41,7 @@ static const char *const about_cuda[] = {"an_asynchronous_run_gives_nan_and_is_r
                                          "every_call_leaves_the_current_gpu_and_its_streams",
                                          "serving_needs_cuda"};
 
-enum { TEST_LIMIT = 512 };
+enum { TEST_LIMIT = 1024 };
 
 static bool is_about_cuda(const char *name) {
     for (size_t i = 0; i < COUNT_OF(about_cuda); i++)

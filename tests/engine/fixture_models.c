@@ -1,6 +1,7 @@
 /* The fixtures' networks. Their expected values come from plain loops, or are written out. */
 #include "engine/fixtures.h"
 #include "support/codes.h"
+#include "support/philox.h"
 #include <math.h>
 
 #define VALUES(...) ((const double[]){__VA_ARGS__})
@@ -94,6 +95,18 @@ void fixture_quantized(const void *unused) {
     tensor *x = input_of(NB_FLOAT32, NB_DIMS(4), VALUES(0.3, -1.25, 8.4, 300));
     expect(through_codes(x, NB_INT8, 3, VALUES(0.5, -1, 8.5, 62)));
     expect(through_codes(x, NB_FLOAT8_E4M3FN, 0, VALUES(0.3125, -1.25, 8, 224)));
+}
+
+/* The values of a context's first run. */
+void fixture_random(const void *unused) {
+    (void)unused;
+    tensor *high = input_of(NB_FLOAT32, NB_DIMS(3), VALUES(1, 2, 4));
+    nb_tensor *drawn = nb_network_add_random_uniform(network(), list(NB_DIMS(2, 3))->handle,
+                                                     number(0)->handle, high->handle, NULL);
+    tensor *y = result_of(drawn, NB_FLOAT32, NB_DIMS(2, 3));
+    for (int i = 0; i < 6; i++)
+        y->values[i] = first_uniform(0, 0, (uint64_t)i) * high->values[i % 3];
+    expect(y);
 }
 
 /* ---- Convolutions, matmuls and moves ---- */

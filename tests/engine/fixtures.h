@@ -15,6 +15,7 @@ void fixture_layers(const void *unused);
 void fixture_shapes(const void *unused);
 void fixture_control(const void *unused);
 void fixture_decoder(const void *unused);
+void fixture_random(const void *unused);
 void fixture_routines(const void *unused);
 void fixture_quantized(const void *unused);
 void fixture_codes(const void *unused);

@@ -26,6 +26,7 @@ static const fixture fixtures[] = {
      .has_self_test = true},
     {"control", .subject = {.model = fixture_control, BETWEEN(1, 3), .opt = {{2}}}},
     {"decoder", .subject = {.model = fixture_decoder, BETWEEN(0, 5), .opt = {{2}}}},
+    {"random", .subject = {.model = fixture_random}, .has_self_test = true},
     {"routines", .subject = {.model = fixture_routines}, .has_self_test = true},
     {"plugin", .subject = {.model = fixture_plugin, BETWEEN(3, 9), .opt = {{5}}}},
     {"refittable",

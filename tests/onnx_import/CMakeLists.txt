@@ -29,6 +29,8 @@ set_tests_properties(onnx_suite onnx_suite_sanitized onnx_suite_emulated onnx_sc
 set_tests_properties(onnx_suite_sanitized PROPERTIES LABELS long)
 
 netbuild_add_run(onnx_attention ${python} ${here}/test_attention.py $<TARGET_FILE:netbuild_command>)
+netbuild_add_run(onnx_random ${python} ${here}/test_random.py $<TARGET_FILE:netbuild_command>)
+set_tests_properties(onnx_random PROPERTIES FIXTURES_REQUIRED onnx_suite)
 netbuild_add_run(onnx_decoders ${python} ${here}/test_decoders.py $<TARGET_FILE:netbuild_command>)
 set_tests_properties(onnx_decoders PROPERTIES FIXTURES_REQUIRED onnx_suite)
 netbuild_add_run(onnx_efficient_nms ${python} ${here}/test_efficient_nms.py $<TARGET_FILE:netbuild_command>)

@@ -155,11 +155,15 @@ static double tolerance_of(const onnx_case *c) {
     return bound;
 }
 
+static void compare_forms(const nb_array *got, const nb_array *expected) {
+    assert_int_equal(got->type, expected->type);
+    assert_string_equal(nb_dims_label(got->shape).text, nb_dims_label(expected->shape).text);
+}
+
 static void compare_whole(const char *name, const nb_array *got, const nb_array *expected,
                           double bound) {
     double error = 0, size = 0;
-    assert_int_equal(got->type, expected->type);
-    assert_string_equal(nb_dims_label(got->shape).text, nb_dims_label(expected->shape).text);
+    compare_forms(got, expected);
     for (int64_t i = 0; i < nb_dims_volume(got->shape); i++) {
         error = hypot(error, nb_array_get(got, i) - nb_array_get(expected, i));
         size = hypot(size, nb_array_get(expected, i));
@@ -179,6 +183,13 @@ static void compare(const char *name, const nb_array *got, const nb_array *expec
         fail_msg("element %ld of \"%s\" is %g, not %g", (long)result.first_mismatch, name,
                  nb_array_get(got, result.first_mismatch),
                  nb_array_get(expected, result.first_mismatch));
+}
+
+/* ONNX's expected values for these come from NumPy's generator. test_random.py checks ours. */
+static bool is_random(const onnx_case *c) {
+    const char *name = strrchr(c->folder, '/') + 1;
+    return strstr(name, "test_bernoulli") == name ||
+           (strstr(name, "test_training_dropout") == name && !strstr(name, "zero_ratio"));
 }
 
 static void run(onnx_case *c, size_t set) {
@@ -206,7 +217,9 @@ static void run(onnx_case *c, size_t set) {
         const char *name = nb_network_output_name(c->network, i);
         assert_ok(nb_context_get_tensor_shape(c->context, name, &c->got[i].shape));
         load(c, set, "output", (size_t)i, &c->expected);
-        if (bound > 0 && nb_type_is_float(c->expected.type))
+        if (is_random(c))
+            compare_forms(&c->got[i], &c->expected);
+        else if (bound > 0 && nb_type_is_float(c->expected.type))
             compare_whole(name, &c->got[i], &c->expected, bound);
         else
             compare(name, &c->got[i], &c->expected);

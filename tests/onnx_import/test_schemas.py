@@ -86,6 +86,9 @@ FURTHER = {
         "y = GroupNormalization <num_groups = 2> (x, pair, pair)",
         "y = Mish (x)",
         "y = Optional <type: type_proto = float[2]> (pair)",
+        "y = Multinomial (box)",
+        *(f"y = Random{kind} <shape = [2]> ()" for kind in ("Normal", "Uniform")),
+        *(f"y = Random{kind}Like <dtype = 1> (x)" for kind in ("Normal", "Uniform")),
         "y = SequenceEmpty <dtype = 1> ()",
         "y = SequenceConstruct (x); z = SequenceMap"
         " <body = each (float a, float b) => (float c) { c = Add(a, b) }> (y, x)",
@@ -221,7 +224,7 @@ def neutral_attributes(sample):
         "is_test": 1,
         "output_padding": [0] * spatial,
         "pads": [0] * 2 * spatial,
-        "seed": 1,
+        "seed": 1 if sample.node.op_type == "Dropout" else 1.0,
         "strides": [1] * spatial,
     }
     for name, attribute in sample.schema.attributes.items():
@@ -330,7 +333,6 @@ class Nodes(unittest.TestCase):
                 "y = MaxUnpool <kernel_shape = [1], dilations = [2]> (steps, first)",
                 '"dilations"',
             ),
-            (6, "y = Dropout <is_test = 0> (x)", "training mode"),
             (6, "y = BatchNormalization <is_test = 0> (x, pair, pair, pair, pair)", "is_test"),
             (23, "y = QuantizeLinear <precision = 10> (x, one)", "precision of float16"),
             (13, "y = Softmax <axis: int = @along> (x)", "in no function"),

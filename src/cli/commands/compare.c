@@ -267,6 +267,7 @@ static cli_status set_reference_options(const cli_job *tested, cli_options *own)
             tested->path);
     own->device = own->target == NB_TARGET_CPU ? NB_CURRENT_DEVICE : given->device;
     own->threads = given->threads;
+    own->seed = given->seed;
     own->level = given->level;
     own->workspace_limit = given->workspace_limit;
     own->excluded_tactics = given->excluded_tactics;

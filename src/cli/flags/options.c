@@ -15,6 +15,7 @@ typedef enum {
     PROFILE,
     NUMBER,
     SIZE,
+    SEED,
     TARGET,
     PRECISION,
     FILE_FORMAT,
@@ -76,6 +77,7 @@ static const flag flags[] = {
      "an .npy, .pb or raw file; give one for each input"},
     {"--use-profile", "N", CLI_FEEDING, COUNT, AT(used_profile),
      "the profile to run (default: the first that fits)"},
+    {"--seed", "N", CLI_FEEDING, SEED, AT(seed), "the seed of random layers (default 0)"},
     {"--shapes", "LIST", CLI_SHAPING, SHAPES, AT(shapes[CLI_EXACT]),
      "input shapes: a:1x3x224x224,'b:0':1x128,c:scalar"},
     {"--values", "LIST", CLI_SHAPING, VALUES, AT(values[CLI_EXACT]),
@@ -182,6 +184,7 @@ static cli_status apply(const flag *given, const char *text, cli_options *option
     case PROFILE: return parse_profile(text, options);
     case NUMBER: return cli_parse_number(text, field);
     case SIZE: return cli_parse_size(text, field);
+    case SEED: return cli_parse_seed(text, field);
     case SHAPES: return cli_parse_shapes(text, options->profile, (cli_spec **)field);
     case VALUES: return cli_parse_values(text, options->profile, (cli_spec **)field);
     case STATES: return cli_parse_states(text, (cli_spec **)field);

@@ -49,6 +49,7 @@ typedef struct cli_options {
     cli_spec *shapes[CLI_POINTS], *values[CLI_POINTS];
     int32_t profile, profile_count; /* the one that shape flags go to, and how many there are */
     int32_t used_profile;           /* -1 unless given */
+    uint64_t seed;
     bool strict, ignore_code, no_graphs, maps_files;
 
     const char *engine_path, *output_folder, *timing_cache, *trace_path;

@@ -18,6 +18,15 @@ cli_status cli_parse_integer(const char *text, int32_t least, int32_t most, int3
     return CLI_OK;
 }
 
+cli_status cli_parse_seed(const char *text, uint64_t *seed) {
+    char *end;
+    errno = 0;
+    *seed = strtoull(text, &end, 10);
+    return isdigit((unsigned char)text[0]) && !*end && !errno
+               ? CLI_OK
+               : CLI_MISUSE("\"%s\" is not a whole number from 0 to 2^64 - 1", text);
+}
+
 cli_status cli_parse_capability(const char *text, int32_t *capability) {
     size_t digits = strspn(text, "0123456789");
     const char *minor = text + digits + 1;

@@ -49,6 +49,7 @@ cli_status cli_parse_integer(const char *text, int32_t least, int32_t most, int3
 cli_status cli_parse_number(const char *text, double *value); /* finite, and not negative */
 cli_status cli_parse_capability(const char *text, int32_t *capability); /* "8.9" gives 89 */
 cli_status cli_parse_precision(const char *value, nb_precision *precision);
+cli_status cli_parse_seed(const char *text, uint64_t *seed);
 cli_status cli_parse_size(const char *text, size_t *bytes);
 
 /* Finds `text`, in any letter case, among `words`. */

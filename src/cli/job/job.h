@@ -86,7 +86,8 @@ cli_status cli_list_states(cli_job *job);
 /* Gives values to those that have no file, unless they are to start fresh. */
 cli_status cli_make_up_states(const cli_job *job);
 
-/* Gives a context those states, or only their lengths again, which costs no time on the target. */
+/* Gives a context those states and its seed; or only the states' lengths again, which costs no time
+ * on the target. */
 cli_status cli_start_states(const cli_job *job, nb_context *context);
 cli_status cli_cut_states_back(const cli_job *job, nb_context *context);
 

@@ -69,7 +69,7 @@ cli_status cli_start_states(const cli_job *job, nb_context *context) {
                          ? nb_context_reset_state(context, input->name)
                          : nb_context_write_state(context, input->name, input->values.shape,
                                                   input->values.data));
-    return CLI_OK;
+    return cli_check(nb_context_set_seed(context, job->options->seed));
 }
 
 cli_status cli_cut_states_back(const cli_job *job, nb_context *context) {

@@ -232,7 +232,44 @@ static nb_status rewrite(rewriting *r) {
     return nb_graph_sweep(graph);
 }
 
+/* ---- The seed ---- */
+
+static nb_value seed_buffer(nb_graph *graph) {
+    return nb_graph_add(
+        graph, &(nb_node){.primitive = NB_STATE,
+                          .type = NB_UINT64,
+                          .shape = nb_shape_from_dims(&graph->pool, NB_DIMS(NB_SEED_WORDS)),
+                          .attributes.port = (int64_t)nb_seed_port(graph)});
+}
+
+static nb_value seed_as_state(nb_graph *graph, nb_value node, void *unused) {
+    (void)unused;
+    return node->primitive == NB_SEED ? seed_buffer(graph) : node;
+}
+
+/* The plan itself counts its runs, so that a replayed graph draws anew too. */
+static nb_status keep_seed(nb_graph *graph) {
+    NB_TRY(nb_graph_rewrite(graph, seed_as_state, NULL));
+    nb_state state = {.type = NB_UINT64, .capacity = NB_DIMS(NB_SEED_WORDS)};
+    keeper k = {&state, .holder = seed_buffer(graph)};
+    if (!k.holder)
+        return nb_graph_status(graph);
+    graph->origin = k.holder->origin;
+    nb_value next = nb_add(graph, nb_slice_axis(graph, k.holder, 0, NB_ONE, NB_ONE),
+                           nb_scalar_constant(graph, NB_UINT64, (nb_scalar){.integer = 1}));
+    nb_port port = {.name = "",
+                    .value = insert(graph, &k, next, (nb_expr[NB_MAX_RANK]){NB_ONE}, NB_AT_THE_END),
+                    .type = NB_UINT64,
+                    .shape = k.holder->shape,
+                    .partner = nb_seed_port(graph) + 1};
+    graph->origin = NULL;
+    NB_TRY(nb_graph_status(graph));
+    return nb_graph_add_port(graph, port) ? nb_graph_sweep(graph) : NB_NO_MEMORY;
+}
+
 nb_status nb_keep_states(nb_plan *plan) {
+    plan->has_seed = nb_graph_has(plan->graph, NB_SEED);
+    NB_TRY(plan->has_seed ? keep_seed(plan->graph) : NB_OK);
     if (plan->states.count == 0)
         return NB_OK;
     rewriting r = {plan, .keepers = NB_NEW(keeper, plan->states.count)};

@@ -4,6 +4,7 @@
 #include "ir/graph/check.h"
 #include "ir/graph/codes.h"
 #include "ir/step/generate.h"
+#include "ir/step/philox.h"
 
 enum { MAX_INSTRUCTIONS = 1024, MAX_INDEX_SIZE = 1024, MAX_COPIES = 2 };
 
@@ -125,6 +126,8 @@ static int lower_map(fuser *f, nb_value node, const point *where) {
         operands[i] = as_stored(f, node->inputs[i], operands[i]);
     if (where->repeated && nb_opcode_is_costly(code) && repeats(f, node, where) > max_repeats)
         return refuse(f, node, where);
+    if (code == NB_PHILOX)
+        return nb_region_philox(f->region, operands[0], operands[1], operands[2]);
     return nb_region_apply(f->region, code, node->type, operands[0], operands[1], operands[2]);
 }
 

@@ -68,6 +68,7 @@ typedef struct nb_plan {
     nb_graph *graph; /* specialized to the profile */
     const nb_device *device;
     nb_states states;   /* the engine's own list */
+    bool has_seed;      /* as a further state; see nb_seed_port */
     nb_update *updates; /* for each output */
     nb_sizes opt, largest;
     bool is_of_constant; /* it computes one on the host, so no copy of weights is made ahead */

@@ -302,7 +302,7 @@ static nb_status check_plan(tracker *t) {
     if (nb_graph_broken_guard(plan->graph, &plan->opt, 0))
         memset(t->is_meaningless, true, plan->steps.count);
     NB_TRY(check_body(t, &(nb_span){.end = plan->steps.count, .next = plan->spans.count}, 0));
-    size_t outputs = plan->states.count;
+    size_t outputs = plan->states.count + plan->has_seed;
     for (size_t i = 0; i < plan->buffers.count; i++) {
         const nb_buffer *buffer = &plan->buffers.items[i];
         outputs += buffer->kind == NB_BUFFER_OUTPUT && is_complete(t, i);

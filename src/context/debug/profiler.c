@@ -87,7 +87,7 @@ nb_status nb_context_time_steps(nb_context *context, char **json) {
     context->figures = NB_NEW(nb_step_figures, plan->steps.count);
     if (!context->figures)
         return NB_ERROR_OUT_OF_MEMORY;
-    nb_status status = nb_context_keeping_states(context, run_once);
+    nb_status status = nb_context_keeping_seed(context, run_once);
     if (status == NB_OK)
         status = report(plan, context->figures, json);
     nb_free(context->figures);

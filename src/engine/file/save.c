@@ -44,6 +44,7 @@ static uint32_t version_of(const nb_graph *graph) {
     for (size_t i = 0; graph && i < graph->nodes.count; i++) {
         const nb_node *node = graph->nodes.items[i];
         if (node->primitive == NB_CHECK || node->primitive == NB_DECODE ||
+            node->primitive == NB_SEED ||
             (node->primitive >= NB_ROI_ALIGN && node->primitive <= NB_DFT) ||
             (node->primitive == NB_SCAN && node->shape.rank == 3))
             return 2;

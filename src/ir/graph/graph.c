@@ -222,7 +222,7 @@ static void find_dependence(const nb_expr_pool *pool, nb_value node) {
     node->constant = nb_node_is_routine(node)
                          ? nb_routine_folds(node)
                          : node->primitive != NB_INPUT && node->primitive != NB_SCOPE &&
-                               node->primitive != NB_STATE;
+                               node->primitive != NB_STATE && node->primitive != NB_SEED;
     node->scope = nb_find_scope(node);
     for (int i = 0; i < node->input_count; i++) {
         node->constant &= node->inputs[i]->constant;

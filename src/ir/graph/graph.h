@@ -81,6 +81,9 @@ typedef enum nb_primitive {
      * nb_weight_codes. The inputs are constants: the bytes [N, pitch], the scales [N, blocks], and
      * perhaps zero points like those or a table [16]. With neither, `fill` is the zero point. */
     NB_DECODE = 80,
+    /* uint64 [2]: the context's seed, and how many runs have drawn from it. A plan has it as a
+     * state that has no input; see state.h. */
+    NB_SEED = 81,
     /* The compiler makes the rest, and no file holds them. */
     NB_COPY = 100, /* the input, stored as `place` says */
     /* softmax(scores) v, as [batch, rows, heads, width], for q [batch, heads, rows, depth],
@@ -120,7 +123,7 @@ typedef enum nb_zeroed_rows {
 /* In float32, adding an attention's score to a number below this changes nothing. */
 #define NB_ABSORBING (-1e30)
 
-enum { NB_MAX_SPATIAL = 3, NB_MAX_CONCAT = 16 };
+enum { NB_MAX_SPATIAL = 3, NB_MAX_CONCAT = 16, NB_SEED_WORDS = 2 };
 
 /* How a factor of a convolution or matmul is quantized; see nb_quantization. The compiler fills
  * this in. After x and w, the inputs are x's scales and zero points and then w's, where there are

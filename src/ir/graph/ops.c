@@ -19,6 +19,11 @@ nb_value nb_scalar_constant(nb_graph *graph, nb_type type, nb_scalar value) {
     return constant;
 }
 
+nb_value nb_seed(nb_graph *graph) {
+    nb_shape shape = {1, {nb_expr_number(&graph->pool, NB_SEED_WORDS)}};
+    return nb_graph_add(graph, &(nb_node){.primitive = NB_SEED, .type = NB_UINT64, .shape = shape});
+}
+
 nb_value nb_full_like(nb_graph *graph, nb_value like, double value) {
     if (!like)
         return NULL;

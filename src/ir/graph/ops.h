@@ -13,6 +13,8 @@ enum { NB_MAX_ELEMENTS = 64 };
 nb_value nb_constant(nb_graph *graph, nb_type type, nb_shape shape, nb_blob *blob); /* retains */
 nb_value nb_scalar_constant(nb_graph *graph, nb_type type, nb_scalar value);
 
+nb_value nb_seed(nb_graph *graph); /* see NB_SEED */
+
 /* A tensor with the type and shape of `like`, and `value` everywhere. */
 nb_value nb_full_like(nb_graph *graph, nb_value like, double value);
 

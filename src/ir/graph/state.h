@@ -19,6 +19,12 @@ static inline size_t nb_state_bytes(const nb_state *state) {
     return (size_t)nb_dims_volume(state->capacity) * nb_type_size(state->type);
 }
 
+/* What stands for an input's number in the state that holds an NB_SEED. The engine lists no such
+ * state. A plan's graph has a last, further output for it, which counts the run. */
+static inline size_t nb_seed_port(const nb_graph *graph) {
+    return graph->inputs.count;
+}
+
 /* Refuses an output that can never feed the input. */
 nb_status nb_check_state_pair(nb_graph *graph, const nb_port *output, const nb_port *input);
 

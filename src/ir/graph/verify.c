@@ -25,6 +25,7 @@ const char *nb_node_name(const nb_node *node) {
     case NB_RESULT: return "result";
     case NB_PLUGIN: return "plugin";
     case NB_DECODE: return "decode";
+    case NB_SEED: return "seed";
     case NB_COPY: return "copy";
     case NB_ATTENTION: return "attention";
     case NB_ROW: return "row";
@@ -203,6 +204,9 @@ static bool is_sound(const nb_graph *graph, const nb_node *node) {
                node->attributes.port >= 1 && node->attributes.port <= INT16_MAX;
     case NB_PLUGIN: return node->contents && node->input_count <= NB_MAX_PLUGIN_TENSORS;
     case NB_DECODE: return nb_decode_is_sound(pool, node);
+    case NB_SEED:
+        return node->input_count == 0 && node->type == NB_UINT64 && node->shape.rank == 1 &&
+               volume == NB_SEED_WORDS;
     case NB_COPY: return node->input_count == 1 && keeps_type;
     case NB_ATTENTION: return attention_is_sound(pool, node);
     case NB_STATE: return node->input_count == 0 && volume >= 0;
