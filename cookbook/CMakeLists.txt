@@ -5,8 +5,8 @@ add_library(recipe_needs INTERFACE)
 target_compile_definitions(recipe_needs INTERFACE _POSIX_C_SOURCE=200809L)
 target_link_libraries(recipe_needs INTERFACE PkgConfig::CJSON Threads::Threads m)
 
-set(recipes calibrate_int8 define_network extend_model generate_tokens imagenet_benchmark import_onnx
-  matmul_chain mlp_fp16 plugin refit serve_engine)
+set(recipes calibrate_int8 define_network detect_objects extend_model generate_tokens
+  imagenet_benchmark import_onnx matmul_chain mlp_fp16 plugin refit serve_engine)
 if(NETBUILD_HAS_CUDA)
   list(APPEND recipes cuda_graph stream_overlap)
 else()

@@ -1,7 +1,8 @@
 /* Reading ONNX models. Include netbuild.h. docs/operators.md lists the operators.
  *
  * An import adds the model's inputs, layers and outputs to a network, which can then be extended:
- * nb_network_find_tensor finds any of the model's tensors by its name. A failure sticks to the
+ * nb_network_find_tensor finds any of the model's tensors by its name. Layers, or another
+ * model, may also come before it; see nb_onnx_binding. A failure sticks to the
  * network, and what was imported up to then stays in it. */
 #ifndef NETBUILD_ONNX_H
 #define NETBUILD_ONNX_H
@@ -34,6 +35,16 @@ typedef struct nb_onnx_dimension {
     int64_t extent;
 } nb_onnx_dimension;
 
+/* A tensor of the network that takes the place of one of the model's inputs. It has that input's
+ * type and rank. Where the model states an extent and the tensor's is dynamic, each run demands it.
+ * An input that is not bound or frozen is refused if the network has its name already, for an
+ * input, an output or a tensor. */
+typedef struct nb_onnx_binding {
+    const char *name;
+    nb_tensor *tensor;
+    uint64_t reserved[4];
+} nb_onnx_binding;
+
 typedef struct nb_onnx_options {
     const nb_onnx_sample *samples;
     size_t sample_count;
@@ -46,7 +57,13 @@ typedef struct nb_onnx_options {
     /* Map the files of external data rather than copy them. A write into them then changes
      * the network and the engines built from it, or raises SIGBUS. */
     bool map_external_data;
-    uint64_t reserved[15];
+    const nb_onnx_binding *bindings;
+    size_t binding_count;
+    /* Unless this is NULL, it gets the model's outputs in their order, and none is marked as an
+     * output of the network. `output_count` has to be their number. */
+    nb_tensor **outputs;
+    size_t output_count;
+    uint64_t reserved[11];
 } nb_onnx_options;
 
 /* Imports a model file. Neither it nor its external data is needed after the call. */

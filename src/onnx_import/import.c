@@ -18,6 +18,9 @@ static nb_status import_graph(nb_onnx_scope *scope, const nb_onnx_options *optio
     const Nbonnx__Graph *graph = scope->import->model.proto->graph;
     NB_TRY(nb_onnx_check_operators(&scope->import->model, graph->nodes, graph->n_nodes));
     NB_TRY(nb_onnx_check_expansion(&scope->import->model));
+    if (options->outputs && options->output_count != graph->n_outputs)
+        return NB_INVALID("the options have room for %zu outputs, but the model has %zu",
+                          options->output_count, graph->n_outputs);
     NB_TRY(nb_onnx_define_weights(scope, graph));
     NB_TRY(nb_onnx_define_inputs(scope, options));
     NB_TRY(nb_onnx_import_nodes(scope, graph->nodes, graph->n_nodes));
@@ -29,7 +32,10 @@ static nb_status import_graph(nb_onnx_scope *scope, const nb_onnx_options *optio
             return NB_FAIL(NB_ERROR_UNSUPPORTED,
                            "output \"%s\" is a sequence or an optional; only tensors are supported",
                            name);
-        NB_TRY(mark_output(scope->import->network, value.tensor, name));
+        if (options->outputs)
+            options->outputs[i] = value.tensor;
+        else
+            NB_TRY(mark_output(scope->import->network, value.tensor, name));
     }
     return NB_OK;
 }
@@ -50,8 +56,11 @@ static nb_status locate(nb_onnx_model *model, const char *path, const char *fold
 
 static nb_status check_options(const nb_onnx_options *options) {
     if ((options->sample_count && !options->samples) ||
-        (options->dimension_count && !options->dimensions))
-        return NB_INVALID("the options count samples or dimensions, but their list is NULL");
+        (options->dimension_count && !options->dimensions) ||
+        (options->binding_count && !options->bindings) ||
+        (options->output_count && !options->outputs))
+        return NB_INVALID(
+            "the options count samples, dimensions, bindings or outputs, but their list is NULL");
     return NB_CHECK_RESERVED(options);
 }
 

@@ -76,6 +76,14 @@ nb_status nb_onnx_define_inputs(nb_onnx_scope *scope, const nb_onnx_options *opt
 nb_status nb_onnx_describe_inputs(const nb_onnx_scope *scope, nb_onnx_input **inputs,
                                   size_t *count);
 
+/* bound[i] becomes the caller's tensor for inputs[i], if there is one. */
+nb_status nb_onnx_match_bindings(const nb_onnx_input *inputs, size_t count,
+                                 const nb_onnx_options *options, nb_tensor **bound);
+nb_status nb_onnx_bind_input(nb_onnx_scope *scope, const nb_onnx_input *input, nb_tensor *tensor);
+
+/* Refuses the name of a new input if the network has it for anything. */
+nb_status nb_onnx_check_name_is_free(const nb_network *network, const char *name);
+
 /* The names in the main graph whose values an operator needs while it is imported. */
 nb_status nb_onnx_find_needed(nb_onnx_import *import, nb_table *needed);
 /* Those whose values reach an output, or an operator that does more than arrange settings. */

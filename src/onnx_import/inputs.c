@@ -199,6 +199,13 @@ static bool is_frozen(const char *name, const nb_onnx_sample *sample, const nb_t
            (sample->freezing == NB_FREEZE_IF_NEEDED || is_setting);
 }
 
+static nb_status check_source(const nb_network *network, const char *name,
+                              const nb_onnx_sample *sample, const nb_tensor *bound, bool frozen) {
+    if (sample && bound)
+        return NB_INVALID("input \"%s\" has both a sample and a binding", name);
+    return bound || frozen ? NB_OK : nb_onnx_check_name_is_free(network, name);
+}
+
 static nb_status add_input(nb_onnx_scope *scope, nb_onnx_input input, const nb_onnx_sample *sample,
                            bool takes_shape, bool frozen) {
     nb_network *network = scope->import->network;
@@ -227,9 +234,11 @@ nb_status nb_onnx_define_inputs(nb_onnx_scope *scope, const nb_onnx_options *opt
     NB_TRY(nb_onnx_describe_inputs(scope, &inputs, &count));
     NB_TRY(fix_dimensions(inputs, count, options));
     const nb_onnx_sample **samples = nb_onnx_allocate(scope->import, count, sizeof(void *));
-    if (!samples)
+    nb_tensor **bound = nb_onnx_allocate(scope->import, count, sizeof(void *));
+    if (!samples || !bound)
         return NB_ERROR_OUT_OF_MEMORY;
     NB_TRY(match_samples(inputs, count, options, samples));
+    NB_TRY(nb_onnx_match_bindings(inputs, count, options, bound));
     nb_table extents = {0}, needed = {0}, data = {0};
     nb_status status = NB_OK;
     for (size_t i = 0; status == NB_OK && i < count; i++)
@@ -241,8 +250,12 @@ nb_status nb_onnx_define_inputs(nb_onnx_scope *scope, const nb_onnx_options *opt
     if (status == NB_OK && needed.count)
         status = nb_onnx_find_data(scope->import, &data);
     for (size_t i = 0; status == NB_OK && i < count; i++)
-        status = add_input(scope, inputs[i], samples[i], options->use_sample_shapes,
-                           is_frozen(inputs[i].name, samples[i], &needed, &data));
+        status = check_source(scope->import->network, inputs[i].name, samples[i], bound[i],
+                              is_frozen(inputs[i].name, samples[i], &needed, &data));
+    for (size_t i = 0; status == NB_OK && i < count; i++)
+        status = bound[i] ? nb_onnx_bind_input(scope, &inputs[i], bound[i])
+                          : add_input(scope, inputs[i], samples[i], options->use_sample_shapes,
+                                      is_frozen(inputs[i].name, samples[i], &needed, &data));
     nb_table_release(&needed);
     nb_table_release(&data);
     return status;

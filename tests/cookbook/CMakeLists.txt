@@ -64,6 +64,14 @@ netbuild_add_run(cookbook_generate_tokens_refuses generate_tokens
 set_tests_properties(cookbook_generate_tokens_refuses PROPERTIES
   PASS_REGULAR_EXPRESSION "x: this recipe has no values for that input")
 
+set(detect python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/test_detect_objects.py)
+netbuild_add_run(cookbook_detect_objects ${detect} $<TARGET_FILE:detect_objects> cpu)
+if(NETBUILD_HAS_CUDA)
+  add_emulated_recipe(detect_objects)
+  netbuild_add_run(cookbook_detect_objects_emulated ${detect} $<TARGET_FILE:detect_objects_emulated> cuda)
+  set_tests_properties(cookbook_detect_objects_emulated PROPERTIES LABELS long)
+endif()
+
 set(serve python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_serve_engine.py)
 netbuild_add_run(cookbook_serve_engine
   ${serve} $<TARGET_FILE:serve_engine> $<TARGET_FILE:netbuild_command> cpu)

@@ -8,7 +8,7 @@ target_compile_definitions(conv_relu_on_stream PRIVATE ON_STREAM)
 target_link_libraries(conv_relu_on_stream PRIVATE netbuild_static CUDA::cudart_static m)
 
 get_directory_property(recipes DIRECTORY ${PROJECT_SOURCE_DIR}/cookbook DEFINITION recipes)
-list(REMOVE_ITEM recipes classify_photo) # it needs downloads
+list(REMOVE_ITEM recipes classify_photo detect_objects) # they need a trained model
 list(TRANSFORM recipes REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE recipe_files)
 
 set(programs netbuild_command test_conformance conv_relu_on_stream test_engine_fixtures test_load

@@ -11,6 +11,7 @@ netbuild_add_test(onnx_importer EMULATED SOURCES test_importer.c)
 foreach(program test_onnx_cases test_onnx_cases_emulated test_onnx_importer)
   target_compile_definitions(${program} PRIVATE HERE="${here}")
 endforeach()
+netbuild_add_test(onnx_joining EMULATED SOURCES test_joining.c)
 netbuild_add_run(onnx_cases_gpu test_onnx_cases cuda 1 ${own})
 
 # ONNX's own tests. All builds of the tree share their package and their files.
