@@ -112,7 +112,7 @@ typedef struct nb_plugin_call {
 /* `infer` and at least one of `enqueue` and `compute` are needed; other functions may be NULL.
  * Contexts call `enqueue` and `compute` from their own threads, perhaps at once. */
 typedef struct nb_plugin {
-    const char *name; /* "domain.Operator" serves that ONNX operator */
+    const char *name; /* "domain.Operator", or "Operator" alone, serves that ONNX operator */
     int32_t version;  /* default 1; for ONNX, the first opset of the domain that it serves */
     void *user;
 

@@ -1,6 +1,8 @@
-/* Operators of a custom domain that a registered plugin serves. Attributes become parameters. */
+/* Operators that a registered plugin serves. Attributes become parameters. */
 #include "arrays/onnx_tensor.h"
+#include "base/plugins.h"
 #include "onnx_import/node.h"
+#include <stdlib.h>
 
 static nb_parameter vector_of(nb_type type, const void *values, size_t count) {
     return (nb_parameter){.type = type, .shape = NB_DIMS((int64_t)count), .values = values};
@@ -43,11 +45,54 @@ static nb_parameter from_attribute(nb_onnx_node *node, const Nbonnx__Attribute *
     }
 }
 
+/* ---- Which plugin ---- */
+
+static bool is_served_by_domain(const Nbonnx__Node *node) {
+    return nb_onnx_domain(node->domain)[0] &&
+           nb_find_plugin(nb_onnx_operator_name(node).text, INT32_MAX);
+}
+
+nb_label nb_onnx_plugin_name(const Nbonnx__Node *node) {
+    if (is_served_by_domain(node))
+        return nb_onnx_operator_name(node);
+    nb_label name = {""};
+    for (size_t i = 0; i < node->n_attributes; i++) {
+        ProtobufCBinaryData text = node->attributes[i]->text;
+        if (text.len && strcmp(nb_onnx_text(node->attributes[i]->name), "plugin_namespace") == 0)
+            nb_label_append(&name, "%.*s.", (int)nb_smaller((int64_t)text.len, sizeof name.text),
+                            (const char *)text.data);
+    }
+    nb_label_append(&name, "%s", nb_onnx_text(node->op_type));
+    return nb_find_plugin(name.text, INT32_MAX) ? name : (nb_label){""};
+}
+
+/* Where no domain's opset applies, the node names the very version, as for TensorRT. */
+static int32_t stated_version(nb_onnx_node *node, const char *name) {
+    nb_label text = nb_onnx_string(node, "plugin_version", "1");
+    char *end = NULL;
+    long version = strtol(text.text, &end, 10);
+    const nb_plugin *found = !*end && version > 0 && version <= INT32_MAX
+                                 ? nb_find_plugin(name, (int32_t)version)
+                                 : NULL;
+    if (found && found->version == version)
+        return found->version;
+    NB_ONNX_UNSUPPORTED(node,
+                        "its plugin_version is \"%s\", and plugin \"%s\" is not registered in that "
+                        "version; register it, or set the attribute to a version that is",
+                        text.text, name);
+    return 0;
+}
+
 static nb_tensor *call_plugin(nb_onnx_node *node) {
+    nb_label plugin = nb_onnx_plugin_name(node->proto);
+    bool has_opset = is_served_by_domain(node->proto);
+    if (!has_opset)
+        nb_onnx_read(node, "plugin_namespace", NB_ONNX_STRING);
     nb_tensor *outputs[NB_MAX_PLUGIN_TENSORS] = {0};
     nb_parameter *parameters =
         nb_onnx_scratch(node, node->proto->n_attributes + 1, sizeof *parameters);
-    nb_plugin_options options = {.version = node->opset,
+    nb_plugin_options options = {.version =
+                                     has_opset ? node->opset : stated_version(node, plugin.text),
                                  .parameters.items = parameters,
                                  .output_count = node->output_count,
                                  .outputs = outputs};
@@ -55,6 +100,9 @@ static nb_tensor *call_plugin(nb_onnx_node *node) {
         const char *name = nb_onnx_text(node->proto->attributes[i]->name);
         const Nbonnx__Attribute *attribute = nb_onnx_attribute(node, name);
         if (!attribute) /* a function's, which its caller left out */
+            continue;
+        if (!has_opset &&
+            (strcmp(name, "plugin_version") == 0 || strcmp(name, "plugin_namespace") == 0))
             continue;
         parameters[options.parameters.count] = from_attribute(node, attribute);
         parameters[options.parameters.count++].name = name;
@@ -67,8 +115,7 @@ static nb_tensor *call_plugin(nb_onnx_node *node) {
     for (int i = 0; i < count; i++)
         if (!node->in[i])
             return NB_ONNX_UNSUPPORTED(node, "only the last inputs of a plugin may be absent");
-    nb_network_add_plugin(node->network, nb_onnx_operator_name(node->proto).text, node->in, count,
-                          &options);
+    nb_network_add_plugin(node->network, plugin.text, node->in, count, &options);
     for (int i = 1; outputs[0] && i < node->output_count; i++)
         node->out[i].tensor = outputs[i];
     return outputs[0];

@@ -1,5 +1,4 @@
 #include "onnx_import/operators.h"
-#include "base/plugins.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -62,13 +61,10 @@ static const nb_onnx_operator *row_named(const char *name) {
 
 /* TensorRT ignores the domain of a plugin's node, so exporters write any, or none. */
 const nb_onnx_operator *nb_onnx_find_operator(const Nbonnx__Node *node) {
-    nb_label name = nb_onnx_operator_name(node);
-    const nb_onnx_operator *row = row_named(name.text);
-    if (row || !nb_onnx_domain(node->domain)[0])
-        return row;
-    if (nb_find_plugin(name.text, INT32_MAX))
-        return &nb_onnx_plugin;
-    return same_text(node->op_type, "EfficientNMS_TRT") ? row_named(node->op_type) : NULL;
+    bool stands_in = same_text(node->op_type, "EfficientNMS_TRT");
+    const nb_onnx_operator *row =
+        row_named(stands_in ? node->op_type : nb_onnx_operator_name(node).text);
+    return (!row || stands_in) && nb_onnx_plugin_name(node).text[0] ? &nb_onnx_plugin : row;
 }
 
 static int64_t version_in(Nbonnx__Opset *const *opsets, size_t count, const char *domain) {

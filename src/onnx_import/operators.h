@@ -38,8 +38,11 @@ typedef struct nb_onnx_family {
 /* The rows of all families, from 0 on; NULL past the last. */
 const nb_onnx_operator *nb_onnx_operator_at(size_t index);
 
-/* Stands for any operator of a custom domain that has no row, but a registered plugin. */
+/* Stands for any operator that has no row, but a registered plugin. */
 extern const nb_onnx_operator nb_onnx_plugin;
+
+/* The registered plugin that would serve a node; empty if there is none. */
+nb_label nb_onnx_plugin_name(const Nbonnx__Node *node);
 
 /* As a row has it. */
 nb_label nb_onnx_operator_name(const Nbonnx__Node *node);

@@ -201,6 +201,62 @@ static void one_message_lists_every_unsupported_operator(void **state) {
                  "Foo (node \"a\"), example.Bar (node \"c\")");
 }
 
+static size_t parameter_count;
+
+/* The output is as long as the plugin's mark. */
+static const char *infer_marker(nb_inference *in) {
+    parameter_count = (size_t)in->parameters.count;
+    in->outputs[0].type = NB_FLOAT32;
+    in->outputs[0].rank = 1;
+    in->outputs[0].d[0] = in->number(in, *(const int32_t *)in->user);
+    return NULL;
+}
+
+static const char *compute_marker(const nb_plugin_call *call) {
+    memset(call->outputs[0].data, 0, call->outputs[0].size);
+    return NULL;
+}
+
+/* The mark of the plugin that serves a node with this one attribute, or 0 if it is refused. */
+static int64_t serving(char *op_type, char *domain, char *name, char *value) {
+    Nbonnx__Node node = make_node(op_type, NULL, names), *nodes = &node;
+    Nbonnx__Attribute attribute = NBONNX__ATTRIBUTE__INIT, *attributes = &attribute;
+    attribute.name = name;
+    attribute.has_kind = attribute.has_text = true;
+    attribute.kind = 3;
+    attribute.text = (ProtobufCBinaryData){strlen(value), (uint8_t *)value};
+    node.domain = domain;
+    node.attributes = &attributes;
+    node.n_attributes = 1;
+    return import_nodes(&nodes, 1, 17, NULL) == NB_OK
+               ? nb_tensor_shape(nb_network_find_tensor(network, names[0])).d[0]
+               : 0;
+}
+
+static void a_node_with_no_domain_names_its_plugin_as_for_tensorrt(void **state) {
+    (void)state;
+    static const char *const registered[] = {"Mark", "Mark", "ours.Mark", "Relu",
+                                             "EfficientNMS_TRT"};
+    static int32_t marks[] = {1, 2, 3, 4, 5};
+    for (size_t i = 0; i < COUNT_OF(marks); i++)
+        assert_ok(
+            nb_register_plugin(&(nb_plugin){registered[i], i == 1 ? 2 : 1, .user = &marks[i],
+                                            .infer = infer_marker, .compute = compute_marker}));
+    assert_int_equal(serving("Mark", NULL, "color", "red"), 1);
+    assert_int_equal(parameter_count, 1);
+    assert_int_equal(serving("Mark", "", "plugin_version", "2"), 2);
+    assert_int_equal(parameter_count, 0);
+    assert_int_equal(serving("Mark", "trt.plugins", "plugin_namespace", ""), 1);
+    assert_int_equal(serving("Mark", NULL, "plugin_namespace", "ours"), 3);
+    assert_int_equal(serving("Mark", "ours", "plugin_version", "2"), 3);
+    assert_int_equal(parameter_count, 1);
+    assert_int_equal(serving("EfficientNMS_TRT", NULL, "color", "red"), 5);
+    assert_int_equal(serving("Relu", NULL, "color", "red"), 0);
+    assert_int_equal(serving("Mark", NULL, "plugin_namespace", "theirs"), 0);
+    assert_int_equal(serving("Mark", NULL, "plugin_version", "3"), 0);
+    assert_fails(nb_network_status(network), NB_ERROR_UNSUPPORTED, "plugin_version is \"3\"");
+}
+
 static void a_later_opset_is_refused(void **state) {
     (void)state;
     Nbonnx__Node node = make_node("Constant", NULL, names), *nodes = &node;
@@ -273,6 +329,7 @@ int main(void) {
         cmocka_unit_test(an_input_is_frozen_only_as_asked),
         cmocka_unit_test(an_imported_network_can_be_extended),
         cmocka_unit_test(one_message_lists_every_unsupported_operator),
+        cmocka_unit_test(a_node_with_no_domain_names_its_plugin_as_for_tensorrt),
         cmocka_unit_test(a_later_opset_is_refused),
         cmocka_unit_test(a_function_that_calls_itself_is_refused),
         cmocka_unit_test(deep_nesting_is_refused_before_unpacking),
