@@ -6,11 +6,17 @@
 #define DAMAGED(...) NB_FAIL(NB_ERROR_INVALID_FILE, __VA_ARGS__)
 
 nb_status nb_onnx_type(int64_t code, nb_type *type) {
-    static const char *const lacking[] = {[8] = "string", [14] = "complex64", [15] = "complex128"};
+    enum { STRING = 8 };
+    static const char *const lacking[] = {
+        [STRING] = "string", [14] = "complex64", [15] = "complex128"};
     if (code <= 0)
         return DAMAGED("it has no element type");
     if (code < (int64_t)NB_COUNT(lacking) && lacking[code])
-        return NB_FAIL(NB_ERROR_UNSUPPORTED, "the element type %s is not supported", lacking[code]);
+        return NB_FAIL(
+            NB_ERROR_UNSUPPORTED, "the element type %s is not supported%s", lacking[code],
+            code == STRING
+                ? "; turn text into integer codes outside the model, and export it with those"
+                : "");
     if (code > INT32_MAX || !nb_type_size((nb_type)code))
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "the element type number %" PRId64 " is not supported",
                        code);

@@ -136,17 +136,57 @@ static nb_tensor *keys_before(nb_onnx_node *node, nb_tensor *ends, nb_tensor *ke
     return NB_ONNX_APPLY(node, LESS, nb_onnx_count_to(node, keys), ends);
 }
 
-/* A mask holds each item's length, or is 0 where a key is left out. */
+/* Each item's end comes first. Then may follow each one's start, or else two lists of where the
+ * items lie in memory, which the shapes say already. */
+static nb_tensor *keys_between(nb_onnx_node *node, nb_tensor *mask, nb_tensor *batch,
+                               nb_tensor *keys) {
+    nb_network *network = node->network;
+    nb_tensor *length = nb_onnx_extent(node, mask, 0);
+    nb_tensor *further = NB_ONNX_APPLY(node, SUB, length, batch);
+    if (nb_tensor_is_constant(further) && nb_onnx_constant_number(node, further, "a length") == 0)
+        return keys_before(node, mask, keys);
+    nb_tensor *has_starts = NB_ONNX_APPLY(node, EQUAL, further, batch);
+    nb_tensor *offsets = NB_ONNX_WITH(node, ADD, NB_ONNX_WITH(node, MUL, batch, 2), 2);
+    nb_tensor *is_known = NB_ONNX_APPLY(node, EQUAL, further, offsets);
+    is_known = NB_ONNX_APPLY(node, OR, is_known, has_starts);
+    nb_network_add_assertion(network, length,
+                             nb_network_add_select(network, is_known, length, batch),
+                             "a mask of rank 1 needs batch, 2 * batch or 3 * batch + 2 entries");
+    nb_tensor *items = nb_onnx_count_to(node, batch), *zero = nb_onnx_number(node, batch, 0);
+    mask = nb_onnx_cast(node, mask, NB_INT64);
+    nb_tensor *present = keys_before(node, nb_network_add_gather(network, mask, items, 0), keys);
+    items =
+        NB_ONNX_APPLY(node, ADD, items, nb_network_add_select(network, has_starts, batch, zero));
+    nb_tensor *starts = nb_network_add_gather(network, mask, items, 0);
+    starts = nb_network_add_select(network, has_starts, starts, zero);
+    return NB_ONNX_APPLY(node, AND, present,
+                         NB_ONNX_UNARY(node, NOT, keys_before(node, starts, keys)));
+}
+
+/* The part of a mask [batch, 1, most, most] for these queries, which are the last of the keys. */
+static nb_tensor *corner_of(nb_onnx_node *node, nb_tensor *mask, nb_tensor *queries,
+                            nb_tensor *keys) {
+    nb_tensor *past = NB_ONNX_APPLY(node, SUB, keys, queries);
+    mask = nb_network_add_slice(node->network, mask,
+                                NB_ONNX_JOIN(node, past, nb_onnx_list(node, NB_DIMS(0))),
+                                NB_ONNX_JOIN(node, keys, keys), NULL, NB_DIMS(2, 3));
+    nb_network_add_assertion(node->network, nb_onnx_extents(node, mask, 2, 4),
+                             NB_ONNX_JOIN(node, queries, keys),
+                             "a mask of rank 4 needs a row and a column for each key");
+    return mask;
+}
+
+/* A mask holds each item's range of keys, or is 0 where a key is left out. */
 static nb_tensor *padding_bias(nb_onnx_node *node, nb_tensor *mask, nb_tensor *query,
                                nb_tensor *keys) {
     int rank = nb_onnx_rank(mask);
     nb_tensor *present = NULL;
     if (rank == 1) {
-        nb_network_add_assertion(node->network, nb_onnx_extent(node, mask, 0),
-                                 nb_onnx_extent(node, query, 0),
-                                 "a mask of rank 1 is supported with one length an item only");
-        present = keys_before(node, mask, keys);
-    } else if (nb_onnx_check_rank(node, mask, "the mask", 2, 3)) {
+        present = keys_between(node, mask, nb_onnx_extent(node, query, 0), keys);
+    } else if (rank == 4) {
+        mask = corner_of(node, mask, nb_onnx_extent(node, query, 2), keys);
+        present = NB_ONNX_WITH(node, GREATER, mask, 0);
+    } else if (nb_onnx_check_rank(node, mask, "the mask", 1, 4)) {
         present = nb_network_add_unsqueeze(node->network, NB_ONNX_WITH(node, GREATER, mask, 0),
                                            nb_onnx_axes_between(1, 5 - rank));
     }

@@ -2,6 +2,18 @@
 #include "onnx_import/op_fused.h"
 #include "onnx_import/op_windows.h"
 
+nb_tensor *nb_onnx_as(nb_onnx_node *node, const char *name, nb_tensor **inputs) {
+    const nb_onnx_operator *row = nb_onnx_operator_at(0);
+    for (size_t i = 1; strcmp(row->name, name) != 0; i++)
+        row = nb_onnx_operator_at(i);
+    nb_onnx_node plain = *node;
+    plain.opset = 13;
+    plain.variant = row->variant;
+    plain.in = inputs;
+    plain.input_count = (int)nb_smaller(node->input_count, row->most_inputs);
+    return nb_onnx_ok(node) ? row->parse(&plain) : NULL;
+}
+
 static nb_tensor *bias_gelu(nb_onnx_node *node) {
     return nb_network_add_activation(node->network,
                                      nb_onnx_add_bias(node, node->in[0], node->in[1]),
@@ -86,11 +98,45 @@ static nb_tensor *fused_conv(nb_onnx_node *node) {
                                      parameters[choice] ? &options : NULL);
 }
 
+/* The activation's own attributes have "activation_" before their names. */
+static nb_tensor *fused_gemm(nb_onnx_node *node) {
+    static const struct {
+        nb_activation activation;
+        bool has_parameters;
+        double alpha, beta;
+    } kinds[] = {{NB_ACTIVATION_RELU, false, 0, 0},
+                 {NB_ACTIVATION_SIGMOID, false, 0, 0},
+                 {NB_ACTIVATION_TANH, false, 0, 0},
+                 {NB_ACTIVATION_SOFTPLUS, false, 0, 0},
+                 {NB_ACTIVATION_SOFTSIGN, false, 0, 0},
+                 {NB_ACTIVATION_LEAKY_RELU, true, 0.01, 0},
+                 {NB_ACTIVATION_ELU, true, 1, 0},
+                 {NB_ACTIVATION_THRESHOLDED_RELU, true, 1, 0},
+                 {NB_ACTIVATION_HARD_SIGMOID, true, 0.2, 0.5},
+                 {NB_ACTIVATION_SELU, true, 1.67326319217681884765625, 1.05070102214813232421875},
+                 {NB_ACTIVATION_SCALED_TANH, true, 1, 1},
+                 {NB_ACTIVATION_SOFTPLUS, true, 1, 1}};
+    nb_tensor *y = NB_ONNX_AS(node, "Gemm", node->in[0], node->in[1], node->in[2]);
+    if (!nb_onnx_string(node, "activation", "").text[0])
+        return y;
+    int k = nb_onnx_choice(node, "activation",
+                           "Relu|Sigmoid|Tanh|Softplus|Softsign|LeakyRelu|Elu|ThresholdedRelu|"
+                           "HardSigmoid|Selu|ScaledTanh|ParametricSoftplus");
+    const char *second =
+        kinds[k].activation == NB_ACTIVATION_SELU ? "activation_gamma" : "activation_beta";
+    nb_activation_options options = {.alpha =
+                                         nb_onnx_float(node, "activation_alpha", kinds[k].alpha),
+                                     .beta = nb_onnx_float(node, second, kinds[k].beta)};
+    return nb_network_add_activation(node->network, y, kinds[k].activation,
+                                     kinds[k].has_parameters ? &options : NULL);
+}
+
 static const nb_onnx_operator rows[] = {
     {"com.microsoft.BiasGelu", 1, 2, 2, bias_gelu, .variant = NB_ACTIVATION_GELU},
     {"com.microsoft.EmbedLayerNormalization", 1, 1, 9, .parse = embed_layer_normalization},
     {"com.microsoft.FastGelu", 1, 1, 2, bias_gelu, .variant = NB_ACTIVATION_GELU_TANH},
     {"com.microsoft.FusedConv", 1, 2, 4, .parse = fused_conv},
+    {"com.microsoft.FusedGemm", 1, 2, 3, .parse = fused_gemm},
     {"com.microsoft.SkipLayerNormalization", 1, 3, 5, .parse = skip_layer_normalization},
     {"com.microsoft.SkipSimplifiedLayerNormalization", 1, 3, 4, .parse = skip_rms_normalization},
 };

@@ -74,7 +74,35 @@ static nb_tensor *embed_layer_normalization(nb_onnx_node *node) {
     return nb_onnx_embed_and_normalize(node, plain);
 }
 
+/* Weights [directions, width, rows] as LSTM takes them. Each direction has one scale and zero
+ * point, or one for each row. */
+static nb_tensor *recurrent_weights(nb_onnx_node *node, quantized w, const char *what) {
+    check_codes(node, w.codes, w.zero_point, what);
+    nb_onnx_check_rank(node, w.codes, what, 3, 3);
+    nb_tensor *parameters[] = {w.zero_point, w.scale};
+    for (int i = 0; i < 2; i++) {
+        nb_onnx_check_rank(node, parameters[i], "a scale or zero point of the weights", 1, 2);
+        nb_dims axes = nb_onnx_axes_between(1, 4 - nb_onnx_rank(parameters[i]));
+        parameters[i] = nb_network_add_unsqueeze(
+            node->network, nb_onnx_cast(node, parameters[i], NB_FLOAT32), axes);
+    }
+    nb_tensor *steps =
+        NB_ONNX_APPLY(node, SUB, nb_onnx_cast(node, w.codes, NB_FLOAT32), parameters[0]);
+    return nb_onnx_transpose(node, NB_ONNX_APPLY(node, MUL, steps, parameters[1]),
+                             NB_DIMS(0, 2, 1));
+}
+
+/* Only the weights are rounded. ONNX Runtime rounds the input and each step's state too. */
+static nb_tensor *lstm(nb_onnx_node *node) {
+    enum { X, W, R, W_SCALE = 8, W_ZERO, R_SCALE, R_ZERO };
+    nb_tensor **in = node->in;
+    nb_tensor *w = recurrent_weights(node, (quantized){in[W], in[W_SCALE], in[W_ZERO]}, "W");
+    nb_tensor *r = recurrent_weights(node, (quantized){in[R], in[R_SCALE], in[R_ZERO]}, "R");
+    return NB_ONNX_AS(node, "LSTM", in[X], w, r, in[3], in[4], in[5], in[6], in[7]);
+}
+
 static const nb_onnx_operator rows[] = {
+    {"com.microsoft.DynamicQuantizeLSTM", 1, 3, 12, .parse = lstm},
     {"com.microsoft.DynamicQuantizeMatMul", 1, 3, 5, .parse = dynamic_quantize_matmul},
     {"com.microsoft.MatMulIntegerToFloat", 1, 4, 7, .parse = matmul_integer_to_float},
     {"com.microsoft.QAttention", 1, 5, 9, .parse = attention},

@@ -33,9 +33,20 @@ static nb_tensor *gemm(nb_onnx_node *node) {
     return NB_ONNX_APPLY(node, ADD, y, times(node, bias, beta));
 }
 
+/* If the attribute is set, x's rows are its first axis, and go after the batch. */
+static nb_tensor *batch_first(nb_onnx_node *node, nb_tensor *x, const char *attribute) {
+    if (!nb_onnx_int(node, attribute, 0) ||
+        !nb_onnx_check_rank(node, x, "an operand with transBatchA or transBatchB", 3, NB_MAX_RANK))
+        return x;
+    nb_dims order = nb_onnx_axes_between(1, nb_onnx_rank(x) + 1);
+    order.d[order.rank - 2] = 0;
+    order.d[order.rank - 1] = order.rank - 1;
+    return nb_onnx_transpose(node, x, order);
+}
+
 static nb_tensor *fused_matmul(nb_onnx_node *node) {
-    if (nb_onnx_int(node, "transBatchA", 0) || nb_onnx_int(node, "transBatchB", 0))
-        return NB_ONNX_UNSUPPORTED(node, "transBatchA and transBatchB are not supported");
+    node->in[0] = batch_first(node, node->in[0], "transBatchA");
+    node->in[1] = batch_first(node, node->in[1], "transBatchB");
     return scaled_product(node);
 }
 

@@ -114,12 +114,16 @@ static nb_tensor *requantize(nb_onnx_node *node, nb_tensor *sums, int a_axis, in
 }
 
 static nb_tensor *quantized_matmul(nb_onnx_node *node) {
+    if (nb_onnx_has_plain_scales(node))
+        return nb_onnx_dequantized_matmul(node);
     nb_tensor **in = node->in,
               *sums = nb_onnx_integer_matmul(node, in[A], in[A_ZERO], in[B], in[B_ZERO]);
     return requantize(node, sums, nb_onnx_rank(sums) - 2, nb_onnx_rank(sums) - 1);
 }
 
 static nb_tensor *quantized_conv(nb_onnx_node *node) {
+    if (nb_onnx_has_plain_scales(node))
+        return nb_onnx_dequantized_conv(node);
     nb_tensor **in = node->in;
     return requantize(node, integer_conv(node, in[A], in[A_ZERO], in[B], in[B_ZERO], in[BIAS]), 1,
                       1);

@@ -25,6 +25,11 @@
     X(decoders)                                                                                    \
     X(attention)                                                                                   \
     X(fused)                                                                                       \
+    X(qlinear)                                                                                     \
+    X(retired)                                                                                     \
+    X(ml_features)                                                                                 \
+    X(ml_models)                                                                                   \
+    X(ml_trees)                                                                                    \
     X(fused_integers)                                                                              \
     X(indexing)
 
@@ -116,6 +121,17 @@ static void list_unsupported(const nb_onnx_model *model, Nbonnx__Node *const *no
     }
 }
 
+/* What to do about the listed operators, where an exporter can leave them out. */
+static void advise(nb_text *list) {
+    if (strstr(nb_text_string(list), " ai.onnx.ml.ZipMap ("))
+        nb_text_append(list, "; ZipMap only turns a tensor of scores into maps, so export without "
+                             "it: give skl2onnx options={\"zipmap\": False}");
+    if (strstr(nb_text_string(list), " com.microsoft.nchwc."))
+        nb_text_append(list,
+                       "; those of com.microsoft.nchwc are laid out for one processor, so have "
+                       "ONNX Runtime save the model at the level ORT_ENABLE_EXTENDED");
+}
+
 nb_status nb_onnx_check_operators(const nb_onnx_model *model, Nbonnx__Node *const *nodes,
                                   size_t count) {
     size_t supported = 0;
@@ -128,6 +144,7 @@ nb_status nb_onnx_check_operators(const nb_onnx_model *model, Nbonnx__Node *cons
     list_unsupported(model, proto->graph->nodes, proto->graph->n_nodes, &list);
     for (size_t i = 0; i < proto->n_functions; i++)
         list_unsupported(model, proto->functions[i]->nodes, proto->functions[i]->n_nodes, &list);
+    advise(&list);
     nb_status status = list.failed
                            ? NB_ERROR_OUT_OF_MEMORY
                            : NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_MISSING_OPERATOR,

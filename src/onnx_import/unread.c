@@ -19,18 +19,26 @@ static const struct {
     {"ratio", NB_ONNX_FLOAT, "Dropout"},
     {"seed", NB_ONNX_INT, "Dropout"},
     {"training_mode", NB_ONNX_INT, "com.microsoft.MatMulBnb4"},
+    {"multi_class", NB_ONNX_INT, "ai.onnx.ml.LinearClassifier"},
+    /* Hints at how often a tree's node is reached. */
+    {"nodes_hitrates", NB_ONNX_FLOATS,
+     "ai.onnx.ml.TreeEnsembleClassifier ai.onnx.ml.TreeEnsembleRegressor"},
+    {"nodes_hitrates_as_tensor", NB_ONNX_TENSOR,
+     "ai.onnx.ml.TreeEnsembleClassifier ai.onnx.ml.TreeEnsembleRegressor"},
+    {"nodes_hitrates", NB_ONNX_TENSOR, "ai.onnx.ml.TreeEnsemble"},
     /* They repeat what the operands' shapes or types say. */
     {"num_heads", NB_ONNX_INT, "RotaryEmbedding"},
-    {"hidden_size", NB_ONNX_INT, "GRU LSTM RNN"},
+    {"hidden_size", NB_ONNX_INT, "GRU LSTM RNN com.microsoft.DynamicQuantizeLSTM"},
     {"dtype", NB_ONNX_INT, "SequenceEmpty"},
     {"type", NB_ONNX_TYPE, "Optional"},
     {"mask_index_type", NB_ONNX_INT, "com.microsoft.EmbedLayerNormalization"},
     /* They belong to a branch, a mode, an input or an output that the node does not use. */
     {"then_branch", NB_ONNX_GRAPH, "If"},
     {"else_branch", NB_ONNX_GRAPH, "If"},
-    {"activation_alpha", NB_ONNX_FLOATS, "GRU LSTM RNN"},
-    {"activation_beta", NB_ONNX_FLOATS, "GRU LSTM RNN"},
+    {"activation_alpha", NB_ONNX_FLOATS, "GRU LSTM RNN com.microsoft.DynamicQuantizeLSTM"},
+    {"activation_beta", NB_ONNX_FLOATS, "GRU LSTM RNN com.microsoft.DynamicQuantizeLSTM"},
     {"activation_params", NB_ONNX_FLOATS, "com.microsoft.FusedConv"},
+    {"default_string", NB_ONNX_STRING, "ai.onnx.ml.LabelEncoder"},
     {"keep_aspect_ratio_policy", NB_ONNX_STRING, "Resize"},
     {"keepdims", NB_ONNX_INT, "SplitToSequence"},
     {"mask_filter_value", NB_ONNX_FLOAT,
@@ -45,7 +53,8 @@ static const struct {
     /* auto_pad overrules it. */
     {"pads", NB_ONNX_INTS,
      "AveragePool Conv ConvInteger ConvTranspose LpPool MaxPool QLinearConv "
-     "com.microsoft.FusedConv"},
+     "com.microsoft.FusedConv com.microsoft.NhwcMaxPool com.microsoft.QLinearAveragePool "
+     "com.microsoft.QLinearConv"},
 };
 
 static const struct {
@@ -54,6 +63,7 @@ static const struct {
 } idle_inputs[] = {
     {"Dropout", 1},                           /* the ratio, outside training */
     {"Gemm", 2},                              /* C, if beta is 0 */
+    {"com.microsoft.FusedGemm", 2},           /* likewise */
     {"Resize", 1},                            /* roi, outside tf_crop_and_resize */
     {"com.microsoft.Attention", 6},           /* the length of a shared buffer, if there is none */
     {"com.microsoft.MultiHeadAttention", 8},  /* likewise */

@@ -1,12 +1,14 @@
 # test_onnx_cases takes a target, N to run every Nth case, and folders of cases.
 
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
-set(own ${here}/ordinary ${here}/silent ${here}/variants ${here}/decoders)
+set(own ${here}/ordinary ${here}/silent ${here}/variants ${here}/decoders ${here}/converted)
 
 netbuild_add_test(onnx_cases SOURCES test_cases.c ARGUMENTS cpu 1 ${own})
 netbuild_add_test(onnx_cases_emulated EMULATED SOURCES test_cases.c ARGUMENTS cuda 5 ${here}/ordinary)
 netbuild_add_run(onnx_silent_emulated test_onnx_cases_emulated cuda 1 ${here}/silent)
 netbuild_add_run(onnx_decoders_emulated test_onnx_cases_emulated cuda 1 ${here}/decoders)
+netbuild_add_run(onnx_converted_emulated test_onnx_cases_emulated cuda 1 ${here}/converted)
+set_tests_properties(onnx_converted_emulated PROPERTIES LABELS long)
 netbuild_add_test(onnx_importer EMULATED SOURCES test_importer.c)
 foreach(program test_onnx_cases test_onnx_cases_emulated test_onnx_importer)
   target_compile_definitions(${program} PRIVATE HERE="${here}")
@@ -38,3 +40,9 @@ netbuild_add_run(onnx_efficient_nms ${python} ${here}/test_efficient_nms.py $<TA
 set_tests_properties(onnx_attention onnx_efficient_nms PROPERTIES FIXTURES_REQUIRED onnx_suite)
 netbuild_add_run(onnx_narrow_weights ${python} ${here}/test_narrow_weights.py $<TARGET_FILE:netbuild_command>)
 set_tests_properties(onnx_narrow_weights PROPERTIES FIXTURES_REQUIRED onnx_suite)
+set(targets cpu)
+if(NETBUILD_HAS_CUDA)
+  list(APPEND targets cuda)
+endif()
+netbuild_add_run(onnx_converted ${python} ${here}/test_converted.py $<TARGET_FILE:netbuild_command> ${targets})
+set_tests_properties(onnx_converted PROPERTIES FIXTURES_REQUIRED onnx_suite)

@@ -26,6 +26,7 @@ CASES = []
 class Model:
     def __init__(self, opset):
         self.opset = opset
+        self.domains = {MICROSOFT: 1, "local": 1}
         self.random = np.random.default_rng(0)
         self.inputs, self.weights, self.nodes, self.results, self.functions = [], [], [], [], []
 
@@ -69,7 +70,7 @@ class Model:
         ]
         outputs = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self.nodes, "variants", inputs, outputs, self.weights)
-        domains = {"": self.opset, MICROSOFT: 1, "local": 1}
+        domains = {"": self.opset} | self.domains
         opsets = [helper.make_opsetid(*entry) for entry in domains.items()]
         return helper.make_model(
             graph, opset_imports=opsets, ir_version=10, functions=self.functions

@@ -44,12 +44,12 @@ def model_of(operator, inputs, outputs=("y",), **attributes):
     return helper.make_model(graph, opset_imports=opsets), feed
 
 
-def run(model, feed):
+def run(model, feed, *flags):
     """The command's outputs, or its message if it refuses."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         onnx.save(model, folder / "model.onnx")
-        command = [COMMAND, "run", folder / "model.onnx", "--target", "cpu"]
+        command = [COMMAND, "run", folder / "model.onnx", "--target", "cpu", *flags]
         for key, x in feed.items():
             np.save(folder / f"{key}.npy", x)
             command += ["--input", f"{key}={folder / key}.npy"]
