@@ -197,10 +197,13 @@ nb_tensor *nb_forest_scores(nb_onnx_node *node, const nb_forest *forest, nb_tens
                                                  : *entry + vote->weight;
     }
     nb_tensor *weights = looked_up(node, constant_as(node, table, shape, type), leaves);
+    /* Float64 adds equal votes exactly, so classes that tie do so in any order of the sum. */
+    bool adds = kinds[aggregate].neutral == 0;
+    weights = nb_onnx_cast(node, weights, adds ? NB_FLOAT64 : type);
     nb_tensor *scores = nb_network_add_reduce(node->network, weights, kinds[aggregate].reduction,
                                               NB_DIMS(1), false);
-    if (kinds[aggregate].neutral == 0)
-        return scores;
+    if (adds)
+        return nb_onnx_cast(node, scores, type);
     nb_tensor *voted = nb_forest_voted(node, forest, leaves);
     return nb_network_add_select(node->network, voted, scores, nb_onnx_number(node, scores, 0));
 }

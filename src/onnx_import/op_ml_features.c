@@ -90,7 +90,11 @@ static nb_tensor *one_hot_encoder(nb_onnx_node *node) {
     nb_tensor *categories = nb_ml_vector(node, "cats_int64s", NB_ONNX_INTS);
     if (!categories)
         return NB_ONNX_INVALID(node, "the attribute \"cats_int64s\" is missing");
-    nb_tensor *at = position_among(node, nb_onnx_cast(node, node->in[0], NB_INT64), categories);
+    nb_tensor *x = node->in[0];
+    nb_tensor *at = position_among(node, nb_onnx_cast(node, x, NB_INT64), categories);
+    if (nb_type_is_float(nb_tensor_type(x)))
+        at = nb_network_add_select(node->network, NB_ONNX_UNARY(node, IS_NAN, x),
+                                   nb_onnx_number(node, at, -1), at);
     if (!nb_onnx_int(node, "zeros", 1))
         at = nb_network_add_index_check(node->network, at, nb_onnx_extent(node, categories, 0));
     at = nb_network_add_unsqueeze(node->network, at, NB_DIMS(-1));
@@ -151,7 +155,7 @@ static nb_tensor *array_feature_extractor(nb_onnx_node *node) {
         node, node->in[1], nb_onnx_volume(node, node->in[1], 0, nb_onnx_rank(node->in[1])));
     at =
         nb_network_add_index_check(node->network, at, nb_onnx_extent(node, x, nb_onnx_rank(x) - 1));
-    return nb_network_add_gather(node->network, x, at, -1);
+    return nb_ml_pinned(node, nb_network_add_gather(node->network, x, at, -1));
 }
 
 /* Each input is cut, or padded with zeros, to its stated width. */

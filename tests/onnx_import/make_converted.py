@@ -281,6 +281,23 @@ def ml_tree_classifiers(m):
 
 
 @case(17)
+def ml_tied_votes(m):
+    """Each tree of a random forest has one vote, and each row shares them out evenly."""
+    count = 70
+    halves = np.array([m.random.permutation(count) % 2 for _ in range(16)], "f")
+    x = m.op("Add", halves, m.input("N", 1, 1, low=0, high=0.4))
+    stump = {"nodes_nodeids": [0, 1, 2], "nodes_modes": ["BRANCH_LEQ", "LEAF", "LEAF"]}
+    stump |= {"nodes_truenodeids": [1, 0, 0], "nodes_falsenodeids": [2, 0, 0]}
+    stump |= {"nodes_values": [0.5] * 3, "class_nodeids": [1, 2], "class_ids": [0, 1]}
+    stump |= {"class_weights": [1 / count] * 2}
+    forest = {name: values * count for name, values in stump.items()}
+    for name, repeats in [("nodes_treeids", 3), ("nodes_featureids", 3), ("class_treeids", 2)]:
+        forest[name] = np.repeat(range(count), repeats).tolist()
+    x, check = m.op("Flatten", x, axis=2), checker(m, ML, 3)
+    check("TreeEnsembleClassifier", x, outputs=2, classlabels_int64s=[4, 2, 3], **forest)
+
+
+@case(17)
 def ml_tree_ensemble(m):
     check, x = checker(m, ML, 5), coarse(m, "W", 3)
     members = [2, -2, 0, 7, 1, np.nan, -1, np.nan]
