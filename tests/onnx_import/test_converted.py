@@ -31,6 +31,18 @@ def call(operator, inputs, outputs=("y",), **attributes):
     return run(*model_of(operator, inputs, outputs, **attributes))
 
 
+def with_weights(model, feed, *positions):
+    """Those inputs become initializers."""
+    for position in sorted(positions, reverse=True):
+        name = model.graph.input.pop(position).name
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(feed.pop(name)), name))
+    return model, feed
+
+
+def command(*words):
+    return subprocess.run([COMMAND, *words], capture_output=True, text=True)
+
+
 def plan_of(model, target, *flags):
     with tempfile.TemporaryDirectory() as name:
         path, engine = Path(name) / "model.onnx", Path(name) / "engine"
@@ -40,7 +52,7 @@ def plan_of(model, target, *flags):
             ["build", path, "-o", engine, "--target", target, *card, *flags],
             ["inspect", engine, "--json"],
         ):
-            done = subprocess.run([COMMAND, *words], capture_output=True, text=True)
+            done = command(*words)
             assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)["profiles"][0]["steps"]
 
@@ -165,6 +177,48 @@ class Plans(unittest.TestCase):
         ]:
             model = model_of(f"ai.onnx.ml.{operator}", [x], **attributes)
             np.testing.assert_array_equal(run(*model, "--fp16"), run(*model), operator)
+        classes = np.array([3001, 0.1], "f")
+        model = model_of("ai.onnx.ml.ArrayFeatureExtractor", [classes, np.arange(2)])
+        np.testing.assert_array_equal(run(*with_weights(*model, 0), "--fp16"), [[classes]])
+
+    def test_a_product_that_runs_in_floats_is_within_a_step_and_can_be_pinned(self):
+        x, w = (RANDOM.integers(0, 256, (4, 3, n, n), np.uint8) for n in (16, 3))
+        steps = [np.float32(0.02), np.uint8(120)]
+        inputs = [x, *steps, w, *steps, np.float32(0.21), np.uint8(128)]
+        [exact] = run(*model_of("QLinearConv", inputs))
+        model = with_weights(*model_of("QLinearConv", inputs), *range(1, 8))
+        np.testing.assert_allclose(run(*model, "--fp16")[0].astype(int), exact, atol=1, rtol=0)
+        pinned = run(*model, "--fp16", "--layer-precisions", "*:fp32")
+        np.testing.assert_array_equal(pinned, run(*model))
+
+
+def two_products(weights):
+    """The first release built format_1/qlinear.engine from this, with weights of 1."""
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 19]>
+        products (uint8[1, 2, 1, 2] x) => (uint8[1, 2, 1, 2] y)
+        <float scale = {0.5}, uint8 zero = {1}, int32[2] bias = {2, 4}> {
+            a = QLinearConv (x, scale, zero, kernel, scale, zero, scale, zero, bias)
+            b = Identity (a)
+            y = QLinearMatMul (b, scale, zero, matrix, scale, zero, scale, zero)
+        }""")
+    for name, shape in [("kernel", (2, 2, 1, 1)), ("matrix", (2, 2))]:
+        values = np.full(shape, weights, np.uint8)
+        model.graph.initializer.append(numpy_helper.from_array(values, name))
+    return model
+
+
+class FirstRelease(unittest.TestCase):
+    def test_its_engine_of_operators_on_integers_takes_weights_from_a_model(self):
+        engine = Path(__file__).parent / "../cli/format_1/qlinear.engine"
+        with tempfile.TemporaryDirectory() as name:
+            model, x, new = (Path(name) / file for file in ("model.onnx", "x.npy", "new.engine"))
+            onnx.save(two_products(3), model)
+            np.save(x, np.array([[[[2, 3]], [[4, 5]]]], np.uint8))
+            done = command("refit", engine, model, "-o", new)
+            self.assertEqual(done.returncode, 0, done.stderr)
+            self.assertIn("earlier release", done.stderr)
+            command("run", new, "--input", x, "--output-dir", name)
+            self.assertEqual(np.load(f"{name}/output_0.npy").ravel().tolist(), [13, 13, 15, 15])
 
 
 class Definitions(unittest.TestCase):
@@ -195,6 +249,11 @@ class Definitions(unittest.TestCase):
         further = {"n_targets": 2, "base_values": [1.0, 5.0]}
         got = call("ai.onnx.ml.TreeEnsembleRegressor", [X], **REGRESSOR | further)
         self.check(got, [[3, 5], [4, 5]])
+
+    def test_a_nan_is_of_no_category(self):
+        x = np.array([np.nan, 0.5, 1], "f")
+        got = call("ai.onnx.ml.OneHotEncoder", [x], cats_int64s=[0, 1])
+        self.check(got, [[0, 0], [1, 0], [0, 1]])
 
     def test_the_better_of_two_scores_gives_the_label(self):
         votes = {"class_treeids": [7] * 4, "class_nodeids": [11, 11, 12, 12]}

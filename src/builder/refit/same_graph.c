@@ -331,6 +331,20 @@ static const nb_port *new_chooser(const side *own, const side *theirs) {
     return NULL;
 }
 
+/* The name of a QLinearConv or QLinearMatMul, or NULL. Today's share nodes with the layers around
+ * them, so they cannot be left out of a comparison alone. */
+static const char *requantized_product(const nb_graph *graph) {
+    const char *product = NULL;
+    for (size_t i = 0; i < graph->layers.count; i++) {
+        const nb_layer_info *layer = &graph->layers.items[i];
+        if (!strcmp(layer->kind, "convolution") || !strcmp(layer->kind, "matrix_multiply"))
+            product = layer->name;
+        if (product && !strcmp(layer->kind, "quantize") && !strcmp(layer->name, product))
+            return product;
+    }
+    return NULL;
+}
+
 static nb_status compare(const nb_engine *engine, side *own, const nb_network *network,
                          nb_graph *adapted, side *theirs) {
     NB_TRY(begin_side(theirs, adapted));
@@ -353,6 +367,14 @@ static nb_status compare(const nb_engine *engine, side *own, const nb_network *n
     nb_status status = compare_in_profiles(engine, own, theirs);
     if (status != NB_ERROR_INVALID_ARGUMENT || engine->refit_graph.lowering == NB_LOWERING)
         return status;
+    if (requantized_product(own->whole)) {
+        nb_log(
+            NB_LOG_WARNING,
+            "the engine is of an earlier release, and \"%s\" is a QLinear product, so its layers "
+            "stay as they are, and were not compared",
+            requantized_product(own->whole));
+        return NB_OK;
+    }
     bool in_halves = nb_graph_has_halves(own->whole);
     NB_TRY(mark_opaque_layers(own, in_halves));
     NB_TRY(mark_opaque_layers(theirs, in_halves));
