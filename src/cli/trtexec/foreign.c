@@ -55,7 +55,7 @@ static const answer answers[] = {
      true, "netbuild has no safety-certified runtime"},
     {"--cpuOnly ", true, "to build with no GPU, give --target=cuda --skipInference"},
     {"--errorOnTimingCacheMiss ", true, "a tactic that the cache lacks is timed, and added to it"},
-    {"--enablePluginOverride ", true, "plugins serve only operators of a custom domain"},
+    {"--enablePluginOverride ", true, "a plugin serves only what netbuild does not define"},
     {"--getPlanVersionOnly ", true, "`netbuild inspect ENGINE` tells what an engine was built for"},
     {"--refitFromOnnx --dumpRefit --timeRefit ", true, "`netbuild refit` replaces weights"},
     {"--dumpRawBindingsToFile ", true,
