@@ -121,8 +121,8 @@ NB_API nb_status nb_identify_file(const char *path, nb_file_kind *kind);
 /* The numbers are those of ONNX. A bool takes one byte, which holds 0 or 1.
  *
  * Those from NB_FLOAT8_E4M3FN on are the compact types, which are for storage: layers can cast,
- * quantize, move and pick them, but not compute with them. Elements of 4 and 2 bits are packed in
- * row-major order, from the low bits of each byte up. */
+ * quantize, move and pick them, but not compute with them. Elements of 6, 4 and 2 bits are packed
+ * in row-major order, from the low bits of each byte up. */
 typedef enum nb_type {
     NB_TYPE_NONE = 0,
     NB_FLOAT32 = 1,
@@ -147,7 +147,9 @@ typedef enum nb_type {
     NB_FLOAT4_E2M1 = 23,
     NB_FLOAT8_E8M0 = 24,
     NB_UINT2 = 25,
-    NB_INT2 = 26
+    NB_INT2 = 26,
+    NB_FLOAT6_E2M3 = 27,
+    NB_FLOAT6_E3M2 = 28
 } nb_type;
 
 /* "float32", "int64" and so on; "unknown" for a number that is no type. */

@@ -71,7 +71,8 @@ nb_status nb_onnx_tensor_measure(const nb_onnx_tensor *tensor, nb_type *type, nb
     if (count < 0 || __builtin_mul_overflow(count, nb_type_size(*type), &bytes))
         return DAMAGED("its shape %s is too large", nb_dims_label(*shape).text);
     *size = nb_type_bytes(*type, (size_t)count);
-    count = nb_type_is_packed(*type) ? (int64_t)*size : count; /* each value is a packed byte */
+    if (nb_type_is_packed(*type) && !nb_type_straddles_bytes(*type))
+        count = (int64_t)*size; /* each value is a packed byte */
     if (nb_onnx_tensor_is_external(tensor))
         return NB_OK;
     if (is_raw(tensor) && tensor->raw_data.len != *size)
@@ -97,6 +98,20 @@ static nb_status narrow_field(typed_field field, nb_type type, void *values) {
     return NB_OK;
 }
 
+/* A list has one value for each element of 6 bits. */
+static nb_status pack_field(typed_field field, nb_type type, void *values, size_t size) {
+    const nb_compact_format *format = nb_compact_format_of(type);
+    if (size)
+        memset(values, 0, size);
+    for (size_t i = 0; i < field.count; i++) {
+        int64_t code = nb_scalar_load(field.type, field.values, i).integer;
+        if (code < 0 || code >> format->bits)
+            return DAMAGED("its value %" PRId64 " does not fit in %s", code, nb_type_name(type));
+        nb_compact_store(format, values, i, (int)code);
+    }
+    return NB_OK;
+}
+
 nb_status nb_onnx_tensor_decode(const nb_onnx_tensor *tensor, void *values) {
     nb_type type = NB_TYPE_NONE;
     nb_dims shape;
@@ -107,6 +122,8 @@ nb_status nb_onnx_tensor_decode(const nb_onnx_tensor *tensor, void *values) {
     typed_field field = field_for(tensor, type);
     if (is_raw(tensor))
         memcpy(values, tensor->raw_data.data, size);
+    else if (nb_type_straddles_bytes(type))
+        NB_TRY(pack_field(field, type, values, size));
     else if (field.type != type)
         NB_TRY(narrow_field(field, type, values));
     else if (size)

@@ -8,6 +8,8 @@ static const nb_compact_format formats[] = {
     [NB_FLOAT8_E5M2] = {8, true, true, 2, -14, .largest = 0x7B, .infinity = 0x7C, .nan = 0x7E},
     [NB_FLOAT8_E5M2FNUZ] = {8, true, true, 2, -15, .largest = 0x7F, .nan = 0x80},
     [NB_FLOAT8_E8M0] = {8, true, false, 0, -127, .largest = 0xFE, .nan = 0xFF},
+    [NB_FLOAT6_E2M3] = {6, true, true, 3, 0, .largest = 0x1F},
+    [NB_FLOAT6_E3M2] = {6, true, true, 2, -2, .largest = 0x1F},
     [NB_FLOAT4_E2M1] = {4, true, true, 1, 0, .largest = 0x7},
     [NB_UINT4] = {.bits = 4},
     [NB_INT4] = {.bits = 4, .is_signed = true},
@@ -72,11 +74,15 @@ int nb_compact_encode(const nb_compact_format *format, double value) {
 
 int nb_compact_load(const nb_compact_format *format, const void *data, size_t index) {
     size_t bit = index * (size_t)format->bits;
-    return ((const uint8_t *)data)[bit / 8] >> bit % 8 & ((1 << format->bits) - 1);
+    const uint8_t *bytes = (const uint8_t *)data + bit / 8;
+    int next = (int)(bit % 8) + format->bits > 8 ? bytes[1] : 0;
+    return (bytes[0] | next << 8) >> bit % 8 & ((1 << format->bits) - 1);
 }
 
 void nb_compact_store(const nb_compact_format *format, void *data, size_t index, int code) {
     size_t bit = index * (size_t)format->bits;
     uint8_t *byte = (uint8_t *)data + bit / 8;
-    *byte = (uint8_t)((*byte & ~(((1 << format->bits) - 1) << bit % 8)) | code << bit % 8);
+    int mask = ((1 << format->bits) - 1) << bit % 8;
+    for (code <<= bit % 8; mask; mask >>= 8, code >>= 8, byte++)
+        *byte = (uint8_t)((*byte & ~mask) | code);
 }

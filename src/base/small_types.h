@@ -1,4 +1,4 @@
-/* The compact types: floats of 8 and 4 bits, and integers of 4 and 2. They are for storage only.
+/* The compact types: floats of 8, 6 and 4 bits, and integers of 4 and 2. They are for storage only.
  * An element's bits are its "code". Types of under 8 bits are "packed" wherever a caller sees them.
  */
 #ifndef NB_BASE_SMALL_TYPES_H
@@ -26,6 +26,11 @@ static inline bool nb_type_is_compact(nb_type type) {
 
 static inline bool nb_type_is_packed(nb_type type) {
     return nb_type_is_compact(type) && nb_compact_format_of(type)->bits < 8;
+}
+
+/* Whether a packed element may lie in two bytes. */
+static inline bool nb_type_straddles_bytes(nb_type type) {
+    return nb_type_is_packed(type) && 8 % nb_compact_format_of(type)->bits != 0;
 }
 
 static inline bool nb_type_is_compact_float(nb_type type) {

@@ -28,6 +28,8 @@ static const struct type_facts {
     [NB_FLOAT8_E5M2] = {"float8e5m2", 1, OTHER},
     [NB_FLOAT8_E5M2FNUZ] = {"float8e5m2fnuz", 1, OTHER},
     [NB_FLOAT8_E8M0] = {"float8e8m0", 1, OTHER},
+    [NB_FLOAT6_E2M3] = {"float6e2m3", 1, OTHER},
+    [NB_FLOAT6_E3M2] = {"float6e3m2", 1, OTHER},
     [NB_FLOAT4_E2M1] = {"float4e2m1", 1, OTHER},
     [NB_UINT4] = {"uint4", 1, OTHER},
     [NB_INT4] = {"int4", 1, OTHER},

@@ -30,6 +30,8 @@ bool nb_opcode_accepts(nb_opcode code, nb_type type) {
     case NB_ON_FLOATS: return nb_type_is_float(type);
     case NB_ON_FLOAT32: return type == NB_FLOAT32;
     case NB_ON_UINT64: return type == NB_UINT64;
+    case NB_ON_WIDE_FLOATS: return type == NB_FLOAT32 || type == NB_FLOAT64;
+    case NB_ON_WIDE_INTEGERS: return type == NB_INT32 || type == NB_INT64;
     case NB_ON_BITS: return nb_type_is_integer(type) || (type == NB_BOOL && !shifts);
     default: return nb_type_size(type) != 0;
     }
@@ -48,6 +50,8 @@ nb_type nb_opcode_result(nb_opcode code, nb_type type) {
     switch (code) {
     case NB_QUANTIZE: return NB_INT8;
     case NB_QUANTIZE_E4M3: return NB_UINT8;
+    case NB_TO_BITS: return type == NB_FLOAT64 ? NB_INT64 : NB_INT32;
+    case NB_FROM_BITS: return type == NB_INT64 ? NB_FLOAT64 : NB_FLOAT32;
     default: return nb_opcode_compares(code) ? NB_BOOL : type;
     }
 }

@@ -11,7 +11,9 @@ typedef enum nb_domain {
     NB_ON_FLOATS,
     NB_ON_BITS,
     NB_ON_FLOAT32,
-    NB_ON_UINT64
+    NB_ON_UINT64,
+    NB_ON_WIDE_FLOATS,  /* float32 and float64 */
+    NB_ON_WIDE_INTEGERS /* int32 and int64 */
 } nb_domain;
 
 /* X(NAME, name, number, operands, domain). Engine files hold the numbers.
@@ -22,6 +24,8 @@ typedef enum nb_domain {
  * ROUND goes to the nearest even. NOT of a bool is logical, of an integer bitwise. CAST from a
  * float to an integer truncates, saturating at the ends of int64 (or uint64), with 0 for a NaN, and
  * then wraps as one between integers does.
+ *
+ * TO_BITS gives the signed integer that has a float's bits, and FROM_BITS is its inverse.
  *
  * The four quantizing ones take a scale and a zero point. QUANTIZE gives round(x / scale) + zero
  * point as a saturated int8, and 0 for a NaN. QUANTIZE_E4M3 gives x / scale + zero point as the
@@ -82,7 +86,9 @@ typedef enum nb_domain {
     X(DEQUANTIZE, dequantize, 49, 3, NB_ON_FLOAT32)                                                \
     X(QUANTIZE_E4M3, quantize_e4m3, 50, 3, NB_ON_FLOAT32)                                          \
     X(DEQUANTIZE_E4M3, dequantize_e4m3, 51, 3, NB_ON_FLOAT32)                                      \
-    X(PHILOX, philox, 52, 3, NB_ON_UINT64)
+    X(PHILOX, philox, 52, 3, NB_ON_UINT64)                                                         \
+    X(TO_BITS, to_bits, 53, 1, NB_ON_WIDE_FLOATS)                                                  \
+    X(FROM_BITS, from_bits, 54, 1, NB_ON_WIDE_INTEGERS)
 
 typedef enum nb_opcode {
     NB_NO_OPCODE = 0,

@@ -21,7 +21,8 @@ static const operation_facts unary_operations[] = {
     [NB_UNARY_COSH] = {"cosh", NB_COSH},     [NB_UNARY_ASINH] = {"asinh", NB_ASINH},
     [NB_UNARY_ACOSH] = {"acosh", NB_ACOSH},  [NB_UNARY_ATANH] = {"atanh", NB_ATANH},
     [NB_UNARY_ERF] = {"erf", NB_ERF},        [NB_UNARY_IS_NAN] = {"is_nan", NB_SQRT},
-    [NB_UNARY_IS_INF] = {"is_inf", NB_SQRT},
+    [NB_UNARY_IS_INF] = {"is_inf", NB_SQRT}, [NB_UNARY_EXPM1] = {"expm1", NB_EXPM1},
+    [NB_UNARY_LOG1P] = {"log1p", NB_LOG1P},
 };
 
 static const operation_facts binary_operations[] = {
@@ -98,6 +99,12 @@ static nb_value floor_div(nb_graph *graph, nb_value a, nb_value b) {
 
 static nb_value modulo(nb_graph *graph, nb_value a, nb_value b) {
     nb_value remainder = nb_binary(graph, NB_REM, a, b);
+    if (nb_type_is_float(b->type)) { /* a zero has b's sign too */
+        nb_value zero = nb_select(graph, is_negative(graph, b), nb_full_like(graph, b, -0.0),
+                                  nb_full_like(graph, b, 0));
+        remainder =
+            nb_select(graph, nb_with_number(graph, NB_EQUAL, remainder, 0), zero, remainder);
+    }
     return nb_select(graph, rounded_up(graph, remainder, b), nb_add(graph, remainder, b),
                      remainder);
 }

@@ -30,7 +30,7 @@ static nb_value spread(nb_graph *graph, nb_value values, const char *what, nb_ty
 }
 
 static bool counts_in_whole_steps(nb_type type) {
-    return nb_type_is_integer(type) || (nb_type_is_packed(type) && type != NB_FLOAT4_E2M1);
+    return nb_type_is_integer(type) || (nb_type_is_packed(type) && !nb_type_is_compact_float(type));
 }
 
 static nb_value lower_quantize(nb_graph *graph, nb_value x, nb_value scale, nb_value zero_point,
@@ -180,7 +180,7 @@ nb_tensor *nb_network_add_dequantize(nb_network *network, nb_tensor *input, nb_t
 }
 
 static nb_value lower_unpack(nb_graph *graph, nb_value bytes, nb_type type) {
-    if (bytes->type != NB_UINT8 || !nb_type_is_packed(type))
+    if (bytes->type != NB_UINT8 || !nb_type_is_packed(type) || nb_type_straddles_bytes(type))
         return NB_REFUSE(graph, "it takes uint8 to a type of 4 or 2 bits, not %s to %s",
                          nb_type_name(bytes->type),
                          nb_type_size(type) ? nb_type_name(type) : "an unknown one");

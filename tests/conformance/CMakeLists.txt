@@ -34,7 +34,7 @@ foreach(card 9.0 8.9 7.5)
                  elements,precision reductions stages shapes contexts,streams,refusals,engines
                  bottlenecks squeezes codes
                  attention_spellings attention_kinds ordering selection,ranges
-                 long_rows,detections,transforms compact,plugins,real_extents,scaled_integers
+                 long_rows,detections,transforms compact,bits,plugins,real_extents,scaled_integers
                  rewrites,roi_align states parts epilogues)
     add_emulated_run("" ${card} "" ${groups})
   endforeach()

@@ -1,4 +1,4 @@
-/* The float8, 4-bit and 2-bit types, against their definitions. */
+/* The float8, 6-bit, 4-bit and 2-bit types, against their definitions. */
 #include "conformance/suite.h"
 #include <math.h>
 
@@ -8,14 +8,18 @@ typedef struct {
     double largest;
 } float_format;
 
-static const float_format formats[] = {{NB_FLOAT8_E4M3FN, 4, 3, 7, 448},
-                                       {NB_FLOAT8_E4M3FNUZ, 4, 3, 8, 240},
-                                       {NB_FLOAT8_E5M2, 5, 2, 15, 57344},
-                                       {NB_FLOAT8_E5M2FNUZ, 5, 2, 16, 57344},
-                                       {NB_FLOAT4_E2M1, 2, 1, 1, 6}};
+static const float_format formats[] = {
+    {NB_FLOAT8_E4M3FN, 4, 3, 7, 448},  {NB_FLOAT8_E4M3FNUZ, 4, 3, 8, 240},
+    {NB_FLOAT8_E5M2, 5, 2, 15, 57344}, {NB_FLOAT8_E5M2FNUZ, 5, 2, 16, 57344},
+    {NB_FLOAT6_E2M3, 2, 3, 1, 7.5},    {NB_FLOAT6_E3M2, 3, 2, 3, 28},
+    {NB_FLOAT4_E2M1, 2, 1, 1, 6}};
 
 static bool has_one_zero(nb_type type) {
     return type == NB_FLOAT8_E4M3FNUZ || type == NB_FLOAT8_E5M2FNUZ;
+}
+
+static bool has_only_numbers(nb_type type) {
+    return nb_type_bits(type) < 8;
 }
 
 static int sign_bit(const float_format *f) {
@@ -38,7 +42,7 @@ static double value_of(const float_format *f, int code) {
 
 static double nearest(const float_format *f, double x, bool overflows) {
     if (isnan(x))
-        return f->type == NB_FLOAT4_E2M1 ? 0 : NAN;
+        return has_only_numbers(f->type) ? 0 : NAN;
     int code = 0;
     for (; magnitude_of(f, code) <= f->largest; code++) {
         double middle = (magnitude_of(f, code) + magnitude_of(f, code + 1)) / 2;
@@ -47,7 +51,7 @@ static double nearest(const float_format *f, double x, bool overflows) {
     }
     double value = magnitude_of(f, code);
     if (value > f->largest)
-        value = !overflows || f->type == NB_FLOAT4_E2M1 ? f->largest
+        value = !overflows || has_only_numbers(f->type) ? f->largest
                 : f->type == NB_FLOAT8_E5M2             ? INFINITY
                                                         : NAN;
     return value == 0 && has_one_zero(f->type) ? 0 : copysign(value, x);
@@ -99,7 +103,9 @@ static void every_code_has_its_value(void **state) {
         const float *y = run_joined(n, &x, 1, bytes);
         nb_array array = {.type = f->type, .shape = NB_DIMS(count), .data = bytes};
         for (int i = 0; i < count; i++) {
-            int code = count == 256 ? i : i % 2 ? i / 2 / 16 : i / 2 % 16;
+            int code = 0, bits = nb_type_bits(f->type);
+            for (int at = (i + 1) * bits - 1; at >= i * bits; at--)
+                code = 2 * code + (bytes[at / 8] >> at % 8 & 1);
             assert_same(y[i], value_of(f, code), f->type, code);
             assert_same(nb_array_get(&array, i), value_of(f, code), f->type, code);
         }

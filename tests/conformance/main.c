@@ -22,7 +22,8 @@ static const group *const groups[] = {
     &serving_group,         &chains_group,           &bottlenecks_group,
     &squeezes_group,        &ranges_group,           &nans_group,
     &rewrites_group,        &roi_align_group,        &parts_group,
-    &windows_group,         &padding_group,          &random_group};
+    &windows_group,         &padding_group,          &bits_group,
+    &random_group};
 
 /* These would only skip on the CPU, so its whole suite leaves them out. */
 static const char *const about_cuda[] = {"an_asynchronous_run_gives_nan_and_is_reported_once",

@@ -66,6 +66,23 @@ void fixture_types(const void *unused) {
     expect(concatenation(parts, count, 0));
 }
 
+/* The floats of 6 bits, and the opcodes of a bit cast. */
+void fixture_bits(const void *unused) {
+    (void)unused;
+    tensor *parts[2];
+    for (int i = 0; i < 2; i++) {
+        parts[i] = input_of(NB_FLOAT32, NB_DIMS(3), VALUES(1, -1.75, 0.25));
+        assert_ok(nb_network_set_io_format(network(), nb_network_input_name(network(), i),
+                                           i ? NB_FLOAT6_E3M2 : NB_FLOAT6_E2M3, NB_LAYOUT_LINEAR));
+    }
+    expect(concatenation(parts, 2, 0));
+    nb_tensor *bits = nb_network_add_bit_cast(network(), parts[0]->handle, NB_INT32);
+    bits = nb_network_add_elementwise(network(), bits, scalar(NB_INT32, 1 << 23)->handle,
+                                      NB_ELEMENTWISE_ADD);
+    expect(known(nb_network_add_bit_cast(network(), bits, NB_FLOAT32), NB_FLOAT32, NB_DIMS(3),
+                 VALUES(2, -3.5, 0.5)));
+}
+
 static tensor *through_codes(tensor *x, nb_type type, double zero, const double *expected) {
     nb_tensor *scale = number(0.5)->handle;
     nb_tensor *zero_point = nb_network_add_cast(network(), number(zero)->handle, type);

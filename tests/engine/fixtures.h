@@ -11,6 +11,7 @@ extern const nb_plugin split_plugin;
 /* The models, as support/model.h has them. */
 void fixture_elements(const void *unused);
 void fixture_types(const void *unused);
+void fixture_bits(const void *unused);
 void fixture_layers(const void *unused);
 void fixture_shapes(const void *unused);
 void fixture_control(const void *unused);

@@ -19,6 +19,7 @@ typedef struct {
 static const fixture fixtures[] = {
     {"elements", .subject = {.model = fixture_elements}},
     {"types", .subject = {.model = fixture_types}},
+    {"bits", .subject = {.model = fixture_bits}},
     {"quantized", .subject = {.model = fixture_quantized}},
     {"codes", .subject = {.model = fixture_codes}},
     {"layers", .subject = {.model = fixture_layers, BETWEEN(1, 7), .opt = {{2, 5}}}},

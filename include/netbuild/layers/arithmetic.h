@@ -69,7 +69,9 @@ typedef enum nb_unary_operation {
     NB_UNARY_ATANH = 21,
     NB_UNARY_ERF = 22,
     NB_UNARY_IS_NAN = 23, /* these two give bool */
-    NB_UNARY_IS_INF = 24
+    NB_UNARY_IS_INF = 24,
+    NB_UNARY_EXPM1 = 25, /* exp(x) - 1 and log(1 + x), which keep the digits of a small x */
+    NB_UNARY_LOG1P = 26
 } nb_unary_operation;
 
 /* Applies the operation to each element, which is floating-point unless the list says otherwise. */
@@ -128,6 +130,10 @@ typedef struct nb_cast_options {
 /* As nb_network_add_cast, with a choice of how a value becomes a float8. */
 NB_API nb_tensor *nb_network_add_cast_with_options(nb_network *network, nb_tensor *input,
                                                    nb_type type, const nb_cast_options *options);
+
+/* The same bits as `type`, which has as many as the input's. A bool has 8, and is true unless all
+ * are 0. A NaN of 16 bits may become another NaN. */
+NB_API nb_tensor *nb_network_add_bit_cast(nb_network *network, nb_tensor *input, nb_type type);
 
 /* A constant of rank 0: `value`, cast to `type`. */
 NB_API nb_tensor *nb_network_add_scalar(nb_network *network, nb_type type, double value);

@@ -215,6 +215,8 @@ static const struct format_word {
                     {"float8e5m2", .type = NB_FLOAT8_E5M2},
                     {"float8e5m2fnuz", .type = NB_FLOAT8_E5M2FNUZ},
                     {"float8e8m0", .type = NB_FLOAT8_E8M0},
+                    {"float6e2m3", .type = NB_FLOAT6_E2M3},
+                    {"float6e3m2", .type = NB_FLOAT6_E3M2},
                     {"float4e2m1", .type = NB_FLOAT4_E2M1},
                     {"uint4", .type = NB_UINT4},
                     {"int4", .type = NB_INT4},

@@ -39,12 +39,19 @@ static bool add_section(layout *file, nb_section_kind kind, const nb_bytes *piec
     return true;
 }
 
-/* The format version that brought the newest of a graph's primitives. */
+/* The format version that brought the newest of a graph's types, primitives and opcodes. */
 static uint32_t version_of(const nb_graph *graph) {
+    for (size_t i = 0; graph && i < graph->inputs.count; i++)
+        if (graph->inputs.items[i].type >= NB_FLOAT6_E2M3)
+            return 2;
+    for (size_t i = 0; graph && i < graph->outputs.count; i++)
+        if (graph->outputs.items[i].type >= NB_FLOAT6_E2M3)
+            return 2;
     for (size_t i = 0; graph && i < graph->nodes.count; i++) {
         const nb_node *node = graph->nodes.items[i];
         if (node->primitive == NB_CHECK || node->primitive == NB_DECODE ||
-            node->primitive == NB_SEED ||
+            node->primitive == NB_SEED || nb_node_is_map(node, NB_TO_BITS) ||
+            nb_node_is_map(node, NB_FROM_BITS) ||
             (node->primitive >= NB_ROI_ALIGN && node->primitive <= NB_DFT) ||
             (node->primitive == NB_SCAN && node->shape.rank == 3))
             return 2;
@@ -53,6 +60,9 @@ static uint32_t version_of(const nb_graph *graph) {
 }
 
 static uint32_t oldest_reader(const nb_engine *engine) {
+    for (size_t i = 0; i < engine->refit_graph.weights.count; i++)
+        if (engine->refit_graph.weights.items[i].type >= NB_FLOAT6_E2M3)
+            return 2;
     return (uint32_t)nb_larger(version_of(engine->graph), version_of(engine->refit_graph.graph));
 }
 

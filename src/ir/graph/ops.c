@@ -64,7 +64,7 @@ static nb_value map(nb_graph *graph, nb_opcode code, nb_type type, nb_value *ope
 }
 
 nb_value nb_unary(nb_graph *graph, nb_opcode code, nb_value x) {
-    return x ? map(graph, code, x->type, &x, 1) : NULL;
+    return x ? map(graph, code, nb_opcode_result(code, x->type), &x, 1) : NULL;
 }
 
 nb_value nb_binary(nb_graph *graph, nb_opcode code, nb_value a, nb_value b) {

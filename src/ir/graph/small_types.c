@@ -152,8 +152,30 @@ nb_value nb_cast_with_options(nb_graph *graph, nb_value x, nb_type type,
 nb_shape nb_packed_shape(nb_expr_pool *pool, nb_type type, nb_shape shape) {
     if (!nb_type_is_packed(type))
         return shape;
-    nb_expr per_byte = nb_expr_number(pool, 8 / nb_type_bits(type));
-    return (nb_shape){1, {nb_expr_div_up(pool, nb_shape_volume(pool, &shape), per_byte)}};
+    nb_expr count = nb_shape_volume(pool, &shape);
+    int bits = nb_type_bits(type);
+    if (nb_type_straddles_bytes(type))
+        return (nb_shape){
+            1, {nb_expr_div_up(pool, nb_expr_times(pool, count, bits), nb_expr_number(pool, 8))}};
+    return (nb_shape){1, {nb_expr_div_up(pool, count, nb_expr_number(pool, 8 / bits))}};
+}
+
+/* A vector holds a stream of bits, `width` in each uint8. Gives those from each `start` on, as far
+ * as two elements and a uint8 hold them, with zeros past the end. */
+static nb_value bits_from(nb_graph *graph, nb_value row, int width, nb_shape shape, nb_expr start) {
+    if (!row)
+        return NULL;
+    nb_expr_pool *pool = &graph->pool;
+    nb_expr each = nb_expr_number(pool, width), skipped = nb_expr_mod(pool, start, each);
+    nb_expr at[NB_MAX_RANK] = {nb_expr_div(pool, start, each)};
+    nb_value low = nb_reindex(graph, row, shape, at);
+    at[0] = nb_expr_plus(pool, at[0], 1);
+    nb_value high = nb_reindex_masked(graph, row, shape, at,
+                                      nb_expr_less(pool, at[0], row->shape.d[0]), (nb_scalar){0});
+    low = nb_binary(graph, NB_SHIFT_RIGHT, low, nb_iota(graph, NB_UINT8, shape, skipped));
+    high = nb_binary(graph, NB_SHIFT_LEFT, high,
+                     nb_iota(graph, NB_UINT8, shape, nb_expr_sub(pool, each, skipped)));
+    return nb_binary(graph, NB_OR, low, high);
 }
 
 nb_value nb_pack(nb_graph *graph, nb_value encoded, nb_type type) {
@@ -163,8 +185,11 @@ nb_value nb_pack(nb_graph *graph, nb_value encoded, nb_type type) {
     int bits = nb_type_bits(type);
     nb_expr count = nb_shape_volume(pool, &encoded->shape);
     nb_shape shape = nb_packed_shape(pool, type, encoded->shape);
-    nb_expr first = nb_expr_times(pool, nb_expr_variable(pool, 0, shape.d[0]), 8 / bits);
+    nb_expr byte = nb_expr_variable(pool, 0, shape.d[0]);
+    nb_expr first = nb_expr_times(pool, byte, 8 / bits);
     nb_value row = nb_reshape(graph, encoded, (nb_shape){1, {count}}), bytes = NULL;
+    if (nb_type_straddles_bytes(type))
+        return bits_from(graph, row, bits, shape, nb_expr_times(pool, byte, 8));
     for (int place = 0; place < 8 / bits; place++) {
         nb_expr at[NB_MAX_RANK] = {nb_expr_plus(pool, first, place)};
         nb_value part = nb_reindex_masked(graph, row, shape, at, nb_expr_less(pool, at[0], count),
@@ -185,6 +210,10 @@ nb_value nb_unpack(nb_graph *graph, nb_value bytes, nb_type type, nb_shape shape
     nb_shape_variables(pool, &shape, at);
     nb_expr position =
         nb_dense_address(pool, &shape, nb_layout_order(NB_LAYOUT_LINEAR, shape.rank), at);
+    if (nb_type_straddles_bytes(type))
+        return nb_with_number(
+            graph, NB_AND, bits_from(graph, bytes, 8, shape, nb_expr_times(pool, position, bits)),
+            (1 << bits) - 1);
     nb_value holders = nb_reindex(graph, bytes, shape,
                                   (nb_expr[NB_MAX_RANK]){nb_expr_div(pool, position, per_byte)});
     nb_value shifts = nb_iota(graph, NB_UINT8, shape,

@@ -173,12 +173,13 @@ static void check_opcode(nb_opcode code, nb_type type) {
     }
 }
 
+/* The conformance tests have the opcodes that keep bits. */
 static void arithmetic_keeps_the_contract(void **state) {
     (void)state;
     for (int code = NB_CAST + 1; code < NB_OPCODE_END; code++)
         for (size_t t = 0; t < COUNT_OF(types); t++)
-            if (nb_opcode_arity((nb_opcode)code) < 3 &&
-                nb_opcode_accepts((nb_opcode)code, types[t]))
+            if (nb_opcode_arity((nb_opcode)code) < 3 && code != NB_TO_BITS &&
+                code != NB_FROM_BITS && nb_opcode_accepts((nb_opcode)code, types[t]))
                 check_opcode((nb_opcode)code, types[t]);
 }
 

@@ -203,9 +203,25 @@ NB_CLONE(apply_to_integers,
 
 /* ---- Any type ---- */
 
+/* A float's lane is half as wide as an integer's. */
+static void keep_bits(void *result, nb_type type, const void *operand, int count) {
+    nb_tile words;
+    if (type == NB_FLOAT32) {
+        memcpy(&words, operand, (size_t)count * sizeof(float));
+        nb_lanes_load(result, NB_INT32, &words, 0, 1, count);
+    } else if (type == NB_INT32) {
+        nb_lanes_store(operand, NB_INT32, &words, 0, 1, count);
+        memcpy(result, &words, (size_t)count * sizeof(float));
+    } else {
+        memmove(result, operand, (size_t)count * sizeof(double));
+    }
+}
+
 void nb_lanes_apply(void *result, nb_opcode code, nb_type type, const void *const *operands,
                     int count) {
-    if (nb_compute_type(type) == NB_FLOAT32) {
+    if (code == NB_TO_BITS || code == NB_FROM_BITS) {
+        keep_bits(result, nb_compute_type(type), operands[0], count);
+    } else if (nb_compute_type(type) == NB_FLOAT32) {
         apply_to_floats(result, code, operands, count);
     } else if (type == NB_FLOAT64) {
         apply_to_doubles(result, code, operands, count);

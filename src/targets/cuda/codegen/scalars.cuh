@@ -177,6 +177,19 @@ INLINE double op_max(double a, double b) {
     return a > b || a != a ? a : b;
 }
 
+INLINE int op_to_bits(float x) {
+    return (int)__float_as_uint(x);
+}
+INLINE long long op_to_bits(double x) {
+    return __double_as_longlong(x);
+}
+INLINE float op_from_bits(int bits) {
+    return __uint_as_float((unsigned)bits);
+}
+INLINE double op_from_bits(long long bits) {
+    return __longlong_as_double(bits);
+}
+
 // ---- Codes of 8 bits. Conversions to and from integers are slow, so additions stand in. ----
 
 // Adding this rounds a float to a whole number, which its low bits then hold.
