@@ -249,3 +249,14 @@ bool nb_onnx_check_rank(nb_onnx_node *node, nb_tensor *tensor, const char *what,
                         rank < least ? least : most);
     return rank >= least && rank <= most;
 }
+
+void nb_onnx_check_shape(nb_onnx_node *node, nb_tensor *tensor, const char *what,
+                         nb_tensor *shape) {
+    int rank = (int)nb_tensor_shape(shape).d[0];
+    if (!shape || !nb_onnx_check_rank(node, tensor, what, rank, rank))
+        return;
+    nb_label message = {""};
+    nb_label_append(&message, "%s has the wrong shape; its extent and the one needed are", what);
+    nb_network_add_assertion(node->network, nb_network_add_shape(node->network, tensor), shape,
+                             message.text);
+}

@@ -4,7 +4,7 @@
 
 #include "onnx_import/model.h"
 
-enum { NB_ONNX_LATEST_OPSET = 26 };
+enum { NB_ONNX_LATEST_OPSET = 29 };
 
 typedef struct nb_onnx_node nb_onnx_node;
 

@@ -116,6 +116,9 @@ double nb_onnx_constant_number(nb_onnx_node *node, nb_tensor *tensor, const char
 bool nb_onnx_check_rank(nb_onnx_node *node, nb_tensor *tensor, const char *what, int least,
                         int most);
 
+/* Makes the import or the run fail unless the tensor has the shape that a shape tensor gives. */
+void nb_onnx_check_shape(nb_onnx_node *node, nb_tensor *tensor, const char *what, nb_tensor *shape);
+
 /* ---- Shorthand for layers ---- */
 
 static inline int nb_onnx_rank(const nb_tensor *tensor) {
@@ -183,6 +186,12 @@ nb_tensor *nb_onnx_coordinates(nb_onnx_node *node, nb_tensor *x, int axis);
 
 /* 0, 1, ... below `count`, as an int64 vector. */
 nb_tensor *nb_onnx_count_to(nb_onnx_node *node, nb_tensor *count);
+
+/* Sets `count` results by calling `way` with whether `condition`, which follows from shapes, holds:
+ * once if that is known, and else in each branch of a conditional. */
+void nb_onnx_either(nb_onnx_node *node, nb_tensor *condition,
+                    void (*way)(const void *context, bool holds, nb_tensor **results),
+                    const void *context, nb_tensor **results, int count);
 
 /* As int64. One that is negative or above `extent`, a shape tensor, is an error. */
 nb_tensor *nb_onnx_lengths(nb_onnx_node *node, nb_tensor *lengths, nb_tensor *extent);

@@ -83,10 +83,14 @@ static nb_tensor *hard_sigmoid(nb_onnx_node *node) {
     return activate(node, nb_onnx_float(node, "alpha", 0.2), nb_onnx_float(node, "beta", 0.5));
 }
 
-static nb_tensor *gelu(nb_onnx_node *node) {
+static nb_tensor *gelu_of(nb_onnx_node *node, nb_tensor *x) {
     bool is_exact = nb_onnx_choice(node, "approximate", "none|tanh") == 0;
-    return nb_network_add_activation(node->network, node->in[0],
+    return nb_network_add_activation(node->network, x,
                                      is_exact ? NB_ACTIVATION_GELU : NB_ACTIVATION_GELU_TANH, NULL);
+}
+
+static nb_tensor *gelu(nb_onnx_node *node) {
+    return gelu_of(node, node->in[0]);
 }
 
 /* The variant is the usual alpha, in thousandths. */
@@ -95,6 +99,23 @@ static nb_tensor *swish(nb_onnx_node *node) {
     nb_tensor *gate = nb_network_add_activation(
         node->network, NB_ONNX_WITH(node, MUL, node->in[0], alpha), NB_ACTIVATION_SIGMOID, NULL);
     return NB_ONNX_APPLY(node, MUL, node->in[0], gate);
+}
+
+/* The second input of a gated unit, which is not broadcast. */
+static nb_tensor *gated_values(nb_onnx_node *node) {
+    nb_onnx_check_shape(node, node->in[1], "B", nb_network_add_shape(node->network, node->in[0]));
+    return node->in[1];
+}
+
+static nb_tensor *swiglu(nb_onnx_node *node) {
+    nb_tensor *gate = swish(node);
+    return NB_ONNX_APPLY(node, MUL, gate, gated_values(node));
+}
+
+static nb_tensor *geglu(nb_onnx_node *node) {
+    nb_tensor *gate = gelu_of(node, nb_onnx_widen(node, node->in[0]));
+    nb_tensor *y = NB_ONNX_APPLY(node, MUL, gate, nb_onnx_widen(node, gated_values(node)));
+    return nb_onnx_cast(node, y, nb_tensor_type(node->in[0]));
 }
 
 static nb_tensor *prelu(nb_onnx_node *node) {
@@ -152,6 +173,12 @@ static nb_tensor *cast_like(nb_onnx_node *node) {
     return cast_to(node, nb_tensor_type(node->in[1]));
 }
 
+static nb_tensor *bit_cast(nb_onnx_node *node) {
+    nb_onnx_require(node, "to");
+    return nb_network_add_bit_cast(node->network, node->in[0],
+                                   nb_onnx_type_attribute(node, "to", NB_TYPE_NONE));
+}
+
 #define UNARY(name, since, operation)                                                              \
     { name, since, 1, 1, unary, .variant = NB_UNARY_##operation }
 #define BINARY(name, since, operation)                                                             \
@@ -175,9 +202,11 @@ static const nb_onnx_operator rows[] = {
     UNARY("Cosh", 9, COSH),
     UNARY("Erf", 9, ERF),
     UNARY("Exp", 1, EXP),
+    UNARY("Expm1", 29, EXPM1),
     UNARY("Floor", 1, FLOOR),
     UNARY("IsNaN", 9, IS_NAN),
     UNARY("Log", 1, LOG),
+    UNARY("Log1p", 29, LOG1P),
     UNARY("Neg", 1, NEG),
     UNARY("Not", 1, NOT),
     UNARY("Reciprocal", 1, RECIPROCAL),
@@ -226,11 +255,14 @@ static const nb_onnx_operator rows[] = {
     ACTIVATION("ThresholdedRelu", 1, with_alpha, THRESHOLDED_RELU),
     ACTIVATION("com.microsoft.Gelu", 1, activation, GELU),
     {"Clip", 1, 1, 3, clip, .variant = NB_ACTIVATION_CLIP},
+    {"GeGLU", 29, 2, 2, .parse = geglu},
     {"Gelu", 20, 1, 1, .parse = gelu},
     {"PRelu", 1, 2, 2, .parse = prelu},
     {"Shrink", 9, 1, 1, .parse = shrink},
+    {"SwiGLU", 28, 2, 2, swiglu, .variant = 1000},
     {"Swish", 24, 1, 1, swish, .variant = 1000},
     {"com.microsoft.QuickGelu", 1, 1, 1, swish, .variant = 1702},
+    {"BitCast", 26, 1, 1, .parse = bit_cast},
     {"Cast", 6, 1, 1, .parse = cast},
     {"CastLike", 15, 2, 2, .parse = cast_like},
     {"Identity", 1, 1, 1, identity, .traits = NB_ONNX_TAKES_SEQUENCES},

@@ -24,11 +24,13 @@ static nb_tensor *scaled_product(nb_onnx_node *node) {
 }
 
 static nb_tensor *gemm(nb_onnx_node *node) {
-    nb_onnx_check_rank(node, node->in[0], "A", 2, 2);
+    bool takes_any_rank = node->opset >= 29;
+    nb_onnx_check_rank(node, node->in[0], "A", takes_any_rank ? 1 : 2,
+                       takes_any_rank ? NB_MAX_RANK : 2);
     nb_onnx_check_rank(node, node->in[1], "B", 2, 2);
     nb_tensor *y = scaled_product(node), *bias = node->in[2];
     double beta = nb_onnx_float(node, "beta", 1);
-    if (!bias || beta == 0 || !nb_onnx_check_rank(node, bias, "C", 0, 2))
+    if (!bias || beta == 0 || !nb_onnx_check_rank(node, bias, "C", 0, nb_onnx_rank(y)))
         return y;
     return NB_ONNX_APPLY(node, ADD, y, times(node, bias, beta));
 }

@@ -134,8 +134,12 @@ static nb_tensor *lp_normalization(nb_onnx_node *node) {
 
 static nb_tensor *mean_variance_normalization(nb_onnx_node *node) {
     nb_dims axes = nb_onnx_attribute(node, "axes") ? nb_onnx_dims(node, "axes") : NB_DIMS(0, 2, 3);
+    if (axes.rank == 0)
+        axes = nb_onnx_axes_between(0, nb_onnx_rank(node->in[0]));
     moments of = moments_of(node, node->in[0], axes);
-    nb_tensor *deviation = NB_ONNX_WITH(node, ADD, NB_ONNX_UNARY(node, SQRT, of.variance), 1e-9);
+    nb_tensor *deviation =
+        NB_ONNX_WITH(node, ADD, NB_ONNX_UNARY(node, SQRT, of.variance),
+                     node->opset < 29 ? 1e-9 : nb_onnx_float(node, "epsilon", 1e-9F));
     return nb_onnx_cast(node, NB_ONNX_APPLY(node, DIV, of.centered, deviation),
                         nb_tensor_type(node->in[0]));
 }

@@ -43,6 +43,45 @@ static nb_tensor *softmax(nb_onnx_node *node) {
     return nb_onnx_reshape_like(node, along_axis(node, nb_onnx_flatten(node, x, axis), 1), x);
 }
 
+/* log(exp a + exp b) */
+static nb_tensor *log_add_exp(nb_onnx_node *node, nb_tensor *a, nb_tensor *b) {
+    nb_tensor *high = NB_ONNX_APPLY(node, MAX, a, b);
+    nb_tensor *gap = NB_ONNX_APPLY(node, SUB, NB_ONNX_APPLY(node, MIN, a, b), high);
+    nb_tensor *sum =
+        NB_ONNX_APPLY(node, ADD, high, NB_ONNX_UNARY(node, LOG1P, NB_ONNX_UNARY(node, EXP, gap)));
+    return nb_network_add_select(node->network, NB_ONNX_UNARY(node, IS_INF, high), high, sum);
+}
+
+/* No one shift keeps the exponentials of all prefixes in range. So a loop doubles the number of
+ * elements that each result covers, and runs once for each power of two below the extent. */
+static nb_tensor *log_cum_sum_exp(nb_onnx_node *node) {
+    nb_network *network = node->network;
+    nb_tensor *x = nb_onnx_widen(node, node->in[0]), *result = NULL;
+    int32_t axis = nb_onnx_axis(node, "axis", 0, nb_onnx_rank(x));
+    int64_t powers[40];
+    for (size_t i = 0; i < NB_COUNT(powers); i++)
+        powers[i] = (int64_t)1 << i;
+    nb_tensor *reaches =
+        nb_network_add_constant(network, NB_INT64, NB_DIMS(NB_COUNT(powers)), powers);
+    nb_tensor *extent = nb_onnx_extent(node, x, axis), *all = nb_onnx_count_to(node, extent);
+    nb_tensor *is_below = nb_onnx_cast(node, NB_ONNX_APPLY(node, LESS, reaches, extent), NB_INT64);
+    nb_loop_options options = {
+        .length = nb_network_add_reduce(network, is_below, NB_REDUCTION_SUM, NB_DIMS(0), true)};
+    nb_network_begin_loop(network, &options);
+    nb_tensor *sums = nb_network_add_carried(network, x);
+    nb_tensor *from =
+        NB_ONNX_APPLY(node, SUB, all, nb_network_add_iterator(network, reaches, 0, false));
+    nb_tensor *earlier =
+        nb_network_add_gather(network, sums, NB_ONNX_WITH(node, MAX, from, 0), axis);
+    nb_tensor *is_done =
+        nb_onnx_align(node, NB_ONNX_WITH(node, LESS, from, 0), axis, nb_onnx_rank(x));
+    nb_loop_output next = {
+        nb_network_add_select(network, is_done, sums, log_add_exp(node, earlier, sums)),
+        .carried = sums};
+    nb_network_end_loop(network, NULL, &next, 1, &result);
+    return nb_onnx_cast(node, result, nb_tensor_type(node->in[0]));
+}
+
 #define REDUCE(name, kind)                                                                         \
     { name, 1, 1, 2, reduce, .variant = NB_REDUCTION_##kind, .needs = NB_NEEDS(1) }
 
@@ -59,6 +98,7 @@ static const nb_onnx_operator rows[] = {
     REDUCE("ReduceSumSquare", SUM_SQUARE),
     {"ArgMax", 1, 1, 1, position_of_extreme, .variant = NB_REDUCTION_ARGMAX},
     {"ArgMin", 1, 1, 1, position_of_extreme, .variant = NB_REDUCTION_ARGMIN},
+    {"LogCumSumExp", 29, 1, 1, .parse = log_cum_sum_exp},
     {"Softmax", 1, 1, 1, softmax, .variant = SOFTMAX},
     {"LogSoftmax", 1, 1, 1, softmax, .variant = LOG_SOFTMAX},
     {"Hardmax", 1, 1, 1, softmax, .variant = HARDMAX},

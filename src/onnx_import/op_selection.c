@@ -34,18 +34,62 @@ static nb_tensor *top_k(nb_onnx_node *node) {
 
 /* ---- Scattering ---- */
 
-static nb_scatter_mode scatter_mode(nb_onnx_node *node) {
-    return (nb_scatter_mode)nb_onnx_choice(node, "reduction", "none|add|mul|min|max");
+enum { BY_ELEMENTS, BY_TUPLES };
+
+static nb_tensor *scatter_into(nb_onnx_node *node, nb_tensor *data, nb_tensor *updates,
+                               nb_scatter_mode mode) {
+    if (node->variant == BY_TUPLES)
+        return nb_network_add_scatter_nd(node->network, data, node->in[1], updates, mode);
+    return nb_network_add_scatter_elements(node->network, data, node->in[1], updates,
+                                           data_axis(node, 0), mode);
 }
 
-static nb_tensor *scatter_elements(nb_onnx_node *node) {
-    return nb_network_add_scatter_elements(node->network, node->in[0], node->in[1], node->in[2],
-                                           data_axis(node, 0), scatter_mode(node));
+/* The sums of the data and the updates in `type`, after an operation with a number on each. */
+static nb_tensor *sums_of(nb_onnx_node *node, nb_type type, nb_elementwise_operation operation,
+                          double number) {
+    nb_tensor *data = nb_onnx_with_number(node, operation, node->in[0], number);
+    nb_tensor *updates = nb_onnx_with_number(node, operation, node->in[2], number);
+    data = nb_onnx_cast(node, data, type);
+    return scatter_into(node, data, nb_onnx_cast(node, updates, type), NB_SCATTER_SUM);
 }
 
-static nb_tensor *scatter_nd(nb_onnx_node *node) {
-    return nb_network_add_scatter_nd(node->network, node->in[0], node->in[1], node->in[2],
-                                     scatter_mode(node));
+/* A sum of such integers may need more than 64 bits, so this is a long division of their halves. */
+static nb_tensor *mean_of_long_integers(nb_onnx_node *node, nb_tensor *counts) {
+    nb_tensor *high = sums_of(node, NB_INT64, NB_ELEMENTWISE_SHIFT_RIGHT, 32);
+    nb_tensor *low = sums_of(node, NB_INT64, NB_ELEMENTWISE_AND, UINT32_MAX);
+    nb_tensor *carry = NB_ONNX_WITH(node, SHIFT_LEFT, NB_ONNX_APPLY(node, MOD, high, counts), 32);
+    low = NB_ONNX_APPLY(node, DIV, NB_ONNX_APPLY(node, ADD, carry, low), counts);
+    high = NB_ONNX_WITH(node, SHIFT_LEFT, NB_ONNX_APPLY(node, FLOOR_DIV, high, counts), 32);
+    return NB_ONNX_APPLY(node, ADD, high, low);
+}
+
+/* The data counts as one of the values, and a mean of integers is rounded down. */
+static nb_tensor *scatter_mean(nb_onnx_node *node) {
+    nb_type own = nb_tensor_type(node->in[0]);
+    if (own == NB_BOOL || own != nb_tensor_type(node->in[2]))
+        return NB_ONNX_INVALID(node, "a mean needs data and updates of one numeric type");
+    bool is_float = nb_type_is_float(own);
+    nb_type wide = is_float ? NB_FLOAT64 : NB_INT64;
+    nb_tensor *one = nb_network_add_scalar(node->network, NB_INT32, 1), *ones[2];
+    for (int i = 0; i < 2; i++)
+        ones[i] = nb_network_add_fill(
+            node->network, nb_network_add_shape(node->network, node->in[i ? 2 : 0]), one);
+    nb_tensor *counts =
+        nb_onnx_cast(node, scatter_into(node, ones[0], ones[1], NB_SCATTER_SUM), wide);
+    if (!is_float && nb_type_size(own) == sizeof(int64_t))
+        return nb_onnx_cast(node, mean_of_long_integers(node, counts), own);
+    nb_tensor *sums = sums_of(node, wide, NB_ELEMENTWISE_MUL, 1);
+    nb_tensor *means = nb_network_add_elementwise(
+        node->network, sums, counts, is_float ? NB_ELEMENTWISE_DIV : NB_ELEMENTWISE_FLOOR_DIV);
+    return nb_onnx_cast(node, means, own);
+}
+
+static nb_tensor *scatter(nb_onnx_node *node) {
+    int mode = nb_onnx_choice(
+        node, "reduction", node->opset < 29 ? "none|add|mul|min|max" : "none|add|mul|min|max|mean");
+    return mode > NB_SCATTER_MAX
+               ? scatter_mean(node)
+               : scatter_into(node, node->in[0], node->in[2], (nb_scatter_mode)mode);
 }
 
 static nb_tensor *tensor_scatter(nb_onnx_node *node) {
@@ -198,9 +242,9 @@ static const nb_onnx_operator rows[] = {
     {"MaxUnpool", 9, 2, 3, max_unpool, .needs = NB_NEEDS(2)},
     {"NonMaxSuppression", 10, 2, 5, non_max_suppression, .traits = NB_ONNX_DATA_DECIDES_EXTENT},
     {"NonZero", 9, 1, 1, non_zero, .traits = NB_ONNX_DATA_DECIDES_EXTENT},
-    {"Scatter", 9, 3, 3, .parse = scatter_elements},
-    {"ScatterElements", 11, 3, 3, .parse = scatter_elements},
-    {"ScatterND", 11, 3, 3, .parse = scatter_nd},
+    {"Scatter", 9, 3, 3, scatter, .variant = BY_ELEMENTS},
+    {"ScatterElements", 11, 3, 3, scatter, .variant = BY_ELEMENTS},
+    {"ScatterND", 11, 3, 3, scatter, .variant = BY_TUPLES},
     {"TensorScatter", 24, 2, 3, .parse = tensor_scatter},
     {"TopK", 1, 1, 2, top_k, .needs = NB_NEEDS(1)},
     {"Unique", 11, 1, 1, unique, .traits = NB_ONNX_DATA_DECIDES_EXTENT},

@@ -163,8 +163,9 @@ static nb_tensor *space_to_depth(nb_onnx_node *node) {
     nb_tensor *height = NB_ONNX_APPLY(node, DIV, x.height, x.block);
     nb_tensor *width = NB_ONNX_APPLY(node, DIV, x.width, x.block);
     nb_tensor *whole = NB_ONNX_JOIN(node, x.batch, depth, height, width);
+    bool channels_lead = node->opset >= 28 && nb_onnx_choice(node, "mode", "DCR|CRD");
     return rearrange(node, NB_ONNX_JOIN(node, x.batch, x.channels, height, x.block, width, x.block),
-                     NB_DIMS(0, 3, 5, 1, 2, 4), whole);
+                     channels_lead ? NB_DIMS(0, 1, 3, 5, 2, 4) : NB_DIMS(0, 3, 5, 1, 2, 4), whole);
 }
 
 static const nb_onnx_operator rows[] = {

@@ -17,8 +17,12 @@ static nb_tensor *angles_of(nb_onnx_node *node, nb_tensor *turns, nb_tensor *per
 enum { HANN, HAMMING, BLACKMAN };
 
 static nb_tensor *window(nb_onnx_node *node) {
-    static const double terms[][3] = {
+    double terms[][3] = {
         [HANN] = {0.5, -0.5}, [HAMMING] = {25.0 / 46, -21.0 / 46}, [BLACKMAN] = {0.42, -0.5, 0.08}};
+    if (node->variant == HAMMING && node->opset >= 29) {
+        terms[HAMMING][0] = nb_onnx_float(node, "alpha", 0.54F);
+        terms[HAMMING][1] = -nb_onnx_float(node, "beta", 0.46F);
+    }
     nb_tensor *size = as_extent(node, node->in[0]);
     nb_tensor *period = NB_ONNX_WITH(node, SUB, size, !nb_onnx_int(node, "periodic", 1));
     nb_tensor *angles = angles_of(node, nb_onnx_count_to(node, size), period);

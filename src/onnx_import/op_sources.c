@@ -37,8 +37,16 @@ static nb_tensor *constant_of_shape(nb_onnx_node *node) {
                                      : nb_network_add_scalar(node->network, NB_FLOAT32, 0));
 }
 
+/* The layer computes in float32 at least, so of the stash types only float64 asks for more. */
 static nb_tensor *range(nb_onnx_node *node) {
-    return nb_network_add_range(node->network, node->in[0], node->in[1], node->in[2]);
+    nb_type own = nb_tensor_type(node->in[0]);
+    bool stashes = node->opset >= 27 &&
+                   nb_onnx_type_attribute(node, "stash_type", NB_FLOAT32) == NB_FLOAT64 &&
+                   nb_type_is_half(own);
+    for (int i = 0; stashes && i < 3; i++)
+        node->in[i] = nb_onnx_cast(node, node->in[i], NB_FLOAT64);
+    nb_tensor *y = nb_network_add_range(node->network, node->in[0], node->in[1], node->in[2]);
+    return stashes ? nb_onnx_cast(node, y, own) : y;
 }
 
 static nb_tensor *shape(nb_onnx_node *node) {

@@ -6,6 +6,13 @@
     X(elementwise)                                                                                 \
     X(reductions)                                                                                  \
     X(matrices)                                                                                    \
+    X(grouped_matmul)                                                                              \
+    X(causal_convolution)                                                                          \
+    X(linear_attention)                                                                            \
+    X(packing)                                                                                     \
+    X(gguf)                                                                                        \
+    X(flex_attention)                                                                              \
+    X(determinant)                                                                                 \
     X(windows)                                                                                     \
     X(normalizations)                                                                              \
     X(selection)                                                                                   \
@@ -72,6 +79,12 @@ const nb_onnx_operator *nb_onnx_find_operator(const Nbonnx__Node *node) {
     return (!row || stands_in) && nb_onnx_plugin_name(node).text[0] ? &nb_onnx_plugin : row;
 }
 
+/* An operator is read from its row's first opset up to its domain's latest. */
+static const struct {
+    const char *name;
+    int latest;
+} domains[] = {{"", NB_ONNX_LATEST_OPSET}, {"ai.onnx.ml", 5}, {"ai.onnx.preview", 1}};
+
 static int64_t version_in(Nbonnx__Opset *const *opsets, size_t count, const char *domain) {
     int64_t version = 0;
     for (size_t i = 0; i < count; i++)
@@ -89,11 +102,13 @@ nb_status nb_onnx_find_opset(const nb_onnx_scope *scope, const Nbonnx__Node *nod
         version = version_in(model->opsets, model->n_opsets, domain);
     if (!version && !domain[0])
         return NB_DAMAGED("the model names no opset; the file may be truncated");
-    if (version > NB_ONNX_LATEST_OPSET && !domain[0])
-        return NB_FAIL(NB_ERROR_UNSUPPORTED,
-                       "the model has opset %" PRId64 ", and the latest that is supported is %d; "
-                       "export it with that or an earlier one",
-                       version, NB_ONNX_LATEST_OPSET);
+    for (size_t i = 0; i < NB_COUNT(domains); i++)
+        if (version > domains[i].latest && same_text(domain, domains[i].name) &&
+            (!domain[0] || nb_onnx_find_operator(node) != &nb_onnx_plugin))
+            return NB_FAIL(NB_ERROR_UNSUPPORTED,
+                           "the model has %s%sopset %" PRId64 ", and the latest that is supported "
+                           "is %d; export it with that or an earlier one",
+                           domain, domain[0] ? " " : "", version, domains[i].latest);
     *opset = (int)nb_smaller(nb_larger(version, 1), INT32_MAX);
     return NB_OK;
 }

@@ -77,6 +77,23 @@ nb_tensor *nb_onnx_coordinates(nb_onnx_node *node, nb_tensor *x, int axis) {
                          nb_onnx_rank(x));
 }
 
+void nb_onnx_either(nb_onnx_node *node, nb_tensor *condition,
+                    void (*way)(const void *context, bool holds, nb_tensor **results),
+                    const void *context, nb_tensor **results, int count) {
+    if (nb_tensor_is_constant(condition)) {
+        way(context, nb_onnx_constant_number(node, condition, "the condition") != 0, results);
+        return;
+    }
+    nb_tensor **values = nb_onnx_scratch(node, (size_t)count, sizeof(nb_tensor *));
+    if (!nb_onnx_ok(node))
+        return;
+    nb_network_begin_if(node->network, condition);
+    way(context, true, values);
+    nb_network_begin_else(node->network, values, count);
+    way(context, false, values);
+    nb_network_end_if(node->network, values, count, results);
+}
+
 nb_tensor *nb_onnx_lengths(nb_onnx_node *node, nb_tensor *lengths, nb_tensor *extent) {
     return nb_network_add_index_check(node->network, lengths, NB_ONNX_WITH(node, ADD, extent, 1));
 }

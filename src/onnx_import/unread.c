@@ -8,8 +8,9 @@ static const struct {
     nb_onnx_kind kind;
     const char *operators; /* NULL for all */
 } idle_attributes[] = {
-    /* A hint that buffers may be reused. */
+    /* Hints: that buffers may be reused, and how many tokens to take at a time. */
     {"consumed_inputs", NB_ONNX_INTS, NULL},
+    {"chunk_size", NB_ONNX_INT, "LinearAttention"},
     /* Permissions: to broadcast, to give any order, and to round a softmax to another type. */
     {"broadcast", NB_ONNX_INT, "Add And Div Equal Gemm Greater Less Mul Or Pow Sub Xor"},
     {"sorted", NB_ONNX_INT, "TopK"},

@@ -19,7 +19,7 @@ netbuild_add_run(onnx_cases_gpu test_onnx_cases cuda 1 ${own})
 # ONNX's own tests. All builds of the tree share their package and their files.
 set(NETBUILD_ONNX_SUITE ${PROJECT_SOURCE_DIR}/.tools/onnx-suite CACHE PATH "Where ONNX's tests go")
 set(python ${here}/with-python ${NETBUILD_ONNX_SUITE}/venv -B)
-set(suite ${NETBUILD_ONNX_SUITE}/cases)
+set(suite ${NETBUILD_ONNX_SUITE}/models)
 netbuild_add_run(onnx_suite_files ${python} ${here}/write_suite.py ${suite})
 set_tests_properties(onnx_suite_files PROPERTIES FIXTURES_SETUP onnx_suite)
 
@@ -30,6 +30,14 @@ netbuild_add_run(onnx_schemas ${python} ${here}/test_schemas.py $<TARGET_FILE:ne
 set_tests_properties(onnx_suite onnx_suite_sanitized onnx_suite_emulated onnx_schemas
   PROPERTIES FIXTURES_REQUIRED onnx_suite)
 set_tests_properties(onnx_suite_sanitized PROPERTIES LABELS long)
+
+set(edges ${CMAKE_CURRENT_BINARY_DIR}/edges)
+netbuild_add_run(onnx_edges_files ${python} ${here}/write_edges.py ${edges})
+set_tests_properties(onnx_edges_files PROPERTIES FIXTURES_REQUIRED onnx_suite FIXTURES_SETUP onnx_edges)
+netbuild_add_run(onnx_edges test_onnx_cases cpu 1 ${edges})
+netbuild_add_run(onnx_edges_emulated test_onnx_cases_emulated cuda 3 ${edges})
+set_tests_properties(onnx_edges onnx_edges_emulated PROPERTIES FIXTURES_REQUIRED onnx_edges)
+set_tests_properties(onnx_edges_emulated PROPERTIES LABELS long)
 
 netbuild_add_run(onnx_attention ${python} ${here}/test_attention.py $<TARGET_FILE:netbuild_command>)
 netbuild_add_run(onnx_random ${python} ${here}/test_random.py $<TARGET_FILE:netbuild_command>)

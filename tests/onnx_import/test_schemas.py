@@ -16,16 +16,22 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
-from write_suite import HERE, LATEST_OPSET
+from write_suite import HERE
 
 LIBRARY, SUITE = ctypes.CDLL(sys.argv[1]), Path(sys.argv[2])
 LIBRARY.nb_last_error.restype = ctypes.c_char_p
 
-# Whole versions, "Operator-version", and parts of others. None is among those of today's exporters.
-REFUSED = re.compile(
-    r"(Cast|GlobalLpPool|LpPool|Pad|Selu|Split|Tile|Upsample)-1 .*|(GRU|LSTM|RNN)-[13] .*"
-    r"|BatchNormalization-[1679] output_[1-4]|Constant-\d+ value_strings?"
-)
+MANUAL = (HERE / "../../docs/operators.md").read_text()
+VERSIONS = MANUAL.partition("## Versions")[2].partition("\n## ")[0]
+LATEST_OPSET = int(re.search(r"up to opset (\d+)", VERSIONS)[1])
+FIRST_OPSETS = {
+    name: int(opset)
+    for names, opset in re.findall(r"^\| (.*) \| (\d+) \|$", VERSIONS, re.MULTILINE)
+    for name in re.findall(r"\w+", names)
+}
+
+# Parts of versions that are read, as "Operator-version part". Today's exporters write none.
+REFUSED = re.compile(r"BatchNormalization-[1679] output_[1-4]|Constant-\d+ value_strings?")
 
 WEIGHTS = {
     "x": np.ones((1, 2, 4, 4), "f"),
@@ -160,8 +166,7 @@ def parts_of(schema):
 
 
 def supported_schemas():
-    manual = (HERE / "../../docs/operators.md").read_text()
-    names = re.findall(r"`(\w+)`", manual.partition("## Operators")[2].partition("\n## ")[0])
+    names = re.findall(r"`(\w+)`", MANUAL.partition("## Operators")[2].partition("\n## ")[0])
     found = defaultdict(list)
     for schema in onnx.defs.get_all_schemas_with_history():
         if schema.name in names and not schema.domain and schema.since_version <= LATEST_OPSET:
@@ -267,8 +272,15 @@ class Schemas(unittest.TestCase):
             self.assertIsNone(full.refusal(), label(sample.schema))
             taken |= {f"{label(sample.schema)} {part}" for part in full.parts()}
         schemas = itertools.chain(*SCHEMAS.values())
-        every = {f"{label(schema)} {part}" for schema in schemas for part in parts_of(schema)}
+        read = [s for s in schemas if s.since_version >= FIRST_OPSETS.get(s.name, 1)]
+        every = {f"{label(schema)} {part}" for schema in read for part in parts_of(schema)}
         self.assertEqual(every - taken, set(filter(REFUSED.fullmatch, every)))
+        self.assertEqual({label(sample.schema) for sample in SAMPLES}, set(map(label, read)))
+
+    def test_the_manual_has_the_latest_opset(self):
+        nodes = parse("y = Relu (x)")
+        self.assertIsNone(refusal(nodes, WEIGHTS, LATEST_OPSET))
+        self.assertIn(f"supported is {LATEST_OPSET}", refusal(nodes, WEIGHTS, LATEST_OPSET + 1))
 
     def assert_refuses(self, sample, words):
         self.assertRegex(sample.refusal() or "", words, label(sample.schema))
@@ -335,6 +347,23 @@ class Nodes(unittest.TestCase):
             ),
             (6, "y = BatchNormalization <is_test = 0> (x, pair, pair, pair, pair)", "is_test"),
             (23, "y = QuantizeLinear <precision = 10> (x, one)", "precision of float16"),
+            (28, 'y = ScatterND <reduction = "mean"> (pair, first, one)', '"mean"'),
+            (28, "y = Gemm (steps, projection)", "rank of 2"),
+            (28, "y = HammingWindow <alpha = 0.5> (two)", '"alpha"'),
+            (28, "y = SwiGLU (x, four)", "rank of 4"),
+            (29, "y = GeGLU (four, pair)", "wrong shape"),
+            (29, "y = Det (box)", "square"),
+            (29, "y = BitCast <to = 7> (x)", "32 bits, and int64 has 64"),
+            (29, "y = Pack <bits = 2, radix = 3> (bytes)", "either bits"),
+            (29, "y = Pack <radix = 2, group_size = 63> (bytes)", "fit an int64"),
+            (29, "y = Unpack <bits = 2> (bytes, two)", "differ in number"),
+            (29, 'y = DequantizePacked <format = "gguf:iq1_s", shape = [256]> (byte)', "iq1_s"),
+            (29, 'y = DequantizePacked <format = "gguf:q4_0", shape = [5]> (byte)', "whole blocks"),
+            (
+                29,
+                "y = LinearAttention <q_num_heads = 1, kv_num_heads = 1> (steps, steps, steps)",
+                "takes a decay",
+            ),
             (13, "y = Softmax <axis: int = @along> (x)", "in no function"),
         ]:
             self.assertIn(words, self.refusal(opset, text) or "", text)

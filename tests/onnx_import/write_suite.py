@@ -3,12 +3,9 @@
     python write_suite.py FOLDER
 
 The package holds only the code that makes its node tests, and each has its operator's latest opset.
-One of a later opset N than the importer's is written as NAME.opset_N. If its model is also valid in
-the importer's opset, it is written with that one too, so that the operator stays tested.
 """
 
 import hashlib
-import re
 import shutil
 import sys
 import warnings
@@ -20,13 +17,9 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 HERE = Path(__file__).parent
-HEADER = (HERE / "../../src/onnx_import/import.h").read_text()
-LATEST_OPSET = int(re.search(r"NB_ONNX_LATEST_OPSET = (\d+)", HEADER)[1])
 
 # ONNX 1.24 counts ceil_mode's overhang as padding here. ONNX 1.21 and ONNX Runtime do not.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-# Valid in the importer's opset, but with another meaning there, or none.
-REDEFINED = re.compile(r"test_hammingwindow.*|test_scatter.*_mean.*")
 
 
 def write(folder, model, data_sets):
@@ -40,32 +33,18 @@ def write(folder, model, data_sets):
     onnx.save(model, folder / "model.onnx")
 
 
-def is_valid(model):
-    try:
-        onnx.checker.check_model(model, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-        return False
-    return True
-
-
 def write_node_test(folder, case):
     """Sequences and optionals cannot be an engine's inputs or outputs, so those are left out."""
     values = [value for inputs, outputs in case.data_sets for value in (*inputs, *outputs)]
     if not all(isinstance(value, np.ndarray | np.generic | onnx.TensorProto) for value in values):
         return
-    for opset in case.model.opset_import:
-        if not opset.domain and opset.version > LATEST_OPSET:
-            write(folder / f"{case.name}.opset_{opset.version}", case.model, case.data_sets)
-            opset.version = LATEST_OPSET
-            if REDEFINED.fullmatch(case.name) or not is_valid(case.model):
-                return
     write(folder / case.name, case.model, case.data_sets)
 
 
 def main():
     folder = Path(sys.argv[1])
     sources = Path(__file__).read_bytes() + (HERE / "requirements.txt").read_bytes()
-    stamp = folder / f"written_{LATEST_OPSET}_{hashlib.sha256(sources).hexdigest()}"
+    stamp = folder / f"written_{hashlib.sha256(sources).hexdigest()}"
     if stamp.exists():
         return
     shutil.rmtree(folder, ignore_errors=True)
