@@ -54,6 +54,20 @@ static bool check_floats(nb_onnx_node *node, nb_type type, const char *what) {
     return nb_onnx_ok(node);
 }
 
+static double rounded_to(nb_type type, double value) {
+    double room;
+    nb_scalar_store(type, &room, 0, (nb_scalar){.real = value});
+    return nb_scalar_load(type, &room, 0).real;
+}
+
+static double parameter(nb_onnx_node *node, const char *name, double otherwise, nb_type type) {
+    double value = nb_onnx_float(node, name, otherwise);
+    if (!isfinite(rounded_to(type, value)))
+        NB_ONNX_INVALID(node, "its \"%s\" is %g, which is not a finite %s", name, value,
+                        nb_type_name(type));
+    return rounded_to(type, value);
+}
+
 /* ---- Operators ---- */
 
 static nb_tensor *random_fill(nb_onnx_node *node) {
@@ -65,13 +79,18 @@ static nb_tensor *random_fill(nb_onnx_node *node) {
         return NULL;
     nb_tensor *shape = is_like ? nb_network_add_shape(network, node->in[0])
                                : nb_onnx_list(node, nb_onnx_dims(node, "shape"));
-    nb_tensor *first =
-        nb_network_add_scalar(network, type, nb_onnx_float(node, is_normal ? "mean" : "low", 0));
-    nb_tensor *second =
-        nb_network_add_scalar(network, type, nb_onnx_float(node, is_normal ? "scale" : "high", 1));
+    double first = parameter(node, is_normal ? "mean" : "low", 0, type),
+           second = parameter(node, is_normal ? "scale" : "high", 1, type);
+    if (!nb_onnx_ok(node))
+        return NULL;
+    if (!is_normal && isinf(rounded_to(nb_compute_type(type), second - first)))
+        return NB_ONNX_UNSUPPORTED(node, "the range from %g to %g is too long for %s", first,
+                                   second, nb_type_name(type));
+    nb_tensor *a = nb_network_add_scalar(network, type, first),
+              *b = nb_network_add_scalar(network, type, second);
     nb_random_options stream = stream_of(node);
-    return is_normal ? nb_network_add_random_normal(network, shape, first, second, &stream)
-                     : nb_network_add_random_uniform(network, shape, first, second, &stream);
+    return is_normal ? nb_network_add_random_normal(network, shape, a, b, &stream)
+                     : nb_network_add_random_uniform(network, shape, a, b, &stream);
 }
 
 static nb_tensor *bernoulli(nb_onnx_node *node) {

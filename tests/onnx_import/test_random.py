@@ -19,7 +19,7 @@ class Case(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def call(self, verb, text, *flags, opset=22, **feed):
-        header = f'<ir_version: 10, opset_import: ["" : {opset}]> graph '
+        header = f'<ir_version: 10, opset_import: ["" : {opset}, "own" : 1]> graph '
         onnx.save(onnx.parser.parse_model(header + text), self.folder / "model.onnx")
         command = [COMMAND, verb, "model.onnx", "--target", "cpu", *flags]
         for name, x in feed.items():
@@ -56,6 +56,16 @@ class Distributions(Case):
         for scores in ((b - 2) / 0.5, d):
             for mark, chance in ((-3, 0.00135), (-1, 0.15866), (0, 0.5), (2, 0.97725)):
                 self.assert_share(scores < mark, chance)
+
+    def test_a_16_bit_range_may_be_short_or_longer_than_its_type_holds(self):
+        short, long = self.outputs(
+            f"""() => (y, z) {{
+                y = RandomUniform <shape = [{N}], dtype = 10, low = 1000.0, high = 1002.0> ()
+                z = RandomUniform <shape = [{N}], dtype = 10, low = -6e4, high = 6e4> () }}"""
+        )
+        self.assertEqual(set(short), {1000, 1000.5, 1001, 1001.5})
+        self.assert_share(short == 1000, 0.25)
+        self.assert_share(long < 30000, 0.75)
 
     def test_bernoulli(self):
         chances = np.array([0, 0.02, 0.5, 0.8, 1], "f")
@@ -123,7 +133,7 @@ class Streams(Case):
         np.testing.assert_array_equal([d, *moved[:3]], [a, b, c, a])
         self.assertEqual(len(set(np.concatenate([a, b, c, moved[3]]))), 4 * 64)
 
-    def test_iterations_differ_also_where_a_loop_is_unrolled(self):
+    def test_iterations_and_calls_differ_also_where_they_are_unrolled(self):
         draw = "r = RandomUniform <shape = [16], seed = 1.0> ()"
         for text in (
             f"""() => (y) <int64 n = {{4}}> {{
@@ -133,6 +143,9 @@ class Streams(Case):
                 items = SplitToSequence (x)
                 rows = SequenceMap <body = each (float[1] a) => (float[16] r) {{ {draw} }}> (items)
                 y = ConcatFromSequence <axis = 0> (rows) }}""",
+            f"""() => (y) {{ a = own.Draw () b = own.Draw () c = own.Draw () d = own.Draw ()
+                    y = Concat <axis = 0> (a, b, c, d) }}
+                <domain: "own", opset_import: ["" : 22]> Draw () => (r) {{ {draw} }}""",
         ):
             self.assertEqual(len(set(self.outputs(text)[0].flat)), 64)
 
@@ -180,6 +193,9 @@ class Refusals(Case):
             ("RandomUniform ()", '"shape"'),
             ("RandomNormal <shape = [-1]> ()", "negative"),
             ("RandomNormal <shape = [1], dtype = 6> ()", "its result is int32"),
+            ("RandomUniform <shape = [1], dtype = 10, high = 1e5> ()", "not a finite float16"),
+            ("RandomNormal <shape = [1], dtype = 10, mean = -7e4> ()", '"mean" is -70000'),
+            ("RandomUniform <shape = [1], low = -3e38, high = 3e38> ()", "too long for float32"),
             ("RandomUniformLike (i)", "its result is int32"),
             ("Bernoulli (i)", "its input is int32"),
             ("Multinomial (one)", "rank"),

@@ -17,7 +17,8 @@ typedef struct nb_random_options {
 } nb_random_options;
 
 /* Values from `low` up to but without `high`, in the shape that a shape tensor gives. The two are
- * floats of the result's type, and broadcast to that shape. */
+ * floats of the result's type, and broadcast to that shape. They and their difference have to be
+ * finite; for 16-bit floats that difference is a float32. */
 NB_API nb_tensor *nb_network_add_random_uniform(nb_network *network, nb_tensor *shape,
                                                 nb_tensor *low, nb_tensor *high,
                                                 const nb_random_options *options);
