@@ -264,6 +264,7 @@ static nb_status run_with(const job *j, bool looks_inside, uint64_t *digest) {
     if (status != NB_OK) {
         assert_fails(status, NB_ERROR_OUT_OF_MEMORY, "memory");
         seen = 0;
+        assert_ok(nb_context_set_seed(context, 0)); /* the failed run may have counted */
         assert_ok(nb_context_set_observer(context, looks_inside ? observe : NULL, &seen));
         assert_ok(bind_and_run(j->engine, context));
     }
@@ -384,6 +385,21 @@ static void with_control_flow(void **state) {
     check_life((job){.target = NB_TARGET_CPU, .model = "model.onnx"});
 }
 
+static void with_random_values(void **state) {
+    (void)state;
+    message model = {0}, graph = {0};
+    add_input(&graph, NB_FLOAT32, "4", "x");
+    add_constant(&graph, NB_FLOAT32, NB_SCALAR, &(float){0.5F}, "ratio");
+    add_constant(&graph, NB_BOOL, NB_SCALAR, &(bool){true}, "trains");
+    ADD_NODE(&graph, "Dropout x ratio trains > y seed=3");
+    add_output(&graph, "y");
+    put_graph(&model, graph);
+    write_file("model.onnx", model.items, model.count);
+    nb_free(model.items);
+    FAIL_IN_TURN(define, &(job){.model = "model.onnx"});
+    check_life((job){.target = NB_TARGET_CPU, .model = "model.onnx"});
+}
+
 static void ignore_pass(void *user, const char *pass, const char *text) {
     (void)user, (void)pass, (void)text;
 }
@@ -466,10 +482,14 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < COUNT_OF(values); i++)
         values[i] = (float)(i * 7 % 11) / 8 - 0.5F;
     start_failing(all);
-    const struct CMUnitTest tests[] = {
-        IN_SCRATCH(importing),   IN_SCRATCH(on_the_cpu),
-        IN_SCRATCH(on_cuda),     IN_SCRATCH(with_control_flow),
-        IN_SCRATCH(with_parts),  IN_SCRATCH(refitting_and_self_testing),
-        IN_SCRATCH(calibrating), IN_SCRATCH(tuning)};
+    const struct CMUnitTest tests[] = {IN_SCRATCH(importing),
+                                       IN_SCRATCH(on_the_cpu),
+                                       IN_SCRATCH(on_cuda),
+                                       IN_SCRATCH(with_control_flow),
+                                       IN_SCRATCH(with_random_values),
+                                       IN_SCRATCH(with_parts),
+                                       IN_SCRATCH(refitting_and_self_testing),
+                                       IN_SCRATCH(calibrating),
+                                       IN_SCRATCH(tuning)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
