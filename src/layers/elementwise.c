@@ -99,12 +99,6 @@ static nb_value floor_div(nb_graph *graph, nb_value a, nb_value b) {
 
 static nb_value modulo(nb_graph *graph, nb_value a, nb_value b) {
     nb_value remainder = nb_binary(graph, NB_REM, a, b);
-    if (nb_type_is_float(b->type)) { /* a zero has b's sign too */
-        nb_value zero = nb_select(graph, is_negative(graph, b), nb_full_like(graph, b, -0.0),
-                                  nb_full_like(graph, b, 0));
-        remainder =
-            nb_select(graph, nb_with_number(graph, NB_EQUAL, remainder, 0), zero, remainder);
-    }
     return nb_select(graph, rounded_up(graph, remainder, b), nb_add(graph, remainder, b),
                      remainder);
 }

@@ -31,7 +31,16 @@ static nb_tensor *binary(nb_onnx_node *node) {
 }
 
 static nb_tensor *mod(nb_onnx_node *node) {
-    return combine(node, nb_onnx_int(node, "fmod", 0) ? NB_ELEMENTWISE_REM : NB_ELEMENTWISE_MOD);
+    if (nb_onnx_int(node, "fmod", 0))
+        return combine(node, NB_ELEMENTWISE_REM);
+    nb_tensor *y = combine(node, NB_ELEMENTWISE_MOD);
+    if (node->opset < 28 || !nb_type_is_float(nb_tensor_type(y)))
+        return y;
+    /* From then on, a zero has the divisor's sign too. */
+    nb_tensor *zero =
+        nb_network_add_select(node->network, NB_ONNX_WITH(node, LESS, node->in[1], 0),
+                              nb_onnx_number(node, y, -0.0), nb_onnx_number(node, y, 0));
+    return nb_network_add_select(node->network, NB_ONNX_WITH(node, EQUAL, y, 0), zero, y);
 }
 
 static nb_tensor *bit_shift(nb_onnx_node *node) {

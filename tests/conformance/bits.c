@@ -83,13 +83,9 @@ static void last_bits(const void *unused) {
                               NB_FLOAT32, x->dims);
         expect(elementwise(with_values(y, x->values), x, NB_ELEMENTWISE_DIV));
     }
-    tensor *zeros =
-        elementwise(input_of(NB_FLOAT32, NB_DIMS(3), (double[]){4, -4, 0}),
-                    input_of(NB_FLOAT32, NB_DIMS(3), (double[]){-2, 2, -2}), NB_ELEMENTWISE_MOD);
-    expect(with_values(bit_cast(zeros, NB_INT32), (double[]){INT32_MIN, 0, INT32_MIN}));
 }
-CONFORMS(small_results_keep_their_digits_and_signs, .model = last_bits)
+CONFORMS(small_results_keep_their_digits, .model = last_bits)
 
 GROUP(bits, TEST(float16_is_its_bits), TEST(bfloat16_is_its_bits), TEST(wide_floats_keep_every_bit),
       TEST(wide_floats_keep_every_bit_under_fp16), TEST(small_types_are_their_bits),
-      TEST(small_results_keep_their_digits_and_signs));
+      TEST(small_results_keep_their_digits));

@@ -150,6 +150,10 @@ def others():
     text = "y = LogCumSumExp <axis = 1> (x)"
     case("log_cum_sum_exp", text, feeds, definition=lambda x: [np.logaddexp.accumulate(x, 1)])
 
+    feed = {"a": np.array([4, -4, 0, -0.0, 3], "f"), "b": np.array([-2, 2, -2, 2, -2], "f")}
+    signs = [np.array([-np.inf, np.inf, -np.inf, np.inf, -1], "f")]
+    case("signs_of_mod", "r = Mod (a, b) y = Reciprocal (r)", [feed], definition=lambda a, b: signs)
+
     singular = floats(3, 3, 3)
     singular[0, :, 0], singular[1], singular[2] = 0, np.eye(3)[::-1], np.diag([1e30, 1e30, 1e-30])
     feeds = [{"x": x} for x in (floats(2, 17, 17), singular[:2], singular[2:], floats(2, 0, 0))]
