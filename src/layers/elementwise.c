@@ -21,7 +21,8 @@ static const operation_facts unary_operations[] = {
     [NB_UNARY_COSH] = {"cosh", NB_COSH},     [NB_UNARY_ASINH] = {"asinh", NB_ASINH},
     [NB_UNARY_ACOSH] = {"acosh", NB_ACOSH},  [NB_UNARY_ATANH] = {"atanh", NB_ATANH},
     [NB_UNARY_ERF] = {"erf", NB_ERF},        [NB_UNARY_IS_NAN] = {"is_nan", NB_SQRT},
-    [NB_UNARY_IS_INF] = {"is_inf", NB_SQRT},
+    [NB_UNARY_IS_INF] = {"is_inf", NB_SQRT}, [NB_UNARY_EXPM1] = {"expm1", NB_EXPM1},
+    [NB_UNARY_LOG1P] = {"log1p", NB_LOG1P},
 };
 
 static const operation_facts binary_operations[] = {

@@ -4,7 +4,7 @@
 
 #include "onnx_import/model.h"
 
-enum { NB_ONNX_LATEST_OPSET = 26 };
+enum { NB_ONNX_LATEST_OPSET = 29 };
 
 typedef struct nb_onnx_node nb_onnx_node;
 
@@ -27,8 +27,9 @@ static inline bool nb_onnx_has_known_length(const nb_onnx_value *value) {
 typedef struct nb_onnx_import {
     nb_network *network;
     nb_onnx_model model;
-    nb_table weights; /* the constants made of initializers, by their messages' addresses */
-    int depth;        /* of subgraphs and calls */
+    nb_table weights;      /* the constants made of initializers, by their messages' addresses */
+    nb_table seeded_nodes; /* how often each random node with a seed has been imported */
+    int depth;             /* of subgraphs and calls */
     size_t node_count;
     size_t unrolling_since; /* 1 + that count when the outermost unrolling began, or 0 */
 } nb_onnx_import;
@@ -74,6 +75,14 @@ const char *nb_onnx_node_name(const Nbonnx__Node *node);
 nb_status nb_onnx_define_inputs(nb_onnx_scope *scope, const nb_onnx_options *options);
 nb_status nb_onnx_describe_inputs(const nb_onnx_scope *scope, nb_onnx_input **inputs,
                                   size_t *count);
+
+/* bound[i] becomes the caller's tensor for inputs[i], if there is one. */
+nb_status nb_onnx_match_bindings(const nb_onnx_input *inputs, size_t count,
+                                 const nb_onnx_options *options, nb_tensor **bound);
+nb_status nb_onnx_bind_input(nb_onnx_scope *scope, const nb_onnx_input *input, nb_tensor *tensor);
+
+/* Refuses the name of a new input if the network has it for anything. */
+nb_status nb_onnx_check_name_is_free(const nb_network *network, const char *name);
 
 /* The names in the main graph whose values an operator needs while it is imported. */
 nb_status nb_onnx_find_needed(nb_onnx_import *import, nb_table *needed);

@@ -31,7 +31,16 @@ static nb_tensor *binary(nb_onnx_node *node) {
 }
 
 static nb_tensor *mod(nb_onnx_node *node) {
-    return combine(node, nb_onnx_int(node, "fmod", 0) ? NB_ELEMENTWISE_REM : NB_ELEMENTWISE_MOD);
+    if (nb_onnx_int(node, "fmod", 0))
+        return combine(node, NB_ELEMENTWISE_REM);
+    nb_tensor *y = combine(node, NB_ELEMENTWISE_MOD);
+    if (node->opset < 28 || !nb_type_is_float(nb_tensor_type(y)))
+        return y;
+    /* From then on, a zero has the divisor's sign too. */
+    nb_tensor *zero =
+        nb_network_add_select(node->network, NB_ONNX_WITH(node, LESS, node->in[1], 0),
+                              nb_onnx_number(node, y, -0.0), nb_onnx_number(node, y, 0));
+    return nb_network_add_select(node->network, NB_ONNX_WITH(node, EQUAL, y, 0), zero, y);
 }
 
 static nb_tensor *bit_shift(nb_onnx_node *node) {
@@ -83,10 +92,14 @@ static nb_tensor *hard_sigmoid(nb_onnx_node *node) {
     return activate(node, nb_onnx_float(node, "alpha", 0.2), nb_onnx_float(node, "beta", 0.5));
 }
 
-static nb_tensor *gelu(nb_onnx_node *node) {
+static nb_tensor *gelu_of(nb_onnx_node *node, nb_tensor *x) {
     bool is_exact = nb_onnx_choice(node, "approximate", "none|tanh") == 0;
-    return nb_network_add_activation(node->network, node->in[0],
+    return nb_network_add_activation(node->network, x,
                                      is_exact ? NB_ACTIVATION_GELU : NB_ACTIVATION_GELU_TANH, NULL);
+}
+
+static nb_tensor *gelu(nb_onnx_node *node) {
+    return gelu_of(node, node->in[0]);
 }
 
 /* The variant is the usual alpha, in thousandths. */
@@ -95,6 +108,23 @@ static nb_tensor *swish(nb_onnx_node *node) {
     nb_tensor *gate = nb_network_add_activation(
         node->network, NB_ONNX_WITH(node, MUL, node->in[0], alpha), NB_ACTIVATION_SIGMOID, NULL);
     return NB_ONNX_APPLY(node, MUL, node->in[0], gate);
+}
+
+/* The second input of a gated unit, which is not broadcast. */
+static nb_tensor *gated_values(nb_onnx_node *node) {
+    nb_onnx_check_shape(node, node->in[1], "B", nb_network_add_shape(node->network, node->in[0]));
+    return node->in[1];
+}
+
+static nb_tensor *swiglu(nb_onnx_node *node) {
+    nb_tensor *gate = swish(node);
+    return NB_ONNX_APPLY(node, MUL, gate, gated_values(node));
+}
+
+static nb_tensor *geglu(nb_onnx_node *node) {
+    nb_tensor *gate = gelu_of(node, nb_onnx_widen(node, node->in[0]));
+    nb_tensor *y = NB_ONNX_APPLY(node, MUL, gate, nb_onnx_widen(node, gated_values(node)));
+    return nb_onnx_cast(node, y, nb_tensor_type(node->in[0]));
 }
 
 static nb_tensor *prelu(nb_onnx_node *node) {
@@ -136,22 +166,6 @@ static nb_tensor *identity(nb_onnx_node *node) {
     return NULL;
 }
 
-static nb_tensor *dropout(nb_onnx_node *node) {
-    nb_tensor *x = node->in[0];
-    bool trains = node->in[2] ? nb_onnx_constant_number(node, node->in[2], "training_mode") != 0
-                              : !nb_onnx_int(node, "is_test", 1);
-    if (trains && (node->in[1] ? nb_onnx_constant_number(node, node->in[1], "the ratio")
-                               : nb_onnx_float(node, "ratio", 0.5)) != 0)
-        return NB_ONNX_UNSUPPORTED(node, "training mode, which is random, is not supported");
-    if (nb_onnx_wants(node, 1)) {
-        nb_tensor *kept =
-            nb_network_add_scalar(node->network, node->opset < 10 ? nb_tensor_type(x) : NB_BOOL, 1);
-        node->out[1].tensor =
-            nb_network_add_fill(node->network, nb_network_add_shape(node->network, x), kept);
-    }
-    return x;
-}
-
 static nb_tensor *cast_to(nb_onnx_node *node, nb_type type) {
     nb_cast_options options = {
         .overflows = !nb_onnx_int(node, "saturate", 1),
@@ -166,6 +180,12 @@ static nb_tensor *cast(nb_onnx_node *node) {
 
 static nb_tensor *cast_like(nb_onnx_node *node) {
     return cast_to(node, nb_tensor_type(node->in[1]));
+}
+
+static nb_tensor *bit_cast(nb_onnx_node *node) {
+    nb_onnx_require(node, "to");
+    return nb_network_add_bit_cast(node->network, node->in[0],
+                                   nb_onnx_type_attribute(node, "to", NB_TYPE_NONE));
 }
 
 #define UNARY(name, since, operation)                                                              \
@@ -191,9 +211,11 @@ static const nb_onnx_operator rows[] = {
     UNARY("Cosh", 9, COSH),
     UNARY("Erf", 9, ERF),
     UNARY("Exp", 1, EXP),
+    UNARY("Expm1", 29, EXPM1),
     UNARY("Floor", 1, FLOOR),
     UNARY("IsNaN", 9, IS_NAN),
     UNARY("Log", 1, LOG),
+    UNARY("Log1p", 29, LOG1P),
     UNARY("Neg", 1, NEG),
     UNARY("Not", 1, NOT),
     UNARY("Reciprocal", 1, RECIPROCAL),
@@ -242,14 +264,16 @@ static const nb_onnx_operator rows[] = {
     ACTIVATION("ThresholdedRelu", 1, with_alpha, THRESHOLDED_RELU),
     ACTIVATION("com.microsoft.Gelu", 1, activation, GELU),
     {"Clip", 1, 1, 3, clip, .variant = NB_ACTIVATION_CLIP},
+    {"GeGLU", 29, 2, 2, .parse = geglu},
     {"Gelu", 20, 1, 1, .parse = gelu},
     {"PRelu", 1, 2, 2, .parse = prelu},
     {"Shrink", 9, 1, 1, .parse = shrink},
+    {"SwiGLU", 28, 2, 2, swiglu, .variant = 1000},
     {"Swish", 24, 1, 1, swish, .variant = 1000},
     {"com.microsoft.QuickGelu", 1, 1, 1, swish, .variant = 1702},
+    {"BitCast", 26, 1, 1, .parse = bit_cast},
     {"Cast", 6, 1, 1, .parse = cast},
     {"CastLike", 15, 2, 2, .parse = cast_like},
-    {"Dropout", 1, 1, 3, dropout, .needs = NB_NEEDS(1) | NB_NEEDS(2)},
     {"Identity", 1, 1, 1, identity, .traits = NB_ONNX_TAKES_SEQUENCES},
 };
 NB_ONNX_FAMILY(elementwise, rows);

@@ -1,5 +1,4 @@
 #include "onnx_import/operators.h"
-#include "base/plugins.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -7,12 +6,20 @@
     X(elementwise)                                                                                 \
     X(reductions)                                                                                  \
     X(matrices)                                                                                    \
+    X(grouped_matmul)                                                                              \
+    X(causal_convolution)                                                                          \
+    X(linear_attention)                                                                            \
+    X(packing)                                                                                     \
+    X(gguf)                                                                                        \
+    X(flex_attention)                                                                              \
+    X(determinant)                                                                                 \
     X(windows)                                                                                     \
     X(normalizations)                                                                              \
     X(selection)                                                                                   \
     X(sources)                                                                                     \
     X(shapes)                                                                                      \
     X(control)                                                                                     \
+    X(random)                                                                                      \
     X(sampling)                                                                                    \
     X(signals)                                                                                     \
     X(loop)                                                                                        \
@@ -25,6 +32,11 @@
     X(decoders)                                                                                    \
     X(attention)                                                                                   \
     X(fused)                                                                                       \
+    X(qlinear)                                                                                     \
+    X(retired)                                                                                     \
+    X(ml_features)                                                                                 \
+    X(ml_models)                                                                                   \
+    X(ml_trees)                                                                                    \
     X(fused_integers)                                                                              \
     X(indexing)
 
@@ -61,14 +73,17 @@ static const nb_onnx_operator *row_named(const char *name) {
 
 /* TensorRT ignores the domain of a plugin's node, so exporters write any, or none. */
 const nb_onnx_operator *nb_onnx_find_operator(const Nbonnx__Node *node) {
-    nb_label name = nb_onnx_operator_name(node);
-    const nb_onnx_operator *row = row_named(name.text);
-    if (row || !nb_onnx_domain(node->domain)[0])
-        return row;
-    if (nb_find_plugin(name.text, INT32_MAX))
-        return &nb_onnx_plugin;
-    return same_text(node->op_type, "EfficientNMS_TRT") ? row_named(node->op_type) : NULL;
+    bool stands_in = same_text(node->op_type, "EfficientNMS_TRT");
+    const nb_onnx_operator *row =
+        row_named(stands_in ? node->op_type : nb_onnx_operator_name(node).text);
+    return (!row || stands_in) && nb_onnx_plugin_name(node).text[0] ? &nb_onnx_plugin : row;
 }
+
+/* An operator is read from its row's first opset up to its domain's latest. */
+static const struct {
+    const char *name;
+    int latest;
+} domains[] = {{"", NB_ONNX_LATEST_OPSET}, {"ai.onnx.ml", 5}, {"ai.onnx.preview", 1}};
 
 static int64_t version_in(Nbonnx__Opset *const *opsets, size_t count, const char *domain) {
     int64_t version = 0;
@@ -87,11 +102,13 @@ nb_status nb_onnx_find_opset(const nb_onnx_scope *scope, const Nbonnx__Node *nod
         version = version_in(model->opsets, model->n_opsets, domain);
     if (!version && !domain[0])
         return NB_DAMAGED("the model names no opset; the file may be truncated");
-    if (version > NB_ONNX_LATEST_OPSET && !domain[0])
-        return NB_FAIL(NB_ERROR_UNSUPPORTED,
-                       "the model has opset %" PRId64 ", and the latest that is supported is %d; "
-                       "export it with that or an earlier one",
-                       version, NB_ONNX_LATEST_OPSET);
+    for (size_t i = 0; i < NB_COUNT(domains); i++)
+        if (version > domains[i].latest && same_text(domain, domains[i].name) &&
+            (!domain[0] || nb_onnx_find_operator(node) != &nb_onnx_plugin))
+            return NB_FAIL(NB_ERROR_UNSUPPORTED,
+                           "the model has %s%sopset %" PRId64 ", and the latest that is supported "
+                           "is %d; export it with that or an earlier one",
+                           domain, domain[0] ? " " : "", version, domains[i].latest);
     *opset = (int)nb_smaller(nb_larger(version, 1), INT32_MAX);
     return NB_OK;
 }
@@ -119,6 +136,17 @@ static void list_unsupported(const nb_onnx_model *model, Nbonnx__Node *const *no
     }
 }
 
+/* What to do about the listed operators, where an exporter can leave them out. */
+static void advise(nb_text *list) {
+    if (strstr(nb_text_string(list), " ai.onnx.ml.ZipMap ("))
+        nb_text_append(list, "; ZipMap only turns a tensor of scores into maps, so export without "
+                             "it: give skl2onnx options={\"zipmap\": False}");
+    if (strstr(nb_text_string(list), " com.microsoft.nchwc."))
+        nb_text_append(list,
+                       "; those of com.microsoft.nchwc are laid out for one processor, so have "
+                       "ONNX Runtime save the model at the level ORT_ENABLE_EXTENDED");
+}
+
 nb_status nb_onnx_check_operators(const nb_onnx_model *model, Nbonnx__Node *const *nodes,
                                   size_t count) {
     size_t supported = 0;
@@ -131,6 +159,7 @@ nb_status nb_onnx_check_operators(const nb_onnx_model *model, Nbonnx__Node *cons
     list_unsupported(model, proto->graph->nodes, proto->graph->n_nodes, &list);
     for (size_t i = 0; i < proto->n_functions; i++)
         list_unsupported(model, proto->functions[i]->nodes, proto->functions[i]->n_nodes, &list);
+    advise(&list);
     nb_status status = list.failed
                            ? NB_ERROR_OUT_OF_MEMORY
                            : NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_MISSING_OPERATOR,

@@ -34,7 +34,7 @@ foreach(card 9.0 8.9 7.5)
                  elements,precision reductions stages shapes contexts,streams,refusals,engines
                  bottlenecks squeezes codes
                  attention_spellings attention_kinds ordering selection,ranges
-                 long_rows,detections,transforms compact,plugins,real_extents,scaled_integers
+                 long_rows,detections,transforms compact,bits,plugins,real_extents,scaled_integers
                  rewrites,roi_align states parts epilogues)
     add_emulated_run("" ${card} "" ${groups})
   endforeach()
@@ -44,6 +44,12 @@ foreach(card 9.0 8.9 7.5)
   foreach(groups ${products})
     add_emulated_run(_alone ${card} cudnn,cublaslt ${groups})
   endforeach()
+endforeach()
+
+# Only a product's epilogue differs between the cards.
+add_emulated_run("" 9.0 "" random)
+foreach(card 8.9 7.5)
+  add_emulated_run(_alone ${card} cudnn,cublaslt a_random_engine_is_tuned_tested_and_refitted)
 endforeach()
 
 # Two of these are enough for the quick set.

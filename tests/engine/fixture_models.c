@@ -1,6 +1,7 @@
 /* The fixtures' networks. Their expected values come from plain loops, or are written out. */
 #include "engine/fixtures.h"
 #include "support/codes.h"
+#include "support/philox.h"
 #include <math.h>
 
 #define VALUES(...) ((const double[]){__VA_ARGS__})
@@ -65,6 +66,23 @@ void fixture_types(const void *unused) {
     expect(concatenation(parts, count, 0));
 }
 
+/* The floats of 6 bits, and the opcodes of a bit cast. */
+void fixture_bits(const void *unused) {
+    (void)unused;
+    tensor *parts[2];
+    for (int i = 0; i < 2; i++) {
+        parts[i] = input_of(NB_FLOAT32, NB_DIMS(3), VALUES(1, -1.75, 0.25));
+        assert_ok(nb_network_set_io_format(network(), nb_network_input_name(network(), i),
+                                           i ? NB_FLOAT6_E3M2 : NB_FLOAT6_E2M3, NB_LAYOUT_LINEAR));
+    }
+    expect(concatenation(parts, 2, 0));
+    nb_tensor *bits = nb_network_add_bit_cast(network(), parts[0]->handle, NB_INT32);
+    bits = nb_network_add_elementwise(network(), bits, scalar(NB_INT32, 1 << 23)->handle,
+                                      NB_ELEMENTWISE_ADD);
+    expect(known(nb_network_add_bit_cast(network(), bits, NB_FLOAT32), NB_FLOAT32, NB_DIMS(3),
+                 VALUES(2, -3.5, 0.5)));
+}
+
 static tensor *through_codes(tensor *x, nb_type type, double zero, const double *expected) {
     nb_tensor *scale = number(0.5)->handle;
     nb_tensor *zero_point = nb_network_add_cast(network(), number(zero)->handle, type);
@@ -94,6 +112,18 @@ void fixture_quantized(const void *unused) {
     tensor *x = input_of(NB_FLOAT32, NB_DIMS(4), VALUES(0.3, -1.25, 8.4, 300));
     expect(through_codes(x, NB_INT8, 3, VALUES(0.5, -1, 8.5, 62)));
     expect(through_codes(x, NB_FLOAT8_E4M3FN, 0, VALUES(0.3125, -1.25, 8, 224)));
+}
+
+/* The values of a context's first run. */
+void fixture_random(const void *unused) {
+    (void)unused;
+    tensor *high = input_of(NB_FLOAT32, NB_DIMS(3), VALUES(1, 2, 4));
+    nb_tensor *drawn = nb_network_add_random_uniform(network(), list(NB_DIMS(2, 3))->handle,
+                                                     number(0)->handle, high->handle, NULL);
+    tensor *y = result_of(drawn, NB_FLOAT32, NB_DIMS(2, 3));
+    for (int i = 0; i < 6; i++)
+        y->values[i] = first_uniform(0, 0, (uint64_t)i) * high->values[i % 3];
+    expect(y);
 }
 
 /* ---- Convolutions, matmuls and moves ---- */

@@ -19,6 +19,7 @@ typedef struct {
 static const fixture fixtures[] = {
     {"elements", .subject = {.model = fixture_elements}},
     {"types", .subject = {.model = fixture_types}},
+    {"bits", .subject = {.model = fixture_bits}},
     {"quantized", .subject = {.model = fixture_quantized}},
     {"codes", .subject = {.model = fixture_codes}},
     {"layers", .subject = {.model = fixture_layers, BETWEEN(1, 7), .opt = {{2, 5}}}},
@@ -26,6 +27,7 @@ static const fixture fixtures[] = {
      .has_self_test = true},
     {"control", .subject = {.model = fixture_control, BETWEEN(1, 3), .opt = {{2}}}},
     {"decoder", .subject = {.model = fixture_decoder, BETWEEN(0, 5), .opt = {{2}}}},
+    {"random", .subject = {.model = fixture_random}, .has_self_test = true},
     {"routines", .subject = {.model = fixture_routines}, .has_self_test = true},
     {"plugin", .subject = {.model = fixture_plugin, BETWEEN(3, 9), .opt = {{5}}}},
     {"refittable",
