@@ -13,20 +13,33 @@ static nb_value is_below(nb_graph *graph, nb_value x, double bound) {
     return nb_with_number(graph, NB_LESS, x, bound);
 }
 
+/* Drops the last `count` bits of a float32's magnitude, rounding to even unless it is a NaN. */
+static nb_value shortened(nb_graph *graph, nb_value size, int count) {
+    nb_value bits = nb_with_number(graph, NB_AND, nb_unary(graph, NB_TO_BITS, size), INT32_MAX);
+    nb_value kept = nb_with_number(graph, NB_SHIFT_RIGHT, bits, count);
+    nb_value half = nb_with_number(graph, NB_ADD, nb_with_number(graph, NB_AND, kept, 1),
+                                   (1 << (count - 1)) - 1);
+    return nb_select(graph, is_below(graph, size, INFINITY),
+                     nb_with_number(graph, NB_SHIFT_RIGHT, nb_add(graph, bits, half), count), kept);
+}
+
+/* Inside a kernel, x may have more digits and a wider range than its type, so this rounds it. */
 static nb_value bits_of_half(nb_graph *graph, nb_value x) {
-    nb_value wide = nb_widened(graph, x), bits = nb_unary(graph, NB_TO_BITS, wide);
-    nb_value upper = nb_with_number(graph, NB_SHIFT_RIGHT, bits, 16);
+    nb_value wide = nb_widened(graph, x), size = nb_unary(graph, NB_ABS, wide);
+    nb_value sign = nb_with_number(
+        graph, NB_AND, nb_with_number(graph, NB_SHIFT_RIGHT, nb_unary(graph, NB_TO_BITS, wide), 16),
+        SIGN);
     if (x->type == NB_BFLOAT16)
-        return upper;
-    nb_value size = nb_unary(graph, NB_ABS, wide);
-    nb_value rest = nb_with_number(graph, NB_SHIFT_RIGHT,
-                                   nb_with_number(graph, NB_AND, bits, INT32_MAX), HALF_SHIFT);
-    rest = nb_select(graph, is_below(graph, size, INFINITY),
-                     nb_with_number(graph, NB_SUB, rest, HALF_BIAS),
+        return nb_binary(graph, NB_OR, shortened(graph, size, 16), sign);
+    nb_value rest = shortened(graph, size, HALF_SHIFT);
+    nb_value normal = nb_with_number(graph, NB_MIN, nb_with_number(graph, NB_SUB, rest, HALF_BIAS),
+                                     HALF_INFINITY);
+    nb_value subnormal = nb_unary(graph, NB_ROUND, nb_with_number(graph, NB_MUL, size, 0x1p24));
+    rest = nb_select(graph, is_below(graph, size, INFINITY), normal,
                      nb_with_number(graph, NB_AND, rest, SIGN - 1));
-    rest = nb_select(graph, is_below(graph, size, 0x1p-14),
-                     nb_cast(graph, nb_with_number(graph, NB_MUL, size, 0x1p24), NB_INT32), rest);
-    return nb_binary(graph, NB_OR, rest, nb_with_number(graph, NB_AND, upper, SIGN));
+    rest =
+        nb_select(graph, is_below(graph, size, 0x1p-14), nb_cast(graph, subnormal, NB_INT32), rest);
+    return nb_binary(graph, NB_OR, rest, sign);
 }
 
 /* The float32 that int32 `bits` stand for as a float16. */

@@ -25,32 +25,43 @@ static nb_tensor *eliminate(nb_onnx_node *node, nb_tensor *x, nb_tensor *k, nb_t
     return NB_ONNX_APPLY(node, SUB, x, NB_ONNX_APPLY(node, MUL, ratios, pivot_row));
 }
 
-/* All is float64, so that a product of pivots stays in range on its way. */
+/* The determinants of matrices [count, n, n]. The pivots are multiplied by adding their logarithms,
+ * since the product may leave every type's range on its way. */
+static nb_tensor *product_of_pivots(nb_onnx_node *node, nb_tensor *x) {
+    nb_network *network = node->network;
+    nb_loop_output outputs[2] = {0};
+    nb_tensor *results[2] = {0};
+    nb_tensor *k =
+        nb_network_begin_loop(network, &(nb_loop_options){.length = nb_onnx_extent(node, x, 1)});
+    outputs[1].carried = nb_network_add_carried(network, x);
+    outputs[1].value = eliminate(node, outputs[1].carried, k, &outputs[0].value);
+    nb_network_end_loop(network, NULL, outputs, 2, results);
+    nb_tensor *signs = NB_ONNX_UNARY(node, SIGN, results[0]);
+    nb_tensor *logs = NB_ONNX_UNARY(node, LOG, NB_ONNX_UNARY(node, ABS, results[0]));
+    signs = nb_network_add_reduce(network, signs, NB_REDUCTION_PRODUCT, NB_DIMS(0), false);
+    logs = nb_network_add_reduce(network, logs, NB_REDUCTION_SUM, NB_DIMS(0), false);
+    return NB_ONNX_APPLY(node, MUL, signs, NB_ONNX_UNARY(node, EXP, logs));
+}
+
 static nb_tensor *determinant(nb_onnx_node *node) {
     nb_network *network = node->network;
-    nb_tensor *x = node->in[0], *factor = NULL, *results[2] = {0};
+    nb_tensor *x = node->in[0];
     int rank = nb_onnx_rank(x);
     if (!nb_onnx_check_rank(node, x, "the input", 2, NB_MAX_RANK))
         return NULL;
     if (!nb_type_is_float(nb_tensor_type(x)))
         return NB_ONNX_INVALID(node, "the input is %s, but has to be floating-point",
                                nb_type_name(nb_tensor_type(x)));
-    nb_tensor *count = nb_onnx_volume(node, x, 0, rank - 2), *one = nb_onnx_list(node, NB_DIMS(1));
+    nb_tensor *count = nb_onnx_volume(node, x, 0, rank - 2);
+    nb_tensor *batch = nb_onnx_extents(node, x, 0, rank - 2);
     nb_tensor *n = nb_network_add_assertion(network, nb_onnx_extent(node, x, rank - 2),
                                             nb_onnx_extent(node, x, rank - 1),
                                             "a matrix has to be square; its extents are");
-    x = nb_onnx_reshape(node, nb_onnx_cast(node, x, NB_FLOAT64), NB_ONNX_JOIN(node, count, n, n));
-    nb_tensor *ones = nb_network_add_fill(network, NB_ONNX_JOIN(node, count, one, one),
-                                          nb_onnx_number(node, x, 1));
-    nb_tensor *k = nb_network_begin_loop(network, &(nb_loop_options){.length = n});
-    nb_loop_output outputs[2] = {0};
-    outputs[0].carried = nb_network_add_carried(network, ones);
-    outputs[1].carried = nb_network_add_carried(network, x);
-    outputs[1].value = eliminate(node, outputs[1].carried, k, &factor);
-    outputs[0].value = NB_ONNX_APPLY(node, MUL, outputs[0].carried, factor);
-    nb_network_end_loop(network, NULL, outputs, 2, results);
-    nb_tensor *y = nb_onnx_cast(node, results[0], nb_tensor_type(node->in[0]));
-    return nb_onnx_reshape(node, y, nb_onnx_extents(node, node->in[0], 0, rank - 2));
+    if (nb_tensor_shape(x).d[rank - 1] == 0 || nb_tensor_shape(x).d[rank - 2] == 0)
+        return nb_network_add_fill(network, batch, nb_onnx_number(node, x, 1));
+    nb_tensor *y = product_of_pivots(node, nb_onnx_reshape(node, nb_onnx_cast(node, x, NB_FLOAT64),
+                                                           NB_ONNX_JOIN(node, count, n, n)));
+    return nb_onnx_reshape(node, nb_onnx_cast(node, y, nb_tensor_type(x)), batch);
 }
 
 static const nb_onnx_operator rows[] = {{"Det", 11, 1, 1, .parse = determinant}};

@@ -1,8 +1,7 @@
 /* FlexAttention, whose subgraphs change the scores before and after the softmax. */
 #include "onnx_import/node.h"
 
-/* x [batch, groups, length, depth] with each group repeated for the query's heads that it serves.
- */
+/* x [batch, groups, length, depth] with each group repeated for the heads that it serves. */
 static nb_tensor *for_each_head(nb_onnx_node *node, nb_tensor *x) {
     nb_tensor *heads = nb_onnx_extent(node, node->in[0], 1), *groups = nb_onnx_extent(node, x, 1);
     nb_tensor *batch = nb_onnx_extent(node, x, 0), *rest = nb_onnx_extents(node, x, 2, 4);
@@ -28,12 +27,15 @@ static nb_tensor *modified(nb_onnx_node *node, const char *name, nb_tensor *x) {
     return made.tensor;
 }
 
-static nb_tensor *scaled(nb_onnx_node *node, nb_tensor *scores) {
-    if (nb_onnx_attribute(node, "scale"))
-        return NB_ONNX_WITH(node, MUL, scores, nb_onnx_float(node, "scale", 1));
-    nb_tensor *depth = nb_onnx_cast(node, nb_onnx_extent(node, node->in[0], 3), NB_FLOAT64);
-    nb_tensor *scale = NB_ONNX_UNARY(node, RECIPROCAL, NB_ONNX_UNARY(node, SQRT, depth));
-    return NB_ONNX_APPLY(node, MUL, scores, nb_onnx_cast(node, scale, nb_tensor_type(scores)));
+/* The query takes the scale, since its products with the keys may pass 65504 without it. */
+static nb_tensor *scaled_query(nb_onnx_node *node) {
+    nb_tensor *query = nb_onnx_widen(node, node->in[0]);
+    nb_tensor *depth = nb_onnx_cast(node, nb_onnx_extent(node, query, 3), NB_FLOAT64);
+    nb_tensor *scale = nb_onnx_attribute(node, "scale")
+                           ? nb_onnx_number(node, depth, nb_onnx_float(node, "scale", 1))
+                           : NB_ONNX_UNARY(node, RECIPROCAL, NB_ONNX_UNARY(node, SQRT, depth));
+    query = NB_ONNX_APPLY(node, MUL, query, nb_onnx_cast(node, scale, nb_tensor_type(query)));
+    return nb_onnx_cast(node, query, nb_tensor_type(node->in[0]));
 }
 
 /* It is spelled out, and the compiler makes one step of what it recognises as attention. */
@@ -42,12 +44,15 @@ static nb_tensor *flex_attention(nb_onnx_node *node) {
     nb_network *network = node->network;
     for (int i = 0; i < 3; i++)
         nb_onnx_check_rank(node, node->in[i], names[i], 4, 4);
+    nb_network_add_assertion(network, nb_onnx_extents(node, node->in[1], 0, 3),
+                             nb_onnx_extents(node, node->in[2], 0, 3),
+                             "K and V differ in their batch, heads or length");
     nb_type own = nb_tensor_type(node->in[0]);
     nb_type wide = nb_onnx_type_attribute(node, "softmax_precision", nb_compute_type(own));
-    nb_tensor *scores =
-        nb_network_add_matrix_multiply(network, node->in[0], for_each_head(node, node->in[1]),
-                                       &(nb_matrix_multiply_options){.transpose_b = true});
-    scores = nb_onnx_cast(node, scaled(node, nb_onnx_widen(node, scores)), wide);
+    nb_tensor *scores = nb_network_add_matrix_multiply(
+        network, scaled_query(node), for_each_head(node, node->in[1]),
+        &(nb_matrix_multiply_options){.transpose_b = true});
+    scores = nb_onnx_cast(node, scores, wide);
     nb_tensor *weights = nb_network_add_softmax(network, modified(node, "score_mod", scores), 3);
     weights = nb_onnx_cast(node, modified(node, "prob_mod", weights), own);
     return nb_network_add_matrix_multiply(network, weights, for_each_head(node, node->in[2]), NULL);

@@ -42,8 +42,7 @@ static nb_tensor *above(const blocks *b, nb_tensor *high, int bits, nb_tensor *l
     return NB_ONNX_APPLY(b->node, OR, NB_ONNX_WITH(b->node, SHIFT_LEFT, high, bits), low);
 }
 
-/* Values of `bits` each. Every `run` bytes give the lowest bits of each, then the next, and so on.
- */
+/* Values of `bits` each. Every `run` bytes give their lowest bits first, then the next. */
 static nb_tensor *planes(const blocks *b, int at, int length, int bits, int run) {
     nb_onnx_node *node = b->node;
     nb_tensor *x =

@@ -9,6 +9,7 @@
  * next state is S exp(last g) + (K exp(last g - g))^T U. All that does not depend on S is computed
  * for all chunks at once, on the axes [batch, chunk, G, R, Q, token, depth]. */
 #include "onnx_import/op_linear_attention.h"
+#include <math.h>
 
 enum { LONGEST_CHUNK = 64, ROWS = 5, COLUMNS = 6 };
 
@@ -158,7 +159,7 @@ static void run(const chunks *c, nb_tensor **parts, nb_tensor **results) {
     nb_network_end_loop(network, NULL, outputs, LAST_STATE + 1, results);
 }
 
-void nb_onnx_run_chunks(nb_onnx_node *node, nb_tensor *const *inputs, nb_tensor **results) {
+static void run_finite_tokens(nb_onnx_node *node, nb_tensor *const *inputs, nb_tensor **results) {
     chunks c = {node, LONGEST_CHUNK, .of[PAST] = inputs[PAST]};
     int64_t fixed = nb_tensor_shape(inputs[QUERY]).d[TOKEN_AXIS];
     while (fixed >= 0 && c.length > 2 && c.length / 2 >= fixed)
@@ -179,4 +180,31 @@ void nb_onnx_run_chunks(nb_onnx_node *node, nb_tensor *const *inputs, nb_tensor 
     prepare(&c, parts);
     run(&c, parts, results);
     results[OUTPUT] = in_tokens(&c, results[OUTPUT], tokens);
+}
+
+/* A matmul would carry a NaN or an infinity to the earlier tokens of its chunk, through the zeros
+ * of a triangle. So zeros take their place, and each column of a state and of its outputs is made
+ * NaN from the first token that spoils it. */
+void nb_onnx_run_chunks(nb_onnx_node *node, nb_tensor *const *inputs, nb_tensor **results) {
+    nb_tensor *finite[INPUT_COUNT] = {[QUERY] = inputs[QUERY], [PAST] = inputs[PAST]};
+    nb_tensor *tokens = nb_onnx_coordinates(node, inputs[QUERY], TOKEN_AXIS);
+    tokens = nb_onnx_cast(node, tokens, NB_INT32);
+    nb_tensor *never = nb_onnx_number(node, tokens, INT32_MAX), *first = never;
+    for (int i = 0; i < INPUT_COUNT; i++) {
+        if (!inputs[i] || finite[i])
+            continue;
+        nb_tensor *size = i == DECAY ? inputs[i] : NB_ONNX_UNARY(node, ABS, inputs[i]);
+        nb_tensor *is_sound = NB_ONNX_WITH(node, LESS, size, INFINITY);
+        finite[i] = only_where(node, is_sound, inputs[i]);
+        nb_tensor *spoilers = nb_network_add_select(node->network, is_sound, never, tokens);
+        spoilers = nb_network_add_reduce(node->network, spoilers, NB_REDUCTION_MIN,
+                                         NB_DIMS(TOKEN_AXIS, KEY_AXIS), true);
+        first = NB_ONNX_APPLY(node, MIN, first, spoilers);
+    }
+    run_finite_tokens(node, finite, results);
+    nb_tensor *nan = nb_onnx_number(node, inputs[QUERY], NAN);
+    results[OUTPUT] = nb_network_add_select(node->network, NB_ONNX_APPLY(node, LESS, tokens, first),
+                                            results[OUTPUT], nan);
+    results[LAST_STATE] = nb_network_add_select(
+        node->network, NB_ONNX_APPLY(node, EQUAL, first, never), results[LAST_STATE], nan);
 }

@@ -1,5 +1,6 @@
 /* Operators that accumulate, order, scatter and select elements. */
 #include "onnx_import/op_windows.h"
+#include <math.h>
 
 static int32_t data_axis(nb_onnx_node *node, int64_t otherwise) {
     return nb_onnx_axis(node, "axis", otherwise, nb_onnx_rank(node->in[0]));
@@ -81,6 +82,13 @@ static nb_tensor *scatter_mean(nb_onnx_node *node) {
     nb_tensor *sums = sums_of(node, wide, NB_ELEMENTWISE_MUL, 1);
     nb_tensor *means = nb_network_add_elementwise(
         node->network, sums, counts, is_float ? NB_ELEMENTWISE_DIV : NB_ELEMENTWISE_FLOOR_DIV);
+    if (own == NB_FLOAT64) { /* whose sum may overflow where its mean does not */
+        nb_tensor *small =
+            NB_ONNX_APPLY(node, DIV, sums_of(node, wide, NB_ELEMENTWISE_MUL, 0x1p-32), counts);
+        means = nb_network_add_select(
+            node->network, NB_ONNX_WITH(node, LESS, NB_ONNX_UNARY(node, ABS, means), INFINITY),
+            means, NB_ONNX_WITH(node, MUL, small, 0x1p32));
+    }
     return nb_onnx_cast(node, means, own);
 }
 

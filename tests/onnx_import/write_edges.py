@@ -68,6 +68,12 @@ def linear_attention():
         feeds = [tokens(length, heads, decays, rates) for length in lengths]
         case(f"linear_attention_{rule}_{lengths[0]}", f"{outputs} = {text}", feeds, outputs)
 
+    feed = tokens(80, (3, 3, 3), 1, 3)
+    feed["k"][0, 9, 2], feed["v"][0, 70, 7], feed["beta"][0, 30, 2] = np.nan, np.nan, np.nan
+    feed["decay"][1, 60, 0], feed["q"][1, 5, 9] = np.nan, np.nan
+    text = "LinearAttention <q_num_heads = 3, kv_num_heads = 3> (q, k, v, past, decay, beta)"
+    case("linear_attention_before_nans", f"y, state = {text}", [feed], "y, state")
+
 
 def causal_convolution():
     for taps in (1, 4, 11):
@@ -99,7 +105,7 @@ def packing():
 
 
 def gguf():
-    """Bytes below 0x48 at the odd places of the scales keep those finite and moderate."""
+    """`scales` are the bytes that hold exponents, which are kept moderate."""
     for name, elements, size, scales in [
         *[("q1_0", 128, 18, [1]), ("q2_0", 64, 18, [1]), ("q4_0", 32, 18, [1])],
         *[("q4_1", 32, 20, [1, 3]), ("q5_0", 32, 22, [1]), ("q5_1", 32, 24, [1, 3])],
@@ -110,9 +116,14 @@ def gguf():
         *[("mxfp4", 32, 17, [0]), ("nvfp4", 64, 36, [])],
     ]:
         x = RANDOM.integers(0, 256, (6, size), np.uint8)
-        x[:, scales] = x[:, scales] % 4 + (126 if name == "mxfp4" else 0x3C)
+        random_bits, base = (3, 126) if name == "mxfp4" else (0x83, 0x3C)
+        x[:, scales] = (x[:, scales] & random_bits) + base
         text = f'y = DequantizePacked <format = "gguf:{name}", shape = [3, {2 * elements}]> (x)'
         case(f"gguf_{name}", text, [{"x": x.ravel()}])
+        if name in ("q4_0", "q4_k", "q6_k"):
+            text += " z = Gemm <transB = 1> (a, y)"
+            weights = [onnx.numpy_helper.from_array(x.ravel(), "x")]
+            case(f"gguf_{name}_weights", text, [{"a": floats(2, 2 * elements)}], "z", None, weights)
 
 
 def scatter_mean():
@@ -126,6 +137,34 @@ def scatter_mean():
         feed = {"x": values[:9], "i": RANDOM.integers(0, 7, 21), "u": values[9:]}
         text = 'y = ScatterElements <reduction = "mean"> (x, i, u)'
         case(f"scatter_mean_{kind.__name__}", text, [feed], definition=mean)
+
+    x = np.array([1.5e308, -np.inf, 1])
+    feed = {"x": x, "i": np.array([0, 0, 1, 1]), "u": np.full(4, 1.5e308)}
+    case("scatter_mean_float64", text, [feed], definition=lambda x, i, u: [x])
+
+
+def bit_casts():
+    """The products are not stored, and have ties, subnormals, and overflows of float16."""
+    for number in (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16):
+        a = floats(4000) * 2 ** RANDOM.uniform(-26, 13, 4000)
+        a[:3] = 0, -np.inf, 43680
+        b = np.where(np.arange(4000) % 2, floats(4000) * 30, 1.5)
+        kind = helper.tensor_dtype_to_np_dtype(number)
+        text = "product = Mul (a, b) y = BitCast <to = 4> (product)"
+        case(f"bit_cast_{kind.name}", text, [{"a": a.astype(kind), "b": b.astype(kind)}])
+
+
+def determinants():
+    singular = floats(3, 3, 3)
+    singular[0, :, 0], singular[1], singular[2] = 0, np.eye(3)[::-1], np.diag([1e30, 1e30, 1e-30])
+    wide = np.repeat([[1e30, 1e-30], [1e-30, -1e30], [1e30, 0]], 11, 1)[:, None] * np.eye(22)
+    for name, matrices in [
+        ("determinant", [floats(2, 17, 17), singular[:2], singular[2:], floats(2, 0, 0)]),
+        ("determinant_of_nothing", [floats(2, 0, 0)]),
+        ("determinant_of_wide_range", [wide.astype("f")]),
+    ]:
+        feeds = [{"x": x} for x in matrices]
+        case(name, "y = Det (x)", feeds, definition=lambda x: [np.linalg.det(x)])
 
 
 def six_bit_floats():
@@ -144,7 +183,8 @@ def six_bit_floats():
 
 
 def others():
-    rows = [floats(2, n, 3) * 300 for n in (70, 64, 1, 0)]
+    # Among values as large as the first, a running maximum would be within the tolerance.
+    rows = [floats(2, 64, 3) * 300, *(floats(2, n, 3) for n in (65, 1, 0))]
     rows[0][0, :9], rows[0][1, 50:52, 0], rows[0][1, 60, 1] = -np.inf, np.inf, np.nan
     feeds = [{"x": x} for x in rows]
     text = "y = LogCumSumExp <axis = 1> (x)"
@@ -154,11 +194,6 @@ def others():
     signs = [np.array([-np.inf, np.inf, -np.inf, np.inf, -1], "f")]
     case("signs_of_mod", "r = Mod (a, b) y = Reciprocal (r)", [feed], definition=lambda a, b: signs)
 
-    singular = floats(3, 3, 3)
-    singular[0, :, 0], singular[1], singular[2] = 0, np.eye(3)[::-1], np.diag([1e30, 1e30, 1e-30])
-    feeds = [{"x": x} for x in (floats(2, 17, 17), singular[:2], singular[2:], floats(2, 0, 0))]
-    case("determinant", "y = Det (x)", feeds, definition=lambda x: [np.linalg.det(x)])
-
     feeds = [
         {"q": floats(2, 4, m, 8), "k": floats(2, 2, n, 8), "v": floats(2, 2, n, 6)}
         for m, n in [(5, 9), (1, 3)]
@@ -166,14 +201,22 @@ def others():
     text = "y = ai.onnx.preview.FlexAttention <score_mod = m (s) => (t) { t = Tanh (s) }> (q, k, v)"
     case("flex_attention", text, feeds)
 
+    large = RANDOM.integers(33, 60, (1, 2, 4, 64)).astype("e")
+    feed = {"q": large, "k": large, "v": np.abs(floats(1, 2, 4, 6)).astype("e")}
+    scores = "m (s) => (t) { t = Log (s) }"
+    text = f"y = ai.onnx.preview.FlexAttention <score_mod = {scores}> (q, k, v)"
+    case("flex_attention_past_65504", text, [feed])
+
 
 shutil.rmtree(FOLDER, ignore_errors=True)
-with np.errstate(invalid="ignore"):
+with np.errstate(invalid="ignore", over="ignore"):
     linear_attention()
     causal_convolution()
     grouped_matmul()
     packing()
     gguf()
     scatter_mean()
+    bit_casts()
+    determinants()
     six_bit_floats()
     others()
