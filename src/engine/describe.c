@@ -106,9 +106,12 @@ static void describe_bodies(nb_json *json, cJSON *parent, const nb_plan *plan, d
 static void describe_costs(nb_json *json, cJSON *item, const nb_plan *plan, size_t index,
                            double runs, totals *sum) {
     const nb_step *step = &plan->steps.items[index];
-    const nb_tactic *tactic = plan->choices.items[plan->choice_of_step[index]].tactics[0];
+    const nb_choice *choice = &plan->choices.items[plan->choice_of_step[index]];
     nb_launch_counts counts = {0};
-    json->failed |= runs > 0 && nb_tactic_count(tactic, &plan->opt, &counts) != NB_OK;
+    nb_status status = runs > 0 ? NB_ERROR_UNSUPPORTED : NB_OK;
+    for (int i = 0; status == NB_ERROR_UNSUPPORTED && i < choice->count; i++)
+        status = nb_tactic_count(choice->tactics[i], &plan->opt, &counts);
+    json->failed |= status != NB_OK;
     cJSON *launches = nb_json_array(json, item, "launches");
     for (size_t i = 0; i < counts.count; i++) {
         const nb_launch_count *count = &counts.items[i];

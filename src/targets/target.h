@@ -106,7 +106,7 @@ typedef struct nb_tactic_methods {
     nb_status (*save)(const nb_tactic *tactic, nb_cache *cache);
     void (*destroy)(nb_tactic *tactic);
     /* Appends what `launch` does at these sizes. The tactic need not be ready. With none, that is
-     * one pass over the step. */
+     * one pass over the step. It may decline them as `bind` does. */
     nb_status (*count)(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch_counts *counts);
     /* Fills `packed`, from constant operands alone, once for each step and before any launch. */
     nb_status (*pack)(const nb_tactic *tactic, const nb_launch *launch);

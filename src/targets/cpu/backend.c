@@ -3,6 +3,7 @@
 #include "targets/cpu/attention/attention.h"
 #include "targets/cpu/bounds.h"
 #include "targets/cpu/cpu.h"
+#include "targets/cpu/gemv.h"
 #include "targets/cpu/quantized/quantized.h"
 #include "targets/cpu/routines.h"
 #include <omp.h>
@@ -67,6 +68,7 @@ static nb_status open_device(const nb_device_options *options, nb_device **devic
     opened->base = host;
     opened->base.info.processors = options->threads ? options->threads : omp_get_max_threads();
     opened->base.offline = options->offline;
+    opened->excluded = options->excluded;
     *device = &opened->base;
     return NB_OK;
 }
@@ -100,9 +102,11 @@ static void destroy_generated(nb_tactic *tactic) {
 }
 
 static nb_status propose(nb_device *device, const nb_problem *problem, nb_specs *specs) {
-    (void)device;
     if (nb_step_has_codes(problem->step) || nb_step_is_quantized(problem->step))
         return nb_specs_add(specs, NB_CPU_QUANTIZED);
+    if (nb_cpu_gemv_applies(problem->step) &&
+        !nb_spec_uses(NB_CPU_GEMV, ((nb_cpu_device *)device)->excluded))
+        NB_TRY(nb_specs_add(specs, NB_CPU_GEMV));
 #ifdef NB_WITH_ONEDNN
     if (problem->step->kind != NB_STEP_ATTENTION)
         NB_TRY(nb_specs_add(specs, NB_ONEDNN));
@@ -122,6 +126,8 @@ static nb_status make_tactic(nb_device *device, const nb_problem *problem, const
         return made;
     }
 #endif
+    if (nb_spec_is(spec, NB_CPU_GEMV))
+        return nb_cpu_make_gemv(device, problem, tactic);
     if (nb_spec_is(spec, NB_CPU_QUANTIZED))
         return nb_cpu_make_quantized(device, problem, tactic);
     if (!nb_spec_is(spec, NB_GENERATED))

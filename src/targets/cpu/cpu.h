@@ -6,6 +6,7 @@
 
 typedef struct nb_cpu_device {
     nb_device base;
+    nb_families excluded;
     struct nb_onednn *onednn; /* NULL until a tactic needs it */
 } nb_cpu_device;
 
