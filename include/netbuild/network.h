@@ -93,6 +93,19 @@ NB_API size_t nb_tensor_use_count(const nb_tensor *tensor);
 /* Whether the shape and the values are known already: neither depends on an input. */
 NB_API bool nb_tensor_is_constant(const nb_tensor *tensor);
 
+/* The shapes that a profile gives an input; see nb_profile_set_shape. */
+typedef struct nb_shape_range {
+    const char *name;
+    nb_dims min, opt, max;
+    uint64_t reserved[4];
+} nb_shape_range;
+
+/* Bounds on the one element of an integer or bool tensor, while each input that has ranges stays in
+ * one of them. They need not be tight. NB_ERROR_UNSUPPORTED if the element is data, rather than
+ * following from shapes. No failure sticks to the network. */
+NB_API nb_status nb_tensor_get_bounds(const nb_tensor *tensor, const nb_shape_range *ranges,
+                                      size_t range_count, int64_t *low, int64_t *high);
+
 /* Computes a constant tensor into `values`, row-major. `size` has to be its size in bytes. */
 NB_API nb_status nb_tensor_get_values(const nb_tensor *tensor, void *values, size_t size);
 

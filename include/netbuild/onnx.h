@@ -7,7 +7,7 @@
 #ifndef NETBUILD_ONNX_H
 #define NETBUILD_ONNX_H
 
-#include "base.h"
+#include "network.h"
 
 /* A frozen input becomes a constant, and so is no input of the network. */
 typedef enum nb_freezing {
@@ -63,7 +63,13 @@ typedef struct nb_onnx_options {
      * output of the network. `output_count` has to be their number. */
     nb_tensor **outputs;
     size_t output_count;
-    uint64_t reserved[11];
+    /* What the profiles will be: for each input, its range in each of them, in their order. An
+     * extent that has one value in all becomes that number, axes of one name are not tied if their
+     * ranges differ, and a rank that follows from extents is the one that the ranges give it. */
+    const nb_shape_range *ranges;
+    size_t range_count;
+    bool keep_extents_dynamic; /* also those that have one value in the ranges */
+    uint64_t reserved[8];
 } nb_onnx_options;
 
 /* Imports a model file. Neither it nor its external data is needed after the call. */

@@ -108,7 +108,8 @@ static nb_status give(const nb_graph *graph, size_t index, size_t symbol, const 
     if (is_rival && own == ALWAYS_READ &&
         (range->min[symbol] != min || range->opt[symbol] != opt || range->max[symbol] != max))
         return NB_INVALID("inputs \"%s\" and \"%s\" give different ranges for the dimension "
-                          "\"%s\", which they share",
+                          "\"%s\", which they share; give both one range, or the axes different "
+                          "names, as an import with `ranges` does",
                           graph->inputs.items[givers[symbol] - 1].name,
                           graph->inputs.items[index].name, graph->pool.symbols.items[symbol].name);
     givers[symbol] = index + 1;

@@ -124,7 +124,7 @@ static nb_value choose(nb_graph *graph, const nb_body *body, int index, nb_expr 
         return nb_graph_fail(
             graph, yes->type == no->type ? NB_ERROR_UNSUPPORTED : NB_ERROR_INVALID_ARGUMENT,
             "value %d is %s%s in one branch and %s%s in the other, but a type and a rank cannot "
-            "depend on a condition; fix the dimension or the input that decides it",
+            "depend on a condition",
             index, nb_type_name(yes->type), nb_shape_label(&graph->pool, &yes->shape).text,
             nb_type_name(no->type), nb_shape_label(&graph->pool, &no->shape).text);
     return body->condition

@@ -27,10 +27,25 @@ static bool depends_on_values(const nb_expr_pool *pool, nb_expr e, int *budget) 
 }
 
 /* An entry that is worked out from extents stands for itself, so that extents stay simple. Only a
- * number, or the value of an input, is a 0 or a -1 with a meaning. */
+ * number, or the value of an input, is a 0 or a -1 with a meaning; but see below. */
 static bool may_be_placeholder(const nb_expr_pool *pool, nb_expr entry) {
     int budget = 1024;
     return nb_expr_is_number(pool, entry) || depends_on_values(pool, entry, &budget);
+}
+
+/* Whether comparisons choose the entry from a few, of which one may be -1. */
+static bool may_choose_minus_one(const nb_expr_pool *pool, nb_expr entry, int *budget) {
+    const nb_expr_node *node = nb_expr_at(pool, entry);
+    if (node->low >= 0 || --*budget < 0)
+        return false;
+    if (node->kind == NB_EXPR_SELECT)
+        return may_choose_minus_one(pool, node->terms[1].expr, budget) ||
+               may_choose_minus_one(pool, node->terms[2].expr, budget);
+    bool is_chosen = node->kind == NB_EXPR_NUMBER || node->kind == NB_EXPR_SUM;
+    for (int i = 0; is_chosen && i < node->count; i++)
+        is_chosen = nb_expr_low(pool, node->terms[i].expr) >= 0 &&
+                    nb_expr_high(pool, node->terms[i].expr) <= 1;
+    return is_chosen;
 }
 
 static bool keep_extents(nb_graph *graph, const nb_shape *from, nb_shape *shape) {
@@ -61,10 +76,14 @@ static bool infer_extent(nb_graph *graph, nb_expr volume, nb_shape *shape) {
     nb_expr open[NB_MAX_RANK] = {0}, count = NB_ZERO, known = NB_ONE;
     for (int axis = 0; axis < shape->rank; axis++) {
         nb_expr entry = shape->d[axis];
-        if (may_be_placeholder(pool, entry))
+        bool is_plain = may_be_placeholder(pool, entry);
+        bool is_chosen = !is_plain && may_choose_minus_one(pool, entry, &(int){1024});
+        if (is_plain || is_chosen)
             open[axis] = nb_expr_equal(pool, entry, nb_expr_number(pool, -1));
         count = nb_expr_add(pool, count, open[axis]);
-        known = nb_expr_mul(pool, known, nb_expr_select(pool, open[axis], NB_ONE, entry));
+        /* A divisor that cannot be negative leaves the quotient bounded. */
+        nb_expr factor = is_chosen ? nb_expr_max(pool, entry, NB_ZERO) : entry;
+        known = nb_expr_mul(pool, known, nb_expr_select(pool, open[axis], NB_ONE, factor));
     }
     if (count == NB_ONE && known == NB_ZERO)
         return NB_REFUSE(graph, "the -1 in the new shape %s could stand for any extent",

@@ -46,6 +46,7 @@ nb_status nb_onnx_import_subgraph(const nb_onnx_node *node, const Nbonnx__Graph 
                           graph->n_inputs, graph->n_outputs, input_count, output_count);
     nb_onnx_scope scope = *node->scope;
     scope.outer = node->scope;
+    scope.graph = graph;
     scope.names = (nb_table){0};
     scope.import->depth++;
     return leave(node, &scope, run_subgraph(&scope, graph, inputs, input_count, outputs));
@@ -161,6 +162,7 @@ static nb_status run_node(nb_onnx_scope *scope, nb_onnx_node *node) {
     NB_TRY(read_inputs(node));
     NB_TRY(function ? call_function(node, function) : apply_operator(node, row));
     NB_TRY(nb_onnx_check_unread(node, row, function));
+    NB_TRY(nb_onnx_pass_on_varying_rank(node));
     for (int i = 0; i < node->output_count; i++)
         if (nb_onnx_wants(node, i))
             NB_TRY(nb_onnx_define(scope, node->proto->outputs[i], node->out[i]));

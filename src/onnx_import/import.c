@@ -16,6 +16,7 @@ static nb_status mark_output(nb_network *network, nb_tensor *tensor, const char 
 
 static nb_status import_graph(nb_onnx_scope *scope, const nb_onnx_options *options) {
     const Nbonnx__Graph *graph = scope->import->model.proto->graph;
+    scope->graph = graph;
     NB_TRY(nb_onnx_check_operators(&scope->import->model, graph->nodes, graph->n_nodes));
     NB_TRY(nb_onnx_check_expansion(&scope->import->model));
     if (options->outputs && options->output_count != graph->n_outputs)
@@ -58,9 +59,9 @@ static nb_status check_options(const nb_onnx_options *options) {
     if ((options->sample_count && !options->samples) ||
         (options->dimension_count && !options->dimensions) ||
         (options->binding_count && !options->bindings) ||
-        (options->output_count && !options->outputs))
-        return NB_INVALID(
-            "the options count samples, dimensions, bindings or outputs, but their list is NULL");
+        (options->output_count && !options->outputs) || (options->range_count && !options->ranges))
+        return NB_INVALID("the options count samples, dimensions, bindings, outputs or ranges, but "
+                          "their list is NULL");
     return NB_CHECK_RESERVED(options);
 }
 

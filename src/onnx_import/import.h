@@ -18,6 +18,9 @@ typedef struct nb_onnx_value {
      * body was given it, or after them come the slices of a tensor along its first axis. */
     const struct nb_onnx_value *head;
     nb_tensor *tail;
+    /* Where the rank varies, the tensor has the highest, with extents of 1 for the axes that it
+     * lacks. This bool then says whether it lacks none. See nb_onnx_rank_may_vary. */
+    nb_tensor *has_all_axes;
 } nb_onnx_value;
 
 static inline bool nb_onnx_has_known_length(const nb_onnx_value *value) {
@@ -27,9 +30,12 @@ static inline bool nb_onnx_has_known_length(const nb_onnx_value *value) {
 typedef struct nb_onnx_import {
     nb_network *network;
     nb_onnx_model model;
-    nb_table weights;      /* the constants made of initializers, by their messages' addresses */
-    nb_table seeded_nodes; /* how often each random node with a seed has been imported */
-    int depth;             /* of subgraphs and calls */
+    nb_table weights;       /* the constants made of initializers, by their messages' addresses */
+    nb_table seeded_nodes;  /* how often each random node with a seed has been imported */
+    int depth;              /* of subgraphs and calls */
+    int open_branches;      /* of which a run may take either */
+    nb_shape_range *ranges; /* the caller's, of those inputs that the network has */
+    size_t range_count;
     size_t node_count;
     size_t unrolling_since; /* 1 + that count when the outermost unrolling began, or 0 */
 } nb_onnx_import;
@@ -41,6 +47,7 @@ typedef struct nb_onnx_scope {
     const Nbonnx__Function *function;  /* that the nodes are part of, if any */
     const nb_onnx_node *call;          /* of that function */
     const char *prefix;                /* of its layers' names; may be NULL */
+    const Nbonnx__Graph *graph;        /* whose names these are; NULL for a function's */
     nb_table names;
 } nb_onnx_scope;
 
@@ -75,6 +82,20 @@ const char *nb_onnx_node_name(const Nbonnx__Node *node);
 nb_status nb_onnx_define_inputs(nb_onnx_scope *scope, const nb_onnx_options *options);
 nb_status nb_onnx_describe_inputs(const nb_onnx_scope *scope, nb_onnx_input **inputs,
                                   size_t *count);
+
+/* `count` if there is none. Names mostly come in order, so the search goes round from `start`. */
+size_t nb_onnx_find_input(const nb_onnx_input *inputs, size_t count, const char *name,
+                          size_t start);
+
+/* Whether only the first branches of the model read a tensor, or only the second. */
+bool nb_onnx_is_of_one_branch(const nb_onnx_import *import, const char *name);
+
+/* Whether a node, or any subgraph of it, reads a tensor. */
+bool nb_onnx_node_reads(const Nbonnx__Node *node, const char *name);
+
+/* Unties the axes of `inputs` whose ranges differ, and fixes the extents that have one value. */
+nb_status nb_onnx_apply_ranges(nb_onnx_import *import, nb_onnx_input *inputs, size_t count,
+                               const nb_onnx_options *options);
 
 /* bound[i] becomes the caller's tensor for inputs[i], if there is one. */
 nb_status nb_onnx_match_bindings(const nb_onnx_input *inputs, size_t count,

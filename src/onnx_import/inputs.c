@@ -94,9 +94,8 @@ static nb_status check_sample(const nb_onnx_input *input, const nb_onnx_sample *
     return NB_OK;
 }
 
-/* `count` if there is none. Samples mostly come in order, so the search goes round from `start`. */
-static size_t find_input(const nb_onnx_input *inputs, size_t count, const char *name,
-                         size_t start) {
+size_t nb_onnx_find_input(const nb_onnx_input *inputs, size_t count, const char *name,
+                          size_t start) {
     for (size_t step = 0; step < count; step++)
         if (strcmp(inputs[(start + step) % count].name, name) == 0)
             return (start + step) % count;
@@ -108,7 +107,7 @@ static nb_status match_samples(const nb_onnx_input *inputs, size_t count,
                                const nb_onnx_options *options, const nb_onnx_sample **samples) {
     for (size_t k = 0, previous = 0; k < options->sample_count; k++) {
         const nb_onnx_sample *sample = &options->samples[k];
-        size_t i = sample->name ? find_input(inputs, count, sample->name, previous)
+        size_t i = sample->name ? nb_onnx_find_input(inputs, count, sample->name, previous)
                                 : (size_t)sample->position;
         previous = i;
         if (i >= count && sample->name)
@@ -158,7 +157,11 @@ static bool graph_reads(const Nbonnx__Graph *graph, const char *name, const char
     return false;
 }
 
-static bool is_of_one_branch(const nb_onnx_import *import, const char *name) {
+bool nb_onnx_node_reads(const Nbonnx__Node *node, const char *name) {
+    return node_reads(node, name, "");
+}
+
+bool nb_onnx_is_of_one_branch(const nb_onnx_import *import, const char *name) {
     const Nbonnx__Graph *graph = import->model.proto->graph;
     return graph_reads(graph, name, "then_branch") != graph_reads(graph, name, "else_branch");
 }
@@ -172,9 +175,11 @@ static nb_status check_shared(nb_onnx_import *import, nb_table *extents, const n
         if (!name)
             continue;
         named_extent *first = nb_table_find(extents, nb_hash_string(name), has_name, name);
-        if (first && first->extent != shape.d[axis] && is_of_one_branch(import, first->input))
+        if (first && first->extent != shape.d[axis] &&
+            nb_onnx_is_of_one_branch(import, first->input))
             *first = (named_extent){name, input->name, shape.d[axis]};
-        if (first && first->extent != shape.d[axis] && !is_of_one_branch(import, input->name))
+        if (first && first->extent != shape.d[axis] &&
+            !nb_onnx_is_of_one_branch(import, input->name))
             return NB_INVALID("the dimension \"%s\" is %" PRId64 " in input \"%s\", but %" PRId64
                               " in input \"%s\"",
                               name, first->extent, first->input, shape.d[axis], input->name);
@@ -228,11 +233,29 @@ static nb_status add_input(nb_onnx_scope *scope, nb_onnx_input input, const nb_o
     return nb_onnx_define(scope, input.name, (nb_onnx_value){.tensor = tensor});
 }
 
+/* Keeps the ranges of the inputs that are neither bound nor frozen. */
+static nb_status keep_ranges(nb_onnx_scope *scope, const nb_onnx_input *inputs, size_t count,
+                             nb_tensor *const *bound, const nb_onnx_options *options) {
+    nb_onnx_import *import = scope->import;
+    import->ranges = nb_onnx_allocate(import, options->range_count, sizeof *import->ranges);
+    if (!import->ranges)
+        return NB_ERROR_OUT_OF_MEMORY;
+    for (size_t k = 0, i = 0; k < options->range_count; k++) {
+        nb_onnx_value value = {0};
+        i = nb_onnx_find_input(inputs, count, options->ranges[k].name, i);
+        NB_TRY(nb_onnx_look_up(scope, inputs[i].name, &value));
+        if (!bound[i] && !nb_tensor_is_constant(value.tensor))
+            import->ranges[import->range_count++] = options->ranges[k];
+    }
+    return NB_OK;
+}
+
 nb_status nb_onnx_define_inputs(nb_onnx_scope *scope, const nb_onnx_options *options) {
     nb_onnx_input *inputs = NULL;
     size_t count = 0;
     NB_TRY(nb_onnx_describe_inputs(scope, &inputs, &count));
     NB_TRY(fix_dimensions(inputs, count, options));
+    NB_TRY(nb_onnx_apply_ranges(scope->import, inputs, count, options));
     const nb_onnx_sample **samples = nb_onnx_allocate(scope->import, count, sizeof(void *));
     nb_tensor **bound = nb_onnx_allocate(scope->import, count, sizeof(void *));
     if (!samples || !bound)
@@ -258,5 +281,5 @@ nb_status nb_onnx_define_inputs(nb_onnx_scope *scope, const nb_onnx_options *opt
                                       is_frozen(inputs[i].name, samples[i], &needed, &data));
     nb_table_release(&needed);
     nb_table_release(&data);
-    return status;
+    return status == NB_OK ? keep_ranges(scope, inputs, count, bound, options) : status;
 }

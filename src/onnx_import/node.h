@@ -196,4 +196,26 @@ void nb_onnx_either(nb_onnx_node *node, nb_tensor *condition,
 /* As int64. One that is negative or above `extent`, a shape tensor, is an error. */
 nb_tensor *nb_onnx_lengths(nb_onnx_node *node, nb_tensor *lengths, nb_tensor *extent);
 
+/* ---- Ranks that vary ---- */
+
+typedef enum nb_onnx_verdict {
+    NB_ONNX_NEVER,
+    NB_ONNX_ALWAYS,
+    NB_ONNX_BY_SHAPES,
+    NB_ONNX_BY_DATA
+} nb_onnx_verdict;
+
+/* When a bool of one element is true, within the caller's ranges. */
+nb_onnx_verdict nb_onnx_judge(nb_onnx_node *node, nb_tensor *condition);
+
+/* Makes the import or the run fail unless a bool that follows from shapes has this value. */
+void nb_onnx_demand(nb_onnx_node *node, nb_tensor *condition, bool value, const char *message);
+
+/* Whether all that reads an output ends in a Reshape or a Size, and gives the same values if the
+ * output has further axes of extent 1. If those would all be in front, it may be broadcast too. */
+bool nb_onnx_rank_may_vary(const nb_onnx_node *node, int output, bool axes_are_in_front);
+
+/* Gives `has_all_axes` to the outputs of a node that has read such values. */
+nb_status nb_onnx_pass_on_varying_rank(nb_onnx_node *node);
+
 #endif

@@ -50,8 +50,6 @@ static bool has_data_extent(const Nbonnx__Node *node) {
 /* One of two values that were both computed. Shape tensors have to decide the condition. */
 static nb_tensor *chosen(nb_onnx_node *node, nb_tensor *yes, nb_tensor *no) {
     nb_network *network = node->network;
-    if (nb_onnx_rank(yes) != nb_onnx_rank(no))
-        return NB_ONNX_UNSUPPORTED(node, "the rank of an output depends on the condition");
     nb_tensor *none = nb_onnx_list(node, NB_DIMS(0)), *parts[] = {yes, no};
     nb_tensor *taken = nb_onnx_reshape(node, node->in[0], nb_onnx_list(node, NB_DIMS(1)));
     for (int i = 0; i < 2; i++) {
@@ -75,51 +73,149 @@ static branch import_unconditional(nb_onnx_node *node, const char *name, nb_tens
     return b;
 }
 
-/* A body cannot hold an extent that data decides, so branches with one both run, outside any body.
- * Detectors have these: they skip their NonMaxSuppression if there are no boxes. */
-static void import_both(nb_onnx_node *node) {
-    bool both_run = has_data_extent(node->proto);
-    branch yes, no;
-    if (both_run) {
-        yes = import_unconditional(node, "then_branch", node->in[0]);
-        no = import_unconditional(node, "else_branch", NB_ONNX_UNARY(node, NOT, node->in[0]));
-    } else {
-        nb_network_begin_if(node->network, node->in[0]);
-        yes = import_flat(node, "then_branch");
-        nb_network_begin_else(node->network, yes.tensors, yes.count);
-        no = import_flat(node, "else_branch");
-    }
+static void check_lengths(nb_onnx_node *node, const branch *yes, const branch *no) {
     for (int i = 0; nb_onnx_ok(node) && i < node->output_count; i++)
-        if (yes.values[i].is_sequence != no.values[i].is_sequence ||
-            tensor_count(&yes.values[i]) != tensor_count(&no.values[i]))
+        if (yes->values[i].is_sequence != no->values[i].is_sequence ||
+            tensor_count(&yes->values[i]) != tensor_count(&no->values[i]))
             nb_onnx_check(
                 node,
                 NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_NEEDS_FROZEN_INPUT,
                              "the length or presence of its output %d depends on the condition, "
                              "which is not a constant; freeze the input that decides it",
                              i));
-    nb_tensor **results = nb_onnx_scratch(node, (size_t)no.count, sizeof(nb_tensor *));
+}
+
+/* Puts axes of extent 1 in front of each tensor, up to its entry of `ranks`, if there are any. */
+static branch raised(nb_onnx_node *node, branch b, const int *ranks) {
+    for (int i = 0; ranks && nb_onnx_ok(node) && i < b.count; i++)
+        b.tensors[i] = nb_network_add_unsqueeze(
+            node->network, b.tensors[i],
+            nb_onnx_axes_between(0, ranks[i] - nb_onnx_rank(b.tensors[i])));
+    return b;
+}
+
+/* Ends a conditional whose results will not be used, with zeros of the first branch's ranks. They
+ * have the last extents of the second's, since a condition that is data may demand equal shapes. */
+static void abandon(nb_onnx_node *node, const branch *yes, const branch *no) {
+    nb_tensor **fillers = nb_onnx_scratch(node, 2 * (size_t)no->count, sizeof(nb_tensor *));
+    for (int i = 0; nb_onnx_ok(node) && i < no->count; i++) {
+        int wanted = nb_onnx_rank(yes->tensors[i]), own = nb_onnx_rank(no->tensors[i]);
+        nb_tensor *zero =
+            nb_network_add_unsqueeze(node->network, nb_onnx_number(node, yes->tensors[i], 0),
+                                     nb_onnx_axes_between(0, wanted));
+        fillers[i] = nb_network_add_expand(
+            node->network, zero,
+            nb_onnx_extents(node, no->tensors[i], own > wanted ? own - wanted : 0, own));
+    }
+    if (nb_onnx_ok(node))
+        nb_network_end_if(node->network, fillers, no->count, fillers + no->count);
+}
+
+/* A body cannot hold an extent that data decides, so branches with one both run, outside any body.
+ * Detectors have these: they skip their NonMaxSuppression if there are no boxes.
+ * Returns false, with no outputs set, if the branches give different ranks. */
+static bool import_both(nb_onnx_node *node, const int *ranks, branch *yes, branch *no) {
+    bool both_run = has_data_extent(node->proto), agree = true;
+    node->scope->import->open_branches += !both_run;
+    if (both_run) {
+        *yes = raised(node, import_unconditional(node, "then_branch", node->in[0]), ranks);
+        *no = raised(
+            node, import_unconditional(node, "else_branch", NB_ONNX_UNARY(node, NOT, node->in[0])),
+            ranks);
+    } else {
+        nb_network_begin_if(node->network, node->in[0]);
+        *yes = raised(node, import_flat(node, "then_branch"), ranks);
+        nb_network_begin_else(node->network, yes->tensors, yes->count);
+        *no = raised(node, import_flat(node, "else_branch"), ranks);
+    }
+    node->scope->import->open_branches -= !both_run;
+    check_lengths(node, yes, no);
+    for (int i = 0; nb_onnx_ok(node) && i < no->count; i++)
+        agree &= nb_onnx_rank(yes->tensors[i]) == nb_onnx_rank(no->tensors[i]);
+    if (!agree && !both_run)
+        abandon(node, yes, no);
+    if (!agree)
+        return false;
+    nb_tensor **results = nb_onnx_scratch(node, (size_t)no->count, sizeof(nb_tensor *));
     if (!both_run)
-        nb_network_end_if(node->network, no.tensors, no.count, results);
-    for (int i = 0; both_run && nb_onnx_ok(node) && i < no.count; i++)
-        results[i] = chosen(node, yes.tensors[i], no.tensors[i]);
+        nb_network_end_if(node->network, no->tensors, no->count, results);
+    for (int i = 0; both_run && nb_onnx_ok(node) && i < no->count; i++)
+        results[i] = chosen(node, yes->tensors[i], no->tensors[i]);
     for (int i = 0; nb_onnx_ok(node) && i < node->output_count; i++) {
-        node->out[i] = no.values[i];
-        node->out[i].tensor = no.values[i].tensor ? *results : NULL;
-        node->out[i].items = no.values[i].is_sequence ? results : NULL;
-        results += tensor_count(&no.values[i]);
+        node->out[i] = no->values[i];
+        node->out[i].tensor = no->values[i].tensor ? *results : NULL;
+        node->out[i].items = no->values[i].is_sequence ? results : NULL;
+        results += tensor_count(&no->values[i]);
+    }
+    return true;
+}
+
+/* Gives each output the higher of its ranks, if nothing depends on the ranks that differ. */
+static bool import_with_higher_ranks(nb_onnx_node *node, const branch *yes, const branch *no) {
+    int *ranks = nb_onnx_scratch(node, (size_t)yes->count, sizeof *ranks);
+    for (int i = 0, k = 0; ranks && i < node->output_count; i++)
+        for (size_t left = tensor_count(&yes->values[i]); left > 0; left--, k++) {
+            int first = nb_onnx_rank(yes->tensors[k]), second = nb_onnx_rank(no->tensors[k]);
+            if (first != second &&
+                (yes->values[i].is_sequence || !nb_onnx_rank_may_vary(node, i, true)))
+                return false;
+            ranks[k] = first > second ? first : second;
+        }
+    if (!ranks || !import_both(node, ranks, &(branch){0}, &(branch){0}))
+        return false;
+    for (int i = 0; nb_onnx_ok(node) && i < node->output_count; i++) {
+        int excess = nb_onnx_rank(yes->values[i].tensor) - nb_onnx_rank(no->values[i].tensor);
+        if (yes->values[i].tensor && excess)
+            node->out[i].has_all_axes =
+                excess > 0 ? node->in[0] : NB_ONNX_UNARY(node, NOT, node->in[0]);
+    }
+    return true;
+}
+
+/* The ranges may leave one branch. Where they do not, an If that is itself in a branch may yet meet
+ * only some of their shapes, and the lower rank is taken: PyTorch writes `squeeze` as such an If.
+ */
+static void import_different_ranks(nb_onnx_node *node, const branch *yes, const branch *no) {
+    const nb_onnx_import *import = node->scope->import;
+    nb_onnx_verdict verdict = nb_onnx_judge(node, node->in[0]);
+    bool is_settled = verdict == NB_ONNX_ALWAYS || verdict == NB_ONNX_NEVER;
+    if (!nb_onnx_ok(node) || (!is_settled && import_with_higher_ranks(node, yes, no)))
+        return;
+    int k = 0;
+    while (nb_onnx_rank(yes->tensors[k]) == nb_onnx_rank(no->tensors[k]))
+        k++;
+    int first = nb_onnx_rank(yes->tensors[k]), second = nb_onnx_rank(no->tensors[k]);
+    if (is_settled || (verdict == NB_ONNX_BY_SHAPES && import->open_branches)) {
+        bool taken = is_settled ? verdict == NB_ONNX_ALWAYS : first < second;
+        nb_onnx_demand(node, node->in[0], taken,
+                       "these shapes take a branch that gives another rank; the condition's value "
+                       "and the one that the engine needs are");
+        import_branch(node, taken ? "then_branch" : "else_branch", node->out);
+    } else if (verdict == NB_ONNX_BY_SHAPES) {
+        NB_ONNX_UNSUPPORTED(node,
+                            "an output has rank %d in one branch and %d in the other, and the "
+                            "inputs' shapes may take either; %s",
+                            first, second,
+                            import->range_count ? "narrow their ranges to those of one branch"
+                                                : "give the import their shapes or their ranges");
+    } else {
+        nb_onnx_check(node, NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_NEEDS_FROZEN_INPUT,
+                                         "an output has rank %d in one branch and %d in the other, "
+                                         "and data decides which; freeze the input that does",
+                                         first, second));
     }
 }
 
 static nb_tensor *conditional(nb_onnx_node *node) {
     if (!node->in[0])
         return NB_ONNX_INVALID(node, "its condition is not a tensor");
-    if (!nb_tensor_is_constant(node->in[0]))
-        import_both(node);
-    else if (nb_onnx_constant_number(node, node->in[0], "the condition") != 0)
-        import_branch(node, "then_branch", node->out);
-    else
-        import_branch(node, "else_branch", node->out);
+    branch yes = {0}, no = {0};
+    if (nb_tensor_is_constant(node->in[0])) {
+        bool taken = nb_onnx_constant_number(node, node->in[0], "the condition") != 0;
+        import_branch(node, taken ? "then_branch" : "else_branch", node->out);
+    } else if (!import_both(node, NULL, &yes, &no)) {
+        import_different_ranks(node, &yes, &no);
+    }
     return NULL;
 }
 

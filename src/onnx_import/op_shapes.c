@@ -1,11 +1,25 @@
 /* Operators that rearrange a tensor. */
 #include "onnx_import/node.h"
 
+/* A 0 copies the extent at its place, and where the rank varies another axis may be there. */
+static void check_copies_nothing(nb_onnx_node *node, nb_tensor *shape, nb_tensor *has_all_axes) {
+    nb_tensor *is_zero = NB_ONNX_WITH(node, EQUAL, shape, 0),
+              *zeros = nb_onnx_cast(node, is_zero, NB_INT64);
+    if (nb_onnx_judge(node, has_all_axes) != NB_ONNX_BY_DATA)
+        zeros = NB_ONNX_APPLY(node, MUL, zeros,
+                              nb_onnx_cast(node, NB_ONNX_UNARY(node, NOT, has_all_axes), NB_INT64));
+    nb_network_add_assertion(node->network, zeros, NB_ONNX_WITH(node, MUL, zeros, 0),
+                             "a 0 in the new shape copies an extent of a tensor whose rank varies; "
+                             "such entries found and allowed");
+}
+
 static nb_tensor *reshape(nb_onnx_node *node) {
     nb_shuffle_options options = {.reshape_tensor = nb_onnx_list_argument(node, "shape", 1),
                                   .zero_is_empty = nb_onnx_int(node, "allowzero", 0) != 0};
     if (!options.reshape_tensor)
         return NB_ONNX_INVALID(node, "the new shape is missing");
+    if (node->values[0].has_all_axes && !options.zero_is_empty)
+        check_copies_nothing(node, options.reshape_tensor, node->values[0].has_all_axes);
     return nb_network_add_shuffle(node->network, node->in[0], &options);
 }
 
@@ -24,21 +38,28 @@ static nb_tensor *transpose(nb_onnx_node *node) {
     return nb_onnx_transpose(node, node->in[0], order);
 }
 
-/* The axes whose extent is the number 1. A dynamic one has to stay other than 1, or the rank of
- * the result would change. */
+/* The axes whose extent is 1 throughout the ranges. Any other has to stay other than 1, unless
+ * nothing depends on the rank of the result. */
 static nb_dims unit_axes(nb_onnx_node *node, nb_tensor *x) {
     nb_dims shape = nb_tensor_shape(x), axes = {0};
+    nb_tensor *varies = NULL; /* whether any of those others is 1 */
+    bool is_in_front = true;
     for (int axis = 0; axis < shape.rank; axis++) {
-        if (shape.d[axis] == 1)
+        nb_tensor *is_one =
+            shape.d[axis] < 0 ? NB_ONNX_WITH(node, EQUAL, nb_onnx_extent(node, x, axis), 1) : NULL;
+        if (is_one ? nb_onnx_judge(node, is_one) == NB_ONNX_ALWAYS : shape.d[axis] == 1) {
             axes.d[axes.rank++] = axis;
-        if (shape.d[axis] >= 0)
-            continue;
-        nb_tensor *is_one = NB_ONNX_WITH(node, EQUAL, nb_onnx_extent(node, x, axis), 1);
-        is_one = nb_onnx_cast(node, is_one, NB_INT64);
-        nb_network_add_assertion(node->network, is_one, nb_onnx_list(node, NB_DIMS(0)),
-                                 "Squeeze names no axes and a dynamic extent is 1, which would "
-                                 "change the rank; such extents found and allowed");
+        } else if (is_one) {
+            is_in_front &= axis == axes.rank;
+            varies = varies ? NB_ONNX_APPLY(node, OR, varies, is_one) : is_one;
+        }
     }
+    if (varies && nb_onnx_rank_may_vary(node, 0, is_in_front))
+        node->out[0].has_all_axes = NB_ONNX_UNARY(node, NOT, varies);
+    else if (varies)
+        nb_onnx_demand(node, varies, false,
+                       "Squeeze names no axes and a dynamic extent is 1, which would change the "
+                       "rank; such extents found and allowed");
     return axes;
 }
 

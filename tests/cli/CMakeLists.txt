@@ -9,7 +9,7 @@ target_compile_options(netbuild_command_emulated PRIVATE -O0)
 target_link_libraries(netbuild_command_emulated PRIVATE netbuild_emulated)
 
 foreach(name names debugging accuracy engines usage trtexec running reporting plugins mixups indices inspecting
-             advice states)
+             advice states ranges)
   netbuild_add_test(cli_${name} SOURCES test_${name}.c command.c
     ARGUMENTS $<TARGET_FILE:netbuild_command_emulated> ${PROJECT_SOURCE_DIR})
   add_dependencies(test_cli_${name} netbuild_command_emulated)
@@ -18,6 +18,7 @@ target_link_libraries(test_cli_names PRIVATE limits_support)
 target_link_libraries(test_cli_mixups PRIVATE limits_support)
 target_link_libraries(test_cli_indices PRIVATE limits_support)
 target_link_libraries(test_cli_advice PRIVATE limits_support)
+target_link_libraries(test_cli_ranges PRIVATE limits_support)
 target_link_libraries(test_cli_states PRIVATE limits_support)
 
 set(output ${NETBUILD_SOURCE}/cli/output)

@@ -1,11 +1,13 @@
 # test_onnx_cases takes a target, N to run every Nth case, and folders of cases.
 
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
-set(own ${here}/ordinary ${here}/silent ${here}/variants ${here}/decoders ${here}/converted)
+set(own ${here}/ordinary ${here}/silent ${here}/variants ${here}/decoders ${here}/converted
+        ${here}/ranged)
 
 netbuild_add_test(onnx_cases SOURCES test_cases.c ARGUMENTS cpu 1 ${own})
 netbuild_add_test(onnx_cases_emulated EMULATED SOURCES test_cases.c ARGUMENTS cuda 5 ${here}/ordinary)
 netbuild_add_run(onnx_silent_emulated test_onnx_cases_emulated cuda 1 ${here}/silent)
+netbuild_add_run(onnx_ranged_emulated test_onnx_cases_emulated cuda 1 ${here}/ranged)
 netbuild_add_run(onnx_decoders_emulated test_onnx_cases_emulated cuda 1 ${here}/decoders)
 netbuild_add_run(onnx_converted_emulated test_onnx_cases_emulated cuda 1 ${here}/converted)
 set_tests_properties(onnx_converted_emulated PROPERTIES LABELS long)

@@ -79,13 +79,26 @@ static void load(const onnx_case *c, size_t set, const char *kind, size_t index,
     assert_ok(nb_array_load(path, array));
 }
 
-/* A lone data set may freeze the inputs that decide shapes. */
+static nb_shape_range range_of(const onnx_case *c, size_t position) {
+    nb_dims usual = c->inputs[0][position].shape, least = usual, most = usual;
+    for (size_t set = 1; set < c->set_count; set++)
+        for (int axis = 0; axis < usual.rank; axis++) {
+            int64_t extent = c->inputs[set][position].shape.d[axis];
+            least.d[axis] = extent < least.d[axis] ? extent : least.d[axis];
+            most.d[axis] = extent > most.d[axis] ? extent : most.d[axis];
+        }
+    return (nb_shape_range){c->ports[position].name, least, usual, .max = most};
+}
+
+/* A lone data set may freeze the inputs that decide shapes. The cases of the folder `ranged` are
+ * imported with the profile's ranges. */
 static nb_status import(onnx_case *c) {
     TRY(nb_onnx_list_inputs(c->model, &c->ports, &c->input_count));
     c->set_count = count_files(c->folder, "test_data_set_*");
     assert_in_range(c->set_count, 1, MOST_SETS);
     assert_in_range(c->input_count, 0, MOST_TENSORS);
     nb_onnx_sample samples[MOST_TENSORS] = {0};
+    nb_shape_range ranges[MOST_TENSORS];
     for (size_t i = 0; i < c->input_count; i++) {
         for (size_t set = 0; set < c->set_count; set++)
             load(c, set, "input", i, &c->inputs[set][i]);
@@ -94,11 +107,16 @@ static nb_status import(onnx_case *c) {
                                       .shape = c->inputs[0][i].shape,
                                       .values = c->inputs[0][i].data,
                                       .freezing = NB_FREEZE_IF_NEEDED};
+        ranges[i] = range_of(c, i);
     }
     nb_onnx_options options = {
         .samples = samples, .sample_count = c->input_count, .use_sample_shapes = true};
+    bool is_ranged = strstr(c->folder, "/onnx_import/ranged/");
+    if (is_ranged)
+        options = (nb_onnx_options){.ranges = ranges, .range_count = c->input_count};
     assert_ok(nb_network_create(&c->network));
-    return nb_network_import_onnx(c->network, c->model, c->set_count == 1 ? &options : NULL);
+    return nb_network_import_onnx(c->network, c->model,
+                                  c->set_count == 1 || is_ranged ? &options : NULL);
 }
 
 static size_t position_of(const onnx_case *c, const char *name) {
@@ -117,15 +135,8 @@ static nb_status build(onnx_case *c) {
     assert_ok(nb_builder_add_profile(c->builder, &profile));
     for (int32_t i = 0; i < nb_network_input_count(c->network); i++) {
         const char *name = nb_network_input_name(c->network, i);
-        size_t position = position_of(c, name);
-        nb_dims usual = c->inputs[0][position].shape, least = usual, most = usual;
-        for (size_t set = 1; set < c->set_count; set++)
-            for (int axis = 0; axis < usual.rank; axis++) {
-                int64_t extent = c->inputs[set][position].shape.d[axis];
-                least.d[axis] = extent < least.d[axis] ? extent : least.d[axis];
-                most.d[axis] = extent > most.d[axis] ? extent : most.d[axis];
-            }
-        assert_ok(nb_profile_set_shape(profile, name, least, usual, most));
+        nb_shape_range range = range_of(c, position_of(c, name));
+        assert_ok(nb_profile_set_shape(profile, name, range.min, range.opt, range.max));
     }
     return nb_builder_build(c->builder, c->network, &c->engine);
 }

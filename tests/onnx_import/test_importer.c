@@ -130,6 +130,36 @@ static void a_named_dimension_is_fixed_in_every_input(void **state) {
                  "edges");
 }
 
+static void ranges_fix_extents_and_bound_values(void **state) {
+    (void)state;
+    const char *model = HERE "/ranged/pinned_by_profile/model.onnx";
+    nb_shape_range range = {"x", NB_DIMS(1, 3, 4), NB_DIMS(2, 3, 4), .max = NB_DIMS(5, 3, 4)};
+    nb_onnx_options options = {.ranges = &range, .range_count = 1};
+    assert_fails(import(model, NULL), NB_ERROR_UNSUPPORTED, "their shapes or their ranges");
+    assert_ok(import(model, &options));
+    assert_dims(nb_tensor_shape(nb_network_input(network, 0)), NB_DIMS(-1, 3, 4));
+    options.keep_extents_dynamic = true;
+    assert_ok(import(model, &options));
+    nb_tensor *x = nb_network_input(network, 0), *shape = nb_network_add_shape(network, x);
+    assert_dims(nb_tensor_shape(x), NB_DIMS(-1, 3, -1));
+
+    int64_t low = 0, high = 0;
+    nb_tensor *first = nb_network_add_list(network, NB_DIMS(0));
+    nb_tensor *batch = nb_network_add_gather(network, shape, first, 0);
+    assert_ok(nb_tensor_get_bounds(batch, &range, 1, &low, &high));
+    assert_int_equal(low, 1);
+    assert_int_equal(high, 5);
+    assert_fails(nb_tensor_get_bounds(shape, &range, 1, &low, &high), NB_ERROR_INVALID_ARGUMENT,
+                 "one integer");
+
+    range.min.d[0] = 3;
+    assert_fails(import(model, &options), NB_ERROR_INVALID_ARGUMENT, "in that order");
+    range.max = NB_DIMS(5);
+    assert_fails(import(model, &options), NB_ERROR_INVALID_ARGUMENT, "rank");
+    range.name = "z";
+    assert_fails(import(model, &options), NB_ERROR_INVALID_ARGUMENT, "no input named");
+}
+
 static void an_input_is_frozen_only_as_asked(void **state) {
     (void)state;
     float values[] = {1, 2, 3, 4}, got[4];
@@ -326,6 +356,7 @@ int main(void) {
         cmocka_unit_test(a_model_in_memory_needs_a_folder_for_external_data),
         cmocka_unit_test(inputs_are_listed_without_the_weights),
         cmocka_unit_test(a_named_dimension_is_fixed_in_every_input),
+        cmocka_unit_test(ranges_fix_extents_and_bound_values),
         cmocka_unit_test(an_input_is_frozen_only_as_asked),
         cmocka_unit_test(an_imported_network_can_be_extended),
         cmocka_unit_test(one_message_lists_every_unsupported_operator),

@@ -116,7 +116,7 @@ static cli_status set_from_model(refitting *r, cli_job *job) {
 }
 
 static cli_status set_from_import(refitting *r, const char *path, bool fixes_shapes) {
-    cli_job job = {.options = &r->options, .path = path};
+    cli_job job = {.options = &r->options, .path = path, .refitted = r->engine};
     r->fixes_shapes = fixes_shapes;
     cli_status status = set_from_model(r, &job);
     cli_job_close(&job);

@@ -107,10 +107,10 @@ static cli_status split_item(const char **text, value_kind kind, cli_spec *spec,
 
 /* Adds to a lone extent those that follow it behind commas, as in a:1,3,224,224. */
 static char *take_extents(const char **text, char *value) {
-    if (!value[0] || value[strspn(value, DIGITS "[(- ")])
+    if (!value[0] || value[strspn(value, DIGITS "[(-. ")])
         return value;
     while (**text == ',') {
-        const char *next = *text + 1, *end = next + strspn(next, DIGITS "])- ");
+        const char *next = *text + 1, *end = next + strspn(next, DIGITS "])-. ");
         if (end == next || (*end && *end != ','))
             break;
         value = cli_format("%s%.*s", value, (int)(end - *text), *text);
@@ -137,19 +137,31 @@ static cli_status parse_list(const char *text, value_parser parse, value_kind ki
     return CLI_OK;
 }
 
-/* Reads integers as people join them: by x, X, *, the sign of multiplication, commas or spaces, and
+/* Only decimal digits count, since 0x2 is two numbers. */
+static bool read_real(const char *text, char **end, double *value) {
+    char *digits = cli_format("%.*s", (int)strspn(text, DIGITS "+-.eE \t"), text), *last;
+    *value = strtod(digits, &last);
+    *end = (char *)text + (last - digits);
+    return last != digits && isfinite(*value);
+}
+
+/* Reads numbers as people join them: by x, X, *, the sign of multiplication, commas or spaces, and
  * perhaps in brackets. */
-static bool read_integers(const char *text, cli_spec *spec) {
+static bool read_numbers(const char *text, bool are_real, cli_spec *spec) {
     static const char times[] = "\u00D7";
     const char *ending = *text == '[' ? "]" : *text == '(' ? ")" : "";
     int64_t *values = CLI_NEW(int64_t, strlen(text) + 1);
+    double *reals = are_real ? CLI_NEW(double, strlen(text) + 1) : NULL;
     spec->values = values;
+    spec->reals = reals;
+    spec->value_count = 0;
     for (text += strlen(ending);;) {
         char *end;
         errno = 0;
-        values[spec->value_count++] = strtoll(text, &end, 10);
-        if (end == text || errno)
+        values[spec->value_count] = strtoll(text, &end, 10);
+        if (reals ? !read_real(text, &end, &reals[spec->value_count]) : end == text || errno)
             return false;
+        spec->value_count++;
         text = end + strspn(end, " \t");
         if (strcmp(text, ending) == 0)
             return true;
@@ -166,7 +178,7 @@ static cli_status parse_shape(char *value, cli_spec *spec) {
     bool is_named = strcmp(spec->name, "*") != 0;
     if (!strcasecmp(value, "scalar") || !strcmp(value, "[]") || (is_named && !value[0]))
         return CLI_OK;
-    if (!read_integers(value, spec))
+    if (!read_numbers(value, false, spec))
         return CLI_MISUSE("\"%s\" is not a shape; write one as in input:1x3x224x224,b:scalar",
                           value);
     if (spec->value_count > NB_MAX_RANK)
@@ -181,8 +193,10 @@ static cli_status parse_shape(char *value, cli_spec *spec) {
 }
 
 static cli_status parse_values(char *value, cli_spec *spec) {
-    if (!read_integers(value, spec))
-        return CLI_MISUSE("\"%s\" is no list of integers; write one as in size:2x-1x64", value);
+    if (!read_numbers(value, false, spec) &&
+        !(strpbrk(value, ".eE") && read_numbers(value, true, spec)))
+        return CLI_MISUSE("\"%s\" is no list of numbers; write one as in size:2x-1x64,scale:1x0.5",
+                          value);
     return CLI_OK;
 }
 

@@ -10,6 +10,7 @@ typedef struct cli_spec {
     int32_t profile;
     nb_dims shape;
     const int64_t *values;
+    const double *reals; /* in place of `values`, if any is not written as an integer */
     size_t value_count;
     nb_type type;
     nb_layout layout;

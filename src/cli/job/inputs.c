@@ -238,9 +238,9 @@ static cli_status read_values(const cli_job *job, cli_input *input) {
         return CLI_MISUSE("input \"%s\" has both a file and --values", input->name);
     nb_dims shape = cli_input_shape(job, input, running_profile(job), CLI_EXACT);
     int64_t count = (int64_t)spec->value_count;
-    nb_array array = {.type = NB_INT64,
+    nb_array array = {.type = spec->reals ? NB_FLOAT64 : NB_INT64,
                       .shape = nb_dims_volume(shape) == count ? shape : NB_DIMS(count),
-                      .data = (void *)spec->values};
+                      .data = spec->reals ? (void *)spec->reals : (void *)spec->values};
     return cli_give_input(input, &array, "--values");
 }
 

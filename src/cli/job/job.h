@@ -27,6 +27,7 @@ typedef struct cli_job {
     nb_onnx_input *listed;
     cli_input *inputs; /* a model's, frozen ones included, or an engine's and then its states */
     size_t input_count;
+    const nb_engine *refitted; /* whose profiles a model is imported for, in place of the flags' */
     nb_network *network;
     nb_engine *engine, *old_engine; /* the second, if the first was tuned again from it */
     nb_context *context;

@@ -136,6 +136,70 @@ static cli_status make_samples(const cli_job *job, nb_onnx_options *importing) {
     return CLI_OK;
 }
 
+/* False if the flags leave it open, or if it is one that the builder will refuse. */
+static bool find_range(const cli_job *job, const cli_input *input, int32_t profile,
+                       nb_shape_range *range) {
+    *range = (nb_shape_range){.name = input->name};
+    if (job->refitted)
+        return nb_engine_get_profile_shape(job->refitted, profile, input->name, &range->min,
+                                           &range->opt, &range->max) == NB_OK &&
+               range->min.rank == input->declared.rank;
+    range->min = cli_input_shape(job, input, profile, CLI_MIN);
+    range->opt = cli_input_shape(job, input, profile, CLI_OPT);
+    range->max = cli_input_shape(job, input, profile, CLI_MAX);
+    int rank = cli_input_shape(job, input, 0, CLI_OPT).rank;
+    bool ok = !cli_is_open(range->min) && range->min.rank == rank && range->opt.rank == rank &&
+              range->max.rank == rank;
+    for (int axis = 0; ok && axis < rank; axis++)
+        ok = range->min.d[axis] <= range->opt.d[axis] && range->opt.d[axis] <= range->max.d[axis] &&
+             range->max.d[axis] <= INT32_MAX;
+    return ok;
+}
+
+/* Returns whether some extent of an input that stays dynamic has one value in a profile. */
+static bool make_ranges(const cli_job *job, nb_onnx_options *importing) {
+    int32_t profiles =
+        job->refitted ? nb_engine_profile_count(job->refitted) : job->options->profile_count;
+    nb_shape_range *ranges = CLI_NEW(nb_shape_range, job->input_count * (size_t)profiles);
+    bool may_fix = false;
+    importing->ranges = ranges;
+    for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
+        bool ok = true;
+        for (int32_t profile = 0; ok && profile < profiles; profile++)
+            ok = find_range(job, input, profile, &ranges[profile]);
+        if (!ok)
+            continue;
+        nb_dims stated = job->listed[input - job->inputs].shape; /* a refit narrows `declared` */
+        for (int axis = 0; axis < ranges->min.rank; axis++)
+            may_fix |= ranges->min.d[axis] == ranges->max.d[axis] &&
+                       (stated.rank < 0 || stated.d[axis] < 0) &&
+                       !(importing->use_sample_shapes && has_fixed_shape(job, input));
+        ranges += profiles;
+        importing->range_count += (size_t)profiles;
+    }
+    return may_fix;
+}
+
+static nb_status import_once(cli_job *job, const nb_onnx_options *importing) {
+    nb_network_destroy(job->network);
+    job->network = NULL;
+    nb_status status = nb_network_create(&job->network);
+    if (status == NB_OK)
+        status = nb_network_allow_out_of_range(job->network, job->options->allows_out_of_range);
+    return status == NB_OK ? nb_network_import_onnx(job->network, job->path, importing) : status;
+}
+
+/* The engine's inputs keep the model's dynamic axes, unless some operator needs a number. */
+static nb_status import_with_ranges(cli_job *job, nb_onnx_options importing) {
+    bool may_fix = make_ranges(job, &importing);
+    importing.keep_extents_dynamic = true;
+    nb_status status = import_once(job, &importing);
+    importing.keep_extents_dynamic = false;
+    return may_fix && (status == NB_ERROR_UNSUPPORTED || status == NB_ERROR_INVALID_ARGUMENT)
+               ? import_once(job, &importing)
+               : status;
+}
+
 static void find_folding_input(cli_job *job) {
     bool is_folded = true;
     for (int32_t i = 0; i < nb_network_output_count(job->network); i++)
@@ -170,9 +234,7 @@ cli_status cli_job_import(cli_job *job) {
     const cli_options *options = job->options;
     nb_onnx_options importing;
     CLI_TRY(make_samples(job, &importing));
-    CLI_CALL(nb_network_create(&job->network));
-    CLI_CALL(nb_network_allow_out_of_range(job->network, options->allows_out_of_range));
-    CLI_TRY(check_import(job, nb_network_import_onnx(job->network, job->path, &importing)));
+    CLI_TRY(check_import(job, import_with_ranges(job, importing)));
     find_folding_input(job);
     CLI_TRY(set_formats(job->network, options->input_formats, true));
     CLI_TRY(set_formats(job->network, options->output_formats, false));
@@ -200,6 +262,8 @@ static cli_status set_value_range(const cli_job *job, const cli_input *input, in
             "the values of input \"%s\" decide a shape\nGive them, as in --values %s:2x3\n"
             "or their range, with --min-values, --opt-values and --max-values.",
             input->name, cli_spec_name(input->name));
+    if (min->reals || opt->reals || max->reals)
+        return CLI_FAIL("input \"%s\": a range of values takes only integers", input->name);
     if (min->value_count != opt->value_count || max->value_count != opt->value_count)
         return CLI_FAIL("input \"%s\": min, opt and max differ in their number of values",
                         input->name);
