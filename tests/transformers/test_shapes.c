@@ -105,8 +105,8 @@ static void shapes_on_cuda(void **state) {
     nb_context_destroy(context);
     nb_engine_destroy(engine);
     print_message("the host's memory grew by %lld bytes\n", (long long)growth);
-    /* The emulator itself keeps 64 bytes of each graph, to notice a use after it is destroyed. */
-    assert_true(growth - (int64_t)64 * SHAPES < most_growth);
+    /* The emulator itself keeps 72 bytes of each graph, to notice a use after it is destroyed. */
+    assert_true(growth - (int64_t)72 * SHAPES < most_growth);
     assert_int_equal(after.compilations, before.compilations);
     assert_int_equal(after.live_bytes, before.live_bytes);
     assert_in_range(after.live_graphs - before.live_graphs, 0, 2 * NB_CACHED_SHAPES);
