@@ -126,7 +126,10 @@ nb_status nb_few_rows_call(nb_cuda_device *device, const nb_problem *problem, co
     nb_expr matrices = nb_attention_matrices(step), parts = nb_expr_number(pool, t.cluster);
     *split = (nb_key_split){NB_ONE, 0};
     if (t.cluster == 1) {
-        *split = nb_split_keys(device, problem, matrices, resident);
+        /* A small card gets two rounds of blocks, so that the last ones leave less of it idle. */
+        enum { LEAST_BLOCKS = 64 };
+        int64_t each = nb_divide_up(LEAST_BLOCKS, device->base.info.processors);
+        *split = nb_split_keys(device, problem, matrices, nb_larger(resident, nb_smaller(each, 2)));
         parts = split->parts;
     }
     nb_kernel_source source = nb_attention_source(step, t.warps, parts, call);
