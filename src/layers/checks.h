@@ -78,8 +78,17 @@ nb_expr nb_position_inside(nb_expr_pool *pool, nb_expr position, nb_expr extent,
 /* The values of a constant of a fixed shape, as an NB_CONSTANT. */
 nb_value nb_computed(nb_graph *graph, nb_value value);
 
-/* A cast of a few floats to integers as expressions, or NULL if it cannot be followed. images[id]
- * stands for each integer tensor that it depends on. */
-nb_value nb_follow_reals(nb_graph *graph, nb_value cast, const nb_id_map *images);
+/* A cast of a few floats to integers, or a comparison of them, as expressions, or NULL if it cannot
+ * be followed. images[id] stands for each integer tensor that it depends on. */
+nb_value nb_follow_reals(nb_graph *graph, nb_value node, const nb_id_map *images);
+
+/* Likewise one element of a float32 tensor of a fixed shape, as nb_expr_real holds it. With no
+ * `images` it has to be a constant. */
+bool nb_follow_real(nb_graph *graph, nb_value x, int64_t position, const nb_id_map *images,
+                    nb_expr *real);
+
+/* The first `count` elements of a float32 tensor that decides a shape, as nb_expr_real holds them.
+ */
+bool nb_check_reals(nb_graph *graph, nb_value x, const char *what, int count, nb_expr *reals);
 
 #endif

@@ -74,12 +74,9 @@ static nb_value restated(nb_graph *graph, nb_value node, const nb_id_map *images
         return nb_input_as_symbols(graph, node);
     if (is_small_integer(graph, node) && node->constant && !nb_as_expression(graph, node, &known))
         return nb_computed(graph, node);
-    if (is_small_integer(graph, node) && nb_node_is_map(node, NB_CAST) &&
-        nb_type_is_float(node->inputs[0]->type)) {
-        nb_value followed = nb_follow_reals(graph, node, images);
-        if (followed)
-            return followed;
-    }
+    nb_value followed = nb_follow_reals(graph, node, images);
+    if (followed)
+        return followed;
     if (node->primitive == NB_CHECK && became_guards(graph, node, images))
         return nb_id_map_get(images, node->inputs[0]->id);
     nb_value inputs[NB_MAX_CONCAT];
@@ -92,18 +89,40 @@ static nb_value restated(nb_graph *graph, nb_value node, const nb_id_map *images
 }
 
 /* Builds `value` again, with small integer inputs as symbols and constants computed. */
-static nb_value made_symbolic(nb_graph *graph, nb_value value) {
+static nb_value restate_all(nb_graph *graph, nb_value value, nb_id_map *images) {
     nb_values order = {0};
-    nb_id_map images = {0};
     nb_value image = NULL;
     bool ok = nb_layer_check(graph, nb_graph_walk(value, &order));
     for (size_t i = 0; ok && i < order.count; i++) {
-        image = restated(graph, order.items[i], &images);
-        ok = image && nb_graph_allocated(graph, nb_id_map_set(&images, order.items[i]->id, image));
+        image = restated(graph, order.items[i], images);
+        ok = image && nb_graph_allocated(graph, nb_id_map_set(images, order.items[i]->id, image));
     }
     nb_free(order.items);
-    nb_id_map_release(&images);
     return ok ? image : NULL;
+}
+
+static nb_value made_symbolic(nb_graph *graph, nb_value value) {
+    nb_id_map images = {0};
+    nb_value image = restate_all(graph, value, &images);
+    nb_id_map_release(&images);
+    return image;
+}
+
+static bool refuse_data(nb_graph *graph, const char *what) {
+    return nb_layer_check(
+        graph, NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_SHAPE_FROM_DATA,
+                            "%s has to follow from constants, extents and small integer inputs "
+                            "by exact arithmetic, but depends on other data or operations",
+                            what));
+}
+
+bool nb_check_reals(nb_graph *graph, nb_value x, const char *what, int count, nb_expr *reals) {
+    nb_id_map images = {0};
+    bool ok = x && restate_all(graph, x, &images);
+    for (int i = 0; ok && i < count; i++)
+        ok = nb_follow_real(graph, x, i, &images, &reals[i]) || refuse_data(graph, what);
+    nb_id_map_release(&images);
+    return ok;
 }
 
 int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_expr *elements) {
@@ -121,11 +140,7 @@ int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_expr
     if (count < 0)
         count = nb_as_elements(graph, made_symbolic(graph, value), elements);
     if (count < 0)
-        nb_layer_check(
-            graph, NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_SHAPE_FROM_DATA,
-                                "%s has to follow from constants, extents and small integer inputs "
-                                "by exact arithmetic, but depends on other data or operations",
-                                what));
+        refuse_data(graph, what);
     for (int i = 0; i < count; i++)
         elements[i] = nb_without_wrapping(graph, elements[i]);
     return count;

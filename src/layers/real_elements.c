@@ -1,11 +1,12 @@
 /* Follows the floating-point arithmetic that exporters do on extents, such as ceil(height / 2), as
  * ratios of integers. Only what floating point gets exactly is followed, for extents below 2^24.
- * Where rounding shows, float32 arithmetic is instead repeated step by step, which gives right
- * extents, but ones that the simplifier can tell little about. */
+ * Where rounding shows, the arithmetic of float32 and the 16-bit types is instead repeated step by
+ * step, which gives right extents, but ones that the simplifier can tell little about. */
+#include "ir/graph/int32.h"
 #include "layers/checks.h"
 #include <math.h>
 
-enum { MAX_STEPS = 512, EXACT_DENOMINATOR = 256 };
+enum { MAX_STEPS = 2048, EXACT_DENOMINATOR = 256 };
 
 /* top / bottom * factor. A value that floating point has rounded can be made an integer, but any
  * further arithmetic would carry its error. */
@@ -13,18 +14,20 @@ typedef struct {
     nb_expr top, bottom; /* bottom > 0 */
     float factor;
     bool is_rounded;
+    bool is_between; /* the value only lies between the same two integers */
 } ratio;
 
 typedef struct {
     nb_graph *graph;
     nb_expr_pool *pool;
-    const nb_id_map *images;
+    const nb_id_map *images; /* NULL if only constants are followed */
     int steps;
     bool repeats; /* then each `top` is a float32, as nb_expr_real holds one */
+    bool unwraps; /* int32 arithmetic is guarded against wrapping */
 } follower;
 
 static ratio whole(nb_expr value) {
-    return (ratio){value, NB_ONE, 1, false};
+    return (ratio){value, NB_ONE, 1, false, false};
 }
 
 static bool of_number(nb_expr_pool *pool, nb_type type, double value, ratio *result) {
@@ -32,10 +35,10 @@ static bool of_number(nb_expr_pool *pool, nb_type type, double value, ratio *res
     while (bottom <= EXACT_DENOMINATOR && value * (double)bottom != floor(value * (double)bottom))
         bottom *= 2;
     if (bottom > EXACT_DENOMINATOR)
-        *result = (ratio){NB_ONE, NB_ONE, (float)value, false};
+        *result = (ratio){NB_ONE, NB_ONE, (float)value, false, false};
     else if (fabs(value) < 0x1p32)
         *result = (ratio){nb_expr_number(pool, (int64_t)(value * (double)bottom)),
-                          nb_expr_number(pool, bottom), 1, false};
+                          nb_expr_number(pool, bottom), 1, false, false};
     return fabs(value) < 0x1p32 && (bottom <= EXACT_DENOMINATOR || type == NB_FLOAT32);
 }
 
@@ -67,7 +70,7 @@ static nb_expr nearest(nb_expr_pool *pool, ratio x) {
 static bool multiply(nb_expr_pool *pool, ratio a, ratio b, ratio *result) {
     bool is_scaled = a.factor != 1 || b.factor != 1;
     *result = (ratio){nb_expr_mul(pool, a.top, b.top), nb_expr_mul(pool, a.bottom, b.bottom),
-                      a.factor * b.factor, is_scaled};
+                      a.factor * b.factor, is_scaled, false};
     return !a.is_rounded && !b.is_rounded &&
            (!is_scaled || (result->bottom == NB_ONE && (a.factor == 1 || b.factor == 1)));
 }
@@ -75,7 +78,7 @@ static bool multiply(nb_expr_pool *pool, ratio a, ratio b, ratio *result) {
 static bool divide(nb_expr_pool *pool, ratio a, ratio b, ratio *result) {
     int64_t sign = nb_expr_high(pool, b.top) < 0 ? -1 : 1;
     ratio inverse = {nb_expr_times(pool, b.bottom, sign), nb_expr_times(pool, b.top, sign),
-                     b.factor, b.is_rounded};
+                     b.factor, b.is_rounded, false};
     int64_t least = nb_expr_low(pool, inverse.bottom);
     if (b.factor != 1 || least < 0 || inverse.bottom == NB_ZERO ||
         !multiply(pool, a, inverse, result))
@@ -91,8 +94,20 @@ static bool combine(nb_expr_pool *pool, nb_opcode code, ratio a, ratio b, ratio 
                   : code == NB_SUB ? nb_expr_sub(pool, x, y)
                   : code == NB_MIN ? nb_expr_min(pool, x, y)
                                    : nb_expr_max(pool, x, y);
-    *result = (ratio){top, nb_expr_mul(pool, a.bottom, b.bottom), 1, a.is_rounded || b.is_rounded};
+    *result =
+        (ratio){top, nb_expr_mul(pool, a.bottom, b.bottom), 1, a.is_rounded || b.is_rounded, false};
     return a.factor == 1 && b.factor == 1 && !(a.is_rounded && b.is_rounded);
+}
+
+/* Below 2^24, float32 puts a root between the right integers. */
+static bool root(nb_expr_pool *pool, ratio x, ratio *result) {
+    nb_expr real = nb_expr_real(pool, NB_EXPR_TO_REAL, x.top, NB_ZERO);
+    nb_expr down = nb_expr_real(pool, NB_EXPR_REAL_FLOOR,
+                                nb_expr_real(pool, NB_EXPR_REAL_ROOT, real, NB_ZERO), NB_ZERO);
+    nb_expr is_above = nb_expr_less(pool, nb_expr_mul(pool, down, down), x.top);
+    *result = (ratio){nb_expr_add(pool, nb_expr_times(pool, down, 2), is_above),
+                      nb_expr_number(pool, 2), 1, true, true};
+    return x.bottom == NB_ONE && x.factor == 1 && !x.is_rounded;
 }
 
 static nb_expr rounded_real(nb_expr_pool *pool, nb_expr x, int64_t direction) {
@@ -114,6 +129,9 @@ static bool repeat(nb_expr_pool *pool, nb_opcode code, nb_expr a, nb_expr b, nb_
         *result = nb_expr_real(pool, NB_EXPR_TO_REAL,
                                rounded_real(pool, a, code == NB_CEIL ? 1 : -1), NB_ZERO);
         return true;
+    case NB_ROUND: *result = nb_expr_real(pool, NB_EXPR_REAL_ROUND, a, NB_ZERO); return true;
+    case NB_SQRT: *result = nb_expr_real(pool, NB_EXPR_REAL_ROOT, a, NB_ZERO); return true;
+    case NB_ABS: *result = nb_expr_max(pool, a, nb_expr_times(pool, a, -1)); return true;
     case NB_NEG: *result = nb_expr_times(pool, a, -1); return true;
     case NB_ADD: *result = nb_expr_real(pool, NB_EXPR_REAL_SUM, a, b); return true;
     case NB_SUB: return repeat(pool, NB_ADD, a, nb_expr_times(pool, b, -1), result);
@@ -125,26 +143,14 @@ static bool repeat(nb_expr_pool *pool, nb_opcode code, nb_expr a, nb_expr b, nb_
     }
 }
 
-static bool follow(follower *f, nb_value x, const nb_expr *at, ratio *result);
-
-static bool follow_map(follower *f, nb_value x, const nb_expr *at, ratio *result) {
+static bool apply(follower *f, nb_opcode code, nb_type type, const ratio *of, ratio *result) {
     nb_expr_pool *pool = f->pool;
-    nb_opcode code = (nb_opcode)x->attributes.code;
-    nb_expr value = NB_ZERO;
-    if (code == NB_CAST && !nb_type_is_float(x->inputs[0]->type)) {
-        bool known = nb_as_expression(f->graph, nb_id_map_get(f->images, x->inputs[0]->id), &value);
-        *result = whole(nb_expr_substitute(pool, value, UINT8_MAX, at));
-        if (f->repeats)
-            result->top = nb_expr_real(pool, NB_EXPR_TO_REAL, result->top, NB_ZERO);
-        return known;
-    }
-    ratio of[2] = {whole(NB_ZERO), whole(NB_ZERO)};
-    for (int i = 0; i < x->input_count; i++)
-        if (i == 2 || !follow(f, x->inputs[i], at, &of[i]))
-            return false;
     if (f->repeats)
         return repeat(pool, code, of[0].top, of[1].top, &result->top);
+    if ((of[0].is_between || of[1].is_between) && code != NB_FLOOR && code != NB_CEIL)
+        return false;
     switch (code) {
+    case NB_SQRT: return type == NB_FLOAT64 && root(pool, of[0], result);
     case NB_CAST: *result = of[0]; return of[0].factor == 1 || of[0].is_rounded;
     case NB_FLOOR: *result = whole(floor_of(pool, of[0])); return true;
     case NB_CEIL: *result = whole(ceiling_of(pool, of[0])); return true;
@@ -158,6 +164,72 @@ static bool follow_map(follower *f, nb_value x, const nb_expr *at, ratio *result
     case NB_MAX: return combine(pool, code, of[0], of[1], result);
     default: return false;
     }
+}
+
+static bool follow(follower *f, nb_value x, const nb_expr *at, ratio *result);
+
+/* An element of an integer or bool tensor. */
+static bool follow_integer(follower *f, nb_value x, const nb_expr *at, nb_expr *result) {
+    if (!f->images || !nb_as_expression(f->graph, nb_id_map_get(f->images, x->id), result))
+        return false;
+    *result = nb_expr_substitute(f->pool, *result, UINT8_MAX, at);
+    if (f->unwraps)
+        *result = nb_without_wrapping(f->graph, *result);
+    return true;
+}
+
+static bool follow_map(follower *f, nb_value x, const nb_expr *at, ratio *result) {
+    nb_opcode code = (nb_opcode)x->attributes.code;
+    nb_expr value = NB_ZERO;
+    if (code == NB_CAST && !nb_type_is_float(x->inputs[0]->type)) {
+        bool known = follow_integer(f, x->inputs[0], at, &value);
+        *result =
+            whole(f->repeats ? nb_expr_real(f->pool, NB_EXPR_TO_REAL, value, NB_ZERO) : value);
+        return known;
+    }
+    ratio of[2] = {whole(NB_ZERO), whole(NB_ZERO)};
+    int first = code == NB_SELECT;
+    for (int i = 0; first + i < x->input_count; i++)
+        if (i == 2 || !follow(f, x->inputs[first + i], at, &of[i]))
+            return false;
+    if (code != NB_SELECT)
+        return apply(f, code, x->type, of, result);
+    if (!f->repeats || !follow_integer(f, x->inputs[0], at, &value))
+        return false;
+    *result = whole(nb_expr_select(f->pool, value, of[0].top, of[1].top));
+    return true;
+}
+
+/* Adds to `at` the coordinates of the element at a row-major position in a fixed shape. */
+static void locate(nb_expr_pool *pool, const nb_shape *shape, int64_t position, nb_expr *at) {
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        int64_t extent = nb_larger(nb_expr_low(pool, shape->d[axis]), 1);
+        at[axis] = nb_expr_plus(pool, at[axis], position % extent);
+        position /= extent;
+    }
+}
+
+/* In row-major order. A product of extents soon has more digits than float32. */
+static bool follow_reduction(follower *f, nb_value x, const nb_expr *at, ratio *result) {
+    nb_opcode code = (nb_opcode)x->attributes.code;
+    nb_shape reduced = x->inputs[0]->shape;
+    for (int axis = 0; axis < reduced.rank; axis++)
+        if (!(x->attributes.axes >> axis & 1))
+            reduced.d[axis] = NB_ONE;
+    int64_t count = nb_shape_fixed_volume(f->pool, &reduced);
+    if (count < 1 || count > NB_MAX_ELEMENTS ||
+        (code == NB_MUL && x->type == NB_FLOAT32 && !f->repeats))
+        return false;
+    for (int64_t i = 0; i < count; i++) {
+        nb_expr inner[NB_MAX_RANK];
+        memcpy(inner, at, sizeof inner);
+        locate(f->pool, &reduced, i, inner);
+        ratio of[2] = {*result, whole(NB_ZERO)};
+        if (!follow(f, x->inputs[0], inner, i ? &of[1] : result) ||
+            (i && !apply(f, code, x->type, of, result)))
+            return false;
+    }
+    return true;
 }
 
 static bool follow_constant(follower *f, nb_value x, const nb_expr *at, ratio *result) {
@@ -190,10 +262,7 @@ static bool follow_concat(follower *f, nb_value x, const nb_expr *at, ratio *res
     return false;
 }
 
-/* The element of x at `at`, which has NB_MAX_RANK entries and no variables. */
-static bool follow(follower *f, nb_value x, const nb_expr *at, ratio *result) {
-    if (++f->steps > MAX_STEPS || (x->type != NB_FLOAT32 && (x->type != NB_FLOAT64 || f->repeats)))
-        return false;
+static bool follow_unrounded(follower *f, nb_value x, const nb_expr *at, ratio *result) {
     if (nb_is_plain_reindex(x)) {
         nb_expr inner[NB_MAX_RANK] = {0};
         for (int axis = 0; axis < x->inputs[0]->shape.rank; axis++)
@@ -205,32 +274,97 @@ static bool follow(follower *f, nb_value x, const nb_expr *at, ratio *result) {
         return follow_constant(f, x, at, result);
     if (x->primitive == NB_CONCAT)
         return follow_concat(f, x, at, result);
-    if (nb_node_is_map(x, NB_POW) && x->inputs[1]->constant) { /* a square is a product */
+    if (x->primitive == NB_REDUCE)
+        return follow_reduction(f, x, at, result);
+    if (nb_node_is_map(x, NB_POW) && x->inputs[1]->constant) { /* a square or a square root */
         nb_value exponent = nb_computed(f->graph, nb_shrink(f->graph, x->inputs[1], UINT8_MAX));
-        x = nb_binary(f->graph, NB_POW, x->inputs[0], exponent);
+        double power = 0;
+        x = exponent && nb_uniform(f->graph, exponent, &power) && power == 0.5
+                ? nb_unary(f->graph, NB_SQRT, x->inputs[0])
+                : nb_binary(f->graph, NB_POW, x->inputs[0], exponent);
         return x && !nb_node_is_map(x, NB_POW) && follow(f, x, at, result);
     }
     return x->primitive == NB_MAP && follow_map(f, x, at, result);
 }
 
-nb_value nb_follow_reals(nb_graph *graph, nb_value cast, const nb_id_map *images) {
-    nb_expr_pool *pool = &graph->pool;
-    nb_expr elements[NB_MAX_ELEMENTS] = {0};
-    for (int64_t i = 0; i < nb_shape_fixed_volume(pool, &cast->shape); i++) {
-        nb_expr at[NB_MAX_RANK] = {0};
-        int64_t rest = i;
-        for (int axis = cast->shape.rank - 1; axis >= 0; axis--) {
-            int64_t extent = nb_larger(nb_expr_low(pool, cast->shape.d[axis]), 1);
-            at[axis] = nb_expr_number(pool, rest % extent);
-            rest /= extent;
-        }
-        ratio value = whole(NB_ZERO);
-        if (follow(&(follower){graph, pool, images, 0, false}, cast->inputs[0], at, &value))
-            elements[i] = truncated(pool, value);
-        else if (follow(&(follower){graph, pool, images, 0, true}, cast->inputs[0], at, &value))
-            elements[i] = truncated_real(pool, value.top);
-        else
-            return NULL;
+/* The element of x at `at`, which has NB_MAX_RANK entries and no variables. */
+static bool follow(follower *f, nb_value x, const nb_expr *at, ratio *result) {
+    bool is_half = nb_type_is_half(x->type);
+    bool is_followed = x->type == NB_FLOAT32 || (f->repeats ? is_half : x->type == NB_FLOAT64);
+    if (++f->steps > MAX_STEPS || !is_followed || !follow_unrounded(f, x, at, result))
+        return false;
+    nb_expr_kind kind = x->type == NB_FLOAT16 ? NB_EXPR_REAL_HALF : NB_EXPR_REAL_BFLOAT;
+    if (is_half && nb_expr_at(f->pool, result->top)->kind != kind)
+        result->top = nb_expr_real(f->pool, kind, result->top, NB_ZERO);
+    return true;
+}
+
+static bool follow_element(follower f, nb_value x, int64_t position, ratio *result) {
+    nb_expr at[NB_MAX_RANK] = {0};
+    f.pool = &f.graph->pool;
+    locate(f.pool, &x->shape, position, at);
+    *result = whole(NB_ZERO);
+    return follow(&f, x, at, result);
+}
+
+static bool follow_cast(follower f, nb_value x, int64_t position, nb_expr *result) {
+    ratio value;
+    if (follow_element(f, x, position, &value)) {
+        *result = truncated(&f.graph->pool, value);
+        return true;
     }
-    return nb_from_elements(graph, cast->type, cast->shape, elements);
+    f.repeats = true;
+    if (!follow_element(f, x, position, &value))
+        return false;
+    *result = truncated_real(&f.graph->pool, value.top);
+    return true;
+}
+
+static bool follow_comparison(follower f, nb_value node, int64_t position, nb_expr *result) {
+    nb_expr_pool *pool = &f.graph->pool;
+    ratio a, b;
+    f.repeats = true;
+    if (!follow_element(f, node->inputs[0], position, &a) ||
+        !follow_element(f, node->inputs[1], position, &b))
+        return false;
+    *result = nb_node_is_map(node, NB_LESS)    ? nb_expr_less(pool, a.top, b.top)
+              : nb_node_is_map(node, NB_EQUAL) ? nb_expr_equal(pool, a.top, b.top)
+                                               : nb_expr_less_equal(pool, a.top, b.top);
+    return true;
+}
+
+nb_value nb_follow_reals(nb_graph *graph, nb_value node, const nb_id_map *images) {
+    int64_t count = nb_shape_fixed_volume(&graph->pool, &node->shape);
+    bool casts =
+        nb_node_is_map(node, NB_CAST) && (node->type == NB_INT64 || node->type == NB_INT32);
+    bool compares = nb_node_is_map(node, NB_LESS) || nb_node_is_map(node, NB_LESS_EQUAL) ||
+                    nb_node_is_map(node, NB_EQUAL);
+    if (count < 0 || count > NB_MAX_ELEMENTS || !(casts || compares) ||
+        !nb_type_is_float(node->inputs[0]->type))
+        return NULL;
+    nb_expr elements[NB_MAX_ELEMENTS] = {0};
+    follower f = {.graph = graph, .images = images};
+    for (int64_t i = 0; i < count; i++)
+        if (!(casts ? follow_cast(f, node->inputs[0], i, &elements[i])
+                    : follow_comparison(f, node, i, &elements[i])))
+            return NULL;
+    return nb_from_elements(graph, node->type, node->shape, elements);
+}
+
+bool nb_follow_real(nb_graph *graph, nb_value x, int64_t position, const nb_id_map *images,
+                    nb_expr *real) {
+    nb_expr_pool *pool = &graph->pool;
+    follower f = {.graph = graph, .images = images, .unwraps = true};
+    ratio value;
+    /* 2 * height / height is a number. */
+    if (follow_element(f, x, position, &value) && value.factor == 1 && !value.is_between &&
+        nb_expr_mod(pool, value.top, value.bottom) == NB_ZERO) {
+        *real = nb_expr_real(pool, NB_EXPR_TO_REAL, nb_expr_div(pool, value.top, value.bottom),
+                             NB_ZERO);
+        return true;
+    }
+    f.repeats = true;
+    bool known = follow_element(f, x, position, &value);
+    *real = value.top;
+    return known;
 }

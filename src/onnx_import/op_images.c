@@ -63,8 +63,49 @@ static void read_by_axis(nb_onnx_node *node, nb_tensor *tensor, const char *what
         by_axis[axes.d[i]] = values[part * axes.rank + i];
 }
 
+/* The `part`th of `parts` runs of the values at their axes, as a float32 vector that has `usual` at
+ * the other axes. */
+static nb_tensor *spread_by_axis(nb_onnx_node *node, nb_tensor *tensor, const char *what,
+                                 nb_dims axes, int part, int parts, float usual) {
+    nb_tensor *by_axis[NB_MAX_RANK] = {0};
+    int rank = nb_onnx_rank(node->in[0]), count = axes.rank * parts;
+    if (nb_dims_volume(nb_tensor_shape(tensor)) != count)
+        return NB_ONNX_INVALID(node, "%s needs %d values", what, count);
+    tensor = nb_onnx_reshape(node, nb_onnx_cast(node, tensor, NB_FLOAT32),
+                             nb_onnx_list(node, NB_DIMS(count)));
+    for (int i = 0, at = part * axes.rank; i < axes.rank; i++, at++)
+        by_axis[axes.d[i]] = nb_onnx_slice(node, tensor, 0, at, at + 1);
+    for (int axis = 0; axis < rank; axis++)
+        if (!by_axis[axis])
+            by_axis[axis] = nb_onnx_reshape(node, nb_onnx_number(node, tensor, usual),
+                                            nb_onnx_list(node, NB_DIMS(1)));
+    return nb_network_add_concatenation(node->network, by_axis, rank, 0);
+}
+
+static bool varies(const nb_tensor *tensor) {
+    return tensor && !nb_tensor_is_constant(tensor);
+}
+
+static void read_region(nb_onnx_node *node, nb_tensor *roi, nb_dims axes,
+                        nb_resize_options *options) {
+    if (varies(roi)) {
+        nb_tensor *starts = spread_by_axis(node, roi, "roi", axes, 0, 2, 0);
+        options->crop_tensor =
+            NB_ONNX_JOIN(node, starts, spread_by_axis(node, roi, "roi", axes, 1, 2, 1));
+        return;
+    }
+    for (int axis = 0; axis < NB_MAX_RANK; axis++)
+        options->crop_end[axis] = 1;
+    read_by_axis(node, roi, "roi", axes, 0, 2, options->crop_start);
+    read_by_axis(node, roi, "roi", axes, 1, 2, options->crop_end);
+}
+
 static nb_tensor *resize_by(nb_onnx_node *node, nb_tensor *scales, nb_dims axes,
                             nb_resize_options *options) {
+    if (varies(scales)) {
+        options->scale_tensor = spread_by_axis(node, scales, "the list of scales", axes, 0, 1, 1);
+        return nb_network_add_resize(node->network, node->in[0], NULL, options);
+    }
     read_by_axis(node, scales, "the list of scales", axes, 0, 1, options->scales);
     for (int i = 0; i < axes.rank; i++)
         if (options->scales[axes.d[i]] == 0)
@@ -85,12 +126,27 @@ static nb_tensor *resize_keeping_aspect(nb_onnx_node *node, nb_tensor *sizes, nb
     for (int axis = 0; axis < nb_onnx_rank(x); axis++)
         parts[axis] = nb_onnx_extent(node, x, axis);
     for (int i = 0; i < axes.rank; i++) {
-        int64_t extent = nb_scalar_of(NB_INT64, scale * from[axes.d[i]] + 0.5).integer;
+        int64_t extent =
+            nb_scalar_of(NB_INT64, roundf((float)scale * (float)from[axes.d[i]])).integer;
         parts[axes.d[i]] = nb_onnx_list(node, NB_DIMS(extent));
         options->scales[axes.d[i]] = scale;
     }
     nb_tensor *shape = nb_network_add_concatenation(node->network, parts, nb_onnx_rank(x), 0);
     return nb_network_add_resize(node->network, x, shape, options);
+}
+
+/* The same where only a run tells, in float32 as ONNX Runtime does it. Gives the sizes. */
+static nb_tensor *sizes_keeping_aspect(nb_onnx_node *node, nb_tensor *sizes, nb_dims axes,
+                                       bool covers, nb_resize_options *options) {
+    nb_tensor *from = nb_onnx_cast(node, extents_along(node, node->in[0], axes), NB_FLOAT32);
+    nb_tensor *each = NB_ONNX_APPLY(node, DIV, nb_onnx_cast(node, sizes, NB_FLOAT32), from);
+    nb_tensor *scale = nb_network_add_reduce(
+        node->network, each, covers ? NB_REDUCTION_MAX : NB_REDUCTION_MIN, NB_DIMS(0), true);
+    nb_tensor *scales = nb_network_add_gather(node->network, scale,
+                                              nb_onnx_list(node, (nb_dims){.rank = axes.rank}), 0);
+    options->scale_tensor = spread_by_axis(node, scales, "the list of scales", axes, 0, 1, 1);
+    return nb_onnx_cast(node, NB_ONNX_WITH(node, ADD, NB_ONNX_APPLY(node, MUL, from, scale), 0.5),
+                        NB_INT64);
 }
 
 static nb_tensor *resize_to(nb_onnx_node *node, nb_tensor *sizes, nb_dims axes,
@@ -99,8 +155,13 @@ static nb_tensor *resize_to(nb_onnx_node *node, nb_tensor *sizes, nb_dims axes,
     int policy = nb_onnx_choice(node, "keep_aspect_ratio_policy", "stretch|not_larger|not_smaller");
     if (nb_dims_volume(nb_tensor_shape(sizes)) != axes.rank)
         return NB_ONNX_INVALID(node, "the sizes need an entry for each of %d axes", axes.rank);
-    if (policy)
+    bool is_fixed = !varies(sizes);
+    for (int i = 0; i < axes.rank; i++)
+        is_fixed &= nb_tensor_shape(x).d[axes.d[i]] >= 0;
+    if (policy && is_fixed)
         return resize_keeping_aspect(node, sizes, axes, policy == 2, options);
+    if (policy)
+        sizes = sizes_keeping_aspect(node, sizes, axes, policy == 2, options);
     for (int axis = 0; axis < nb_onnx_rank(x); axis++)
         parts[axis] = nb_onnx_extent(node, x, axis);
     for (int i = 0; i < axes.rank; i++)
@@ -114,28 +175,17 @@ static nb_interpolation interpolation_of(nb_onnx_node *node) {
     return mode > NB_INTERPOLATION_CUBIC ? NB_INTERPOLATION_LINEAR : (nb_interpolation)mode;
 }
 
-/* Upsample, and Resize in opset 10. */
+/* Upsample, and Resize in opset 10. These leave the rounding open; it is ONNX Runtime's. */
 static nb_tensor *upsample(nb_onnx_node *node) {
     nb_resize_options options = {.interpolation = interpolation_of(node),
                                  .coordinates = NB_COORDINATES_ASYMMETRIC,
-                                 .rounding = NB_NEAREST_DOWN};
+                                 .rounding = NB_NEAREST_UP_IF_SHRINKING};
     const Nbonnx__Attribute *given = nb_onnx_read(node, "scales", NB_ONNX_FLOATS);
     nb_tensor *scales =
         given ? nb_network_add_constant(node->network, NB_FLOAT32, NB_DIMS((int64_t)given->n_reals),
                                         given->reals)
               : node->in[1];
-    nb_dims axes = listed_axes(node);
-    read_by_axis(node, scales, "the list of scales", axes, 0, 1, options.scales);
-    bool shrinks = false, grows = false;
-    for (int axis = 0; axis < axes.rank; axis++) {
-        shrinks |= options.scales[axis] < 1;
-        grows |= options.scales[axis] > 1;
-    }
-    /* These opsets leave the rounding open. ONNX Runtime rounds up along an axis that shrinks. */
-    if (shrinks && grows && options.interpolation == NB_INTERPOLATION_NEAREST)
-        return NB_ONNX_UNSUPPORTED(node, "growing and shrinking at once needs opset 11");
-    options.rounding = shrinks ? NB_NEAREST_UP : NB_NEAREST_DOWN;
-    return resize_by(node, scales, axes, &options);
+    return resize_by(node, scales, listed_axes(node), &options);
 }
 
 static nb_resize_coordinates coordinates_of(nb_onnx_node *node) {
@@ -166,12 +216,8 @@ static nb_tensor *resize(nb_onnx_node *node) {
     if (options.cubic_coefficient == 0 && options.interpolation == NB_INTERPOLATION_CUBIC)
         return NB_ONNX_UNSUPPORTED(node, "a cubic_coeff_a of 0 is not supported");
     nb_dims axes = listed_axes(node);
-    if (options.coordinates == NB_COORDINATES_CROP) {
-        for (int axis = 0; axis < NB_MAX_RANK; axis++)
-            options.crop_end[axis] = 1;
-        read_by_axis(node, node->in[1], "roi", axes, 0, 2, options.crop_start);
-        read_by_axis(node, node->in[1], "roi", axes, 1, 2, options.crop_end);
-    }
+    if (options.coordinates == NB_COORDINATES_CROP)
+        read_region(node, node->in[1], axes, &options);
     nb_tensor *scales = unless_empty(node->in[2]), *sizes = unless_empty(node->in[3]);
     if (!scales == !sizes)
         return NB_ONNX_INVALID(node, "it needs either scales or sizes");

@@ -186,6 +186,20 @@ void fixture_shapes(const void *unused) {
     expect(gather(x, three, 0));
 }
 
+/* Extents through a root, rounding and the 16-bit types, which hold 2051 as 2052 and 2048. */
+void fixture_reals(const void *unused) {
+    (void)unused;
+    tensor *x = input(NB_FLOAT32, NB_DIMS(N0)), *a = cast(extent_of(x, 0), NB_FLOAT32);
+    tensor *large = add(a, number(2044)), *base = number(2040);
+    tensor *reals[] = {unary(unary(a, NB_UNARY_SQRT), NB_UNARY_ROUND),
+                       APPLY(SUB, cast(cast(large, NB_FLOAT16), NB_FLOAT32), base),
+                       APPLY(SUB, cast(cast(large, NB_BFLOAT16), NB_FLOAT32), base)};
+    tensor *parts[COUNT_OF(reals)];
+    for (size_t i = 0; i < COUNT_OF(reals); i++)
+        parts[i] = fill(cast(reals[i], NB_INT64), number((double)i));
+    expect(concatenation(parts, COUNT_OF(parts), 0));
+}
+
 /* ---- Control flow, routines and plugins ---- */
 
 static void doubling(void) {

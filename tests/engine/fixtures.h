@@ -14,6 +14,7 @@ void fixture_types(const void *unused);
 void fixture_bits(const void *unused);
 void fixture_layers(const void *unused);
 void fixture_shapes(const void *unused);
+void fixture_reals(const void *unused);
 void fixture_control(const void *unused);
 void fixture_decoder(const void *unused);
 void fixture_random(const void *unused);

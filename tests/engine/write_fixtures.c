@@ -25,6 +25,7 @@ static const fixture fixtures[] = {
     {"layers", .subject = {.model = fixture_layers, BETWEEN(1, 7), .opt = {{2, 5}}}},
     {"shapes", .subject = {.model = fixture_shapes, BETWEEN(1, 9), .opt = {{7, 8, 2}}},
      .has_self_test = true},
+    {"reals", .subject = {.model = fixture_reals, BETWEEN(1, 7), .opt = {{5}}}},
     {"control", .subject = {.model = fixture_control, BETWEEN(1, 3), .opt = {{2}}}},
     {"decoder", .subject = {.model = fixture_decoder, BETWEEN(0, 5), .opt = {{2}}}},
     {"random", .subject = {.model = fixture_random}, .has_self_test = true},

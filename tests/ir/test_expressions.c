@@ -176,8 +176,42 @@ static void a_reshape_and_its_inverse_cancel(void **state) {
     nb_expr_pool_release(pool);
 }
 
+/* Every real lies in its interval, and a fitted extent's interval ends near the size. */
+static void reals_lie_in_their_intervals(void **state) {
+    (void)state;
+    nb_expr_pool own;
+    assert_ok(nb_expr_pool_init(&own));
+    nb_expr sides[2], size = nb_expr_real_number(&own, 41);
+    for (int i = 0; i < 2; i++)
+        sides[i] = nb_expr_real(&own, NB_EXPR_TO_REAL,
+                                nb_expr_pool_add_symbol(&own, "side", 0, 4099), NB_ZERO);
+    nb_expr scale =
+        nb_expr_real(&own, NB_EXPR_REAL_QUOTIENT, size, nb_expr_max(&own, sides[0], sides[1]));
+    nb_expr fitted = nb_expr_real(&own, NB_EXPR_REAL_PRODUCT, sides[0], scale);
+    assert_int_equal(nb_expr_high(&own, nb_expr_real(&own, NB_EXPR_REAL_FLOOR, fitted, NB_ZERO)),
+                     41);
+    nb_expr_real(&own, NB_EXPR_REAL_PRODUCT, sides[1],
+                 nb_expr_real(&own, NB_EXPR_REAL_QUOTIENT, size, sides[0]));
+    nb_expr signed_real =
+        nb_expr_real(&own, NB_EXPR_REAL_SUM, sides[0], nb_expr_real_number(&own, -7.5F));
+    for (nb_expr_kind kind = NB_EXPR_REAL_ROOT; kind <= NB_EXPR_REAL_BFLOAT; kind++) {
+        nb_expr_real(&own, kind, signed_real, NB_ZERO);
+        nb_expr_real(&own, kind, scale, NB_ZERO);
+    }
+    for (int64_t side = 0; side <= 4099; side++) {
+        nb_sizes at;
+        assert_ok(nb_sizes_init(&at, &own, (int64_t[]){side, side * 37 % 4100}));
+        for (nb_expr e = 0; (size_t)e < own.nodes.count; e++)
+            assert_true(at.values[e] >= nb_expr_low(&own, e) &&
+                        at.values[e] <= nb_expr_high(&own, e));
+        nb_sizes_release(&at);
+    }
+    nb_expr_pool_release(&own);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(simplifying_keeps_every_value),
-                                       cmocka_unit_test(a_reshape_and_its_inverse_cancel)};
+                                       cmocka_unit_test(a_reshape_and_its_inverse_cancel),
+                                       cmocka_unit_test(reals_lie_in_their_intervals)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -119,7 +119,8 @@ typedef enum nb_nearest {
     NB_NEAREST_HALF_DOWN = 0, /* to the nearest, and down from halfway */
     NB_NEAREST_HALF_UP = 1,
     NB_NEAREST_DOWN = 2,
-    NB_NEAREST_UP = 3
+    NB_NEAREST_UP = 3,
+    NB_NEAREST_UP_IF_SHRINKING = 4 /* up along an axis whose scale is below 1, and else down */
 } nb_nearest;
 
 typedef struct nb_resize_options {
@@ -132,7 +133,11 @@ typedef struct nb_resize_options {
     bool antialias;           /* widens the filter along axes that shrink */
     double crop_start[NB_MAX_RANK], crop_end[NB_MAX_RANK]; /* 0 and 1 are the outermost pixels */
     double outside_value;                                  /* where a crop leaves the input */
-    uint64_t reserved[16];
+    /* In place of `scales`: a float32 vector that follows from what a shape tensor may. */
+    nb_tensor *scale_tensor;
+    /* In place of the two crop arrays: a vector of any floats, all starts and then all ends. */
+    nb_tensor *crop_tensor;
+    uint64_t reserved[14];
 } nb_resize_options;
 
 /* `shape` is a shape tensor with every extent of the result. If it is NULL, each is the input's

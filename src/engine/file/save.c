@@ -39,8 +39,12 @@ static bool add_section(layout *file, nb_section_kind kind, const nb_bytes *piec
     return true;
 }
 
-/* The format version that brought the newest of a graph's types, primitives and opcodes. */
+/* The format version that brought the newest of a graph's types, primitives, opcodes and kinds of
+ * expression. */
 static uint32_t version_of(const nb_graph *graph) {
+    for (size_t i = 0; graph && i < graph->pool.nodes.count; i++)
+        if (graph->pool.nodes.items[i]->kind >= NB_EXPR_REAL_ROOT)
+            return 2;
     for (size_t i = 0; graph && i < graph->inputs.count; i++)
         if (graph->inputs.items[i].type >= NB_FLOAT6_E2M3)
             return 2;

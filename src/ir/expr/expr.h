@@ -30,12 +30,16 @@ typedef enum nb_expr_kind {
     NB_EXPR_EQUAL = 10,
     NB_EXPR_SELECT = 11,
     NB_EXPR_SCALE = 12, /* see nb_expr_scale; the second operand is the float's bits */
-    /* float32 arithmetic: see nb_expr_real. The last two ignore their second operand. */
+    /* float32 arithmetic: see nb_expr_real. From 16 on they ignore their second operand. */
     NB_EXPR_REAL_SUM = 13,
     NB_EXPR_REAL_PRODUCT = 14,
     NB_EXPR_REAL_QUOTIENT = 15,
     NB_EXPR_TO_REAL = 16,
     NB_EXPR_REAL_FLOOR = 17, /* an ordinary integer */
+    NB_EXPR_REAL_ROOT = 18,
+    NB_EXPR_REAL_ROUND = 19,  /* to a whole number, and from halfway to the even one */
+    NB_EXPR_REAL_HALF = 20,   /* to the nearest float16 */
+    NB_EXPR_REAL_BFLOAT = 21, /* to the nearest bfloat16 */
     NB_EXPR_KIND_COUNT
 } nb_expr_kind;
 
@@ -145,6 +149,7 @@ nb_expr nb_expr_scale(nb_expr_pool *pool, nb_expr a, float factor);
  * NaN becomes 0. The operands have no variables, so only the host computes this. */
 nb_expr nb_expr_real(nb_expr_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b);
 nb_expr nb_expr_real_number(nb_expr_pool *pool, float value);
+float nb_expr_real_value(const nb_expr_pool *pool, nb_expr number);
 
 /* The expression of this kind, with the operands that nb_expr_arity allows (-1: any number). */
 nb_expr nb_expr_make(nb_expr_pool *pool, nb_expr_kind kind, int64_t number, const nb_term *terms,

@@ -53,6 +53,10 @@ static int64_t apply_real(nb_expr_kind kind, int64_t a, int64_t b) {
     case NB_EXPR_REAL_PRODUCT: return held(real(a) * real(b));
     case NB_EXPR_REAL_QUOTIENT: return held(real(a) / real(b));
     case NB_EXPR_TO_REAL: return held((float)a);
+    case NB_EXPR_REAL_ROOT: return held(sqrtf(real(a)));
+    case NB_EXPR_REAL_ROUND: return held(rintf(real(a)));
+    case NB_EXPR_REAL_HALF: return held(nb_float_from_half(nb_half_from_float(real(a))));
+    case NB_EXPR_REAL_BFLOAT: return held(nb_float_from_bfloat(nb_bfloat_from_float(real(a))));
     default: return nb_scalar_of(NB_INT64, floorf(real(a))).integer;
     }
 }
@@ -93,6 +97,11 @@ interval nb_expr_interval(const nb_expr_pool *pool, const nb_expr_node *node,
             total = corners(bound_product, total, range);
         else
             of[i] = range;
+    }
+    if (node->kind == NB_EXPR_REAL_PRODUCT) {
+        total = real_interval(node->kind, of[0], of[1]);
+        int64_t bound = nb_expr_fitted_bound(pool, node->terms[0].expr, node->terms[1].expr, known);
+        return (interval){nb_smaller(total.low, bound), nb_smaller(total.high, bound)};
     }
     if (node->kind >= NB_EXPR_REAL_SUM)
         return real_interval(node->kind, of[0], of[1]);
@@ -221,6 +230,10 @@ nb_expr nb_expr_real(nb_expr_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b
 
 nb_expr nb_expr_real_number(nb_expr_pool *pool, float value) {
     return nb_expr_number(pool, held(value));
+}
+
+float nb_expr_real_value(const nb_expr_pool *pool, nb_expr number) {
+    return real(nb_expr_low(pool, number));
 }
 
 int nb_expr_arity(nb_expr_kind kind) {
@@ -354,6 +367,8 @@ static void print(const nb_expr_pool *pool, nb_expr e, bool nested, nb_label *la
         [NB_EXPR_SCALE] = "scale",       [NB_EXPR_REAL_SUM] = "fadd",
         [NB_EXPR_REAL_PRODUCT] = "fmul", [NB_EXPR_REAL_QUOTIENT] = "fdiv",
         [NB_EXPR_TO_REAL] = "float",     [NB_EXPR_REAL_FLOOR] = "floor",
+        [NB_EXPR_REAL_ROOT] = "sqrt",    [NB_EXPR_REAL_ROUND] = "round",
+        [NB_EXPR_REAL_HALF] = "float16", [NB_EXPR_REAL_BFLOAT] = "bfloat16",
         [NB_EXPR_SELECT] = "select"};
     const nb_expr_node *node = nb_expr_at(pool, e);
     if (strlen(label->text) + 1 == sizeof label->text)

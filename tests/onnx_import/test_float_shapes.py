@@ -1,0 +1,196 @@
+"""test_float_shapes.py NETBUILD TARGET: sizes that pass through floats, and Resize's settings at
+run time. Each model is built once, and run at many sizes."""
+
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+COMMAND, TARGET = sys.argv[1:3]
+F = np.float32
+SIZES = [(1, 1), (2, 9), (3, 7), (6, 4), (7, 7), (11, 3), (13, 17), (16, 8), (19, 20)]
+RANDOM = np.random.default_rng(1)
+EXTENTS = "s = Shape <start = -2> (x)  f = Cast <to = 1> (s)"
+
+
+def image(*size):
+    return RANDOM.standard_normal((1, 2, *size)).astype(F)
+
+
+class Case(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def call(self, *words):
+        command = [COMMAND, *words, "--target", TARGET]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+
+    def attempt(self, text, least, most, *flags, opset=19):
+        header = f'<ir_version: 10, opset_import: ["" : {opset}]> graph '
+        self.model = onnx.parser.parse_model(header + text)
+        onnx.save(self.model, self.folder / "model.onnx")
+        ranges = [
+            "--min-shapes",
+            f"x={least}",
+            "--opt-shapes",
+            f"x={least}",
+            "--max-shapes",
+            f"x={most}",
+        ]
+        return self.call("build", "model.onnx", "-o", "e.engine", *ranges, *flags)
+
+    def build(self, *arguments, **more):
+        done = self.attempt(*arguments, **more)
+        self.assertEqual(done.returncode, 0, done.stderr)
+
+    def start(self, **feed):
+        for name, x in feed.items():
+            np.save(self.folder / f"{name}.npy", x)
+        inputs = [word for name in feed for word in ("--input", f"{name}={name}.npy")]
+        return self.call("run", "e.engine", "--output-dir", "out", *inputs)
+
+    def outputs(self, **feed):
+        done = self.start(**feed)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        count = len(self.model.graph.output)
+        return [np.load(self.folder / f"out/output_{i}.npy") for i in range(count)]
+
+    def assert_as_defined(self, **feed):
+        expected = ReferenceEvaluator(self.model).run(None, feed)
+        for got, wanted in zip(self.outputs(**feed), expected, strict=True):
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=3e-5)
+
+
+class Sizes(Case):
+    def test_each_type_rounds_as_it_does(self):
+        ways = [
+            (
+                "h = Cast <to = 10> (f)  k = CastLike (gain, h)  R = Mul (h, k)",
+                lambda f: f.astype(np.float16) * np.float16(F(0.7)),
+            ),
+            (
+                "b = Cast <to = 16> (f)  c = CastLike (gain, b)  R = Div (b, c)",
+                lambda f: f.astype(ml_dtypes.bfloat16) / ml_dtypes.bfloat16(F(0.7)),
+            ),
+            ("root = Sqrt (f)  R = Round (root)", lambda f: np.rint(np.sqrt(f))),
+            ("R = Pow (f, half)", np.sqrt),
+            (
+                "d = Cast <to = 11> (s)  wide = Sqrt (d)  R = Ceil (wide)",
+                lambda f: np.ceil(np.sqrt(f.astype(float))),
+            ),
+            (
+                "low = ReduceMin (f)  q = Div (size, low)  R = Mul (f, q)",
+                lambda f: f * (F(50) / f.min()),
+            ),
+            (
+                "high = ReduceMax (f)  p = Div (size, high)  R = Mul (f, p)",
+                lambda f: f * (F(50) / f.max()),
+            ),
+            (
+                "area = ReduceProd (f)  side = Sqrt (area)  mean = ReduceMean (f)"
+                "R = Concat <axis = 0> (side, mean)",
+                lambda f: np.array([np.sqrt(f.prod()), f.mean()]),
+            ),
+            (
+                "t = Mul (f, gain)  u = Sub (t, size)  v = Abs (u)  big = Greater (t, size)"
+                "R = Where (big, size, v)",
+                lambda f: np.where(f * F(0.7) > 50, F(50), abs(f * F(0.7) - F(50))),
+            ),
+        ]
+        body = " ".join(
+            f"""{text.replace("R =", f"r{i} =")}  n{i} = Cast <to = 7> (r{i})
+                a{i}, b{i} = Split <num_outputs = 2> (n{i})
+                y{i} = Expand (half, a{i})  z{i} = Expand (half, b{i})"""
+            for i, (text, _) in enumerate(ways)
+        )
+        names = ", ".join(f"y{i}, z{i}" for i in range(len(ways)))
+        constants = "<float gain = {0.7}, float half = {0.5}, float size = {50}>"
+        self.build(
+            f"(uint8[H,W] x) => ({names}) {constants} {{ {EXTENTS} {body} }}", "1x1", "4100x99"
+        )
+        for size in [*SIZES, (10, 90), (41, 49), (97, 50), (257, 80), (2051, 30), (4095, 99)]:
+            got = [len(y) for y in self.outputs(x=np.zeros(size, np.uint8))]
+            expected = [int(n) for _, way in ways for n in way(np.array(size, F))]
+            self.assertEqual(got, expected, size)
+
+    def test_a_function_that_libraries_round_differently_is_refused(self):
+        body = f"{EXTENTS} e = Log (f)  n = Cast <to = 7> (e)  y = ConstantOfShape (n)"
+        done = self.attempt(f"(float[H,W] x) => (y) {{ {body} }}", "1x1", "9x9")
+        self.assertIn("by exact arithmetic", done.stderr)
+
+
+class Resize(Case):
+    def build_resizes(self, ways, operands, body, inputs="", constants="", opset=19):
+        names = ", ".join(f"y{i}" for i in range(len(ways)))
+        nodes = " ".join(f"y{i} = Resize <{way}> ({operands})" for i, way in enumerate(ways))
+        text = f"(float[1,2,H,W] x {inputs}) => ({names}) {constants} {{ {body} {nodes} }}"
+        self.build(text, "1x2x1x1", "1x2x20x20", opset=opset)
+
+    def test_scales_from_shapes(self):
+        modes = ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners"]
+        ways = [f'mode = "linear", coordinate_transformation_mode = "{mode}"' for mode in modes]
+        ways += ['mode = "cubic", exclude_outside = 1', 'mode = "linear", antialias = 1']
+        ways = [f"{way}, axes = [2, 3]" for way in ways]
+        body = f"{EXTENTS} scales = Div (size, f)"
+        self.build_resizes(ways, 'x, "", scales', body, constants="<float[2] size = {5.3, 8.25}>")
+        for size in SIZES:
+            self.assert_as_defined(x=image(*size))
+
+    def test_opset_10_rounds_up_where_it_shrinks(self):
+        body = """s = Shape (x)  f = Cast <to = 1> (s)  scales = Div (size, f)"""
+        constants = "<float[4] size = {1, 2, 6, 10}>"
+        self.build_resizes(['mode = "nearest"'], "x, scales", body, constants=constants, opset=10)
+        for size in SIZES:
+            x = expected = image(*size)
+            for axis, extent, wanted in zip((2, 3), size, (6, 10), strict=True):
+                scale = F(wanted) / F(extent)
+                places = np.arange(int(scale * F(extent)), dtype=F) / scale
+                at = (np.ceil if scale < 1 else np.floor)(places).astype(int)
+                expected = expected.take(at, axis, mode="clip")
+            np.testing.assert_array_equal(self.outputs(x=x)[0], expected)
+
+    def test_the_aspect_is_kept(self):
+        ways = [
+            f'mode = "linear", axes = [3, 2], keep_aspect_ratio_policy = "{policy}"'
+            for policy in ("not_larger", "not_smaller")
+        ]
+        self.build_resizes(ways, 'x, "", "", size', "", constants="<int64[2] size = {8, 12}>")
+        for size in SIZES:
+            self.assert_as_defined(x=image(*size))
+
+    def test_a_region_is_any_data(self):
+        crop = 'coordinate_transformation_mode = "tf_crop_and_resize", extrapolation_value = 7.0'
+        ways = [
+            f'mode = "{mode}", {crop}, axes = [2, 3]' for mode in ("nearest", "linear", "cubic")
+        ]
+        constants = "<int64[2] size = {5, 1}>"
+        self.build_resizes(ways, 'x, roi, "", size', "", ", float[4] roi", constants)
+        for size in SIZES:
+            self.assert_as_defined(x=image(*size), roi=RANDOM.uniform(-0.2, 1.2, 4).astype(F))
+        for y in self.outputs(x=image(4, 4), roi=np.array([np.nan, 0, np.inf, 1e30], F)):
+            np.testing.assert_array_equal(y, 7)
+
+    def test_a_scale_that_is_not_positive_fails_the_run(self):
+        body = f"{EXTENTS} g = Sub (f, size)  scales = Abs (g)"
+        constants = "<float size = {5}>"
+        self.build_resizes(["axes = [2, 3]"], 'x, "", scales', body, constants=constants)
+        self.assertEqual(self.outputs(x=image(3, 6))[0].shape, (1, 2, 6, 6))
+        self.assertIn("a scale is too small", self.start(x=image(5, 6)).stderr)
+
+    def test_memory_is_planned_for_the_size_that_is_fitted(self):
+        """By the extents' ranges alone, the fitted image could have 2^36 pixels."""
+        how = 'mode = "linear", axes = [2, 3], keep_aspect_ratio_policy = "not_larger"'
+        body = f'r = Resize <{how}> (x, "", "", size)  y = MatMul (r, r)'
+        text = f"(float[1,2,H,W] x) => (y) <int64[2] size = {{64, 64}}> {{ {body} }}"
+        self.build(text, "1x2x1x1", "1x2x4096x4096")
+        np.testing.assert_allclose(self.outputs(x=np.ones((1, 2, 5, 5), F))[0], 64, rtol=1e-3)
+
+
+if __name__ == "__main__":
+    unittest.main(argv=sys.argv[:1] + sys.argv[3:])
