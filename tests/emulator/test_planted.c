@@ -67,9 +67,12 @@ CAUGHT(a_wrong_stride_in_a_descriptor, "(1024 >> 4) << 32", "(512 >> 4) << 32", 
 CAUGHT(a_wrong_swizzle_in_a_descriptor, "(Bits)1 << 62", "(Bits)2 << 62", wrong_result)
 CAUGHT(a_wrong_start_in_a_descriptor, "b + step * 2", "b + step", wrong_result)
 CAUGHT(a_missing_proxy_fence, "publish_tiles();", "", "no fence.proxy.async")
+#define DECODE                                                                                     \
+    "        decode_slice(arguments, stages + now * STAGE_BYTES, corner.n, first_slice + "         \
+    "slice);\n        "
 CAUGHT(a_proxy_fence_before_the_copies_land,
-       "wait_for_copies<AHEAD - 1>();\n        before_barrier(stages + now * STAGE_BYTES);",
-       "before_barrier(stages + now * STAGE_BYTES);\n        wait_for_copies<AHEAD - 1>();",
+       "wait_for_copies<AHEAD - 1>();\n" DECODE "before_barrier(stages + now * STAGE_BYTES);",
+       "before_barrier(stages + now * STAGE_BYTES);\n" DECODE "wait_for_copies<AHEAD - 1>();",
        "no fence.proxy.async")
 CAUGHT(a_missing_wgmma_fence, "begin_products();", "", "no wgmma.fence")
 CAUGHT(a_missing_commit_of_products, "commit_products();", "", "no wait for a wgmma")

@@ -189,10 +189,12 @@ INLINE Span from_lane(Span span, int distance) {
 // key weighs all alike.
 template <int COUNT>
 INLINE Reach reach_of(const Problem &a, const Share &share, int first) {
-    if (!BOUNDED)
-        return {SKIPS_FUTURE ? keys_seen_by(a, share, first + COUNT - 1) : Span{0, a.keys},
-                keys_seen_by(a, share, first)};
+    // NVRTC 13.0 crashes on a constant ?: that chooses a braced Span inside a braced Reach.
     const Span none = {a.keys, 0}, every = {0, a.keys};
+    if (!BOUNDED && SKIPS_FUTURE)
+        return {keys_seen_by(a, share, first + COUNT - 1), keys_seen_by(a, share, first)};
+    if (!BOUNDED)
+        return {every, keys_seen_by(a, share, first)};
     Reach reach = {none, every};
 #pragma unroll
     for (int start = 0; start < COUNT; start += 32) {
