@@ -1,6 +1,6 @@
 /* The timing cache: the tactics that a builder has chosen, and their file.
  *
- * docs/engine-format.md specifies the file. */
+ * docs/internals/engine-format.md specifies the file. */
 #include "base/file.h"
 #include "builder/builder.h"
 #include <inttypes.h>

@@ -1,4 +1,5 @@
-/* What the fixtures' writer and their tests share. docs/engine-format.md describes the files. */
+/* What the fixtures' writer and their tests share. docs/internals/engine-format.md describes the
+ * files. */
 #ifndef NB_TESTS_ENGINE_FIXTURES_H
 #define NB_TESTS_ENGINE_FIXTURES_H
 

@@ -6,7 +6,8 @@
 
 enum { ROOM = 1 << 16, MOST_SECTIONS = 8 };
 
-/* A file in pieces. Putting it together follows docs/engine-format.md, and not the library. */
+/* A file in pieces. Putting it together follows docs/internals/engine-format.md, and not the
+ * library. */
 typedef struct {
     uint32_t count;
     struct part {

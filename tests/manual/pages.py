@@ -19,12 +19,13 @@ class Block(NamedTuple):
 
 def written_pages():
     """The manual, without the reference that is generated."""
-    return [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "cookbook/README.md"]
+    pages = [*sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("docs/internals/*.md"))]
+    return [ROOT / "README.md", *pages, ROOT / "cookbook/README.md"]
 
 
 def all_pages():
     folders = ("bench", "cookbook", "docs", "scripts", "tests")
-    return [ROOT / "README.md", *(page for top in folders for page in (ROOT / top).rglob("*.md"))]
+    return [*ROOT.glob("*.md"), *(page for top in folders for page in (ROOT / top).rglob("*.md"))]
 
 
 def blocks(page):

@@ -1,5 +1,6 @@
-"""The manual's code works against the installed package. docs/testing.md has the conventions.
+"""The manual's code works against the installed package.
 
+docs/internals/testing.md has the conventions.
 PREFIX and LIBDIR say where that is. CC is the compiler, INTERNAL_INCLUDES the folders that the
 library's own sources see, and CUDA_INCLUDE, if it is set, that of the CUDA runtime's header.
 """

@@ -35,7 +35,7 @@ class Links(unittest.TestCase):
                     self.assertTrue(not anchor or anchor in anchors(target), "no such heading")
 
     def test_the_readme_lists_every_page(self):
-        pages = {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/*.md")}
+        pages = {str(page.relative_to(ROOT)) for page in written_pages()} - {"README.md"}
         self.assertEqual(pages - set(links(ROOT / "README.md")), set())
 
     def test_names_and_paths_exist(self):

@@ -1,4 +1,4 @@
-/* The engine file, which docs/engine-format.md specifies. */
+/* The engine file, which docs/internals/engine-format.md specifies. */
 #ifndef NB_ENGINE_FILE_FORMAT_H
 #define NB_ENGINE_FILE_FORMAT_H
 
