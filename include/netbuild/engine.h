@@ -97,7 +97,7 @@ NB_API size_t nb_engine_context_memory_size(const nb_engine *engine);
 NB_API size_t nb_engine_profile_memory_size(const nb_engine *engine, int32_t profile);
 
 /* Describes the inputs, outputs, profiles, steps, tactics, launches and memory as JSON, whose keys
- * docs/inspecting.md lists. Release the text with nb_free. */
+ * docs/debugging.md lists. Release the text with nb_free. */
 NB_API nb_status nb_engine_describe(const nb_engine *engine, char **json);
 
 #endif

@@ -1,4 +1,4 @@
-/* Plugins: layers whose code is the caller's. Include netbuild.h. docs/plugins.md is the guide.
+/* Plugins: layers whose code is the caller's. Include netbuild.h. docs/operators.md is the guide.
  *
  * A plugin's outputs depend on nothing but its inputs and parameters: equal layers may be merged,
  * and one whose outputs nothing reads is dropped. Its callbacks return NULL, or else the reason for

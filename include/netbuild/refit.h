@@ -1,4 +1,4 @@
-/* Giving an engine other weights, without tuning it again. Include netbuild.h. docs/engines.md
+/* Giving an engine other weights, without tuning it again. Include netbuild.h. docs/deployment.md
  * explains it.
  *
  * Named weights are an ONNX model's initializers and Constant nodes, and the constants that were

@@ -1,5 +1,5 @@
 /* A sample and its outputs inside an engine, with which to qualify a machine, a driver or a release
- * of netbuild. Include netbuild.h. docs/engines.md explains it. */
+ * of netbuild. Include netbuild.h. docs/deployment.md explains it. */
 #ifndef NETBUILD_SELF_TEST_H
 #define NETBUILD_SELF_TEST_H
 

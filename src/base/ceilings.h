@@ -1,4 +1,4 @@
-/* The limits on what a file may ask for, which docs/limits.md states. */
+/* The limits on what a file may ask for, which docs/deployment.md states. */
 #ifndef NB_BASE_CEILINGS_H
 #define NB_BASE_CEILINGS_H
 

@@ -23,7 +23,7 @@ static void the_manual_has_every_flag(void **state) {
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         char text[64];
         bool is_own = strcmp(commands[i], "trtexec") != 0;
-        read_file(is_own ? "digits/../../docs/command.md" : "digits/../../docs/trtexec.md", page,
+        read_file(is_own ? "digits/../../docs/command.md" : "digits/../../docs/tensorrt.md", page,
                   sizeof page);
         snprintf(text, sizeof text, "help %s", commands[i]);
         assert_runs(text, "\n  --");

@@ -1,7 +1,7 @@
 # What an engine's description says that a run does.
 
 netbuild_add_test(counts_keys SOURCES test_keys.c ../engine/fixture_plugin.c LIBRARIES test_support
-  ARGUMENTS ${PROJECT_SOURCE_DIR}/docs/inspecting.md ${PROJECT_SOURCE_DIR}/tests/engine/fixtures/2)
+  ARGUMENTS ${PROJECT_SOURCE_DIR}/docs/debugging.md ${PROJECT_SOURCE_DIR}/tests/engine/fixtures/2)
 netbuild_add_test(counts_values SOURCES test_values.c ../engine/fixture_plugin.c LIBRARIES test_support)
 
 if(NOT NETBUILD_HAS_CUDA)

@@ -1,5 +1,5 @@
-/* Past each limit of docs/limits.md a model is refused, under a cap on memory and time. At a limit
- * that is cheap to reach, it builds. */
+/* Past each limit of docs/deployment.md a model is refused, under a cap on memory and time. At a
+ * limit that is cheap to reach, it builds. */
 #include "base/ceilings.h"
 #include "child.h"
 #include "onnx_writer.h"

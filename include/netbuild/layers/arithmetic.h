@@ -214,7 +214,7 @@ NB_API nb_tensor *nb_network_add_dynamic_quantize(nb_network *network, nb_tensor
 /* (input - zero_point) * scale. The zero point has the input's type or the scale's, or is NULL.
  *
  * Constant weights of 8, 4 or 2 bits that a matrix multiplication or a gather reads through this
- * layer stay that narrow in the engine; docs/quantized-models.md has the conditions. */
+ * layer stay that narrow in the engine; docs/precision.md has the conditions. */
 NB_API nb_tensor *nb_network_add_dequantize(nb_network *network, nb_tensor *input, nb_tensor *scale,
                                             nb_tensor *zero_point,
                                             const nb_quantization_options *options);

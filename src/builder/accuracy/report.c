@@ -1,4 +1,4 @@
-/* What a build quantized, measured and widened. docs/low-precision.md lists the fields. */
+/* What a build quantized, measured and widened. docs/precision.md lists the fields. */
 #include "builder/accuracy/budget.h"
 #include <math.h>
 

@@ -1,4 +1,4 @@
-/* trtexec's command line, which docs/trtexec.md describes. Most of its flags are translated into
+/* trtexec's command line, which docs/tensorrt.md describes. Most of its flags are translated into
  * netbuild's own, and the rest fill in the struct below. */
 #ifndef CLI_TRTEXEC_H
 #define CLI_TRTEXEC_H
