@@ -46,9 +46,7 @@ Rows marked † have no raw record. They are of CUDA 13.0, cuDNN 9.14 and PyTorc
 - The peer ran separately, on the same model of card. A lead of under a tenth is not established.
 - The peer tuned all its cases at once on one GPU, which may have slowed it. netbuild tuned alone.
 - Levels 4 and 5 search longer than the default, while the peer had its default mode.
-- None had [fused steps](#fused-steps) to choose from. The H200 rows also lack the `stem` kernel,
-  branches side by side, and the common split of shared memory. That split leaves less L1 to
-  `depthwise`, `planar` and pooling, so those may have become slower."""
+- They are of older code, with no [fused steps](#fused-steps). Today's may be faster or slower."""
 
 
 @dataclass(frozen=True)
@@ -250,7 +248,7 @@ def update(root: Path, only_checks: bool = False) -> None:
     for name, what, paragraphs in (
         ("docs/performance.md", "", manual_text(rows)),
         ("docs/performance.md", "the CPU's table ", cpu_text(root / "bench/results/cpu.json")),
-        ("docs/decoders.md", "", decoders_text(root / "bench/results")),
+        ("docs/performance.md", "the decoders' table ", decoders_text(root / "bench/results")),
         ("README.md", "", readme_text(rows)),
     ):
         start, end = f"<!-- bench/table.py writes {what}from here -->", "<!-- to here -->"

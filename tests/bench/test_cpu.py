@@ -22,7 +22,6 @@ class Detectors(unittest.TestCase):
         for name in ("docs/performance.md", "README.md", "bench/results/unrecorded.csv"):
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, self.root / name)
-        shutil.copy(ROOT / "docs/decoders.md", self.root / "docs")
         self.results = self.root / "bench/results/cpu.json"
 
     def measure(self, *cases):

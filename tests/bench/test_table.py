@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-MANUAL, DECODERS, README = "docs/performance.md", "docs/decoders.md", "README.md"
+MANUAL, README = "docs/performance.md", "README.md"
 
 
 def table(root, *flags):
@@ -29,7 +29,6 @@ class Tables(unittest.TestCase):
         for name in (MANUAL, README, "bench/results/unrecorded.csv"):
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, self.root / name)
-        shutil.copy(ROOT / DECODERS, self.root / DECODERS)
 
     def add_run(self, items, day=1, commit="abc1234", card="NVIDIA H200", is_reduced=False):
         machine = {"driver": "580.1", "packages": {"torch": "2.11.0"}}
@@ -106,9 +105,9 @@ class Tables(unittest.TestCase):
             rates = {"bytes_per_second": 1, "share": share, "tokens_per_second": rate}
             return timed(ms, **facts) | rates
 
-        self.assertIn("No decoder has been measured", self.written(DECODERS))
+        self.assertIn("No decoder has been measured", self.written())
         self.add_run({"tuned llama_1b_fp16": token(1, 0.75, 900)}, day=2)
-        self.assertIn("| 3 | abc1234 | 1.000 | 75% | 900 | 70% |", self.written(DECODERS))
+        self.assertIn("| 3 | abc1234 | 1.000 | 75% | 900 | 70% |", self.written())
         items = {
             "tuned llama_1b_fp16": token(3, 0.2, 300),
             "untuned llama_1b_fp16": token(2, 0.4, 500, level=0),
@@ -116,12 +115,12 @@ class Tables(unittest.TestCase):
             "tuned smollm2_fp16": token(0.1, 0.9, 9000, is_right=False),
         }
         self.add_run(items, day=1)
-        page = self.written(DECODERS)
+        page = self.written()
         self.assertIn("| 3 | abc1234 | 1.000 |", page)
         self.assertIn("| 0 | abc1234 | 2.000 | 40% | 500 | 70%, missed |", page)
         self.assertIn("| 0 | abc1234 | 1.200 | 30% | 800 | 900 a second, missed |", page)
         self.assertNotIn("| smollm2_fp16 |", page)
-        self.assertNotIn("llama_1b", self.written())
+        self.assertNotIn("llama_1b", page.partition("the decoders' table")[0])
 
     def test_wrong_unchecked_and_untuned_engines_give_no_row(self):
         wrong, unchecked = timed(0.01, is_right=False), {"level": 3, "ms": 0.01}
