@@ -24,8 +24,10 @@ install(TARGETS netbuild_static EXPORT netbuild-static-targets
 install(EXPORT netbuild-targets NAMESPACE netbuild:: DESTINATION ${config_folder})
 install(EXPORT netbuild-static-targets NAMESPACE netbuild:: DESTINATION ${config_folder})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
-install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
+# The manual links to the cookbook, so the two lie as they do in the sources.
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/cookbook TYPE DOC
+  PATTERN CMakeLists.txt EXCLUDE PATTERN __pycache__ EXCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md TYPE DOC)
 
 # What the static library needs beside the C library: each one's name, and its folder here.
 set(files ${PROTOBUF_C_LINK_LIBRARIES} ${CJSON_LINK_LIBRARIES} ${UTF8PROC_LINK_LIBRARIES}
@@ -62,6 +64,7 @@ install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${config_folder})
 file(RELATIVE_PATH prefix_from_pc ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
 file(RELATIVE_PATH libdir ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH includedir ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+file(RELATIVE_PATH docdir ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_DOCDIR})
 string(REGEX REPLACE "/$" "" prefix_from_pc ${prefix_from_pc})
 configure_file(${CMAKE_CURRENT_LIST_DIR}/netbuild.pc.in netbuild.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/netbuild.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

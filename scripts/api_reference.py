@@ -82,7 +82,7 @@ def markdown(comment: str) -> str:
 
 
 def render_page(page: Page) -> str:
-    source = f"[`{page.header}`](../../{page.header}), one page of the [API reference](README.md)."
+    source = f"`{page.header}`, one page of the [API reference](README.md)."
     parts = [f"# {page.header.name}", NOTICE, source, markdown(page.introduction)]
     for entry in page.entries:
         if title := re.match(r"---- (.*) ----", entry.comment):

@@ -37,3 +37,13 @@ def blocks(page):
 
 def prose(page):
     return FENCE.sub("", page.read_text(encoding="utf-8"))
+
+
+def links(page):
+    text = re.sub(r"`[^`]*`", "code", prose(page))
+    return re.findall(r"(?<!\\)\[[^][]*\]\((?!https?:)([^)\s]+)\)", text)
+
+
+def target_of(page, link):
+    path = link.partition("#")[0]
+    return (page.parent / path).resolve() if path else page

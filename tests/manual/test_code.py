@@ -1,8 +1,8 @@
 """The manual's code works against the installed package.
 
 docs/internals/testing.md has the conventions.
-PREFIX and LIBDIR say where that is. CC is the compiler, INTERNAL_INCLUDES the folders that the
-library's own sources see, and CUDA_INCLUDE, if it is set, that of the CUDA runtime's header.
+PREFIX, LIBDIR and DOCDIR say where that is. CC is the compiler, INTERNAL_INCLUDES the folders that
+the library's own sources see, and CUDA_INCLUDE, if it is set, that of the CUDA runtime's header.
 """
 
 import os
@@ -13,9 +13,10 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from pages import ROOT, blocks, written_pages
+from pages import ROOT, blocks, links, target_of, written_pages
 
 PREFIX = Path(os.environ["PREFIX"])
+MANUAL = (PREFIX / os.environ["DOCDIR"]).resolve()
 CUDA_INCLUDE = os.environ.get("CUDA_INCLUDE")
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 FILE_NAME = re.compile(r"/\* (\w+\.c)\b")
@@ -58,8 +59,10 @@ class Code(unittest.TestCase):
         self.run_command(command, input=as_source(page, block))
 
     def follow(self, page, folder):
-        """Does what the page tells its reader to, in a folder that looks like the checkout."""
-        (folder / "cookbook").symlink_to(ROOT / "cookbook")
+        """Does what the page tells its reader to, beside the installed cookbook. The README's
+        reader starts in an empty folder."""
+        if page != ROOT / "README.md":
+            (folder / "cookbook").symlink_to(MANUAL / "cookbook")
         environment = os.environ | {
             "PATH": f"{PREFIX}/bin:{os.environ['PATH']}",
             "PKG_CONFIG_PATH": f"{PREFIX}/{os.environ['LIBDIR']}/pkgconfig",
@@ -91,6 +94,16 @@ class Code(unittest.TestCase):
                 if block.language == "c" and "int main(" not in block.text:
                     with self.subTest(page=page.name, line=block.line):
                         self.compile_fragment(page, block)
+
+
+class Installed(unittest.TestCase):
+    def test_every_page_is_there_and_links_only_to_what_is(self):
+        pages = {MANUAL / page.relative_to(ROOT) for page in written_pages()}
+        for page in sorted(pages | set(MANUAL.rglob("*.md"))):
+            with self.subTest(page=str(page.relative_to(MANUAL))):
+                targets = {link: target_of(page, link) for link in links(page)}
+                dead = [link for link, target in targets.items() if not target.exists()]
+                self.assertEqual(dead, [])
 
 
 if __name__ == "__main__":

@@ -4,12 +4,7 @@ import functools
 import re
 import unittest
 
-from pages import ROOT, all_pages, prose, written_pages
-
-
-def links(page):
-    text = re.sub(r"`[^`]*`", "code", prose(page))
-    return re.findall(r"(?<!\\)\[[^][]*\]\((?!https?:)([^)\s]+)\)", text)
+from pages import ROOT, all_pages, links, prose, target_of, written_pages
 
 
 @functools.cache
@@ -29,10 +24,17 @@ class Links(unittest.TestCase):
         for page in all_pages():
             for link in links(page):
                 with self.subTest(page=str(page.relative_to(ROOT)), link=link):
-                    path, _, anchor = link.partition("#")
-                    target = page.parent / path if path else page
+                    target, anchor = target_of(page, link), link.partition("#")[2]
                     self.assertTrue(target.exists(), "no such file")
                     self.assertTrue(not anchor or anchor in anchors(target), "no such heading")
+
+    def test_links_lead_only_to_what_is_installed(self):
+        installed = {"README.md", "CHANGELOG.md", "docs", "cookbook"}
+        for page in written_pages():
+            for link in links(page):
+                with self.subTest(page=str(page.relative_to(ROOT)), link=link):
+                    top = target_of(page, link).relative_to(ROOT).parts[0]
+                    self.assertIn(top, installed, "give the file's path as code, with no link")
 
     def test_the_readme_lists_every_page(self):
         pages = {str(page.relative_to(ROOT)) for page in written_pages()} - {"README.md"}
