@@ -24,6 +24,8 @@
 
 #include "netbuild/self_test.h"
 
+#include "netbuild/metadata.h"
+
 #include "netbuild/plugin.h"
 
 #include "netbuild/arrays.h"

@@ -247,7 +247,7 @@ typedef struct nb_device_allocator {
 
 /* Copies the allocator of the CUDA engines that are made from now on, and of their contexts. An
  * engine keeps the one that it began with, so `user` has to outlive both. NULL, the default, means
- * cudaMalloc. */
+ * cudaMalloc. A builder or a load may name another. */
 NB_API nb_status nb_set_device_allocator(const nb_device_allocator *allocator);
 
 #endif

@@ -17,6 +17,12 @@ NB_API void nb_builder_destroy(nb_builder *builder);
 NB_API nb_status nb_builder_set_target(nb_builder *builder, nb_target target);
 NB_API nb_status nb_builder_set_device(nb_builder *builder, int32_t device);
 
+/* Copies the allocator of the builder's tuning, and of its engines with their contexts and refits.
+ * Its `user` has to outlive them. NULL, the default, means nb_set_device_allocator's. The CPU
+ * target does not use it. */
+NB_API nb_status nb_builder_set_device_allocator(nb_builder *builder,
+                                                 const nb_device_allocator *allocator);
+
 /* Plans for the usual card of a compute capability, 89 for 8.9, and uses no GPU even if there is
  * one. The engine is an untuned CUDA engine, as above; wherever it is loaded to run, it is planned
  * for the GPU there. The default, 0, is the device's own, or 9.0 where there is none. One that

@@ -15,7 +15,10 @@ typedef struct nb_context_options {
     /* Wait for every step, and fail with NB_ERROR_WRONG_RESULT at the first that turns finite
      * values into NaN or infinity. The message names its layers. Such a run refuses a capture. */
     bool check_finite;
-    uint64_t reserved[16];
+    uint64_t reserved[15];
+    /* The sizes of its caches, up to 4096 each; see nb_context_get_cache_counts. */
+    int32_t cached_shapes;    /* default: 32. At least 3 are kept where data decides an extent. */
+    int32_t cached_addresses; /* for each of those; default: 8 */
 } nb_context_options;
 
 /* Allocates the scratch memory, unless the caller supplies it. The context keeps the engine alive.
@@ -120,6 +123,22 @@ NB_API nb_status nb_context_time_steps(nb_context *context, char **json);
 
 /* Runs one inference with addresses in host memory, on any target, and waits for the outputs. */
 NB_API nb_status nb_context_execute_host(nb_context *context);
+
+/* ---- The caches ---- */
+
+/* A context keeps its work for the latest sets of input shapes, and on CUDA a graph for each of the
+ * latest sets of addresses at those shapes. A miss does that work anew. If the cache is full, it
+ * evicts the entry that was used longest ago, so evictions that go on show a cache that is too
+ * small. Each extent that data decides takes a further entry of shapes. A decoder's lengths that
+ * grow update their entry, and count as neither. */
+typedef struct nb_cache_counts {
+    uint64_t shape_misses, shape_evictions;
+    uint64_t address_misses, address_evictions; /* 0 on the CPU */
+    uint64_t reserved[12];
+} nb_cache_counts;
+
+/* Since the context was made. */
+NB_API nb_status nb_context_get_cache_counts(const nb_context *context, nb_cache_counts *counts);
 
 /* ---- Looking inside a run ---- */
 

@@ -27,7 +27,10 @@ typedef struct nb_load_options {
     bool strict;       /* refuse another target, and tactics other than the saved ones */
     bool ignore_code;  /* compile the kernels rather than trust the machine code in the file */
     bool inspect_only; /* touch no device: the engine can be described, but has no contexts */
-    uint64_t reserved[15];
+    uint64_t reserved[14];
+    /* For this engine, its contexts and its refits, in place of nb_set_device_allocator's. It is
+     * copied, and its `user` has to outlive them. The CPU target does not use it. */
+    const nb_device_allocator *allocator;
     /* Map the file rather than copy it, so that processes share its pages. Then replace it
      * only by renaming, as nb_engine_save does: a write into it changes results, or raises SIGBUS.
      */
@@ -44,6 +47,16 @@ NB_API nb_status nb_engine_load(const char *path, const nb_load_options *options
 /* The same from memory, which is copied. */
 NB_API nb_status nb_engine_deserialize(const void *data, size_t size,
                                        const nb_load_options *options, nb_engine **engine);
+
+/* Memory that is lent to an engine starts at a multiple of this, as nb_engine_serialize's does. */
+#define NB_ENGINE_ALIGNMENT 64
+
+/* The same with no copy. Borrows `data`, which is only read, and has to stay unchanged until
+ * `release(user)` is called: once, on any thread, when neither the engine nor a refit of it needs
+ * the bytes, or at once if this call fails. `release` may be NULL. */
+NB_API nb_status nb_engine_deserialize_lent(const void *data, size_t size,
+                                            void (*release)(void *user), void *user,
+                                            const nb_load_options *options, nb_engine **engine);
 
 /* ---- Inputs and outputs ---- */
 

@@ -106,6 +106,7 @@ static nb_status tune(nb_builder *builder, nb_engine *engine) {
     engine->built_for = device->backend->target;
     engine->card = device->card;
     engine->threads = builder->device.threads;
+    engine->allocator = builder->device.allocator;
     nb_cache *known;
     NB_TRY(nb_timings_for(builder, engine, &known));
     NB_TRY(nb_engine_make_plans(engine, &(nb_tuning){.level = builder->level,
@@ -125,6 +126,7 @@ static nb_status tune(nb_builder *builder, nb_engine *engine) {
 static nb_status build(nb_builder *builder, const nb_network *network, nb_engine *engine) {
     engine->workspace_limit = builder->workspace_limit;
     engine->excluded = builder->device.excluded;
+    NB_TRY(nb_metadata_merge(&network->metadata, &builder->metadata, &engine->metadata));
     NB_TRY(make_portable_graph(builder, network, engine));
     NB_TRY(nb_keep_refit_graph(builder, network, engine));
     NB_TRY(open_device(builder, builder->target, engine));
@@ -172,6 +174,7 @@ static nb_status retune(nb_builder *builder, const nb_engine *old, nb_engine **m
         engine->workspace_limit = builder->workspace_limit;
     if (builder->has_exclusions)
         engine->excluded = builder->device.excluded;
+    NB_TRY(nb_metadata_merge(&old->metadata, &builder->metadata, &engine->metadata));
     NB_TRY(nb_graph_clone(old->graph, NULL, NULL, &engine->graph));
     if (old->refit_graph.graph)
         NB_TRY(nb_refit_graph_copy(&old->refit_graph, NULL, &engine->refit_graph));

@@ -1,5 +1,6 @@
 /* A builder's life and settings. */
 #include "builder/builder.h"
+#include "netbuild/metadata.h"
 #include "netbuild/self_test.h"
 
 nb_status nb_builder_create(nb_builder **builder) {
@@ -21,6 +22,7 @@ void nb_builder_destroy(nb_builder *builder) {
         nb_profile_destroy(builder->profiles.items[i]);
     nb_free((void *)builder->profiles.items);
     nb_builder_set_self_test(builder, false);
+    nb_metadata_release(&builder->metadata);
     nb_timings_release(&builder->timings);
     nb_accuracy_release(&builder->accuracy);
     nb_free(builder);
@@ -41,6 +43,11 @@ nb_status nb_builder_set_device(nb_builder *builder, int32_t device) {
         return NB_INVALID("there is no device %d: devices are numbered from 0", device);
     builder->device.device = device;
     return NB_OK;
+}
+
+nb_status nb_builder_set_device_allocator(nb_builder *builder, const nb_device_allocator *allocator) {
+    NB_REQUIRE(builder);
+    return nb_copy_device_allocator(allocator, &builder->device.allocator);
 }
 
 nb_status nb_builder_set_compute_capability(nb_builder *builder, int32_t capability) {
@@ -107,6 +114,11 @@ nb_status nb_builder_set_progress_callback(nb_builder *builder, nb_progress_call
     NB_REQUIRE(builder);
     builder->progress = (nb_progress){callback, user};
     return NB_OK;
+}
+
+nb_status nb_builder_set_metadata(nb_builder *builder, const char *key, const char *value) {
+    NB_REQUIRE(builder);
+    return nb_metadata_set(&builder->metadata, key, value, false);
 }
 
 nb_status nb_builder_add_profile(nb_builder *builder, nb_profile **profile) {

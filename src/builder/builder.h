@@ -53,6 +53,7 @@ struct nb_builder {
     nb_tracing tracing;
     NB_VECTOR(nb_profile *) profiles;
     nb_accuracy accuracy;
+    nb_metadata metadata;
 
     bool is_refittable, has_self_test;
     NB_VECTOR(nb_sample_input) self_test_inputs;

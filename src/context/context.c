@@ -40,6 +40,22 @@ static nb_status allocate_state(nb_context *context) {
     return status;
 }
 
+static nb_status allocate_cache(nb_context *context, const nb_context_options *options) {
+    /* A measure keeps the run's first entry and the one before it, while it adds a third. */
+    enum { MOST_CACHED = 4096, LEAST_WITH_MEASURES = 3 };
+    int32_t shapes = options->cached_shapes, addresses = options->cached_addresses;
+    if (shapes < 0 || shapes > MOST_CACHED || addresses < 0 || addresses > MOST_CACHED)
+        return NB_INVALID("cached_shapes is %d and cached_addresses %d, but each goes from 1 to %d, "
+                          "or is 0 for the default",
+                          shapes, addresses, MOST_CACHED);
+    context->cached_shapes =
+        (size_t)nb_larger(shapes ? shapes : NB_CACHED_SHAPES,
+                          context->engine->graph->measures.count ? LEAST_WITH_MEASURES : 1);
+    context->cached_addresses = (size_t)(addresses ? addresses : NB_CACHED_RECORDINGS);
+    context->cache = NB_NEW(nb_prepared *, context->cached_shapes);
+    return context->cache ? NB_OK : NB_ERROR_OUT_OF_MEMORY;
+}
+
 nb_status nb_context_create(nb_engine *engine, const nb_context_options *options,
                             nb_context **context) {
     NB_REQUIRE(context);
@@ -57,7 +73,9 @@ nb_status nb_context_create(nb_engine *engine, const nb_context_options *options
     made->no_graphs = given.no_graphs;
     atomic_fetch_add(&engine->references, 1);
     made->owns_memory = !given.user_memory;
-    nb_status status = allocate_state(made);
+    nb_status status = allocate_cache(made, &given);
+    if (status == NB_OK)
+        status = allocate_state(made);
     if (status == NB_OK && given.check_finite && !(made->finite = NB_NEW(nb_finite_check, 1)))
         status = NB_ERROR_OUT_OF_MEMORY;
     if (status == NB_OK)
@@ -79,7 +97,7 @@ static void release_device_state(nb_context *context) {
     nb_context_destroy_states(context);
     nb_context_destroy_seed(context);
     nb_prepared_destroy(context->engine, context->spare);
-    for (size_t i = 0; i < NB_CACHED_SHAPES; i++)
+    for (size_t i = 0; context->cache && i < context->cached_shapes; i++)
         nb_prepared_destroy(context->engine, context->cache[i]);
     for (size_t i = 0; context->staging.addresses && i < nb_port_count(context->engine->graph); i++)
         nb_device_release(device, context->staging.addresses[i]);
@@ -94,6 +112,7 @@ void nb_context_destroy(nb_context *context) {
         return;
     if (!nb_device_is_inherited(context->engine->device))
         release_device_state(context);
+    nb_free((void *)context->cache);
     nb_free(context->finite);
     nb_free(context->inputs);
     nb_free((void *)context->states);
@@ -105,6 +124,13 @@ void nb_context_destroy(nb_context *context) {
     nb_free(context->staging.sizes);
     nb_engine_destroy(context->engine);
     nb_free(context);
+}
+
+nb_status nb_context_get_cache_counts(const nb_context *context, nb_cache_counts *counts) {
+    NB_REQUIRE(context);
+    NB_REQUIRE(counts);
+    *counts = context->counts;
+    return NB_OK;
 }
 
 nb_status nb_context_set_profile(nb_context *context, int32_t profile) {

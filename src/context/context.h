@@ -6,7 +6,7 @@
 #include "netbuild/context.h"
 #include "netbuild/state.h"
 
-/* Both caches drop what was used longest ago. */
+/* The default sizes. Both caches drop what was used longest ago. */
 enum { NB_CACHED_SHAPES = 32, NB_CACHED_RECORDINGS = 8 };
 
 /* Some of a plan's steps, with the loops that lie among them. */
@@ -44,8 +44,9 @@ typedef struct nb_prepared {
     size_t *bytes;            /* at stage 0: the most that each input and output needs */
     nb_bound_tactic *tactics; /* for each of the plan's choices; NULL until a run needs them */
     bool is_bound;            /* all of them are, up to the first measure */
-    nb_replay replays[NB_CACHED_RECORDINGS];
     uint64_t last_use;
+    size_t replay_count;
+    nb_replay replays[];
 } nb_prepared;
 
 typedef struct nb_input_state {
@@ -100,7 +101,9 @@ struct nb_context {
     int64_t *iterations;    /* that each of the plan's loops has finished, during a run */
     nb_queue *queue;
     bool no_graphs;
-    nb_prepared *cache[NB_CACHED_SHAPES];
+    size_t cached_shapes, cached_addresses;
+    nb_cache_counts counts;
+    nb_prepared **cache;
     nb_prepared *current; /* NULL when a shape has changed */
     nb_prepared *latest;  /* `current`, or the stage of it that the latest run has reached */
     nb_prepared *spare;   /* where new sizes are worked out, if lengths may grow */

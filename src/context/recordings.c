@@ -15,7 +15,7 @@ void nb_replay_release(const nb_backend *backend, nb_replay *replay) {
 nb_replay *nb_find_replay(nb_context *context, void *const *addresses) {
     size_t size = nb_port_count(context->engine->graph) * sizeof *addresses;
     nb_replay *replays = context->latest->replays;
-    for (nb_replay *replay = replays; replay < replays + NB_CACHED_RECORDINGS; replay++)
+    for (nb_replay *replay = replays; replay < replays + context->cached_addresses; replay++)
         if (replay->addresses && replay->memory == context->memory &&
             !memcmp((const void *)replay->addresses, (const void *)addresses, size))
             return replay;
@@ -32,8 +32,10 @@ void nb_replay_outdate(nb_replay *replay) {
 static nb_replay *take_replay(nb_context *context, void *const *addresses) {
     size_t count = nb_port_count(context->engine->graph);
     nb_replay *replays = context->latest->replays, *oldest = replays;
-    for (nb_replay *replay = replays; replay < replays + NB_CACHED_RECORDINGS; replay++)
+    for (nb_replay *replay = replays; replay < replays + context->cached_addresses; replay++)
         oldest = replay->last_use < oldest->last_use ? replay : oldest;
+    context->counts.address_misses++;
+    context->counts.address_evictions += oldest->addresses != NULL;
     if (!oldest->addresses && !(oldest->addresses = NB_NEW(void *, count)))
         return NULL;
     memcpy((void *)oldest->addresses, (const void *)addresses, count * sizeof *addresses);

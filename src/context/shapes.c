@@ -11,7 +11,7 @@ static void unbind_tactics(const nb_plan *plan, nb_prepared *prepared) {
 void nb_prepared_destroy(const nb_engine *engine, nb_prepared *prepared) {
     if (!prepared)
         return;
-    for (size_t i = 0; i < NB_CACHED_RECORDINGS; i++)
+    for (size_t i = 0; i < prepared->replay_count; i++)
         nb_replay_release(engine->device->backend, &prepared->replays[i]);
     unbind_tactics(engine->plans.items[prepared->profile], prepared);
     nb_sizes_release(&prepared->sizes);
@@ -121,7 +121,10 @@ static nb_status evaluate(const nb_context *context, int32_t stage, nb_prepared 
 }
 
 static nb_status create_entry(const nb_context *context, int32_t stage, nb_prepared **made) {
-    nb_prepared *entry = NB_NEW(nb_prepared, 1);
+    nb_prepared *entry =
+        nb_allocate(1, sizeof *entry + context->cached_addresses * sizeof *entry->replays);
+    if (entry)
+        entry->replay_count = context->cached_addresses;
     nb_status status = entry ? evaluate(context, stage, entry) : NB_ERROR_OUT_OF_MEMORY;
     if (status != NB_OK)
         nb_prepared_destroy(context->engine, entry);
@@ -144,7 +147,7 @@ static void grow(nb_context *context, nb_prepared *entry) {
             nb_tactic_unbind(entry->tactics[i].tactic, entry->tactics[i].binding);
             entry->tactics[i] = (nb_bound_tactic){0};
         }
-    for (size_t i = 0; i < NB_CACHED_RECORDINGS; i++)
+    for (size_t i = 0; i < entry->replay_count; i++)
         nb_replay_outdate(&entry->replays[i]);
 }
 
@@ -156,7 +159,7 @@ static nb_status find_entry_to_grow(nb_context *context, nb_prepared **found) {
     }
     NB_TRY(context->spare ? evaluate(context, 0, context->spare)
                           : create_entry(context, 0, &context->spare));
-    for (size_t i = 0; i < NB_CACHED_SHAPES && !*found; i++) {
+    for (size_t i = 0; i < context->cached_shapes && !*found; i++) {
         nb_prepared *entry = context->cache[i];
         if (entry && entry->profile == context->profile &&
             nb_growth_allows(&context->engine->growth[context->profile], nb_context_plan(context),
@@ -174,7 +177,7 @@ static nb_status look_up(nb_context *context, int32_t stage) {
             context->symbols[i] = context->engine->profiles.items[context->profile].opt[i];
     size_t symbol_bytes = pool->symbols.count * sizeof *context->symbols;
     nb_prepared **oldest = &context->cache[0], *found = NULL;
-    for (size_t i = 0; i < NB_CACHED_SHAPES && !found; i++) {
+    for (size_t i = 0; i < context->cached_shapes && !found; i++) {
         nb_prepared *entry = context->cache[i];
         if (entry && entry->profile == context->profile && entry->stage == stage &&
             !memcmp(entry->sizes.symbols, context->symbols, symbol_bytes))
@@ -186,6 +189,8 @@ static nb_status look_up(nb_context *context, int32_t stage) {
         NB_TRY(find_entry_to_grow(context, &found));
     if (!found) {
         NB_TRY(create_entry(context, stage, &found));
+        context->counts.shape_misses++;
+        context->counts.shape_evictions += *oldest != NULL;
         nb_prepared_destroy(context->engine, *oldest);
         *oldest = found;
     }

@@ -269,6 +269,7 @@ nb_status nb_engine_describe(const nb_engine *engine, char **text) {
     if (engine->refit_graph.graph)
         describe_named_weights(&json, &engine->refit_graph);
     describe_accuracy(&json, engine);
+    nb_metadata_describe(&json, &engine->metadata);
     nb_describe_ports(&json, engine->graph);
     describe_updates(&json, engine);
     describe_states(&json, engine);

@@ -1,6 +1,7 @@
 /* An engine's life, and what it says about its inputs and outputs. */
 #include "engine/engine.h"
 #include "ir/graph/routines.h"
+#include "netbuild/metadata.h"
 
 nb_engine *nb_engine_create(void) {
     nb_engine *engine = NB_NEW(nb_engine, 1);
@@ -35,6 +36,7 @@ void nb_engine_destroy(nb_engine *engine) {
     nb_free(engine->plans.items);
     nb_free(engine->profiles.items);
     nb_free(engine->accuracy);
+    nb_metadata_release(&engine->metadata);
     nb_cache_release(&engine->cache);
     nb_refit_graph_release(&engine->refit_graph);
     nb_self_test_release(&engine->self_test);
@@ -108,6 +110,23 @@ size_t nb_engine_context_memory_size(const nb_engine *engine) {
         most = size > most ? size : most;
     }
     return most;
+}
+
+/* ---- Metadata ---- */
+
+int32_t nb_engine_metadata_count(const nb_engine *engine) {
+    return engine ? (int32_t)engine->metadata.entries.count : 0;
+}
+
+const char *nb_engine_metadata_key(const nb_engine *engine, int32_t index) {
+    return index >= 0 && index < nb_engine_metadata_count(engine)
+               ? engine->metadata.entries.items[index]->key
+               : NULL;
+}
+
+const char *nb_engine_get_metadata(const nb_engine *engine, const char *key) {
+    const nb_metadata_entry *entry = engine && key ? nb_metadata_find(&engine->metadata, key) : NULL;
+    return entry ? entry->value : NULL;
 }
 
 /* ---- Inputs and outputs ---- */

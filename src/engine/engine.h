@@ -2,7 +2,7 @@
 #ifndef NB_ENGINE_ENGINE_H
 #define NB_ENGINE_ENGINE_H
 
-#include "base/json.h"
+#include "base/metadata.h"
 #include "engine/growth.h"
 #include "engine/refit_graph.h"
 #include "engine/self_test.h"
@@ -27,9 +27,11 @@ struct nb_engine {
     nb_label cache_identity;
     nb_refit_graph refit_graph;
     nb_self_test self_test;
+    nb_metadata metadata;
 
     nb_device *device;
     int threads;       /* as the device was opened */
+    nb_device_allocator allocator; /* likewise: that of its load or build, or zeros */
     bool ignores_code; /* that of the cache is not trusted */
     nb_label why_offline;
     nb_states states;           /* in the order of their inputs */

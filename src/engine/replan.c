@@ -69,6 +69,7 @@ nb_status nb_engine_create_like(const nb_engine *model, nb_engine **engine) {
     made->workspace_limit = model->workspace_limit;
     made->excluded = model->excluded;
     made->threads = model->threads;
+    made->allocator = model->allocator;
     size_t symbols = model->graph->pool.symbols.count;
     for (size_t i = 0; i < model->profiles.count; i++) {
         nb_profile_bounds *range;
@@ -82,7 +83,7 @@ nb_status nb_engine_plan_like(const nb_engine *model, nb_engine *engine) {
     const nb_device *device = model->device;
     NB_TRY(
         device->backend->open(&(nb_device_options){device->ordinal, model->threads, device->offline,
-                                                   model->excluded, model->card},
+                                                   model->excluded, model->card, model->allocator},
                               &engine->device));
     engine->why_offline = model->why_offline;
     engine->ignores_code = model->ignores_code;

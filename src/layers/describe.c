@@ -31,6 +31,7 @@ nb_status nb_network_describe(const nb_network *network, char **text) {
     if (!marks)
         return NB_ERROR_OUT_OF_MEMORY;
     nb_json json = nb_json_begin();
+    nb_metadata_describe(&json, &network->metadata);
     nb_describe_ports(&json, network->graph);
     cJSON *layers = nb_json_array(&json, json.root, "layers");
     for (size_t i = 0; i < network->layers.count; i++)

@@ -1,5 +1,6 @@
 /* A network's life, its layers and its tensors. */
 #include "layers/network.h"
+#include "netbuild/metadata.h"
 #include "base/ceilings.h"
 #include "compiler/plan/plan.h"
 #include "ir/graph/describe.h"
@@ -34,8 +35,14 @@ void nb_network_destroy(nb_network *network) {
     nb_free(network->names.items);
     nb_table_release(&network->latest);
     nb_table_release(&network->extents);
+    nb_metadata_release(&network->metadata);
     nb_graph_destroy(network->graph);
     nb_free(network);
+}
+
+nb_status nb_network_set_metadata(nb_network *network, const char *key, const char *value) {
+    NB_REQUIRE(network);
+    return nb_metadata_set(&network->metadata, key, value, true);
 }
 
 nb_status nb_network_status(const nb_network *network) {

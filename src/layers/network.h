@@ -10,6 +10,7 @@
 #ifndef NB_LAYERS_NETWORK_H
 #define NB_LAYERS_NETWORK_H
 
+#include "base/metadata.h"
 #include "ir/graph/ops.h"
 #include "netbuild/layers.h"
 #include "netbuild/network.h"
@@ -43,6 +44,7 @@ struct nb_network {
     NB_VECTOR(nb_named_tensor) names;
     nb_table latest;  /* a copy of the last of those for each name */
     nb_table extents; /* the named ones of the inputs */
+    nb_metadata metadata;
     const char *next_name;
     bool allows_out_of_range;
     nb_tensor *range_condition;

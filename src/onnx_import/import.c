@@ -1,6 +1,7 @@
 /* The importer's public functions. */
 #include "base/file.h"
 #include "base/text.h"
+#include "netbuild/metadata.h"
 #include "onnx_import/operators.h"
 #include <string.h>
 
@@ -37,6 +38,28 @@ static nb_status import_graph(nb_onnx_scope *scope, const nb_onnx_options *optio
             options->outputs[i] = value.tensor;
         else
             NB_TRY(mark_output(scope->import->network, value.tensor, name));
+    }
+    return NB_OK;
+}
+
+/* NULL if memory has run out. */
+static const char *terminated(nb_onnx_model *model, ProtobufCBinaryData bytes) {
+    char *text = nb_bump_allocate(&model->heap, bytes.len + 1);
+    return text && bytes.len ? memcpy(text, bytes.data, bytes.len) : text;
+}
+
+/* No result depends on it, so an entry that an engine cannot hold does not stop the import. */
+static nb_status import_metadata(nb_onnx_model *model, nb_network *network) {
+    for (size_t i = 0; i < model->proto->n_metadata; i++) {
+        const Nbonnx__Property *entry = model->proto->metadata[i];
+        const char *key = terminated(model, entry->key), *value = terminated(model, entry->value);
+        if (!key || !value)
+            return NB_ERROR_OUT_OF_MEMORY;
+        if (key[0] && strlen(key) == entry->key.len && strlen(value) == entry->value.len)
+            NB_TRY(nb_network_set_metadata(network, key, value));
+        else
+            nb_log(NB_LOG_WARNING, "the model's metadata \"%.200s\" is left out, since %s", key,
+                   entry->key.len ? "it holds a zero byte" : "its key is empty");
     }
     return NB_OK;
 }
@@ -91,6 +114,7 @@ static nb_status import_model(nb_network *network, const char *path, nb_bytes by
         import.model.maps_data = options->map_external_data;
         status = locate(&import.model, path, options->data_folder);
         status = status == NB_OK ? import_graph(&scope, options) : status;
+        status = status == NB_OK ? import_metadata(&import.model, network) : status;
         if (status != NB_OK && path)
             nb_prefix_error("%s", path);
     }

@@ -33,6 +33,7 @@ typedef struct nb_device_options {
     bool offline; /* touch no hardware: tactics can be proposed and made, but not readied or run */
     nb_families excluded; /* no tactic of these is proposed or made */
     nb_card card;         /* that an offline GPU stands for; zeros for the default one */
+    nb_device_allocator allocator; /* zeros for nb_set_device_allocator's */
 } nb_device_options;
 
 /* An open device. A target's own struct starts with this one. */
@@ -253,8 +254,11 @@ bool nb_spec_calls_vendor(const char *spec);
 nb_status nb_card_find(int capability, nb_card *card);
 nb_label nb_capability_label(int capability); /* "8.9" */
 
-/* What nb_set_device_allocator was last given, or zeros. */
-nb_device_allocator nb_current_device_allocator(void);
+/* Checks and copies what a caller gave; NULL gives zeros. A failure leaves `copy` alone. */
+nb_status nb_copy_device_allocator(const nb_device_allocator *allocator, nb_device_allocator *copy);
+
+/* That of the options, or else what nb_set_device_allocator was last given, or else zeros. */
+nb_device_allocator nb_choose_device_allocator(const nb_device_options *options);
 
 /* The target's memory, whichever kind that is. */
 nb_status nb_device_allocate(nb_device *device, size_t size, void **memory);

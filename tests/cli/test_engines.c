@@ -27,6 +27,22 @@ static void refit_takes_arrays_and_lists_names(void **state) {
     assert_file_is("out/output_0.npy", FLOATS(NB_DIMS(2), 1, 2));
 }
 
+static void metadata_is_set_shown_and_changed(void **state) {
+    (void)state;
+    assert_runs("build models/affine.onnx --shapes 1x2 --refittable -o e --metadata version=1 "
+                "--metadata 'names=a=b,\033[2J' --metadata=note= --metadata long=$(printf %0300d 7)",
+                NULL);
+    assert_runs("inspect e", "Metadata\n  version: 1\n  names: a=b,\\x1b[2J\n  note: \n");
+    assert_holds(output, "000... (--json has all of it)\nInputs");
+    assert_runs("inspect e --json", "0007\"");
+    assert_runs("refit e models/affine.onnx -o f --metadata version=2 --drop-metadata long", NULL);
+    assert_runs("build f -o g --drop-metadata names", "Tuned g");
+    assert_runs("inspect g", "Metadata\n  version: 2\n  note: \nInputs");
+    assert_misused("build f -o h --metadata version", "KEY=VALUE");
+    assert_misused("build f -o h --metadata =2", "KEY=VALUE");
+    assert_misused("refit f --metadata version=3", "needs weights");
+}
+
 static void refit_refuses_by_name(void **state) {
     (void)state;
     save("b.npy", FLOATS(NB_DIMS(3), 1, 2, 3));
@@ -129,6 +145,7 @@ int main(int argc, char **argv) {
     use_command(argc, argv);
     const struct CMUnitTest tests[] = {
         COMMAND_TEST(refit_takes_arrays_and_lists_names),
+        COMMAND_TEST(metadata_is_set_shown_and_changed),
         COMMAND_TEST(refit_refuses_by_name),
         COMMAND_TEST(an_engine_from_no_gpu_is_qualified_and_tuned_on_one),
         COMMAND_TEST(a_self_test_takes_any_kind_of_input),

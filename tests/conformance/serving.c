@@ -1,5 +1,6 @@
 /* What a server relies on under CUDA: the inputs' event, its allocator, and several GPUs. */
 #include "conformance/suite.h"
+#include "support/variants.h"
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
@@ -161,6 +162,47 @@ static void an_engine_keeps_the_allocator_that_it_began_with(void **state) {
     assert_int_equal(own.allocations, before + 3); /* scratch memory, the input and the output */
     test_clean_up(state);
     assert_true(own.live == 0 && own.strays == 0);
+}
+
+/* Whether the ledger gives a context's memory, and so the engine's. */
+static bool serves(const ledger *own, nb_engine *engine) {
+    int before = own->allocations;
+    make_context(engine);
+    return own->allocations > before;
+}
+
+static void a_load_or_a_build_may_have_an_allocator_of_its_own(void **state) {
+    skip_unless_cuda();
+    static ledger global, building, loading;
+    const evaluation *definition;
+    const char *path = temporary_path();
+    subject named = variant_of(*s, 0);
+    allocate_from(&global);
+    nb_builder *builder = builder_for_subject(&named, &definition);
+    assert_ok(nb_builder_set_refittable(builder, true));
+    assert_ok(nb_builder_set_device_allocator(builder, &(nb_device_allocator){allocate, release, .user = &building}));
+    assert_fails(nb_builder_set_device_allocator(builder, &(nb_device_allocator){.release = release}),
+                 NB_ERROR_INVALID_ARGUMENT, "allocate");
+    nb_engine *built = build_with(builder, definition), *loaded = NULL, *tuned = NULL;
+    assert_true(building.live > 0 && serves(&building, built));
+
+    nb_device_allocator own = {.allocate = allocate, .user = &loading};
+    assert_ok(nb_engine_save(built, path));
+    assert_fails(nb_engine_load(path, &(nb_load_options){.allocator = &own}, &loaded),
+                 NB_ERROR_INVALID_ARGUMENT, "release");
+    own.release = release;
+    assert_ok(nb_engine_load(path, &(nb_load_options){.allocator = &own}, &loaded));
+    own = (nb_device_allocator){0};
+    assert_true(loading.live > 0 && serves(&loading, keep_engine(loaded)));
+    assert_true(serves(&loading, finish_refit(make_refitter(loaded))));
+    run_once(&named, make_context(loaded), named.opt);
+    assert_int_equal(global.allocations, 0);
+
+    assert_ok(nb_builder_set_device_allocator(builder, NULL));
+    assert_ok(nb_builder_retune(builder, loaded, &tuned));
+    assert_true(serves(&global, keep_engine(tuned)));
+    test_clean_up(state);
+    assert_true(global.live == 0 && building.live == 0 && loading.live == 0);
 }
 
 static void a_failing_allocator_fails_the_call(void **state) {
@@ -326,6 +368,7 @@ static void every_call_leaves_the_current_gpu_and_its_streams(void **state) {
 GROUP(serving, TEST(inputs_may_change_once_the_event_fires),
       TEST(the_callers_graph_records_the_event),
       TEST(an_engine_keeps_the_allocator_that_it_began_with),
+      TEST(a_load_or_a_build_may_have_an_allocator_of_its_own),
       TEST(a_failing_allocator_fails_the_call),
       TEST(the_second_enqueue_neither_allocates_nor_waits), TEST(engines_run_on_two_gpus_at_once),
       TEST(every_call_leaves_the_current_gpu_and_its_streams));

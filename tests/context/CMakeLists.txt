@@ -2,6 +2,8 @@ netbuild_add_test(run_allocations EMULATED SOURCES test_allocations.c LIBRARIES 
 target_link_options(test_run_allocations PRIVATE
   LINKER:--wrap=nb_allocate,--wrap=nb_allocate_aligned,--wrap=nb_reserve)
 
+netbuild_add_test(context_caches EMULATED SOURCES test_caches.c LIBRARIES test_support)
+
 # Many threads at once: as shipped, on the emulator, and under ThreadSanitizer.
 set(model ${PROJECT_SOURCE_DIR}/tests/builder/overflow/model.onnx)
 add_library(test_crew OBJECT crew.c)

@@ -57,7 +57,8 @@ static void see(const cJSON *object, const char *prefix) {
             fail_msg("the manual lacks the key %s", path.text);
         keys[i].is_seen = true;
         bool is_port = !strcmp(path.text, "inputs") || !strcmp(path.text, "outputs");
-        if (!strcmp(path.text, "accuracy")) /* another page has it */
+        /* Another page has the keys of the first, and those of the second are the user's. */
+        if (!strcmp(path.text, "accuracy") || !strcmp(path.text, "metadata"))
             continue;
         nb_label_append(&path, cJSON_IsArray(item) ? "[]." : ".");
         if (cJSON_IsObject(item))

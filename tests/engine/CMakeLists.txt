@@ -2,6 +2,8 @@ netbuild_add_test(engine_files EMULATED SOURCES test_files.c LIBRARIES test_supp
 foreach(name later_formats refit self_test weights)
   netbuild_add_test(engine_${name} EMULATED SOURCES test_${name}.c LIBRARIES test_support)
 endforeach()
+netbuild_add_test(engine_metadata SOURCES test_metadata.c LIBRARIES test_support limits_support)
+netbuild_add_test(engine_lending SOURCES test_lending.c LIBRARIES test_support)
 if(NETBUILD_HAS_CUDA)
   netbuild_add_test(engine_portability EMULATED SOURCES test_portability.c LIBRARIES test_support)
 endif()

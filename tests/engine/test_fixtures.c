@@ -163,6 +163,10 @@ static void check_refit(nb_engine *engine, const char *folder) {
     assert_ok(nb_refitter_refit(held.refitter, refitted));
     assert_true(nb_engine_has_self_test(*refitted));
     check_outputs(*refitted, folder);
+    if (strstr(folder, "/2/refittable/refit")) {
+        assert_string_equal(nb_engine_get_metadata(*refitted, "names"), "cat,dog");
+        assert_string_equal(nb_engine_get_metadata(*refitted, "version"), "3");
+    }
 }
 
 /* The cache keeps its sections for other devices, and building with it gives a right engine. */

@@ -57,6 +57,7 @@ static nb_status add_layers(nb_network *n) {
     w = nb_network_add_unary(n, w, NB_UNARY_NEG);
     x = nb_network_add_convolution_nd(n, x, w, NULL, NULL);
     x = nb_network_add_shuffle(n, x, &(nb_shuffle_options){.reshape = NB_DIMS(0, -1)});
+    NB_TRY(nb_network_set_metadata(n, "names", "cat,dog"));
     return nb_network_mark_output(n, nb_network_add_softmax(n, x, 1), "y");
 }
 
@@ -153,6 +154,7 @@ static nb_status with_extras(nb_builder *builder) {
     nb_array array = sample();
     NB_TRY(nb_builder_set_precision(builder, NB_PRECISION_FP16));
     NB_TRY(nb_builder_set_refittable(builder, true));
+    NB_TRY(nb_builder_set_metadata(builder, "version", "1"));
     return nb_builder_set_self_test_input(builder, "x", &array);
 }
 
@@ -213,6 +215,8 @@ static nb_status refit(void *state, uint64_t *digest) {
     if (status == NB_OK)
         status = nb_refitter_set_named_weights(refitter, "kernel", NB_FLOAT32,
                                                NB_DIMS(CHANNELS, CHANNELS, 3, 3), values + 1);
+    if (status == NB_OK)
+        status = nb_refitter_set_metadata(refitter, "version", "2");
     if (status == NB_OK)
         status = nb_refitter_refit(refitter, &engine);
     nb_refitter_destroy(refitter);
@@ -392,6 +396,7 @@ static void with_random_values(void **state) {
     add_constant(&graph, NB_FLOAT32, NB_SCALAR, &(float){0.5F}, "ratio");
     add_constant(&graph, NB_BOOL, NB_SCALAR, &(bool){true}, "trains");
     ADD_NODE(&graph, "Dropout x ratio trains > y seed=3");
+    put_metadata(&model, "names", "cat,dog");
     add_output(&graph, "y");
     put_graph(&model, graph);
     write_file("model.onnx", model.items, model.count);

@@ -107,6 +107,10 @@ static void write_fixture(void **state) {
     if (f->is_tuned) /* so that it has a report of its accuracy */
         assert_ok(nb_builder_set_sample_folder(builder, ".", NULL));
     assert_ok(nb_builder_exclude_tactics(builder, f->is_tuned ? "cudnn,planar" : ""));
+    if (f->is_refittable) {
+        assert_ok(nb_network_set_metadata(definition->network, "names", "cat,dog"));
+        assert_ok(nb_builder_set_metadata(builder, "version", "3"));
+    }
     nb_engine *engine = build_with(builder, definition);
     assert_ok(nb_engine_save(engine, "model.engine"));
     if (f->is_tuned)

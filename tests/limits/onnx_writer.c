@@ -173,6 +173,13 @@ void add_function(message *model, const char *name, message graph) {
     put_message(model, 25, function);
 }
 
+void put_metadata(message *model, const char *key, const char *value) {
+    message entry = {0};
+    put_bytes(&entry, 1, key, strlen(key));
+    put_bytes(&entry, 2, value, strlen(value));
+    put_message(model, MODEL_METADATA, entry);
+}
+
 void put_graph(message *model, message graph) {
     put_number(model, 1, 8);
     put_opset(model, 8, "", OPSET);

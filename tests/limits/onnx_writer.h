@@ -9,6 +9,7 @@ typedef NB_VECTOR(char) message;
 
 /* The numbers of the fields that the tests fill in themselves. */
 enum {
+    MODEL_METADATA = 14,
     GRAPH_NODE = 1,
     GRAPH_INITIALIZER = 5,
     GRAPH_INPUT = 11,
@@ -43,6 +44,8 @@ void add_constant(message *graph, nb_type type, nb_dims shape, const void *value
 
 /* Adds the function `name` of the domain "local", from x to y, with the nodes of `graph`. */
 void add_function(message *model, const char *name, message graph);
+
+void put_metadata(message *model, const char *key, const char *value);
 
 /* Completes a model, which may have functions already. */
 void put_graph(message *model, message graph);

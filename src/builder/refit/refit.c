@@ -4,10 +4,13 @@
 #include "compiler/passes.h"
 #include "context/debug/self_test.h"
 #include "layers/network.h"
+#include "netbuild/metadata.h"
 
 struct nb_refitter {
     nb_engine *engine;
     nb_blob **values; /* for each of the engine's weights; NULL where none were set */
+    nb_metadata inherited; /* from the latest network */
+    nb_metadata changes;   /* the caller's own */
 };
 
 nb_status nb_refitter_create(nb_engine *engine, nb_refitter **refitter) {
@@ -21,7 +24,7 @@ nb_status nb_refitter_create(nb_engine *engine, nb_refitter **refitter) {
         return NB_ERROR_OUT_OF_MEMORY;
     }
     atomic_fetch_add(&engine->references, 1);
-    **refitter = (nb_refitter){engine, values};
+    **refitter = (nb_refitter){.engine = engine, .values = values};
     return NB_OK;
 }
 
@@ -35,8 +38,38 @@ void nb_refitter_destroy(nb_refitter *refitter) {
     if (!refitter)
         return;
     release_values(refitter->engine, refitter->values);
+    nb_metadata_release(&refitter->inherited);
+    nb_metadata_release(&refitter->changes);
     nb_engine_destroy(refitter->engine);
     nb_free(refitter);
+}
+
+/* ---- Metadata ---- */
+
+nb_status nb_refitter_set_metadata(nb_refitter *refitter, const char *key, const char *value) {
+    NB_REQUIRE(refitter);
+    return nb_metadata_set(&refitter->changes, key, value, false);
+}
+
+/* Other keys were set, or left out, on purpose when the engine was made. */
+static nb_status inherit_metadata(const nb_engine *engine, const nb_network *network,
+                                  nb_metadata *inherited) {
+    for (size_t i = 0; i < engine->metadata.entries.count; i++) {
+        const nb_metadata_entry *own = engine->metadata.entries.items[i],
+                                *given = nb_metadata_find(&network->metadata, own->key);
+        if (own->is_from_network && given)
+            NB_TRY(nb_metadata_set(inherited, given->key, given->value, true));
+    }
+    return NB_OK;
+}
+
+static nb_status update_metadata(const nb_refitter *refitter, nb_engine *engine) {
+    nb_metadata updated = {0};
+    nb_status status = nb_metadata_merge(&refitter->engine->metadata, &refitter->inherited, &updated);
+    if (status == NB_OK)
+        status = nb_metadata_merge(&updated, &refitter->changes, &engine->metadata);
+    nb_metadata_release(&updated);
+    return status;
 }
 
 /* ---- Values ---- */
@@ -163,9 +196,15 @@ nb_status nb_refitter_set_from_network(nb_refitter *refitter, const nb_network *
     nb_refit_graph_release(&theirs);
     if (status == NB_OK)
         status = nb_check_same_graph(refitter->engine, values, network);
-    release_values(refitter->engine, status == NB_OK ? refitter->values : values);
+    nb_metadata inherited = {0};
     if (status == NB_OK)
+        status = inherit_metadata(refitter->engine, network, &inherited);
+    release_values(refitter->engine, status == NB_OK ? refitter->values : values);
+    nb_metadata_release(status == NB_OK ? &refitter->inherited : &inherited);
+    if (status == NB_OK) {
         refitter->values = values;
+        refitter->inherited = inherited;
+    }
     return status;
 }
 
@@ -187,6 +226,7 @@ static nb_status refit(const nb_refitter *refitter, nb_engine **made) {
     const nb_engine *old = refitter->engine;
     NB_TRY(nb_engine_create_like(old, made));
     nb_engine *engine = *made;
+    NB_TRY(update_metadata(refitter, engine));
     NB_TRY(nb_refit_graph_copy(&old->refit_graph, refitter->values, &engine->refit_graph));
     NB_TRY(nb_graph_clone(engine->refit_graph.graph, NULL, NULL, &engine->graph));
     NB_TRY(nb_simplify(engine->graph, NULL));

@@ -7,7 +7,20 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { SHOWN_LAYERS = 8 };
+enum { SHOWN_LAYERS = 8, SHOWN_VALUE_BYTES = 200 };
+
+/* A value may be a whole vocabulary. */
+static void print_metadata(const cJSON *description) {
+    const cJSON *metadata = cli_member(description, "metadata"), *entry;
+    if (cJSON_GetArraySize(metadata))
+        printf("Metadata\n");
+    cJSON_ArrayForEach(entry, metadata) {
+        char shown[SHOWN_VALUE_BYTES];
+        size_t length = nb_escape(entry->valuestring, NB_ESCAPE_TEXT, shown, sizeof shown);
+        printf("  %s: %s%s\n", cli_printable(entry->string), shown,
+               length < sizeof shown ? "" : "... (--json has all of it)");
+    }
+}
 
 static void print_ports(const cJSON *description, const char *key, const char *title) {
     printf("%s\n", title);
@@ -52,6 +65,7 @@ static void print_layer(const cJSON *layer, int number) {
 }
 
 static void print_network(const cJSON *network) {
+    print_metadata(network);
     print_ports(network, "inputs", "Inputs");
     print_ports(network, "outputs", "Outputs");
     printf("Layers (%d)\n", cli_count_of(network, "layers"));
@@ -161,6 +175,7 @@ static void print_engine(const cJSON *engine) {
     if (cli_is_true(engine, "has_self_test"))
         printf("Has a self-test\n");
     cli_print_accuracy(stdout, engine);
+    print_metadata(engine);
     print_ports(engine, "inputs", "Inputs");
     print_ports(engine, "outputs", "Outputs");
     print_states(engine);

@@ -160,6 +160,8 @@ static cli_status set_from(refitting *r, const char *source) {
 static cli_status refit_and_save(refitting *r, double start) {
     for (size_t i = 1; i < r->options.operand_count; i++)
         CLI_TRY(set_from(r, r->options.operands[i]));
+    for (size_t i = 0; i < r->options.metadata_count; i++)
+        CLI_CALL(nb_refitter_set_metadata(r->refitter, r->options.metadata[i].key, r->options.metadata[i].value));
     nb_engine *engine;
     CLI_CALL(nb_refitter_refit(r->refitter, &engine));
     cli_status status = cli_save_engine(engine, r->options.engine_path, "Refitted", start);
@@ -185,7 +187,7 @@ static cli_status refit(refitting *r, cli_job *job) {
 cli_status cli_refit(const cli_options *options) {
     if (options->operand_count > 1 && !options->engine_path)
         return CLI_MISUSE("refit needs the file to write: -o FILE");
-    if (options->operand_count == 1 && options->engine_path)
+    if (options->operand_count == 1 && (options->engine_path || options->metadata_count))
         return CLI_MISUSE("refit needs weights: a model, a folder of arrays, or NAME=FILE");
     refitting r = {.options = *options};
     cli_job job = {.options = &r.options, .path = options->operands[0]};

@@ -9,6 +9,8 @@ typedef enum {
     PATH,
     INPUT,
     PLUGIN,
+    METADATA,
+    DROPPED_KEY,
     COUNT,
     LEVEL,
     CAPABILITY,
@@ -38,6 +40,10 @@ typedef struct {
 
 static const flag flags[] = {
     {"--output", "FILE", CLI_SAVING, PATH, AT(engine_path), "the engine file to write; also -o"},
+    {"--metadata", "KEY=VALUE", CLI_SAVING, METADATA, AT(metadata),
+     "keep this text in the engine; may be repeated"},
+    {"--drop-metadata", "KEY", CLI_SAVING, DROPPED_KEY, AT(metadata),
+     "leave out this key of the model's or engine's metadata"},
     {"--refittable", NULL, CLI_EMBEDDING, SWITCH, AT(refittable),
      "keep the weights by name, for `netbuild refit`"},
     {"--self-test", NULL, CLI_EMBEDDING, SWITCH, AT(self_test),
@@ -178,6 +184,8 @@ static cli_status apply(const flag *given, const char *text, cli_options *option
     case PATH: *(const char **)field = text; return CLI_OK;
     case INPUT: options->inputs[options->input_count++] = text; return CLI_OK;
     case PLUGIN: options->plugins[options->plugin_count++] = text; return CLI_OK;
+    case METADATA: return cli_parse_metadata(text, &options->metadata[options->metadata_count++]);
+    case DROPPED_KEY: options->metadata[options->metadata_count++].key = text; return CLI_OK;
     case COUNT: return cli_parse_integer(text, 0, INT32_MAX, field);
     case LEVEL: return cli_parse_integer(text, 0, 5, field);
     case CAPABILITY: return cli_parse_capability(text, field);
@@ -294,6 +302,7 @@ cli_status cli_parse_options(const cli_command *command, char *const *words, siz
     *options = (cli_options){.operands = CLI_NEW(const char *, count),
                              .inputs = CLI_NEW(const char *, count),
                              .plugins = CLI_NEW(const char *, count),
+                             .metadata = CLI_NEW(cli_metadata, count),
                              .device = NB_CURRENT_DEVICE,
                              .level = -1,
                              .percentile = -1,

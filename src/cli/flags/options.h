@@ -37,6 +37,8 @@ typedef struct cli_options {
 
     bool fp16, bf16, no_tf32, allows_out_of_range;
     bool refittable, self_test;
+    cli_metadata *metadata;
+    size_t metadata_count;
     bool int8, fp8, no_bias_correction;
     const char *samples, *calibration, *calibration_cache;
     double percentile, max_error; /* negative unless given */

@@ -420,3 +420,11 @@ cli_status cli_check_names(const cli_spec *list, const char *const *names, size_
 const char *cli_spec_name(const char *name) {
     return strpbrk(name, ":, ") ? cli_format("'%s'", name) : name;
 }
+
+cli_status cli_parse_metadata(const char *text, cli_metadata *entry) {
+    const char *equals = strchr(text, '=');
+    if (!equals || equals == text)
+        return CLI_MISUSE("write KEY=VALUE, not \"%s\"", text);
+    *entry = (cli_metadata){cli_format("%.*s", (int)(equals - text), text), equals + 1};
+    return CLI_OK;
+}

@@ -56,4 +56,11 @@ cli_status cli_parse_size(const char *text, size_t *bytes);
 /* Finds `text`, in any letter case, among `words`. */
 cli_status cli_parse_word(const char *text, const char *const *words, size_t count, size_t *index);
 
+typedef struct cli_metadata {
+    const char *key, *value; /* NULL to leave the key out */
+} cli_metadata;
+
+/* KEY=VALUE, of which only the value may be empty or hold an =. */
+cli_status cli_parse_metadata(const char *text, cli_metadata *entry);
+
 #endif

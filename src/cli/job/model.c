@@ -323,6 +323,8 @@ static cli_status configure(nb_builder *builder, const cli_options *options) {
     CLI_CALL(nb_builder_set_threads(builder, options->threads));
     CLI_CALL(nb_builder_set_precision(builder, precision));
     CLI_CALL(nb_builder_set_refittable(builder, options->refittable));
+    for (size_t i = 0; i < options->metadata_count; i++)
+        CLI_CALL(nb_builder_set_metadata(builder, options->metadata[i].key, options->metadata[i].value));
     if (options->level >= 0)
         CLI_CALL(nb_builder_set_optimization_level(builder, options->level));
     if (options->workspace_limit != SIZE_MAX)

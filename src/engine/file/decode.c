@@ -281,6 +281,9 @@ static nb_status decode_engine(decoder *d, nb_engine *engine) {
     (void)nb_families_parse(file->excluded_tactics, &engine->excluded);
     if (file->accuracy[0] && !(engine->accuracy = nb_copy_string(file->accuracy)))
         return NB_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < file->n_metadata; i++)
+        NB_TRY(nb_metadata_set(&engine->metadata, file->metadata[i]->key, file->metadata[i]->value,
+                               file->metadata[i]->is_from_network));
     check(d, file->target == NB_TARGET_CPU || file->target == NB_TARGET_CUDA, "the target");
     check(d, file->precision && nb_precision_name(d->graph->precision), "the precision");
     check(d, file->n_profiles && file->n_outputs, "the number of profiles or outputs");

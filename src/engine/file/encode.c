@@ -196,6 +196,16 @@ static void encode_lists(encoder *e, Nbfile__Engine *file) {
     }
 }
 
+static void encode_metadata(encoder *e, const nb_metadata *metadata, Nbfile__Engine *file) {
+    for (size_t i = 0, n = MESSAGES(e, file, metadata, metadata->entries.count, metadata); i < n;
+         i++) {
+        const nb_metadata_entry *entry = metadata->entries.items[i];
+        file->metadata[i]->key = entry->key;
+        file->metadata[i]->value = entry->value;
+        file->metadata[i]->is_from_network = entry->is_from_network;
+    }
+}
+
 static nb_status pack(encoder *e, const ProtobufCMessage *message, nb_bytes *bytes) {
     uint8_t *data = e->failed ? NULL : allocate(e, protobuf_c_message_get_packed_size(message), 1);
     if (!data)
@@ -221,6 +231,8 @@ static nb_status encode_graph(encoder e, const nb_engine *engine, const nb_graph
     file.excluded_tactics = excluded.text;
     if (engine->accuracy && graph == engine->graph)
         file.accuracy = engine->accuracy;
+    if (graph == engine->graph)
+        encode_metadata(&e, &engine->metadata, &file);
     encode_expr(&e, NB_ZERO);
     encode_expr(&e, NB_ONE);
     encode_lists(&e, &file);

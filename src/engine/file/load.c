@@ -86,7 +86,7 @@ static nb_status open_device(nb_engine *engine, const nb_load_options *options) 
     const nb_backend *backend;
     nb_device_options wanted = {options->use_device ? options->device : NB_CURRENT_DEVICE,
                                 options->threads, options->inspect_only, engine->excluded,
-                                engine->card};
+                                engine->card, engine->allocator};
     nb_label_append(&engine->why_offline, "it was loaded only to be inspected");
     nb_status status =
         nb_backend_find(options->target ? options->target : engine->built_for, &backend);
@@ -112,6 +112,8 @@ static nb_status load(nb_blob *file, const nb_load_options *options, nb_engine *
     nb_status status = made ? NB_CHECK_RESERVED(&given) : NB_ERROR_OUT_OF_MEMORY;
     if (status == NB_OK && given.threads < 0)
         status = NB_INVALID("the number of threads is %d, and cannot be negative", given.threads);
+    if (status == NB_OK)
+        status = nb_copy_device_allocator(given.allocator, &made->allocator);
     if (status == NB_OK)
         status = read_engine(file, made);
     if (status == NB_OK)
@@ -145,4 +147,27 @@ nb_status nb_engine_deserialize(const void *data, size_t size, const nb_load_opt
     *engine = NULL;
     NB_REQUIRE(data);
     return load(nb_blob_copy(data, size), options, engine);
+}
+
+static nb_status check_lent(const void *data, nb_engine **engine) {
+    _Static_assert(NB_ENGINE_ALIGNMENT % NB_FILE_ALIGNMENT == 0, "weights are used where they lie");
+    NB_REQUIRE(engine);
+    *engine = NULL;
+    NB_REQUIRE(data);
+    return (uintptr_t)data % NB_ENGINE_ALIGNMENT == 0
+               ? NB_OK
+               : NB_INVALID("the address %p is not a multiple of %d; align it, or have "
+                            "nb_engine_deserialize copy the bytes",
+                            data, NB_ENGINE_ALIGNMENT);
+}
+
+nb_status nb_engine_deserialize_lent(const void *data, size_t size, void (*release)(void *user),
+                                     void *user, const nb_load_options *options,
+                                     nb_engine **engine) {
+    nb_status status = check_lent(data, engine);
+    if (status == NB_OK)
+        return load(nb_blob_borrow(data, size, release, user), options, engine);
+    if (release)
+        release(user);
+    return status;
 }

@@ -121,7 +121,7 @@ nb_status nb_cuda_open(const nb_device_options *options, nb_device **device) {
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;
     *made = (nb_cuda_device){.base = {&nb_cuda_backend, .offline = options->offline,
-                                      .allocator = nb_current_device_allocator()},
+                                      .allocator = nb_choose_device_allocator(options)},
                              .faults.lock = PTHREAD_MUTEX_INITIALIZER,
                              .has_cudnn = true,
                              .has_cublaslt = true};
