@@ -34,6 +34,7 @@ add_subdirectory(src/cli)
 
 if(NETBUILD_INSTALL)
   include(cmake/Install.cmake)
+  add_subdirectory(python)
 elseif(NOT PROJECT_IS_TOP_LEVEL)
   # Only what the including project uses is built.
   set_target_properties(netbuild_objects netbuild netbuild_static netbuild_command

@@ -1,0 +1,1 @@
+"""Writes the package's modules that follow from the public headers."""
