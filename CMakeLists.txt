@@ -31,13 +31,14 @@ include(cmake/Dependencies.cmake)
 include(cmake/Generate.cmake)
 include(cmake/Library.cmake)
 add_subdirectory(src/cli)
+add_subdirectory(src/triton)
 
 if(NETBUILD_INSTALL)
   include(cmake/Install.cmake)
   add_subdirectory(python)
 elseif(NOT PROJECT_IS_TOP_LEVEL)
   # Only what the including project uses is built.
-  set_target_properties(netbuild_objects netbuild netbuild_static netbuild_command
+  set_target_properties(netbuild_objects netbuild netbuild_static netbuild_command triton_netbuild
     PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 if(NETBUILD_INSTALL AND PROJECT_IS_TOP_LEVEL)

@@ -6,13 +6,13 @@ include(CMakePackageConfigHelpers)
 
 # All that is installed, for building without the tests.
 add_custom_target(netbuild_products)
-add_dependencies(netbuild_products netbuild netbuild_static netbuild_command)
+add_dependencies(netbuild_products netbuild netbuild_static netbuild_command triton_netbuild)
 
 set_target_properties(netbuild_command PROPERTIES EXPORT_NAME command)
 if(NETBUILD_HAS_ONEDNN)
   cmake_path(GET ONEDNN_LIBRARY PARENT_PATH folder)
   if(NOT folder IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
-    set_property(TARGET netbuild netbuild_command APPEND PROPERTY INSTALL_RPATH ${folder})
+    set_property(TARGET netbuild netbuild_command triton_netbuild APPEND PROPERTY INSTALL_RPATH ${folder})
   endif()
 endif()
 
@@ -21,6 +21,7 @@ install(TARGETS netbuild netbuild_command EXPORT netbuild-targets
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS netbuild_static EXPORT netbuild-static-targets
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS triton_netbuild DESTINATION lib/triton/netbuild)
 install(EXPORT netbuild-targets NAMESPACE netbuild:: DESTINATION ${config_folder})
 install(EXPORT netbuild-static-targets NAMESPACE netbuild:: DESTINATION ${config_folder})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)

@@ -21,7 +21,7 @@ LIBRARY = [
     ["base"],
 ]
 RANKS = {folder: rank for rank, folders in enumerate(LIBRARY) for folder in folders}
-PROGRAMS = ["src/cli", "cookbook", "bench"]
+PROGRAMS = ["src/cli", "src/triton", "cookbook", "bench"]
 
 # Folders that may include less than all that is below them.
 ONLY = {"onnx_import": {"arrays", "base"}, "arrays": {"base"}}

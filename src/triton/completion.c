@@ -1,0 +1,140 @@
+/* Completing a model's configuration from its engine. */
+#include "triton/model.h"
+#include <string.h>
+
+/* Triton's own defaults serve one sequence at a time, and drop it after a second's pause. */
+static const char SEQUENCES[] = "{\"max_sequence_idle_microseconds\": 60000000,"
+                                " \"oldest\": {\"max_candidate_sequences\": 16}}";
+
+/* Takes over `value`, which is NULL if there was no memory for it. */
+static server_error *set(cJSON *object, const char *name, cJSON *value) {
+    cJSON_DeleteItemFromObjectCaseSensitive(object, name);
+    if (cJSON_AddItemToObject(object, name, value))
+        return NULL;
+    cJSON_Delete(value);
+    return TRITON_OUT_OF_MEMORY;
+}
+
+/* ---- The batch ---- */
+
+/* What entries with extents show: whether there is one, and whether one leaves out axis 0. */
+typedef struct {
+    bool has_dims, has_batch;
+} hint;
+
+static void gather_hint(const triton_model *model, const cJSON *entries, const char *key,
+                        bool is_input, hint *found) {
+    const cJSON *entry;
+    cJSON_ArrayForEach(entry, entries) {
+        const triton_port *port =
+            triton_ports_find(&model->ports, triton_text(entry, key), is_input);
+        if (!port || !cJSON_GetArraySize(triton_member(entry, "dims")))
+            continue;
+        found->has_dims = true;
+        found->has_batch |=
+            cJSON_GetArraySize(triton_entry_dims(entry)) + 1 == port->info.shape.rank;
+    }
+}
+
+static int64_t choose_max_rows(triton_model *model) {
+    const cJSON *config = model->config, *sequences = triton_member(config, "sequence_batching");
+    hint found = {0};
+    gather_hint(model, triton_member(config, "input"), "name", true, &found);
+    gather_hint(model, triton_member(config, "output"), "name", false, &found);
+    gather_hint(model, triton_member(sequences, "state"), "input_name", true, &found);
+    int32_t profile;
+    int64_t rows = triton_most_rows(model, &profile);
+    if (found.has_dims)
+        return found.has_batch ? rows : 0;
+    if (rows < 2 || sequences || model->has_state)
+        return 0;
+    server_error *reason = triton_try_batching(model);
+    if (!reason)
+        return rows;
+    triton_log(SERVER_WARNING,
+               "%s: requests are not batched, since in a trial %s. If axis 0 is a batch, set "
+               "max_batch_size.",
+               model->name, TRITONSERVER_ErrorMessage(reason));
+    TRITONSERVER_ErrorDelete(reason);
+    return 0;
+}
+
+/* ---- Inputs and outputs ---- */
+
+static server_error *complete_entry(const triton_port *port, bool has_batch, cJSON *entry) {
+    const char *type = triton_text(entry, "data_type");
+    if (!*type || !strcmp(type, "TYPE_INVALID"))
+        TRITON_TRY(set(entry, "data_type", cJSON_CreateString(port->type_name)));
+    if (cJSON_GetArraySize(triton_member(entry, "dims")))
+        return NULL;
+    nb_dims shape = cJSON_IsTrue(triton_member(entry, "is_non_linear_format_io"))
+                        ? port->info.shape
+                        : triton_shape_for_clients(port, port->info.shape);
+    if (has_batch && port->info.shape.rank == 0)
+        return TRITON_INVALID("\"%s\" is a scalar, so max_batch_size has to be 0", port->info.name);
+    double extents[NB_MAX_RANK] = {1};
+    int count = 0;
+    for (int axis = has_batch; axis < shape.rank; axis++)
+        extents[count++] = shape.d[axis] > 0 ? (double)shape.d[axis] : -1;
+    if (count == 0) /* `dims` cannot be empty */
+        TRITON_TRY(set(entry, "reshape", cJSON_Parse("{\"shape\": []}")));
+    return set(entry, "dims", cJSON_CreateDoubleArray(extents, count ? count : 1));
+}
+
+/* A configuration that lists some outputs serves only those. */
+static server_error *complete_ports(triton_model *model, bool is_input, bool has_batch) {
+    const char *key = is_input ? "input" : "output";
+    if (!triton_member(model->config, key))
+        TRITON_TRY(set(model->config, key, cJSON_CreateArray()));
+    cJSON *entries = triton_member(model->config, key);
+    const cJSON *states = triton_member(triton_member(model->config, "sequence_batching"), "state");
+    bool adds = is_input || !cJSON_GetArraySize(entries);
+    for (int i = 0; i < model->ports.count; i++) {
+        const triton_port *port = &model->ports.items[i];
+        const char *name = port->info.name;
+        if (port->info.is_input != is_input)
+            continue;
+        cJSON *entry = triton_find_entry(entries, "name", name);
+        if (!entry && adds && !triton_is_supplied(model->config, name) &&
+            !triton_find_entry(states, "output_name", name)) {
+            if (!cJSON_AddItemToArray(entries, entry = cJSON_CreateObject()))
+                return TRITON_OUT_OF_MEMORY;
+            TRITON_TRY(set(entry, "name", cJSON_CreateString(name)));
+        }
+        if (entry)
+            TRITON_TRY(complete_entry(port, has_batch, entry));
+    }
+    return NULL;
+}
+
+static server_error *send(const cJSON *config, server_model *handle) {
+    char *text = cJSON_PrintUnformatted(config);
+    if (!text)
+        return TRITON_OUT_OF_MEMORY;
+    server_json *message;
+    server_error *error = TRITONSERVER_MessageNewFromSerializedJson(&message, text, strlen(text));
+    if (!error) {
+        error = TRITONBACKEND_ModelSetConfig(handle, SERVER_CONFIG_VERSION, message);
+        triton_drop(TRITONSERVER_MessageDelete(message));
+    }
+    cJSON_free(text);
+    return error;
+}
+
+server_error *triton_complete_config(triton_model *model, server_model *handle) {
+    cJSON *config = model->config;
+    int64_t rows = (int64_t)triton_number(config, "max_batch_size");
+    if (rows == 0) {
+        rows = choose_max_rows(model);
+        TRITON_TRY(set(config, "max_batch_size", cJSON_CreateNumber((double)rows)));
+    }
+    if (!triton_member(config, "sequence_batching") && !triton_member(config, "dynamic_batching")) {
+        if (model->has_state)
+            TRITON_TRY(set(config, "sequence_batching", cJSON_Parse(SEQUENCES)));
+        else if (rows > 1)
+            TRITON_TRY(set(config, "dynamic_batching", cJSON_CreateObject()));
+    }
+    TRITON_TRY(complete_ports(model, true, rows > 0));
+    TRITON_TRY(complete_ports(model, false, rows > 0));
+    return send(config, handle);
+}
