@@ -87,6 +87,9 @@ nb_value nb_follow_reals(nb_graph *graph, nb_value node, const nb_id_map *images
 bool nb_follow_real(nb_graph *graph, nb_value x, int64_t position, const nb_id_map *images,
                     nb_expr *real);
 
+/* Likewise a scan or a scatter of a few integers. */
+nb_value nb_follow_routine(nb_graph *graph, nb_value node, const nb_id_map *images);
+
 /* The first `count` elements of a float32 tensor that decides a shape, as nb_expr_real holds them.
  */
 bool nb_check_reals(nb_graph *graph, nb_value x, const char *what, int count, nb_expr *reals);

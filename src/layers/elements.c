@@ -75,6 +75,7 @@ static nb_value restated(nb_graph *graph, nb_value node, const nb_id_map *images
     if (is_small_integer(graph, node) && node->constant && !nb_as_expression(graph, node, &known))
         return nb_computed(graph, node);
     nb_value followed = nb_follow_reals(graph, node, images);
+    followed = followed ? followed : nb_follow_routine(graph, node, images);
     if (followed)
         return followed;
     if (node->primitive == NB_CHECK && became_guards(graph, node, images))
@@ -146,27 +147,28 @@ int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_expr
     return count;
 }
 
+/* Whether it reads no data but bool inputs. */
 static bool follows_from_bools(nb_graph *graph, nb_value value) {
     nb_values order = {0};
-    bool follows = nb_layer_check(graph, nb_graph_walk(value, &order)), has_input = false;
+    bool follows = nb_layer_check(graph, nb_graph_walk(value, &order));
     for (size_t i = 0; follows && i < order.count; i++) {
         nb_value node = order.items[i];
-        has_input |= node->primitive == NB_INPUT;
         follows = node->primitive == NB_INPUT
                       ? is_one_bool(graph, node)
                       : node->primitive <= NB_REDUCE || node->primitive == NB_SCOPE ||
                             node->primitive == NB_ENTER;
     }
     nb_free(order.items);
-    return follows && has_input;
+    return follows;
 }
 
 nb_value nb_condition_on_host(nb_graph *graph, nb_value condition) {
-    if (!condition || !is_one_bool(graph, condition) || !follows_from_bools(graph, condition))
+    nb_expr known;
+    if (!condition || condition->constant || !is_one_bool(graph, condition) ||
+        nb_as_expression(graph, condition, &known) || !follows_from_bools(graph, condition))
         return condition;
     size_t first = graph->pool.symbols.count;
     nb_value image = made_symbolic(graph, condition);
-    nb_expr known;
     if (nb_as_elements(graph, image, &known) == 1)
         return image;
     nb_forget_input_symbols(graph, first);

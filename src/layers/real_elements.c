@@ -1,9 +1,10 @@
 /* Follows the floating-point arithmetic that exporters do on extents, such as ceil(height / 2), as
  * ratios of integers. Only what floating point gets exactly is followed, for extents below 2^24.
- * Where rounding shows, the arithmetic of float32 and the 16-bit types is instead repeated step by
- * step, which gives right extents, but ones that the simplifier can tell little about. */
+ * Where rounding shows, the arithmetic is instead repeated step by step, which gives right extents,
+ * but ones that the simplifier can tell little about. */
 #include "ir/graph/int32.h"
 #include "layers/checks.h"
+#include "layers/real_steps.h"
 #include <math.h>
 
 enum { MAX_STEPS = 2048, EXACT_DENOMINATOR = 256 };
@@ -22,7 +23,7 @@ typedef struct {
     nb_expr_pool *pool;
     const nb_id_map *images; /* NULL if only constants are followed */
     int steps;
-    bool repeats; /* then each `top` is a float32, as nb_expr_real holds one */
+    bool repeats; /* then each `top` is a float, as real_steps.h holds one */
     bool unwraps; /* int32 arithmetic is guarded against wrapping */
 } follower;
 
@@ -110,43 +111,18 @@ static bool root(nb_expr_pool *pool, ratio x, ratio *result) {
     return x.bottom == NB_ONE && x.factor == 1 && !x.is_rounded;
 }
 
-static nb_expr rounded_real(nb_expr_pool *pool, nb_expr x, int64_t direction) {
-    nb_expr down =
-        nb_expr_real(pool, NB_EXPR_REAL_FLOOR, nb_expr_times(pool, x, -direction), NB_ZERO);
-    return nb_expr_times(pool, down, -direction);
-}
-
-static nb_expr truncated_real(nb_expr_pool *pool, nb_expr x) {
-    return nb_expr_select(pool, nb_expr_less(pool, x, NB_ZERO), rounded_real(pool, x, 1),
-                          rounded_real(pool, x, -1));
-}
-
-static bool repeat(nb_expr_pool *pool, nb_opcode code, nb_expr a, nb_expr b, nb_expr *result) {
-    switch (code) {
-    case NB_CAST: *result = a; return true;
-    case NB_FLOOR:
-    case NB_CEIL:
-        *result = nb_expr_real(pool, NB_EXPR_TO_REAL,
-                               rounded_real(pool, a, code == NB_CEIL ? 1 : -1), NB_ZERO);
-        return true;
-    case NB_ROUND: *result = nb_expr_real(pool, NB_EXPR_REAL_ROUND, a, NB_ZERO); return true;
-    case NB_SQRT: *result = nb_expr_real(pool, NB_EXPR_REAL_ROOT, a, NB_ZERO); return true;
-    case NB_ABS: *result = nb_expr_max(pool, a, nb_expr_times(pool, a, -1)); return true;
-    case NB_NEG: *result = nb_expr_times(pool, a, -1); return true;
-    case NB_ADD: *result = nb_expr_real(pool, NB_EXPR_REAL_SUM, a, b); return true;
-    case NB_SUB: return repeat(pool, NB_ADD, a, nb_expr_times(pool, b, -1), result);
-    case NB_MUL: *result = nb_expr_real(pool, NB_EXPR_REAL_PRODUCT, a, b); return true;
-    case NB_DIV: *result = nb_expr_real(pool, NB_EXPR_REAL_QUOTIENT, a, b); return true;
-    case NB_MIN: *result = nb_expr_min(pool, a, b); return true;
-    case NB_MAX: *result = nb_expr_max(pool, a, b); return true;
-    default: return false;
-    }
+static bool take_remainder(nb_expr_pool *pool, ratio a, ratio b, ratio *result) {
+    nb_expr x = nb_expr_mul(pool, a.top, b.bottom), y = nb_expr_mul(pool, b.top, a.bottom);
+    *result =
+        (ratio){nb_expr_mod(pool, x, y), nb_expr_mul(pool, a.bottom, b.bottom), 1, false, false};
+    return a.factor == 1 && b.factor == 1 && !a.is_rounded && !b.is_rounded &&
+           nb_expr_low(pool, x) >= 0 && nb_expr_low(pool, y) >= 0;
 }
 
 static bool apply(follower *f, nb_opcode code, nb_type type, const ratio *of, ratio *result) {
     nb_expr_pool *pool = f->pool;
     if (f->repeats)
-        return repeat(pool, code, of[0].top, of[1].top, &result->top);
+        return nb_real_step(pool, code, type, of[0].top, of[1].top, &result->top);
     if ((of[0].is_between || of[1].is_between) && code != NB_FLOOR && code != NB_CEIL)
         return false;
     switch (code) {
@@ -158,6 +134,7 @@ static bool apply(follower *f, nb_opcode code, nb_type type, const ratio *of, ra
     case NB_NEG: return combine(pool, NB_SUB, whole(NB_ZERO), of[0], result);
     case NB_MUL: return multiply(pool, of[0], of[1], result);
     case NB_DIV: return divide(pool, of[0], of[1], result);
+    case NB_REM: return take_remainder(pool, of[0], of[1], result);
     case NB_ADD:
     case NB_SUB:
     case NB_MIN:
@@ -178,20 +155,37 @@ static bool follow_integer(follower *f, nb_value x, const nb_expr *at, nb_expr *
     return true;
 }
 
+/* The host has no remainder of floats, but one of exact values is exact. */
+static bool repeat_remainder(follower *f, nb_value x, const nb_expr *at, ratio *result) {
+    f->repeats = false;
+    bool known = follow(f, x, at, result);
+    f->repeats = true;
+    return known &&
+           nb_real_step(f->pool, NB_DIV, x->type,
+                        nb_real_cast(f->pool, result->top, NB_INT64, x->type),
+                        nb_real_cast(f->pool, result->bottom, NB_INT64, x->type), &result->top);
+}
+
 static bool follow_map(follower *f, nb_value x, const nb_expr *at, ratio *result) {
     nb_opcode code = (nb_opcode)x->attributes.code;
     nb_expr value = NB_ZERO;
-    if (code == NB_CAST && !nb_type_is_float(x->inputs[0]->type)) {
+    nb_type from = x->inputs[0]->type;
+    if (code == NB_CAST && !nb_type_is_float(from)) {
         bool known = follow_integer(f, x->inputs[0], at, &value);
-        *result =
-            whole(f->repeats ? nb_expr_real(f->pool, NB_EXPR_TO_REAL, value, NB_ZERO) : value);
+        *result = whole(f->repeats ? nb_real_cast(f->pool, value, from, x->type) : value);
         return known;
     }
+    if (code == NB_REM && f->repeats)
+        return repeat_remainder(f, x, at, result);
     ratio of[2] = {whole(NB_ZERO), whole(NB_ZERO)};
     int first = code == NB_SELECT;
     for (int i = 0; first + i < x->input_count; i++)
         if (i == 2 || !follow(f, x->inputs[first + i], at, &of[i]))
             return false;
+    if (code == NB_CAST && f->repeats) {
+        *result = whole(nb_real_cast(f->pool, of[0].top, from, x->type));
+        return true;
+    }
     if (code != NB_SELECT)
         return apply(f, code, x->type, of, result);
     if (!f->repeats || !follow_integer(f, x->inputs[0], at, &value))
@@ -244,7 +238,7 @@ static bool follow_constant(follower *f, nb_value x, const nb_expr *at, ratio *r
         return false;
     double value = nb_scalar_load(x->type, nb_node_read(x)->data, (size_t)index).real;
     if (f->repeats)
-        *result = whole(nb_expr_real_number(f->pool, (float)value));
+        *result = whole(nb_real_of_number(f->pool, x->type, value));
     return f->repeats || of_number(f->pool, x->type, value, result);
 }
 
@@ -262,16 +256,47 @@ static bool follow_concat(follower *f, nb_value x, const nb_expr *at, ratio *res
     return false;
 }
 
-static bool follow_unrounded(follower *f, nb_value x, const nb_expr *at, ratio *result) {
-    if (nb_is_plain_reindex(x)) {
-        nb_expr inner[NB_MAX_RANK] = {0};
-        for (int axis = 0; axis < x->inputs[0]->shape.rank; axis++)
-            inner[axis] =
-                nb_expr_substitute(f->pool, x->attributes.coordinates[axis], UINT8_MAX, at);
+static bool follow_reindex(follower *f, nb_value x, const nb_expr *at, ratio *result) {
+    nb_expr mask = nb_expr_substitute(f->pool, x->attributes.mask, UINT8_MAX, at);
+    nb_expr inner[NB_MAX_RANK] = {0};
+    for (int axis = 0; axis < x->inputs[0]->shape.rank; axis++)
+        inner[axis] = nb_expr_substitute(f->pool, x->attributes.coordinates[axis], UINT8_MAX, at);
+    if (mask == NB_ONE)
         return follow(f, x->inputs[0], inner, result);
-    }
+    if (!f->repeats || (mask != NB_ZERO && !follow(f, x->inputs[0], inner, result)))
+        return false;
+    nb_expr fill = nb_real_of_number(f->pool, x->type, x->attributes.fill.real);
+    *result = whole(nb_expr_select(f->pool, mask, result->top, fill));
+    return true;
+}
+
+/* What a branch that shapes choose has left in its stack's one row. */
+static bool follow_branch(follower *f, nb_value x, const nb_expr *at, ratio *result) {
+    nb_value stack = x->inputs[0], loop = x->inputs[1];
+    if (!f->repeats || stack->primitive != NB_STACK || loop->input_count > 1)
+        return false;
+    nb_value row = stack->inputs[0];
+    nb_expr runs = stack->scope->attributes.value, inner[NB_MAX_RANK] = {0};
+    int64_t position = nb_expr_low(f->pool, at[1]);
+    if (nb_expr_high(f->pool, runs) > 1 || at[0] != NB_ZERO || !nb_expr_is_number(f->pool, at[1]) ||
+        position < 0 || position >= nb_shape_fixed_volume(f->pool, &row->shape))
+        return false;
+    locate(f->pool, &row->shape, position, inner);
+    if (!follow(f, row, inner, result))
+        return false;
+    result->top = nb_expr_select(f->pool, runs, result->top, NB_ZERO);
+    return true;
+}
+
+static bool follow_node(follower *f, nb_value x, const nb_expr *at, ratio *result) {
+    if (nb_is_plain_reindex(x) || (x->primitive == NB_REINDEX && !x->constant))
+        return follow_reindex(f, x, at, result);
     if (x->constant)
         return follow_constant(f, x, at, result);
+    if (x->primitive == NB_ENTER)
+        return follow(f, x->inputs[0], at, result);
+    if (x->primitive == NB_EXIT)
+        return follow_branch(f, x, at, result);
     if (x->primitive == NB_CONCAT)
         return follow_concat(f, x, at, result);
     if (x->primitive == NB_REDUCE)
@@ -289,14 +314,9 @@ static bool follow_unrounded(follower *f, nb_value x, const nb_expr *at, ratio *
 
 /* The element of x at `at`, which has NB_MAX_RANK entries and no variables. */
 static bool follow(follower *f, nb_value x, const nb_expr *at, ratio *result) {
-    bool is_half = nb_type_is_half(x->type);
-    bool is_followed = x->type == NB_FLOAT32 || (f->repeats ? is_half : x->type == NB_FLOAT64);
-    if (++f->steps > MAX_STEPS || !is_followed || !follow_unrounded(f, x, at, result))
-        return false;
-    nb_expr_kind kind = x->type == NB_FLOAT16 ? NB_EXPR_REAL_HALF : NB_EXPR_REAL_BFLOAT;
-    if (is_half && nb_expr_at(f->pool, result->top)->kind != kind)
-        result->top = nb_expr_real(f->pool, kind, result->top, NB_ZERO);
-    return true;
+    bool is_followed =
+        x->type == NB_FLOAT32 || x->type == NB_FLOAT64 || (f->repeats && nb_type_is_half(x->type));
+    return ++f->steps <= MAX_STEPS && is_followed && follow_node(f, x, at, result);
 }
 
 static bool follow_element(follower f, nb_value x, int64_t position, ratio *result) {
@@ -307,16 +327,17 @@ static bool follow_element(follower f, nb_value x, int64_t position, ratio *resu
     return follow(&f, x, at, result);
 }
 
-static bool follow_cast(follower f, nb_value x, int64_t position, nb_expr *result) {
+static bool follow_cast(follower f, nb_value cast, int64_t position, nb_expr *result) {
+    nb_value x = cast->inputs[0];
     ratio value;
-    if (follow_element(f, x, position, &value)) {
+    if (cast->type != NB_BOOL && follow_element(f, x, position, &value)) {
         *result = truncated(&f.graph->pool, value);
         return true;
     }
     f.repeats = true;
     if (!follow_element(f, x, position, &value))
         return false;
-    *result = truncated_real(&f.graph->pool, value.top);
+    *result = nb_real_cast(&f.graph->pool, value.top, x->type, cast->type);
     return true;
 }
 
@@ -335,8 +356,8 @@ static bool follow_comparison(follower f, nb_value node, int64_t position, nb_ex
 
 nb_value nb_follow_reals(nb_graph *graph, nb_value node, const nb_id_map *images) {
     int64_t count = nb_shape_fixed_volume(&graph->pool, &node->shape);
-    bool casts =
-        nb_node_is_map(node, NB_CAST) && (node->type == NB_INT64 || node->type == NB_INT32);
+    bool casts = nb_node_is_map(node, NB_CAST) &&
+                 (node->type == NB_INT64 || node->type == NB_INT32 || node->type == NB_BOOL);
     bool compares = nb_node_is_map(node, NB_LESS) || nb_node_is_map(node, NB_LESS_EQUAL) ||
                     nb_node_is_map(node, NB_EQUAL);
     if (count < 0 || count > NB_MAX_ELEMENTS || !(casts || compares) ||
@@ -345,7 +366,7 @@ nb_value nb_follow_reals(nb_graph *graph, nb_value node, const nb_id_map *images
     nb_expr elements[NB_MAX_ELEMENTS] = {0};
     follower f = {.graph = graph, .images = images};
     for (int64_t i = 0; i < count; i++)
-        if (!(casts ? follow_cast(f, node->inputs[0], i, &elements[i])
+        if (!(casts ? follow_cast(f, node, i, &elements[i])
                     : follow_comparison(f, node, i, &elements[i])))
             return NULL;
     return nb_from_elements(graph, node->type, node->shape, elements);

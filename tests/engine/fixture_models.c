@@ -186,12 +186,17 @@ void fixture_shapes(const void *unused) {
     expect(gather(x, three, 0));
 }
 
-/* Extents through a root, rounding and the 16-bit types, which hold 2051 as 2052 and 2048. */
+/* Extents through a root, rounding and the 16-bit types, which hold 2051 as 2052 and 2048,
+ * and through float64. */
 void fixture_reals(const void *unused) {
     (void)unused;
     tensor *x = input(NB_FLOAT32, NB_DIMS(N0)), *a = cast(extent_of(x, 0), NB_FLOAT32);
     tensor *large = add(a, number(2044)), *base = number(2040);
-    tensor *reals[] = {unary(unary(a, NB_UNARY_SQRT), NB_UNARY_ROUND),
+    tensor *wide = cast(extent_of(x, 0), NB_FLOAT64),
+           *root = unary(cast(a, NB_FLOAT64), NB_UNARY_SQRT);
+    wide = APPLY(DIV, APPLY(MUL, add(wide, root), root), wide);
+    tensor *reals[] = {unary(unary(a, NB_UNARY_SQRT), NB_UNARY_ROUND), wide,
+                       cast(unary(wide, NB_UNARY_ROUND), NB_FLOAT32),
                        APPLY(SUB, cast(cast(large, NB_FLOAT16), NB_FLOAT32), base),
                        APPLY(SUB, cast(cast(large, NB_BFLOAT16), NB_FLOAT32), base)};
     tensor *parts[COUNT_OF(reals)];

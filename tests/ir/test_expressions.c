@@ -198,6 +198,16 @@ static void reals_lie_in_their_intervals(void **state) {
         nb_expr_real(&own, kind, signed_real, NB_ZERO);
         nb_expr_real(&own, kind, scale, NB_ZERO);
     }
+    nb_expr wide = nb_expr_real(&own, NB_EXPR_REAL_TO_DOUBLE, sides[0], NB_ZERO);
+    nb_expr signed_wide =
+        nb_expr_real(&own, NB_EXPR_DOUBLE_SUM, wide, nb_expr_double_number(&own, -7));
+    for (nb_expr_kind kind = NB_EXPR_DOUBLE_SUM; kind < NB_EXPR_KIND_COUNT; kind++)
+        nb_expr_real(&own, kind, wide, signed_wide);
+    wide = nb_expr_real(&own, NB_EXPR_TO_DOUBLE, nb_expr_symbol(&own, 1), NB_ZERO);
+    scale = nb_expr_real(&own, NB_EXPR_DOUBLE_QUOTIENT, nb_expr_double_number(&own, 41), wide);
+    fitted = nb_expr_real(&own, NB_EXPR_DOUBLE_PRODUCT, wide, scale);
+    assert_int_equal(nb_expr_high(&own, nb_expr_real(&own, NB_EXPR_DOUBLE_FLOOR, fitted, NB_ZERO)),
+                     41);
     for (int64_t side = 0; side <= 4099; side++) {
         nb_sizes at;
         assert_ok(nb_sizes_init(&at, &own, (int64_t[]){side, side * 37 % 4100}));

@@ -40,6 +40,16 @@ typedef enum nb_expr_kind {
     NB_EXPR_REAL_ROUND = 19,  /* to a whole number, and from halfway to the even one */
     NB_EXPR_REAL_HALF = 20,   /* to the nearest float16 */
     NB_EXPR_REAL_BFLOAT = 21, /* to the nearest bfloat16 */
+    /* The same in float64. From 25 on they ignore their second operand. */
+    NB_EXPR_DOUBLE_SUM = 22,
+    NB_EXPR_DOUBLE_PRODUCT = 23,
+    NB_EXPR_DOUBLE_QUOTIENT = 24,
+    NB_EXPR_TO_DOUBLE = 25,
+    NB_EXPR_DOUBLE_FLOOR = 26,
+    NB_EXPR_DOUBLE_ROOT = 27,
+    NB_EXPR_DOUBLE_ROUND = 28,
+    NB_EXPR_REAL_TO_DOUBLE = 29,
+    NB_EXPR_DOUBLE_TO_REAL = 30,
     NB_EXPR_KIND_COUNT
 } nb_expr_kind;
 
@@ -144,11 +154,12 @@ nb_expr nb_expr_select(nb_expr_pool *pool, nb_expr condition, nb_expr yes, nb_ex
  * host computes this. */
 nb_expr nb_expr_scale(nb_expr_pool *pool, nb_expr a, float factor);
 
-/* An operation on float32 values, each held as its bits without the sign, negated if it is
- * negative. Those integers are in the values' order, so min, max and negation are the usual ones. A
- * NaN becomes 0. The operands have no variables, so only the host computes this. */
+/* An operation on float32 or float64 values, each held as its bits without the sign, negated if it
+ * is negative. Those integers are in the values' order, so min, max and negation are the usual
+ * ones. A NaN becomes 0. The operands have no variables, so only the host computes this. */
 nb_expr nb_expr_real(nb_expr_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b);
 nb_expr nb_expr_real_number(nb_expr_pool *pool, float value);
+nb_expr nb_expr_double_number(nb_expr_pool *pool, double value);
 float nb_expr_real_value(const nb_expr_pool *pool, nb_expr number);
 
 /* The expression of this kind, with the operands that nb_expr_arity allows (-1: any number). */

@@ -34,9 +34,9 @@ nb_expr nb_expr_from_product(nb_expr_pool *pool, const nb_product *product);
 /* Splits `e` into its terms with variables and the rest. */
 nb_expr nb_expr_fixed_part(nb_expr_pool *pool, nb_expr e);
 
-/* An upper bound for the float32 product of a and b, where that is extent * (size / extent) or
- * less; else INT64_MAX. `known` is as for nb_expr_interval. */
-int64_t nb_expr_fitted_bound(const nb_expr_pool *pool, nb_expr a, nb_expr b,
+/* An upper bound for a float32 or float64 product, where that is extent * (size / extent) or less;
+ * else INT64_MAX. `known` is as for nb_expr_interval. */
+int64_t nb_expr_fitted_bound(const nb_expr_pool *pool, const nb_expr_node *product,
                              const nb_interval *known);
 
 #endif

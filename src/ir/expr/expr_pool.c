@@ -47,6 +47,20 @@ static float real(int64_t a) {
     return a < 0 ? -nb_float_from_bits((uint32_t)-bounded) : nb_float_from_bits((uint32_t)bounded);
 }
 
+static int64_t held_double(double value) {
+    double size = isnan(value) ? 0 : fabs(value);
+    int64_t magnitude;
+    memcpy(&magnitude, &size, sizeof size);
+    return value < 0 ? -magnitude : magnitude;
+}
+
+static double as_double(int64_t a) {
+    int64_t most = held_double(INFINITY), magnitude = a < -most || a > most ? most : a < 0 ? -a : a;
+    double size;
+    memcpy(&size, &magnitude, sizeof size);
+    return a < 0 ? -size : size;
+}
+
 static int64_t apply_real(nb_expr_kind kind, int64_t a, int64_t b) {
     switch (kind) {
     case NB_EXPR_REAL_SUM: return held(real(a) + real(b));
@@ -57,13 +71,23 @@ static int64_t apply_real(nb_expr_kind kind, int64_t a, int64_t b) {
     case NB_EXPR_REAL_ROUND: return held(rintf(real(a)));
     case NB_EXPR_REAL_HALF: return held(nb_float_from_half(nb_half_from_float(real(a))));
     case NB_EXPR_REAL_BFLOAT: return held(nb_float_from_bfloat(nb_bfloat_from_float(real(a))));
+    case NB_EXPR_DOUBLE_SUM: return held_double(as_double(a) + as_double(b));
+    case NB_EXPR_DOUBLE_PRODUCT: return held_double(as_double(a) * as_double(b));
+    case NB_EXPR_DOUBLE_QUOTIENT: return held_double(as_double(a) / as_double(b));
+    case NB_EXPR_TO_DOUBLE: return held_double((double)a);
+    case NB_EXPR_DOUBLE_FLOOR: return nb_scalar_of(NB_INT64, floor(as_double(a))).integer;
+    case NB_EXPR_DOUBLE_ROOT: return held_double(sqrt(as_double(a)));
+    case NB_EXPR_DOUBLE_ROUND: return held_double(rint(as_double(a)));
+    case NB_EXPR_REAL_TO_DOUBLE: return held_double(real(a));
+    case NB_EXPR_DOUBLE_TO_REAL: return held((float)as_double(a));
     default: return nb_scalar_of(NB_INT64, floorf(real(a))).integer;
     }
 }
 
 /* Rounding keeps the order of values, so the corners bound each operation. */
 static interval real_interval(nb_expr_kind kind, interval a, interval b) {
-    if (kind == NB_EXPR_REAL_QUOTIENT && b.low < 0 && b.high >= 0)
+    if ((kind == NB_EXPR_REAL_QUOTIENT || kind == NB_EXPR_DOUBLE_QUOTIENT) && b.low < 0 &&
+        b.high >= 0)
         return unbounded;
     interval range = {INT64_MAX, INT64_MIN};
     for (int corner = 0; corner < 4; corner++) {
@@ -98,9 +122,9 @@ interval nb_expr_interval(const nb_expr_pool *pool, const nb_expr_node *node,
         else
             of[i] = range;
     }
-    if (node->kind == NB_EXPR_REAL_PRODUCT) {
+    if (node->kind == NB_EXPR_REAL_PRODUCT || node->kind == NB_EXPR_DOUBLE_PRODUCT) {
         total = real_interval(node->kind, of[0], of[1]);
-        int64_t bound = nb_expr_fitted_bound(pool, node->terms[0].expr, node->terms[1].expr, known);
+        int64_t bound = nb_expr_fitted_bound(pool, node, known);
         return (interval){nb_smaller(total.low, bound), nb_smaller(total.high, bound)};
     }
     if (node->kind >= NB_EXPR_REAL_SUM)
@@ -230,6 +254,10 @@ nb_expr nb_expr_real(nb_expr_pool *pool, nb_expr_kind kind, nb_expr a, nb_expr b
 
 nb_expr nb_expr_real_number(nb_expr_pool *pool, float value) {
     return nb_expr_number(pool, held(value));
+}
+
+nb_expr nb_expr_double_number(nb_expr_pool *pool, double value) {
+    return nb_expr_number(pool, held_double(value));
 }
 
 float nb_expr_real_value(const nb_expr_pool *pool, nb_expr number) {
@@ -362,14 +390,28 @@ static void print(const nb_expr_pool *pool, nb_expr e, bool nested, nb_label *la
                                                                [NB_EXPR_MODULO] = "%",
                                                                [NB_EXPR_LESS] = "<",
                                                                [NB_EXPR_EQUAL] = "=="};
-    static const char *const functions[NB_EXPR_KIND_COUNT] = {
-        [NB_EXPR_MIN] = "min",           [NB_EXPR_MAX] = "max",
-        [NB_EXPR_SCALE] = "scale",       [NB_EXPR_REAL_SUM] = "fadd",
-        [NB_EXPR_REAL_PRODUCT] = "fmul", [NB_EXPR_REAL_QUOTIENT] = "fdiv",
-        [NB_EXPR_TO_REAL] = "float",     [NB_EXPR_REAL_FLOOR] = "floor",
-        [NB_EXPR_REAL_ROOT] = "sqrt",    [NB_EXPR_REAL_ROUND] = "round",
-        [NB_EXPR_REAL_HALF] = "float16", [NB_EXPR_REAL_BFLOAT] = "bfloat16",
-        [NB_EXPR_SELECT] = "select"};
+    static const char *const functions[NB_EXPR_KIND_COUNT] = {[NB_EXPR_MIN] = "min",
+                                                              [NB_EXPR_MAX] = "max",
+                                                              [NB_EXPR_SCALE] = "scale",
+                                                              [NB_EXPR_REAL_SUM] = "fadd",
+                                                              [NB_EXPR_REAL_PRODUCT] = "fmul",
+                                                              [NB_EXPR_REAL_QUOTIENT] = "fdiv",
+                                                              [NB_EXPR_TO_REAL] = "float",
+                                                              [NB_EXPR_REAL_FLOOR] = "floor",
+                                                              [NB_EXPR_REAL_ROOT] = "sqrt",
+                                                              [NB_EXPR_REAL_ROUND] = "round",
+                                                              [NB_EXPR_REAL_HALF] = "float16",
+                                                              [NB_EXPR_REAL_BFLOAT] = "bfloat16",
+                                                              [NB_EXPR_DOUBLE_SUM] = "dadd",
+                                                              [NB_EXPR_DOUBLE_PRODUCT] = "dmul",
+                                                              [NB_EXPR_DOUBLE_QUOTIENT] = "ddiv",
+                                                              [NB_EXPR_TO_DOUBLE] = "double",
+                                                              [NB_EXPR_DOUBLE_FLOOR] = "floor",
+                                                              [NB_EXPR_DOUBLE_ROOT] = "sqrt",
+                                                              [NB_EXPR_DOUBLE_ROUND] = "round",
+                                                              [NB_EXPR_REAL_TO_DOUBLE] = "double",
+                                                              [NB_EXPR_DOUBLE_TO_REAL] = "float",
+                                                              [NB_EXPR_SELECT] = "select"};
     const nb_expr_node *node = nb_expr_at(pool, e);
     if (strlen(label->text) + 1 == sizeof label->text)
         return;
