@@ -16,8 +16,16 @@ static nb_value transposed(nb_graph *graph, nb_value x, nb_dims order) {
     return nb_transpose(graph, x, permutation);
 }
 
-/* Whether `e` depends on the values of an input: only their symbols can be negative. A very deep
- * expression is taken to, which is safe. */
+/* Only the symbols of an input's values can be negative. */
+static bool has_values(const nb_expr_pool *pool) {
+    for (size_t i = 0; i < pool->symbols.count; i++)
+        if (pool->symbols.items[i].low < 0)
+            return true;
+    return false;
+}
+
+/* Whether `e` depends on the values of an input. A very deep expression is taken to, which is safe.
+ */
 static bool depends_on_values(const nb_expr_pool *pool, nb_expr e, int *budget) {
     const nb_expr_node *node = nb_expr_at(pool, e);
     bool depends = node->kind == NB_EXPR_SYMBOL ? node->low < 0 : --*budget < 0;
@@ -30,17 +38,23 @@ static bool depends_on_values(const nb_expr_pool *pool, nb_expr e, int *budget) 
  * number, or the value of an input, is a 0 or a -1 with a meaning; but see below. */
 static bool may_be_placeholder(const nb_expr_pool *pool, nb_expr entry) {
     int budget = 1024;
-    return nb_expr_is_number(pool, entry) || depends_on_values(pool, entry, &budget);
+    return nb_expr_is_number(pool, entry) ||
+           (depends_on_values(pool, entry, &budget) && has_values(pool));
 }
 
-/* Whether comparisons choose the entry from a few, of which one may be -1. */
-static bool may_choose_minus_one(const nb_expr_pool *pool, nb_expr entry, int *budget) {
+/* Whether the entry may be `number` by design: comparisons choose it from a few, or it cannot be
+ * positive. */
+static bool may_choose(const nb_expr_pool *pool, nb_expr entry, int64_t number, int *budget) {
     const nb_expr_node *node = nb_expr_at(pool, entry);
-    if (node->low >= 0 || --*budget < 0)
+    if (node->low > number || --*budget < 0)
         return false;
-    if (node->kind == NB_EXPR_SELECT)
-        return may_choose_minus_one(pool, node->terms[1].expr, budget) ||
-               may_choose_minus_one(pool, node->terms[2].expr, budget);
+    if (node->high <= 0)
+        return true;
+    /* A slice's length is a max with 0, and stands for itself. */
+    if (node->kind == NB_EXPR_SELECT ||
+        (number < 0 && (node->kind == NB_EXPR_MIN || node->kind == NB_EXPR_MAX)))
+        return may_choose(pool, node->terms[node->count - 2].expr, number, budget) ||
+               may_choose(pool, node->terms[node->count - 1].expr, number, budget);
     bool is_chosen = node->kind == NB_EXPR_NUMBER || node->kind == NB_EXPR_SUM;
     for (int i = 0; is_chosen && i < node->count; i++)
         is_chosen = nb_expr_low(pool, node->terms[i].expr) >= 0 &&
@@ -57,7 +71,7 @@ static bool keep_extents(nb_graph *graph, const nb_shape *from, nb_shape *shape)
                              nb_shape_label(pool, from).text);
         if (axis >= from->rank || nb_expr_same(pool, entry, from->d[axis]))
             continue;
-        if (may_be_placeholder(pool, entry)) {
+        if (may_be_placeholder(pool, entry) || may_choose(pool, entry, 0, &(int){1024})) {
             shape->d[axis] = nb_expr_select(pool, is_zero, from->d[axis], entry);
             continue;
         }
@@ -77,7 +91,7 @@ static bool infer_extent(nb_graph *graph, nb_expr volume, nb_shape *shape) {
     for (int axis = 0; axis < shape->rank; axis++) {
         nb_expr entry = shape->d[axis];
         bool is_plain = may_be_placeholder(pool, entry);
-        bool is_chosen = !is_plain && may_choose_minus_one(pool, entry, &(int){1024});
+        bool is_chosen = !is_plain && may_choose(pool, entry, -1, &(int){1024});
         if (is_plain || is_chosen)
             open[axis] = nb_expr_equal(pool, entry, nb_expr_number(pool, -1));
         count = nb_expr_add(pool, count, open[axis]);

@@ -105,6 +105,72 @@ nb_value nb_join(nb_graph *graph, const nb_value *parts, int count, int axis) {
     return nb_concat(graph, parts, count, axis);
 }
 
+/* The last two operands: the alternatives of a min or a select. */
+static nb_expr alternative(const nb_expr_node *node, int which) {
+    return node->terms[node->count - 2 + which].expr;
+}
+
+/* These two prove of a result of clamped() what its interval does not show. */
+static bool is_at_most(const nb_expr_pool *pool, nb_expr e, nb_expr most, int depth) {
+    const nb_expr_node *node = nb_expr_at(pool, e);
+    if (e == most || depth == 0 || (node->kind != NB_EXPR_MIN && node->kind != NB_EXPR_SELECT))
+        return e == most;
+    bool first = is_at_most(pool, alternative(node, 0), most, depth - 1);
+    bool second = is_at_most(pool, alternative(node, 1), most, depth - 1);
+    return node->kind == NB_EXPR_MIN ? first || second : first && second;
+}
+
+static bool is_not_negative(const nb_expr_pool *pool, nb_expr e, nb_expr known, int depth) {
+    const nb_expr_node *node = nb_expr_at(pool, e);
+    if (node->low >= 0 || e == known)
+        return true;
+    if (depth == 0 || (node->kind != NB_EXPR_MIN && node->kind != NB_EXPR_SELECT))
+        return false;
+    const nb_expr_node *test = nb_expr_at(pool, node->terms[0].expr);
+    bool tests_sign = node->kind == NB_EXPR_SELECT && test->kind == NB_EXPR_LESS &&
+                      test->terms[1].expr == NB_ZERO;
+    return is_not_negative(pool, alternative(node, 0), known, depth - 1) &&
+           is_not_negative(pool, alternative(node, 1), tests_sign ? test->terms[0].expr : known,
+                           depth - 1);
+}
+
+/* The length of a slice from the start or to the end, without its needless max(0, ...). */
+static nb_expr bare_length(nb_expr_pool *pool, nb_expr extent) {
+    enum { DEPTH = 2 };
+    const nb_expr_node *node = nb_expr_at(pool, extent);
+    if (node->kind != NB_EXPR_MAX || node->terms[0].expr != NB_ZERO)
+        return extent;
+    node = nb_expr_at(pool, node->terms[1].expr);
+    bool is_needless = is_not_negative(pool, node->id, NB_ZERO, DEPTH);
+    for (int i = 0; node->kind == NB_EXPR_SUM && !is_needless && i < node->count; i++) {
+        nb_expr start = node->terms[i].expr;
+        is_needless = node->terms[i].factor == -1 &&
+                      is_at_most(pool, start, nb_expr_add(pool, node->id, start), DEPTH);
+    }
+    return is_needless ? node->id : extent;
+}
+
+/* Gives a roll, x[k:] and then x[:k], the extent of x again. As a sum it would seem to be up to
+ * twice that, and each -1 in a later reshape would widen its range, and the memory for it, again.
+ */
+static nb_value with_rejoined_extent(nb_graph *graph, nb_value joined, int axis) {
+    nb_expr_pool *pool = &graph->pool;
+    const nb_expr_node *sum = joined ? nb_expr_at(pool, joined->shape.d[axis]) : NULL;
+    if (!sum || sum->kind != NB_EXPR_SUM)
+        return joined;
+    nb_expr total = nb_expr_number(pool, sum->number), at[NB_MAX_RANK] = {0};
+    for (int i = 0; i < sum->count; i++)
+        total = nb_expr_add(
+            pool, total,
+            nb_expr_times(pool, bare_length(pool, sum->terms[i].expr), sum->terms[i].factor));
+    if (total == sum->id || nb_expr_low(pool, total) < 0)
+        return joined;
+    nb_shape shape = joined->shape;
+    shape.d[axis] = total;
+    nb_shape_variables(pool, &shape, at);
+    return nb_reindex(graph, joined, shape, at);
+}
+
 nb_tensor *nb_network_add_concatenation(nb_network *network, nb_tensor *const *inputs,
                                         int32_t count, int32_t axis) {
     nb_graph *graph = nb_layer_begin(network, "concatenation");
@@ -117,7 +183,9 @@ nb_tensor *nb_network_add_concatenation(nb_network *network, nb_tensor *const *i
         for (int i = 0; i < count; i++)
             parts[i] = nb_layer_operand(network, inputs[i], "an input");
         int along = parts[0] ? nb_check_axis(graph, axis, parts[0]->shape.rank) : -1;
-        joined = along >= 0 ? nb_join(graph, parts, count, along) : NULL;
+        joined = along >= 0
+                     ? with_rejoined_extent(graph, nb_join(graph, parts, count, along), along)
+                     : NULL;
     }
     nb_free((void *)parts);
     return nb_layer_end(network, joined);
