@@ -61,6 +61,9 @@ nb_status nb_onnx_define(nb_onnx_scope *scope, const char *name, nb_onnx_value v
 nb_status nb_onnx_define_weights(nb_onnx_scope *scope, const Nbonnx__Graph *graph);
 bool nb_onnx_is_defined(const nb_onnx_scope *scope, const char *name); /* in this very scope */
 
+/* Its rank is -1 unless this very scope has defined a tensor of one rank. It adds no layer. */
+nb_dims nb_onnx_known_shape(const nb_onnx_scope *scope, const char *name);
+
 /* An initializer becomes a constant when it is first looked up. */
 nb_status nb_onnx_look_up(const nb_onnx_scope *scope, const char *name, nb_onnx_value *value);
 
@@ -96,6 +99,9 @@ bool nb_onnx_node_reads(const Nbonnx__Node *node, const char *name);
 /* Unties the axes of `inputs` whose ranges differ, and fixes the extents that have one value. */
 nb_status nb_onnx_apply_ranges(nb_onnx_import *import, nb_onnx_input *inputs, size_t count,
                                const nb_onnx_options *options);
+
+/* Whether each input of a dynamic shape has a range. */
+bool nb_onnx_has_all_ranges(const nb_onnx_import *import);
 
 /* bound[i] becomes the caller's tensor for inputs[i], if there is one. */
 nb_status nb_onnx_match_bindings(const nb_onnx_input *inputs, size_t count,

@@ -215,10 +215,10 @@ static nb_status add_input(nb_onnx_scope *scope, nb_onnx_input input, const nb_o
                            bool takes_shape, bool frozen) {
     nb_network *network = scope->import->network;
     if (input.shape.rank < 0 && !sample)
-        return NB_FAIL(
-            NB_ERROR_UNSUPPORTED,
-            "input \"%s\" has no stated rank; give a sample of it, or a shape in the model",
-            input.name);
+        return NB_FAIL(NB_ERROR_UNSUPPORTED,
+                       "input \"%s\" has no stated rank; give a sample or a range of it, or a "
+                       "shape in the model",
+                       input.name);
     if (sample && (frozen || takes_shape))
         input.shape = sample->shape;
     if (sample && input.shape.rank < 0)

@@ -211,9 +211,10 @@ nb_onnx_verdict nb_onnx_judge(nb_onnx_node *node, nb_tensor *condition);
 /* Makes the import or the run fail unless a bool that follows from shapes has this value. */
 void nb_onnx_demand(nb_onnx_node *node, nb_tensor *condition, bool value, const char *message);
 
-/* Whether all that reads an output ends in a Reshape or a Size, and gives the same values if the
- * output has further axes of extent 1. If those would all be in front, it may be broadcast too. */
-bool nb_onnx_rank_may_vary(const nb_onnx_node *node, int output, bool axes_are_in_front);
+/* Whether all that reads an output, which has `rank` at most, gives the same values if that lacks
+ * axes of extent 1, and ends in results of one rank, as a Reshape does. If the axes that it lacks
+ * would all be in front, it may be broadcast too. */
+bool nb_onnx_rank_may_vary(const nb_onnx_node *node, int output, int rank, bool axes_are_in_front);
 
 /* Gives `has_all_axes` to the outputs of a node that has read such values. */
 nb_status nb_onnx_pass_on_varying_rank(nb_onnx_node *node);

@@ -156,10 +156,10 @@ static bool import_with_higher_ranks(nb_onnx_node *node, const branch *yes, cons
     for (int i = 0, k = 0; ranks && i < node->output_count; i++)
         for (size_t left = tensor_count(&yes->values[i]); left > 0; left--, k++) {
             int first = nb_onnx_rank(yes->tensors[k]), second = nb_onnx_rank(no->tensors[k]);
-            if (first != second &&
-                (yes->values[i].is_sequence || !nb_onnx_rank_may_vary(node, i, true)))
-                return false;
             ranks[k] = first > second ? first : second;
+            if (first != second &&
+                (yes->values[i].is_sequence || !nb_onnx_rank_may_vary(node, i, ranks[k], true)))
+                return false;
         }
     if (!ranks || !import_both(node, ranks, &(branch){0}, &(branch){0}))
         return false;
@@ -192,12 +192,15 @@ static void import_different_ranks(nb_onnx_node *node, const branch *yes, const 
                        "and the one that the engine needs are");
         import_branch(node, taken ? "then_branch" : "else_branch", node->out);
     } else if (verdict == NB_ONNX_BY_SHAPES) {
-        NB_ONNX_UNSUPPORTED(node,
-                            "an output has rank %d in one branch and %d in the other, and the "
-                            "inputs' shapes may take either; %s",
-                            first, second,
-                            import->range_count ? "narrow their ranges to those of one branch"
-                                                : "give the import their shapes or their ranges");
+        bool has_ranges = nb_onnx_has_all_ranges(import);
+        nb_onnx_check(
+            node, NB_FAIL_WITH(NB_ERROR_UNSUPPORTED,
+                               has_ranges ? NB_DETAIL_NONE : NB_DETAIL_NEEDS_FROZEN_INPUT,
+                               "an output has rank %d in one branch and %d in the other, and the "
+                               "inputs' shapes may take either; %s",
+                               first, second,
+                               has_ranges ? "narrow their ranges to those of one branch"
+                                          : "give the import their shapes or their ranges"));
     } else {
         nb_onnx_check(node, NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_NEEDS_FROZEN_INPUT,
                                          "an output has rank %d in one branch and %d in the other, "

@@ -54,7 +54,7 @@ static nb_dims unit_axes(nb_onnx_node *node, nb_tensor *x) {
             varies = varies ? NB_ONNX_APPLY(node, OR, varies, is_one) : is_one;
         }
     }
-    if (varies && nb_onnx_rank_may_vary(node, 0, is_in_front))
+    if (varies && nb_onnx_rank_may_vary(node, 0, shape.rank - axes.rank, is_in_front))
         node->out[0].has_all_axes = NB_ONNX_UNARY(node, NOT, varies);
     else if (varies)
         nb_onnx_demand(node, varies, false,

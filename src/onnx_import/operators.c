@@ -139,8 +139,9 @@ static void list_unsupported(const nb_onnx_model *model, Nbonnx__Node *const *no
 /* What to do about the listed operators, where an exporter can leave them out. */
 static void advise(nb_text *list) {
     if (strstr(nb_text_string(list), " ai.onnx.ml.ZipMap ("))
-        nb_text_append(list, "; ZipMap only turns a tensor of scores into maps, so export without "
-                             "it: give skl2onnx options={\"zipmap\": False}");
+        nb_text_append(
+            list, "; ZipMap only turns a tensor of scores into maps, so export without "
+                  "it: give skl2onnx options={\"zipmap\": False}, or onnxmltools zipmap=False");
     if (strstr(nb_text_string(list), " com.microsoft.nchwc."))
         nb_text_append(list,
                        "; those of com.microsoft.nchwc are laid out for one processor, so have "

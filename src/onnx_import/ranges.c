@@ -102,3 +102,16 @@ nb_status nb_onnx_apply_ranges(nb_onnx_import *import, nb_onnx_input *inputs, si
     nb_table_release(&named);
     return status;
 }
+
+bool nb_onnx_has_all_ranges(const nb_onnx_import *import) {
+    for (int32_t i = 0; i < nb_network_input_count(import->network); i++) {
+        const char *name = nb_network_input_name(import->network, i);
+        size_t k = 0;
+        while (k < import->range_count && strcmp(import->ranges[k].name, name) != 0)
+            k++;
+        if (k == import->range_count &&
+            nb_dims_volume(nb_tensor_shape(nb_network_input(import->network, i))) < 0)
+            return false;
+    }
+    return true;
+}

@@ -31,8 +31,40 @@ static bool is_among(const Nbonnx__Node *node, const char *const *names) {
     return false;
 }
 
+static const Nbonnx__Attribute *attribute_of(const Nbonnx__Node *node, const char *name) {
+    for (size_t i = 0; i < node->n_attributes; i++)
+        if (strcmp(nb_onnx_text(node->attributes[i]->name), name) == 0)
+            return node->attributes[i];
+    return NULL;
+}
+
+static bool has_integer(const Nbonnx__Node *node, const char *name, int64_t value) {
+    const Nbonnx__Attribute *attribute = attribute_of(node, name);
+    return attribute && !attribute->reference && attribute->integer == value;
+}
+
+static bool reduces_to_scalar(const Nbonnx__Node *node) {
+    return is_among(node,
+                    (const char *const[]){"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp",
+                                          "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd",
+                                          "ReduceSum", "ReduceSumSquare", NULL}) &&
+           (node->n_inputs == 1 || !node->inputs[1][0]) && !attribute_of(node, "axes") &&
+           has_integer(node, "keepdims", 0) &&
+           (!attribute_of(node, "noop_with_empty_axes") ||
+            has_integer(node, "noop_with_empty_axes", 0));
+}
+
 static bool ends_rank(const Nbonnx__Node *node) {
-    return is_among(node, (const char *const[]){"Reshape", "Size", NULL});
+    return is_among(node, (const char *const[]){"Reshape", "Size", NULL}) ||
+           (is_among(node, (const char *const[]){"Flatten", NULL}) &&
+            has_integer(node, "axis", 0)) ||
+           reduces_to_scalar(node);
+}
+
+static bool works_on_rows(const Nbonnx__Node *node, int opset) {
+    return is_among(node,
+                    (const char *const[]){"LayerNormalization", "LogSoftmax", "Softmax", NULL}) &&
+           (attribute_of(node, "axis") ? has_integer(node, "axis", -1) : opset >= 13);
 }
 
 static bool maps_elements(const Nbonnx__Node *node) {
@@ -49,18 +81,13 @@ static bool broadcasts(const Nbonnx__Node *node) {
                                         "Max", "Min", "Mod", "Mul",   "Less",    "LessOrEqual",
                                         "Or",  "Pow", "Sub", "Sum",   "Where",   "Xor",
                                         NULL};
-    for (size_t i = 0; i < node->n_attributes; i++)
-        if (strcmp(nb_onnx_text(node->attributes[i]->name), "axis") == 0)
-            return false;
-    return is_among(node, names);
+    return is_among(node, names) && !attribute_of(node, "axis");
 }
 
 /* The axes of its indices are the first of its result. */
 static bool gathers_rows(const Nbonnx__Node *node) {
-    for (size_t i = 0; i < node->n_attributes; i++)
-        if (node->attributes[i]->integer != 0 || node->attributes[i]->reference)
-            return false;
-    return is_among(node, (const char *const[]){"Gather", NULL});
+    return is_among(node, (const char *const[]){"Gather", NULL}) &&
+           (!attribute_of(node, "axis") || has_integer(node, "axis", 0));
 }
 
 static bool reads_only_at(const Nbonnx__Node *node, const char *name, size_t position) {
@@ -70,34 +97,80 @@ static bool reads_only_at(const Nbonnx__Node *node, const char *name, size_t pos
     return true;
 }
 
-static bool is_forgotten(const nb_onnx_scope *scope, const char *name, bool in_front, int *budget) {
-    const Nbonnx__Graph *graph = scope->graph;
+static nb_dims shape_of(const nb_onnx_node *node, const Nbonnx__Node *reader, size_t input) {
+    return nb_onnx_known_shape(node->scope, input < reader->n_inputs ? reader->inputs[input] : "");
+}
+
+static bool expands(const Nbonnx__Node *reader) {
+    return is_among(reader, (const char *const[]){"Expand", NULL});
+}
+
+/* The rank that a reader's other operands broadcast a value to. */
+static int64_t broadcast_rank(const nb_onnx_node *node, const Nbonnx__Node *reader) {
+    int64_t rank = -1;
+    for (size_t i = 0; broadcasts(reader) && i < reader->n_inputs; i++)
+        rank = nb_larger(rank, shape_of(node, reader, i).rank);
+    nb_dims list = expands(reader) ? shape_of(node, reader, 1) : (nb_dims){0};
+    return list.rank == 1 ? list.d[0] : rank;
+}
+
+/* A value whose rank varies, up to `rank`. */
+typedef struct {
+    const char *name;
+    int rank;
+    bool in_front; /* are all the axes that it may lack */
+} varying;
+
+/* The highest rank of the reader's result, if only that rank varies with the value's; else -1. */
+static int rank_passed_on(const nb_onnx_node *node, const Nbonnx__Node *reader, varying value) {
+    bool is_first = reads_only_at(reader, value.name, 0);
+    if (is_first && maps_elements(reader))
+        return value.rank;
+    if (gathers_rows(reader) && reads_only_at(reader, value.name, 1))
+        return NB_MAX_RANK;
+    if (!value.in_front)
+        return -1;
+    if (broadcasts(reader)) {
+        for (size_t i = 0; i < reader->n_inputs; i++)
+            if (strcmp(reader->inputs[i], value.name) != 0 && shape_of(node, reader, i).rank < 0)
+                return NB_MAX_RANK;
+        return value.rank;
+    }
+    if (is_first && expands(reader))
+        return broadcast_rank(node, reader) < 0 ? NB_MAX_RANK : value.rank;
+    bool by_matrix = is_among(reader, (const char *const[]){"MatMul", NULL}) &&
+                     shape_of(node, reader, 1).rank == 2;
+    return is_first && (by_matrix || works_on_rows(reader, node->opset)) ? value.rank : -1;
+}
+
+static bool is_forgotten(const nb_onnx_node *node, varying value, int *budget) {
+    const Nbonnx__Graph *graph = node->scope->graph;
     if (!graph || --*budget < 0)
         return false;
     for (size_t i = 0; i < graph->n_outputs; i++)
-        if (strcmp(nb_onnx_text(graph->outputs[i]->name), name) == 0)
+        if (strcmp(nb_onnx_text(graph->outputs[i]->name), value.name) == 0)
             return false;
-    for (size_t i = 0; name[0] && i < graph->n_nodes; i++) {
+    for (size_t i = 0; value.name[0] && i < graph->n_nodes; i++) {
         const Nbonnx__Node *reader = graph->nodes[i];
-        if (!nb_onnx_node_reads(reader, name))
+        if (!nb_onnx_node_reads(reader, value.name))
             continue;
-        if (reader->n_outputs != 1 || nb_onnx_find_function(&scope->import->model, reader))
+        if (reader->n_outputs != 1 || nb_onnx_find_function(&node->scope->import->model, reader))
             return false;
-        bool is_first = reads_only_at(reader, name, 0);
-        if (is_first && ends_rank(reader))
+        if (reads_only_at(reader, value.name, 0) && ends_rank(reader))
             continue;
-        bool passes = (is_first && maps_elements(reader)) || (in_front && broadcasts(reader)) ||
-                      (gathers_rows(reader) && reads_only_at(reader, name, 1));
-        if (!passes || !is_forgotten(scope, reader->outputs[0], in_front, budget))
+        varying result = {reader->outputs[0], rank_passed_on(node, reader, value), value.in_front};
+        if (result.rank < 0 ||
+            (broadcast_rank(node, reader) < result.rank && !is_forgotten(node, result, budget)))
             return false;
     }
     return true;
 }
 
-bool nb_onnx_rank_may_vary(const nb_onnx_node *node, int output, bool axes_are_in_front) {
+bool nb_onnx_rank_may_vary(const nb_onnx_node *node, int output, int rank, bool axes_are_in_front) {
     int budget = 256;
     return output < node->output_count &&
-           is_forgotten(node->scope, node->proto->outputs[output], axes_are_in_front, &budget);
+           is_forgotten(node, (varying){node->proto->outputs[output], rank, axes_are_in_front},
+                        &budget);
 }
 
 nb_status nb_onnx_pass_on_varying_rank(nb_onnx_node *node) {
@@ -107,7 +180,8 @@ nb_status nb_onnx_pass_on_varying_rank(nb_onnx_node *node) {
         if (own)
             all = all ? NB_ONNX_APPLY(node, AND, all, own) : own;
     }
-    if (all && !ends_rank(node->proto))
+    if (all && !ends_rank(node->proto) &&
+        broadcast_rank(node, node->proto) < nb_onnx_rank(node->out[0].tensor))
         node->out[0].has_all_axes = all;
     return nb_network_status(node->network);
 }

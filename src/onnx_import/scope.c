@@ -26,6 +26,19 @@ bool nb_onnx_is_defined(const nb_onnx_scope *scope, const char *name) {
     return find(scope, name) != NULL;
 }
 
+nb_dims nb_onnx_known_shape(const nb_onnx_scope *scope, const char *name) {
+    const binding *found = find(scope, name);
+    nb_type type = NB_TYPE_NONE;
+    nb_dims shape = {0};
+    size_t size = 0;
+    if (found && found->dense &&
+        nb_onnx_tensor_measure(found->dense, &type, &shape, &size) == NB_OK)
+        return shape;
+    return found && found->value.tensor && !found->value.has_all_axes
+               ? nb_tensor_shape(found->value.tensor)
+               : (nb_dims){.rank = -1};
+}
+
 void nb_onnx_scope_release(nb_onnx_scope *scope) {
     nb_table_release(&scope->names);
 }

@@ -63,6 +63,34 @@ static void the_ranges_choose_between_ranks(void **state) {
     assert_refuses(BUILD "--shapes x:1x1 --for-profile 1 --shapes x:1x2", "narrow their ranges");
 }
 
+static void the_advice_suits_the_model(void **state) {
+    (void)state;
+    message graph = with_if_on_width();
+    add_input(&graph, NB_FLOAT32, "k", "gain");
+    ADD_NODE(&graph, "Mul r gain > y");
+    write_model(graph);
+    assert_refuses("inspect m.onnx", "--shapes NAME:SHAPE");
+    assert_refuses(BUILD "--shapes gain:1", "--shapes NAME:SHAPE");
+
+    graph = (message){0};
+    add_input(&graph, NB_FLOAT32, "n,h,w,3", "x");
+    add_input(&graph, NB_INT64, "3", "size");
+    ADD_NODE(&graph, "ConstantOfShape size > y");
+    write_model(graph);
+    assert_refuses(BUILD, "--shapes x:1x224x224x3\n");
+    assert_refuses(BUILD "--shapes x:1x224x224x3", "--values size:2x3x2\n");
+    assert_runs(BUILD "--shapes x:1x224x224x3 --values size:2x3x2", NULL);
+
+    message model = {0};
+    graph = (message){0};
+    add_input(&graph, NB_FLOAT32, "3", "x");
+    ADD_NODE(&graph, "Neg x > y");
+    put_graph(&model, graph);
+    write_file("m.onnx", model.items, model.count);
+    nb_free(model.items);
+    assert_refuses(BUILD, "m.onnx: the model has no output\n");
+}
+
 static void a_reshape_takes_either_rank(void **state) {
     (void)state;
     message graph = with_if_on_width();
@@ -160,7 +188,7 @@ static void values_may_be_floats(void **state) {
     write_model(graph);
     assert_runs("run m.onnx --target cpu --values x:0x2.5x-1e1 --output-dir out", NULL);
     assert_file_is("out/output_0.npy", FLOATS(NB_DIMS(3), -0.F, -2.5F, 10));
-    assert_runs("run m.onnx --target cpu --values x:.5,2,-0.25 --output-dir out", NULL);
+    assert_runs("run m.onnx --target cpu --values x:5e-1,+2,-.25E0 --output-dir out", NULL);
     assert_file_is("out/output_0.npy", FLOATS(NB_DIMS(3), -.5F, -2, .25F));
     assert_misused("run m.onnx --values x:1.5.2x3", "no list of numbers");
     assert_misused("run m.onnx --values x:1e999x1x1", "no list of numbers");
@@ -172,6 +200,7 @@ static void values_may_be_floats(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         COMMAND_TEST(the_ranges_choose_between_ranks),
+        COMMAND_TEST(the_advice_suits_the_model),
         COMMAND_TEST(a_reshape_takes_either_rank),
         COMMAND_TEST(data_may_choose_a_rank_that_nothing_needs),
         COMMAND_TEST(a_squeeze_needs_no_axes),

@@ -1,6 +1,7 @@
-"""test_float_shapes.py NETBUILD TARGET: sizes that pass through floats, and Resize's settings at
-run time. Each model is built once, and run at many sizes."""
+"""test_float_shapes.py NETBUILD TARGET: sizes that the host computes, ranks that vary, and Resize's
+settings at run time. Each model is built once, and run at many sizes."""
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -61,6 +62,9 @@ class Case(unittest.TestCase):
         count = len(self.model.graph.output)
         return [np.load(self.folder / f"out/output_{i}.npy") for i in range(count)]
 
+    def profile(self):
+        return json.loads(self.call("inspect", "e.engine", "--json").stdout)["profiles"][0]
+
     def assert_as_defined(self, **feed):
         expected = ReferenceEvaluator(self.model).run(None, feed)
         for got, wanted in zip(self.outputs(**feed), expected, strict=True):
@@ -102,6 +106,27 @@ class Sizes(Case):
                 "R = Where (big, size, v)",
                 lambda f: np.where(f * F(0.7) > 50, F(50), abs(f * F(0.7) - F(50))),
             ),
+            (  # tf.image.central_crop
+                "kept = Mul (d, share)  lost = Sub (d, kept)  two = CastLike (pair, d)"
+                "R = Div (lost, two)",
+                lambda f: (f - f.astype(float) * 0.7) / 2,
+            ),
+            (
+                "g = CastLike (gain, d)  w = Mul (d, g)  less = Less (w, kept)  o = Round (w)"
+                "e = Where (less, kept, o)  R = Cast <to = 1> (e)",
+                lambda f: (f.astype(float) * 0.7).astype(F),
+            ),
+            ("R = Mod <fmod = 1> (f, size)", lambda f: f % 50),
+            ("m = Cast <to = 9> (r11)  R = Where (m, f, size)", lambda f: np.where(f % 50, f, 50)),
+            ("R = Pad (t, shift, size)", lambda f: [50, f[0] * F(0.7)]),
+            (
+                "tall = Greater (low, size)"
+                "R = If <then_branch = a () => (i) { i = Mul (f, gain) },"
+                "else_branch = b () => (j) { j = Add (f, half) }> (tall)",
+                lambda f: f * F(0.7) if f.min() > 50 else f + 0.5,
+            ),
+            ("R = CumSum (s, zero)", np.cumsum),
+            ("R = ScatterElements (s, second, pair)", lambda f: [f[0], 2]),
         ]
         body = " ".join(
             f"""{text.replace("R =", f"r{i} =")}  n{i} = Cast <to = 7> (r{i})
@@ -110,10 +135,13 @@ class Sizes(Case):
             for i, (text, _) in enumerate(ways)
         )
         names = ", ".join(f"y{i}, z{i}" for i in range(len(ways)))
-        constants = "<float gain = {0.7}, float half = {0.5}, float size = {50}>"
+        constants = """<float gain = {0.7}, float half = {0.5}, float size = {50}, int64 zero = {0},
+            double share = {0.7}, int64[1] pair = {2}, int64[1] second = {1},
+            int64[2] shift = {1, -1}>"""
         self.build(
             f"(uint8[H,W] x) => ({names}) {constants} {{ {EXTENTS} {body} }}", "1x1", "4100x99"
         )
+        self.assertEqual(self.profile()["totals"]["waits"], 0)
         for size in [*SIZES, (10, 90), (41, 49), (97, 50), (257, 80), (2051, 30), (4095, 99)]:
             got = [len(y) for y in self.outputs(x=np.zeros(size, np.uint8))]
             expected = [int(n) for _, way in ways for n in way(np.array(size, F))]
@@ -123,6 +151,68 @@ class Sizes(Case):
         body = f"{EXTENTS} e = Log (f)  n = Cast <to = 7> (e)  y = ConstantOfShape (n)"
         done = self.attempt(f"(float[H,W] x) => (y) {{ {body} }}", "1x1", "9x9")
         self.assertIn("by exact arithmetic", done.stderr)
+
+
+class Reshapes(Case):
+    def test_a_computed_entry_may_be_minus_one_or_zero(self):
+        body = """n = Shape <end = 1> (x)  few = Less (n, two)  minus = Neg (n)
+            open = Max (minus, rest)  a = Concat <axis = 0> (open, two)  y = Reshape (x, a)
+            kept = Where (few, zero, two)  b = Concat <axis = 0> (kept, rest)  z = Reshape (x, b)"""
+        constants = "<int64[1] rest = {-1}, int64[1] zero = {0}, int64[1] two = {2}>"
+        self.build(f"(float[N,6] x) => (y, z) {constants} {{ {body} }}", "1x6", "4x6")
+        for rows in (1, 2, 3):
+            self.assert_as_defined(x=RANDOM.random((rows, 6), F))
+
+    def test_shifted_windows_take_the_memory_of_their_input(self):
+        """As tf2onnx writes a roll, and the reshapes round a matmul."""
+        body = """n = Shape (x)  m = Mod (shift, n)  k = Sub (n, m)
+            h, w = Split <num_outputs = 2> (n)  i, j = Split <num_outputs = 2> (k)
+            a = Slice (x, i, h, zero)  b = Slice (x, zero, i, zero)  c = Concat <axis = 0> (a, b)
+            d = Slice (c, j, w, one)  e = Slice (c, zero, j, one)  r0 = Concat <axis = 1> (d, e)"""
+        for i in range(3):
+            body += f""" s{i} = Shape <end = 1> (r{i})  t{i} = Concat <axis = 0> (s{i}, rest)
+                u{i} = Reshape (r{i}, t{i})  v{i} = Transpose (u{i})
+                r{i + 1} = MatMul (u{i}, v{i})"""
+        constants = (
+            "<int64 shift = {-2}, int64[1] zero = {0}, int64[1] one = {1}, int64[1] rest = {-1}>"
+        )
+        self.build(f"(float[H,W] x) => (r3) {constants} {{ {body} }}", "1x1", "64x64")
+        self.assertLessEqual(self.profile()["arena_bytes"], 8 * 64 * 64 * 4)
+        for size in SIZES:
+            self.assert_as_defined(x=RANDOM.random(size, F) / 9)
+
+    def test_a_deep_extent_still_cancels(self):
+        body = "n0 = Shape <end = 1> (x)"
+        for i in range(12):
+            body += (
+                f" a{i} = Div (n{i}, two)  b{i} = Mod (n{i}, three)  n{i + 1} = Max (a{i}, b{i})"
+            )
+        body += """ s = Concat <axis = 0> (two, n12)  r = ConstantOfShape (s)
+            t = Concat <axis = 0> (rest, n12)  y = Reshape (r, t)"""
+        constants = "<int64[1] rest = {-1}, int64[1] two = {2}, int64[1] three = {3}>"
+        self.build(f"(float[N] x) => (y) {constants} {{ {body} }}", "50000", "99999")
+        listed = json.loads(self.call("inspect", "model.onnx", "--json").stdout)
+        self.assertRegex(listed["outputs"][0]["shape"], r"^\[2,")
+
+    def test_readers_that_give_one_rank_take_either(self):
+        branches = """n = Shape <end = 1> (x)  lone = Equal (n, one)
+            q = If <then_branch = a () => (i) { i = Squeeze (x, zero) },
+                    else_branch = b () => (j) { j = Identity (x) }> (lone)"""
+        readers = """total = ReduceSum <keepdims = 0> (q)  row = Flatten <axis = 0> (q)
+            p = MatMul (q, w)  s = Softmax (p)  sum = Add (x, s)  same = Reshape (sum, copy)
+            wide = Expand (q, size)"""
+        constants = """<int64[1] zero = {0}, int64[1] one = {1}, int64[2] size = {3, 2},
+            int64[2] copy = {0, 0}, float[2,2] w = {1, 2, 3, -4}, float[2] bias = {1, 2}>"""
+        for squeeze in ("q = Squeeze (x)", branches):
+            text = (
+                f"(float[N,2] x) => (total, row, same, wide) {constants} {{ {squeeze} {readers} }}"
+            )
+            self.build(text, "1x2", "3x2")
+            for rows in (1, 3):
+                self.assert_as_defined(x=RANDOM.random((rows, 2), F))
+        for reader in ("Add (q, bias)", "MatMul (w, q)", "Softmax <axis = 0> (q)", "ReduceSum (q)"):
+            text = f"(float[N,2] x) => (y) {constants} {{ {branches} y = {reader} }}"
+            self.assertIn("narrow their ranges", self.attempt(text, "1x2", "3x2").stderr)
 
 
 class Resize(Case):

@@ -107,10 +107,10 @@ static cli_status split_item(const char **text, value_kind kind, cli_spec *spec,
 
 /* Adds to a lone extent those that follow it behind commas, as in a:1,3,224,224. */
 static char *take_extents(const char **text, char *value) {
-    if (!value[0] || value[strspn(value, DIGITS "[(-. ")])
+    if (!value[0] || value[strspn(value, DIGITS "[(+-.eE ")])
         return value;
     while (**text == ',') {
-        const char *next = *text + 1, *end = next + strspn(next, DIGITS "])-. ");
+        const char *next = *text + 1, *end = next + strspn(next, DIGITS "])+-.eE ");
         if (end == next || (*end && *end != ','))
             break;
         value = cli_format("%s%.*s", value, (int)(end - *text), *text);

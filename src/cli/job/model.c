@@ -47,10 +47,11 @@ static cli_status set_formats(nb_network *network, const cli_spec *formats, bool
 static const char *example_shape(const cli_input *input, nb_dims shape) {
     if (shape.rank < 0)
         shape = NB_DIMS(1, 3, 224, 224);
+    int channels = shape.rank == 4 && shape.d[3] > 0 && shape.d[3] <= 4 ? 3 : 1;
     for (int axis = 0; axis < shape.rank; axis++) {
         bool is_image = shape.rank == 4 && axis > 0;
         if (shape.d[axis] < 0)
-            shape.d[axis] = axis == 0 ? 1 : !is_image ? 128 : axis == 1 ? 3 : 224;
+            shape.d[axis] = axis == 0 ? 1 : !is_image ? 128 : axis == channels ? 3 : 224;
     }
     return cli_join(cli_spec_name(input->name), ":", cli_extents_text(shape));
 }
@@ -248,6 +249,14 @@ cli_status cli_job_import(cli_job *job) {
 
 /* ---- Profiles ---- */
 
+/* An item of --values with as many as the input holds. */
+static const char *example_values(const cli_job *job, const cli_input *input, int32_t profile) {
+    const char *values = "";
+    for (int64_t i = 0; i < nb_dims_volume(cli_input_shape(job, input, profile, CLI_OPT)); i++)
+        values = cli_join(values, "x", cli_format("%d", 2 + (int)(i % 2)));
+    return cli_shell_word(cli_join(cli_spec_name(input->name), ":", values));
+}
+
 static cli_status set_value_range(const cli_job *job, const cli_input *input, int32_t index,
                                   bool is_optional, nb_profile *profile) {
     const cli_spec *given[CLI_POINTS];
@@ -258,10 +267,9 @@ static cli_status set_value_range(const cli_job *job, const cli_input *input, in
     if (!opt && is_optional)
         return CLI_OK;
     if (!opt)
-        return CLI_FAIL(
-            "the values of input \"%s\" decide a shape\nGive them, as in --values %s:2x3\n"
-            "or their range, with --min-values, --opt-values and --max-values.",
-            input->name, cli_spec_name(input->name));
+        return CLI_FAIL("the values of input \"%s\" decide a shape\nGive them, as in --values %s\n"
+                        "or their range, with --min-values, --opt-values and --max-values.",
+                        input->name, example_values(job, input, index));
     if (min->reals || opt->reals || max->reals)
         return CLI_FAIL("input \"%s\": a range of values takes only integers", input->name);
     if (min->value_count != opt->value_count || max->value_count != opt->value_count)
@@ -324,7 +332,8 @@ static cli_status configure(nb_builder *builder, const cli_options *options) {
     CLI_CALL(nb_builder_set_precision(builder, precision));
     CLI_CALL(nb_builder_set_refittable(builder, options->refittable));
     for (size_t i = 0; i < options->metadata_count; i++)
-        CLI_CALL(nb_builder_set_metadata(builder, options->metadata[i].key, options->metadata[i].value));
+        CLI_CALL(
+            nb_builder_set_metadata(builder, options->metadata[i].key, options->metadata[i].value));
     if (options->level >= 0)
         CLI_CALL(nb_builder_set_optimization_level(builder, options->level));
     if (options->workspace_limit != SIZE_MAX)
@@ -370,6 +379,8 @@ static cli_status build_once(cli_job *job) {
 cli_status cli_job_build(cli_job *job) {
     if (job->is_model && !job->network) /* a fault in the model comes before a missing flag */
         CLI_TRY(cli_job_import(job));
+    if (job->is_model && nb_network_output_count(job->network) == 0)
+        return CLI_FAIL("%s: the model has no output", job->path);
     for (int32_t profile = 0; job->is_model && profile < job->options->profile_count; profile++)
         CLI_TRY(check_shapes_are_given(job, profile));
 
