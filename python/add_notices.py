@@ -4,6 +4,7 @@ Adds the notice of every library that a repaired wheel holds, from Debian's or U
 from the CUDA toolkit. It fails if one is not found.
 """
 
+import platform
 import re
 import shutil
 import subprocess
@@ -33,9 +34,12 @@ def cuda_notice(runtime: Path) -> Path:
 def notices(wheel: Path, cache: str) -> Iterator[tuple[str, Path]]:
     for library in sorted(wheel.glob("netbuild.libs/*")):
         file = re.sub(r"-[0-9a-f]{8}(?=\.so)", "", library.name)  # auditwheel's addition
-        yield file.partition(".so")[0], packaged_notice(file)
+        yield (
+            file.partition(".so")[0],
+            packaged_notice(f"lib/{platform.machine()}-linux-gnu/{file}"),
+        )
     # These two are compiled in.
-    yield "xxhash", packaged_notice("xxhash.h")
+    yield "xxhash", packaged_notice("include/xxhash.h")
     if runtime := re.search(r"^CUDA_cudart_static_LIBRARY:FILEPATH=(/.*)", cache, re.M):
         yield "cuda-runtime", cuda_notice(Path(runtime[1]))
 

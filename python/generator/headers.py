@@ -34,7 +34,6 @@ class Variable:
 @dataclass
 class Function:
     name: str
-    result: str
     parameters: list[Variable]
     comment: str
 
@@ -118,7 +117,7 @@ def read_layers(text: str) -> Iterator[Function]:
         for result, name, listed in FUNCTION.findall(group["code"]):
             if result == "nb_tensor *":
                 parameters = [variables(code)[0] for code in listed.split(",")]
-                yield Function(name, result, parameters, prose(group["comment"]))
+                yield Function(name, parameters, prose(group["comment"]))
 
 
 def read_api(root: Path) -> Api:

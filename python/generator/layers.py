@@ -179,4 +179,7 @@ def render_method(api: Api, function: Function) -> str:
 
 
 def render_layers(api: Api) -> str:
+    for before, function in itertools.pairwise(api.layers):
+        if function.comment.startswith(("Likewise", "The same with")):
+            function.comment += f" See {before.name}."
     return "\n".join([PREFACE, *(render_method(api, function) for function in api.layers)])

@@ -10,6 +10,7 @@ from ._builder import build
 from ._context import CacheCounts, Context
 from ._engine import Engine, WeightsInfo, load
 from ._errors import (
+    CancelledError,
     DeviceError,
     Error,
     FileError,
@@ -31,6 +32,7 @@ __version__ = _version()
 
 __all__ = [
     "CacheCounts",
+    "CancelledError",
     "CompiledModule",
     "Context",
     "Device",

@@ -151,7 +151,8 @@ class Engine:
 
     def _borrow(self, inputs: Mapping[str, Any]) -> Context:
         """A context that no other thread has, until it is put back among the idle ones."""
-        profile = self._profile_for(inputs) if self._has_profiles else 0
+        chooses = self._has_profiles and isinstance(inputs, Mapping)
+        profile = self._profile_for(inputs) if chooses else 0
         try:
             context = self._idle.pop()
         except IndexError:

@@ -1,5 +1,7 @@
 """The exceptions: one for each status of the C API."""
 
+import re
+
 
 class Error(Exception):
     """Any failure of netbuild. Its objects stay usable afterwards.
@@ -39,6 +41,10 @@ class DeviceError(Error):
     """CUDA or a vendor library reported a failure."""
 
 
+class CancelledError(Error):
+    """A run was stopped before its end."""
+
+
 class InternalError(Error):
     """A fault in netbuild."""
 
@@ -55,6 +61,24 @@ BY_STATUS: dict[str, type[Error]] = {
     "error_invalid_file": InvalidFileError,
     "error_unavailable": UnavailableError,
     "error_device": DeviceError,
+    "error_cancelled": CancelledError,
     "error_internal": InternalError,
     "error_wrong_result": WrongResultError,
 }
+
+# The advice of the library's messages, as Python's users can follow it.
+_ADVICE = {
+    "nb_builder_set_self_test_input": "build's self_test",
+    "nb_profile_set_shape": "build's shapes, which has a shape or (min, opt, max) for each input",
+    "nb_profile_set_values": "build's values",
+    "nb_register_plugin or nb_load_plugins": "load_plugins",
+    "no address; call nb_context_set_tensor_address": "not been given",
+    r"\bnb_context_(?=\w)": "Context.",
+    r"\bnb_network_(?=\w)": "Network.",
+}
+
+
+def in_python_terms(message: str) -> str:
+    for pattern, replacement in _ADVICE.items():
+        message = re.sub(pattern, replacement, message)
+    return message

@@ -53,7 +53,7 @@ def check(status: int) -> None:
 
 
 def failure(status: int) -> _errors.Error:
-    detail, message = lib.nb_last_detail(), text(lib.nb_last_error())
+    detail, message = lib.nb_last_detail(), _errors.in_python_terms(text(lib.nb_last_error()))
     error = _errors.BY_STATUS.get(WORDS["nb_status"][status], _errors.Error)(message)
     error.detail = WORDS["nb_detail"][detail]
     return error

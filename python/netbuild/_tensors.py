@@ -123,7 +123,7 @@ def _from_dlpack(tensor: Unchecked, gpu: int | None, stream: int, what: str) -> 
         )
     try:
         capsule = _export(tensor, None if gpu is None else stream)
-    except (BufferError, RuntimeError) as error:
+    except (BufferError, RuntimeError, TypeError) as error:
         raise InvalidArgumentError(f"{what} cannot be shared: {error}") from error
 
     # A capsule that keeps its name releases the tensor when it is dropped.

@@ -171,8 +171,9 @@ def _dynamic_axes(tensors: Mapping[str, Any], shapes: Profiles | None) -> dict[s
 
 
 def _repeated(tensor: Torch, extents: Mapping[int, int]) -> Torch:
-    """A tensor of its own, whose axes of extent 1 are repeated up to the given extents."""
-    return tensor.detach().expand([extents.get(axis, -1) for axis in range(tensor.ndim)]).clone()
+    """A tensor of its own, whose axes of extent 0 or 1 are filled up to the given extents."""
+    shape = [extents.get(axis, extent) for axis, extent in enumerate(tensor.shape)]
+    return tensor.detach().expand(shape).clone() if tensor.numel() else tensor.new_zeros(shape)
 
 
 def compile(
@@ -201,6 +202,8 @@ def compile(
             f"{error}; netbuild.compile needs `pip install torch onnxscript`"
         ) from error
 
+    if not isinstance(module, torch.nn.Module):
+        raise InvalidArgumentError(f"a {type(module).__name__} is no torch.nn.Module")
     args, kwargs = (args,) if isinstance(args, torch.Tensor) else tuple(args), dict(kwargs or {})
     signature = _Signature(module)
     examples = signature.name(args, kwargs)
@@ -228,7 +231,9 @@ def compile(
             self.module = module
 
         def forward(self, *flat: Torch) -> tuple[Any, ...]:
-            return tuple(leaf for leaf in call_module(self.module, flat)[0] if leaf is not None)
+            # With no clone, an input that is returned would take the output's name.
+            leaves, _ = call_module(self.module, flat)
+            return tuple(leaf.clone() for leaf in leaves if leaf is not None)
 
     with _evaluating(module), torch.no_grad(), tempfile.TemporaryDirectory() as folder:
         leaves, structure = call_module(module, [tensor.clone() for tensor in flat_examples])

@@ -36,6 +36,7 @@ add_python_test(conv_relu plain ${here}/conv_relu.py ${PROJECT_SOURCE_DIR}/cookb
 foreach(name building layers running process)
   add_python_test(${name} plain ${here}/test_${name}.py)
 endforeach()
+set_property(TEST python_process APPEND PROPERTY ENVIRONMENT AFFINE_PLUGINS=$<TARGET_FILE:affine_plugins>)
 add_python_test(manual plain ${here}/test_manual.py)
 add_python_test(matmul_chain plain ${recipes}/matmul_chain.py --size 32 --rows 8 --products 9)
 
@@ -48,4 +49,5 @@ if(NETBUILD_HAS_CUDA)
     --side 4 --channels 2 --window 3 --runs 9 --level 0)
   set_tests_properties(python_matmul_chain_emulated PROPERTIES FAIL_REGULAR_EXPRESSION "on cpu")
   set_tests_properties(python_stream_overlap_emulated PROPERTIES FAIL_REGULAR_EXPRESSION "needs a GPU")
+  set_tests_properties(python_manual_emulated python_matmul_chain_emulated PROPERTIES LABELS long)
 endif()

@@ -29,7 +29,7 @@ class Building(TestCase):
             "neither a sequence of integers nor three": {"shapes": {"image": [(1, 1, 8, 8)] * 2}},
             "a profile is a dict": {"shapes": (1, 1, 8, 8)},
             "picture": {"shapes": {"picture": (1, 1, 8, 8)}},
-            "image": {"shapes": None},
+            "image.*see build's shapes": {"shapes": None},
             'metadata "version"': {"metadata": {"version": 3}},
             "needs quantization": {"calibration": "mse"},
             "cudnnn": {"exclude_tactics": ["gemv", "cudnnn"]},

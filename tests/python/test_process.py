@@ -1,4 +1,4 @@
-"""Threads, forks, lifetimes and the command."""
+"""Threads, forks, lifetimes, plugins and the command."""
 
 import gc
 import itertools
@@ -44,7 +44,9 @@ class Threads(TestCase):
         flags = np.ones(2, bool)
         running = threading.Thread(target=context.run, args=({"flags": flags},), daemon=True)
         running.start()
-        running.join(0.2)
+        while running.is_alive() and not context._claim._lock.locked():
+            running.join(0.01)
+        running.join(0.1)
         with self.refuses("in use, by another thread"):
             context.reset_state()
         flags[:] = False
@@ -94,18 +96,32 @@ class Lifetimes(TestCase):
         del engine
         self.assertEqual([reference() for reference in watched], [None, None])
 
-    def test_the_interpreter_exits_while_a_thread_runs(self):
+    def test_the_interpreter_exits_with_objects_in_a_cycle(self):
         program = f"""
-import netbuild, numpy, threading, time
+import netbuild, numpy
 engine = netbuild.build({str(DIGITS)!r}, shapes={BATCHES}, target="cpu", optimization_level=0)
-def serve():
-    while True:
-        engine.run({{"image": numpy.zeros((2, 1, 8, 8))}})
-threading.Thread(target=serve, daemon=True).start()
-time.sleep(0.1)
+engine.run({{"image": numpy.zeros((2, 1, 8, 8))}})
+cycle = [engine.create_context(), engine, netbuild.Network().add_constant(1)]
+cycle.append(cycle)
 """
         result = python("-c", program)
         self.assertEqual((result.returncode, result.stderr), (0, ""))
+
+
+class Plugins(TestCase):
+    def test_a_plugin_gets_its_parameters(self):
+        parameters = {"mode": "plain", "words": b"a\0bc\0", "scale": 2.0, "count": 7}
+        parameters |= {"offsets": np.int32([1, -1]), "sizes": [4, 5], "gains": [0.5, 1.5]}
+
+        def define(n, x):
+            outputs = n.add_plugin("test.Affine", [x], parameters, version=3, output_count=2)
+            return dict(zip(("y", "told"), outputs, strict=True))
+
+        with self.refuses("call load_plugins", nb.Error):
+            network_of(define, x=("float32", (1, 2)))
+        nb.load_plugins(os.environ["AFFINE_PLUGINS"])
+        y, told = build(network_of(define, x=("float32", (1, 2)))).run({"x": [[3, 4]]}).values()
+        self.assertEqual((y.tolist(), told.tolist()), ([[7, 7]], [2, 7, 5, 1.5]))
 
 
 class Command(TestCase):

@@ -90,7 +90,7 @@ class HostArrays(TestCase):
         engine = build(network_of(define, flag=("bool", ()), a=pair, b=pair))
         assert_array_equal(engine.run({"flag": True, "a": [1, 2]})["y"], [-1, -2])
         assert_array_equal(engine.run({"flag": False, "b": [-3, 4]})["y"], [3, 4])
-        with self.refuses('input "a"'):
+        with self.refuses('input "a" has not been given'):
             engine.run({"flag": True, "b": [-3, 4]})
 
     def test_the_smallest_profile_that_fits_is_used(self):

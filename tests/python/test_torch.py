@@ -52,6 +52,16 @@ class Compile(TestCase):
         with self.refuses('compiled for "ids"'):
             compiled(*args)
 
+    def test_an_empty_example_and_an_input_that_is_returned(self):
+        class Append(nn.Module):
+            def forward(self, past, x):
+                return torch.cat([past, x]).nonzero(), x, x
+
+        shapes = {"past": ((0,), (2,), (9,))}
+        compiled = nb.compile(Append(), (torch.zeros(0), torch.ones(1)), shapes=shapes, **CPU)
+        for args in ((torch.zeros(0), torch.ones(1)), (torch.ones(3), torch.zeros(1))):
+            assert_close(compiled(*args), Append()(*args))
+
     def test_bfloat16(self):
         model, x = nn.Linear(4, 3).bfloat16(), torch.randn(2, 4).bfloat16()
         assert_close(nb.compile(model, x, output_names=["y"], **CPU)(x), model(x))
