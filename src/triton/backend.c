@@ -46,7 +46,7 @@ server_error *TRITONBACKEND_GetBackendAttribute(server_backend *backend,
         TRITON_TRY(TRITONBACKEND_BackendAttributeAddPreferredInstanceGroup(
             attributes, SERVER_ON_GPU, 2, NULL, 0));
     else
-        triton_log(SERVER_INFO, "models run on the CPU: %s", nb_last_error());
+        triton_log(SERVER_WARNING, "models run on the CPU: %s", nb_last_error());
     return TRITONBACKEND_BackendAttributeAddPreferredInstanceGroup(attributes, SERVER_ON_CPU, 1,
                                                                    NULL, 0);
 }

@@ -75,8 +75,16 @@ static server_error *reserve_most(triton_instance *instance, int index) {
         if ((!instance->allowed || instance->allowed[i]) && nb_dims_volume(max) > most)
             most = nb_dims_volume(max);
     }
-    return triton_buffer_reset(&instance->buffers[index],
-                               nb_type_bytes(port->info.type, (size_t)most));
+    size_t size = nb_type_bytes(port->info.type, (size_t)most);
+    server_error *cause = triton_buffer_reset(&instance->buffers[index], size);
+    if (!cause)
+        return NULL;
+    server_error *error = triton_fail(
+        SERVER_INTERNAL,
+        "\"%s\" needs up to %zu bytes: %s; lower max_batch_size, or build with a smaller maximum",
+        port->info.name, size, TRITONSERVER_ErrorMessage(cause));
+    TRITONSERVER_ErrorDelete(cause);
+    return error;
 }
 
 static server_error *allocate(triton_instance *instance) {

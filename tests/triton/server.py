@@ -162,14 +162,20 @@ class Server(contextlib.ExitStack):
         ]
         stack.callback(self.check_end)
         self.process = stack.enter_context(running(command, self.log, env=ENVIRONMENT))
+        stack.callback(self.stop)
         self.http, self.grpc = self.connect(Http, stack), self.connect(Grpc, stack)
         self.http.wait_for(self.process, self.log)
 
+    def stop(self):
+        """After a reload that failed, Triton 2.51 would wait in vain for that version to end."""
+        self.has_lived = self.process.poll() is None
+        if self.has_failed_a_load:
+            self.process.kill()
+
     def check_end(self):
-        """After a reload that failed, Triton 2.51 waits out its timeout, and exits with 1."""
-        log = self.whole_log = self.log.read_text()
-        status = 1 if self.has_failed_a_load and "Exit timeout expired" in log else 0
-        assert self.process.returncode == status, (self.process.returncode, log[-4000:])
+        self.whole_log = self.log.read_text()
+        status = -signal.SIGKILL if self.has_failed_a_load else 0
+        assert self.has_lived and self.process.returncode == status, self.whole_log[-4000:]
 
     def connect(self, kind, stack=None):
         client = kind(self.ports[kind is Grpc])

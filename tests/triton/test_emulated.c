@@ -369,7 +369,10 @@ static void a_full_gpu_fails_a_load_or_a_request_and_leaks_nothing(void **unused
     for (int successes = 0; successes < 10; successes++) {
         instance = (server_instance){.model = &model, .kind = SERVER_ON_GPU};
         emulator_fail_allocation(successes);
-        if (*message_of(TRITONBACKEND_ModelInstanceInitialize(&instance))) {
+        const char *failure = message_of(TRITONBACKEND_ModelInstanceInitialize(&instance));
+        if (successes == 1)
+            assert_says(failure, "\"rows\" needs up to 8192 bytes");
+        if (*failure) {
             failed_loads++;
         } else {
             ask_lookup(0, 2, WIDTH);

@@ -16,7 +16,7 @@ server = None
 
 def setUpModule():
     global server
-    server = Server("--exit-timeout-secs=1", f"--backend-config=netbuild,plugins={PLUGINS};")
+    server = Server(f"--backend-config=netbuild,plugins={PLUGINS};")
 
 
 def tearDownModule():
