@@ -27,7 +27,7 @@ NB_API nb_status nb_builder_set_sample_callback(nb_builder *builder, nb_sample_c
 
 typedef struct nb_sample_folder_options {
     /* The inputs in the order that input_K counts them; default: the network's. Files of one that
-     * the network lacks, as it lacks a frozen one, are passed over. */
+     * the network lacks, as it lacks a frozen one, are ignored. */
     const char *const *input_names;
     size_t input_count;
     /* Axis 0 of each input is the batch. Samples whose batch no profile takes are then joined and

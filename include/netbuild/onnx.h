@@ -36,7 +36,7 @@ typedef struct nb_onnx_dimension {
 } nb_onnx_dimension;
 
 /* A tensor of the network that takes the place of one of the model's inputs. It has that input's
- * type and rank. Where the model states an extent and the tensor's is dynamic, each run demands it.
+ * type and rank. Where the model states an extent and the tensor's is dynamic, each run checks it.
  * An input that is not bound or frozen is refused if the network has its name already, for an
  * input, an output or a tensor. */
 typedef struct nb_onnx_binding {

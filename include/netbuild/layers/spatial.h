@@ -23,8 +23,8 @@ typedef struct nb_convolution_options {
     uint64_t reserved[16];
 } nb_convolution_options;
 
-/* input [N, C, spatial...], kernel [maps, C / groups, window...] and bias [maps] or NULL, all of
- * one floating-point type, with 1 to 3 spatial axes. */
+/* input [N, C, spatial...], kernel [M, C / groups, window...] for M output channels, and bias [M]
+ * or NULL, all of one floating-point type, with 1 to 3 spatial axes. */
 NB_API nb_tensor *nb_network_add_convolution_nd(nb_network *network, nb_tensor *input,
                                                 nb_tensor *kernel, nb_tensor *bias,
                                                 const nb_convolution_options *options);
@@ -43,7 +43,7 @@ typedef struct nb_deconvolution_options {
     uint64_t reserved[16];
 } nb_deconvolution_options;
 
-/* The transposed convolution. Its kernel is [C, maps / groups, window...]. */
+/* The transposed convolution. Its kernel is [C, M / groups, window...]. */
 NB_API nb_tensor *nb_network_add_deconvolution_nd(nb_network *network, nb_tensor *input,
                                                   nb_tensor *kernel, nb_tensor *bias,
                                                   const nb_deconvolution_options *options);
