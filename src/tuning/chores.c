@@ -188,10 +188,11 @@ nb_status nb_chores_compare(nb_chores *chores, void *got, void *wanted, nb_type 
     NB_TRY(nb_device_read(chores->device, summary, chores->summary.address, sizeof summary,
                           nb_chores_stream(chores)));
     *found = (nb_comparison){0, -1};
-    for (int i = 0; i < CHUNKS; i++) {
-        found->difference =
-            fmax(found->difference, isnan(summary[0][i]) ? INFINITY : summary[0][i]);
-        found->magnitude = fmax(found->magnitude, summary[1][i]);
+    for (int i = 0; i < CHUNKS; i++) { /* gcc 12 for aarch64 crashes on fmax here */
+        if (!(summary[0][i] <= found->difference))
+            found->difference = isnan(summary[0][i]) ? INFINITY : summary[0][i];
+        if (summary[1][i] > found->magnitude)
+            found->magnitude = summary[1][i];
     }
     return NB_OK;
 }
