@@ -20,6 +20,12 @@ static nb_tactic *make(nb_device *device, problem *p, const char *spec, size_t l
     return tactic;
 }
 
+static nb_tactic *make_onednn(nb_device *device, problem *p) {
+    nb_tactic *tactic = make(device, p, NB_ONEDNN, SIZE_MAX);
+    require(tactic);
+    return tactic;
+}
+
 static char *guarded(size_t size) {
     char *memory = nb_allocate_aligned(size + GUARD_BYTES);
     memset(memory, 0xFF, size); /* NaN in every type */
@@ -181,9 +187,8 @@ typedef struct {
 static share share_out(nb_device *device, int taps, const recipe *epilogue) {
     problem p;
     make_plain(&p, taps, NB_FLOAT32, epilogue);
-    nb_tactic *tactic = make(device, &p, NB_ONEDNN, SIZE_MAX);
+    nb_tactic *tactic = make_onednn(device, &p);
     nb_tactic *generated = make(device, &p, NB_GENERATED, SIZE_MAX);
-    assert_non_null(tactic);
     for (int64_t symbol = 1; symbol <= 4; symbol++)
         assert_ok(compare(tactic, generated, &p, symbol));
     const nb_onednn_tactic *own = (const nb_onednn_tactic *)tactic;
@@ -203,7 +208,8 @@ static void check_share(nb_device *device, const recipe *epilogue, share wanted)
     share_out(device, 0, epilogue);
     for (size_t i = 0; i < COUNT_OF(taps); i++) {
         share got = share_out(device, taps[i], epilogue);
-        if (got.post_ops != wanted.post_ops || got.rest != wanted.rest)
+        if (NB_TRUSTS_POST_OPS ? got.post_ops != wanted.post_ops || got.rest != wanted.rest
+                               : got.post_ops != 0)
             fail_msg("moves %d, %d, %d with %d taps: %d post-ops and rest %d", epilogue->moves[1],
                      epilogue->moves[2], epilogue->moves[3], taps[i], got.post_ops, got.rest);
     }
@@ -221,7 +227,7 @@ static void each_post_op_leaves_no_rest(void **device) {
 static nb_label kernel_of_a_convolution(nb_device *device) {
     problem p;
     make_plain(&p, 1, NB_FLOAT32, &(recipe){{END}, {DENSE}});
-    nb_tactic *tactic = make(device, &p, NB_ONEDNN, SIZE_MAX);
+    nb_tactic *tactic = make_onednn(device, &p);
     nb_label spec = tactic->spec;
     nb_tactic_destroy(tactic);
     release(&p);
@@ -288,7 +294,7 @@ static void the_interpreter_does_the_rest(void **device) {
 static void a_matmul_writes_a_pitched_result_where_it_lies(void **device) {
     problem p;
     make_batched_matmul(&p, true, PITCHED);
-    nb_tactic *tactic = make(*device, &p, NB_ONEDNN, SIZE_MAX);
+    nb_tactic *tactic = make_onednn(*device, &p);
     nb_tactic *generated = make(*device, &p, NB_GENERATED, SIZE_MAX);
     assert_int_equal(rest_of((const nb_onednn_tactic *)tactic), NO_REST);
     assert_ok(compare(tactic, generated, &p, 4));
@@ -304,7 +310,7 @@ static void a_pitch_does_not_send_a_matmul_to_blas(void **device) {
         problem p;
         make_plain(&p, 0, NB_FLOAT32, &(recipe){{END}, {DENSE}});
         p.step.x.strides[1] = nb_expr_plus(&p.pool, p.step.x.strides[1], gap);
-        nb_tactic *tactic = make(*device, &p, NB_ONEDNN, SIZE_MAX);
+        nb_tactic *tactic = make_onednn(*device, &p);
         specs[gap] = tactic->spec;
         nb_tactic_destroy(tactic);
         release(&p);
@@ -316,9 +322,9 @@ static void a_pitch_does_not_send_a_matmul_to_blas(void **device) {
 static void a_screened_clip_keeps_every_nan(void **device) {
     problem p;
     make_widening(&p);
-    nb_tactic *tactic = make(*device, &p, NB_ONEDNN, SIZE_MAX);
+    nb_tactic *tactic = make_onednn(*device, &p);
     nb_tactic *generated = make(*device, &p, NB_GENERATED, SIZE_MAX);
-    assert_true(((const nb_onednn_tactic *)tactic)->screens);
+    assert_int_equal(((const nb_onednn_tactic *)tactic)->screens, NB_TRUSTS_POST_OPS);
     assert_ok(compare(tactic, generated, &p, 4));
     for (int slot = X; slot <= BIAS; slot++) {
         float *end = (float *)p.data[slot] + most_bytes(&p, slot) / sizeof(float);
@@ -336,6 +342,7 @@ static void a_screened_clip_keeps_every_nan(void **device) {
     release(&p);
 }
 
+#ifdef __x86_64__
 /* A leaky ReLU with no slope is oneDNN's plain one, which turns a NaN into 0. */
 static void a_function_that_hides_a_nan_fails_its_trial(void **device) {
     (void)device;
@@ -349,6 +356,7 @@ static void a_function_that_hides_a_nan_fails_its_trial(void **device) {
     nb_cpu_backend.close(&own->base);
 }
 #endif
+#endif
 
 static const recipe usual = {{ADD_BIAS, ADD_RESIDUAL, RELU}, {DENSE}};
 
@@ -356,11 +364,15 @@ static const recipe usual = {{ADD_BIAS, ADD_RESIDUAL, RELU}, {DENSE}};
 static void an_operand_that_is_too_short_is_refused(void **device) {
     static const int slots[] = {RESULT, X, W, BIAS, RESIDUAL};
     for (size_t i = 0; i < COUNT_OF(slots); i++) {
+#ifndef __x86_64__
+        if (slots[i] == RESIDUAL) /* oneDNN is not given it */
+            continue;
+#endif
         problem p;
         results all = {0};
         make_plain(&p, 3, NB_FLOAT32, &usual);
         p.slots[slots[i]].elements = nb_expr_plus(&p.pool, p.slots[slots[i]].elements, -1);
-        nb_tactic *tactic = make(*device, &p, NB_ONEDNN, SIZE_MAX);
+        nb_tactic *tactic = make_onednn(*device, &p);
         assert_int_equal(run(tactic, &p, &p.opt, &all), NB_ERROR_INVALID_ARGUMENT);
         release_results(&all);
         nb_tactic_destroy(tactic);
@@ -372,8 +384,8 @@ static void an_operand_that_is_too_short_is_refused(void **device) {
 static void fixed_weights_are_packed_once(void **device) {
     problem p;
     make_plain(&p, 3, NB_FLOAT32, &usual);
-    nb_tactic *first = make(*device, &p, NB_ONEDNN, SIZE_MAX);
-    nb_tactic *second = make(*device, &p, NB_ONEDNN, SIZE_MAX);
+    nb_tactic *first = make_onednn(*device, &p);
+    nb_tactic *second = make_onednn(*device, &p);
     nb_sizes one;
     results before = {0}, after = {0};
     assert_ok(nb_sizes_init(&one, &p.pool, (int64_t[]){1}));
@@ -393,7 +405,7 @@ static void sizes_past_the_workspace_limit_are_declined(void **device) {
     problem p;
     make_plain(&p, 3, NB_FLOAT16, &usual);
     assert_null(make(*device, &p, NB_ONEDNN, 1024));
-    nb_tactic *roomy = make(*device, &p, NB_ONEDNN, SIZE_MAX);
+    nb_tactic *roomy = make_onednn(*device, &p);
     nb_tactic *tight = make(*device, &p, NB_ONEDNN, roomy->workspace - 1);
     assert_in_range(tight->workspace, 1, roomy->workspace - 1);
     assert_ok(compare(tight, roomy, &p, 2));
@@ -420,7 +432,7 @@ static void *work(void *state) {
 static void threads_share_a_tactic(void **device) {
     problem p;
     make_plain(&p, 3, NB_FLOAT16, &usual);
-    nb_tactic *tactic = make(*device, &p, NB_ONEDNN, SIZE_MAX);
+    nb_tactic *tactic = make_onednn(*device, &p);
     nb_tactic *generated = make(*device, &p, NB_GENERATED, SIZE_MAX);
     worker workers[4];
     for (size_t i = 0; i < NB_COUNT(workers); i++) {
@@ -464,7 +476,9 @@ int main(void) {
         cmocka_unit_test(a_matmul_writes_a_pitched_result_where_it_lies),
         cmocka_unit_test(a_pitch_does_not_send_a_matmul_to_blas),
         cmocka_unit_test(a_screened_clip_keeps_every_nan),
+#ifdef __x86_64__
         cmocka_unit_test(a_function_that_hides_a_nan_fails_its_trial),
+#endif
 #endif
         cmocka_unit_test(an_operand_that_is_too_short_is_refused),
         cmocka_unit_test(fixed_weights_are_packed_once),

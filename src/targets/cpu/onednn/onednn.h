@@ -81,4 +81,12 @@ typedef nb_status (*nb_packer)(const void *state, void *packed);
 nb_status nb_packing_find(nb_packing *packing, const void *address, nb_packer pack,
                           const void *state, void **packed);
 
+/* On aarch64, oneDNN 2's kernels for SVE accept a hard swish and leave it out, while its trial
+ * runs on another kernel and passes. So there the interpreter does all that follows the bias. */
+#ifdef __x86_64__
+enum { NB_TRUSTS_POST_OPS = true };
+#else
+enum { NB_TRUSTS_POST_OPS = false };
+#endif
+
 #endif

@@ -51,7 +51,8 @@ static bool stays_quick(const nb_onednn_tactic *self, nb_onednn_post_kind kind) 
 static nb_status add_post_ops(nb_onednn_tactic *self, int found, int direct,
                               const nb_sizes *sizes) {
     nb_post_ops *ops = &self->post_ops;
-    while (ops->count < found && stays_quick(self, ops->items[ops->count].kind))
+    while (NB_TRUSTS_POST_OPS && ops->count < found &&
+           stays_quick(self, ops->items[ops->count].kind))
         ops->count++;
     bool sums = ops->count && ops->items[0].kind == NB_POST_SUM;
     for (; ops->count > 0 && !(sums && nb_needs_finishing(self, direct, ops->count));
@@ -73,8 +74,8 @@ static nb_status add_post_ops(nb_onednn_tactic *self, int found, int direct,
 
 /* As where a 1x1 convolution widens an image: the factors are far less to read than the result. */
 static bool gains_by_screening(const nb_onednn_tactic *self, const nb_sizes *sizes) {
-    return self->clamps && self->post_ops.count == 0 && !self->core.attributes.transposed &&
-           stays_quick(self, NB_POST_CLIP) &&
+    return NB_TRUSTS_POST_OPS && self->clamps && self->post_ops.count == 0 &&
+           !self->core.attributes.transposed && stays_quick(self, NB_POST_CLIP) &&
            nb_onednn_volume(&self->core.x, sizes) + nb_onednn_volume(&self->core.w, sizes) <=
                nb_onednn_volume(&self->result, sizes) / 2;
 }

@@ -35,8 +35,10 @@ nb_status nb_onednn_select_quick(const nb_onednn_tactic *self, const nb_onednn_c
                                  nb_onednn_method **method) {
     NB_TRY(nb_onednn_select(&self->onednn->engine, call, packs, model, method));
     bool is_depthwise = call->w.rank > call->x.rank && call->w.dims[1] * call->w.dims[2] == 1;
-    if (!nb_onednn_is_named(*method, "ref") &&
-        !(is_depthwise && nb_onednn_is_named(*method, "gemm:")))
+    /* "gemm:ref", which is all that most Arm processors get, is a blocked product in plain C++. */
+    bool is_reference =
+        nb_onednn_is_named(*method, "ref") && !nb_onednn_is_named(*method, "gemm:ref");
+    if (!is_reference && !(is_depthwise && nb_onednn_is_named(*method, "gemm:")))
         return NB_OK;
     nb_onednn_method_destroy(*method);
     *method = NULL;
