@@ -48,6 +48,10 @@ add_library(netbuild_objects OBJECT ${NETBUILD_SOURCES} $<$<BOOL:${NETBUILD_HAS_
 add_dependencies(netbuild_objects netbuild_generated)
 set_target_properties(netbuild_objects PROPERTIES C_VISIBILITY_PRESET hidden)
 target_compile_options(netbuild_objects PRIVATE -Wmissing-prototypes -fno-math-errno -fno-trapping-math)
+# Where every processor has FMA, clang would fuse arithmetic whose roundings decide a size.
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(netbuild_objects PRIVATE -ffp-contract=off)
+endif()
 target_link_libraries(netbuild_objects PRIVATE netbuild_internal)
 # Sealing, below, needs machine code.
 set_target_properties(netbuild_objects PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
