@@ -45,7 +45,8 @@ nb_status nb_builder_set_device(nb_builder *builder, int32_t device) {
     return NB_OK;
 }
 
-nb_status nb_builder_set_device_allocator(nb_builder *builder, const nb_device_allocator *allocator) {
+nb_status nb_builder_set_device_allocator(nb_builder *builder,
+                                          const nb_device_allocator *allocator) {
     NB_REQUIRE(builder);
     return nb_copy_device_allocator(allocator, &builder->device.allocator);
 }

@@ -45,9 +45,10 @@ static nb_status allocate_cache(nb_context *context, const nb_context_options *o
     enum { MOST_CACHED = 4096, LEAST_WITH_MEASURES = 3 };
     int32_t shapes = options->cached_shapes, addresses = options->cached_addresses;
     if (shapes < 0 || shapes > MOST_CACHED || addresses < 0 || addresses > MOST_CACHED)
-        return NB_INVALID("cached_shapes is %d and cached_addresses %d, but each goes from 1 to %d, "
-                          "or is 0 for the default",
-                          shapes, addresses, MOST_CACHED);
+        return NB_INVALID(
+            "cached_shapes is %d and cached_addresses %d, but each goes from 1 to %d, "
+            "or is 0 for the default",
+            shapes, addresses, MOST_CACHED);
     context->cached_shapes =
         (size_t)nb_larger(shapes ? shapes : NB_CACHED_SHAPES,
                           context->engine->graph->measures.count ? LEAST_WITH_MEASURES : 1);

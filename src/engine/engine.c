@@ -125,7 +125,8 @@ const char *nb_engine_metadata_key(const nb_engine *engine, int32_t index) {
 }
 
 const char *nb_engine_get_metadata(const nb_engine *engine, const char *key) {
-    const nb_metadata_entry *entry = engine && key ? nb_metadata_find(&engine->metadata, key) : NULL;
+    const nb_metadata_entry *entry =
+        engine && key ? nb_metadata_find(&engine->metadata, key) : NULL;
     return entry ? entry->value : NULL;
 }
 

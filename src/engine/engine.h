@@ -30,9 +30,9 @@ struct nb_engine {
     nb_metadata metadata;
 
     nb_device *device;
-    int threads;       /* as the device was opened */
+    int threads;                   /* as the device was opened */
     nb_device_allocator allocator; /* likewise: that of its load or build, or zeros */
-    bool ignores_code; /* that of the cache is not trusted */
+    bool ignores_code;             /* that of the cache is not trusted */
     nb_label why_offline;
     nb_states states;           /* in the order of their inputs */
     NB_VECTOR(nb_plan *) plans; /* one for each profile */

@@ -1,10 +1,10 @@
 /* A network's life, its layers and its tensors. */
 #include "layers/network.h"
-#include "netbuild/metadata.h"
 #include "base/ceilings.h"
 #include "compiler/plan/plan.h"
 #include "ir/graph/describe.h"
 #include "ir/graph/small_types.h"
+#include "netbuild/metadata.h"
 #include <fnmatch.h>
 
 nb_status nb_network_create(nb_network **network) {

@@ -5,7 +5,8 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static nb_device_allocator current;
 
-nb_status nb_copy_device_allocator(const nb_device_allocator *allocator, nb_device_allocator *copy) {
+nb_status nb_copy_device_allocator(const nb_device_allocator *allocator,
+                                   nb_device_allocator *copy) {
     if (allocator) {
         NB_REQUIRE(allocator->allocate);
         NB_REQUIRE(allocator->release);

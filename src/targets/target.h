@@ -31,8 +31,8 @@ typedef struct nb_device_options {
     int device; /* or NB_CURRENT_DEVICE */
     int threads;
     bool offline; /* touch no hardware: tactics can be proposed and made, but not readied or run */
-    nb_families excluded; /* no tactic of these is proposed or made */
-    nb_card card;         /* that an offline GPU stands for; zeros for the default one */
+    nb_families excluded;          /* no tactic of these is proposed or made */
+    nb_card card;                  /* that an offline GPU stands for; zeros for the default one */
     nb_device_allocator allocator; /* zeros for nb_set_device_allocator's */
 } nb_device_options;
 

@@ -29,9 +29,10 @@ static void refit_takes_arrays_and_lists_names(void **state) {
 
 static void metadata_is_set_shown_and_changed(void **state) {
     (void)state;
-    assert_runs("build models/affine.onnx --shapes 1x2 --refittable -o e --metadata version=1 "
-                "--metadata 'names=a=b,\033[2J' --metadata=note= --metadata long=$(printf %0300d 7)",
-                NULL);
+    assert_runs(
+        "build models/affine.onnx --shapes 1x2 --refittable -o e --metadata version=1 "
+        "--metadata 'names=a=b,\033[2J' --metadata=note= --metadata long=$(printf %0300d 7)",
+        NULL);
     assert_runs("inspect e", "Metadata\n  version: 1\n  names: a=b,\\x1b[2J\n  note: \n");
     assert_holds(output, "000... (--json has all of it)\nInputs");
     assert_runs("inspect e --json", "0007\"");

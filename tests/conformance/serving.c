@@ -180,9 +180,11 @@ static void a_load_or_a_build_may_have_an_allocator_of_its_own(void **state) {
     allocate_from(&global);
     nb_builder *builder = builder_for_subject(&named, &definition);
     assert_ok(nb_builder_set_refittable(builder, true));
-    assert_ok(nb_builder_set_device_allocator(builder, &(nb_device_allocator){allocate, release, .user = &building}));
-    assert_fails(nb_builder_set_device_allocator(builder, &(nb_device_allocator){.release = release}),
-                 NB_ERROR_INVALID_ARGUMENT, "allocate");
+    assert_ok(nb_builder_set_device_allocator(
+        builder, &(nb_device_allocator){allocate, release, .user = &building}));
+    assert_fails(
+        nb_builder_set_device_allocator(builder, &(nb_device_allocator){.release = release}),
+        NB_ERROR_INVALID_ARGUMENT, "allocate");
     nb_engine *built = build_with(builder, definition), *loaded = NULL, *tuned = NULL;
     assert_true(building.live > 0 && serves(&building, built));
 

@@ -74,9 +74,11 @@ static void addresses_miss_again_only_if_the_cache_is_too_small(void **state) {
 static void a_shape_may_be_evicted_while_its_run_is_in_flight(void **state) {
     (void)state;
     test_target = NB_TARGET_CUDA;
-    nb_context *context = make_context_with(build(&mapping), (nb_context_options){.cached_shapes = 1});
+    nb_context *context =
+        make_context_with(build(&mapping), (nb_context_options){.cached_shapes = 1});
     nb_stream stream = make_stream();
-    const run *runs[] = {run_create(&mapping, mapping.opt, false), run_create(&mapping, mapping.max, false)};
+    const run *runs[] = {run_create(&mapping, mapping.opt, false),
+                         run_create(&mapping, mapping.max, false)};
     for (size_t i = 0; i < COUNT_OF(runs); i++) {
         run_bind(runs[i], context);
         assert_ok(nb_context_execute_async(context, stream));
@@ -102,7 +104,8 @@ static void the_smallest_cache_serves_extents_that_data_decides(void **state) {
     assert_ok(nb_network_mark_output(network, x, "y"));
     assert_ok(nb_builder_build(make_builder(&(subject){0}), network, &engine));
     nb_network_destroy(network);
-    nb_context *context = make_context_with(keep_engine(engine), (nb_context_options){.cached_shapes = 1});
+    nb_context *context =
+        make_context_with(keep_engine(engine), (nb_context_options){.cached_shapes = 1});
     for (int64_t last = 0; last < 4; last++) {
         int64_t given[] = {7, 7, 7, 7, last % 2}, found[5] = {0};
         nb_dims shape;
@@ -118,15 +121,20 @@ static void the_smallest_cache_serves_extents_that_data_decides(void **state) {
 
 static void bad_sizes_are_refused(void **state) {
     (void)state;
-    static const nb_context_options bad[] = {{.cached_shapes = -1}, {.cached_shapes = 4097},
-                                             {.cached_addresses = -1}, {.cached_addresses = 4097}};
+    static const nb_context_options bad[] = {{.cached_shapes = -1},
+                                             {.cached_shapes = 4097},
+                                             {.cached_addresses = -1},
+                                             {.cached_addresses = 4097}};
     test_target = NB_TARGET_CPU;
     nb_engine *engine = build(&mapping);
     nb_context *context;
     for (size_t i = 0; i < COUNT_OF(bad); i++)
-        assert_fails(nb_context_create(engine, &bad[i], &context), NB_ERROR_INVALID_ARGUMENT, "from 1 to 4096");
-    assert_fails(nb_context_get_cache_counts(NULL, &(nb_cache_counts){0}), NB_ERROR_INVALID_ARGUMENT, "context");
-    assert_fails(nb_context_get_cache_counts(make_context(engine), NULL), NB_ERROR_INVALID_ARGUMENT, "counts");
+        assert_fails(nb_context_create(engine, &bad[i], &context), NB_ERROR_INVALID_ARGUMENT,
+                     "from 1 to 4096");
+    assert_fails(nb_context_get_cache_counts(NULL, &(nb_cache_counts){0}),
+                 NB_ERROR_INVALID_ARGUMENT, "context");
+    assert_fails(nb_context_get_cache_counts(make_context(engine), NULL), NB_ERROR_INVALID_ARGUMENT,
+                 "counts");
 }
 
 int main(void) {

@@ -72,11 +72,13 @@ static void each_failure_gives_the_bytes_back(void **state) {
     nb_engine *engine = build(&small_network);
     const loan *own = lend(engine);
     int releases = 0;
-    assert_fails(nb_engine_deserialize_lent(own->data + 16, own->size - 16, count, &releases, NULL, &engine),
-                 NB_ERROR_INVALID_ARGUMENT, "multiple of 64");
+    assert_fails(
+        nb_engine_deserialize_lent(own->data + 16, own->size - 16, count, &releases, NULL, &engine),
+        NB_ERROR_INVALID_ARGUMENT, "multiple of 64");
     assert_null(engine);
-    assert_fails(nb_engine_deserialize_lent(own->data, own->size / 2, count, &releases, NULL, &engine),
-                 NB_ERROR_INVALID_FILE, "truncated");
+    assert_fails(
+        nb_engine_deserialize_lent(own->data, own->size / 2, count, &releases, NULL, &engine),
+        NB_ERROR_INVALID_FILE, "truncated");
     assert_fails(nb_engine_deserialize_lent(own->data, 0, count, &releases, NULL, &engine),
                  NB_ERROR_INVALID_FILE, "empty");
     assert_fails(nb_engine_deserialize_lent(own->data, own->size, count, &releases,

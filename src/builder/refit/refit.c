@@ -8,7 +8,7 @@
 
 struct nb_refitter {
     nb_engine *engine;
-    nb_blob **values; /* for each of the engine's weights; NULL where none were set */
+    nb_blob **values;      /* for each of the engine's weights; NULL where none were set */
     nb_metadata inherited; /* from the latest network */
     nb_metadata changes;   /* the caller's own */
 };
@@ -65,7 +65,8 @@ static nb_status inherit_metadata(const nb_engine *engine, const nb_network *net
 
 static nb_status update_metadata(const nb_refitter *refitter, nb_engine *engine) {
     nb_metadata updated = {0};
-    nb_status status = nb_metadata_merge(&refitter->engine->metadata, &refitter->inherited, &updated);
+    nb_status status =
+        nb_metadata_merge(&refitter->engine->metadata, &refitter->inherited, &updated);
     if (status == NB_OK)
         status = nb_metadata_merge(&updated, &refitter->changes, &engine->metadata);
     nb_metadata_release(&updated);

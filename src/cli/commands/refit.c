@@ -161,7 +161,8 @@ static cli_status refit_and_save(refitting *r, double start) {
     for (size_t i = 1; i < r->options.operand_count; i++)
         CLI_TRY(set_from(r, r->options.operands[i]));
     for (size_t i = 0; i < r->options.metadata_count; i++)
-        CLI_CALL(nb_refitter_set_metadata(r->refitter, r->options.metadata[i].key, r->options.metadata[i].value));
+        CLI_CALL(nb_refitter_set_metadata(r->refitter, r->options.metadata[i].key,
+                                          r->options.metadata[i].value));
     nb_engine *engine;
     CLI_CALL(nb_refitter_refit(r->refitter, &engine));
     cli_status status = cli_save_engine(engine, r->options.engine_path, "Refitted", start);

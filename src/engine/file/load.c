@@ -85,8 +85,11 @@ static nb_status read_engine(nb_blob *file, nb_engine *engine) {
 static nb_status open_device(nb_engine *engine, const nb_load_options *options) {
     const nb_backend *backend;
     nb_device_options wanted = {options->use_device ? options->device : NB_CURRENT_DEVICE,
-                                options->threads, options->inspect_only, engine->excluded,
-                                engine->card, engine->allocator};
+                                options->threads,
+                                options->inspect_only,
+                                engine->excluded,
+                                engine->card,
+                                engine->allocator};
     nb_label_append(&engine->why_offline, "it was loaded only to be inspected");
     nb_status status =
         nb_backend_find(options->target ? options->target : engine->built_for, &backend);
