@@ -10,6 +10,10 @@ else()
   set(python python3)
 endif()
 
+# What the package holds. Asked for `netbuild` itself, Ninja builds the command, whose file that is.
+add_custom_target(netbuild_python)
+add_dependencies(netbuild_python netbuild netbuild_command)
+
 install(TARGETS netbuild LIBRARY ${into_package} NAMELINK_SKIP)
 install(TARGETS netbuild_command RUNTIME DESTINATION netbuild/bin COMPONENT python EXCLUDE_FROM_ALL)
 install(DIRECTORY netbuild/ ${into_package} PATTERN __pycache__ EXCLUDE)
