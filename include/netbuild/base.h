@@ -66,7 +66,7 @@ typedef enum nb_detail {
     NB_DETAIL_MISSING_OPERATOR = 1,   /* nothing serves one of a model's operators */
     NB_DETAIL_MISSING_PLUGIN = 2,     /* a layer's or an engine's plugin is not registered */
     NB_DETAIL_NEEDS_FROZEN_INPUT = 3, /* the import needs an input's values or shape */
-    NB_DETAIL_SHAPE_FROM_DATA = 4,    /* a layer's extents would follow from data */
+    NB_DETAIL_SHAPE_FROM_DATA = 4,    /* what has to follow from shapes depends on data */
     NB_DETAIL_NEEDS_SAMPLES = 5,      /* for calibration, or for an error budget */
     NB_DETAIL_BUDGET_MISSED = 6,      /* no choice of precisions meets the error budget */
     NB_DETAIL_STRICT_REFUSAL = 7,     /* the engine does not suit this device as it was saved */
@@ -75,7 +75,9 @@ typedef enum nb_detail {
     NB_DETAIL_NO_SELF_TEST = 10,      /* the engine was built without one */
     NB_DETAIL_CAPTURE_REFUSED = 11,   /* this run cannot be part of a stream's capture */
     NB_DETAIL_OUT_OF_RANGE = 12,      /* an index, a length, or an integer divisor of 0 */
-    NB_DETAIL_DEVICE_LOST = 13        /* CUDA has had a fault that lasts until the process ends */
+    NB_DETAIL_DEVICE_LOST = 13,       /* CUDA has had a fault that lasts until the process ends */
+    NB_DETAIL_MEMORY_LIMIT = 14,      /* sizes from data need more than the context allows */
+    NB_DETAIL_ITERATION_LIMIT = 15    /* a loop would run for longer than the context allows */
 } nb_detail;
 
 /* The detail of the failure that nb_last_error explains, and valid for as long. */

@@ -80,6 +80,11 @@ NB_API nb_status nb_profile_set_shape(nb_profile *profile, const char *input, nb
 NB_API nb_status nb_profile_set_values(nb_profile *profile, const char *input, const int64_t *min,
                                        const int64_t *opt, const int64_t *max, size_t count);
 
+/* Declares that each number which a shape takes from data lies from -`most` to `most`, unless the
+ * network bounds it already. Memory is then planned ahead, and outputs have bounds; a run that
+ * meets another number fails. 0, the default, declares no bound. */
+NB_API nb_status nb_profile_set_data_bound(nb_profile *profile, int64_t most);
+
 /* ---- The timing cache ---- */
 
 /* A builder keeps the tactics that it has chosen, for each GPU model with its library versions,

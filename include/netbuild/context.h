@@ -51,10 +51,11 @@ NB_API nb_status nb_context_get_tensor_shape(nb_context *context, const char *na
 
 /* Likewise, with each extent that data decides at its upper bound for the current input shapes.
  * The address of such an output needs room for this shape. A run fills it from the start, with no
- * gaps. */
+ * gaps. An extent with no bound is -1, and that output needs an allocator instead. */
 NB_API nb_status nb_context_get_max_shape(nb_context *context, const char *name, nb_dims *shape);
 
-/* The bytes of that shape: the room that the tensor's address needs. */
+/* The bytes of that shape: the room that the tensor's address needs. It fails if there is no bound.
+ */
 NB_API nb_status nb_context_get_tensor_size(nb_context *context, const char *name, size_t *size);
 
 /* Needed for each input and output that has elements. An output must not overlap another tensor,
@@ -71,6 +72,20 @@ typedef void *(*nb_output_allocator)(void *user, const char *name, size_t size);
  * calls it once, on the caller's thread, when the size is known; not at all if that is 0. */
 NB_API nb_status nb_context_set_output_allocator(nb_context *context, const char *name,
                                                  nb_output_allocator allocator, void *user);
+
+/* An allocator of host memory, for a `user` that is an nb_array from nb_array_create. It replaces
+ * the array's data; set its shape from nb_context_get_tensor_shape after the run. */
+NB_API void *nb_allocate_in_array(void *user, const char *name, size_t size);
+
+/* Tensors whose sizes come from data with no bound get their memory during a run, and the context
+ * keeps it for later ones, also with `user_memory`. A run fails with NB_ERROR_OUT_OF_MEMORY before
+ * those and such outputs would together take more than `bytes`: 4 GiB by default. The call waits
+ * for the context's runs, and frees what was kept. */
+NB_API nb_status nb_context_set_memory_limit(nb_context *context, size_t bytes);
+
+/* A run fails with NB_ERROR_CANCELLED when one of its loops would go on for more than `count`
+ * iterations. That includes the time steps of a recurrent layer. 0, the default, is no limit. */
+NB_API nb_status nb_context_set_iteration_limit(nb_context *context, int64_t count);
 
 /* Lends scratch memory to a context that was made with `user_memory`, for its next runs. It lies in
  * the target's own memory, starts at a multiple of NB_MEMORY_ALIGNMENT, and has at least

@@ -4,9 +4,9 @@
  * value (a stride, a number of groups). A negative axis counts from the end. Operands broadcast as
  * NumPy's do, and have one type unless a layer says otherwise.
  *
- * A "shape tensor" is int64 or int32, has a fixed number of elements, and follows by integer
- * arithmetic from constants, from nb_network_add_shape, and from small integer inputs. It costs
- * nothing at run time. */
+ * A "shape tensor" is int64 or int32, and has a fixed number of elements. One that follows by
+ * arithmetic from constants, from nb_network_add_shape, and from small integer inputs costs nothing
+ * at run time. For any other, data decides the shape, and a run waits to read it. */
 #ifndef NETBUILD_LAYERS_H
 #define NETBUILD_LAYERS_H
 

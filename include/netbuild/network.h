@@ -28,11 +28,6 @@ NB_API void nb_network_set_error(nb_network *network, nb_status status, const ch
  * update drops what lies outside, a sequence ends with its axis, and an integer over 0 is 0. */
 NB_API nb_status nb_network_allow_out_of_range(nb_network *network, bool allows);
 
-/* For layers whose results count only where a condition holds, as in a branch that is always
- * computed: those that follow raise such errors only then. `condition` is one bool that shape
- * tensors decide, or NULL for always. Gives the one that it replaces. */
-NB_API nb_tensor *nb_network_set_range_condition(nb_network *network, nb_tensor *condition);
-
 /* ---- Inputs, constants and outputs ---- */
 
 /* An extent of -1 is dynamic: a profile gives its range. */

@@ -18,6 +18,7 @@ typedef struct nb_input_range {
 struct nb_profile {
     NB_VECTOR(nb_input_range) inputs;
     nb_table positions; /* 1 + that of each, by its name and kind */
+    int64_t data_bound; /* or 0 */
 };
 
 /* Tactics, and code too while the builder lives, and the device and settings that they hold for. */

@@ -84,6 +84,16 @@ nb_status nb_profile_set_values(nb_profile *profile, const char *input, const in
     return set_range(profile, input, true, count, min, opt, max);
 }
 
+nb_status nb_profile_set_data_bound(nb_profile *profile, int64_t most) {
+    NB_REQUIRE(profile);
+    if (most < 0 || most > INT32_MAX)
+        return NB_INVALID("the bound on sizes from data is %" PRId64
+                          ", but goes from 1 to %d, or is 0 for none",
+                          most, INT32_MAX);
+    profile->data_bound = most;
+    return NB_OK;
+}
+
 /* How much an input's range counts for a symbol that others have too. */
 typedef enum { NEVER_READ, SOMETIMES_READ, ALWAYS_READ } weight;
 
@@ -168,19 +178,47 @@ static nb_status check_covered(const nb_graph *graph, const nb_port *port, const
     return NB_OK;
 }
 
-/* Sets each measured symbol in `point` to the most that it can be between `low` and `high`. */
+/* Gives each measured symbol the most that it can be between `low` and `high`, and the least. */
 static nb_status bound_measures(const nb_graph *graph, const int64_t *low, const int64_t *high,
-                                int64_t *point) {
-    if (graph->measures.count == 0)
-        return NB_OK;
+                                int64_t limit, int64_t *least, int64_t *most) {
     nb_bounds bounds;
-    NB_TRY(nb_bounds_init(&bounds, graph, low, high));
+    NB_TRY(nb_bounds_init_limited(&bounds, graph, low, high, limit));
     for (size_t i = 0; i < graph->measures.count; i++) {
         int64_t symbol = graph->measures.items[i]->attributes.port;
-        point[symbol] = bounds.symbols[symbol].high;
+        least[symbol] = bounds.symbols[symbol].low;
+        most[symbol] = bounds.symbols[symbol].high;
     }
     nb_bounds_release(&bounds);
     return NB_OK;
+}
+
+static nb_status find_largest_measured(const nb_graph *graph, const int64_t *point, double *most) {
+    nb_sizes sizes;
+    NB_TRY(nb_sizes_init(&sizes, &graph->pool, point));
+    *most = 0;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const nb_shape *shape = &graph->nodes.items[i]->shape;
+        double volume = nb_shape_stage(&graph->pool, shape) > 0;
+        for (int axis = 0; axis < shape->rank; axis++)
+            volume *= (double)nb_evaluate(&sizes, shape->d[axis]);
+        *most = volume > *most ? volume : *most;
+    }
+    nb_sizes_release(&sizes);
+    return NB_OK;
+}
+
+/* A plan is tuned for the bounds. Where there are none, it is for a size that is large enough to
+ * tell tactics apart, but gives no tensor that a card would have no room for. */
+static nb_status range_measures(const nb_graph *graph, int64_t bound, nb_profile_bounds *range) {
+    enum { USUAL = 256, SHRINKING = 4, MANY_ELEMENTS = 1 << 27 };
+    double largest = MANY_ELEMENTS;
+    for (int64_t size = bound ? bound : USUAL; size && largest >= MANY_ELEMENTS;
+         size = bound ? 0 : size / SHRINKING) {
+        NB_TRY(bound_measures(graph, range->opt, range->opt, size, range->min, range->opt));
+        NB_TRY(find_largest_measured(graph, range->opt, &largest));
+    }
+    return bound_measures(graph, range->min, range->max, bound ? bound : INT64_MAX, range->min,
+                          range->max);
 }
 
 static nb_status apply_all(const nb_profile *profile, bool values, const nb_graph *graph,
@@ -220,8 +258,8 @@ static nb_status resolve(const nb_profile *profile, const nb_graph *graph, unsig
         status = check_covered(graph, &graph->inputs.items[i], givers);
     nb_free(givers);
     NB_TRY(status);
-    NB_TRY(bound_measures(graph, range->opt, range->opt, range->opt));
-    return bound_measures(graph, range->min, range->max, range->max);
+    return graph->measures.count ? range_measures(graph, profile ? profile->data_bound : 0, range)
+                                 : NB_OK;
 }
 
 static nb_status runs_at_opt(const nb_graph *graph, const nb_profile_bounds *range, bool *runs) {

@@ -154,8 +154,10 @@ nb_view nb_stored_view(nb_expr_pool *pool, nb_value node);
 /* Takes out of a view's offset, and gives, what a slot's address can have instead. */
 nb_expr nb_take_start(nb_expr_pool *pool, nb_view *view);
 
-/* The bytes between the halves of a buffer that alternates. */
-int64_t nb_buffer_half(nb_expr_pool *pool, const nb_buffer *buffer);
+/* Gives each buffer its size, or finds that it has no bound. The halves of one that alternates, and
+ * the places in the arena, are aligned to this many bytes. */
+enum { NB_BUFFER_ALIGNMENT = 256 };
+nb_status nb_size_buffers(nb_plan *plan);
 
 /* The placed value that a library call or a routine reads as an operand. */
 nb_value nb_stored_base(nb_value operand);

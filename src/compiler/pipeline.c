@@ -159,6 +159,16 @@ static nb_status check_guards(const nb_graph *graph, const nb_profile_bounds *ra
     return status;
 }
 
+static nb_status find_largest(nb_plan *plan, const nb_profile_bounds *range) {
+    const nb_expr_pool *pool = &plan->graph->pool;
+    int64_t *most = NB_NEW(int64_t, pool->symbols.count);
+    for (size_t i = 0; most && i < pool->symbols.count; i++)
+        most[i] = range->max[i] == INT64_MAX ? range->opt[i] : range->max[i];
+    nb_status status = most ? nb_sizes_init(&plan->largest, pool, most) : NB_ERROR_OUT_OF_MEMORY;
+    nb_free(most);
+    return status;
+}
+
 static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_profile_bounds *range,
                          const nb_device *device, const nb_tracing *tracing) {
     plan->device = device;
@@ -176,7 +186,7 @@ static nb_status compile(nb_plan *plan, const nb_graph *graph, const nb_profile_
         plan->is_static &= range->min[i] == range->max[i];
     nb_sizes_release(&plan->opt); /* so that the expressions of the steps are looked up too */
     NB_TRY(nb_sizes_init(&plan->opt, &plan->graph->pool, range->opt));
-    NB_TRY(nb_sizes_init(&plan->largest, &plan->graph->pool, range->max));
+    NB_TRY(find_largest(plan, range));
     return nb_plan_verify(plan);
 }
 

@@ -104,8 +104,15 @@ static nb_status check_address(const nb_context *context, size_t index, bool on_
 }
 
 nb_status nb_context_check_addresses(const nb_context *context, bool on_device) {
-    for (size_t i = 0; i < nb_port_count(context->engine->graph); i++)
-        if (context->current->bytes[i] && !nb_context_allocates_late(context, i))
+    for (size_t i = 0; i < nb_port_count(context->engine->graph); i++) {
+        if (nb_context_allocates_late(context, i))
+            continue;
+        if (nb_context_is_unbounded(context, i))
+            return NB_INVALID("output \"%s\" has no bound, so no address is sure to have room for "
+                              "it; call nb_context_set_output_allocator",
+                              nb_port_at(context->engine->graph, i)->name);
+        if (context->current->bytes[i])
             NB_TRY(check_address(context, i, on_device));
+    }
     return NB_OK;
 }

@@ -123,7 +123,9 @@ nb_status nb_context_open_shape(const nb_context *context, size_t index, bool as
     *shape = (nb_dims){.rank = extents->rank};
     for (int axis = 0; status == NB_OK && axis < shape->rank; axis++) {
         status = nb_bounds_high(&bounds, extents->d[axis], &shape->d[axis]);
-        if (!as_bound && bounds.exprs[extents->d[axis]].low < shape->d[axis])
+        if ((!as_bound && bounds.exprs[extents->d[axis]].low < shape->d[axis]) ||
+            (nb_context_is_unbounded(context, index) &&
+             nb_expr_at(&graph->pool, extents->d[axis])->stage))
             shape->d[axis] = -1;
     }
     nb_bounds_release(&bounds);

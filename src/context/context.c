@@ -31,6 +31,8 @@ static nb_status allocate_state(nb_context *context) {
     if (status == NB_OK && device->backend->create_queue)
         status = device->backend->create_queue(device, &context->queue);
     if (status == NB_OK)
+        status = nb_context_create_allocations(context);
+    if (status == NB_OK)
         status = nb_context_create_fault(context);
     if (status == NB_OK)
         status = nb_context_create_states(context);
@@ -94,6 +96,7 @@ static void release_device_state(nb_context *context) {
     bool entered = nb_device_enter(device, &previous) == NB_OK;
     if (context->queue)
         device->backend->destroy_queue(context->queue);
+    nb_context_free_allocations(context);
     nb_context_destroy_fault(context);
     nb_context_destroy_states(context);
     nb_context_destroy_seed(context);
@@ -115,6 +118,7 @@ void nb_context_destroy(nb_context *context) {
         release_device_state(context);
     nb_free((void *)context->cache);
     nb_free(context->finite);
+    nb_free(context->allocations);
     nb_free(context->inputs);
     nb_free((void *)context->states);
     nb_free(context->symbols);

@@ -65,7 +65,14 @@ typedef struct nb_staging {
 typedef struct nb_output_source {
     nb_output_allocator allocate; /* NULL where the caller gives an address */
     void *user;
+    size_t unbounded_bytes; /* that it has in this run */
 } nb_output_source;
+
+/* Memory for tensors with no bound, one after another. */
+typedef struct nb_allocation {
+    char *address;
+    size_t size, used; /* the most that this run has needed so far */
+} nb_allocation;
 
 /* What the profiler has found of one step, over all its runs in an inference. */
 typedef struct nb_step_figures {
@@ -96,6 +103,9 @@ struct nb_context {
     char *memory; /* the arena, then the workspace */
     size_t memory_size;
     bool owns_memory;
+    nb_allocation *allocations; /* those of a plan, and last a workspace */
+    size_t allocation_count, memory_limit;
+    int64_t iteration_limit; /* or 0 */
     nb_event inputs_consumed;
     nb_part reading_inputs; /* from the plan's first step to the last that reads an input */
     int64_t *iterations;    /* that each of the plan's loops has finished, during a run */
@@ -165,8 +175,11 @@ nb_status nb_enqueue_run(void *run, nb_stream stream);
 /* Likewise, of one in which the host waits. What lies between two waits is recorded. */
 nb_status nb_enqueue_waiting_run(void *run, nb_stream stream);
 
-/* Calls the allocators of the outputs that a run's part is the first to write. */
-nb_status nb_provide_outputs(const nb_run *run);
+/* Gives memory to all that a run's part writes, so that recording it allocates nothing. */
+nb_status nb_provide_for_part(const nb_run *run, nb_stream stream);
+
+/* The value of a measure that is not of data. */
+int64_t nb_measure_of_loop(const nb_context *context, nb_value measure);
 
 /* Enqueues the steps from `first` to below `end`, once. */
 nb_status nb_enqueue_steps(const nb_run *run, size_t first, size_t end, nb_stream stream);
@@ -176,6 +189,7 @@ nb_part nb_part_reading_inputs(const nb_plan *plan);
 
 /* Puts a step's number and operation in front of the thread's message. */
 void nb_prefix_step(const nb_plan *plan, size_t index);
+void nb_prefix_layer(const nb_plan *plan, const nb_origin *origin); /* which may be NULL */
 
 /* The address of its slot, at the latest sizes and in the current iteration. */
 nb_status nb_locate_operand(const nb_run *run, const nb_operand *operand, void **address);
@@ -190,6 +204,7 @@ void nb_prepared_destroy(const nb_engine *engine, nb_prepared *prepared);
 
 nb_replay *nb_find_replay(nb_context *context, void *const *addresses); /* or NULL */
 void nb_replay_outdate(nb_replay *replay); /* its recordings are updated when next needed */
+void nb_context_outdate_replays(nb_context *context); /* at all sizes */
 void nb_replay_release(const nb_backend *backend, nb_replay *replay);
 
 /* The entry for a run's part and addresses. It is added if there is room, and else NULL. The part's
@@ -208,6 +223,28 @@ nb_status nb_context_check_device_address(const nb_context *context, size_t inde
 
 /* Refuses what a run at the current shapes would fault on, or overwrite. */
 nb_status nb_context_check_addresses(const nb_context *context, bool on_device);
+
+/* ---- allocations.c. The device has to be entered. ---- */
+
+nb_status nb_context_create_allocations(nb_context *context);
+void nb_context_free_allocations(nb_context *context); /* once its runs have ended */
+
+/* Refuses sizes at which a tensor with no bound has too many elements, stored or not. */
+nb_status nb_check_unbounded_shapes(const nb_plan *plan, const nb_sizes *sizes, int32_t stage);
+
+/* Gives room to an operand with no bound, ahead of its step; any other has it. */
+nb_status nb_context_make_room(nb_context *context, const nb_operand *operand, nb_stream stream);
+
+/* The workspace of a launch. */
+nb_status nb_context_find_workspace(nb_context *context, const nb_bound_tactic *bound,
+                                    nb_stream stream, void **workspace);
+
+/* Counts an output with no bound against the limit. */
+nb_status nb_context_admit_output(nb_context *context, size_t index);
+
+/* ---- execute.c ---- */
+
+nb_status nb_context_reserve_staging(nb_context *context, size_t index, size_t bytes);
 
 /* ---- branches.c ---- */
 
@@ -311,13 +348,20 @@ nb_status nb_context_show_step(const nb_context *context, size_t index, const nb
 
 /* ---- outputs.c ---- */
 
-/* The largest shape that a run with these input shapes can give. */
+/* Whether it is an output that only an allocator can receive. */
+bool nb_context_is_unbounded(const nb_context *context, size_t index);
+
+/* The largest shape that a run with these input shapes can give; -1 where there is none. */
 nb_status nb_context_bound_shape(const nb_context *context, size_t index, const nb_sizes *sizes,
                                  nb_dims *shape);
 
 /* As far as `latest` knows them; else -1 for an extent, and the bound for the bytes. */
 nb_dims nb_context_known_shape(const nb_context *context, size_t index);
 size_t nb_context_known_bytes(const nb_context *context, size_t index);
+
+/* Has the next run on host memory write an output into an array, which is empty or from before. The
+ * caller sets its shape afterwards. */
+nb_status nb_context_receive_in_array(nb_context *context, const nb_port *port, nb_array *array);
 
 /* Goes back to stage 0, and calls the allocators of the outputs whose sizes are known. */
 nb_status nb_context_begin_run(nb_context *context);

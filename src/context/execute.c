@@ -88,12 +88,13 @@ static nb_status execute_async(nb_context *context, nb_stream stream) {
     return nb_enqueue_run(&(nb_run){context, context->addresses, whole_plan(context)}, NULL);
 }
 
-static nb_status reserve_staging(nb_context *context, size_t index) {
+nb_status nb_context_reserve_staging(nb_context *context, size_t index, size_t bytes) {
     nb_device *device = context->engine->device;
-    size_t bytes = context->current->bytes[index], *room = &context->staging.sizes[index];
+    size_t *room = &context->staging.sizes[index];
     void **address = &context->staging.addresses[index];
     if (bytes > *room) {
-        if (nb_growth_is_possible(&context->engine->growth[context->profile]))
+        if (nb_growth_is_possible(&context->engine->growth[context->profile]) ||
+            nb_context_is_unbounded(context, index))
             bytes += *room; /* so that a growing length seldom needs more */
         nb_device_release(device, *address);
         *address = NULL;
@@ -107,7 +108,7 @@ static nb_status reserve_staging(nb_context *context, size_t index) {
 static nb_status stage(nb_context *context, size_t index) {
     nb_device *device = context->engine->device;
     size_t bytes = context->current->bytes[index];
-    NB_TRY(reserve_staging(context, index));
+    NB_TRY(nb_context_reserve_staging(context, index, bytes));
     if (bytes && index < context->engine->graph->inputs.count)
         return device->backend->copy(device, context->staging.addresses[index],
                                      context->addresses[index], bytes);
@@ -157,7 +158,7 @@ static nb_status record_ahead(nb_context *context) {
         return NB_OK;
     bool on_host = nb_context_check_addresses(context, true) != NB_OK;
     for (size_t i = 0; on_host && i < nb_port_count(context->engine->graph); i++)
-        NB_TRY(reserve_staging(context, i));
+        NB_TRY(nb_context_reserve_staging(context, i, context->current->bytes[i]));
     void *const *addresses = on_host ? context->staging.addresses : context->addresses;
     nb_part parts[MOST_PARTS];
     for (int i = 0, count = split_run(context, parts); i < count; i++) {

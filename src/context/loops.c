@@ -1,5 +1,7 @@
 /* Running a plan's loops. The host writes out their iterations, so a recording holds them all. */
 #include "context/context.h"
+#include "ir/graph/measures.h"
+#include <inttypes.h>
 
 typedef struct {
     const nb_context *context;
@@ -8,7 +10,7 @@ typedef struct {
     nb_stream stream;
 } walker;
 
-static nb_status goes_on(const walker *w, size_t index, bool *yes) {
+static nb_status wants_more(const walker *w, size_t index, bool *yes) {
     const nb_context *context = w->context;
     const nb_span *span = &w->plan->spans.items[index];
     const nb_sizes *sizes = &context->latest->sizes;
@@ -25,6 +27,45 @@ static nb_status goes_on(const walker *w, size_t index, bool *yes) {
                                  ? nb_graph_broken_guard(w->plan->graph, sizes, span->number)
                                  : NULL;
     return broken ? nb_guard_failure(w->plan->graph, broken, sizes) : NB_OK;
+}
+
+/* A declared bound on a loop's trips is one on the rows of its stacks. */
+static nb_status goes_on(const walker *w, size_t index, bool *yes) {
+    NB_TRY(wants_more(w, index, yes));
+    const nb_context *context = w->context;
+    const nb_span *span = &w->plan->spans.items[index];
+    const int64_t *most = context->engine->profiles.items[context->profile].max;
+    int64_t done = context->iterations[index];
+    nb_status status = NB_OK;
+    if (*yes && done && done == context->iteration_limit)
+        status = NB_FAIL_WITH(NB_ERROR_CANCELLED, NB_DETAIL_ITERATION_LIMIT,
+                              "the loop has reached the context's limit of %" PRId64 " iterations",
+                              done);
+    else if (*yes && span->counter && done == most[span->counter->attributes.port])
+        status = NB_INVALID(
+            "data gives more than %" PRId64 " iterations, which is the engine's bound", done);
+    if (status != NB_OK)
+        nb_prefix_layer(w->plan, span->origin);
+    return status;
+}
+
+nb_status nb_context_set_iteration_limit(nb_context *context, int64_t count) {
+    NB_REQUIRE(context);
+    if (count < 0)
+        return NB_INVALID("the limit on iterations is %" PRId64 ", but cannot be negative", count);
+    context->iteration_limit = count;
+    nb_context_outdate_replays(context);
+    return NB_OK;
+}
+
+int64_t nb_measure_of_loop(const nb_context *context, nb_value measure) {
+    const nb_plan *plan = nb_context_plan(context);
+    size_t index = 0;
+    while (plan->spans.items[index].number != nb_measured_scope(measure)->attributes.port)
+        index++;
+    if (!nb_node_measures(measure, NB_MEASURE_LAST) || context->iterations[index] == 0)
+        return context->iterations[index];
+    return nb_larger(nb_evaluate(&context->latest->sizes, measure->attributes.value), 0);
 }
 
 /* Enqueues the steps of `body`, whose own loops are among the spans from `index` to its `next`. */

@@ -7,6 +7,12 @@ static const nb_graph *graph_of(const nb_context *context) {
     return context->engine->plans.items[context->profile]->graph;
 }
 
+bool nb_context_is_unbounded(const nb_context *context, size_t index) {
+    const nb_graph *graph = graph_of(context);
+    return graph->measures.count &&
+           nb_shape_is_unbounded(&graph->pool, nb_port_shape(nb_port_at(graph, index)));
+}
+
 nb_status nb_context_bound_shape(const nb_context *context, size_t index, const nb_sizes *sizes,
                                  nb_dims *shape) {
     const nb_graph *graph = graph_of(context);
@@ -14,6 +20,12 @@ nb_status nb_context_bound_shape(const nb_context *context, size_t index, const 
     *shape = nb_shape_evaluate(sizes, extents);
     if (nb_shape_stage(&graph->pool, extents) == 0)
         return NB_OK;
+    if (nb_context_is_unbounded(context, index)) {
+        for (int axis = 0; axis < shape->rank; axis++)
+            if (nb_expr_at(&graph->pool, extents->d[axis])->stage)
+                shape->d[axis] = -1;
+        return NB_OK;
+    }
     nb_bounds bounds;
     NB_TRY(nb_bounds_init(&bounds, graph, sizes->symbols, sizes->symbols));
     nb_status status = NB_OK;
@@ -61,7 +73,10 @@ bool nb_context_allocates_late(const nb_context *context, size_t index) {
 
 nb_status nb_context_begin_run(nb_context *context) {
     context->latest = context->current;
+    for (size_t i = 0; i < context->allocation_count; i++)
+        context->allocations[i].used = 0;
     for (size_t i = 0; i < nb_port_count(context->engine->graph); i++) {
+        context->sources[i].unbounded_bytes = 0;
         if (!context->sources[i].allocate)
             continue;
         context->addresses[i] = NULL;
@@ -112,6 +127,11 @@ nb_status nb_context_get_tensor_size(nb_context *context, const char *name, size
     size_t index;
     NB_TRY(nb_context_get_max_shape(context, name, &shape));
     NB_TRY(nb_port_find(context->engine->graph, name, &index));
+    if (nb_dims_volume(shape) < 0)
+        return NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_SHAPE_FROM_DATA,
+                            "the size of \"%s\" comes from data and has no bound; call "
+                            "nb_context_set_output_allocator",
+                            name);
     *size = nb_type_bytes(nb_port_at(context->engine->graph, index)->type,
                           (size_t)nb_dims_volume(shape));
     return NB_OK;
@@ -125,7 +145,33 @@ nb_status nb_context_set_output_allocator(nb_context *context, const char *name,
     NB_TRY(nb_engine_find_given_port(context->engine, name, &index));
     if (index < context->engine->graph->inputs.count)
         return NB_INVALID("\"%s\" is an input, and only outputs have allocators", name);
-    context->sources[index] = (nb_output_source){allocator, user};
+    context->sources[index] = (nb_output_source){allocator, user, 0};
     context->addresses[index] = NULL;
     return NB_OK;
+}
+
+void *nb_allocate_in_array(void *user, const char *name, size_t size) {
+    (void)name;
+    nb_array *array = user;
+    void *data = array ? nb_allocate_aligned(size) : NULL;
+    if (data) {
+        nb_free(array->data);
+        array->data = data;
+    }
+    return data;
+}
+
+nb_status nb_context_receive_in_array(nb_context *context, const nb_port *port, nb_array *array) {
+    nb_dims shape;
+    NB_TRY(nb_context_get_max_shape(context, port->name, &shape));
+    bool is_unbounded = nb_dims_volume(shape) < 0;
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.d[axis] = nb_larger(shape.d[axis], 0);
+    if (!array->data || nb_dims_volume(shape) > nb_dims_volume(array->shape)) {
+        nb_array_release(array);
+        NB_TRY(nb_array_create(port->type, shape, port->layout, array));
+    }
+    return is_unbounded
+               ? nb_context_set_output_allocator(context, port->name, nb_allocate_in_array, array)
+               : nb_context_set_tensor_address(context, port->name, array->data);
 }

@@ -28,6 +28,12 @@ void nb_replay_outdate(nb_replay *replay) {
         replay->parts.items[i].is_current = replay->parts.items[i].has_run = false;
 }
 
+void nb_context_outdate_replays(nb_context *context) {
+    for (size_t i = 0; i < context->cached_shapes; i++)
+        for (size_t k = 0; context->cache[i] && k < context->cache[i]->replay_count; k++)
+            nb_replay_outdate(&context->cache[i]->replays[k]);
+}
+
 /* The oldest makes way. */
 static nb_replay *take_replay(nb_context *context, void *const *addresses) {
     size_t count = nb_port_count(context->engine->graph);
@@ -88,7 +94,8 @@ static int64_t phase_of(const nb_run *run) {
     for (size_t i = run->part.first; i < run->part.end; i++)
         for (int slot = 0; slot < plan->steps.items[i].operand_count; slot++) {
             const nb_motion *motion = &plan->steps.items[i].operands[slot].motion;
-            if (motion->bytes == NB_ZERO || is_listed(motions, count, motion) ||
+            if ((motion->bytes == NB_ZERO && !motion->period) ||
+                is_listed(motions, count, motion) ||
                 (motion->span >= run->part.first_span && motion->span < run->part.end_span))
                 continue;
             int64_t done = run->context->iterations[motion->span];
@@ -109,7 +116,7 @@ nb_status nb_submit_between_waits(const nb_run *run, nb_stream stream) {
         run->part.end - run->part.first == 1 && run->part.first_span == run->part.end_span;
     if (run->part.first == run->part.end)
         return NB_OK;
-    NB_TRY(nb_provide_outputs(run));
+    NB_TRY(nb_provide_for_part(run, stream));
     int64_t phase = is_one_step ? -1 : phase_of(run);
     if (phase >= 0)
         NB_TRY(nb_find_recorded_part(run, phase, &own));

@@ -96,6 +96,8 @@ static nb_status find_bytes(const nb_context *context, nb_prepared *prepared) {
         nb_dims shape;
         NB_TRY(nb_context_bound_shape(context, i, &prepared->sizes, &shape));
         int64_t volume = nb_dims_volume(shape);
+        if (nb_context_is_unbounded(context, i))
+            volume = 0;
         if (volume < 0)
             return NB_INVALID("these inputs leave \"%s\" with no valid shape", port->name);
         bool is_idle = port->decides_shape || port->partner ||
@@ -117,7 +119,9 @@ static nb_status evaluate(const nb_context *context, int32_t stage, nb_prepared 
         NB_TRY(nb_sizes_init(&prepared->sizes, &graph->pool, context->symbols));
     NB_TRY(stage == 0 ? nb_context_check_states(context, &prepared->sizes) : NB_OK);
     NB_TRY(nb_graph_check_guards(graph, &prepared->sizes, stage));
-    return stage == 0 ? find_bytes(context, prepared) : NB_OK;
+    return stage == 0
+               ? find_bytes(context, prepared)
+               : nb_check_unbounded_shapes(nb_context_plan(context), &prepared->sizes, stage);
 }
 
 static nb_status create_entry(const nb_context *context, int32_t stage, nb_prepared **made) {
@@ -218,14 +222,25 @@ nb_status nb_context_resolve_shapes(nb_context *context) {
     return NB_OK;
 }
 
+static nb_status check_measured(const nb_context *context, nb_value measure, int64_t count) {
+    size_t symbol = (size_t)measure->attributes.port;
+    const nb_symbol *own = &context->engine->graph->pool.symbols.items[symbol];
+    const nb_profile_bounds *range = &context->engine->profiles.items[context->profile];
+    int64_t least = nb_larger(own->low, range->min[symbol]);
+    int64_t most = nb_smaller(own->high, range->max[symbol]);
+    most = nb_smaller(
+        most, nb_larger(nb_evaluate(&context->latest->sizes, measure->attributes.value), 0));
+    if (count >= least && count <= most)
+        return NB_OK;
+    nb_set_error("data gives a size of %" PRId64 ", but the engine takes %" PRId64 " to %" PRId64,
+                 count, least, most);
+    nb_prefix_layer(nb_context_plan(context), measure->origin);
+    return NB_ERROR_INVALID_ARGUMENT;
+}
+
 nb_status nb_context_advance(nb_context *context, nb_value measure, int64_t count) {
     size_t symbol = (size_t)measure->attributes.port;
-    int64_t most = nb_smaller(nb_evaluate(&context->latest->sizes, measure->attributes.value),
-                              context->engine->profiles.items[context->profile].max[symbol]);
-    if (count < 0 || count > nb_larger(most, 0))
-        return NB_FAIL(NB_ERROR_UNSUPPORTED,
-                       "the data gives an extent of %" PRId64 ", and there is room for %" PRId64,
-                       count, most);
+    NB_TRY(check_measured(context, measure, count));
     context->symbols[symbol] = count;
     context->current->last_use = ++context->clock; /* it has to stay in the cache */
     return look_up(context, (int32_t)symbol + 1);

@@ -56,7 +56,9 @@ static void describe_buffers(nb_json *json, cJSON *parent, const nb_plan *plan) 
         nb_json_string(json, item, "shape",
                        nb_shape_label(&graph->pool, network_shape(graph, buffer)).text);
         nb_json_number(json, item, "bytes", (double)buffer->size);
-        if (buffer->kind == NB_BUFFER_ARENA)
+        if (buffer->is_unbounded)
+            nb_json_bool(json, item, "is_unbounded", true);
+        else if (buffer->kind == NB_BUFFER_ARENA)
             nb_json_number(json, item, "offset", (double)buffer->offset);
     }
 }

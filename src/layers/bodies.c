@@ -56,6 +56,8 @@ nb_body *nb_body_expect(nb_network *network, nb_body_kind kind) {
 }
 
 void nb_body_confine(nb_graph *graph, const nb_body *body, nb_guard *guard) {
+    if (nb_expr_is_inside(graph, guard->condition, body->scope)) /* it is checked only there */
+        return;
     nb_expr skipped = nb_expr_less(&graph->pool, body->scope->attributes.value, NB_ONE);
     guard->condition = nb_expr_max(&graph->pool, guard->condition, skipped);
     if (body->condition && !guard->scope)
@@ -64,6 +66,42 @@ void nb_body_confine(nb_graph *graph, const nb_body *body, nb_guard *guard) {
 
 nb_value nb_body_carry(nb_graph *graph, nb_value initial, nb_value scope) {
     return nb_carried(graph, initial, scope, (int64_t)graph->nodes.count);
+}
+
+nb_value nb_body_carry_vector(nb_graph *graph, nb_value initial, nb_value scope, nb_holding holding,
+                              nb_expr length) {
+    return nb_carried_vector(graph, initial, scope, (int64_t)graph->nodes.count, holding, length);
+}
+
+nb_value nb_body_collect(nb_graph *graph, nb_type type, nb_value scope, nb_expr length) {
+    nb_value none = nb_broadcast(graph, nb_scalar_constant(graph, type, (nb_scalar){0}),
+                                 (nb_shape){1, {NB_ZERO}});
+    return nb_body_carry_vector(graph, none, scope, NB_GROWS, length);
+}
+
+nb_value nb_flattened(nb_graph *graph, nb_value x) {
+    return x ? nb_reshape(graph, x, (nb_shape){1, {nb_shape_volume(&graph->pool, &x->shape)}})
+             : NULL;
+}
+
+bool nb_are_meant_equal(nb_graph *graph, nb_expr a, nb_expr b) {
+    enum { ANY_EXTENT = 960 }; /* which strides and groups divide */
+    nb_expr_pool *pool = &graph->pool;
+    if (nb_expr_same(pool, a, b))
+        return true;
+    int64_t *symbols = NB_NEW(int64_t, pool->symbols.count);
+    for (size_t i = 0; symbols && i < pool->symbols.count; i++) {
+        const nb_symbol *own = &pool->symbols.items[i];
+        int64_t value = own->is_measured ? ANY_EXTENT / 2 - 1 - (int64_t)i % 256 : ANY_EXTENT;
+        symbols[i] = nb_larger(nb_smaller(value, own->high), own->low);
+    }
+    nb_sizes sizes = {0};
+    bool are_equal =
+        nb_graph_allocated(graph, symbols && nb_sizes_init(&sizes, pool, symbols) == NB_OK) &&
+        nb_evaluate(&sizes, a) == nb_evaluate(&sizes, b);
+    nb_sizes_release(&sizes);
+    nb_free(symbols);
+    return are_equal;
 }
 
 nb_value nb_body_condition(nb_graph *graph, nb_value condition, nb_expr *known) {

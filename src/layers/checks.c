@@ -66,7 +66,7 @@ bool nb_check_at_most(nb_graph *graph, nb_expr a, nb_expr b, const char *text) {
 bool nb_check_elements(nb_graph *graph, nb_value x, const char *what, int count,
                        nb_expr *elements) {
     nb_expr all[NB_MAX_ELEMENTS] = {0};
-    int found = nb_layer_elements(graph, x, what, all);
+    int found = nb_layer_elements(graph, x, what, NB_TAKES_DATA, all);
     if (found != count) {
         NB_REFUSE(graph, "%s has %d elements, but needs %d", what, found, count);
         return false;
@@ -77,7 +77,7 @@ bool nb_check_elements(nb_graph *graph, nb_value x, const char *what, int count,
 
 bool nb_check_list(nb_graph *graph, nb_value x, const char *what, nb_shape *list) {
     nb_expr all[NB_MAX_ELEMENTS] = {0};
-    int count = nb_layer_elements(graph, x, what, all);
+    int count = nb_layer_elements(graph, x, what, NB_TAKES_DATA, all);
     if (count > NB_MAX_RANK)
         nb_graph_fail(graph, NB_ERROR_UNSUPPORTED, "%s has %d entries, and ranks go up to %d", what,
                       count, NB_MAX_RANK);

@@ -92,6 +92,6 @@ nb_value nb_follow_routine(nb_graph *graph, nb_value node, const nb_id_map *imag
 
 /* The first `count` elements of a float32 tensor that decides a shape, as nb_expr_real holds them.
  */
-bool nb_check_reals(nb_graph *graph, nb_value x, const char *what, int count, nb_expr *reals);
+bool nb_check_reals(nb_graph *graph, nb_value x, int count, nb_expr *reals);
 
 #endif

@@ -4,6 +4,7 @@
 #include "ir/graph/check.h"
 #include "ir/graph/int32.h"
 #include "layers/checks.h"
+#include "layers/data_elements.h"
 
 static bool is_small_integer(const nb_graph *graph, nb_value value) {
     int64_t volume = nb_shape_fixed_volume(&graph->pool, &value->shape);
@@ -109,24 +110,62 @@ static nb_value made_symbolic(nb_graph *graph, nb_value value) {
     return image;
 }
 
-static bool refuse_data(nb_graph *graph, const char *what) {
-    return nb_layer_check(
-        graph, NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_SHAPE_FROM_DATA,
-                            "%s has to follow from constants, extents and small integer inputs "
-                            "by exact arithmetic, but depends on other data or operations",
-                            what));
+/* Leaves no trace if the value turns out to depend on data. */
+static int on_host(nb_graph *graph, nb_value value, nb_expr *elements) {
+    size_t symbols = graph->pool.symbols.count, guards = graph->guards.count;
+    int count = nb_as_elements(graph, value, elements);
+    if (count < 0)
+        count = nb_as_elements(graph, made_symbolic(graph, value), elements);
+    if (count < 0) {
+        nb_forget_input_symbols(graph, symbols);
+        graph->guards.count = guards;
+    }
+    return count;
 }
 
-bool nb_check_reals(nb_graph *graph, nb_value x, const char *what, int count, nb_expr *reals) {
+/* An input counts as data unless something else has had it decide a shape. */
+static bool reads_data(nb_graph *graph, nb_value value) {
+    nb_values order = {0};
+    bool reads = !nb_layer_check(graph, nb_graph_walk(value, &order));
+    for (size_t i = 0; !reads && i < order.count; i++) {
+        nb_value node = order.items[i];
+        reads = node->primitive == NB_INPUT
+                    ? !graph->inputs.items[node->attributes.port].decides_shape
+                    : node->primitive == NB_CARRIED || node->primitive == NB_SEED;
+    }
+    nb_free(order.items);
+    return reads;
+}
+
+bool nb_element_on_host(nb_graph *graph, nb_value scalar, nb_expr *element) {
+    return scalar && !reads_data(graph, scalar) && on_host(graph, scalar, element) == 1;
+}
+
+static bool reals_on_host(nb_graph *graph, nb_value x, int count, nb_expr *reals) {
+    size_t symbols = graph->pool.symbols.count, guards = graph->guards.count;
     nb_id_map images = {0};
     bool ok = x && restate_all(graph, x, &images);
     for (int i = 0; ok && i < count; i++)
-        ok = nb_follow_real(graph, x, i, &images, &reals[i]) || refuse_data(graph, what);
+        ok = nb_follow_real(graph, x, i, &images, &reals[i]);
     nb_id_map_release(&images);
+    if (!ok) {
+        nb_forget_input_symbols(graph, symbols);
+        graph->guards.count = guards;
+    }
     return ok;
 }
 
-int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_expr *elements) {
+bool nb_check_reals(nb_graph *graph, nb_value x, int count, nb_expr *reals) {
+    for (int i = x && reals_on_host(graph, x, count, reals) ? count : 0; x && i < count; i++) {
+        nb_value own = nb_one_element(graph, x, i);
+        if (own && (reads_data(graph, own) || !reals_on_host(graph, own, 1, &reals[i])))
+            reals[i] = nb_real_from_data(graph, own);
+    }
+    return x && nb_graph_status(graph) == NB_OK;
+}
+
+int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_data_use use,
+                      nb_expr *elements) {
     if (!value)
         return -1;
     if (!is_small_integer(graph, value)) {
@@ -137,14 +176,20 @@ int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_expr
             NB_MAX_ELEMENTS);
         return -1;
     }
-    int count = nb_as_elements(graph, value, elements);
-    if (count < 0)
-        count = nb_as_elements(graph, made_symbolic(graph, value), elements);
-    if (count < 0)
-        refuse_data(graph, what);
+    int count = on_host(graph, value, elements);
+    if (count < 0 && use == NB_REFUSES_DATA)
+        nb_layer_check(graph, NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_SHAPE_FROM_DATA,
+                                           "%s has to follow from constants, extents and small "
+                                           "integer inputs, but depends on other data",
+                                           what));
+    if (count < 0 && nb_graph_status(graph) == NB_OK) {
+        count = (int)nb_shape_fixed_volume(&graph->pool, &value->shape);
+        for (int i = 0; i < count; i++)
+            elements[i] = nb_element_from_data(graph, nb_one_element(graph, value, i), use);
+    }
     for (int i = 0; i < count; i++)
         elements[i] = nb_without_wrapping(graph, elements[i]);
-    return count;
+    return nb_graph_status(graph) == NB_OK ? count : -1;
 }
 
 /* Whether it reads no data but bool inputs. */

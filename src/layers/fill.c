@@ -102,8 +102,13 @@ nb_tensor *nb_network_add_assertion(nb_network *network, nb_tensor *a, nb_tensor
     nb_value x = nb_layer_operand(network, a, "the first operand");
     nb_value y = nb_layer_operand(network, b, "the second operand");
     nb_expr left[NB_MAX_ELEMENTS] = {0}, right[NB_MAX_ELEMENTS] = {0};
-    int count = x && y ? nb_layer_elements(graph, x, "the first operand", left) : -1;
-    bool ok = count >= 0 && nb_check_elements(graph, y, "the second operand", count, right);
+    int count =
+        x && y ? nb_layer_elements(graph, x, "the first operand", NB_REFUSES_DATA, left) : -1;
+    int other =
+        count >= 0 ? nb_layer_elements(graph, y, "the second operand", NB_REFUSES_DATA, right) : -1;
+    bool ok = other >= 0 &&
+              (other == count ||
+               NB_REFUSE(graph, "the second operand has %d elements, but needs %d", other, count));
     for (int i = 0; ok && i < count; i++)
         ok = nb_check_equal(graph, left[i], right[i], message ? message : "these have to be equal");
     return nb_layer_end(network, ok ? x : NULL);

@@ -1,13 +1,9 @@
-/* Loops. The iteration's number, and a condition on data, are carried values like any other. */
+/* Opening a loop, and what its body reads. The iteration's number, and a condition on data, are
+ * carried values like any other. */
 #include "layers/bodies.h"
 
 static nb_value zero(nb_graph *graph) {
     return nb_scalar_constant(graph, NB_INT64, (nb_scalar){0});
-}
-
-/* Either may be NULL, for true. */
-static nb_value both(nb_graph *graph, nb_value a, nb_value b) {
-    return a && b ? nb_binary(graph, NB_AND, a, b) : a ? a : b;
 }
 
 /* Lowers `*trips` to a count that shapes decide. One that data decides is returned instead. */
@@ -24,16 +20,13 @@ static nb_value take_trip_count(nb_graph *graph, nb_value count, nb_expr *trips)
     return NULL;
 }
 
-/* No loop gets this far, and arithmetic on the number cannot overflow. */
-static const int64_t endless = (int64_t)1 << 60;
-
 nb_tensor *nb_network_begin_loop(nb_network *network, const nb_loop_options *options) {
     nb_graph *graph = nb_layer_begin(network, "loop");
     nb_loop_options given = options ? *options : (nb_loop_options){0};
     if (!graph || !nb_layer_check(graph, NB_CHECK_RESERVED(&given)))
         return nb_layer_end(network, NULL);
     nb_expr_pool *pool = &graph->pool;
-    nb_expr trips = nb_expr_number(pool, endless), starts;
+    nb_expr trips = nb_expr_number(pool, NB_ENDLESS), starts;
     nb_value length = nb_layer_optional(network, given.length, "the length");
     if (length)
         nb_check_elements(graph, length, "the length", 1, &trips);
@@ -52,20 +45,68 @@ nb_tensor *nb_network_begin_loop(nb_network *network, const nb_loop_options *opt
         return nb_layer_end(network, NULL);
     body->has_length = has_length;
     body->trip_count = count;
-    body->condition = both(graph, condition, nb_binary(graph, NB_LESS, zero(graph), count));
-    body->iteration = nb_body_carry(graph, zero(graph), body->scope);
+    body->condition = nb_both(graph, condition, nb_binary(graph, NB_LESS, zero(graph), count));
+    body->iteration = nb_carried(graph, zero(graph), body->scope, 0); /* no other has that number */
     nb_tensor *iteration = nb_layer_end(network, body->iteration);
     network->body = iteration ? body : network->body;
     return iteration;
 }
 
-nb_tensor *nb_network_add_carried(nb_network *network, nb_tensor *initial) {
+/* Its extents are carried too, and measured as an iteration starts. */
+static nb_value carry_varying(nb_graph *graph, nb_body *body, nb_value x, uint32_t axes) {
+    nb_varying *own = nb_bump_allocate(&graph->bump, sizeof *own);
+    if (!nb_graph_allocated(graph, own))
+        return NULL;
+    nb_shape shape = x->shape;
+    *own = (nb_varying){.initial = shape, .next = body->varying};
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (axes >> axis & 1) {
+            own->extents[axis] = nb_body_carry(
+                graph, nb_iota(graph, NB_INT64, (nb_shape){0}, shape.d[axis]), body->scope);
+            shape.d[axis] = nb_measure(graph, own->extents[axis], nb_no_bound(graph));
+        }
+    own->vector = nb_body_carry_vector(graph, nb_flattened(graph, x), body->scope, NB_VARIES,
+                                       nb_shape_volume(&graph->pool, &shape));
+    own->value = nb_reshape(graph, own->vector, shape);
+    body->varying = own->value ? own : body->varying;
+    return own->value;
+}
+
+static nb_tensor *add_carried(nb_network *network, nb_tensor *initial, nb_dims varying) {
     nb_graph *graph = nb_layer_begin(network, "carried");
     nb_body *body = graph ? nb_body_expect(network, NB_BODY_LOOP) : NULL;
     nb_value x = nb_layer_operand(network, initial, "the initial value");
+    uint32_t axes = 0;
     if (x && body && x->scope == body->scope)
         NB_REFUSE(graph, "the initial value has to come from outside the loop");
-    return nb_layer_end(network, x && body ? nb_body_carry(graph, x, body->scope) : NULL);
+    if (!x || !body || !nb_check_axes(graph, varying, x->shape.rank, &axes))
+        return nb_layer_end(network, NULL);
+    return nb_layer_end(network, axes ? carry_varying(graph, body, x, axes)
+                                      : nb_body_carry(graph, x, body->scope));
+}
+
+nb_tensor *nb_network_add_carried(nb_network *network, nb_tensor *initial) {
+    return add_carried(network, initial, NB_SCALAR);
+}
+
+nb_tensor *nb_network_add_varying(nb_network *network, nb_tensor *initial, nb_dims axes) {
+    return add_carried(network, initial, axes);
+}
+
+nb_dims nb_tensor_varying_axes(const nb_tensor *value, const nb_tensor *carried) {
+    nb_dims axes = {0};
+    const nb_body *body = value ? value->network->body : NULL;
+    if (!body || (carried && (carried->network != value->network ||
+                              carried->value->shape.rank != value->value->shape.rank)))
+        return axes;
+    nb_graph *graph = value->network->graph;
+    for (int axis = 0; axis < value->value->shape.rank; axis++) {
+        nb_expr extent = value->value->shape.d[axis];
+        if (nb_expr_is_inside(graph, extent, body->scope) ||
+            (carried && !nb_are_meant_equal(graph, extent, carried->value->shape.d[axis])))
+            axes.d[axes.rank++] = axis;
+    }
+    return axes;
 }
 
 nb_tensor *nb_network_add_iterator(nb_network *network, nb_tensor *input, int32_t axis,
@@ -78,116 +119,4 @@ nb_tensor *nb_network_add_iterator(nb_network *network, nb_tensor *input, int32_
         return nb_layer_end(network, NULL);
     return nb_layer_end(network, nb_slice_at(graph, reverse ? nb_reverse(graph, x, along) : x,
                                              along, body->iteration));
-}
-
-/* ---- Closing ---- */
-
-typedef struct {
-    nb_network *network;
-    nb_graph *graph;
-    const nb_body *body;
-    nb_value link;
-    nb_value *held; /* for each output, its NB_CARRIED or NB_STACK, and then its result */
-} closer;
-
-static nb_value feed(closer *c, nb_value x, nb_value carried, int index) {
-    if (carried->primitive != NB_CARRIED || carried->scope != c->body->scope ||
-        carried == c->body->iteration)
-        return NB_REFUSE(c->graph, "output %d names a tensor that this loop does not carry", index);
-    for (int i = 0; i < index; i++)
-        if (c->held[i] == carried)
-            return NB_REFUSE(c->graph, "outputs %d and %d name one carried tensor", i, index);
-    if (!nb_check_same_type(c->graph, carried, x))
-        return NULL;
-    x = nb_with_shape(c->graph, x, carried->shape,
-                      "a carried value has to keep its shape from one iteration to the next");
-    c->link = nb_next(c->graph, x, carried, c->link);
-    return carried;
-}
-
-static nb_value hold(closer *c, const nb_loop_output *output, int index) {
-    nb_layer_check(c->graph, NB_CHECK_RESERVED(output));
-    nb_value x = nb_layer_operand(c->network, output->value, "the value of an output");
-    nb_value carried = nb_layer_optional(c->network, output->carried, "a carried tensor");
-    if (!x || carried)
-        return x ? feed(c, x, carried, index) : NULL;
-    if (!c->body->has_length)
-        return NB_REFUSE(c->graph, "output %d is stacked, so the loop needs a length", index);
-    return c->link = nb_stack(c->graph, x, c->link);
-}
-
-/* `count` is how many iterations ran, if that may be fewer than there are rows. */
-static nb_value arrange_stack(nb_graph *graph, nb_value rows, nb_value count,
-                              const nb_loop_output *output) {
-    int axis = rows ? nb_check_axis(graph, output->axis, rows->shape.rank) : -1;
-    if (axis < 0)
-        return NULL;
-    if (count) {
-        nb_value row = nb_iota(graph, NB_INT64, rows->shape,
-                               nb_expr_variable(&graph->pool, 0, rows->shape.d[0]));
-        rows = nb_select(graph, nb_binary(graph, NB_LESS, row, count), rows,
-                         nb_full_like(graph, rows, 0));
-    }
-    int order[NB_MAX_RANK];
-    for (int place = 0; place < NB_MAX_RANK; place++)
-        order[place] = place == axis ? 0 : place + (place < axis);
-    return nb_transpose(graph, output->reverse ? nb_reverse(graph, rows, 0) : rows, order);
-}
-
-/* Counts the iteration, and gives the carried condition if the host has to read one. */
-static nb_value advance(closer *c, nb_value goes_on) {
-    nb_graph *graph = c->graph;
-    const nb_body *body = c->body;
-    nb_value next = nb_with_number(graph, NB_ADD, body->iteration, 1);
-    c->link = nb_next(graph, next, body->iteration, c->link);
-    nb_expr known;
-    goes_on = nb_body_condition(graph, goes_on, &known);
-    if (known != NB_ONE)
-        goes_on = nb_iota(graph, NB_BOOL, (nb_shape){0}, known);
-    goes_on = both(graph, goes_on, nb_binary(graph, NB_LESS, next, body->trip_count));
-    if (!goes_on && nb_expr_low(&graph->pool, body->scope->attributes.value) == endless)
-        return NB_REFUSE(graph,
-                         "the loop has neither a trip count nor a condition that can end it");
-    if (!goes_on && !body->condition)
-        return NULL;
-    nb_value always = nb_scalar_constant(graph, NB_BOOL, (nb_scalar){.integer = 1});
-    nb_value carried =
-        nb_body_carry(graph, body->condition ? body->condition : always, body->scope);
-    if (goes_on)
-        c->link = nb_next(graph, goes_on, carried, c->link);
-    return carried;
-}
-
-static nb_value *close_loop(closer *c, nb_tensor *condition, const nb_loop_output *outputs,
-                            int count) {
-    nb_graph *graph = c->graph;
-    c->held = nb_bump_allocate(&graph->bump, (size_t)count * sizeof(nb_value));
-    if (!nb_graph_allocated(graph, c->held))
-        return NULL;
-    for (int i = 0; i < count; i++)
-        c->held[i] = hold(c, &outputs[i], i);
-    nb_value goes_on = advance(c, nb_layer_optional(c->network, condition, "the condition"));
-    nb_value loop = nb_close_scope(graph, c->link, goes_on);
-    nb_value ran = goes_on ? nb_exit(graph, c->body->iteration, loop) : NULL;
-    for (int i = 0; loop && i < count; i++)
-        c->held[i] = outputs[i].carried
-                         ? nb_exit(graph, c->held[i], loop)
-                         : arrange_stack(graph, nb_stacked_result(graph, c->held[i], loop), ran,
-                                         &outputs[i]);
-    return loop ? c->held : NULL;
-}
-
-nb_status nb_network_end_loop(nb_network *network, nb_tensor *condition,
-                              const nb_loop_output *outputs, int32_t count, nb_tensor **results) {
-    nb_graph *graph = nb_layer_begin(network, "end_loop");
-    nb_body *body = graph ? nb_body_expect(network, NB_BODY_LOOP) : NULL;
-    nb_value *values = NULL;
-    if (body && (!outputs || !results || count < 1))
-        NB_REFUSE(graph, "a loop needs an output, and room for its result");
-    else if (body)
-        values = close_loop(&(closer){network, graph, body, body->scope, NULL}, condition, outputs,
-                            count);
-    if (nb_body_end_layer(network, values, count, results) == NB_OK && body)
-        network->body = body->outer;
-    return nb_network_status(network);
 }

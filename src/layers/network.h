@@ -47,8 +47,6 @@ struct nb_network {
     nb_metadata metadata;
     const char *next_name;
     bool allows_out_of_range;
-    nb_tensor *range_condition;
-    nb_expr skips_ranges;    /* the opposite of that; 0 with none */
     uint64_t random_streams; /* how many random layers have no key */
     struct nb_body *body;    /* the innermost loop or branch that is open, or NULL */
 
@@ -80,9 +78,18 @@ nb_tensor *nb_layer_end(nb_network *network, nb_value value);
 /* Sticks a failed check to the graph. Returns whether there has been no failure. */
 bool nb_layer_check(nb_graph *graph, nb_status status);
 
+/* What becomes of an element that only a run can tell. */
+typedef enum nb_data_use {
+    NB_TAKES_DATA,     /* the host waits for it, and it has to fit an int32 */
+    NB_SATURATES_DATA, /* likewise, but any larger one means the same as the greatest that fits */
+    NB_REFUSES_DATA
+} nb_data_use;
+
 /* The elements of an integer tensor that decides a shape, at most NB_MAX_ELEMENTS; -1 on failure.
- * An input that they depend on becomes one that decides a shape. */
-int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_expr *elements);
+ * If they depend on no other data, an input that they depend on becomes one that decides a shape.
+ */
+int nb_layer_elements(nb_graph *graph, nb_value value, const char *what, nb_data_use use,
+                      nb_expr *elements);
 
 /* A condition that follows from bool inputs, shapes and constants, as a shape tensor; those inputs
  * then choose a branch. Any other is returned as it is. */

@@ -9,41 +9,12 @@ nb_status nb_network_allow_out_of_range(nb_network *network, bool allows) {
     return NB_OK;
 }
 
-nb_tensor *nb_network_set_range_condition(nb_network *network, nb_tensor *condition) {
-    nb_graph *graph = nb_layer_begin(network, "range_condition");
-    if (!graph)
-        return NULL;
-    nb_tensor *earlier = network->range_condition;
-    nb_expr holds = NB_ONE;
-    nb_value value = nb_layer_optional(network, condition, "the condition");
-    if (value)
-        nb_check_elements(graph, nb_cast(graph, value, NB_INT64), "the condition", 1, &holds);
-    network->range_condition = condition;
-    network->skips_ranges = nb_expr_equal(&graph->pool, holds, NB_ZERO);
-    nb_layer_end(network, nb_iota(graph, NB_BOOL, (nb_shape){0}, network->skips_ranges));
-    return earlier;
-}
-
 /* Makes the guards from `first` on apply only if the open bodies run. */
 static void confine_guards(nb_network *network, size_t first) {
     nb_graph *graph = network->graph;
-    for (size_t i = first; i < graph->guards.count; i++) {
-        nb_guard *guard = &graph->guards.items[i];
-        guard->condition = nb_expr_max(&graph->pool, guard->condition, network->skips_ranges);
+    for (size_t i = first; i < graph->guards.count; i++)
         for (const nb_body *body = network->body; body; body = body->outer)
-            nb_body_confine(graph, body, guard);
-    }
-}
-
-static nb_value checked_in_run(nb_network *network, nb_value x, nb_check_kind kind,
-                               nb_expr highest) {
-    nb_graph *graph = network->graph;
-    if (network->skips_ranges != NB_ZERO) {
-        x = nb_select(graph, nb_iota(graph, NB_BOOL, (nb_shape){0}, network->skips_ranges),
-                      nb_full_like(graph, x, 0), x);
-        highest = nb_expr_select(&graph->pool, network->skips_ranges, NB_ZERO, highest);
-    }
-    return nb_check_in_run(graph, x, kind, highest, network->body ? network->body->scope : NULL);
+            nb_body_confine(graph, body, &graph->guards.items[i]);
 }
 
 nb_value nb_within_range(nb_network *network, nb_value x, nb_check_kind kind, nb_expr count) {
@@ -64,7 +35,8 @@ nb_value nb_within_range(nb_network *network, nb_value x, nb_check_kind kind, nb
     int64_t volume = nb_shape_fixed_volume(&graph->pool, &x->shape);
     bool computes = network->body && x->constant && volume >= 0 && volume <= NB_MAX_ELEMENTS;
     if (!nb_check_by_guards(graph, computes ? nb_computed(graph, x) : x, kind, highest))
-        return checked_in_run(network, x, kind, highest);
+        return nb_check_in_run(graph, x, kind, highest,
+                               network->body ? network->body->scope : NULL);
     confine_guards(network, first);
     return x;
 }

@@ -240,7 +240,9 @@ static nb_value run(layer *l, nb_value projected, memory *last) {
     nb_value started = nb_squeeze(graph, find_valid(l, lengths, NB_ONE), 1);
     *last = (memory){zeros_unless(graph, started, nb_exit(graph, now.state, loop)),
                      zeros_unless(graph, started, nb_exit(graph, now.cell, loop))};
-    return zeros_unless(graph, valid, in_other_order(l, nb_stacked_result(graph, stack, loop)));
+    return zeros_unless(graph, valid,
+                        in_other_order(l, nb_stacked_result(graph, stack, loop,
+                                                            stack ? stack->shape.d[0] : NB_ZERO)));
 }
 
 /* ---- The layer ---- */

@@ -284,7 +284,7 @@ static bool check_vector(nb_graph *graph, nb_value x, const char *what, int coun
 static bool read_scales(nb_graph *graph, nb_value scales, settings *all) {
     const char *what = "the list of scales";
     if (!check_vector(graph, scales, what, all->rank) ||
-        !nb_check_reals(graph, nb_cast(graph, scales, NB_FLOAT32), what, all->rank, all->scales))
+        !nb_check_reals(graph, nb_cast(graph, scales, NB_FLOAT32), all->rank, all->scales))
         return false;
     for (int axis = 0; axis < all->rank; axis++) {
         nb_expr scale = all->scales[axis];

@@ -1,5 +1,6 @@
 /* Positions in a resize's input where a scale or a crop is known only at run time. They are float32
  * tensors, rounded in the order that ONNX Runtime rounds them, since that decides the ties. */
+#include "ir/graph/measures.h"
 #include "layers/resize.h"
 
 /* Each scale from 2^-16 to 2^20 is a whole number of these, and that fits in int64. */
@@ -21,6 +22,9 @@ bool nb_scale_axis(nb_graph *graph, nb_expr scale, nb_resized_axis *along) {
     along->to =
         floor_of_product(pool, nb_expr_real(pool, NB_EXPR_TO_REAL, along->from, NB_ZERO), scale);
     along->to = nb_expr_max(pool, along->to, NB_ZERO);
+    if (nb_expr_at(pool, scale)->stage) /* so that a declared bound applies to it */
+        along->to =
+            nb_measure(graph, nb_iota(graph, NB_INT64, (nb_shape){0}, along->to), along->to);
     along->scale =
         (nb_ratio){floor_of_product(pool, usable, nb_expr_real_number(pool, SCALE_UNITS)),
                    nb_expr_number(pool, (int64_t)SCALE_UNITS)};

@@ -1,13 +1,9 @@
 /* Layers with an extent that the data decides. */
 #include "compiler/plan/plan.h"
+#include "layers/bodies.h"
 #include "layers/ordering.h"
 
 enum { MAX_UNIQUE_WIDTH = 64 };
-
-static nb_value vector_of(nb_graph *graph, nb_value x) {
-    return x ? nb_reshape(graph, x, (nb_shape){1, {nb_shape_volume(&graph->pool, &x->shape)}})
-             : NULL;
-}
 
 nb_expr nb_extent_from(nb_graph *graph, nb_value count, nb_expr most) {
     if (!count || !count->constant)
@@ -23,7 +19,7 @@ nb_expr nb_extent_from(nb_graph *graph, nb_value count, nb_expr most) {
  */
 static nb_value positions_where(nb_graph *graph, nb_value flags, nb_expr most) {
     nb_expr_pool *pool = &graph->pool;
-    nb_value all = vector_of(graph, flags);
+    nb_value all = nb_flattened(graph, flags);
     if (!all)
         return NULL;
     nb_expr length = all->shape.d[0], last = nb_expr_plus(pool, length, -1);
@@ -104,7 +100,8 @@ static nb_value order_of_rows(nb_graph *graph, nb_value matrix, int64_t width) {
         nb_iota(graph, NB_INT64, (nb_shape){1, {length}}, nb_expr_variable(pool, 0, length));
     for (int64_t i = width - 1; i >= 0; i--) {
         nb_value column = nb_slice_axis(graph, matrix, 1, nb_expr_number(pool, i), NB_ONE);
-        order = take(graph, order, ascending(graph, take(graph, vector_of(graph, column), order)));
+        order =
+            take(graph, order, ascending(graph, take(graph, nb_flattened(graph, column), order)));
     }
     return order;
 }
@@ -121,7 +118,7 @@ static nb_value starts_of_runs(nb_graph *graph, nb_value rows) {
     nb_expr length = rows->shape.d[0];
     nb_value is_first = nb_iota(graph, NB_BOOL, (nb_shape){1, {length}},
                                 nb_expr_equal(pool, nb_expr_variable(pool, 0, length), NB_ZERO));
-    return nb_binary(graph, NB_OR, vector_of(graph, differs), is_first);
+    return nb_binary(graph, NB_OR, nb_flattened(graph, differs), is_first);
 }
 
 static void find_sorted_unique(nb_graph *graph, nb_value matrix, int64_t width, nb_value *found) {

@@ -13,8 +13,10 @@ static nb_expr clamped(nb_expr_pool *pool, nb_expr bound, nb_expr extent, nb_exp
         return nb_expr_min(pool, least, most);
     nb_expr from_end =
         nb_expr_min(pool, nb_expr_max(pool, nb_expr_add(pool, bound, extent), least), most);
+    /* No profile gives a range to one that data decides, so the interval has to show this. */
+    nb_expr from_start = nb_expr_at(pool, bound)->stage ? nb_expr_max(pool, bound, NB_ZERO) : bound;
     return nb_expr_select(pool, nb_expr_less(pool, bound, NB_ZERO), from_end,
-                          nb_expr_min(pool, bound, most));
+                          nb_expr_min(pool, from_start, most));
 }
 
 typedef struct {
@@ -34,14 +36,30 @@ static span slice_axis(nb_expr_pool *pool, nb_expr extent, nb_expr start, nb_exp
     return (span){start, nb_expr_div_up(pool, length, stride)};
 }
 
+static bool read_bounds(nb_graph *graph, nb_value x, const char *what, const nb_shape *like,
+                        nb_shape *list) {
+    nb_expr all[NB_MAX_ELEMENTS] = {0};
+    int count = nb_layer_elements(graph, x, what, NB_SATURATES_DATA, all);
+    if (like && count != like->rank)
+        NB_REFUSE(graph, "%s has %d elements, but needs %d", what, count, like->rank);
+    else if (count > NB_MAX_RANK)
+        nb_graph_fail(graph, NB_ERROR_UNSUPPORTED, "%s has %d entries, and ranks go up to %d", what,
+                      count, NB_MAX_RANK);
+    if (nb_graph_status(graph) != NB_OK)
+        return false;
+    list->rank = count;
+    memcpy(list->d, all, (size_t)count * sizeof *all);
+    return true;
+}
+
 static nb_value lower_slice(nb_graph *graph, nb_value x, nb_value starts, nb_value ends,
                             nb_value steps, nb_dims axes) {
     nb_expr_pool *pool = &graph->pool;
     nb_shape start = {0}, end = {0}, step = {0}, shape = x->shape;
     uint32_t bits = 0;
-    if (!nb_check_list(graph, starts, "the start", &start) ||
-        !nb_check_elements(graph, ends, "the end", start.rank, end.d) ||
-        (steps && !nb_check_elements(graph, steps, "the step", start.rank, step.d)))
+    if (!read_bounds(graph, starts, "the start", NULL, &start) ||
+        !read_bounds(graph, ends, "the end", &start, &end) ||
+        (steps && !read_bounds(graph, steps, "the step", &start, &step)))
         return NULL;
     if (axes.rank == 0)
         for (; axes.rank < start.rank; axes.rank++)

@@ -18,6 +18,8 @@ typedef struct nb_onnx_value {
      * body was given it, or after them come the slices of a tensor along its first axis. */
     const struct nb_onnx_value *head;
     nb_tensor *tail;
+    const struct nb_onnx_ragged
+        *ragged; /* if they may differ in shape; `tail` is then their shapes */
     /* Where the rank varies, the tensor has the highest, with extents of 1 for the axes that it
      * lacks. This bool then says whether it lacks none. See nb_onnx_rank_may_vary. */
     nb_tensor *has_all_axes;

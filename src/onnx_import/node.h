@@ -171,6 +171,11 @@ nb_tensor *nb_onnx_volume(nb_onnx_node *node, nb_tensor *x, int first, int end);
 nb_tensor *nb_onnx_reshape(nb_onnx_node *node, nb_tensor *x, nb_tensor *shape);
 nb_tensor *nb_onnx_reshape_like(nb_onnx_node *node, nb_tensor *x, nb_tensor *like);
 nb_tensor *nb_onnx_transpose(nb_onnx_node *node, nb_tensor *x, nb_dims order);
+nb_tensor *nb_onnx_move_axis(nb_onnx_node *node, nb_tensor *x, int from, int to);
+
+/* A shape tensor if it is known with no wait, for which small integer inputs come to decide a
+ * shape. Else NULL, and no failure. */
+nb_tensor *nb_onnx_on_host(nb_onnx_node *node, nb_tensor *x);
 
 /* x as a matrix whose rows are its axes before `axis`. */
 nb_tensor *nb_onnx_flatten(nb_onnx_node *node, nb_tensor *x, int axis);
@@ -183,6 +188,9 @@ nb_tensor *nb_onnx_align(nb_onnx_node *node, nb_tensor *x, int axis, int rank);
 
 /* The int64 coordinates along one axis of x, in a shape that broadcasts against x. */
 nb_tensor *nb_onnx_coordinates(nb_onnx_node *node, nb_tensor *x, int axis);
+
+/* All tensors of a sequence that come after its head, along a new first axis. */
+nb_tensor *nb_onnx_stacked(nb_onnx_node *node, const nb_onnx_value *list);
 
 /* 0, 1, ... below `count`, as an int64 vector. */
 nb_tensor *nb_onnx_count_to(nb_onnx_node *node, nb_tensor *count);

@@ -35,44 +35,6 @@ static branch import_flat(nb_onnx_node *node, const char *name) {
     return b;
 }
 
-/* Whether data decides an extent in the node or below it. */
-static bool has_data_extent(const Nbonnx__Node *node) {
-    const nb_onnx_operator *row = nb_onnx_find_operator(node);
-    bool found = row && row->traits & NB_ONNX_DATA_DECIDES_EXTENT;
-    for (size_t i = 0; i < node->n_attributes; i++) {
-        const Nbonnx__Graph *graph = node->attributes[i]->graph;
-        for (size_t k = 0; graph && !found && k < graph->n_nodes; k++)
-            found = has_data_extent(graph->nodes[k]);
-    }
-    return found;
-}
-
-/* One of two values that were both computed. Shape tensors have to decide the condition. */
-static nb_tensor *chosen(nb_onnx_node *node, nb_tensor *yes, nb_tensor *no) {
-    nb_network *network = node->network;
-    nb_tensor *none = nb_onnx_list(node, NB_DIMS(0)), *parts[] = {yes, no};
-    nb_tensor *taken = nb_onnx_reshape(node, node->in[0], nb_onnx_list(node, NB_DIMS(1)));
-    for (int i = 0; i < 2; i++) {
-        nb_tensor *all = nb_onnx_volume(node, parts[i], 0, nb_onnx_rank(parts[i]));
-        nb_tensor *end = nb_network_add_select(network, taken, i ? none : all, i ? all : none);
-        parts[i] = nb_network_add_slice(network, nb_onnx_reshape(node, parts[i], all), none, end,
-                                        NULL, NB_DIMS(0));
-    }
-    nb_tensor *shape = nb_network_add_select(network, taken, nb_network_add_shape(network, yes),
-                                             nb_network_add_shape(network, no));
-    return nb_onnx_reshape(node, nb_network_add_concatenation(network, parts, 2, 0), shape);
-}
-
-/* A branch that runs even if it is not taken, and then has to raise no error of an index. */
-static branch import_unconditional(nb_onnx_node *node, const char *name, nb_tensor *taken) {
-    nb_tensor *outer = nb_network_set_range_condition(node->network, taken);
-    if (outer)
-        nb_network_set_range_condition(node->network, NB_ONNX_APPLY(node, AND, outer, taken));
-    branch b = import_flat(node, name);
-    nb_network_set_range_condition(node->network, outer);
-    return b;
-}
-
 static void check_lengths(nb_onnx_node *node, const branch *yes, const branch *no) {
     for (int i = 0; nb_onnx_ok(node) && i < node->output_count; i++)
         if (yes->values[i].is_sequence != no->values[i].is_sequence ||
@@ -111,36 +73,24 @@ static void abandon(nb_onnx_node *node, const branch *yes, const branch *no) {
         nb_network_end_if(node->network, fillers, no->count, fillers + no->count);
 }
 
-/* A body cannot hold an extent that data decides, so branches with one both run, outside any body.
- * Detectors have these: they skip their NonMaxSuppression if there are no boxes.
- * Returns false, with no outputs set, if the branches give different ranks. */
+/* Returns false, with no outputs set, if the branches give different ranks. */
 static bool import_both(nb_onnx_node *node, const int *ranks, branch *yes, branch *no) {
-    bool both_run = has_data_extent(node->proto), agree = true;
-    node->scope->import->open_branches += !both_run;
-    if (both_run) {
-        *yes = raised(node, import_unconditional(node, "then_branch", node->in[0]), ranks);
-        *no = raised(
-            node, import_unconditional(node, "else_branch", NB_ONNX_UNARY(node, NOT, node->in[0])),
-            ranks);
-    } else {
-        nb_network_begin_if(node->network, node->in[0]);
-        *yes = raised(node, import_flat(node, "then_branch"), ranks);
-        nb_network_begin_else(node->network, yes->tensors, yes->count);
-        *no = raised(node, import_flat(node, "else_branch"), ranks);
-    }
-    node->scope->import->open_branches -= !both_run;
+    bool agree = true;
+    node->scope->import->open_branches++;
+    nb_network_begin_if(node->network, node->in[0]);
+    *yes = raised(node, import_flat(node, "then_branch"), ranks);
+    nb_network_begin_else(node->network, yes->tensors, yes->count);
+    *no = raised(node, import_flat(node, "else_branch"), ranks);
+    node->scope->import->open_branches--;
     check_lengths(node, yes, no);
     for (int i = 0; nb_onnx_ok(node) && i < no->count; i++)
         agree &= nb_onnx_rank(yes->tensors[i]) == nb_onnx_rank(no->tensors[i]);
-    if (!agree && !both_run)
+    if (!agree) {
         abandon(node, yes, no);
-    if (!agree)
         return false;
+    }
     nb_tensor **results = nb_onnx_scratch(node, (size_t)no->count, sizeof(nb_tensor *));
-    if (!both_run)
-        nb_network_end_if(node->network, no->tensors, no->count, results);
-    for (int i = 0; both_run && nb_onnx_ok(node) && i < no->count; i++)
-        results[i] = chosen(node, yes->tensors[i], no->tensors[i]);
+    nb_network_end_if(node->network, no->tensors, no->count, results);
     for (int i = 0; nb_onnx_ok(node) && i < node->output_count; i++) {
         node->out[i] = no->values[i];
         node->out[i].tensor = no->values[i].tensor ? *results : NULL;

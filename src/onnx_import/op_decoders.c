@@ -156,12 +156,7 @@ static bool read_operands(nb_onnx_node *node, nb_tensor **operands) {
 static nb_tensor *total_length(nb_onnx_node *node) {
     nb_tensor *total = nb_onnx_reshape(node, nb_onnx_cast(node, node->in[TOTAL_LENGTH], NB_INT64),
                                        nb_onnx_list(node, NB_DIMS(1)));
-    if (!total)
-        return NULL;
-    total = nb_network_add_assertion(node->network, total, total, "total_sequence_length");
-    if (!total && nb_last_detail() == NB_DETAIL_SHAPE_FROM_DATA)
-        nb_network_clear_error(node->network);
-    return total;
+    return nb_onnx_on_host(node, total);
 }
 
 /* Nothing else reads the past's elements, so the update can run in place. */

@@ -1,6 +1,6 @@
-/* Loop. It is unrolled where constants decide that it is short, which lets shapes change from one
- * iteration to the next; otherwise it becomes a loop of the network. */
-#include "onnx_import/node.h"
+/* Loop. It is unrolled where constants decide that it is short, which keeps shapes that change
+ * from one iteration to the next known; otherwise it becomes a loop of the network. */
+#include "onnx_import/ragged.h"
 
 /* A loop that carries a sequence is unrolled further, since less can be done with it otherwise. */
 enum { MAX_UNROLLED = 32, MAX_UNROLLED_WITH_SEQUENCES = 1024 };
@@ -14,6 +14,9 @@ typedef struct {
     int carried_count, count; /* the outputs are the carried values, then the stacked ones */
     nb_onnx_value *given;     /* to the body: the iteration, the condition, the carried values */
     nb_onnx_value *made;      /* by the body: the condition, then the outputs */
+    /* What an import of the body has shown, for the next to allow for. */
+    nb_dims *varying; /* the axes of each carried tensor */
+    bool stops_early, counts_by_data;
 } loop;
 
 /* Inside the body, the condition holds. */
@@ -97,80 +100,137 @@ static bool try_unrolling(const loop *l) {
 
 /* ---- Rolled ---- */
 
-/* A carried sequence becomes a stack, if each iteration only appends a tensor to it. */
-static nb_loop_output output_for(const loop *l, int index) {
-    const nb_onnx_value *made = &l->made[1 + index];
-    if (index >= l->carried_count)
-        return (nb_loop_output){.value = made->tensor};
-    const nb_onnx_value *given = &l->given[2 + index];
-    if (given->tensor && made->tensor)
-        return (nb_loop_output){.value = made->tensor, .carried = given->tensor};
-    if (made->head == given && made->length == 1 && l->node->values[2 + index].is_sequence &&
-        nb_onnx_has_known_length(&l->node->values[2 + index]))
-        return (nb_loop_output){.value = made->items[0]};
-    NB_ONNX_UNSUPPORTED(l->node,
-                        "its carried value %d is a sequence or an optional, and the loop is not "
-                        "unrolled, so all that an iteration can do is to append one tensor",
-                        index);
-    return (nb_loop_output){0};
+static bool collects(const loop *l) {
+    bool any = l->count > l->carried_count;
+    for (int i = 0; i < l->carried_count; i++)
+        any |= !l->node->in[2 + i];
+    return any;
 }
 
-static nb_tensor *open_loop(const loop *l, bool *stacks) {
+/* A length spares the host a wait in each iteration, but memory is planned for all of it. So a
+ * count from data that may never be reached is none. */
+static nb_tensor *open_loop(loop *l) {
     nb_onnx_node *node = l->node;
-    *stacks = l->count > l->carried_count;
-    for (int i = 0; i < l->carried_count; i++)
-        *stacks |= !node->in[2 + i];
     nb_loop_options options = {.condition = node->in[1]};
-    bool is_bounded = constant_trips(node) < INT32_MAX;
-    if (*stacks && !is_bounded)
-        return NB_ONNX_UNSUPPORTED(node, "it collects a value from each iteration, so it needs a "
-                                         "trip count that bounds their number");
-    *(*stacks ? &options.length : &options.trip_count) = node->in[0];
+    bool has_length = collects(l) && constant_trips(node) < INT32_MAX;
+    l->counts_by_data = has_length && !nb_onnx_on_host(node, node->in[0]);
+    if (has_length && !(l->counts_by_data && l->stops_early))
+        options.length = node->in[0];
+    else
+        options.trip_count = node->in[0];
     nb_tensor *iteration = nb_network_begin_loop(node->network, &options);
     for (int i = 0; i < l->carried_count; i++) {
         nb_onnx_value *given = &l->given[2 + i];
-        *given =
-            node->in[2 + i]
-                ? (nb_onnx_value){.tensor = nb_network_add_carried(node->network, node->in[2 + i])}
-                : (nb_onnx_value){.is_sequence = true, .head = given};
+        *given = node->in[2 + i]
+                     ? (nb_onnx_value){.tensor = nb_network_add_varying(
+                                           node->network, node->in[2 + i], l->varying[i])}
+                     : (nb_onnx_value){.is_sequence = true, .head = given};
     }
     return iteration;
 }
 
-/* The rows of a stack that the loop got to, whose number is data. */
-static nb_tensor *first_rows(nb_onnx_node *node, nb_tensor *stack, nb_tensor *count) {
-    nb_tensor *rows = nb_onnx_count_to(node, nb_onnx_extent(node, stack, 0));
-    nb_tensor *reached =
-        nb_network_add_non_zero(node->network, NB_ONNX_APPLY(node, LESS, rows, count));
-    return nb_network_add_gather(node->network, stack,
-                                 nb_network_add_squeeze(node->network, reached, NB_DIMS(0)), 0);
+/* Adds the axes along which the body has changed a carried tensor. Whether there are new ones. */
+static bool finds_changes(const loop *l, int index) {
+    nb_onnx_node *node = l->node;
+    nb_tensor *given = l->given[2 + index].tensor, *made = l->made[1 + index].tensor;
+    nb_dims found = given && made ? nb_tensor_varying_axes(made, given) : NB_SCALAR;
+    nb_dims *known = &l->varying[index];
+    int count = known->rank;
+    for (int k = 0; k < found.rank; k++) {
+        int axis = (int)found.d[k];
+        bool is_new = true;
+        for (int i = 0; i < count; i++)
+            is_new &= known->d[i] != axis;
+        if (is_new &&
+            nb_onnx_judge(node, NB_ONNX_APPLY(node, EQUAL, nb_onnx_extent(node, given, axis),
+                                              nb_onnx_extent(node, made, axis))) != NB_ONNX_ALWAYS)
+            known->d[known->rank++] = axis;
+    }
+    return known->rank > count;
 }
 
-static void import_rolled(const loop *l) {
+/* Whether the loop was opened in a way that does not suit its body. It is then closed unused. */
+static bool has_to_start_again(loop *l, nb_tensor *iteration) {
     nb_onnx_node *node = l->node;
-    nb_loop_output *outputs = nb_onnx_scratch(node, (size_t)l->count + 1, sizeof *outputs);
-    nb_tensor **results = nb_onnx_scratch(node, (size_t)l->count + 1, sizeof(nb_tensor *));
-    bool stacks;
-    nb_tensor *iteration = open_loop(l, &stacks);
-    if (!import_body(l, iteration))
-        return;
-    for (int i = 0; i < l->count; i++)
-        outputs[i] = output_for(l, i);
-    bool stops_early =
-        stacks && (judge(node, node->in[1]) != HOLDS || judge(node, l->made[0].tensor) != HOLDS);
-    if (stops_early)
-        outputs[l->count] = (nb_loop_output){
-            .value = NB_ONNX_WITH(node, ADD, iteration, 1),
-            .carried = nb_network_add_carried(node->network, nb_onnx_number(node, iteration, 0))};
-    nb_network_end_loop(node->network, l->made[0].tensor, outputs, l->count + stops_early, results);
-    for (int i = 0; i < l->count; i++) {
-        nb_tensor *result = stops_early && !outputs[i].carried
-                                ? first_rows(node, results[i], results[l->count])
-                                : results[i];
-        bool is_sequence = i < l->carried_count && !node->in[2 + i];
-        node->out[i] = is_sequence ? node->values[2 + i] : (nb_onnx_value){.tensor = result};
-        node->out[i].tail = is_sequence ? result : NULL;
+    bool stops_early = judge(node, node->in[1]) != HOLDS || judge(node, l->made[0].tensor) != HOLDS;
+    bool again = l->counts_by_data && stops_early && !l->stops_early;
+    l->stops_early = stops_early;
+    for (int i = 0; i < l->carried_count; i++)
+        again |= finds_changes(l, i);
+    if (again)
+        nb_network_end_loop(node->network, l->made[0].tensor, &(nb_loop_output){.value = iteration},
+                            1, &(nb_tensor *){NULL});
+    return again && nb_onnx_ok(node);
+}
+
+/* The tensors that an iteration appends to a carried sequence, which is all that it may do to one.
+ */
+static const nb_onnx_value *appended(const loop *l, int index) {
+    const nb_onnx_value *made = &l->made[1 + index], *initial = &l->node->values[2 + index];
+    if (made->head == &l->given[2 + index] && (made->length || made->tail) && !made->ragged &&
+        initial->is_sequence && !initial->ragged)
+        return made;
+    NB_ONNX_UNSUPPORTED(l->node,
+                        "its carried value %d is a sequence or an optional, and the loop is not "
+                        "unrolled, so all that an iteration can do is to append tensors",
+                        index);
+    return NULL;
+}
+
+/* Sets one output, or two if the shapes vary; it then returns what will hold their results. */
+static nb_onnx_ragged *collect(const loop *l, int index, nb_loop_output *outputs) {
+    nb_onnx_node *node = l->node;
+    bool is_sequence = index < l->carried_count;
+    nb_onnx_value one = {.length = 1, .items = &l->made[1 + index].tensor};
+    const nb_onnx_value *list = is_sequence ? appended(l, index) : &one;
+    bool vary = false;
+    for (size_t i = 0; list && i < list->length; i++)
+        vary |= nb_tensor_varying_axes(list->items[i], list->items[0]).rank > 0;
+    if (vary && !list->tail && !(is_sequence && node->values[2 + index].tail))
+        return nb_onnx_collect_ragged(node, is_sequence ? node->proto->outputs[index] : "",
+                                      list->items, list->length, outputs);
+    if (list)
+        *outputs = (nb_loop_output){nb_onnx_stacked(node, list), .concatenates = true};
+    return NULL;
+}
+
+static nb_onnx_value collected(const loop *l, int index, nb_onnx_ragged *ragged,
+                               nb_tensor *const *results) {
+    nb_onnx_node *node = l->node;
+    if (ragged) {
+        ragged->elements = results[0];
+        ragged->shapes = results[1];
     }
+    if (index >= l->carried_count)
+        return (nb_onnx_value){.tensor =
+                                   ragged ? nb_onnx_ragged_stacked(node, ragged) : results[0]};
+    nb_onnx_value list = node->values[2 + index];
+    list.tail = list.tail ? NB_ONNX_JOIN(node, list.tail, results[0]) : results[ragged != NULL];
+    list.ragged = ragged;
+    return list;
+}
+
+static void import_rolled(loop *l) {
+    nb_onnx_node *node = l->node;
+    nb_loop_output *outputs = nb_onnx_scratch(node, 2 * (size_t)l->count, sizeof *outputs);
+    nb_tensor **results = nb_onnx_scratch(node, 2 * (size_t)l->count, sizeof(nb_tensor *));
+    nb_onnx_ragged **ragged = nb_onnx_scratch(node, (size_t)l->count, sizeof(nb_onnx_ragged *));
+    for (bool again = true; again && nb_onnx_ok(node);) {
+        nb_tensor *iteration = open_loop(l);
+        again = import_body(l, iteration) && has_to_start_again(l, iteration);
+    }
+    int count = 0;
+    for (int i = 0; nb_onnx_ok(node) && i < l->count; count += 1 + (ragged[i++] != NULL))
+        if (i < l->carried_count && l->given[2 + i].tensor && l->made[1 + i].tensor)
+            outputs[count] =
+                (nb_loop_output){l->made[1 + i].tensor, .carried = l->given[2 + i].tensor};
+        else
+            ragged[i] = collect(l, i, outputs + count);
+    if (nb_onnx_ok(node))
+        nb_network_end_loop(node->network, l->made[0].tensor, outputs, count, results);
+    for (int i = 0, k = 0; nb_onnx_ok(node) && i < l->count; k += 1 + (ragged[i++] != NULL))
+        node->out[i] = outputs[k].carried ? (nb_onnx_value){.tensor = results[k]}
+                                          : collected(l, i, ragged[i], results + k);
 }
 
 static nb_tensor *import_loop(nb_onnx_node *node) {
@@ -181,6 +241,7 @@ static nb_tensor *import_loop(nb_onnx_node *node) {
                                l.count);
     l.given = nb_onnx_scratch(node, 2 + (size_t)l.carried_count, sizeof *l.given);
     l.made = nb_onnx_scratch(node, 1 + (size_t)l.count, sizeof *l.made);
+    l.varying = nb_onnx_scratch(node, (size_t)l.carried_count, sizeof *l.varying);
     if (nb_onnx_ok(node) && !try_unrolling(&l) && nb_onnx_ok(node))
         import_rolled(&l);
     return NULL;

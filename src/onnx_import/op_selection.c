@@ -243,18 +243,18 @@ static nb_tensor *efficient_nms(nb_onnx_node *node) {
 
 static const nb_onnx_operator rows[] = {
     {"Col2Im", 18, 3, 3, col2im, .needs = NB_NEEDS(1) | NB_NEEDS(2)},
-    {"Compress", 9, 2, 2, compress, .traits = NB_ONNX_DATA_DECIDES_EXTENT},
+    {"Compress", 9, 2, 2, compress, .needs = 0},
     {"CumProd", 26, 2, 2, cumulative, NB_REDUCTION_PRODUCT, .needs = NB_NEEDS(1)},
     {"CumSum", 11, 2, 2, cumulative, NB_REDUCTION_SUM, .needs = NB_NEEDS(1)},
     {"EfficientNMS_TRT", 1, 2, 3, .parse = efficient_nms},
     {"MaxUnpool", 9, 2, 3, max_unpool, .needs = NB_NEEDS(2)},
-    {"NonMaxSuppression", 10, 2, 5, non_max_suppression, .traits = NB_ONNX_DATA_DECIDES_EXTENT},
-    {"NonZero", 9, 1, 1, non_zero, .traits = NB_ONNX_DATA_DECIDES_EXTENT},
+    {"NonMaxSuppression", 10, 2, 5, non_max_suppression, .needs = 0},
+    {"NonZero", 9, 1, 1, non_zero, .needs = 0},
     {"Scatter", 9, 3, 3, scatter, .variant = BY_ELEMENTS},
     {"ScatterElements", 11, 3, 3, scatter, .variant = BY_ELEMENTS},
     {"ScatterND", 11, 3, 3, scatter, .variant = BY_TUPLES},
     {"TensorScatter", 24, 2, 3, .parse = tensor_scatter},
     {"TopK", 1, 1, 2, top_k, .needs = NB_NEEDS(1)},
-    {"Unique", 11, 1, 1, unique, .traits = NB_ONNX_DATA_DECIDES_EXTENT},
+    {"Unique", 11, 1, 1, unique, .needs = 0},
 };
 NB_ONNX_FAMILY(selection, rows);

@@ -1,5 +1,5 @@
 /* Sequences and optionals, which exist only during the import, as lists of tensors. */
-#include "onnx_import/node.h"
+#include "onnx_import/ragged.h"
 #include <inttypes.h>
 
 enum { MAX_LENGTH = 1 << 16 };
@@ -38,26 +38,15 @@ static size_t position(nb_onnx_node *node, nb_tensor *given, size_t length, int6
     return 0;
 }
 
-/* All tensors of a sequence, along a new first axis. */
-static nb_tensor *stacked(nb_onnx_node *node, const nb_onnx_value *list) {
+nb_tensor *nb_onnx_stacked(nb_onnx_node *node, const nb_onnx_value *list) {
     nb_tensor **rows = nb_onnx_scratch(node, list->length + 1, sizeof(nb_tensor *));
     if (!rows)
         return NULL;
     for (size_t i = 0; i < list->length; i++)
         rows[i] = nb_network_add_unsqueeze(node->network, list->items[i], NB_DIMS(0));
-    rows[list->length] = list->tail;
+    rows[list->length] = list->ragged ? nb_onnx_ragged_stacked(node, list->ragged) : list->tail;
     return nb_network_add_concatenation(node->network, rows,
                                         (int32_t)list->length + (list->tail != NULL), 0);
-}
-
-/* Moves axis `from` of x to `to`. */
-static nb_tensor *move_axis(nb_onnx_node *node, nb_tensor *x, int from, int to) {
-    nb_dims order = {.rank = (int32_t)nb_larger(nb_onnx_rank(x), 0)};
-    for (int place = 0, next = 0; place < order.rank; place++) {
-        next += place != to && next == from;
-        order.d[place] = place == to ? from : next++;
-    }
-    return nb_onnx_transpose(node, x, order);
 }
 
 /* ---- Making and changing ---- */
@@ -131,7 +120,7 @@ static void split_evenly(nb_onnx_node *node, int axis) {
     }
     if (extent < 0 && keeps_axis)
         x = nb_network_add_unsqueeze(node->network, x, NB_DIMS(axis + 1));
-    node->out[0].tail = extent < 0 ? move_axis(node, x, axis, 0) : NULL;
+    node->out[0].tail = extent < 0 ? nb_onnx_move_axis(node, x, axis, 0) : NULL;
 }
 
 static nb_tensor *split(nb_onnx_node *node) {
@@ -175,10 +164,12 @@ static nb_tensor *item(nb_onnx_node *node) {
     const nb_onnx_value *list = sequence(node, 0, MAY_HAVE_TAIL);
     if (!list || !node->in[1])
         return NB_ONNX_INVALID(node, "its position is not a tensor");
-    if (list->tail || !nb_tensor_is_constant(node->in[1]))
-        return nb_network_add_gather(
-            node->network, stacked(node, list),
-            nb_onnx_reshape(node, node->in[1], nb_onnx_list(node, NB_SCALAR)), 0);
+    if (list->tail || !nb_tensor_is_constant(node->in[1])) {
+        nb_tensor *at = nb_onnx_reshape(node, node->in[1], nb_onnx_list(node, NB_SCALAR));
+        return list->ragged && !list->length
+                   ? nb_onnx_ragged_item(node, list->ragged, at)
+                   : nb_network_add_gather(node->network, nb_onnx_stacked(node, list), at, 0);
+    }
     size_t at = position(node, node->in[1], list->length, (int64_t)list->length - 1);
     return nb_onnx_ok(node) ? list->items[at] : NULL;
 }
@@ -194,7 +185,7 @@ static nb_tensor *length(nb_onnx_node *node) {
 
 /* The rows of a tail, one after another along `axis` of theirs. */
 static nb_tensor *joined_tail(nb_onnx_node *node, nb_tensor *tail, int axis) {
-    nb_tensor *x = move_axis(node, tail, 0, axis);
+    nb_tensor *x = nb_onnx_move_axis(node, tail, 0, axis);
     return nb_onnx_reshape(node, x,
                            NB_ONNX_JOIN(node, nb_onnx_extents(node, x, 0, axis),
                                         nb_onnx_volume(node, x, axis, axis + 2),
@@ -205,14 +196,18 @@ static nb_tensor *concatenate(nb_onnx_node *node) {
     const nb_onnx_value *list = sequence(node, 0, MAY_HAVE_TAIL);
     if (!list || !nb_onnx_require(node, "axis") || (!list->length && !list->tail))
         return NB_ONNX_INVALID(node, "its sequence is empty");
-    int rank = list->length ? nb_onnx_rank(list->items[0]) : nb_onnx_rank(list->tail) - 1;
+    int rank = list->length   ? nb_onnx_rank(list->items[0])
+               : list->ragged ? list->ragged->rank
+                              : nb_onnx_rank(list->tail) - 1;
     bool stacks = nb_onnx_int(node, "new_axis", 0);
     int axis = nb_onnx_axis(node, "axis", 0, rank + stacks);
     nb_tensor **parts = nb_onnx_scratch(node, list->length + 1, sizeof(nb_tensor *));
     if (!nb_onnx_ok(node) || stacks)
-        return move_axis(node, stacked(node, list), 0, axis);
+        return nb_onnx_move_axis(node, nb_onnx_stacked(node, list), 0, axis);
     memcpy((void *)parts, (const void *)list->items, list->length * sizeof(nb_tensor *));
-    parts[list->length] = list->tail ? joined_tail(node, list->tail, axis) : NULL;
+    parts[list->length] = list->ragged ? nb_onnx_ragged_joined(node, list->ragged, axis)
+                          : list->tail ? joined_tail(node, list->tail, axis)
+                                       : NULL;
     return nb_network_add_concatenation(node->network, parts,
                                         (int32_t)list->length + (list->tail != NULL), axis);
 }

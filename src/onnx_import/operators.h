@@ -11,10 +11,9 @@ enum { NB_ONNX_ANY_NUMBER = INT32_MAX };
 #define NB_NEEDS(index) (1U << (index))
 
 typedef enum nb_onnx_trait {
-    NB_ONNX_READS_NO_VALUES = 1, /* only the shapes of its inputs matter */
-    NB_ONNX_TAKES_SEQUENCES = 2, /* and optionals: it reads `values` rather than `in` */
-    NB_ONNX_DATA_DECIDES_EXTENT = 4,
-    NB_ONNX_SUBGRAPH_GIVES_OUTPUTS = 8 /* any of which may be an empty optional */
+    NB_ONNX_READS_NO_VALUES = 1,       /* only the shapes of its inputs matter */
+    NB_ONNX_TAKES_SEQUENCES = 2,       /* and optionals: it reads `values` rather than `in` */
+    NB_ONNX_SUBGRAPH_GIVES_OUTPUTS = 4 /* any of which may be an empty optional */
 } nb_onnx_trait;
 
 typedef struct nb_onnx_operator {

@@ -47,6 +47,24 @@ nb_tensor *nb_onnx_reshape(nb_onnx_node *node, nb_tensor *x, nb_tensor *shape) {
         node->network, x, &(nb_shuffle_options){.reshape_tensor = shape, .zero_is_empty = true});
 }
 
+nb_tensor *nb_onnx_move_axis(nb_onnx_node *node, nb_tensor *x, int from, int to) {
+    nb_dims order = {.rank = (int32_t)nb_larger(nb_onnx_rank(x), 0)};
+    for (int place = 0, next = 0; place < order.rank; place++) {
+        next += place != to && next == from;
+        order.d[place] = place == to ? from : next++;
+    }
+    return nb_onnx_transpose(node, x, order);
+}
+
+nb_tensor *nb_onnx_on_host(nb_onnx_node *node, nb_tensor *x) {
+    if (!x || !nb_onnx_ok(node))
+        return NULL;
+    x = nb_network_add_assertion(node->network, x, x, NULL);
+    if (!x && nb_last_detail() == NB_DETAIL_SHAPE_FROM_DATA)
+        nb_network_clear_error(node->network);
+    return x;
+}
+
 nb_tensor *nb_onnx_reshape_like(nb_onnx_node *node, nb_tensor *x, nb_tensor *like) {
     return nb_onnx_reshape(node, x, nb_network_add_shape(node->network, like));
 }

@@ -3,6 +3,7 @@
  * The plugin infers its shapes again, for the plan's ranges. That gives its workspace and the
  * outputs that nothing reads, which go after the workspace, and shows whether the plugin that is
  * registered now agrees with the one that the engine was built with. */
+#include "ir/graph/measures.h"
 #include "ir/graph/plugin.h"
 #include "targets/target.h"
 
@@ -100,8 +101,8 @@ static void destroy(nb_tactic *tactic) {
 static nb_status reserve(plugin_tactic *self, nb_expr count, size_t each) {
     int64_t most = nb_larger(nb_expr_high(self->base.problem.step->pool, count), 0);
     if (most > max_scratch)
-        return NB_INVALID("plugin \"%s\" can need too much memory; lower the profile's maximum",
-                          self->record.name);
+        return NB_INVALID("plugin \"%s\" can need too much memory; %s", self->record.name,
+                          nb_advice_on_bound(self->base.problem.step->pool, count));
     self->base.workspace += nb_round_up((size_t)most * each, ALIGNMENT);
     return NB_OK;
 }

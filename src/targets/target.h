@@ -96,8 +96,9 @@ static inline void *nb_launch_address(const nb_launch *launch, int slot) {
                                      : launch->slots[slot];
 }
 
-/* Only `bind`, `launch` and `count` are called once an engine is ready, and from several threads at
- * once. They must not add to the step's pool. All but `launch` and `destroy` may be NULL. */
+/* Only `bind`, `launch`, `count` and `workspace_at` are called once an engine is ready, and from
+ * several threads at once. They must not add to the step's pool. All but `launch` and `destroy` may
+ * be NULL. */
 typedef struct nb_tactic_methods {
     /* Does the work for one set of sizes, compiling nothing. NB_ERROR_UNSUPPORTED declines them. */
     nb_status (*bind)(const nb_tactic *tactic, const nb_sizes *sizes, void **binding);
@@ -111,6 +112,8 @@ typedef struct nb_tactic_methods {
     nb_status (*count)(const nb_tactic *tactic, const nb_sizes *sizes, nb_launch_counts *counts);
     /* Fills `packed`, from constant operands alone, once for each step and before any launch. */
     nb_status (*pack)(const nb_tactic *tactic, const nb_launch *launch);
+    /* For a step with no bound: the workspace of a launch, which may be more than the tactic's. */
+    size_t (*workspace_at)(const nb_tactic *tactic, const nb_sizes *sizes, const void *binding);
 } nb_tactic_methods;
 
 /* A family's own struct starts with this one. */

@@ -66,7 +66,8 @@ static nb_status can_be_judged(const setting *s, nb_chain *chain, bool *can) {
     for (int part = 0; *can && part < chain->step.part_count; part++) {
         nb_expr elements = s->plan->steps.items[chain->first + (size_t)part].operands[0].elements;
         int64_t usual = nb_evaluate(&s->plan->opt, elements);
-        *can = usual > 0 && nb_expr_high(chain->step.pool, elements) <= MOST_GROWTH * usual;
+        *can = usual > 0 && nb_step_suits_opt(s->plan, &chain->step) &&
+               nb_expr_high(chain->step.pool, elements) <= MOST_GROWTH * usual;
     }
     nb_problem problem = problem_of(s, chain);
     nb_specs specs = {0};

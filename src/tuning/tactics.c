@@ -114,9 +114,9 @@ static nb_status propose(chooser *c, size_t index, int level, bool is_thrifty) {
         problem.level = (int)nb_larger(c->tuning->level, 1); /* as when it was assumed to win */
     if (nb_step_has_choices(problem.step))
         status = c->device->backend->propose(c->device, &problem, &specs);
-    c->drafts[index].measures = level > 0 && specs.count > 0 &&
-                                nb_choice_may_run(c->plan, index, problem.opt) &&
-                                !nb_step_is_idle(problem.step, problem.opt);
+    c->drafts[index].measures =
+        level > 0 && specs.count > 0 && nb_choice_may_run(c->plan, index, problem.opt) &&
+        nb_step_suits_opt(c->plan, problem.step) && !nb_step_is_idle(problem.step, problem.opt);
     if (status == NB_OK && problem.step->kind != NB_STEP_CHAIN)
         status = nb_specs_add(&specs, NB_GENERATED);
     if (status == NB_OK)

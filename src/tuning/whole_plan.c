@@ -233,7 +233,8 @@ static void release_trials(contest *c, nb_device *device) {
 
 nb_status nb_time_whole_plan(nb_plan *plan, nb_device *device, const nb_cache *rivals,
                              const nb_progress *progress) {
-    if (rivals->entries.count == 0 || plan->steps.count < 2)
+    if (rivals->entries.count == 0 || plan->steps.count < 2 || plan->allocation_count ||
+        plan->unbounded.count || !nb_plan_runs_at_opt(plan))
         return NB_OK;
     contest c = {.plan = plan,
                  .pairings = NB_NEW(pairing, plan->choices.count),

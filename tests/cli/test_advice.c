@@ -39,21 +39,20 @@ static void the_words_of_a_message_decide_nothing(void **state) {
     assert_refuses("--onnx=./--min-shapes", "./--min-shapes: cannot open");
 }
 
-static void a_shape_from_data_is_frozen_only_by_run(void **state) {
+static void axes_from_data_are_frozen_only_by_run(void **state) {
     (void)state;
     message graph = {0}, model = {0};
     add_input(&graph, NB_FLOAT32, "2", "x");
     ADD_NODE(&graph, "Exp x > powers");
-    ADD_NODE(&graph, "Cast powers > shape to=7");
-    ADD_NODE(&graph, "ConstantOfShape shape > y");
+    ADD_NODE(&graph, "Cast powers > axes to=7");
+    ADD_NODE(&graph, "Unsqueeze powers axes > y");
     add_output(&graph, "y");
     put_graph(&model, graph);
     write_file("m.onnx", model.items, model.count);
     nb_free(model.items);
-    save("x.npy", FLOATS(NB_DIMS(2), 1, 1));
-    assert_runs("run m.onnx --target cpu --input x.npy", "[2,2]");
+    save("x.npy", FLOATS(NB_DIMS(2), -1, 0.5));
+    assert_runs("run m.onnx --target cpu --input x.npy", "[1,1,2]");
     assert_refuses("bench m.onnx --target cpu --input x.npy", "Only `netbuild run` freezes");
-    assert_holds(errors, "depends on other data");
 }
 
 static void trtexec_has_its_own_names(void **state) {
@@ -70,7 +69,7 @@ int main(int argc, char **argv) {
         COMMAND_TEST(a_flag_is_named_once),
         COMMAND_TEST(a_reference_has_a_flag_of_its_own),
         COMMAND_TEST(the_words_of_a_message_decide_nothing),
-        COMMAND_TEST(a_shape_from_data_is_frozen_only_by_run),
+        COMMAND_TEST(axes_from_data_are_frozen_only_by_run),
         COMMAND_TEST(trtexec_has_its_own_names),
     };
     use_command(argc, argv);

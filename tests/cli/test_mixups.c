@@ -116,11 +116,10 @@ static void data_is_not_frozen_to_be_timed_or_verified(void **state) {
     save("test_data_set_0/input_0.pb", FLOATS(NB_DIMS(2, 2), 1, 1, 1, 1));
     save("test_data_set_0/output_0.pb", FLOATS(NB_DIMS(2), 0, 1));
     assert_runs("run model.onnx --input test_data_set_0/input_0.pb", "  0 1\n");
-    assert_refuses("bench model.onnx --input test_data_set_0/input_0.pb", "Only `netbuild run`");
-    assert_refuses("compare model.onnx --input test_data_set_0/input_0.pb", "Only `netbuild run`");
-    assert_refuses("--onnx=model.onnx --input test_data_set_0/input_0.pb", "Range");
-    assert_refuses("verify .", "1 case failed");
-    assert_holds(output, "Only `netbuild run`");
+    assert_runs("bench model.onnx --input test_data_set_0/input_0.pb --duration 0 --warm-up 0",
+                "x: float32");
+    assert_runs("compare model.onnx --input test_data_set_0/input_0.pb", "y");
+    assert_runs("verify .", "passed");
 }
 
 static void settings_are_frozen_but_a_constant_is_not_timed(void **state) {

@@ -127,7 +127,7 @@ static void outline_step(const nb_plan *plan, size_t index, nb_text *text) {
     if (step->only_copies)
         nb_text_append(text, " or nothing");
     const nb_buffer *own = &plan->buffers.items[step->operands[0].buffer];
-    if (own->kind == NB_BUFFER_ARENA && own->size)
+    if (own->kind == NB_BUFFER_ARENA && own->size && plan->arena_size)
         nb_text_append(text, " at %zu", own->offset);
     for (size_t i = 0; i < plan->spans.count; i++)
         nb_text_append(text, "%s", plan->spans.items[i].end == index + 1 ? "}" : "");

@@ -35,7 +35,7 @@ foreach(card 9.0 8.9 7.5)
                  bottlenecks squeezes codes
                  attention_spellings attention_kinds ordering selection,ranges
                  long_rows,detections,transforms compact,bits,plugins,real_extents,scaled_integers
-                 rewrites,roi_align states parts epilogues)
+                 rewrites,roi_align states parts epilogues data_shapes)
     add_emulated_run("" ${card} "" ${groups})
   endforeach()
   add_emulated_run(_alone ${card} cudnn,cublaslt tilings)

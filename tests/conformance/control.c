@@ -313,8 +313,12 @@ static void with_bad_loops(const void *unused) {
     nb_network_end_loop(n, done, &(nb_loop_output){join(now, x, 0)->handle, .carried = now->handle},
                         1, &result);
     assert_refused(NB_ERROR_UNSUPPORTED, "[3] and [6]");
-    nb_network_end_loop(n, done, &(nb_loop_output){.value = now->handle}, 1, &result);
-    assert_refused(NB_ERROR_INVALID_ARGUMENT, "needs a length");
+    nb_network_end_loop(
+        n, done, &(nb_loop_output){.value = nb_network_add_non_zero(n, now->handle)}, 1, &result);
+    assert_refused(NB_ERROR_UNSUPPORTED, "may differ between iterations");
+    nb_network_end_loop(
+        n, done, &(nb_loop_output){now->handle, .reverse = true, .concatenates = true}, 1, &result);
+    assert_refused(NB_ERROR_INVALID_ARGUMENT, "cannot be reversed");
     nb_network_end_loop(n, done, &(nb_loop_output){now->handle, .carried = x->handle}, 1, &result);
     assert_refused(NB_ERROR_INVALID_ARGUMENT, "does not carry");
     nb_loop_output output = {grow(now)->handle, .carried = now->handle};
@@ -341,8 +345,6 @@ static void with_bad_conditionals(const void *unused) {
     assert_ok(nb_network_begin_else(n, &x->handle, 1));
     nb_network_end_if(n, &total(x)->handle, 1, &result);
     assert_refused(NB_ERROR_UNSUPPORTED, "rank");
-    assert_null(nb_network_add_non_zero(n, x->handle));
-    assert_refused(NB_ERROR_UNSUPPORTED, "inside a loop or a branch");
     assert_ok(nb_network_end_if(n, &grow(x)->handle, 1, &result));
     expect_like(result, x);
 }

@@ -23,7 +23,7 @@ static const group *const groups[] = {
     &squeezes_group,        &ranges_group,           &nans_group,
     &rewrites_group,        &roi_align_group,        &parts_group,
     &windows_group,         &padding_group,          &bits_group,
-    &random_group};
+    &random_group,          &data_shapes_group};
 
 /* These would only skip on the CPU, so its whole suite leaves them out. */
 static const char *const about_cuda[] = {"an_asynchronous_run_gives_nan_and_is_reported_once",
@@ -33,6 +33,7 @@ static const char *const about_cuda[] = {"an_asynchronous_run_gives_nan_and_is_r
                                          "only_a_state_of_one_shape_can_be_captured",
                                          "the_callers_graph_draws_anew",
                                          "a_capture_is_refused",
+                                         "a_context_keeps_its_room",
                                          "the_caller_can_capture_a_detector",
                                          "the_callers_graph_records_the_event",
                                          "an_engine_keeps_the_allocator_that_it_began_with",

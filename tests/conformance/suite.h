@@ -27,7 +27,7 @@ extern const group long_rows_group, detections_group, transforms_group;
 extern const group observing_group, finite_group, nans_group, scratch_group, serving_group;
 extern const group bits_group, codes_group, scaled_integers_group;
 extern const group compact_group, quantized_group, real_extents_group, plugins_group;
-extern const group states_group, random_group;
+extern const group states_group, random_group, data_shapes_group;
 extern const group attention_kinds_group, attention_caches_group;
 
 /* Defines the test `name`, whose subject has the members that follow. */

@@ -236,6 +236,26 @@ void fixture_control(const void *unused) {
     expect(known(result, NB_FLOAT32, yes->dims, yes->values));
 }
 
+/* Each kind of measure, and of what a loop holds. */
+void fixture_unbounded(const void *unused) {
+    (void)unused;
+    nb_network *n = network();
+    tensor *x = input_of(NB_FLOAT32, NB_DIMS(3), VALUES(3, 1, 2));
+    nb_tensor *count = cast(reduce(x, NB_REDUCTION_MAX, NB_DIMS(0), false), NB_INT64)->handle;
+    nb_tensor *zero = scalar(NB_INT64, 0)->handle, *one = scalar(NB_INT64, 1)->handle, *results[3];
+    expect(known(nb_network_add_range(n, zero, count, one), NB_INT64, NB_DIMS(3), VALUES(0, 1, 2)));
+    nb_tensor *iteration = nb_network_begin_loop(n, &(nb_loop_options){.trip_count = count});
+    nb_tensor *parts[] = {nb_network_add_varying(n, list(NB_DIMS(7))->handle, NB_DIMS(0)),
+                          nb_network_add_range(n, zero, iteration, one)};
+    nb_loop_output outputs[] = {{nb_network_add_concatenation(n, parts, 2, 0), .carried = parts[0]},
+                                {parts[1], .concatenates = true},
+                                {.value = iteration}};
+    assert_ok(nb_network_end_loop(n, NULL, outputs, 3, results));
+    expect(known(results[0], NB_INT64, NB_DIMS(4), VALUES(7, 0, 0, 1)));
+    expect(known(results[1], NB_INT64, NB_DIMS(3), VALUES(0, 0, 1)));
+    expect(known(results[2], NB_INT64, NB_DIMS(3), VALUES(0, 1, 2)));
+}
+
 void fixture_routines(const void *unused) {
     (void)unused;
     nb_network *n = network();

@@ -17,6 +17,7 @@ void fixture_layers(const void *unused);
 void fixture_shapes(const void *unused);
 void fixture_reals(const void *unused);
 void fixture_control(const void *unused);
+void fixture_unbounded(const void *unused);
 void fixture_decoder(const void *unused);
 void fixture_random(const void *unused);
 void fixture_routines(const void *unused);

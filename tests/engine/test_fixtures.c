@@ -56,6 +56,7 @@ static const nb_array *read_array(const char *folder, const char *stem, int numb
 static void bind_port(const char *folder, const nb_io_info *io, int32_t index) {
     nb_array *buffer = &held.buffers[index];
     nb_array_release(buffer);
+    bool is_unbounded = false;
     if (io->is_input) {
         assert_ok(
             nb_array_convert(read_array(folder, "input", index), io->type, io->layout, buffer));
@@ -66,9 +67,16 @@ static void bind_port(const char *folder, const nb_io_info *io, int32_t index) {
     } else {
         nb_dims shape;
         assert_ok(nb_context_get_max_shape(held.context, io->name, &shape));
+        for (int axis = 0; axis < shape.rank; axis++) {
+            is_unbounded |= shape.d[axis] < 0;
+            shape.d[axis] = shape.d[axis] < 0 ? 0 : shape.d[axis];
+        }
         assert_ok(nb_array_create(io->type, shape, io->layout, buffer));
     }
-    if (!io->decides_shape)
+    if (is_unbounded)
+        assert_ok(
+            nb_context_set_output_allocator(held.context, io->name, nb_allocate_in_array, buffer));
+    else if (!io->decides_shape)
         assert_ok(nb_context_set_tensor_address(held.context, io->name, buffer->data));
 }
 

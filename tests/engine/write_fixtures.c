@@ -27,6 +27,7 @@ static const fixture fixtures[] = {
      .has_self_test = true},
     {"reals", .subject = {.model = fixture_reals, BETWEEN(1, 7), .opt = {{5}}}},
     {"control", .subject = {.model = fixture_control, BETWEEN(1, 3), .opt = {{2}}}},
+    {"unbounded", .subject = {.model = fixture_unbounded}, .has_self_test = true},
     {"decoder", .subject = {.model = fixture_decoder, BETWEEN(0, 5), .opt = {{2}}}},
     {"random", .subject = {.model = fixture_random}, .has_self_test = true},
     {"routines", .subject = {.model = fixture_routines}, .has_self_test = true},

@@ -2,7 +2,7 @@
 
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(own ${here}/ordinary ${here}/silent ${here}/variants ${here}/decoders ${here}/converted
-        ${here}/ranged ${here}/float_shapes)
+        ${here}/ranged ${here}/float_shapes ${here}/data_shapes)
 
 netbuild_add_test(onnx_cases SOURCES test_cases.c ARGUMENTS cpu 1 ${own})
 netbuild_add_test(onnx_cases_emulated EMULATED SOURCES test_cases.c ARGUMENTS cuda 5 ${here}/ordinary)
@@ -10,6 +10,8 @@ netbuild_add_run(onnx_silent_emulated test_onnx_cases_emulated cuda 1 ${here}/si
 netbuild_add_run(onnx_ranged_emulated test_onnx_cases_emulated cuda 1 ${here}/ranged)
 netbuild_add_run(onnx_float_shapes_emulated test_onnx_cases_emulated cuda 1 ${here}/float_shapes)
 set_tests_properties(onnx_float_shapes_emulated PROPERTIES LABELS long)
+netbuild_add_run(onnx_data_shapes_emulated test_onnx_cases_emulated cuda 1 ${here}/data_shapes)
+set_tests_properties(onnx_data_shapes_emulated PROPERTIES LABELS long)
 netbuild_add_run(onnx_decoders_emulated test_onnx_cases_emulated cuda 1 ${here}/decoders)
 netbuild_add_run(onnx_converted_emulated test_onnx_cases_emulated cuda 1 ${here}/converted)
 set_tests_properties(onnx_converted_emulated PROPERTIES LABELS long)
@@ -48,6 +50,9 @@ netbuild_add_run(onnx_random ${python} ${here}/test_random.py $<TARGET_FILE:netb
 set_tests_properties(onnx_random PROPERTIES FIXTURES_REQUIRED onnx_suite)
 netbuild_add_run(onnx_float_shapes ${python} ${here}/test_float_shapes.py $<TARGET_FILE:netbuild_command> cpu)
 set_tests_properties(onnx_float_shapes PROPERTIES FIXTURES_REQUIRED onnx_suite)
+netbuild_add_run(onnx_random_control ${python} ${here}/test_random_control.py
+  $<TARGET_FILE:netbuild_command> cpu 0 60)
+set_tests_properties(onnx_random_control PROPERTIES FIXTURES_REQUIRED onnx_suite)
 netbuild_add_run(onnx_decoders ${python} ${here}/test_decoders.py $<TARGET_FILE:netbuild_command>)
 set_tests_properties(onnx_decoders PROPERTIES FIXTURES_REQUIRED onnx_suite)
 netbuild_add_run(onnx_efficient_nms ${python} ${here}/test_efficient_nms.py $<TARGET_FILE:netbuild_command>)

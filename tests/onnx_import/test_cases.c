@@ -217,10 +217,15 @@ static void run(onnx_case *c, size_t set) {
         const char *name = nb_network_output_name(c->network, i);
         nb_dims shape;
         assert_ok(nb_context_get_max_shape(c->context, name, &shape));
+        bool is_unbounded = nb_dims_volume(shape) < 0;
+        for (int axis = 0; is_unbounded && axis < shape.rank; axis++)
+            shape.d[axis] = 0;
         nb_array_release(&c->got[i]);
         assert_ok(nb_array_create(nb_tensor_type(nb_network_output(c->network, i)), shape,
                                   NB_LAYOUT_LINEAR, &c->got[i]));
-        assert_ok(nb_context_set_tensor_address(c->context, name, c->got[i].data));
+        assert_ok(is_unbounded ? nb_context_set_output_allocator(c->context, name,
+                                                                 nb_allocate_in_array, &c->got[i])
+                               : nb_context_set_tensor_address(c->context, name, c->got[i].data));
     }
     assert_ok(nb_context_execute_host(c->context));
     double bound = tolerance_of(c);

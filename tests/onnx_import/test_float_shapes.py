@@ -147,10 +147,21 @@ class Sizes(Case):
             expected = [int(n) for _, way in ways for n in way(np.array(size, F))]
             self.assertEqual(got, expected, size)
 
-    def test_a_function_that_libraries_round_differently_is_refused(self):
+    def test_a_function_that_libraries_round_differently_is_measured(self):
         body = f"{EXTENTS} e = Log (f)  n = Cast <to = 7> (e)  y = ConstantOfShape (n)"
-        done = self.attempt(f"(float[H,W] x) => (y) {{ {body} }}", "1x1", "9x9")
-        self.assertIn("by exact arithmetic", done.stderr)
+        self.build(f"(float[H,W] x) => (y) {{ {body} }}", "1x1", "9x9")
+        self.assertEqual(self.profile()["totals"]["waits"], 2)
+        self.assertEqual(self.outputs(x=np.zeros((3, 9), F))[0].shape, (1, 2))
+
+    def test_scales_may_be_data(self):
+        body = "s = Abs (gains)  y = Resize <axes = [2, 3]> (x, , s)"
+        for flags in ([], ["--data-bound", "99"]):
+            text = f"(float[1,2,H,W] x, float[2] gains) => (y) {{ {body} }}"
+            self.build(text, "1x2x1x1", "1x2x20x20", *flags)
+            self.assert_as_defined(x=image(6, 4), gains=np.array([-2, 1.5], F))
+            self.assert_as_defined(x=image(13, 17), gains=np.array([0.5, 4], F))
+            done = self.start(x=image(6, 4), gains=np.array([0, 1], F))
+            self.assertIn("a scale is too small", done.stderr)
 
 
 class Reshapes(Case):

@@ -2,7 +2,7 @@
  *
  * A conditional or a loop opens a scope, and the layers that are added until it is closed are its
  * body. A body reads outer tensors freely and may hold further scopes, but its own tensors leave it
- * only as results, and data decides none of their extents. Failures stick to the network as a
+ * only as results. Failures stick to the network as a
  * layer's do; a call that fails opens or closes nothing.
  *
  * Where shape tensors decide what runs, or bool inputs whose values the context was given choose a
@@ -31,22 +31,31 @@ NB_API nb_status nb_network_end_if(nb_network *network, nb_tensor *const *values
 /* ---- Loops ---- */
 
 /* A loop goes on while all that is given allows it. Each tensor has one element, or is NULL.
- * Stacked outputs need the loop to have a length: the least of its counts that are shape tensors.
+ * Its length, if it has one, is the least of `length` and of a `trip_count` that follows from
+ * shapes.
  */
 typedef struct nb_loop_options {
     nb_tensor *trip_count; /* any integer */
-    nb_tensor *length;     /* another count, which has to be a shape tensor */
+    nb_tensor *length;     /* another count, as a shape tensor */
     nb_tensor *condition;  /* a bool: whether the first iteration runs */
     uint64_t reserved[8];
 } nb_loop_options;
 
-/* Opens a loop, and returns the number of the iteration, from 0, as an int64 scalar. It is data,
- * so it can be an index but cannot decide a shape. */
+/* Opens a loop, and returns the number of the iteration, from 0, as an int64 scalar. It is data:
+ * as an index it costs nothing, but where it decides a shape the loop is no longer one graph. */
 NB_API nb_tensor *nb_network_begin_loop(nb_network *network, const nb_loop_options *options);
 
 /* A value of the innermost loop: `initial`, which comes from outside it, in the first iteration,
  * and then what nb_network_end_loop names. Its type and shape do not change. */
 NB_API nb_tensor *nb_network_add_carried(nb_network *network, nb_tensor *initial);
+
+/* Likewise, but its extents along `axes` may change from one iteration to the next. Those are data,
+ * with no bound. */
+NB_API nb_tensor *nb_network_add_varying(nb_network *network, nb_tensor *initial, nb_dims axes);
+
+/* The axes along which a tensor's extent may differ between the iterations of the innermost loop;
+ * and also those where it would change that of `carried`, unless that is NULL. */
+NB_API nb_dims nb_tensor_varying_axes(const nb_tensor *value, const nb_tensor *carried);
 
 /* The iteration's own slice of `input`, without `axis`; with `reverse`, counted from the end.
  * Past the last slice it is zeros. */
@@ -57,11 +66,15 @@ typedef struct nb_loop_output {
     nb_tensor *value;
     /* A carried tensor that takes `value` in the next iteration; the result is its last value.
      * If NULL, the result is each iteration's `value`, stacked along a new `axis` whose extent is
-     * the loop's length, with zeros for the iterations that did not run. */
+     * the loop's length, with zeros for the iterations that did not run. With no length, it is the
+     * number of those that ran. */
     nb_tensor *carried;
     int32_t axis;
     bool reverse; /* the first iteration's value comes last */
-    uint64_t reserved[4];
+    uint64_t reserved[3];
+    /* In place of stacking them, join the values of the iterations that ran along their own `axis`.
+     * Only that extent may differ between iterations. */
+    bool concatenates;
 } nb_loop_output;
 
 /* Closes the innermost loop, and sets a result for each of `count` outputs. `condition`, one bool

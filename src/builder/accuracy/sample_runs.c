@@ -87,16 +87,8 @@ static nb_status feed(const runner *r, size_t sample) {
 
 static nb_status execute(const runner *r) {
     nb_array *outputs = r->arrays + r->graph->inputs.count;
-    for (size_t i = 0; i < r->graph->outputs.count; i++) {
-        const nb_port *port = &r->graph->outputs.items[i];
-        nb_dims shape;
-        NB_TRY(nb_context_get_max_shape(r->context, port->name, &shape));
-        if (!outputs[i].data || nb_dims_volume(shape) > nb_dims_volume(outputs[i].shape)) {
-            nb_array_release(&outputs[i]);
-            NB_TRY(nb_array_create(port->type, shape, port->layout, &outputs[i]));
-        }
-        NB_TRY(nb_context_set_tensor_address(r->context, port->name, outputs[i].data));
-    }
+    for (size_t i = 0; i < r->graph->outputs.count; i++)
+        NB_TRY(nb_context_receive_in_array(r->context, &r->graph->outputs.items[i], &outputs[i]));
     NB_TRY(nb_context_execute_host(r->context));
     for (size_t i = 0; i < r->graph->outputs.count; i++)
         NB_TRY(nb_context_get_tensor_shape(r->context, r->graph->outputs.items[i].name,

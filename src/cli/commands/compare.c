@@ -268,6 +268,9 @@ static cli_status set_reference_options(const cli_job *tested, cli_options *own)
     own->device = own->target == NB_TARGET_CPU ? NB_CURRENT_DEVICE : given->device;
     own->threads = given->threads;
     own->seed = given->seed;
+    own->memory_limit = given->memory_limit;
+    own->iteration_limit = given->iteration_limit;
+    own->data_bound = given->data_bound;
     own->level = given->level;
     own->workspace_limit = given->workspace_limit;
     own->excluded_tactics = given->excluded_tactics;

@@ -52,6 +52,8 @@ typedef struct cli_options {
     int32_t profile, profile_count; /* the one that shape flags go to, and how many there are */
     int32_t used_profile;           /* -1 unless given */
     uint64_t seed;
+    size_t memory_limit; /* SIZE_MAX unless given */
+    int32_t iteration_limit, data_bound;
     bool strict, ignore_code, no_graphs, maps_files;
 
     const char *engine_path, *output_folder, *timing_cache, *trace_path;

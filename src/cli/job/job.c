@@ -159,6 +159,9 @@ static cli_status choose_profile(cli_job *job) {
 static cli_status make_buffer(const cli_job *job, const nb_io_info *io, nb_array *buffer) {
     nb_dims shape;
     CLI_CALL(nb_context_get_max_shape(job->context, io->name, &shape));
+    job->is_unbounded[io - job->io] = nb_dims_volume(shape) < 0;
+    for (int axis = 0; !io->is_input && axis < shape.rank; axis++)
+        shape.d[axis] = shape.d[axis] < 0 ? 0 : shape.d[axis];
     if (!io->is_input)
         return cli_check(nb_array_create(io->type, shape, io->layout, buffer));
     const cli_input *input = input_named(job, io->name);
@@ -187,7 +190,18 @@ cli_status cli_job_finish(cli_job *job) {
 static cli_status create_context(const cli_job *job, nb_context **context) {
     nb_context_options options = {.no_graphs = job->options->no_graphs,
                                   .check_finite = job->options->check_finite};
-    return cli_check(nb_context_create(job->engine, &options, context));
+    CLI_CALL(nb_context_create(job->engine, &options, context));
+    if (job->options->memory_limit != SIZE_MAX)
+        CLI_CALL(nb_context_set_memory_limit(*context, job->options->memory_limit));
+    return cli_check(nb_context_set_iteration_limit(*context, job->options->iteration_limit));
+}
+
+cli_status cli_bind_array(const cli_job *job, nb_context *context, int32_t index, nb_array *array) {
+    const char *name = job->io[index].name;
+    return cli_check(
+        job->is_unbounded[index]
+            ? nb_context_set_output_allocator(context, name, nb_allocate_in_array, array)
+            : nb_context_set_tensor_address(context, name, array->data));
 }
 
 cli_status cli_job_add_context(const cli_job *job, nb_context **context) {
@@ -199,13 +213,13 @@ cli_status cli_job_add_context(const cli_job *job, nb_context **context) {
 }
 
 static cli_status bind_buffers(cli_job *job) {
+    job->is_unbounded = CLI_NEW(bool, (size_t)job->io_count);
     for (int32_t i = 0; i < job->io_count; i++) {
         if (job->io[i].decides_shape)
             continue;
         nb_array_release(&job->buffers[i]);
         CLI_TRY(make_buffer(job, &job->io[i], &job->buffers[i]));
-        CLI_CALL(
-            nb_context_set_tensor_address(job->context, job->io[i].name, job->buffers[i].data));
+        CLI_TRY(cli_bind_array(job, job->context, i, &job->buffers[i]));
     }
     return CLI_OK;
 }

@@ -33,7 +33,8 @@ typedef struct cli_job {
     nb_context *context;
     int32_t profile, io_count;
     nb_io_info *io;
-    nb_array *buffers; /* in host memory, for each of `io` */
+    nb_array *buffers;  /* in host memory, for each of `io` */
+    bool *is_unbounded; /* likewise: an output whose buffer each run replaces */
 } cli_job;
 
 /* ---- job.c ---- */
@@ -65,6 +66,9 @@ cli_status cli_running_shape(const cli_job *job, const cli_input *input, nb_dims
 
 /* One more context with the same profile, shapes and states. Destroy it after a failure too. */
 cli_status cli_job_add_context(const cli_job *job, nb_context **context);
+
+/* Gives a context host memory for one of `io`. */
+cli_status cli_bind_array(const cli_job *job, nb_context *context, int32_t index, nb_array *array);
 
 /* Runs once, and gives each output's buffer the shape that it then has. */
 cli_status cli_job_execute(cli_job *job);

@@ -282,6 +282,7 @@ static cli_status set_value_range(const cli_job *job, const cli_input *input, in
 static cli_status add_profile(const cli_job *job, nb_builder *builder, int32_t index) {
     nb_profile *profile;
     CLI_CALL(nb_builder_add_profile(builder, &profile));
+    CLI_CALL(nb_profile_set_data_bound(profile, job->options->data_bound));
     int32_t place = -1; /* the network has the inputs in the same order */
     for (const cli_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
         const char *next = nb_network_input_name(job->network, place + 1);

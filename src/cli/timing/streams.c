@@ -17,6 +17,13 @@ size_t cli_stream_bytes(const cli_stream *stream, int32_t index) {
     return nb_array_size(&array);
 }
 
+cli_status cli_stream_make_room(const cli_stream *stream, int32_t index, nb_array *array) {
+    return !stream->job->is_unbounded[index] ||
+                   nb_allocate_in_array(array, NULL, cli_stream_bytes(stream, index))
+               ? CLI_OK
+               : cli_check(NB_ERROR_OUT_OF_MEMORY);
+}
+
 /* The streams that one host thread feeds in turn, and for how long. */
 typedef struct {
     const cli_stream_target *target;
@@ -128,7 +135,7 @@ static cli_status fetch_outputs(const cli_stream_target *target, cli_stream *str
     int slot = (int)((stream->finished - 1) % (size_t)stream->slot_count);
     for (int32_t i = 0; i < job->io_count; i++) {
         if (!job->io[i].is_input && cli_stream_bytes(stream, i) > 0)
-            CLI_TRY(target->fetch(stream, slot, i, job->buffers[i].data));
+            CLI_TRY(target->fetch(stream, slot, i, &job->buffers[i]));
         if (job->io[i].depends_on_data)
             CLI_CALL(nb_context_get_tensor_shape(stream->context, job->io[i].name,
                                                  &job->buffers[i].shape));

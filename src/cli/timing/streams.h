@@ -62,7 +62,7 @@ typedef struct cli_stream_target {
     cli_status (*enqueue)(cli_stream *stream, int slot, cli_query *query);
     cli_status (*finish)(cli_stream *stream, int slot, cli_query *query);
     /* Copies an output of a slot's finished run to the host. */
-    cli_status (*fetch)(cli_stream *stream, int slot, int32_t index, void *to);
+    cli_status (*fetch)(cli_stream *stream, int slot, int32_t index, nb_array *to);
 } cli_stream_target;
 
 extern const cli_stream_target cli_cpu_streams, cli_cuda_streams;
@@ -72,5 +72,8 @@ double cli_stream_clock(const cli_stream *stream);
 
 /* The bytes that an input has, or that the latest run gave an output; 0 if it has no buffer. */
 size_t cli_stream_bytes(const cli_stream *stream, int32_t index);
+
+/* Gives a host array room for that, if the output has no bound. */
+cli_status cli_stream_make_room(const cli_stream *stream, int32_t index, nb_array *array);
 
 #endif

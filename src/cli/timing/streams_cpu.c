@@ -27,8 +27,7 @@ static cli_status create(cli_stream *stream) {
         CLI_TRY(copy_of(given, stream->pace->transfers ? &ports[i].outside : &ports[i].bound));
         if (stream->pace->transfers)
             CLI_CALL(nb_array_create(given->type, given->shape, given->layout, &ports[i].bound));
-        CLI_CALL(
-            nb_context_set_tensor_address(stream->context, job->io[i].name, ports[i].bound.data));
+        CLI_TRY(cli_bind_array(job, stream->context, i, &ports[i].bound));
     }
     return CLI_OK;
 }
@@ -47,14 +46,14 @@ static cli_status restart(cli_stream *stream) {
 }
 
 static void transfer(const cli_stream *stream, cli_stage stage, cli_query *query) {
-    const port *ports = stream->state;
+    port *ports = stream->state;
     query->start[stage] = cli_stream_clock(stream);
     if (!stream->pace->transfers)
         return;
     for (int32_t i = 0; i < stream->job->io_count; i++) {
         bool is_input = stream->job->io[i].is_input;
         size_t size = is_input == (stage == CLI_H2D) ? cli_stream_bytes(stream, i) : 0;
-        if (size)
+        if (size && cli_stream_make_room(stream, i, &ports[i].outside) == CLI_OK)
             memcpy(is_input ? ports[i].bound.data : ports[i].outside.data,
                    is_input ? ports[i].outside.data : ports[i].bound.data, size);
     }
@@ -77,12 +76,14 @@ static cli_status finish(cli_stream *stream, int slot, cli_query *query) {
     return CLI_OK;
 }
 
-static cli_status fetch(cli_stream *stream, int slot, int32_t index, void *to) {
+static cli_status fetch(cli_stream *stream, int slot, int32_t index, nb_array *to) {
     const port *from = (const port *)stream->state + index;
     (void)slot;
-    if (!is_plain(stream))
-        memcpy(to, stream->pace->transfers ? from->outside.data : from->bound.data,
-               cli_stream_bytes(stream, index));
+    if (is_plain(stream))
+        return CLI_OK;
+    CLI_TRY(cli_stream_make_room(stream, index, to));
+    memcpy(to->data, stream->pace->transfers ? from->outside.data : from->bound.data,
+           cli_stream_bytes(stream, index));
     return CLI_OK;
 }
 

@@ -8,7 +8,13 @@
 #include <string.h>
 
 typedef struct {
-    void **device, **pinned; /* for each input and output; with no transfers, only slot 0 has any */
+    void *device, *pinned;
+    size_t size;
+    bool transfers;
+} buffer;
+
+typedef struct {
+    buffer *buffers; /* for each input and output; with no transfers, only slot 0's have memory */
     cudaEvent_t starts[CLI_STAGES], stops[CLI_STAGES];
 } slot_state;
 
@@ -19,28 +25,53 @@ typedef struct {
     double mark_time;
 } gpu_state;
 
+static void release(buffer *own) {
+    cudaFree(own->device);
+    if (own->pinned)
+        cudaFreeHost(own->pinned);
+    *own = (buffer){.transfers = own->transfers};
+}
+
+static cli_status reserve(buffer *own, size_t size) {
+    if (size <= own->size)
+        return CLI_OK;
+    release(own);
+    CLI_CUDA(cudaMalloc(&own->device, size));
+    if (own->transfers)
+        CLI_CUDA(cudaMallocHost(&own->pinned, size));
+    own->size = size;
+    return CLI_OK;
+}
+
+static void *allocate(void *user, const char *name, size_t size) {
+    (void)name;
+    return reserve(user, size) == CLI_OK ? ((buffer *)user)->device : NULL;
+}
+
 static cli_status create_buffers(const cli_stream *stream, slot_state *slot, int32_t index) {
     const gpu_state *gpu = stream->state;
     const nb_array *given = &stream->job->buffers[index];
+    buffer *own = &slot->buffers[index];
     size_t size = nb_array_size(given);
-    if (size == 0)
-        return CLI_OK;
-    CLI_CUDA(cudaMalloc(&slot->device[index], size));
-    if (stream->pace->transfers) {
-        CLI_CUDA(cudaMallocHost(&slot->pinned[index], size));
-        memcpy(slot->pinned[index], given->data, size);
-    } else if (stream->job->io[index].is_input) {
-        CLI_CUDA(cudaMemcpyAsync(slot->device[index], given->data, size, cudaMemcpyHostToDevice,
+    own->transfers = stream->pace->transfers;
+    CLI_TRY(reserve(own, size));
+    if (size && own->transfers)
+        memcpy(own->pinned, given->data, size);
+    else if (size && stream->job->io[index].is_input)
+        CLI_CUDA(cudaMemcpyAsync(own->device, given->data, size, cudaMemcpyHostToDevice,
                                  gpu->stages[CLI_COMPUTE]));
-    }
     return CLI_OK;
 }
 
 static cli_status bind(const cli_stream *stream, const slot_state *slot) {
-    for (int32_t i = 0; i < stream->job->io_count; i++)
-        if (slot->device[i])
-            CLI_CALL(nb_context_set_tensor_address(stream->context, stream->job->io[i].name,
-                                                   slot->device[i]));
+    for (int32_t i = 0; i < stream->job->io_count; i++) {
+        const char *name = stream->job->io[i].name;
+        if (stream->job->is_unbounded[i])
+            CLI_CALL(nb_context_set_output_allocator(stream->context, name, allocate,
+                                                     &slot->buffers[i]));
+        else if (slot->buffers[i].device)
+            CLI_CALL(nb_context_set_tensor_address(stream->context, name, slot->buffers[i].device));
+    }
     return CLI_OK;
 }
 
@@ -54,8 +85,7 @@ static cli_status create(cli_stream *stream) {
     for (int stage = CLI_H2D; stage <= CLI_D2H; stage++)
         CLI_CUDA(cudaStreamCreateWithFlags(&gpu->stages[stage], cudaStreamNonBlocking));
     for (slot_state *slot = gpu->slots; slot < gpu->slots + stream->slot_count; slot++) {
-        slot->device = CLI_NEW(void *, (size_t)job->io_count);
-        slot->pinned = CLI_NEW(void *, (size_t)job->io_count);
+        slot->buffers = CLI_NEW(buffer, (size_t)job->io_count);
         for (int stage = CLI_H2D; stage <= CLI_D2H; stage++) {
             CLI_CUDA(cudaEventCreateWithFlags(&slot->starts[stage], flags));
             CLI_CUDA(cudaEventCreateWithFlags(&slot->stops[stage], flags));
@@ -77,11 +107,8 @@ static void destroy(cli_stream *stream) {
     gpu_state *gpu = stream->state;
     cudaDeviceSynchronize();
     for (slot_state *slot = gpu->slots; slot < gpu->slots + CLI_MOST_SLOTS; slot++) {
-        for (int32_t i = 0; slot->device && i < stream->job->io_count; i++) {
-            cudaFree(slot->device[i]);
-            if (slot->pinned[i])
-                cudaFreeHost(slot->pinned[i]);
-        }
+        for (int32_t i = 0; slot->buffers && i < stream->job->io_count; i++)
+            release(&slot->buffers[i]);
         for (int stage = CLI_H2D; stage <= CLI_D2H; stage++) {
             destroy_event(slot->starts[stage]);
             destroy_event(slot->stops[stage]);
@@ -111,9 +138,9 @@ static cli_status transfer(const cli_stream *stream, const slot_state *slot, cli
     for (int32_t i = 0; i < stream->job->io_count; i++) {
         size_t size = stream->job->io[i].is_input == is_up ? cli_stream_bytes(stream, i) : 0;
         if (size)
-            CLI_CUDA(cudaMemcpyAsync(is_up ? slot->device[i] : slot->pinned[i],
-                                     is_up ? slot->pinned[i] : slot->device[i], size,
-                                     is_up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost,
+            CLI_CUDA(cudaMemcpyAsync(is_up ? slot->buffers[i].device : slot->buffers[i].pinned,
+                                     is_up ? slot->buffers[i].pinned : slot->buffers[i].device,
+                                     size, is_up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost,
                                      queue));
     }
     return cli_check_cuda(cudaEventRecord(slot->stops[stage], queue));
@@ -156,12 +183,14 @@ static cli_status finish(cli_stream *stream, int number, cli_query *query) {
     return CLI_OK;
 }
 
-static cli_status fetch(cli_stream *stream, int number, int32_t index, void *to) {
+static cli_status fetch(cli_stream *stream, int number, int32_t index, nb_array *to) {
     const slot_state *slots = ((const gpu_state *)stream->state)->slots;
     size_t size = cli_stream_bytes(stream, index);
+    CLI_TRY(cli_stream_make_room(stream, index, to));
     if (!stream->pace->transfers)
-        return cli_check_cuda(cudaMemcpy(to, slots[0].device[index], size, cudaMemcpyDeviceToHost));
-    memcpy(to, slots[number].pinned[index], size);
+        return cli_check_cuda(
+            cudaMemcpy(to->data, slots[0].buffers[index].device, size, cudaMemcpyDeviceToHost));
+    memcpy(to->data, slots[number].buffers[index].pinned, size);
     return CLI_OK;
 }
 

@@ -3,10 +3,11 @@
 #include "base/id_map.h"
 #include "compiler/passes.h"
 #include "ir/graph/check.h"
-#include "ir/graph/control.h"
+#include "ir/graph/measures.h"
 
 /* An inner one lies in no other once the rewriting has reached it. `carrying` has the numbers of
- * the scopes that carry a value, as a loop does, and a branch that data chooses. */
+ * the scopes that carry a value, as a loop does, and a branch that data chooses; and of those that
+ * measures lie in or are of. */
 static bool always_runs_once(const nb_id_map *carrying, nb_value scope) {
     return scope && scope->attributes.value == NB_ONE && !nb_scope_parent(scope) &&
            !nb_id_map_get(carrying, (size_t)scope->attributes.port);
@@ -57,6 +58,11 @@ nb_status nb_dissolve_branches(nb_graph *graph) {
         nb_value node = graph->nodes.items[i];
         if (node->primitive == NB_CARRIED)
             ok = nb_id_map_set(&carrying, (size_t)node->scope->attributes.port, graph);
+        nb_value scope = node->primitive != NB_MEASURE               ? NULL
+                         : node->attributes.code >= NB_MEASURE_TRIPS ? nb_measured_scope(node)
+                                                                     : node->scope;
+        for (; ok && scope; scope = nb_scope_parent(scope))
+            ok = nb_id_map_set(&carrying, (size_t)scope->attributes.port, graph);
     }
     nb_status status = ok ? nb_graph_rewrite(graph, dissolve, &carrying) : NB_ERROR_OUT_OF_MEMORY;
     nb_id_map_release(&carrying);

@@ -1,4 +1,5 @@
 /* Drops the measures whose symbols nothing needs, since each one makes a run wait. */
+#include "ir/graph/measures.h"
 #include "compiler/passes.h"
 #include "ir/expr/expr_walk.h"
 
@@ -56,14 +57,27 @@ static void mark_all(marks *m) {
     }
 }
 
+/* A body with a measure keeps that of its trips; see measures.h. */
+static void mark_ends(marks *m) {
+    nb_value latest = NULL;
+    for (size_t i = 0; i < m->graph->measures.count; i++) {
+        nb_value measure = m->graph->measures.items[i];
+        m->nodes[measure->id] |= nb_node_measures(measure, NB_MEASURE_TRIPS) &&
+                                 nb_scope_holds(nb_measured_scope(measure), latest);
+        latest = m->nodes[measure->id] ? measure->scope : latest;
+    }
+}
+
 nb_status nb_drop_unused_measures(nb_graph *graph) {
     if (graph->measures.count == 0)
         return NB_OK;
     marks m = {graph, NB_NEW(bool, graph->nodes.count), NB_NEW(bool, graph->pool.nodes.count),
                NB_NEW(bool, graph->pool.symbols.count), false};
     bool ok = m.nodes && m.exprs && m.symbols;
-    if (ok)
+    if (ok) {
         mark_all(&m);
+        mark_ends(&m);
+    }
     ok = ok && !m.failed;
     if (ok) {
         size_t kept = 0;

@@ -61,7 +61,8 @@ static nb_value take_row(nb_graph *graph, nb_value node, void *known) {
         return node;
     int axis = __builtin_ctz((unsigned)node->attributes.axes);
     nb_value scope = counted_scope(known, node->inputs[1]), x = node->inputs[0];
-    if (!scope || x->constant || !nb_scope_holds(x->scope, nb_scope_parent(scope)) ||
+    if (!scope || x->constant || nb_shape_is_unbounded(pool, &node->shape) ||
+        !nb_scope_holds(x->scope, nb_scope_parent(scope)) ||
         !nb_expr_never_negative(pool, nb_expr_sub(pool, x->shape.d[axis], scope->attributes.value)))
         return node;
     if (!(x = nb_shrink(graph, x, ~(1U << axis))))

@@ -4,6 +4,7 @@
  * computes the next value also writes its copy. What nothing reads any more is no longer carried.
  */
 #include "compiler/passes.h"
+#include "ir/graph/measures.h"
 
 typedef struct {
     nb_value next;        /* of a carried value */
@@ -32,7 +33,8 @@ static nb_value as_copied(nb_graph *graph, nb_value copy, nb_value x) {
 
 static void carry_copy(nb_graph *graph, facts *known, nb_value copy) {
     nb_value read = copy->inputs[0], carried = nb_is_plain_reindex(read) ? read->inputs[0] : read;
-    if (carried->primitive != NB_CARRIED || !known[carried->id].next || copy->place.output ||
+    if (carried->primitive != NB_CARRIED || carried->attributes.code || !known[carried->id].next ||
+        copy->place.output || nb_node_mentions_body(graph, read, carried->scope) ||
         known[copy->id].has_rows || !known[carried->scope->id].loop)
         return;
     nb_value loop = known[carried->scope->id].loop;

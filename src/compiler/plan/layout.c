@@ -258,7 +258,8 @@ static void place_routine(placer *p, nb_value node) {
     if (node->primitive == NB_RESULT)
         return;
     for (int i = nb_routine_updates(node); i < node->input_count; i++)
-        node->inputs[i] = routine_input(p, node, i);
+        if (node->inputs[i]->primitive != NB_SCOPE && node->inputs[i]->primitive != NB_LOOP)
+            node->inputs[i] = routine_input(p, node, i);
     if (node->place.output || !nb_node_is_builtin_routine(node))
         return;
     nb_type narrow = nb_narrow_type(p->graph, node);
@@ -296,7 +297,7 @@ static void bind_output(nb_graph *graph, size_t index) {
         value = source;
     nb_order order = nb_layout_order(port->layout, value->shape.rank);
     bool is_fixed = value->primitive == NB_INPUT || nb_node_holds_state(value) ||
-                    value->primitive == NB_CONSTANT ||
+                    value->primitive == NB_CONSTANT || value->primitive == NB_REMAINS ||
                     ((value->primitive == NB_ATTENTION || is_from_routine(value)) && !is_linear);
     if (is_fixed || value->place.stored) {
         graph->origin = value->origin;

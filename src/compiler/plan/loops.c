@@ -1,9 +1,6 @@
 /* Lays out loops: each body's steps come together, where the loop ends in the graph's order. */
 #include "compiler/passes.h"
-
-static nb_value scope_of_loop(nb_value loop) {
-    return loop->inputs[0]->scope;
-}
+#include "ir/graph/measures.h"
 
 /* A carried value is given its initial one ahead of its loop. */
 static nb_value scope_of_step(nb_value node) {
@@ -26,11 +23,12 @@ static nb_operand operand_of(const arranger *a, nb_value carried) {
 static nb_status arrange_body(arranger *a, nb_value scope, size_t first, size_t end);
 
 static nb_status arrange_loop(arranger *a, nb_value loop) {
-    nb_value scope = scope_of_loop(loop);
+    nb_value scope = nb_scope_of_loop(loop);
     nb_span span = {.first = a->placed,
                     .trips = scope->attributes.value,
                     .number = (int32_t)scope->attributes.port,
-                    .condition.buffer = NB_NO_BUFFER};
+                    .condition.buffer = NB_NO_BUFFER,
+                    .origin = scope->origin};
     if (loop->input_count > 1) {
         span.condition = operand_of(a, loop->inputs[1]);
         span.condition.access = NB_READ;
@@ -71,7 +69,8 @@ static bool bodies_are_closed(const arranger *a) {
             return false;
     for (size_t id = 0; id < graph->nodes.count; id++) {
         nb_value node = graph->nodes.items[id];
-        if (node->primitive == NB_EXIT && node->inputs[0]->id > node->inputs[1]->id)
+        if ((node->primitive == NB_EXIT || node->primitive == NB_REMAINS) &&
+            node->inputs[0]->id > node->inputs[1]->id)
             return false;
     }
     return true;
@@ -89,27 +88,33 @@ static void set_motion(const arranger *a, nb_operand *operand) {
     if (!nb_node_is_loop_state(value))
         return;
     const nb_buffer *buffer = &a->plan->buffers.items[operand->buffer];
-    size_t span = a->span_of[value->scope->id] - 1;
+    size_t span = a->span_of[nb_holder_of(value)->scope->id] - 1;
     if (value->primitive == NB_STACK && operand->access == NB_WRITE)
         operand->motion =
             (nb_motion){span, .bytes = nb_expr_times(pool, value->shape.d[1],
                                                      (int64_t)nb_type_size(value->type))};
     else if (buffer->alternates && (operand->access == NB_READ || value->primitive == NB_NEXT))
         operand->motion = (nb_motion){span, value->primitive == NB_NEXT, 2,
-                                      nb_expr_number(pool, nb_buffer_half(pool, buffer))};
+                                      nb_expr_number(pool, (int64_t)buffer->size / 2)};
 }
 
-static void set_motions(const arranger *a) {
+static nb_status set_motions(const arranger *a) {
     nb_plan *plan = a->plan;
-    for (size_t i = 0; i < plan->steps.count; i++)
-        if (plan->steps.items[i].node->primitive == NB_NEXT)
+    for (size_t i = 0; i < plan->steps.count; i++) {
+        nb_value node = plan->steps.items[i].node;
+        if (node->primitive == NB_NEXT && node->attributes.code != NB_GROWS)
             plan->buffers.items[plan->steps.items[i].operands[0].buffer].alternates = true;
+        if (nb_node_measures(node, NB_MEASURE_TRIPS))
+            plan->spans.items[a->span_of[nb_measured_scope(node)->id] - 1].counter = node;
+    }
+    NB_TRY(nb_size_buffers(plan));
     for (size_t i = 0; i < plan->steps.count; i++)
         for (int slot = 0; slot < plan->steps.items[i].operand_count; slot++)
             set_motion(a, &plan->steps.items[i].operands[slot]);
     for (size_t i = 0; i < plan->spans.count; i++)
         if (nb_span_waits(&plan->spans.items[i]))
             set_motion(a, &plan->spans.items[i].condition);
+    return NB_OK;
 }
 
 static nb_status arrange(arranger *a) {
@@ -126,8 +131,7 @@ static nb_status arrange(arranger *a) {
         memcpy(plan->steps.items, a->steps, plan->steps.count * sizeof *a->steps);
         return status;
     }
-    set_motions(a);
-    return NB_OK;
+    return set_motions(a);
 }
 
 nb_status nb_arrange_loops(nb_plan *plan) {

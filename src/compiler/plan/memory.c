@@ -1,13 +1,12 @@
 /* Gives each intermediate tensor a fixed place in one arena, from the most that it can need.
  * The largest go first, each to the lowest offset that is free for all its life. That takes as
- * long as all lives together, so where those are very long, the longest get a simpler plan. */
+ * long as all lives together, so where those are very long, the longest get a simpler plan.
+ * Tensors with no bound share allocations instead, which a context lets grow. */
 #include "compiler/passes.h"
+#include <math.h>
 #include <stdlib.h>
 
-enum { ALIGNMENT = 256, LONG_LIFE = 128 /* steps */ };
-
-/* No machine holds a tensor of this size, and sums of such sizes cannot overflow. */
-static const int64_t max_bytes = (int64_t)1 << 44;
+enum { ALIGNMENT = NB_BUFFER_ALIGNMENT, LONG_LIFE = 128 /* steps */ };
 
 typedef struct {
     nb_buffer *buffer;
@@ -29,36 +28,8 @@ static int lower_first(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-static nb_status refuse_size(const nb_graph *graph, nb_value node) {
-    bool is_fixed = true;
-    for (int axis = 0; axis < node->shape.rank; axis++)
-        is_fixed &= nb_expr_is_number(&graph->pool, node->shape.d[axis]);
-    nb_set_error("a tensor of shape %s %s too large to store: the limit is 16 TiB%s",
-                 nb_shape_label(&graph->pool, &node->shape).text, is_fixed ? "is" : "can be",
-                 is_fixed ? "" : "; lower the profile's maximum");
-    if (node->origin)
-        nb_prefix_error("layer \"%s\"", graph->layers.items[node->origin->layers[0]].name);
-    return NB_ERROR_UNSUPPORTED;
-}
-
-/* The most that its value can take, or -1 if that is too much. */
-static int64_t most_bytes(nb_expr_pool *pool, const nb_buffer *buffer) {
-    int64_t elements =
-        nb_larger(nb_expr_high(pool, nb_shape_volume(pool, &buffer->node->shape)), 0);
-    int64_t size = (int64_t)nb_type_size(buffer->node->place.type);
-    return elements > max_bytes / size ? -1 : elements * size;
-}
-
-int64_t nb_buffer_half(nb_expr_pool *pool, const nb_buffer *buffer) {
-    return (int64_t)nb_round_up((size_t)nb_larger(most_bytes(pool, buffer), 0), ALIGNMENT);
-}
-
-static nb_status measure(nb_graph *graph, nb_buffer *buffer) {
-    int64_t bytes = most_bytes(&graph->pool, buffer);
-    if (bytes < 0)
-        return refuse_size(graph, buffer->node);
-    buffer->size = (size_t)(buffer->alternates ? 2 * nb_buffer_half(&graph->pool, buffer) : bytes);
-    return NB_OK;
+static bool is_in_arena(const tenant *t) {
+    return t->buffer->kind == NB_BUFFER_ARENA && !t->buffer->is_unbounded;
 }
 
 static size_t room_for(const tenant *t) {
@@ -119,7 +90,7 @@ static int by_class_and_last(const void *left, const void *right) {
 }
 
 static bool lives_long(const tenant *t) {
-    return t->buffer->kind == NB_BUFFER_ARENA && t->last - t->first > LONG_LIFE;
+    return is_in_arena(t) && t->last - t->first > LONG_LIFE;
 }
 
 /* Each takes over the place of one of its class that has ended, or else a new one. */
@@ -143,6 +114,54 @@ static bool settle_long_lives(nb_plan *plan, const tenant *all) {
     }
     nb_free((void *)starts);
     return true;
+}
+
+/* ---- No bound ---- */
+
+typedef struct {
+    size_t free_from; /* a step */
+    double usual;     /* the most bytes that a tenant has at `opt` */
+} allocation;
+
+typedef NB_VECTOR(allocation) allocations;
+
+static int earlier_first(const void *left, const void *right) {
+    const tenant *a = left, *b = right;
+    return a->first != b->first ? (a->first > b->first) - (a->first < b->first)
+                                : (a->buffer > b->buffer) - (a->buffer < b->buffer);
+}
+
+/* Takes the free allocation whose size is most like its own. What a loop holds may need two in a
+ * row, so it gets new ones. */
+static bool settle_unbounded(nb_plan *plan, const tenant *t, allocations *all) {
+    nb_value node = t->buffer->node;
+    double usual = fmax((double)nb_dims_volume(nb_shape_evaluate(&plan->opt, &node->shape)), 1) *
+                   (double)nb_type_size(node->place.type);
+    size_t best = all->count;
+    for (size_t i = 0; i < all->count && !nb_node_is_loop_state(node); i++)
+        if (all->items[i].free_from <= t->first &&
+            (best == all->count ||
+             fabs(all->items[i].usual - usual) < fabs(all->items[best].usual - usual)))
+            best = i;
+    t->buffer->allocation = best;
+    for (size_t i = best; i <= best + t->buffer->alternates; i++) {
+        if (i == all->count && !NB_APPEND(all, (allocation){0}))
+            return false;
+        all->items[i] = (allocation){t->last + 1, fmax(all->items[i].usual, usual)};
+    }
+    return true;
+}
+
+static bool settle_all_unbounded(nb_plan *plan, tenant *all) {
+    allocations made = {0};
+    bool ok = true;
+    qsort(all, plan->buffers.count, sizeof *all, earlier_first);
+    for (const tenant *t = all; ok && t < all + plan->buffers.count; t++)
+        if (t->buffer->kind == NB_BUFFER_ARENA && t->buffer->is_unbounded)
+            ok = settle_unbounded(plan, t, &made);
+    plan->allocation_count = made.count;
+    nb_free(made.items);
+    return ok;
 }
 
 /* ---- Lives ---- */
@@ -185,7 +204,7 @@ static bool survey(nb_plan *plan, const tenant *all, bool *is_crowded) {
     if (!changes)
         return false;
     for (const tenant *t = all; t < all + plan->buffers.count; t++)
-        if (t->buffer->kind == NB_BUFFER_ARENA) {
+        if (is_in_arena(t)) {
             changes[t->first] += t->buffer->size;
             changes[t->last + 1] -= t->buffer->size;
             lives += t->last - t->first;
@@ -223,7 +242,8 @@ static bool can_overlap(const nb_plan *plan, size_t index) {
     }
     for (int slot = 0; ok && slot < step->operand_count; slot++)
         ok = !nb_step_writes(step, slot) ||
-             plan->buffers.items[step->operands[slot].buffer].size <= MOST_BYTES;
+             (!plan->buffers.items[step->operands[slot].buffer].is_unbounded &&
+              plan->buffers.items[step->operands[slot].buffer].size <= MOST_BYTES);
     return ok;
 }
 
@@ -245,16 +265,15 @@ static bool settle_all(nb_plan *plan, tenant *all, tenants *live) {
     bool ok = !is_crowded || settle_long_lives(plan, all);
     size_t floor = plan->arena_size;
     for (size_t i = 0; ok && i < plan->buffers.count; i++)
-        if (all[i].buffer->kind == NB_BUFFER_ARENA && !(is_crowded && lives_long(&all[i])))
+        if (is_in_arena(&all[i]) && !(is_crowded && lives_long(&all[i])))
             ok = settle(plan, &all[i], floor, live, &neighbours);
     nb_free(neighbours.items);
-    return ok;
+    return ok && (!plan->synchronizes || settle_all_unbounded(plan, all));
 }
 
 nb_status nb_plan_memory(nb_plan *plan) {
     plan->arena_size = plan->peak_live_size = 0;
-    for (size_t i = 0; i < plan->buffers.count; i++)
-        NB_TRY(measure(plan->graph, &plan->buffers.items[i]));
+    NB_TRY(nb_size_buffers(plan));
     bool uses_pdl = nb_abilities_of(plan)->uses_pdl && plan->spans.count == 0;
     for (size_t i = 1; uses_pdl && i < plan->steps.count; i++)
         plan->steps.items[i].pdl_independent = can_overlap(plan, i);

@@ -17,6 +17,7 @@ void nb_plan_destroy(nb_plan *plan) {
         nb_device_release((nb_device *)plan->device, plan->packed[i]);
     nb_free((void *)plan->packed);
     nb_free(plan->updates);
+    nb_free((void *)plan->unbounded.items);
     nb_free(plan->choices.items);
     nb_free(plan->choice_of_step);
     nb_free(plan->separate.items);
@@ -37,6 +38,24 @@ void *nb_plan_packed(const nb_plan *plan, size_t step, const nb_tactic *tactic) 
          *other != tactic; other++)
         address += nb_round_up((*other)->packed, NB_MEMORY_ALIGNMENT);
     return address;
+}
+
+bool nb_plan_runs_at_opt(const nb_plan *plan) {
+    const nb_graph *graph = plan->graph;
+    for (size_t i = 0; graph->measures.count && i < graph->guards.count; i++) {
+        const nb_guard *guard = &graph->guards.items[i];
+        if (!guard->scope && nb_expr_at(&graph->pool, guard->condition)->stage &&
+            !nb_evaluate(&plan->opt, guard->condition))
+            return false;
+    }
+    return true;
+}
+
+bool nb_step_suits_opt(const nb_plan *plan, const nb_step *step) {
+    for (int slot = 0; slot < step->operand_count; slot++)
+        if (nb_expr_at(step->pool, step->operands[slot].elements)->stage)
+            return nb_plan_runs_at_opt(plan);
+    return true;
 }
 
 /* ---- Removing steps ---- */

@@ -6,7 +6,8 @@
 #include "netbuild/builder.h"
 #include "targets/target.h"
 
-/* A profile, as values for each of a graph's symbols. */
+/* A profile, as values for each of a graph's symbols. A measured one with no bound has INT64_MAX,
+ * and perhaps INT64_MIN, though a run keeps it to its own range. */
 typedef struct nb_profile_bounds {
     int64_t *min, *opt, *max; /* one allocation, which starts at `min` */
 } nb_profile_bounds;
@@ -28,6 +29,10 @@ typedef struct nb_buffer {
     size_t size, offset; /* the most bytes that it needs, and where they lie in the arena */
     void *address;       /* of weights, once they are loaded */
     bool alternates;     /* each iteration reads one half, and writes the other for the next */
+    bool is_unbounded;   /* only a run can tell its size, so `size` is 0 */
+    /* Of scratch memory that is: the context's allocation that it lies in, in place of the arena.
+     * One that alternates has the next one too, for its other half. */
+    size_t allocation;
 } nb_buffer;
 
 /* The steps from `first` to below `end` are the body of a loop or a branch. */
@@ -37,6 +42,8 @@ typedef struct nb_span {
     nb_expr trips;        /* at most */
     nb_operand condition; /* a bool that the host reads before each iteration, if it has a buffer */
     int32_t number;       /* of its scope */
+    nb_value counter;     /* the NB_MEASURE of its trips, or NULL */
+    const nb_origin *origin;
 } nb_span;
 
 static inline bool nb_span_waits(const nb_span *span) {
@@ -67,17 +74,19 @@ typedef struct nb_update {
 typedef struct nb_plan {
     nb_graph *graph; /* specialized to the profile */
     const nb_device *device;
-    nb_states states;   /* the engine's own list */
-    bool has_seed;      /* as a further state; see nb_seed_port */
-    nb_update *updates; /* for each output */
-    nb_sizes opt, largest;
-    bool is_of_constant; /* it computes one on the host, so no copy of weights is made ahead */
-    bool is_static;      /* the profile has one point */
-    bool synchronizes;   /* one of its steps does */
+    nb_states states;      /* the engine's own list */
+    bool has_seed;         /* as a further state; see nb_seed_port */
+    nb_update *updates;    /* for each output */
+    nb_sizes opt, largest; /* a symbol with no bound has its `opt` in both */
+    bool is_of_constant;   /* it computes one on the host, so no copy of weights is made ahead */
+    bool is_static;        /* the profile has one point */
+    bool synchronizes;     /* one of its steps does */
     NB_VECTOR(nb_step) steps;
     NB_VECTOR(nb_buffer) buffers;
     NB_VECTOR(nb_span) spans;
     size_t arena_size, peak_live_size, workspace_size, packed_size;
+    size_t allocation_count; /* that its unbounded buffers share */
+    nb_values unbounded;     /* the nodes whose shapes are */
     NB_VECTOR(nb_choice) choices;
     size_t *choice_of_step;
     void **packed; /* for each step, what its tactics have packed, one after another; or NULL */
@@ -125,6 +134,11 @@ bool nb_span_may_run(const nb_plan *plan, const nb_span *span, const nb_sizes *s
 
 /* False if all steps of a choice lie in bodies that cannot run at these sizes. */
 bool nb_choice_may_run(const nb_plan *plan, size_t choice, const nb_sizes *sizes);
+
+/* Data may never give what `opt` has for the measured symbols, and those may break a guard. Nothing
+ * that mentions one can be run there then. */
+bool nb_plan_runs_at_opt(const nb_plan *plan);
+bool nb_step_suits_opt(const nb_plan *plan, const nb_step *step);
 
 /* Computes a constant value of a fixed shape on the host, as a dense tensor of `type`. */
 nb_status nb_compute_constant(const nb_graph *graph, nb_value value, nb_type type, nb_order order,

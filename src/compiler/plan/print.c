@@ -11,7 +11,9 @@ static void print_buffer(const nb_plan *plan, size_t number, nb_text *text) {
     nb_text_append(text, "buffer %zu: %s, %%%zu %s%s", number, nb_buffer_kind_name(buffer->kind),
                    buffer->node->id, nb_type_name(buffer->node->place.type),
                    nb_shape_label(&plan->graph->pool, &buffer->node->shape).text);
-    if (buffer->kind == NB_BUFFER_ARENA && buffer->size)
+    if (buffer->kind == NB_BUFFER_ARENA && buffer->is_unbounded && plan->allocation_count)
+        nb_text_append(text, ", unbounded, in allocation %zu", buffer->allocation);
+    if (buffer->kind == NB_BUFFER_ARENA && buffer->size && plan->arena_size)
         nb_text_append(text, ", %zu bytes at %zu", buffer->size, buffer->offset);
     nb_text_end_line(text);
 }

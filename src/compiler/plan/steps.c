@@ -1,6 +1,7 @@
 #include "compiler/plan/steps.h"
 #include "compiler/plan/fusion.h"
 #include "ir/graph/codes.h"
+#include "ir/graph/measures.h"
 #include "ir/step/epilogue.h"
 
 typedef struct {
@@ -27,7 +28,7 @@ bool nb_is_weights(const nb_plan *plan, nb_value node) {
 /* ---- Operands ---- */
 
 static int buffer_of(maker *m, nb_value value) {
-    nb_value node = nb_outermost_whole(value->primitive == NB_NEXT ? value->inputs[1] : value);
+    nb_value node = nb_outermost_whole(nb_holder_of(value));
     while (nb_node_holds_state(node) && node->input_count)
         node = nb_stored_base(node->inputs[0]);
     int *number = &m->facts[node->id].buffer;
@@ -157,7 +158,9 @@ static nb_status describe_routine(maker *m, nb_value routine, nb_step *step) {
     step->kind = NB_STEP_ROUTINE;
     step->synchronizes = nb_routine_synchronizes(routine);
     m->plan->synchronizes |= step->synchronizes;
-    for (int i = updates; fits && i < routine->input_count; i++)
+    int inputs = routine->primitive == NB_MEASURE ? nb_node_measures(routine, NB_MEASURE_DATA)
+                                                  : routine->input_count;
+    for (int i = updates; fits && i < inputs; i++)
         slots.values[slots.count++] = nb_stored_base(routine->inputs[i]);
     int reads = slots.count - 1;
     for (nb_value node = routine; fits && (node = m->facts[node->id].result);)
@@ -216,16 +219,22 @@ static nb_status add_insertion(maker *m, nb_value node) {
     return add_piece(m, node, &piece);
 }
 
+/* Each iteration writes one row of a stack. A vector that varies gets as many elements as its first
+ * or next value has, at its start or its end. */
+static nb_status add_to_holder(maker *m, nb_value node) {
+    nb_value x = node->inputs[0];
+    nb_order order = nb_layout_order(NB_LAYOUT_LINEAR, x->shape.rank);
+    nb_piece piece = {x, .view = nb_dense_view(m->pool, 0, node->type, x->shape, order)};
+    if (node->primitive == NB_NEXT && node->attributes.code == NB_GROWS)
+        piece.view.offset = node->inputs[1]->shape.d[0];
+    return add_piece(m, node, &piece);
+}
+
 static nb_status add_steps(maker *m, nb_value node) {
     if (node->primitive == NB_INSERT)
         return add_insertion(m, node);
-    if (node->primitive == NB_STACK) { /* each iteration writes one row */
-        nb_shape shape = node->inputs[0]->shape;
-        nb_order order = nb_layout_order(NB_LAYOUT_LINEAR, shape.rank);
-        return add_piece(m, node,
-                         &(nb_piece){node->inputs[0],
-                                     .view = nb_dense_view(m->pool, 0, node->type, shape, order)});
-    }
+    if (node->primitive == NB_STACK || (nb_node_is_loop_state(node) && node->attributes.code))
+        return add_to_holder(m, node);
     struct nb_piece_range pieces = m->parts->ranges[node->id];
     if (pieces.first == pieces.end || nb_routine_updates(node))
         NB_TRY(add_own_step(m, node, node));
@@ -239,7 +248,8 @@ static bool needs_steps(const maker *m, nb_value node) {
     const facts *own = &m->facts[node->id];
     if (node->primitive == NB_INPUT || node->primitive == NB_STATE ||
         node->primitive == NB_RESULT || node->primitive == NB_SCOPE || node->primitive == NB_LOOP ||
-        node->primitive == NB_ROW || node->place.epilogue_end || nb_is_weights(m->plan, node))
+        node->primitive == NB_ROW || node->primitive == NB_REMAINS || node->place.epilogue_end ||
+        nb_is_weights(m->plan, node))
         return false;
     return node->place.output || own->is_read || node->primitive == NB_MEASURE ||
            nb_node_holds_state(node) || nb_node_is_loop_state(node) ||

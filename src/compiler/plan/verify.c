@@ -89,7 +89,8 @@ static nb_status check_operand(const nb_plan *plan, const nb_step *step, int slo
             start = nb_evaluate(&plan->opt, own->start);
     int64_t end = start + nb_evaluate(&plan->opt, own->elements);
     REQUIRE(start >= 0 && start * size % NB_SLOT_ALIGNMENT == 0, "slot %d is misaligned", slot);
-    REQUIRE(f.first >= start && nb_strided_last(&f) < end && (size_t)(end * size) <= buffer->size,
+    REQUIRE(f.first >= start && nb_strided_last(&f) < end &&
+                (buffer->is_unbounded || (size_t)(end * size) <= buffer->size),
             "slot %d reaches outside its buffer", slot);
     for (const nb_operand *other = step->operands; other < own; other++) {
         if (other->buffer != own->buffer || !((own->access | other->access) & NB_WRITE) ||
@@ -116,14 +117,22 @@ typedef struct {
     const nb_plan *plan;
     written **contents;      /* for each buffer, what was written since it was last overwritten */
     NB_VECTOR(int) resident; /* the arena's buffers that have contents, by offset */
+    int *tenants;            /* for each allocation, 1 + the buffer that was last written, or 0 */
     bool *is_meaningless;    /* for each step: its body does not run at `opt` */
     bool takes_chains;       /* the conditional ones, and not their steps */
     nb_bump bump;
 } tracker;
 
-/* Whatever shared the buffer's place in the arena loses its contents. */
+/* Whatever shared the buffer's place in the arena, or its allocation, loses its contents. */
 static bool move_in(tracker *t, int number) {
     const nb_buffer *all = t->plan->buffers.items, *own = &all[number];
+    for (int half = 0; own->kind == NB_BUFFER_ARENA && own->is_unbounded && half <= own->alternates;
+         half++) {
+        int *tenant = &t->tenants[own->allocation + (size_t)half];
+        if (*tenant && *tenant != number + 1)
+            t->contents[*tenant - 1] = NULL;
+        *tenant = number + 1;
+    }
     if (own->kind != NB_BUFFER_ARENA || own->size == 0 || t->contents[number])
         return true;
     if (!NB_RESERVE(&t->resident, t->resident.count + 1))
@@ -212,6 +221,8 @@ static nb_status check_read(const tracker *t, const nb_operand *own, bool has_si
 
 static bool lie_apart(const nb_plan *plan, int a, int b) {
     const nb_buffer *x = &plan->buffers.items[a], *y = &plan->buffers.items[b];
+    if (x->kind == NB_BUFFER_ARENA && x->is_unbounded && y->kind == x->kind && y->is_unbounded)
+        return x->allocation != y->allocation;
     return a != b &&
            (x->kind != NB_BUFFER_ARENA || y->kind != NB_BUFFER_ARENA || !x->size || !y->size ||
             x->offset + x->size <= y->offset || y->offset + y->size <= x->offset);
@@ -318,10 +329,13 @@ static nb_status check_plan(tracker *t) {
 
 static nb_status verify(const nb_plan *plan, bool takes_chains) {
     tracker t = {plan, NB_NEW(written *, plan->buffers.count), .takes_chains = takes_chains,
+                 .tenants = NB_NEW(int, plan->allocation_count),
                  .is_meaningless = NB_NEW(bool, plan->steps.count)};
-    nb_status status = t.contents && t.is_meaningless ? check_plan(&t) : NB_ERROR_OUT_OF_MEMORY;
+    nb_status status =
+        t.contents && t.tenants && t.is_meaningless ? check_plan(&t) : NB_ERROR_OUT_OF_MEMORY;
     nb_free((void *)t.contents);
     nb_free(t.resident.items);
+    nb_free(t.tenants);
     nb_free(t.is_meaningless);
     nb_bump_release(&t.bump);
     return status;

@@ -1,4 +1,5 @@
 #include "context/debug/self_test.h"
+#include "context/context.h"
 #include "netbuild/context.h"
 #include "netbuild/self_test.h"
 #include "netbuild/state.h"
@@ -37,12 +38,8 @@ static nb_status run_in(nb_context *context, const nb_graph *graph, const nb_sel
         NB_TRY(bind_input(context, &graph->inputs.items[i], &sample->tensors.items[i]));
     for (size_t i = 0; i < graph->outputs.count; i++) {
         const nb_port *port = &graph->outputs.items[i];
-        nb_dims shape;
-        if (port->partner)
-            continue;
-        NB_TRY(nb_context_get_max_shape(context, port->name, &shape));
-        NB_TRY(nb_array_create(port->type, shape, port->layout, &outputs[i]));
-        NB_TRY(nb_context_set_tensor_address(context, port->name, outputs[i].data));
+        if (!port->partner)
+            NB_TRY(nb_context_receive_in_array(context, port, &outputs[i]));
     }
     NB_TRY(nb_context_execute_host(context));
     for (size_t i = 0; i < graph->outputs.count; i++) {

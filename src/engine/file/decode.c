@@ -249,8 +249,11 @@ static nb_status decode_profile(decoder *d, const Nbfile__Profile *message, nb_e
         range->min[i] = message->min[i];
         range->opt[i] = message->opt[i];
         range->max[i] = message->max[i];
-        ok = symbol->low <= range->min[i] && range->min[i] <= range->opt[i] &&
-             range->opt[i] <= range->max[i] && range->max[i] <= symbol->high;
+        bool has_min = !symbol->is_measured || range->min[i] != INT64_MIN;
+        bool has_max = !symbol->is_measured || range->max[i] != INT64_MAX;
+        ok = symbol->low <= (has_min ? range->min : range->opt)[i] &&
+             range->min[i] <= range->opt[i] && range->opt[i] <= range->max[i] &&
+             (has_max ? range->max : range->opt)[i] <= symbol->high;
     }
     check(d, ok, "a profile");
     return nb_graph_status(d->graph);

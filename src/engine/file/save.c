@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/streaming.h"
 #include "engine/file/format.h"
+#include "ir/graph/control.h"
 
 typedef struct {
     struct {
@@ -39,6 +40,14 @@ static bool add_section(layout *file, nb_section_kind kind, const nb_bytes *piec
     return true;
 }
 
+/* Version 1 measured only counts in data, outside all bodies. */
+static bool is_new_control(const nb_graph *graph, const nb_node *node) {
+    if (node->primitive != NB_MEASURE)
+        return nb_node_is_control(node) && node->attributes.code;
+    return node->attributes.code || node->scope ||
+           graph->pool.symbols.items[node->attributes.port].low < 0;
+}
+
 /* The format version that brought the newest of a graph's types, primitives, opcodes and kinds of
  * expression. */
 static uint32_t version_of(const nb_graph *graph) {
@@ -54,8 +63,8 @@ static uint32_t version_of(const nb_graph *graph) {
     for (size_t i = 0; graph && i < graph->nodes.count; i++) {
         const nb_node *node = graph->nodes.items[i];
         if (node->primitive == NB_CHECK || node->primitive == NB_DECODE ||
-            node->primitive == NB_SEED || nb_node_is_map(node, NB_TO_BITS) ||
-            nb_node_is_map(node, NB_FROM_BITS) ||
+            node->primitive == NB_SEED || is_new_control(graph, node) ||
+            nb_node_is_map(node, NB_TO_BITS) || nb_node_is_map(node, NB_FROM_BITS) ||
             (node->primitive >= NB_ROI_ALIGN && node->primitive <= NB_DFT) ||
             (node->primitive == NB_SCAN && node->shape.rank == 3))
             return 2;
@@ -64,6 +73,10 @@ static uint32_t version_of(const nb_graph *graph) {
 }
 
 static uint32_t oldest_reader(const nb_engine *engine) {
+    for (size_t i = 0; i < engine->profiles.count; i++)
+        for (size_t symbol = 0; symbol < engine->graph->pool.symbols.count; symbol++)
+            if (engine->profiles.items[i].max[symbol] == INT64_MAX)
+                return 2;
     for (size_t i = 0; i < engine->refit_graph.weights.count; i++)
         if (engine->refit_graph.weights.items[i].type >= NB_FLOAT6_E2M3)
             return 2;

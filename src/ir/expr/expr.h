@@ -128,6 +128,22 @@ static inline uint32_t nb_expr_variables(const nb_expr_pool *pool, nb_expr e) {
     return nb_expr_at(pool, e)->variables;
 }
 
+#define NB_LEAST_UNBOUNDED ((int64_t)1 << 40)
+
+/* Whether data decides it, and it has no bound that memory could be planned for. */
+static inline bool nb_expr_is_unbounded(const nb_expr_pool *pool, nb_expr e) {
+    return nb_expr_at(pool, e)->stage && nb_expr_high(pool, e) >= NB_LEAST_UNBOUNDED;
+}
+
+/* A run fails rather than store more elements in a tensor with no bound. So 32 bits index it, with
+ * room for a kernel to look past its end. */
+enum { NB_MOST_UNBOUNDED = INT32_MAX - (1 << 24) };
+
+/* The most that a count can be which never exceeds the elements of some operand. */
+static inline int64_t nb_expr_most(const nb_expr_pool *pool, nb_expr e) {
+    return nb_expr_is_unbounded(pool, e) ? NB_MOST_UNBOUNDED : nb_expr_high(pool, e);
+}
+
 /* ---- Constructors ---- */
 
 nb_expr nb_expr_number(nb_expr_pool *pool, int64_t value);

@@ -84,8 +84,19 @@ static int64_t apply_real(nb_expr_kind kind, int64_t a, int64_t b) {
     }
 }
 
+static int64_t bound_scaled(int64_t a, int64_t bits) {
+    float factor = nb_float_from_bits((uint32_t)bits);
+    return a == INT64_MAX || a == INT64_MIN ? bound_product(a, (factor > 0) - (factor < 0))
+                                            : scaled(a, bits);
+}
+
 /* Rounding keeps the order of values, so the corners bound each operation. */
 static interval real_interval(nb_expr_kind kind, interval a, interval b) {
+    if (kind == NB_EXPR_TO_REAL || kind == NB_EXPR_TO_DOUBLE) { /* no bound stays none */
+        int64_t endless = kind == NB_EXPR_TO_REAL ? held(INFINITY) : held_double(INFINITY);
+        return (interval){a.low == INT64_MIN ? -endless : apply_real(kind, a.low, 0),
+                          a.high == INT64_MAX ? endless : apply_real(kind, a.high, 0)};
+    }
     if ((kind == NB_EXPR_REAL_QUOTIENT || kind == NB_EXPR_DOUBLE_QUOTIENT) && b.low < 0 &&
         b.high >= 0)
         return unbounded;
@@ -138,7 +149,7 @@ interval nb_expr_interval(const nb_expr_pool *pool, const nb_expr_node *node,
         return (interval){0, of[0].high == INT64_MAX ? INT64_MAX : nb_larger(of[0].high, 1) - 1};
     case NB_EXPR_DIVIDE: return of[1].low < 0 ? unbounded : corners(bound_quotient, of[0], divisor);
     case NB_EXPR_MODULO: return of[1].low < 0 ? unbounded : (interval){0, divisor.high - 1};
-    case NB_EXPR_SCALE: return corners(scaled, of[0], of[1]);
+    case NB_EXPR_SCALE: return corners(bound_scaled, of[0], of[1]);
     case NB_EXPR_MIN: return corners(nb_smaller, of[0], of[1]);
     case NB_EXPR_MAX: return corners(nb_larger, of[0], of[1]);
     case NB_EXPR_LESS:

@@ -1,4 +1,5 @@
 #include "ir/graph/control.h"
+#include "ir/graph/measures.h"
 #include "ir/graph/ops.h"
 
 bool nb_scope_holds(nb_value outer, nb_value inner) {
@@ -7,32 +8,51 @@ bool nb_scope_holds(nb_value outer, nb_value inner) {
     return inner == outer;
 }
 
-static nb_value innermost_input_scope(const nb_node *node) {
+/* Of its inputs, and of its symbols. The bound of a measure may come from a body that has ended. */
+static nb_value innermost_scope(const nb_graph *graph, const nb_node *node, bool *are_nested) {
     nb_value scope = NULL;
-    for (int i = 0; i < node->input_count; i++)
-        if (nb_scope_holds(scope, node->inputs[i]->scope))
-            scope = node->inputs[i]->scope;
+    int exprs = graph->symbol_scopes.count && node->primitive != NB_MEASURE
+                    ? node->shape.rank + NB_ATTRIBUTE_EXPRS
+                    : 0;
+    const nb_expr *attributes = nb_attribute_exprs((nb_attributes *)&node->attributes);
+    *are_nested = true;
+    for (int i = -node->input_count; i < exprs; i++) {
+        nb_value own = i < 0 ? node->inputs[node->input_count + i]->scope
+                       : i < node->shape.rank
+                           ? nb_scope_of_expr(graph, node->shape.d[i])
+                           : nb_scope_of_expr(graph, attributes[i - node->shape.rank]);
+        scope = nb_inner_scope(scope, own);
+        *are_nested &= nb_scope_holds(own, scope);
+    }
     return scope;
 }
 
-nb_value nb_find_scope(nb_value node) {
+nb_value nb_find_scope(const nb_graph *graph, nb_value node) {
     switch (node->primitive) {
     case NB_SCOPE: return node;
     case NB_LOOP: return nb_scope_parent(node->inputs[0]->scope);
-    case NB_EXIT: return node->inputs[1]->scope;
-    default: return innermost_input_scope(node);
+    case NB_EXIT:
+    case NB_REMAINS: return node->inputs[1]->scope;
+    default: return innermost_scope(graph, node, &(bool){true});
     }
 }
 
-nb_status nb_check_scopes(const nb_node *draft) {
-    nb_value scope = innermost_input_scope(draft);
-    for (int i = 0; i < draft->input_count; i++)
-        if (!nb_scope_holds(draft->inputs[i]->scope, scope))
-            return NB_INVALID("a %s reads from two different bodies", nb_node_name(draft));
-    if (draft->primitive == NB_MEASURE && scope)
-        return NB_FAIL(NB_ERROR_UNSUPPORTED, "data decides an extent of its result, which is not "
-                                             "supported inside a loop or a branch");
-    return NB_OK;
+/* Whether a control node's own extents are known in the body that its inputs put it in. */
+static bool knows_extents(const nb_graph *graph, const nb_node *draft) {
+    nb_value where = draft->primitive == NB_SCOPE   ? nb_scope_parent((nb_value)draft)
+                     : draft->primitive == NB_LOOP  ? NULL
+                     : draft->primitive == NB_STACK ? nb_scope_parent(draft->inputs[1]->scope)
+                                                    : draft->inputs[1]->scope;
+    return nb_scope_holds(nb_scope_of_shape(graph, &draft->shape), where) &&
+           nb_scope_holds(nb_scope_of_expr(graph, draft->attributes.value), where);
+}
+
+nb_status nb_check_scopes(const nb_graph *graph, const nb_node *draft) {
+    bool are_nested;
+    innermost_scope(graph, draft, &are_nested);
+    return are_nested && (!nb_node_is_control(draft) || knows_extents(graph, draft))
+               ? NB_OK
+               : NB_INVALID("a %s reads from two different bodies", nb_node_name(draft));
 }
 
 /* ---- Verifying ---- */
@@ -40,7 +60,7 @@ nb_status nb_check_scopes(const nb_node *draft) {
 const char *nb_control_name(nb_primitive primitive) {
     static const char *const names[] = {"scope", "entry", "carried value", "next value",
                                         "stack", "loop",  "exit"};
-    return names[primitive - NB_SCOPE];
+    return primitive == NB_REMAINS ? "remains" : names[primitive - NB_SCOPE];
 }
 
 static bool is_link(nb_value node) {
@@ -49,6 +69,13 @@ static bool is_link(nb_value node) {
 
 static bool is_like(const nb_node *a, const nb_node *b) {
     return a->type == b->type && nb_shape_identical(&a->shape, &b->shape);
+}
+
+/* Likewise, but for their lengths if `node` varies. */
+static bool may_hold(const nb_node *node, const nb_node *x) {
+    return node->attributes.code
+               ? node->type == x->type && node->shape.rank == 1 && x->shape.rank == 1
+               : is_like(node, x);
 }
 
 static nb_expr row_length(nb_expr_pool *pool, nb_value x) {
@@ -75,7 +102,8 @@ static bool may_equal(const nb_expr_pool *pool, nb_expr a, nb_expr b) {
 static bool stack_is_sound(nb_expr_pool *pool, const nb_node *node) {
     nb_value x = node->inputs[0], link = node->inputs[1];
     return is_link(link) && nb_scope_holds(x->scope, link->scope) && node->type == x->type &&
-           node->shape.rank == 2 && node->shape.d[0] == link->scope->attributes.value &&
+           node->shape.rank == 2 && node->attributes.code != NB_GROWS &&
+           node->shape.d[0] == (node->attributes.code ? NB_ONE : link->scope->attributes.value) &&
            may_equal(pool, node->shape.d[1], row_length(pool, x));
 }
 
@@ -95,18 +123,23 @@ bool nb_control_is_sound(const nb_graph *graph, const nb_node *draft) {
     if (draft->input_count != (draft->primitive == NB_NEXT ? 3 : 2))
         return false;
     nb_value x = draft->inputs[0], second = draft->inputs[1];
+    bool leaves = (x->primitive == NB_CARRIED || x->primitive == NB_STACK) &&
+                  second->primitive == NB_LOOP && nb_scope_of_loop(second) == x->scope;
+    if (draft->attributes.code < NB_KEEPS_SHAPE || draft->attributes.code > NB_GROWS)
+        return false;
     switch (draft->primitive) {
     case NB_STACK: return stack_is_sound(pool, draft);
     case NB_NEXT:
-        return is_like(draft, x) && is_like(draft, second) && second->primitive == NB_CARRIED &&
-               is_link(draft->inputs[2]) && draft->inputs[2]->scope == second->scope &&
-               nb_scope_holds(x->scope, second->scope);
-    case NB_EXIT:
-        return is_like(draft, x) && (x->primitive == NB_CARRIED || x->primitive == NB_STACK) &&
-               second->primitive == NB_LOOP && second->inputs[0]->scope == x->scope;
+        return is_like(draft, x) && may_hold(draft, second) && second->primitive == NB_CARRIED &&
+               draft->attributes.code == second->attributes.code && is_link(draft->inputs[2]) &&
+               draft->inputs[2]->scope == second->scope && nb_scope_holds(x->scope, second->scope);
+    case NB_EXIT: return leaves && !x->attributes.code && is_like(draft, x);
+    case NB_REMAINS:
+        return leaves && x->attributes.code && draft->type == x->type &&
+               draft->shape.rank == x->shape.rank && draft->shape.d[1] == x->shape.d[1];
     default:
-        return is_like(draft, x) && second->primitive == NB_SCOPE &&
-               nb_scope_holds(x->scope, nb_scope_parent(second));
+        return (draft->primitive == NB_CARRIED ? may_hold(draft, x) : is_like(draft, x)) &&
+               second->primitive == NB_SCOPE && nb_scope_holds(x->scope, nb_scope_parent(second));
     }
 }
 
@@ -140,19 +173,41 @@ nb_value nb_carried(nb_graph *graph, nb_value initial, nb_value scope, int64_t n
 }
 
 nb_value nb_next(nb_graph *graph, nb_value x, nb_value carried, nb_value link) {
-    return add_like(graph, (nb_node){.primitive = NB_NEXT}, (nb_value[]){x, carried, link}, 3);
+    nb_node draft = {.primitive = NB_NEXT,
+                     .attributes.code = carried ? carried->attributes.code : 0};
+    return add_like(graph, draft, (nb_value[]){x, carried, link}, 3);
+}
+
+nb_value nb_carried_vector(nb_graph *graph, nb_value initial, nb_value scope, int64_t number,
+                           nb_holding holding, nb_expr length) {
+    return nb_graph_add(graph, &(nb_node){.primitive = NB_CARRIED,
+                                          .type = initial ? initial->type : NB_TYPE_NONE,
+                                          .shape = {1, {length}},
+                                          .attributes = {.port = number, .code = holding},
+                                          .input_count = 2,
+                                          .inputs = (nb_value[]){initial, scope}});
+}
+
+static nb_value add_stack(nb_graph *graph, nb_value x, nb_value link, nb_holding holding) {
+    if (!x || !link)
+        return NULL;
+    return nb_graph_add(graph,
+                        &(nb_node){.primitive = NB_STACK,
+                                   .type = x->type,
+                                   .shape = {2,
+                                             {holding ? NB_ONE : link->scope->attributes.value,
+                                              row_length(&graph->pool, x)}},
+                                   .attributes.code = holding,
+                                   .input_count = 2,
+                                   .inputs = (nb_value[]){x, link}});
 }
 
 nb_value nb_stack(nb_graph *graph, nb_value x, nb_value link) {
-    if (!x || !link)
-        return NULL;
-    return nb_graph_add(
-        graph,
-        &(nb_node){.primitive = NB_STACK,
-                   .type = x->type,
-                   .shape = {2, {link->scope->attributes.value, row_length(&graph->pool, x)}},
-                   .input_count = 2,
-                   .inputs = (nb_value[]){x, link}});
+    return add_stack(graph, x, link, NB_KEEPS_SHAPE);
+}
+
+nb_value nb_endless_stack(nb_graph *graph, nb_value x, nb_value link) {
+    return add_stack(graph, x, link, NB_VARIES);
 }
 
 nb_value nb_close_scope(nb_graph *graph, nb_value link, nb_value condition) {
@@ -166,7 +221,17 @@ nb_value nb_exit(nb_graph *graph, nb_value held, nb_value loop) {
     return add_like(graph, (nb_node){.primitive = NB_EXIT}, (nb_value[]){held, loop}, 2);
 }
 
-nb_value nb_stacked_result(nb_graph *graph, nb_value stack, nb_value loop) {
+nb_value nb_remains(nb_graph *graph, nb_value held, nb_value loop, nb_expr length) {
+    if (!held)
+        return NULL;
+    return nb_graph_add(graph, &(nb_node){.primitive = NB_REMAINS,
+                                          .type = held->type,
+                                          .shape = {held->shape.rank, {length, held->shape.d[1]}},
+                                          .input_count = 2,
+                                          .inputs = (nb_value[]){held, loop}});
+}
+
+nb_value nb_stacked_result(nb_graph *graph, nb_value stack, nb_value loop, nb_expr rows) {
     if (!stack)
         return NULL;
     const nb_shape *row = &stack->inputs[0]->shape;
@@ -174,26 +239,16 @@ nb_value nb_stacked_result(nb_graph *graph, nb_value stack, nb_value loop) {
         return nb_graph_fail(graph, NB_ERROR_UNSUPPORTED,
                              "a tensor of rank %d cannot be stacked, since that is the limit",
                              NB_MAX_RANK);
-    nb_shape shape = {row->rank + 1, {stack->shape.d[0]}};
+    nb_shape shape = {row->rank + 1, {rows}};
     nb_expr at[NB_MAX_RANK] = {0};
     memcpy(shape.d + 1, row->d, (size_t)row->rank * sizeof *row->d);
     nb_shape_variables(&graph->pool, &shape, at);
     at[1] =
         nb_dense_address(&graph->pool, row, nb_layout_order(NB_LAYOUT_LINEAR, row->rank), at + 1);
-    return nb_reindex(graph, nb_exit(graph, stack, loop), shape, at);
-}
-
-nb_value nb_first_row(nb_graph *graph, nb_value stack, nb_value loop, nb_shape shape,
-                      nb_expr mask) {
-    if (!stack)
-        return NULL;
-    const nb_shape *row = &stack->inputs[0]->shape;
-    nb_expr at[NB_MAX_RANK] = {0};
-    nb_shape_variables(&graph->pool, &shape, at);
-    nb_expr address =
-        nb_dense_address(&graph->pool, row, nb_layout_order(NB_LAYOUT_LINEAR, row->rank), at);
-    return nb_reindex_masked(graph, nb_exit(graph, stack, loop), shape,
-                             (nb_expr[]){NB_ZERO, address}, mask, (nb_scalar){0});
+    return nb_reindex(graph,
+                      stack->attributes.code ? nb_remains(graph, stack, loop, rows)
+                                             : nb_exit(graph, stack, loop),
+                      shape, at);
 }
 
 /* Weights and shape tensors cost nothing, and have to be recognised inside a branch too. */

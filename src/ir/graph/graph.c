@@ -2,6 +2,7 @@
 #include "ir/graph/graph.h"
 #include "base/streaming.h"
 #include "ir/graph/control.h"
+#include "ir/graph/measures.h"
 #include "ir/graph/peephole.h"
 #include <inttypes.h>
 
@@ -33,6 +34,7 @@ void nb_graph_destroy(nb_graph *graph) {
     nb_free(graph->outputs.items);
     nb_free(graph->guards.items);
     nb_free(graph->measures.items);
+    nb_free((void *)graph->symbol_scopes.items);
     nb_free(graph->layers.items);
     nb_table_release(&graph->index);
     nb_table_release(&graph->port_names);
@@ -223,7 +225,6 @@ static void find_dependence(const nb_expr_pool *pool, nb_value node) {
                          ? nb_routine_folds(node)
                          : node->primitive != NB_INPUT && node->primitive != NB_SCOPE &&
                                node->primitive != NB_STATE && node->primitive != NB_SEED;
-    node->scope = nb_find_scope(node);
     for (int i = 0; i < node->input_count; i++) {
         node->constant &= node->inputs[i]->constant;
         if (i > 0 || !reads_elsewhere)
@@ -292,8 +293,11 @@ static nb_value insert(nb_graph *graph, const nb_node *draft) {
     memcpy(node->shape.d, draft->shape.d, (size_t)draft->shape.rank * sizeof *node->shape.d);
     for (int i = 0; i < node->input_count; i++)
         node->inputs[i] = draft->inputs[i];
+    node->scope = nb_find_scope(graph, node);
     find_dependence(&graph->pool, node);
     graph->nodes.items[graph->nodes.count++] = node;
+    if (node->primitive == NB_MEASURE)
+        nb_note_measure(graph, node);
     return node;
 }
 
@@ -394,6 +398,9 @@ nb_status nb_graph_sweep(nb_graph *graph) {
     NB_TRY(nb_graph_status(graph));
     nb_values order = {0};
     NB_TRY(nb_graph_walk_outputs(graph, &order));
+    graph->symbol_scopes.count = 0;
+    for (size_t i = 0; i < graph->measures.count; i++)
+        nb_note_measure(graph, graph->measures.items[i]);
     for (size_t i = 0; i < order.count; i++)
         graph->nodes.items[order.items[i]->id] = NULL;
     for (size_t i = 0; i < graph->nodes.count; i++)

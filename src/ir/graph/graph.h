@@ -55,7 +55,8 @@ typedef enum nb_primitive {
      * [batch, classes, n] that name them (or none) in the order of choice, the most overlap that is
      * allowed, and the most to keep for each class. Only files of format 1 have it. */
     NB_NMS = 24,
-    NB_MEASURE = 25, /* sets symbol `port` to its input, which is at most `value`; see routines.h */
+    NB_MEASURE =
+        25, /* sets symbol `port`, which is at most `value`, as `code` says; see measures.h */
     /* [boxes, C, rows, columns] from images [N, C, H, W], boxes [boxes, 4] as x, y, width and
      * height in pixels, and their int64 images. Along each side a bin has `value` samples, or if
      * that is 0 ceil(its length), and gives their mean (`code` NB_ADD) or their greatest weighted
@@ -84,6 +85,9 @@ typedef enum nb_primitive {
     /* uint64 [2]: the context's seed, and how many runs have drawn from it. A plan has it as a
      * state that has no input; see state.h. */
     NB_SEED = 81,
+    /* What input 0, a carried value or a stack that varies, holds once the loop that is input 1 has
+     * ended. It has a first extent of its own; see control.h. */
+    NB_REMAINS = 82,
     /* The compiler makes the rest, and no file holds them. */
     NB_COPY = 100, /* the input, stored as `place` says */
     /* softmax(scores) v, as [batch, rows, heads, width], for q [batch, heads, rows, depth],
@@ -255,7 +259,8 @@ typedef struct nb_graph {
     NB_VECTOR(nb_value) nodes;
     NB_VECTOR(nb_port) inputs, outputs; /* nb_graph_add_port adds to these */
     NB_VECTOR(nb_guard) guards;
-    NB_VECTOR(nb_value) measures; /* in the order of their symbols */
+    NB_VECTOR(nb_value) measures;      /* in the order of their symbols */
+    NB_VECTOR(nb_value) symbol_scopes; /* those of their measures, as far as any is in a body */
     NB_VECTOR(nb_layer_info) layers;
     nb_precision precision;
     bool is_to_be_calibrated; /* the builder will quantize it, and needs its weights as floats */

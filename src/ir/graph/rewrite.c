@@ -2,6 +2,7 @@
 #include "base/id_map.h"
 #include "ir/expr/expr_internal.h"
 #include "ir/expr/expr_walk.h"
+#include "ir/graph/measures.h"
 #include "ir/graph/ops.h"
 
 /* Adds `draft` with each input replaced by its image. */
@@ -155,14 +156,39 @@ static bool is_unreachable(copier *copy, nb_value node) {
     return scope && !image_of(copy, scope);
 }
 
+/* What a loop that never runs leaves of a value: the initial one, or zeros. */
+static nb_value left_unchanged(copier *copy, const nb_node *draft) {
+    nb_value held = draft->inputs[0];
+    if (held->primitive != NB_CARRIED)
+        return nb_broadcast(copy->to, nb_scalar_constant(copy->to, draft->type, (nb_scalar){0}),
+                            draft->shape);
+    nb_value initial = image_of(copy, held->inputs[0]);
+    if (draft->primitive == NB_EXIT)
+        return initial;
+    nb_expr at = nb_expr_variable(&copy->to->pool, 0, draft->shape.d[0]);
+    return nb_reindex_masked(copy->to, initial, draft->shape, &at,
+                             nb_expr_less(&copy->to->pool, at, initial->shape.d[0]),
+                             (nb_scalar){0});
+}
+
+/* The measure of such a loop gives 0, where it always did. */
+static nb_value measure_of_nothing(copier *copy, nb_node draft) {
+    nb_value inputs[] = {nb_scalar_constant(copy->to, NB_INT64, (nb_scalar){0}),
+                         draft.scope ? image_of(copy, draft.scope) : NULL};
+    draft.attributes.code = NB_MEASURE_DATA;
+    draft.attributes.value = NB_ZERO;
+    draft.input_count = draft.scope ? 2 : 1;
+    draft.inputs = inputs;
+    return nb_graph_add(copy->to, &draft);
+}
+
 static nb_value copy_node(copier *copy, const nb_node *draft) {
-    if (draft->primitive != NB_EXIT || image_of(copy, draft->inputs[1]))
-        return add_with_images(copy->to, *draft, &copy->nodes);
-    nb_value held = draft->inputs[0]; /* of a loop that never runs */
-    if (held->primitive == NB_CARRIED)
-        return image_of(copy, held->inputs[0]);
-    nb_value zero = nb_scalar_constant(copy->to, draft->type, (nb_scalar){0});
-    return nb_broadcast(copy->to, zero, draft->shape);
+    if (draft->primitive == NB_MEASURE && !image_of(copy, draft->inputs[0]))
+        return measure_of_nothing(copy, *draft);
+    bool leaves = draft->primitive == NB_EXIT || draft->primitive == NB_REMAINS;
+    return leaves && !image_of(copy, draft->inputs[1])
+               ? left_unchanged(copy, draft)
+               : add_with_images(copy->to, *draft, &copy->nodes);
 }
 
 static nb_status copy_nodes(copier *copy, const nb_values *order) {
@@ -259,9 +285,10 @@ static nb_status clone_whole(const nb_graph *graph, const int64_t *low, const in
     for (size_t i = 0; status == NB_OK && i < graph->outputs.count; i++)
         nb_graph_allocated(copy.to,
                            nb_graph_add_port(copy.to, copy_port(&copy, graph->outputs.items[i])));
-    for (size_t i = 0; status == NB_OK && i < graph->measures.count; i++)
-        nb_graph_allocated(
-            copy.to, NB_APPEND(&copy.to->measures, image_of(&copy, graph->measures.items[i])));
+    for (size_t i = 0; status == NB_OK && i < graph->measures.count; i++) {
+        nb_value measure = image_of(&copy, graph->measures.items[i]);
+        nb_graph_allocated(copy.to, !measure || NB_APPEND(&copy.to->measures, measure));
+    }
     nb_free(order.items);
     return end_copy(&copy, status, clone);
 }

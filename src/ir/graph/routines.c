@@ -1,5 +1,5 @@
 #include "ir/graph/routines.h"
-#include "ir/expr/expr_walk.h"
+#include "ir/graph/measures.h"
 #include "ir/graph/ops.h"
 
 const char *nb_builtin_routine_name(nb_primitive primitive) {
@@ -62,14 +62,6 @@ static bool dft_is_sound(nb_expr_pool *pool, const nb_node *node) {
            is_like(node, x->type, (nb_shape){3, {x->shape.d[0], node->shape.d[1], two}});
 }
 
-static bool measure_is_sound(const nb_expr_pool *pool, const nb_node *node) {
-    return is_like(node, NB_INT64, (nb_shape){0}) &&
-           is_like(node->inputs[0], NB_INT64, (nb_shape){0}) &&
-           (uint64_t)node->attributes.port < pool->symbols.count &&
-           pool->symbols.items[node->attributes.port].is_measured &&
-           nb_expr_at(pool, node->attributes.value)->stage <= node->attributes.port;
-}
-
 static bool roi_align_is_sound(nb_expr_pool *pool, const nb_node *node) {
     const nb_node *x = node->inputs[0];
     nb_expr boxes = node->shape.d[0], samples = node->attributes.value;
@@ -92,6 +84,8 @@ static int arity_of(const nb_node *node) {
 }
 
 bool nb_builtin_routine_is_sound(const nb_graph *graph, const nb_node *draft) {
+    if (draft->primitive == NB_MEASURE)
+        return nb_measure_is_sound(graph, draft);
     if (draft->input_count != arity_of(draft))
         return false;
     const nb_node *x = draft->inputs[0];
@@ -110,8 +104,7 @@ bool nb_builtin_routine_is_sound(const nb_graph *graph, const nb_node *draft) {
     case NB_NMS: return nms_is_sound((nb_expr_pool *)&graph->pool, draft);
     case NB_ROI_ALIGN: return roi_align_is_sound((nb_expr_pool *)&graph->pool, draft);
     case NB_SUPPRESS: return suppress_is_sound((nb_expr_pool *)&graph->pool, draft);
-    case NB_DFT: return dft_is_sound((nb_expr_pool *)&graph->pool, draft);
-    default: return measure_is_sound(&graph->pool, draft);
+    default: return dft_is_sound((nb_expr_pool *)&graph->pool, draft);
     }
 }
 
@@ -120,7 +113,7 @@ nb_status nb_check_ordered_length(nb_expr_pool *pool, const nb_node *node) {
     nb_expr length = node->primitive == NB_SUPPRESS ? nb_expr_mul(pool, d[2], d[3])
                      : node->primitive == NB_SORT || node->primitive == NB_NMS ? d[1]
                                                                                : NB_ZERO;
-    return nb_expr_high(pool, length) <= INT32_MAX
+    return nb_expr_most(pool, length) <= INT32_MAX
                ? NB_OK
                : NB_FAIL(NB_ERROR_UNSUPPORTED,
                          "a %s can have more than %d elements to put in order; lower the profile's "
@@ -220,110 +213,4 @@ nb_value nb_dft(nb_graph *graph, nb_value x, nb_expr bins) {
         graph,
         &(nb_node){
             .primitive = NB_DFT, .type = x->type, .shape = shape, .input_count = 1, .inputs = &x});
-}
-
-/* Whether two values are computed alike, as far as `*budget` nodes show. */
-static bool are_alike(nb_value a, nb_value b, int *budget) {
-    if (a == b)
-        return true;
-    bool alike = --*budget >= 0 && nb_node_is_like(a, b);
-    for (int i = 0; alike && i < a->input_count; i++)
-        alike = are_alike(a->inputs[i], b->inputs[i], budget);
-    return alike;
-}
-
-/* Exporters repeat a NonZero for each tensor that a mask selects from. With one symbol, those
- * tensors have one shape, and a run waits once. */
-static nb_value earlier_measure(const nb_graph *graph, nb_value count, nb_expr most) {
-    enum { COMPARED_NODES = 64 };
-    for (size_t i = 0; i < graph->measures.count; i++) {
-        nb_value measure = graph->measures.items[i];
-        if (measure->attributes.value == most &&
-            are_alike(measure->inputs[0], count, &(int){COMPARED_NODES}))
-            return measure;
-    }
-    return NULL;
-}
-
-nb_expr nb_measure(nb_graph *graph, nb_value count, nb_expr most) {
-    nb_expr_pool *pool = &graph->pool;
-    int64_t high = nb_smaller(nb_expr_high(pool, most), INT32_MAX);
-    if (!count || high <= 0)
-        return NB_ZERO;
-    nb_value earlier = earlier_measure(graph, count, most);
-    if (earlier)
-        return nb_expr_symbol(pool, (size_t)earlier->attributes.port);
-    nb_label name = {""};
-    nb_label_append(&name, "count%zu", graph->measures.count);
-    nb_expr symbol = nb_expr_pool_add(pool, (nb_symbol){name.text, 0, high, .is_measured = true});
-    nb_value measure =
-        nb_graph_add(graph, &(nb_node){.primitive = NB_MEASURE,
-                                       .type = NB_INT64,
-                                       .attributes.port = (int64_t)pool->symbols.count - 1,
-                                       .attributes.value = most,
-                                       .input_count = 1,
-                                       .inputs = &count});
-    return measure && nb_graph_allocated(graph, NB_APPEND(&graph->measures, measure)) ? symbol
-                                                                                      : NB_ZERO;
-}
-
-/* ---- Bounds ---- */
-
-int32_t nb_shape_stage(const nb_expr_pool *pool, const nb_shape *shape) {
-    int64_t stage = 0;
-    for (int axis = 0; axis < shape->rank; axis++)
-        stage = nb_larger(stage, nb_expr_at(pool, shape->d[axis])->stage);
-    return (int32_t)stage;
-}
-
-static bool is_bounded(void *state, nb_expr e) {
-    return ((const nb_bounds *)state)->is_known[e];
-}
-
-static bool bound_node(void *state, const nb_expr_node *node) {
-    nb_bounds *bounds = state;
-    bounds->exprs[node->id] = node->kind == NB_EXPR_SYMBOL
-                                  ? bounds->symbols[node->number]
-                                  : nb_expr_interval(bounds->pool, node, bounds->exprs);
-    bounds->is_known[node->id] = true;
-    return true;
-}
-
-nb_status nb_bounds_high(nb_bounds *bounds, nb_expr e, int64_t *high) {
-    if (!nb_expr_walk(bounds->pool, e, &(nb_expr_visitor){is_bounded, bound_node}, bounds))
-        return NB_ERROR_OUT_OF_MEMORY;
-    *high = nb_larger(bounds->exprs[e].high, 0);
-    return NB_OK;
-}
-
-nb_status nb_bounds_init(nb_bounds *bounds, const nb_graph *graph, const int64_t *low,
-                         const int64_t *high) {
-    const nb_expr_pool *pool = &graph->pool;
-    *bounds = (nb_bounds){pool, NB_NEW(nb_interval, pool->symbols.count),
-                          NB_NEW(nb_interval, pool->nodes.count), NB_NEW(bool, pool->nodes.count)};
-    if (!bounds->symbols || !bounds->exprs || !bounds->is_known) {
-        nb_bounds_release(bounds);
-        return NB_ERROR_OUT_OF_MEMORY;
-    }
-    for (size_t i = 0; i < pool->symbols.count; i++)
-        if (!pool->symbols.items[i].is_measured)
-            bounds->symbols[i] = (nb_interval){low[i], high[i]};
-    for (size_t i = 0; i < graph->measures.count; i++) {
-        const nb_attributes *attributes = &graph->measures.items[i]->attributes;
-        int64_t most = 0;
-        if (nb_bounds_high(bounds, attributes->value, &most) != NB_OK) {
-            nb_bounds_release(bounds);
-            return NB_ERROR_OUT_OF_MEMORY;
-        }
-        bounds->symbols[attributes->port].high =
-            nb_smaller(most, pool->symbols.items[attributes->port].high);
-    }
-    return NB_OK;
-}
-
-void nb_bounds_release(nb_bounds *bounds) {
-    nb_free(bounds->symbols);
-    nb_free(bounds->exprs);
-    nb_free(bounds->is_known);
-    *bounds = (nb_bounds){0};
 }

@@ -1,12 +1,8 @@
-/* The routines that scan, sort, scatter and select, and the extents that data decides.
- *
- * Such an extent is a measured symbol, which an NB_MEASURE sets during a run. No edge leads from
- * that node to those that mention its symbol. Instead the graph lists its measures, and a walk
- * takes them first, in the order of their symbols. */
+/* The routines that scan, sort, scatter and select. */
 #ifndef NB_IR_GRAPH_ROUTINES_H
 #define NB_IR_GRAPH_ROUTINES_H
 
-#include "ir/graph/graph.h"
+#include "ir/graph/measures.h"
 
 static inline bool nb_node_is_builtin_routine(const nb_node *node) {
     return node->primitive >= NB_SCAN && node->primitive <= NB_DFT;
@@ -37,28 +33,5 @@ nb_value nb_dft(nb_graph *graph, nb_value x, nb_expr bins);
 /* The compiler makes every NB_DFT of those with the variant NB_FFT. Their length is a number that
  * has no prime factor above 5, and a row of complex values takes at most NB_MAX_FFT_BYTES. */
 enum { NB_FFT = 1, NB_MAX_FFT_BYTES = 1 << 14 };
-
-/* A symbol for the int64 scalar `count`, which lies in 0 to `most`. */
-nb_expr nb_measure(nb_graph *graph, nb_value count, nb_expr most);
-
-/* ---- Bounds ---- */
-
-/* The last stage among a shape's extents; see nb_expr_node. */
-int32_t nb_shape_stage(const nb_expr_pool *pool, const nb_shape *shape);
-
-/* The intervals of a graph's expressions when the inputs' symbols are confined. */
-typedef struct nb_bounds {
-    const nb_expr_pool *pool;
-    nb_interval *symbols, *exprs;
-    bool *is_known;
-} nb_bounds;
-
-/* `low` and `high` have an entry for each symbol. Those of measured symbols are worked out. */
-nb_status nb_bounds_init(nb_bounds *bounds, const nb_graph *graph, const int64_t *low,
-                         const int64_t *high);
-void nb_bounds_release(nb_bounds *bounds);
-
-/* The most that an extent can be, and at least 0. */
-nb_status nb_bounds_high(nb_bounds *bounds, nb_expr e, int64_t *high);
 
 #endif

@@ -253,7 +253,7 @@ nb_status nb_node_verify(const nb_graph *graph, const nb_node *draft) {
         ok = ok && e->variables >> draft->shape.rank == 0;
     }
     if (ok && is_sound(graph, draft))
-        return nb_check_scopes(draft);
+        return nb_check_scopes(graph, draft);
     nb_label inputs = {""};
     for (int i = 0; i < draft->input_count; i++)
         nb_label_append(&inputs, "%s %s%s", i ? "," : " of", nb_type_name(draft->inputs[i]->type),

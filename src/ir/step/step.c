@@ -55,17 +55,28 @@ int nb_step_result_slot(const nb_step *step, int result) {
     return -1;
 }
 
+uint64_t nb_operand_moves(const nb_operand *operand, const int64_t *iterations) {
+    const nb_motion *motion = &operand->motion;
+    if (motion->bytes == NB_ZERO && !motion->period)
+        return 0;
+    uint64_t moves =
+        (uint64_t)(iterations ? iterations[motion->span] : 0) + (uint64_t)motion->ahead;
+    return motion->period ? moves % (uint64_t)motion->period : moves;
+}
+
+bool nb_step_is_unbounded(const nb_step *step) {
+    for (int slot = 0; slot < step->operand_count; slot++)
+        if (nb_expr_is_unbounded(step->pool, step->operands[slot].elements))
+            return true;
+    return false;
+}
+
 int64_t nb_operand_offset(const nb_operand *operand, const nb_sizes *sizes,
                           const int64_t *iterations) {
-    const nb_motion *motion = &operand->motion;
-    uint64_t moves = 0;
-    if (motion->bytes != NB_ZERO)
-        moves = (uint64_t)(iterations ? iterations[motion->span] : 0) + (uint64_t)motion->ahead;
-    if (motion->period)
-        moves %= (uint64_t)motion->period;
     return (int64_t)((uint64_t)nb_evaluate(sizes, operand->start) *
                          nb_type_size(operand->view.type) +
-                     moves * (uint64_t)nb_evaluate(sizes, motion->bytes));
+                     nb_operand_moves(operand, iterations) *
+                         (uint64_t)nb_evaluate(sizes, operand->motion.bytes));
 }
 
 int nb_step_views(const nb_step *step, nb_view *views[NB_STEP_VIEWS]) {

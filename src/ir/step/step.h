@@ -13,7 +13,8 @@ typedef enum nb_access { NB_READ = 1, NB_WRITE = 2, NB_UPDATE = NB_READ | NB_WRI
 enum { NB_NO_BUFFER = -1 };
 
 /* How an operand moves through its buffer as a loop runs: by `bytes` for each iteration that has
- * ended, and for `ahead` more. After `period` moves, unless that is 0, it is back at the start. */
+ * ended, and for `ahead` more. After `period` moves, unless that is 0, it is back at the start.
+ * Where it moves by no bytes, the places are allocations of their own. */
 typedef struct nb_motion {
     size_t span; /* the plan's number for the loop */
     int ahead, period;
@@ -163,8 +164,13 @@ int nb_step_result_slot(const nb_step *step, int result);
 /* Which result a written operand is: a routine's own number, else its place among the written. */
 int nb_step_result_number(const nb_step *step, int slot);
 
-/* The bytes from the address of its buffer to that of its slot. `iterations` has those that each
- * loop has ended, and is NULL for none. */
+/* How often it has moved. `iterations` has those that each loop has ended, and is NULL for none. */
+uint64_t nb_operand_moves(const nb_operand *operand, const int64_t *iterations);
+
+/* Whether one of its operands has no bound; see nb_expr_is_unbounded. */
+bool nb_step_is_unbounded(const nb_step *step);
+
+/* The bytes from the address of its buffer to that of its slot. */
 int64_t nb_operand_offset(const nb_operand *operand, const nb_sizes *sizes,
                           const int64_t *iterations);
 

@@ -31,6 +31,29 @@ void nb_cpu_for_each(const nb_cpu_job *job, int64_t items,
     }
 }
 
+static double scratch_of(const nb_expr_pool *pool, const nb_sizes *sizes, nb_value node) {
+    switch (node->primitive) {
+    case NB_SORT: return nb_cpu_sort_scratch(pool, sizes, node);
+    case NB_NMS:
+    case NB_SUPPRESS: return nb_cpu_suppress_scratch(pool, sizes, node);
+    case NB_DFT: return nb_cpu_fft_scratch(pool, sizes, node);
+    default: return 0;
+    }
+}
+
+/* Of one thread. */
+static size_t scratch_at(const routine *r, const nb_sizes *sizes) {
+    const nb_step *step = r->base.problem.step;
+    return nb_step_is_unbounded(step)
+               ? nb_round_up((size_t)scratch_of(step->pool, sizes, step->node), CACHE_LINE)
+               : r->scratch_size;
+}
+
+static size_t workspace_at(const nb_tactic *tactic, const nb_sizes *sizes, const void *binding) {
+    (void)binding;
+    return (size_t)((const routine *)tactic)->threads * scratch_at((const routine *)tactic, sizes);
+}
+
 static nb_status launch(const nb_tactic *tactic, const nb_launch *launch) {
     const routine *r = (const routine *)tactic;
     nb_value node = tactic->problem.step->node;
@@ -42,7 +65,7 @@ static nb_status launch(const nb_tactic *tactic, const nb_launch *launch) {
                     .inputs = launch->slots + first,
                     .sizes = launch->sizes,
                     .scratch = launch->workspace,
-                    .scratch_size = r->scratch_size,
+                    .scratch_size = scratch_at(r, launch->sizes),
                     .roots = r->roots};
     int64_t elements = nb_dims_volume(j.shape);
     if (elements <= 0)
@@ -77,16 +100,6 @@ static void destroy(nb_tactic *tactic) {
     nb_free(tactic);
 }
 
-static double scratch_of(const nb_expr_pool *pool, nb_value node) {
-    switch (node->primitive) {
-    case NB_SORT: return nb_cpu_sort_scratch(pool, node);
-    case NB_NMS:
-    case NB_SUPPRESS: return nb_cpu_suppress_scratch(pool, node);
-    case NB_DFT: return nb_cpu_fft_scratch(pool, node);
-    default: return 0;
-    }
-}
-
 /* A routine with scratch memory has no use for more threads than it has rows or lists. */
 static int threads_of(const nb_device *device, const nb_expr_pool *pool, nb_value node) {
     const nb_expr *d = node->primitive == NB_SUPPRESS ? node->inputs[1]->shape.d : node->shape.d;
@@ -97,18 +110,20 @@ static int threads_of(const nb_device *device, const nb_expr_pool *pool, nb_valu
 }
 
 nb_status nb_cpu_make_routine(nb_device *device, const nb_problem *problem, nb_tactic **tactic) {
-    static const nb_tactic_methods methods = {.launch = launch, .destroy = destroy};
+    static const nb_tactic_methods methods = {
+        .launch = launch, .destroy = destroy, .workspace_at = workspace_at};
     nb_expr_pool *pool = problem->step->pool;
     nb_value node = problem->step->node;
     NB_TRY(nb_check_ordered_length(pool, node));
-    double scratch = fmax(scratch_of(pool, node), 0);
+    double scratch = scratch_of(pool, NULL, node);
     int64_t roots = node->primitive == NB_DFT ? nb_expr_high(pool, node->inputs[0]->shape.d[1]) : 0;
     routine *made = nb_tactic_create(sizeof *made + 2 * (size_t)roots * sizeof(double), &methods,
                                      device, problem, NB_GENERATED);
     if (!made)
         return NB_ERROR_OUT_OF_MEMORY;
     made->threads = scratch > 0 ? threads_of(device, pool, node) : device->info.processors;
-    made->scratch_size = nb_round_up((size_t)scratch, CACHE_LINE);
+    made->scratch_size =
+        nb_step_is_unbounded(problem->step) ? 0 : nb_round_up((size_t)scratch, CACHE_LINE);
     made->base.workspace = (size_t)made->threads * made->scratch_size;
     nb_cpu_fft_roots(roots, made->roots);
     *tactic = &made->base;

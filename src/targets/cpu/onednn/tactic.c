@@ -123,7 +123,8 @@ static nb_status fill_binding(const nb_onednn_tactic *self, const nb_sizes *size
     if (b->size > self->base.problem.workspace_limit)
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "oneDNN needs %zu bytes, above the workspace limit",
                        b->size);
-    if (b->size > self->base.workspace) { /* a scratchpad need not grow with the sizes */
+    /* A scratchpad need not grow with the sizes. */
+    if (b->size > self->base.workspace && !nb_step_is_unbounded(self->base.problem.step)) {
         b->memory = nb_allocate_aligned(b->size);
         if (!b->memory)
             return NB_ERROR_OUT_OF_MEMORY;
@@ -148,6 +149,11 @@ static nb_status bind(const nb_tactic *tactic, const nb_sizes *sizes, void **bou
     else
         unbind(tactic, b);
     return status;
+}
+
+static size_t workspace_at(const nb_tactic *tactic, const nb_sizes *sizes, const void *bound) {
+    (void)tactic, (void)sizes;
+    return ((const binding *)bound)->size;
 }
 
 nb_status nb_onednn_make_room(nb_onednn_tactic *self, const nb_sizes *sizes) {
@@ -340,5 +346,9 @@ static void destroy(nb_tactic *tactic) {
 }
 
 /* oneDNN has locks of its own, so no fork falls inside any call of it. */
-const nb_tactic_methods nb_onednn_methods = {
-    .bind = bind, .unbind = unbind, .launch = launch, .destroy = destroy, .count = count};
+const nb_tactic_methods nb_onednn_methods = {.bind = bind,
+                                             .unbind = unbind,
+                                             .launch = launch,
+                                             .destroy = destroy,
+                                             .count = count,
+                                             .workspace_at = workspace_at};

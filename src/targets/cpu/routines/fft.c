@@ -112,8 +112,8 @@ NB_INLINE void nb_cpu_fft_rows_body(const nb_cpu_job *j, int64_t item, void *scr
 void nb_cpu_fft_rows(const nb_cpu_job *j, int64_t item, void *scratch);
 NB_CLONE(nb_cpu_fft_rows, (const nb_cpu_job *j, int64_t item, void *scratch), (j, item, scratch))
 
-double nb_cpu_fft_scratch(const nb_expr_pool *pool, nb_value node) {
-    return 2 * (double)nb_expr_high(pool, node->inputs[0]->shape.d[1]) * sizeof(element);
+double nb_cpu_fft_scratch(const nb_expr_pool *pool, const nb_sizes *sizes, nb_value node) {
+    return 2 * (double)nb_cpu_extent(pool, sizes, node->inputs[0]->shape.d[1]) * sizeof(element);
 }
 
 void nb_cpu_fft(const nb_cpu_job *j) {

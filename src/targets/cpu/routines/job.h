@@ -29,10 +29,15 @@ void nb_cpu_nms(const nb_cpu_job *job);
 void nb_cpu_suppress(const nb_cpu_job *job);
 void nb_cpu_fft(const nb_cpu_job *job);
 
-/* The most bytes of scratch memory that a thread needs. */
-double nb_cpu_sort_scratch(const nb_expr_pool *pool, nb_value node);
-double nb_cpu_suppress_scratch(const nb_expr_pool *pool, nb_value node);
-double nb_cpu_fft_scratch(const nb_expr_pool *pool, nb_value node);
+/* An extent at these sizes; with none, the most that it can be. */
+static inline int64_t nb_cpu_extent(const nb_expr_pool *pool, const nb_sizes *sizes, nb_expr e) {
+    return nb_larger(sizes ? nb_evaluate(sizes, e) : nb_expr_most(pool, e), 0);
+}
+
+/* Likewise, the bytes of scratch memory that a thread needs. */
+double nb_cpu_sort_scratch(const nb_expr_pool *pool, const nb_sizes *sizes, nb_value node);
+double nb_cpu_suppress_scratch(const nb_expr_pool *pool, const nb_sizes *sizes, nb_value node);
+double nb_cpu_fft_scratch(const nb_expr_pool *pool, const nb_sizes *sizes, nb_value node);
 
 /* Gives two numbers for each element of a row. */
 void nb_cpu_fft_roots(int64_t length, double *roots);

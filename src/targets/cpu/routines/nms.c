@@ -150,12 +150,13 @@ void nb_cpu_suppress(const nb_cpu_job *j) {
     }
 }
 
-double nb_cpu_suppress_scratch(const nb_expr_pool *pool, nb_value node) {
+double nb_cpu_suppress_scratch(const nb_expr_pool *pool, const nb_sizes *sizes, nb_value node) {
     const nb_expr *d = node->inputs[node->primitive == NB_SUPPRESS]->shape.d;
-    double length = node->primitive == NB_NMS
-                        ? (double)nb_expr_high(pool, d[1])
-                        : (double)nb_expr_high(pool, d[2]) * (double)nb_expr_high(pool, d[3]);
-    double kept = fmin(length, (double)nb_expr_high(pool, node->shape.d[node->shape.rank - 1]));
+    double length = node->primitive == NB_NMS ? (double)nb_cpu_extent(pool, sizes, d[1])
+                                              : (double)nb_cpu_extent(pool, sizes, d[2]) *
+                                                    (double)nb_cpu_extent(pool, sizes, d[3]);
+    double kept =
+        fmin(length, (double)nb_cpu_extent(pool, sizes, node->shape.d[node->shape.rank - 1]));
     return length * sizeof(uint64_t) + (kept / LANES + 1) * sizeof(box_group);
 }
 

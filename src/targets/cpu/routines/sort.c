@@ -108,9 +108,10 @@ static void sort_row(const nb_cpu_job *j, int64_t index, void *scratch) {
         ((int64_t *)j->result)[index * j->shape.d[1] + i] = entries[i].position;
 }
 
-double nb_cpu_sort_scratch(const nb_expr_pool *pool, nb_value node) {
-    int64_t length = nb_expr_high(pool, node->inputs[0]->shape.d[1]);
-    return 2 * (double)room_for(length, nb_expr_high(pool, node->shape.d[1])) * sizeof(entry);
+double nb_cpu_sort_scratch(const nb_expr_pool *pool, const nb_sizes *sizes, nb_value node) {
+    int64_t length = nb_cpu_extent(pool, sizes, node->inputs[0]->shape.d[1]);
+    return 2 * (double)room_for(length, nb_cpu_extent(pool, sizes, node->shape.d[1])) *
+           sizeof(entry);
 }
 
 void nb_cpu_sort(const nb_cpu_job *j) {

@@ -71,14 +71,14 @@ static void choose_variants(const nb_cuda_device *device, region_tactic *self) {
         return;
     int64_t steps = nb_larger(nb_evaluate(problem->opt, usual->inner_steps), SHORT_ROW);
     int64_t fewest = nb_expr_low(pool, usual->inner_steps),
-            most = nb_expr_high(pool, usual->inner_steps);
+            most = nb_expr_most(pool, usual->inner_steps);
     if (most / WIDE_RANGE > steps)
         nb_schedule_split(device,
                           (nb_row_sizes){nb_evaluate(problem->opt, usual->items),
                                          nb_evaluate(problem->opt, usual->inner_steps), 2 * steps},
                           usual);
     nb_row_sizes ends[] = {{nb_expr_low(pool, usual->items), most, most},
-                           {nb_expr_high(pool, usual->items),
+                           {nb_expr_most(pool, usual->items),
                             nb_larger(fewest, nb_smaller(most, SHORT_ROW)),
                             nb_larger(fewest, nb_smaller(most, SHORT_ROW))}};
     for (size_t i = 0; i < NB_COUNT(ends); i++) {

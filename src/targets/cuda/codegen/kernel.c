@@ -115,7 +115,7 @@ nb_status nb_kernel_tactic_make(nb_cuda_device *device, const nb_problem *proble
 
 bool nb_step_is_small(const nb_step *step) {
     for (int slot = 0; slot < step->operand_count; slot++)
-        if (nb_expr_high(step->pool, step->operands[slot].elements) > INT32_MAX - (1 << 24))
+        if (nb_expr_most(step->pool, step->operands[slot].elements) > NB_MOST_UNBOUNDED)
             return false;
     return true;
 }

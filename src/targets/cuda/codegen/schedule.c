@@ -162,7 +162,7 @@ nb_region_schedule nb_schedule_region(const nb_cuda_device *device, const nb_siz
     if (region->axis_count > region->outer_count) {
         nb_schedule_split(device,
                           (nb_row_sizes){items, nb_evaluate(opt, s.inner_steps),
-                                         nb_expr_high(region->pool, s.inner_steps)},
+                                         nb_expr_most(region->pool, s.inner_steps)},
                           &s);
         return s;
     }

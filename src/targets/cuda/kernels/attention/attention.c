@@ -29,7 +29,7 @@ typedef struct {
 static geometry geometry_of(const nb_step *step) {
     return (geometry){nb_fixed_extent(step, step->x.shape.d[NB_DEPTH_AXIS]),
                       nb_fixed_extent(step, step->v.shape.d[NB_DEPTH_AXIS]),
-                      nb_expr_high(step->pool, step->w.shape.d[NB_ROW_AXIS]),
+                      nb_expr_most(step->pool, step->w.shape.d[NB_ROW_AXIS]),
                       (int64_t)nb_type_size(step->x.type),
                       (int64_t)nb_type_size(step->operands[0].view.type)};
 }

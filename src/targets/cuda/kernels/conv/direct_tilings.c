@@ -76,7 +76,7 @@ bool nb_direct_tile(const nb_step *step, int64_t lanes, int64_t columns, nb_dire
     nb_expr threads = nb_expr_times(step->pool, nb_direct_patches(step, t), maps / lanes);
     return t->span * t->held + (columns + 1) * lanes <= MOST_REGISTERS &&
            t->taps_at_once * t->channels_at_once * columns * lanes <= MOST_UNROLLED &&
-           nb_expr_high(step->pool, threads) <= INT32_MAX;
+           nb_expr_most(step->pool, threads) <= INT32_MAX;
 }
 
 nb_expr nb_direct_patches(const nb_step *step, const nb_direct_tiling *t) {

@@ -180,8 +180,7 @@ static bool applies(const nb_step *step) {
 
 /* A set has a few positions more than its share of the outputs. */
 static bool is_small(const nb_step *step) {
-    return nb_expr_high(step->pool, nb_shape_volume(step->pool, &step->shape)) <=
-           INT32_MAX - (1 << 24);
+    return nb_expr_most(step->pool, nb_shape_volume(step->pool, &step->shape)) <= NB_MOST_UNBOUNDED;
 }
 
 static nb_status make_gaps(phases_tactic *tactic) {
@@ -260,7 +259,13 @@ static nb_status describe(phases_tactic *tactic) {
 
 static nb_status make(nb_cuda_device *device, const nb_problem *problem, const char *spec,
                       nb_tactic **tactic) {
-    static const nb_tactic_methods methods = {bind, unbind, launch, save, destroy, count, pack};
+    static const nb_tactic_methods methods = {.bind = bind,
+                                              .unbind = unbind,
+                                              .launch = launch,
+                                              .save = save,
+                                              .destroy = destroy,
+                                              .count = count,
+                                              .pack = pack};
     if (!applies(problem->step))
         return NB_DECLINE(spec);
     phases_tactic *made = nb_tactic_create(sizeof *made, &methods, &device->base, problem, spec);

@@ -136,7 +136,7 @@ static bool choose_variants(gemm_tactic *self, nb_gemm_tiling usual) {
     const nb_gemm *gemm = &self->gemm;
     nb_gemm_size opt = self->opt = nb_gemm_usual_size(gemm, problem);
     nb_gemm_size most = {nb_larger(nb_expr_high(pool, gemm->batch), 1),
-                         nb_larger(nb_expr_high(pool, gemm->m), 1)};
+                         nb_larger(nb_expr_most(pool, gemm->m), 1)};
     const nb_gemm_size others[MOST_VARIANTS - 1] = {
         most,
         {nb_larger(nb_expr_low(pool, gemm->batch), 1), nb_larger(nb_expr_low(pool, gemm->m), 1)},

@@ -190,7 +190,7 @@ static nb_status describe(norm_tactic *self) {
     const nb_step *chain = self->base.problem.step;
     const char *spec = self->base.spec.text, *const specs[] = {spec, strstr(spec, between)};
     const sandwich *s = &self->parts;
-    if (!specs[1] || !as_sandwich(device, chain, &self->parts))
+    if (!specs[1] || nb_step_is_unbounded(chain) || !as_sandwich(device, chain, &self->parts))
         return NB_DECLINE(spec);
     nb_gemm_tiling tilings[2];
     for (int i = 0; i < 2; i++)

@@ -40,7 +40,7 @@ static void destroy(nb_tactic *tactic) {
 static nb_status describe(gemv_tactic *self, const nb_gemv *gemv, nb_gemv_tiling one) {
     nb_cuda_device *device = nb_cuda_device_of(&self->base);
     const nb_step *step = self->base.problem.step;
-    int64_t most = nb_expr_high(step->pool, gemv->m);
+    int64_t most = nb_expr_most(step->pool, gemv->m);
     nb_gemv_tiling several = one;
     if (!nb_gemv_fit(device, gemv, 1, &one) || !nb_gemv_fit(device, gemv, most, &several))
         return NB_DECLINE(self->base.spec.text);

@@ -29,7 +29,8 @@ typedef struct nb_routine_launches {
     nb_expr_pool *pool;
     int processors;
     nb_routine_kernel kernel;
-    size_t workspace;
+    size_t workspace; /* the most, unless the step has no bound */
+    nb_expr needed;   /* what a run needs of it */
     nb_status status;
 } nb_routine_launches;
 
@@ -69,7 +70,7 @@ static inline nb_expr nb_only_if(const nb_routine_launches *l, nb_expr condition
 }
 
 static inline size_t nb_most_of(const nb_routine_launches *l, nb_expr size) {
-    return (size_t)nb_larger(nb_expr_high(l->pool, size), 0);
+    return (size_t)nb_larger(nb_expr_most(l->pool, size), 0);
 }
 
 /* The bytes of one element of an input, as it is stored. */

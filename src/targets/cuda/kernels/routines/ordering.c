@@ -83,6 +83,7 @@ static size_t add_selection(nb_routine_launches *l, const ordering *o, nb_expr a
               (stage){SELECT, nb_only_if(l, applies, o->rows),
                       nb_expr_select(pool, has_parts, partial, keys_of(l, o)), results_of(l, o),
                       parts, slots, 0});
+    l->needed = nb_expr_add(pool, l->needed, nb_expr_mul(pool, o->rows, partial));
     size_t all = nb_most_of(l, nb_expr_mul(pool, o->rows, o->length)) * (size_t)entry_size(o);
     return (size_t)nb_smaller((int64_t)nb_most_of(l, nb_expr_mul(pool, o->rows, partial)),
                               (int64_t)(all / LEAST_SHRINKING));
@@ -105,7 +106,9 @@ static size_t add_digits(nb_routine_launches *l, const ordering *o, nb_expr appl
             (stage){MOVE, blocks, nb_expr_add(pool, read, counts), written, parts, NB_ZERO, pass});
     }
     nb_expr row = nb_expr_add(pool, nb_expr_times(pool, entries, 2), counts);
-    return nb_most_of(l, nb_only_if(l, applies, nb_expr_mul(pool, o->rows, row)));
+    nb_expr all = nb_only_if(l, applies, nb_expr_mul(pool, o->rows, row));
+    l->needed = nb_expr_add(pool, l->needed, all);
+    return nb_most_of(l, all);
 }
 
 static void add_ordering(nb_routine_launches *l, const ordering *o, bool of_short_rows) {
@@ -142,7 +145,7 @@ void nb_describe_scatter(nb_routine_launches *l) {
     nb_expr_pool *pool = l->pool;
     nb_expr count = l->node->inputs[1]->shape.d[0], rows = l->node->shape.d[0],
             width = l->node->shape.d[1];
-    if (nb_expr_high(pool, count) > INT32_MAX) {
+    if (nb_expr_most(pool, count) > INT32_MAX) {
         l->status = NB_FAIL(
             NB_ERROR_UNSUPPORTED,
             "a scatter can have more than %d elements to put in order; lower the profile's maximum",
@@ -159,7 +162,8 @@ void nb_describe_scatter(nb_routine_launches *l) {
     l->kernel.input = 2;
     l->kernel.parameters[2].name = "WIDTH";
     l->kernel.parameters[2].value = vector;
-    l->workspace = nb_most_of(l, results_of(l, &o));
+    l->needed = results_of(l, &o);
+    l->workspace = nb_most_of(l, l->needed);
     bool combines = l->node->attributes.code != NB_NO_OPCODE;
     add_ordering(l, &o, combines);
     /* It reads the sorted entries, if there are any, in place of the targets. */
@@ -203,7 +207,8 @@ void nb_describe_suppression(nb_routine_launches *l) {
     nb_expr kept = nb_expr_times(pool, nb_expr_min(pool, room, scores), INT_SIZE);
     nb_expr handed_on = nb_expr_add(pool, kept, nb_expr_times(pool, lists, INT_SIZE));
     nb_expr results = nb_expr_times(pool, nb_shape_volume(pool, &node->shape), sizeof(int64_t));
-    l->workspace = nb_most_of(l, nb_expr_add(pool, candidates, handed_on));
+    l->needed = nb_expr_add(pool, candidates, handed_on);
+    l->workspace = nb_most_of(l, l->needed);
 
     nb_expr read = nb_expr_plus(pool, nb_expr_times(pool, scores, nb_input_size(l, 1)),
                                 node->attributes.code ? INT_SIZE : 0);

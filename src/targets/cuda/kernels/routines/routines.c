@@ -10,6 +10,7 @@ enum { THREADS = 256, MOST_CALLS = 20 };
 
 struct nb_routine_tactic {
     nb_tactic base;
+    nb_expr workspace;
     int count;
     nb_kernel_call calls[MOST_CALLS];
     nb_routine_launch launches[MOST_CALLS];
@@ -177,10 +178,18 @@ static void destroy(nb_tactic *tactic) {
     nb_free(r);
 }
 
+static size_t workspace_at(const nb_tactic *tactic, const nb_sizes *sizes, const void *binding) {
+    (void)binding;
+    return (size_t)nb_larger(nb_evaluate(sizes, ((const nb_routine_tactic *)tactic)->workspace), 0);
+}
+
 nb_status nb_cuda_make_routine(nb_cuda_device *device, const nb_problem *problem,
                                nb_tactic **tactic) {
-    static const nb_tactic_methods methods = {
-        .launch = launch, .save = save, .destroy = destroy, .count = count};
+    static const nb_tactic_methods methods = {.launch = launch,
+                                              .save = save,
+                                              .destroy = destroy,
+                                              .count = count,
+                                              .workspace_at = workspace_at};
     const nb_step *step = problem->step;
     NB_TRY(nb_check_ordered_length(step->pool, step->node));
     nb_routine_tactic *made =
@@ -190,7 +199,8 @@ nb_status nb_cuda_make_routine(nb_cuda_device *device, const nb_problem *problem
     nb_routine_launches l = {made, step, step->node, step->pool,
                              .processors = device->base.card.processors};
     describe(&l);
-    made->base.workspace = l.workspace;
+    made->base.workspace = nb_step_is_unbounded(step) ? 0 : l.workspace;
+    made->workspace = l.needed;
     if (l.status == NB_OK)
         *tactic = &made->base;
     else

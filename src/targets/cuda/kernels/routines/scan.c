@@ -40,6 +40,7 @@ void nb_describe_scan(nb_routine_launches *l) {
     /* The tiles of columns are fewer, the more of those there are. */
     size_t most = (size_t)l->processors * THREADS_EACH + nb_most_of(l, columns) +
                   nb_most_of(l, nb_expr_mul(pool, rows, row_tiles));
+    l->needed = nb_expr_times(pool, nb_only_if(l, has_tiles, all), size);
     l->workspace =
         (size_t)nb_smaller((int64_t)nb_most_of(l, nb_only_if(l, has_tiles, all)), (int64_t)most) *
         (size_t)size;
