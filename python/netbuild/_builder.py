@@ -24,6 +24,7 @@ def build(
     *,
     shapes: Profiles | None = None,
     values: Profiles | None = None,
+    data_bound: int | None = None,
     precision: _enums.Precision | None = None,
     target: _enums.Target | None = None,
     device: int | None = None,
@@ -51,6 +52,8 @@ def build(
     shapes: for each dynamic input, a shape, or three of them: (min, opt, max). The engine serves
         every shape from min to max, and is tuned for opt. A list of such dicts is several profiles.
     values: likewise for the values of the inputs that decide a shape.
+    data_bound: the most that a number may be which a shape takes from data. Memory is then planned
+        ahead. By default there is no bound, and a context allocates during its runs.
     precision: of the float32 layers that have no pin. The default is "tf32".
     target, device: the default is the current GPU, or the CPU, with a warning, if there is none.
     threads: of the CPU target. The default is one for each core.
@@ -76,7 +79,7 @@ def build(
     """
     if states and isinstance(model, Network | Engine):
         raise InvalidArgumentError("states is for an ONNX model; call declare_state on a Network")
-    if isinstance(model, Engine) and (shapes or values or precision):
+    if isinstance(model, Engine) and (shapes or values or data_bound or precision):
         raise InvalidArgumentError("an engine that is tuned anew keeps its profiles and precision")
     if not quantization and (calibration or percentile or calibration_cache):
         raise InvalidArgumentError('calibration needs quantization, such as "int8"')
@@ -111,7 +114,7 @@ def build(
     for name, given in (self_test or {}).items():
         array = Lent(as_array(given, f'input "{name}" of the self-test'))
         call(lib.nb_builder_set_self_test_input, builder, name=name, values=array.struct)
-    _add_profiles(builder, shapes, values)
+    _add_profiles(builder, shapes, values, data_bound)
 
     if has_scales := _has_cache(calibration_cache):
         call(lib.nb_builder_load_calibration_cache, builder, path=calibration_cache)
@@ -145,15 +148,18 @@ def _import(model: Model, shapes: Profiles | None, states: Mapping[str, str]) ->
     return network
 
 
-def _add_profiles(builder: CData, shapes: Profiles | None, values: Profiles | None) -> None:
+def _add_profiles(
+    builder: CData, shapes: Profiles | None, values: Profiles | None, data_bound: int | None
+) -> None:
     of_shapes, of_values = read_profiles(shapes), read_profiles(values)
     if of_shapes and of_values and len(of_shapes) != len(of_values):
         raise InvalidArgumentError(
             f"shapes has {len(of_shapes)} profiles, and values has {len(of_values)}"
         )
     profile = ffi.new("nb_profile **")
-    for index in range(len(of_shapes or of_values)):
+    for index in range(len(of_shapes or of_values) or bool(data_bound)):
         check(lib.nb_builder_add_profile(builder, profile))
+        call(lib.nb_profile_set_data_bound, profile[0], data_bound=data_bound or 0)
         for bounds in of_shapes[index] if of_shapes else []:
             call(lib.nb_profile_set_shape, profile[0], **bounds)
         for bounds in of_values[index] if of_values else []:

@@ -85,6 +85,15 @@ class Context:
         """Starts the values of the random layers anew. A new context has the seed 0."""
         self._call(lib.nb_context_set_seed, seed=seed)
 
+    def set_memory_limit(self, size: int) -> None:
+        """The most bytes for tensors whose sizes come from data with no bound: 4 GiB at first. A
+        run that needs more raises OutOfMemoryError. The call frees what was kept for them."""
+        self._call(lib.nb_context_set_memory_limit, size=size)
+
+    def set_iteration_limit(self, count: int) -> None:
+        """A run raises CancelledError if a loop needs more. 0, the default, is no limit."""
+        self._call(lib.nb_context_set_iteration_limit, count=count)
+
     # ---- Running ----
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:

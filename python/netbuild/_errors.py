@@ -42,7 +42,7 @@ class DeviceError(Error):
 
 
 class CancelledError(Error):
-    """A run was stopped before its end."""
+    """A loop has met the context's limit on iterations."""
 
 
 class InternalError(Error):
@@ -71,6 +71,7 @@ _ADVICE = {
     "nb_builder_set_self_test_input": "build's self_test",
     "nb_profile_set_shape": "build's shapes, which has a shape or (min, opt, max) for each input",
     "nb_profile_set_values": "build's values",
+    "nb_profile_set_data_bound": "build's data_bound",
     "nb_register_plugin or nb_load_plugins": "load_plugins",
     "no address; call nb_context_set_tensor_address": "not been given",
     r"\bnb_context_(?=\w)": "Context.",

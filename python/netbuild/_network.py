@@ -99,12 +99,14 @@ GateActivation = _enums.Activation | tuple[_enums.Activation, float | None, floa
 
 class LoopOutput(NamedTuple):
     """With `carried`, that tensor takes `value` in the next iteration, and the result is its last
-    value. Otherwise the result is each iteration's `value`, stacked along a new `axis`."""
+    value. Otherwise the result is each iteration's `value`, stacked along a new `axis`, or if
+    it `concatenates`, joined along its own."""
 
     value: Tensor
     carried: Tensor | None = None
     axis: int = 0
     reverse: bool = False
+    concatenates: bool = False
 
 
 # The operands that hold a layer's values, as against its indices, shapes and conditions.

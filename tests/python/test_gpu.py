@@ -109,6 +109,19 @@ class OnStreams(TestCase):
             assert_array_equal(y.now(), x.nonzero(), strict=True)
             assert_array_equal(context.run({"x": x})["y"], x.nonzero(), strict=True)
 
+    def test_an_output_with_no_bound(self):
+        network = network_of(
+            lambda n, x: n.add_fill(n.add_cast(x, "int64"), 7.0), x=("float32", (1,))
+        )
+        context = build(network, target="cuda").create_context()
+        for size in (3, 500):
+            x = np.float32([size])
+            y = context.execute_async({"x": DLPackArray.of(x)}, stream=0, allocate=DLPackArray)["y"]
+            context.synchronize()
+            self.assertEqual(
+                [y.now().tolist(), context.run({"x": x})["y"].tolist()], [[7] * size] * 2
+            )
+
     def test_channels_last_takes_those_strides(self):
         network = doubling(shape=(1, 2, 1, 3))
         network.set_io_format("x", layout="channels_last")

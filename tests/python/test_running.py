@@ -71,6 +71,43 @@ class HostArrays(TestCase):
         self.assertEqual(list(results[0]), ["where", "y"])
         self.assertEqual([r["where"].tolist() for r in results], [[[1, 3]], [[]], [[0, 1, 2, 3]]])
 
+    def test_an_output_with_no_bound(self):
+        def define(n, x):
+            return n.add_range(0, n.add_cast(n.add_reduce(x, "sum", [0]), "int64"), 1)
+
+        network = network_of(define, x=("float32", (2,)))
+        context = build(network).create_context()
+        context.set_memory_limit(1 << 20)
+        for total in (3, 5000, 0):
+            x = np.float32([total - 1, 1])
+            assert_array_equal(context.run({"x": x})["y"], np.arange(total))
+            y = context.execute_async({"x": x}, allocate=np.empty)["y"]
+            assert_array_equal(y, np.arange(total))
+        with self.assertRaises(nb.OutOfMemoryError) as raised:
+            context.run({"x": [1e9, 0]})
+        self.assertEqual(raised.exception.detail, "memory_limit")
+
+        bounded = build(network, data_bound=10)
+        assert_array_equal(bounded.run({"x": [4, 6]})["y"], np.arange(10))
+        with self.refuses("11", nb.Error):
+            bounded.run({"x": [5, 6]})
+
+    def test_a_loop_that_grows_and_its_limit(self):
+        def define(n, count):
+            n.begin_loop(trip_count=count)
+            values = n.add_varying([1.0], [0])
+            grown = n.add_concatenation([values, [2]], 0)
+            outputs = [nb.LoopOutput(grown, values), nb.LoopOutput(values, concatenates=True)]
+            return dict(zip(("last", "all"), n.end_loop(outputs), strict=True))
+
+        network = network_of(lambda n, x: define(n, n.add_cast(x, "int64")), x=("float32", ()))
+        context = build(network).create_context()
+        context.set_iteration_limit(5)
+        last, joined = context.run({"x": 2}).values()
+        self.assertEqual((last.tolist(), joined.tolist()), ([1, 2, 2], [1, 1, 2]))
+        with self.assertRaises(nb.CancelledError):
+            context.run({"x": 6})
+
     def test_an_input_that_decides_a_shape(self):
         network = network_of(lambda n, size: n.add_fill(size, 7.0), size=("int32", (2,)))
         engine = build(network, values={"size": ((1, 1), (2, 2), (4, 4))})
