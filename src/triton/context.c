@@ -3,7 +3,16 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { FEWEST_SHAPES = 64, MOST_SHAPES = 4096 };
+enum { FEWEST_SHAPES = 64, MOST_SHAPES = 4096, USUAL_ITERATION_LIMIT = 1000000 };
+
+/* A request whose loop has no end would otherwise keep the instance from all others. */
+static server_error *set_limits(const triton_model *model, nb_context *context) {
+    int64_t iterations = USUAL_ITERATION_LIMIT, bytes = -1;
+    TRITON_TRY(triton_model_parameter(model, "iteration_limit", INT64_MAX, &iterations));
+    TRITON_TRY(triton_model_parameter(model, "memory_limit", INT64_MAX, &bytes));
+    TRITON_TRY_NB(nb_context_set_iteration_limit(context, iterations));
+    return bytes < 0 ? NULL : triton_check(nb_context_set_memory_limit(context, (size_t)bytes));
+}
 
 server_error *triton_context_create(triton_model *model, nb_engine *engine, bool user_memory,
                                     triton_context *context) {
@@ -14,6 +23,7 @@ server_error *triton_context_create(triton_model *model, nb_engine *engine, bool
     TRITON_TRY(triton_model_parameter(model, "cached_shapes", MOST_SHAPES, &shapes));
     nb_context_options options = {.user_memory = user_memory, .cached_shapes = (int32_t)shapes};
     TRITON_TRY_NB(nb_context_create(engine, &options, &context->handle));
+    TRITON_TRY(set_limits(model, context->handle));
     /* Or else all instances would draw the same random values. */
     return triton_check(
         nb_context_set_seed(context->handle, atomic_fetch_add(&model->next_seed, 1)));

@@ -17,6 +17,11 @@ server_error *triton_fail(server_code code, const char *format, ...) {
 }
 
 server_error *triton_check(nb_status status) {
+    nb_detail detail = status == NB_OK ? NB_DETAIL_NONE : nb_last_detail();
+    if (detail == NB_DETAIL_MEMORY_LIMIT || detail == NB_DETAIL_ITERATION_LIMIT)
+        return triton_fail(SERVER_INVALID, "%s (the model's parameter %s_limit sets that)",
+                           nb_last_error(),
+                           detail == NB_DETAIL_MEMORY_LIMIT ? "memory" : "iteration");
     switch (status) {
     case NB_OK: return NULL;
     case NB_ERROR_INVALID_ARGUMENT:

@@ -122,6 +122,26 @@ static void non_zero(void) {
     output("y", nb_network_add_non_zero(network, rows("x", NB_FLOAT32, 2)));
 }
 
+/* As many numbers as x says, with no bound. */
+static void count_up(void) {
+    nb_tensor *count =
+        nb_network_add_cast(network, sum(input("x", NB_FLOAT32, NB_DIMS(1)), NB_DIMS(0)), NB_INT64);
+    output("y", nb_network_add_range(network, nb_network_add_scalar(network, NB_INT64, 0), count,
+                                     nb_network_add_scalar(network, NB_INT64, 1)));
+}
+
+/* Takes 1 from each element until their sum is 0, which may be never. */
+static void count_down(void) {
+    nb_tensor *x = rows("x", NB_FLOAT32, 1), *last = NULL;
+    nb_network_begin_loop(network, NULL);
+    nb_tensor *left = nb_network_add_carried(network, x);
+    nb_tensor *less =
+        combine(left, NB_ELEMENTWISE_SUB, nb_network_add_scalar(network, NB_FLOAT32, 1));
+    nb_network_end_loop(network, nb_network_add_cast(network, sum(less, NB_DIMS(0, 1)), NB_BOOL),
+                        &(nb_loop_output){.value = less, .carried = left}, 1, &last);
+    output("y", last);
+}
+
 static void planes(void) {
     output("channels", sum(input("pixels", NB_FLOAT32, NB_DIMS(1, 3, 2, 4)), NB_DIMS(2, 3)));
     nb_network_set_io_format(network, "pixels", NB_TYPE_NONE, NB_LAYOUT_CHANNELS_LAST);
@@ -177,11 +197,12 @@ static void counter(void) {
 static const struct {
     const char *name;
     void (*define)(void);
-} ENGINES[] = {{"lookup", lookup},     {"widen", widen},     {"ragged", ragged},
-               {"nudged", nudged},     {"pooled", pooled},   {"running_sum", running_sum},
-               {"numbered", numbered}, {"image", image},     {"non_zero", non_zero},
-               {"nibbles", nibbles},   {"history", history}, {"counter", counter},
-               {"planes", planes},     {"noise", noise}};
+} ENGINES[] = {{"lookup", lookup},        {"widen", widen},     {"ragged", ragged},
+               {"nudged", nudged},        {"pooled", pooled},   {"running_sum", running_sum},
+               {"numbered", numbered},    {"image", image},     {"non_zero", non_zero},
+               {"nibbles", nibbles},      {"history", history}, {"counter", counter},
+               {"planes", planes},        {"noise", noise},     {"count_up", count_up},
+               {"count_down", count_down}};
 
 const char *engine_name(size_t index) {
     return index < sizeof ENGINES / sizeof *ENGINES ? ENGINES[index].name : NULL;

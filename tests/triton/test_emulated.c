@@ -257,6 +257,25 @@ static void outputs_that_data_decides_have_their_own_size(void **unused) {
     unload(&instance, 1);
 }
 
+static void an_output_with_no_bound_gets_room_as_it_grows(void **unused) {
+    (void)unused;
+    server_instance instance;
+    load("count_up", ON_GPU, &instance);
+    const float counts[] = {3, 1000, 0, 7, 7, 7, 1024};
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        requests[i] = (server_request){
+            .inputs = {{"x", DOUBLE_FP32, NB_DIMS(1), &counts[i], .size = sizeof *counts}},
+            .outputs = {{.name = "y"}}};
+    execute(&instance, COUNT_OF(counts));
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        assert_string_equal(requests[i].failure, "");
+        assert_int_equal(requests[i].outputs[0].shape.d[0], counts[i]);
+        for (int k = 0; k < (int)counts[i]; k++)
+            assert_int_equal(((const int64_t *)requests[i].outputs[0].bytes)[k], k);
+    }
+    unload(&instance, 1);
+}
+
 static void instances_draw_different_random_values(void **unused) {
     (void)unused;
     server_instance instances[2];
@@ -399,6 +418,7 @@ int main(void) {
         cmocka_unit_test(a_bad_request_fails_alone),
         cmocka_unit_test(every_device_takes_tensors_in_any_memory),
         cmocka_unit_test(outputs_that_data_decides_have_their_own_size),
+        cmocka_unit_test(an_output_with_no_bound_gets_room_as_it_grows),
         cmocka_unit_test(instances_draw_different_random_values),
         cmocka_unit_test(sequences_keep_their_own_state),
         cmocka_unit_test(sequences_that_the_server_drops_give_up_their_memory),

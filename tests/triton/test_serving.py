@@ -169,6 +169,25 @@ class Batches(Case):
             self.check(outputs, {"y": x.T})
 
 
+class Limits(Case):
+    def limit(self, name, value):
+        return NETBUILD + f'parameters {{ key: "{name}" value {{ string_value: "{value}" }} }}'
+
+    def test_an_output_needs_no_bound_but_has_a_limit(self):
+        self.load("count_up", self.limit("memory_limit", 1 << 20))
+        for count in (3, 0, 100_000, 5):
+            self.check_both({"x": floats(count)}, {"y": np.arange(count)})
+            with self.assertRaisesRegex(Refused, "400: .*memory_limit"):
+                server.http.infer(self.name, {"x": floats(1e6)})
+
+    def test_a_loop_with_no_end_fails_its_request(self):
+        for config, most in ((self.limit("iteration_limit", 50), 50), (NETBUILD, 1_000_000)):
+            self.load("count_down", config)
+            with self.assertRaisesRegex(Refused, rf"400: .*\b{most}\b.*iteration_limit"):
+                server.http.infer(self.name, {"x": floats([0.5])})
+            self.check_both({"x": floats([3], [5])}, {"y": floats([-1], [1])})
+
+
 class Files(Case):
     def test_a_damaged_engine_is_refused_and_the_loaded_one_serves_on(self):
         self.load("lookup")
