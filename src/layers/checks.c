@@ -63,10 +63,23 @@ bool nb_check_at_most(nb_graph *graph, nb_expr a, nb_expr b, const char *text) {
     return nb_graph_require(graph, nb_expr_less_equal(&graph->pool, a, b), a, b, text);
 }
 
+nb_value nb_with_count(nb_graph *graph, nb_value x, const char *what, int count) {
+    nb_expr_pool *pool = &graph->pool;
+    nb_expr volume = x ? nb_shape_volume(pool, &x->shape) : NB_ZERO;
+    if (nb_expr_is_number(pool, volume))
+        return x;
+    nb_shape vector = {1, {nb_expr_number(pool, count)}};
+    nb_label text = {""};
+    nb_label_append(&text, "%s has the wrong number of elements; it and the one needed are", what);
+    return nb_check_equal(graph, volume, vector.d[0], text.text) ? nb_reshape(graph, x, vector)
+                                                                 : NULL;
+}
+
 bool nb_check_elements(nb_graph *graph, nb_value x, const char *what, int count,
                        nb_expr *elements) {
     nb_expr all[NB_MAX_ELEMENTS] = {0};
-    int found = nb_layer_elements(graph, x, what, NB_TAKES_DATA, all);
+    int found =
+        nb_layer_elements(graph, nb_with_count(graph, x, what, count), what, NB_TAKES_DATA, all);
     if (found != count) {
         NB_REFUSE(graph, "%s has %d elements, but needs %d", what, found, count);
         return false;

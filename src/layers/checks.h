@@ -24,6 +24,10 @@ bool nb_check_same_type(nb_graph *graph, nb_value a, nb_value b);
 bool nb_check_equal(nb_graph *graph, nb_expr a, nb_expr b, const char *text);
 bool nb_check_at_most(nb_graph *graph, nb_expr a, nb_expr b, const char *text);
 
+/* x as a vector of `count`, with a guard, if only a run tells its number of elements, as that of
+ * v[i:i+1]. Any other is returned as it is. */
+nb_value nb_with_count(nb_graph *graph, nb_value x, const char *what, int count);
+
 /* The elements of a shape tensor that has to have `count` of them. */
 bool nb_check_elements(nb_graph *graph, nb_value x, const char *what, int count, nb_expr *elements);
 

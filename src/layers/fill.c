@@ -21,6 +21,7 @@ nb_tensor *nb_network_add_list(nb_network *network, nb_dims list) {
 }
 
 nb_value nb_check_scalar(nb_graph *graph, nb_value x, const char *what) {
+    x = nb_with_count(graph, x, what, 1);
     if (x && nb_shape_fixed_volume(&graph->pool, &x->shape) != 1)
         return NB_REFUSE(graph, "%s is %s, but needs one element", what,
                          nb_shape_label(&graph->pool, &x->shape).text);

@@ -39,6 +39,7 @@ static span slice_axis(nb_expr_pool *pool, nb_expr extent, nb_expr start, nb_exp
 static bool read_bounds(nb_graph *graph, nb_value x, const char *what, const nb_shape *like,
                         nb_shape *list) {
     nb_expr all[NB_MAX_ELEMENTS] = {0};
+    x = like ? nb_with_count(graph, x, what, like->rank) : x;
     int count = nb_layer_elements(graph, x, what, NB_SATURATES_DATA, all);
     if (like && count != like->rank)
         NB_REFUSE(graph, "%s has %d elements, but needs %d", what, count, like->rank);
@@ -57,6 +58,9 @@ static nb_value lower_slice(nb_graph *graph, nb_value x, nb_value starts, nb_val
     nb_expr_pool *pool = &graph->pool;
     nb_shape start = {0}, end = {0}, step = {0}, shape = x->shape;
     uint32_t bits = 0;
+    int64_t count = axes.rank ? axes.rank : nb_shape_fixed_volume(pool, &ends->shape);
+    if (count >= 0 && count <= NB_MAX_RANK)
+        starts = nb_with_count(graph, starts, "the start", (int)count);
     if (!read_bounds(graph, starts, "the start", NULL, &start) ||
         !read_bounds(graph, ends, "the end", &start, &end) ||
         (steps && !read_bounds(graph, steps, "the step", &start, &step)))

@@ -180,6 +180,10 @@ nb_tensor *nb_onnx_on_host(nb_onnx_node *node, nb_tensor *x);
 /* x as a matrix whose rows are its axes before `axis`. */
 nb_tensor *nb_onnx_flatten(nb_onnx_node *node, nb_tensor *x, int axis);
 
+/* x as a vector of `count`, or the run fails, if only a run tells its number of elements. Any other
+ * is returned as it is. */
+nb_tensor *nb_onnx_with_count(nb_onnx_node *node, nb_tensor *x, int count);
+
 /* x[start:end] along one axis. */
 nb_tensor *nb_onnx_slice(nb_onnx_node *node, nb_tensor *x, int axis, int64_t start, int64_t end);
 

@@ -69,6 +69,7 @@ static nb_tensor *spread_by_axis(nb_onnx_node *node, nb_tensor *tensor, const ch
                                  nb_dims axes, int part, int parts, float usual) {
     nb_tensor *by_axis[NB_MAX_RANK] = {0};
     int rank = nb_onnx_rank(node->in[0]), count = axes.rank * parts;
+    tensor = nb_onnx_with_count(node, tensor, count);
     if (nb_dims_volume(nb_tensor_shape(tensor)) != count)
         return NB_ONNX_INVALID(node, "%s needs %d values", what, count);
     tensor = nb_onnx_reshape(node, nb_onnx_cast(node, tensor, NB_FLOAT32),
@@ -153,6 +154,7 @@ static nb_tensor *resize_to(nb_onnx_node *node, nb_tensor *sizes, nb_dims axes,
                             nb_resize_options *options) {
     nb_tensor *x = node->in[0], *parts[NB_MAX_RANK] = {0};
     int policy = nb_onnx_choice(node, "keep_aspect_ratio_policy", "stretch|not_larger|not_smaller");
+    sizes = nb_onnx_with_count(node, sizes, axes.rank);
     if (nb_dims_volume(nb_tensor_shape(sizes)) != axes.rank)
         return NB_ONNX_INVALID(node, "the sizes need an entry for each of %d axes", axes.rank);
     bool is_fixed = !varies(sizes);

@@ -83,8 +83,8 @@ static nb_tensor *expand(nb_onnx_node *node) {
 
 /* Repeats one axis after another, so that the rank grows by one at most. */
 static nb_tensor *tile(nb_onnx_node *node) {
-    nb_tensor *x = node->in[0], *repeats = node->in[1];
-    int rank = nb_onnx_rank(x);
+    int rank = nb_onnx_rank(node->in[0]);
+    nb_tensor *x = node->in[0], *repeats = nb_onnx_with_count(node, node->in[1], rank);
     if (nb_onnx_rank(repeats) != 1 || nb_tensor_shape(repeats).d[0] != rank)
         return NB_ONNX_INVALID(node, "the repeats need an entry for each of %d axes", rank);
     for (int axis = 0; axis < rank; axis++) {
@@ -122,6 +122,7 @@ static nb_tensor *split(nb_onnx_node *node) {
     int32_t axis = nb_onnx_axis(node, "axis", 0, nb_onnx_rank(x));
     if (sizes && nb_dims_volume(nb_tensor_shape(sizes)) == 0)
         sizes = NULL;
+    sizes = nb_onnx_with_count(node, sizes, count);
     if (count < 1 || nb_onnx_int(node, "num_outputs", count) != count ||
         (sizes && nb_dims_volume(nb_tensor_shape(sizes)) != count))
         return NB_ONNX_INVALID(node, "the number of parts is not that of its %d outputs", count);

@@ -21,6 +21,12 @@ nb_tensor *nb_onnx_add_bias(nb_onnx_node *node, nb_tensor *x, nb_tensor *bias) {
     return bias ? NB_ONNX_APPLY(node, ADD, x, bias) : x;
 }
 
+nb_tensor *nb_onnx_with_count(nb_onnx_node *node, nb_tensor *x, int count) {
+    return x && nb_dims_volume(nb_tensor_shape(x)) < 0
+               ? nb_onnx_reshape(node, x, nb_onnx_list(node, NB_DIMS(count)))
+               : x;
+}
+
 nb_tensor *nb_onnx_slice(nb_onnx_node *node, nb_tensor *x, int axis, int64_t start, int64_t end) {
     nb_tensor *first = nb_onnx_list(node, NB_DIMS(start));
     return nb_network_add_slice(node->network, x, first, nb_onnx_list(node, NB_DIMS(end)), NULL,

@@ -164,6 +164,38 @@ class Sizes(Case):
             self.assertIn("a scale is too small", done.stderr)
 
 
+class Lists(Case):
+    def test_a_list_has_the_length_that_its_operator_needs(self):
+        """Each is cut from a vector of a dynamic length."""
+        body = """n = Shape (x)  v = Expand (two, n)  a = Slice (v, zero, one)  b = Add (a, one)
+            ab = Slice (v, zero, two)  f = Cast <to = 1> (a)
+            part = Slice (x, a, b, zero)  tiled = Tile (x, a)  padded = Pad (x, ab)
+            sized = Resize <mode = "linear"> (x, "", "", b)  scaled = Resize (x, "", f)
+            left = Sub (n, a)  parts = Concat <axis = 0> (a, left)  head, tail = Split (x, parts)
+            counts = Range (zero, b, one)"""
+        outputs = "part, tiled, padded, sized, scaled, head, tail, counts"
+        constants = "<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}>"
+        self.build(f"(float[N] x) => ({outputs}) {constants} {{ {body} }}", "3", "9")
+        for length in (3, 8):
+            self.assert_as_defined(x=RANDOM.random(length, F))
+        body = "n = Shape (x)  v = Expand (zero, n)  y = Slice (x, v, one, zero)"
+        self.build(f"(float[N] x) => (y) {constants} {{ {body} }}", "1", "9")
+        self.assertIn("wrong number of elements", self.start(x=np.zeros(2, F)).stderr)
+
+    def test_a_loop_crops_the_image_that_each_box_names(self):
+        """As tf2onnx writes crop_and_resize."""
+        body = """k = Cast <to = 7> (x)  n = Size (x)
+            y = Loop (n, yes) <body = b (int64 i, bool c) => (bool d, float[] crop) {
+                d = Identity (c)  from = Mul (i, one)  to = Add (i, one)  a = Slice (k, from, to)
+                b = Add (a, one)  crop = Slice (images, a, b, zero) }>"""
+        constants = (
+            "<int64[1] zero = {0}, int64[1] one = {1}, bool yes = {1}, float[3] images = {5, 6, 7}>"
+        )
+        self.build(f"(float[N] x) => (y) {constants} {{ {body} }}", "1", "9")
+        for boxes in ([2], [1, 0, 2, 1]):
+            np.testing.assert_array_equal(self.outputs(x=np.array(boxes, F))[0].ravel() - 5, boxes)
+
+
 class Reshapes(Case):
     def test_a_computed_entry_may_be_minus_one_or_zero(self):
         body = """n = Shape <end = 1> (x)  few = Less (n, two)  minus = Neg (n)
