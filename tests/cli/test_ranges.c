@@ -81,6 +81,15 @@ static void the_advice_suits_the_model(void **state) {
     assert_refuses(BUILD "--shapes x:1x224x224x3", "--values size:2x3x2\n");
     assert_runs(BUILD "--shapes x:1x224x224x3 --values size:2x3x2", NULL);
 
+    graph = (message){0};
+    add_input(&graph, NB_FLOAT32, "1", "x");
+    LIST(&graph, "size", 3000000000);
+    LIST(&graph, "k", 2);
+    ADD_NODE(&graph, "Expand x size > long");
+    ADD_NODE(&graph, "TopK long k > y places");
+    write_model(graph);
+    assert_refuses(BUILD, "make the tensor smaller");
+
     message model = {0};
     graph = (message){0};
     add_input(&graph, NB_FLOAT32, "3", "x");

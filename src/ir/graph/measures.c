@@ -152,6 +152,8 @@ int32_t nb_shape_stage(const nb_expr_pool *pool, const nb_shape *shape) {
 /* ---- Bounds ---- */
 
 const char *nb_advice_on_bound(const nb_expr_pool *pool, nb_expr size) {
+    if (nb_expr_is_number(pool, size))
+        return "make the tensor smaller";
     return nb_expr_is_unbounded(pool, size) ? "declare a bound for the sizes that data decides"
                                             : "lower the profile's maximum";
 }

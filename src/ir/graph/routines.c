@@ -116,9 +116,8 @@ nb_status nb_check_ordered_length(nb_expr_pool *pool, const nb_node *node) {
     return nb_expr_most(pool, length) <= INT32_MAX
                ? NB_OK
                : NB_FAIL(NB_ERROR_UNSUPPORTED,
-                         "a %s can have more than %d elements to put in order; lower the profile's "
-                         "maximum",
-                         nb_node_name(node), INT32_MAX);
+                         "a %s can have more than %d elements to put in order; %s",
+                         nb_node_name(node), INT32_MAX, nb_advice_on_bound(pool, length));
 }
 
 /* ---- Adding ---- */

@@ -1,4 +1,5 @@
 /* The launches of the routines that put entries in order: sort.cu, scatter.cu and suppress.cu. */
+#include "ir/graph/measures.h"
 #include "targets/cuda/kernels/routines/launches.h"
 #include <math.h>
 
@@ -146,10 +147,9 @@ void nb_describe_scatter(nb_routine_launches *l) {
     nb_expr count = l->node->inputs[1]->shape.d[0], rows = l->node->shape.d[0],
             width = l->node->shape.d[1];
     if (nb_expr_most(pool, count) > INT32_MAX) {
-        l->status = NB_FAIL(
-            NB_ERROR_UNSUPPORTED,
-            "a scatter can have more than %d elements to put in order; lower the profile's maximum",
-            INT32_MAX);
+        l->status = NB_FAIL(NB_ERROR_UNSUPPORTED,
+                            "a scatter can have more than %d elements to put in order; %s",
+                            INT32_MAX, nb_advice_on_bound(pool, count));
         return;
     }
     ordering o = {NB_ONE,          count,
