@@ -37,6 +37,7 @@ static const char *const about_cuda[] = {"an_asynchronous_run_gives_nan_and_is_r
                                          "the_caller_can_capture_a_detector",
                                          "the_callers_graph_records_the_event",
                                          "an_engine_keeps_the_allocator_that_it_began_with",
+                                         "a_load_or_a_build_may_have_an_allocator_of_its_own",
                                          "a_failing_allocator_fails_the_call",
                                          "the_second_enqueue_neither_allocates_nor_waits",
                                          "engines_run_on_two_gpus_at_once",
