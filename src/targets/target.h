@@ -62,6 +62,7 @@ typedef NB_VECTOR(nb_label) nb_specs;
 
 typedef enum nb_reach {
     NB_REACH_OPT,  /* it runs only at the sizes it was made for */
+    NB_REACH_FEW,  /* it declines all but the smallest sizes */
     NB_REACH_SOME, /* it may decline other sizes */
     NB_REACH_ALL
 } nb_reach;

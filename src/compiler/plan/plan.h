@@ -50,7 +50,7 @@ static inline bool nb_span_waits(const nb_span *span) {
     return span->condition.buffer != NB_NO_BUFFER;
 }
 
-enum { NB_MAX_FALLBACKS = 3 };
+enum { NB_MAX_FALLBACKS = NB_REACH_ALL + 1 };
 
 /* How to run all steps that pose one problem: by the first tactic that takes the sizes. */
 typedef struct nb_choice {

@@ -205,7 +205,7 @@ static nb_status set_up(gemv_tactic *self) {
         nb_round_up(nb_interpreter_workspace(self->interpreter), NB_MEMORY_ALIGNMENT);
     self->base.workspace = self->scratch_bytes + (size_t)sums * sizeof(float);
     if (nb_expr_high(step->pool, step->shape.d[ROW]) > MOST_ROWS)
-        self->base.reach = NB_REACH_SOME;
+        self->base.reach = NB_REACH_FEW;
     return NB_OK;
 }
 

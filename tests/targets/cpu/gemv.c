@@ -19,8 +19,7 @@ static void multiplying(const void *parameter) {
         expect(add(relu(y), input(NB_FLOAT32, NB_DIMS(N0, p->columns))));
 }
 
-static const char *first_launch(const nb_engine *engine) {
-    const cJSON *step = cJSON_GetArrayItem(member(describe_plan(engine), "steps"), 0);
+static const char *first_launch(const cJSON *step) {
     return member(cJSON_GetArrayItem(member(step, "launches"), 0), "kernel")->valuestring;
 }
 
@@ -33,7 +32,11 @@ static void check_product(uint64_t seed) {
     int64_t usual = seed % 3 ? 1 + (int64_t)(seed % 4) : 5;
     subject s = {multiplying, &p, .min = {{0}}, .opt = {{usual}}, .max = {{5}}};
     nb_engine *engine = build(&s);
-    assert_int_equal(strcmp(first_launch(engine), "gemv") == 0, usual < 5);
+    const cJSON *step = cJSON_GetArrayItem(member(describe_plan(engine), "steps"), 0);
+    assert_int_equal(strcmp(first_launch(step), "gemv") == 0, usual < 5);
+#ifdef NB_WITH_ONEDNN
+    assert_non_null(strstr(cJSON_GetArrayItem(member(step, "tactics"), 1)->valuestring, "onednn"));
+#endif
     check_engine(s, engine);
 }
 
