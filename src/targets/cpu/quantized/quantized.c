@@ -213,6 +213,14 @@ static void multiply(const quantized_tactic *self, const nb_quantized_run *run, 
     run_thread(self, run, memory, omp_get_thread_num(), omp_get_num_threads());
 }
 
+/* Of the sums that wait in the workspace for the rest of the epilogue. */
+static size_t sums_bytes(const quantized_tactic *self, const nb_sizes *sizes) {
+    return self->result.slot != NB_WORKSPACE_SLOT
+               ? 0
+               : (size_t)nb_dims_volume(nb_shape_evaluate(sizes, &self->result.shape)) *
+                     sizeof(float);
+}
+
 static nb_status launch(const nb_tactic *tactic, const nb_launch *now) {
     const quantized_tactic *self = (const quantized_tactic *)tactic;
     const nb_step *step = tactic->problem.step;
@@ -223,7 +231,7 @@ static nb_status launch(const nb_tactic *tactic, const nb_launch *now) {
         return NB_OK;
     operands all = operands_of(step, now);
     all.slots[NB_WORKSPACE_SLOT] = (char *)now->workspace + self->scratch_bytes;
-    all.room[NB_WORKSPACE_SLOT] = tactic->workspace - self->scratch_bytes;
+    all.room[NB_WORKSPACE_SLOT] = sums_bytes(self, now->sizes);
     NB_TRY(describe_run(self, &all, &run));
     multiply(self, &run, now->workspace);
     if (self->interpreter)
@@ -245,12 +253,16 @@ static nb_status pack(const nb_tactic *tactic, const nb_launch *now) {
     return NB_OK;
 }
 
-static nb_status bind(const nb_tactic *tactic, const nb_sizes *sizes, void **binding) {
+static size_t workspace_at(const nb_tactic *tactic, const nb_sizes *sizes, const void *binding) {
     const quantized_tactic *self = (const quantized_tactic *)tactic;
-    int64_t sums = nb_dims_volume(nb_shape_evaluate(sizes, &self->result.shape));
+    (void)binding;
+    return self->scratch_bytes + sums_bytes(self, sizes);
+}
+
+static nb_status bind(const nb_tactic *tactic, const nb_sizes *sizes, void **binding) {
     *binding = NULL;
-    return self->result.slot != NB_WORKSPACE_SLOT ||
-                   (uint64_t)sums <= (tactic->workspace - self->scratch_bytes) / sizeof(float)
+    return nb_step_is_unbounded(tactic->problem.step) ||
+                   workspace_at(tactic, sizes, NULL) <= tactic->workspace
                ? NB_OK
                : NB_FAIL(NB_ERROR_UNSUPPORTED, "a matmul's sums are above the workspace limit");
 }
@@ -317,7 +329,8 @@ static void size_workspace(quantized_tactic *self) {
     if (self->interpreter && nb_interpreter_workspace(self->interpreter) > bytes)
         bytes = nb_interpreter_workspace(self->interpreter);
     self->base.workspace = self->scratch_bytes = bytes;
-    if (self->result.slot != NB_WORKSPACE_SLOT || bytes > problem->workspace_limit)
+    if (self->result.slot != NB_WORKSPACE_SLOT || bytes > problem->workspace_limit ||
+        nb_step_is_unbounded(problem->step))
         return;
     size_t sums =
         (size_t)nb_larger(nb_expr_high(pool, nb_shape_volume(pool, &self->result.shape)), 0);
@@ -327,8 +340,12 @@ static void size_workspace(quantized_tactic *self) {
 }
 
 nb_status nb_cpu_make_quantized(nb_device *device, const nb_problem *problem, nb_tactic **tactic) {
-    static const nb_tactic_methods methods = {
-        .bind = bind, .launch = launch, .destroy = destroy, .count = count, .pack = pack};
+    static const nb_tactic_methods methods = {.bind = bind,
+                                              .launch = launch,
+                                              .destroy = destroy,
+                                              .count = count,
+                                              .pack = pack,
+                                              .workspace_at = workspace_at};
     if (!applies(problem->step))
         return NB_FAIL(NB_ERROR_UNSUPPORTED, "the tactic \"" NB_CPU_QUANTIZED "\" does not do %s",
                        nb_step_label(problem->step).text);
