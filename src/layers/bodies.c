@@ -79,11 +79,6 @@ nb_value nb_body_collect(nb_graph *graph, nb_type type, nb_value scope, nb_expr 
     return nb_body_carry_vector(graph, none, scope, NB_GROWS, length);
 }
 
-nb_value nb_flattened(nb_graph *graph, nb_value x) {
-    return x ? nb_reshape(graph, x, (nb_shape){1, {nb_shape_volume(&graph->pool, &x->shape)}})
-             : NULL;
-}
-
 bool nb_are_meant_equal(nb_graph *graph, nb_expr a, nb_expr b) {
     enum { ANY_EXTENT = 960 }; /* which strides and groups divide */
     nb_expr_pool *pool = &graph->pool;

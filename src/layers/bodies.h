@@ -66,8 +66,6 @@ static inline nb_value nb_both(nb_graph *graph, nb_value a, nb_value b) {
     return a && b ? nb_binary(graph, NB_AND, a, b) : a ? a : b;
 }
 
-nb_value nb_flattened(nb_graph *graph, nb_value x);
-
 /* Whether two extents are meant to be equal, though that may not be proved: they are so if all
  * inputs have one extent. Those of different inputs often lack only a common name. */
 bool nb_are_meant_equal(nb_graph *graph, nb_expr a, nb_expr b);

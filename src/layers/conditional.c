@@ -34,7 +34,7 @@ static nb_value hold(nb_graph *graph, nb_branch_result *result, nb_value link) {
     if (!x || !link || !nb_scope_holds(link->scope, nb_scope_of_shape(graph, &x->shape)))
         return result->holder = nb_stack(graph, x, link);
     result->holder = nb_body_collect(graph, x->type, link->scope, NB_ZERO);
-    return nb_next(graph, nb_flattened(graph, x), result->holder, link);
+    return nb_next(graph, x, result->holder, link);
 }
 
 static void close_branch(nb_network *network, nb_body *body, nb_tensor *const *values, int count) {

@@ -65,7 +65,7 @@ static nb_value carry_varying(nb_graph *graph, nb_body *body, nb_value x, uint32
                 graph, nb_iota(graph, NB_INT64, (nb_shape){0}, shape.d[axis]), body->scope);
             shape.d[axis] = nb_measure(graph, own->extents[axis], nb_no_bound(graph));
         }
-    own->vector = nb_body_carry_vector(graph, nb_flattened(graph, x), body->scope, NB_VARIES,
+    own->vector = nb_body_carry_vector(graph, x, body->scope, NB_VARIES,
                                        nb_shape_volume(&graph->pool, &shape));
     own->value = nb_reshape(graph, own->vector, shape);
     body->varying = own->value ? own : body->varying;

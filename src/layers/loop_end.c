@@ -50,7 +50,7 @@ static void feed(closer *c, nb_value x, nb_value carried, int index) {
         }
     x = nb_with_shape(graph, x, own->shape,
                       "a carried value has to keep its shape from one iteration to the next");
-    c->link = nb_next(graph, own->varying ? nb_flattened(graph, x) : x, own->holder, c->link);
+    c->link = nb_next(graph, x, own->holder, c->link);
 }
 
 /* Moves the axis that is first to `axis`; or, with `to_front`, the other way. */
@@ -72,7 +72,7 @@ static void append(closer *c, nb_value x, held *own) {
         nb_body_collect(graph, x->type, c->body->scope, nb_shape_volume(&graph->pool, &own->shape));
     own->shape.d[0] = nb_expr_add(&graph->pool, own->shape.d[0], x->shape.d[0]);
     c->link = nb_next(graph, number(graph, own->shape.d[0]), count, c->link);
-    c->link = nb_next(graph, nb_flattened(graph, x), own->holder, c->link);
+    c->link = nb_next(graph, x, own->holder, c->link);
 }
 
 static void collect(closer *c, nb_value x, const nb_loop_output *output, int index) {

@@ -7,6 +7,7 @@
 #include "ir/step/philox.h"
 
 enum { MAX_INSTRUCTIONS = 1024, MAX_INDEX_SIZE = 1024, MAX_COPIES = 2 };
+enum { LIKELY_EXTENT = 1024, LIKELY_DEPTH = 3 };
 
 /* A costly value may be computed this many times over before it is stored instead. */
 static const double max_repeats = 2.5;
@@ -63,10 +64,25 @@ static int refuse(fuser *f, nb_value node, const point *where) {
     return placeholder(f, node);
 }
 
+/* Extents with no bound would all compare as equal, so their factors count as LIKELY_EXTENT. */
+static double likely_high(const nb_expr_pool *pool, nb_expr e, int depth) {
+    const nb_expr_node *node = nb_expr_at(pool, e);
+    if (!nb_expr_is_unbounded(pool, e))
+        return (double)node->high;
+    if (depth == LIKELY_DEPTH || (node->kind != NB_EXPR_SUM && node->kind != NB_EXPR_PRODUCT))
+        return LIKELY_EXTENT;
+    double value = node->kind == NB_EXPR_SUM ? (double)node->number : 1;
+    for (const nb_term *term = node->terms; term < node->terms + node->count; term++) {
+        double own = (double)nb_larger(term->factor, 0) * likely_high(pool, term->expr, depth + 1);
+        value = node->kind == NB_EXPR_SUM ? value + own : value * own;
+    }
+    return value > 1 ? value : LIKELY_EXTENT;
+}
+
 static double most_elements(const nb_expr_pool *pool, const nb_expr *extents, uint32_t axes) {
     double count = 1;
     for (int axis = 0; axes >> axis; axis++)
-        count *= axes >> axis & 1 ? (double)nb_expr_high(pool, extents[axis]) : 1;
+        count *= axes >> axis & 1 ? likely_high(pool, extents[axis], 0) : 1;
     return count;
 }
 

@@ -73,9 +73,8 @@ static bool is_like(const nb_node *a, const nb_node *b) {
 
 /* Likewise, but for their lengths if `node` varies. */
 static bool may_hold(const nb_node *node, const nb_node *x) {
-    return node->attributes.code
-               ? node->type == x->type && node->shape.rank == 1 && x->shape.rank == 1
-               : is_like(node, x);
+    return node->attributes.code ? node->type == x->type && node->shape.rank == 1
+                                 : is_like(node, x);
 }
 
 static nb_expr row_length(nb_expr_pool *pool, nb_value x) {
@@ -130,7 +129,9 @@ bool nb_control_is_sound(const nb_graph *graph, const nb_node *draft) {
     switch (draft->primitive) {
     case NB_STACK: return stack_is_sound(pool, draft);
     case NB_NEXT:
-        return is_like(draft, x) && may_hold(draft, second) && second->primitive == NB_CARRIED &&
+        return may_hold(draft, x) && may_hold(draft, second) && second->primitive == NB_CARRIED &&
+               (!draft->attributes.code ||
+                may_equal(pool, draft->shape.d[0], nb_shape_volume(pool, &x->shape))) &&
                draft->attributes.code == second->attributes.code && is_link(draft->inputs[2]) &&
                draft->inputs[2]->scope == second->scope && nb_scope_holds(x->scope, second->scope);
     case NB_EXIT: return leaves && !x->attributes.code && is_like(draft, x);
@@ -173,9 +174,17 @@ nb_value nb_carried(nb_graph *graph, nb_value initial, nb_value scope, int64_t n
 }
 
 nb_value nb_next(nb_graph *graph, nb_value x, nb_value carried, nb_value link) {
+    if (!x || !carried)
+        return NULL;
     nb_node draft = {.primitive = NB_NEXT,
-                     .attributes.code = carried ? carried->attributes.code : 0};
-    return add_like(graph, draft, (nb_value[]){x, carried, link}, 3);
+                     .type = x->type,
+                     .shape = x->shape,
+                     .attributes.code = carried->attributes.code,
+                     .input_count = 3,
+                     .inputs = (nb_value[]){x, carried, link}};
+    if (draft.attributes.code)
+        draft.shape = (nb_shape){1, {nb_shape_volume(&graph->pool, &x->shape)}};
+    return nb_graph_add(graph, &draft);
 }
 
 nb_value nb_carried_vector(nb_graph *graph, nb_value initial, nb_value scope, int64_t number,

@@ -21,8 +21,8 @@ enum { NB_ROW_ALIGNMENT = 16, NB_MAX_NESTING = 32 };
  * varies out of its loop. */
 typedef enum nb_holding {
     NB_KEEPS_SHAPE,
-    /* A carried vector has another length than its initial and next values. A stack has the shape
-     * of one row, and as many as there are iterations. */
+    /* A carried vector takes all elements of its initial and next values, whatever their shapes. A
+     * stack has the shape of one row, and as many as there are iterations. */
     NB_VARIES,
     NB_GROWS /* likewise, and the next value goes after the carried elements, which stay */
 } nb_holding;

@@ -131,6 +131,11 @@ nb_value nb_reshape(nb_graph *graph, nb_value x, nb_shape shape) {
     return nb_reindex(graph, x, shape, at);
 }
 
+nb_value nb_flattened(nb_graph *graph, nb_value x) {
+    return x ? nb_reshape(graph, x, (nb_shape){1, {nb_shape_volume(&graph->pool, &x->shape)}})
+             : NULL;
+}
+
 nb_value nb_transpose(nb_graph *graph, nb_value x, const int *permutation) {
     if (!x)
         return NULL;

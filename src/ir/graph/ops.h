@@ -65,6 +65,7 @@ nb_value nb_reindex_masked(nb_graph *graph, nb_value x, nb_shape shape, const nb
 
 /* The caller sees to it that the volumes are equal. */
 nb_value nb_reshape(nb_graph *graph, nb_value x, nb_shape shape);
+nb_value nb_flattened(nb_graph *graph, nb_value x);
 
 /* Axis k of the result is axis permutation[k] of x. */
 nb_value nb_transpose(nb_graph *graph, nb_value x, const int *permutation);

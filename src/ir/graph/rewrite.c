@@ -163,7 +163,7 @@ static nb_value left_unchanged(copier *copy, const nb_node *draft) {
         return nb_broadcast(copy->to, nb_scalar_constant(copy->to, draft->type, (nb_scalar){0}),
                             draft->shape);
     nb_value initial = image_of(copy, held->inputs[0]);
-    if (draft->primitive == NB_EXIT)
+    if (draft->primitive == NB_EXIT || !(initial = nb_flattened(copy->to, initial)))
         return initial;
     nb_expr at = nb_expr_variable(&copy->to->pool, 0, draft->shape.d[0]);
     return nb_reindex_masked(copy->to, initial, draft->shape, &at,
