@@ -60,18 +60,22 @@ CONFORMS(routines_take_extents_with_no_bound, .model = ordering, RANGE(0, 1, 3))
 
 static void tabulating(const void *unused) {
     (void)unused;
-    tensor *count = hidden(input(NB_FLOAT32, NB_DIMS(N0))->count + 2);
-    tensor *times = cast(range(whole(0), count, whole(1)), NB_FLOAT32);
+    tensor *x = input(NB_FLOAT32, NB_DIMS(N0));
+    tensor *times = cast(range(whole(0), hidden(x->count + 2), whole(1)), NB_FLOAT32), *power = x;
+    for (int i = 0; i < 8; i++)
+        power = add(multiply(power, x), x);
+    expect(measured(join(times, power, 0)));
     tensor *table = multiply(unsqueeze(unary(times, NB_UNARY_SIN), 1), unsqueeze(times, 0));
     expect(measured(reshape(table, NB_DIMS(-1))));
 }
 
-static void a_costly_row_with_no_bound_is_computed_once(void **state) {
+static void a_small_part_of_what_has_no_bound_is_computed_once(void **state) {
     (void)state;
     subject s = {tabulating, RANGE(1, 2, 4)};
     nb_engine *engine = build(&s);
     assert_int_equal(count_steps(engine, "sin"), 1);
-    assert_int_equal(count_steps(engine, "mul"), 1);
+    assert_int_equal(count_steps(engine, "mul"), 2);
+    assert_int_equal(count_steps(engine, "add, select"), 0);
     assert_int_equal(count_steps(engine, "sin, mul"), 0);
     check_engine(s, engine);
 }
@@ -333,7 +337,7 @@ static void a_minimum_or_a_slice_is_a_bound(void **state) {
 
 GROUP(data_shapes, TEST(products_take_extents_with_no_bound),
       TEST(products_with_no_bound_are_tuned_in_fp16), TEST(routines_take_extents_with_no_bound),
-      TEST(a_costly_row_with_no_bound_is_computed_once),
+      TEST(a_small_part_of_what_has_no_bound_is_computed_once),
       TEST(a_loop_carries_and_collects_what_varies), TEST(memory_grows_with_the_data),
       TEST(a_context_keeps_its_room), TEST(a_bad_size_fails_its_run_alone),
       TEST(the_memory_limit_is_for_each_run), TEST(a_limit_stops_a_loop_with_no_end),

@@ -6,7 +6,7 @@
 #include "ir/step/generate.h"
 #include "ir/step/philox.h"
 
-enum { MAX_INSTRUCTIONS = 1024, MAX_INDEX_SIZE = 1024, MAX_COPIES = 2 };
+enum { MAX_INSTRUCTIONS = 1024, MAX_INDEX_SIZE = 1024, MAX_COPIES = 2, MAX_APPENDED = 8 };
 enum { LIKELY_EXTENT = 1024, LIKELY_DEPTH = 3 };
 
 /* A costly value may be computed this many times over before it is stored instead. */
@@ -237,7 +237,13 @@ static int lower_concat(fuser *f, nb_value node, const point *where) {
         below.repeated = part;
         nb_expr inside = nb_expr_within(pool, below.at[axis], part->shape.d[axis]);
         below.guard = nb_expr_min(pool, where->guard, inside);
+        size_t before = f->region->instructions.count;
         int own = lower(f, part, &below);
+        /* What is appended to a long result would be computed for each of its elements. */
+        if (f->region->instructions.count > before + MAX_APPENDED && !f->stored[part->id] &&
+            nb_expr_is_unbounded(pool, node->shape.d[axis]) &&
+            !nb_expr_is_unbounded(pool, part->shape.d[axis]))
+            own = refuse(f, part, &below);
         value = i == 0 ? own : choose(f, inside, node->type, own, value);
         start = nb_expr_add(pool, start, part->shape.d[axis]);
     }
