@@ -1,10 +1,15 @@
 /* Finding out whether axis 0 is a batch. It may as well be time, or a set of points, and requests
- * that were joined along it would then change each other's results. So two made-up rows run in all
- * four pairs: each has to give the same whatever the other is, and nearly that alone. */
+ * that were joined along it would then change each other's results. So four runs have rows that are
+ * made up in two ways, A and B: AA..AA, AB..BB, BB..BA and BB..BB. The first row and the last have
+ * to give the same whatever the others are, and nearly that alone. */
 #include "triton/context.h"
 #include <stdlib.h>
+#include <string.h>
 
-enum { PAIRS = 4, ALONE = PAIRS, RUNS };
+enum { ALONE = 4, RUNS };
+
+/* A row may depend only on distant ones, as in a dilated convolution. More would slow each load. */
+enum { MOST_ROWS = 32 };
 
 /* Another number of rows may take other kernels, in 16 bits. */
 static const nb_tolerance EXACT = {0}, NEAR = {.relative = 0.05, .scaled = 0.05};
@@ -13,7 +18,7 @@ typedef struct {
     const triton_ports *ports;
     triton_context context;
     triton_feed *feeds;
-    nb_array *arrays; /* for each run, one for each port */
+    nb_array *arrays; /* for each run, one for each port: afterwards its first and last rows */
 } trial;
 
 int64_t triton_most_rows(const triton_model *model, int32_t *profile) {
@@ -45,15 +50,17 @@ static double make_up(nb_type type, int64_t index, int row) {
     return index ? (double)(bits & 1) : row;
 }
 
-/* A run's lowest bit says which of the two is its last row, and the next bit which all others are.
- */
+static bool is_b(int run, int64_t row, int64_t rows) {
+    return run != ALONE && (row == 0 ? run & 2 : row == rows - 1 ? run & 1 : run);
+}
+
 static server_error *make_input(const triton_port *port, nb_dims shape, int run, nb_array *array) {
     nb_array wide;
     TRITON_TRY_NB(nb_array_create(NB_FLOAT64, shape, NB_LAYOUT_LINEAR, &wide));
     int64_t count = nb_dims_volume(shape), row = count / shape.d[0];
     for (int64_t i = 0; i < count; i++)
         ((double *)wide.data)[i] =
-            make_up(port->info.type, i % row, i < count - row ? run >> 1 & 1 : run & 1);
+            make_up(port->info.type, i % row, is_b(run, i / row, shape.d[0]));
     server_error *error =
         triton_check(nb_array_convert(&wide, port->info.type, port->info.layout, array));
     nb_array_release(&wide);
@@ -68,6 +75,21 @@ static server_error *make_output(trial *t, const triton_port *port, int64_t rows
     return triton_check(nb_array_create(port->info.type, shape, port->info.layout, array));
 }
 
+static server_error *keep_ends(nb_array *array) {
+    nb_array ends;
+    nb_dims shape = array->shape;
+    shape.d[0] = 2;
+    TRITON_TRY_NB(nb_array_create(array->type, shape, array->layout, &ends));
+    size_t row = nb_array_size(&ends) / 2;
+    if (row) {
+        memcpy(ends.data, array->data, row);
+        memcpy((char *)ends.data + row, (char *)array->data + nb_array_size(array) - row, row);
+    }
+    nb_array_release(array);
+    *array = ends;
+    return NULL;
+}
+
 static server_error *run_rows(trial *t, int run, int64_t rows) {
     for (int i = 0; i < t->ports->input_count; i++)
         t->feeds[i].shape.d[0] = rows;
@@ -80,14 +102,17 @@ static server_error *run_rows(trial *t, int run, int64_t rows) {
         TRITON_TRY_NB(
             nb_context_set_tensor_address(t->context.handle, port->info.name, array->data));
     }
-    return triton_check(nb_context_execute_host(t->context.handle));
+    TRITON_TRY_NB(nb_context_execute_host(t->context.handle));
+    for (int i = 0; i < t->ports->count; i++)
+        TRITON_TRY(keep_ends(&t->arrays[run * t->ports->count + i]));
+    return NULL;
 }
 
 static nb_array row_of(const trial *t, int port, int run, bool is_last) {
     nb_array row = t->arrays[run * t->ports->count + port];
-    int64_t before = is_last ? row.shape.d[0] - 1 : 0;
     row.shape.d[0] = 1;
-    row.data = before ? (char *)row.data + (size_t)before * nb_array_size(&row) : row.data;
+    if (is_last && row.data)
+        row.data = (char *)row.data + nb_array_size(&row);
     return row;
 }
 
@@ -114,8 +139,8 @@ static server_error *judge(const trial *t) {
 
 static server_error *run_trial(triton_model *model, trial *t) {
     int32_t profile;
-    int64_t rows = 2;
-    triton_most_rows(model, &profile);
+    int64_t rows = triton_most_rows(model, &profile);
+    rows = rows < MOST_ROWS ? rows : MOST_ROWS;
     for (int i = 0; i < t->ports->count; i++) {
         const triton_port *port = &t->ports->items[i];
         if (port->value_count || port->info.depends_on_data)

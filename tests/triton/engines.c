@@ -114,6 +114,23 @@ static void numbered(void) {
                         nb_network_add_cumulative(network, ones, NB_REDUCTION_SUM, 0, NULL)));
 }
 
+/* A row changes only with the one that lies `lag` rows before it. */
+static void add_distant_row(int64_t lag) {
+    nb_tensor *x = rows("x", NB_FLOAT32, 2);
+    output("y",
+           combine(x, NB_ELEMENTWISE_ADD,
+                   nb_network_add_padding(network, x, nb_network_add_list(network, NB_DIMS(lag, 0)),
+                                          nb_network_add_list(network, NB_DIMS(-lag, 0)), NULL)));
+}
+
+static void echo(void) {
+    add_distant_row(5);
+}
+
+static void look_ahead(void) {
+    add_distant_row(-2);
+}
+
 static void pooled(void) {
     output("y", sum(rows("x", NB_FLOAT32, 2), NB_DIMS(0)));
 }
@@ -197,12 +214,12 @@ static void counter(void) {
 static const struct {
     const char *name;
     void (*define)(void);
-} ENGINES[] = {{"lookup", lookup},        {"widen", widen},     {"ragged", ragged},
-               {"nudged", nudged},        {"pooled", pooled},   {"running_sum", running_sum},
-               {"numbered", numbered},    {"image", image},     {"non_zero", non_zero},
-               {"nibbles", nibbles},      {"history", history}, {"counter", counter},
-               {"planes", planes},        {"noise", noise},     {"count_up", count_up},
-               {"count_down", count_down}};
+} ENGINES[] = {{"lookup", lookup},         {"widen", widen},     {"ragged", ragged},
+               {"nudged", nudged},         {"pooled", pooled},   {"running_sum", running_sum},
+               {"numbered", numbered},     {"image", image},     {"non_zero", non_zero},
+               {"nibbles", nibbles},       {"history", history}, {"counter", counter},
+               {"planes", planes},         {"noise", noise},     {"count_up", count_up},
+               {"count_down", count_down}, {"echo", echo},       {"look_ahead", look_ahead}};
 
 const char *engine_name(size_t index) {
     return index < sizeof ENGINES / sizeof *ENGINES ? ENGINES[index].name : NULL;

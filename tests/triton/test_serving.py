@@ -85,6 +85,8 @@ class Completion(Case):
         reasons = {
             "running_sum": 'a row of "y" changed with the other rows',
             "nudged": 'a row of "y" changed with the other rows',
+            "echo": 'a row of "y" changed with the other rows',
+            "look_ahead": 'a row of "y" changed with the other rows',
             "numbered": 'a row of "y" was not the same as alone',
             "pooled": 'a row of "y" changed|axis 0 of "y" is not that of the inputs',
             "non_zero": '"y" has a shape that data decides',
