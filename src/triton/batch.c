@@ -56,6 +56,9 @@ static void finish(triton_group group, timing times) {
             handle, request->handle, !request->failure, times.start, times.run_start, times.run_end,
             end));
         group.instance->requests++;
+        if (request->sequence)
+            triton_sequence_note(group.instance, request->sequence, request->starts, request->ends,
+                                 request->failure != NULL);
         triton_request_finish(request);
     }
 }
@@ -120,6 +123,8 @@ server_error *triton_execute(triton_instance *instance, server_request **request
         triton_request *request = &all[kept];
         *request = (triton_request){.handle = requests[i], .tensors = tensors + i * ports};
         request->failure = triton_request_read(instance->model, request);
+        if (!request->failure && request->sequence && !request->starts)
+            request->failure = triton_sequence_check(instance, request->sequence);
         if (request->is_filler)
             triton_request_finish(request);
         else

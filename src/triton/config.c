@@ -111,6 +111,27 @@ static server_error *apply_state(triton_model *model, const cJSON *entry) {
     return check_dims(model, output, entry);
 }
 
+/* The server pairs the inputs and the outputs by the order of their names, whatever the entries
+ * say.
+ */
+static server_error *check_state_order(const cJSON *states, const cJSON *entry) {
+    const char *input = triton_text(entry, "input_name"),
+               *output = triton_text(entry, "output_name");
+    int places_apart = 0;
+    const cJSON *other;
+    cJSON_ArrayForEach(other, states) {
+        places_apart += (strcmp(triton_text(other, "input_name"), input) < 0) -
+                        (strcmp(triton_text(other, "output_name"), output) < 0);
+    }
+    return !places_apart || cJSON_IsTrue(triton_member(entry, "use_same_buffer_for_input_output"))
+               ? NULL
+               : triton_fail(
+                     SERVER_UNSUPPORTED,
+                     "Triton would feed \"%s\" to another input than \"%s\", since it pairs "
+                     "states in the order of their names; rename them, or build with --state",
+                     output, input);
+}
+
 /* Of a `batch_input`, or a `batch_output`. */
 static server_error *apply_target(triton_model *model, const cJSON *entry, const char *name,
                                   bool is_input) {
@@ -161,6 +182,7 @@ server_error *triton_apply_config(triton_model *model) {
     TRITON_TRY(apply_ports(model, false));
     const cJSON *entry;
     cJSON_ArrayForEach(entry, triton_member(sequences, "state")) {
+        TRITON_TRY(check_state_order(triton_member(sequences, "state"), entry));
         TRITON_TRY(apply_state(model, entry));
     }
     model->joins = model->max_rows > 0 && !model->has_state;

@@ -163,6 +163,11 @@ void triton_instance_destroy(triton_instance *instance) {
         free(slot->sequence);
         free(slot);
     }
+    while (instance->false_starts) {
+        triton_false_start *entry = instance->false_starts;
+        instance->false_starts = entry->next;
+        free(entry);
+    }
     for (int i = 0; instance->buffers && instance->feeds && i < instance->model->ports.count; i++) {
         triton_buffer_release(&instance->buffers[i]);
         free(instance->feeds[i].values);

@@ -14,6 +14,12 @@ typedef struct triton_slot {
     struct triton_slot *next;
 } triton_slot;
 
+/* A sequence whose first request has failed. */
+typedef struct triton_false_start {
+    struct triton_false_start *next;
+    char sequence[];
+} triton_false_start;
+
 typedef struct triton_instance {
     server_instance *handle;
     const char *name;
@@ -21,10 +27,11 @@ typedef struct triton_instance {
     nb_engine *engine;
     bool *allowed; /* for each profile; NULL if all are */
     triton_device device;
-    triton_buffer scratch;  /* of all its contexts */
-    triton_buffer *buffers; /* for each port */
-    triton_feed *feeds;     /* for each input */
-    triton_slot *slots;     /* at least one */
+    triton_buffer scratch;            /* of all its contexts */
+    triton_buffer *buffers;           /* for each port */
+    triton_feed *feeds;               /* for each input */
+    triton_slot *slots;               /* at least one */
+    triton_false_start *false_starts; /* the latest first */
     uint64_t requests, runs;
 } triton_instance;
 
@@ -48,5 +55,13 @@ server_error *triton_execute(triton_instance *instance, server_request **request
 server_error *triton_sequence_enter(triton_instance *instance, const char *sequence, bool starts,
                                     triton_slot **slot);
 void triton_sequence_leave(triton_slot *slot, bool ends);
+
+/* Refuses a later request of a sequence whose first has failed. The server lets it go on, with a
+ * state that no run has written: if the server keeps that, with whatever lay in its memory. */
+server_error *triton_sequence_check(const triton_instance *instance, const char *sequence);
+
+/* Follows each request of a sequence. */
+void triton_sequence_note(triton_instance *instance, const char *sequence, bool starts, bool ends,
+                          bool has_failed);
 
 #endif

@@ -1,4 +1,4 @@
-/* Sequences on an engine's own state: each has a context for as long as it lasts. */
+/* Sequences. On an engine's own state, each has a context for as long as it lasts. */
 #include "triton/instance.h"
 #include <stdlib.h>
 #include <string.h>
@@ -29,8 +29,12 @@ static server_error *take_slot(triton_instance *instance, triton_slot **slot) {
         *slot = oldest;
         return NULL;
     }
-    TRITON_TRY(triton_instance_add_slot(instance));
-    *slot = instance->slots;
+    server_error *error = triton_instance_add_slot(instance);
+    if (error && !has_expired)
+        return error;
+    /* Or else dropped sequences that fill the memory would keep out all new ones for good. */
+    *slot = error ? oldest : instance->slots;
+    triton_drop(error);
     return NULL;
 }
 
@@ -68,4 +72,54 @@ void triton_sequence_leave(triton_slot *slot, bool ends) {
         free(slot->sequence);
         slot->sequence = NULL;
     }
+}
+
+/* ---- Sequences whose first request has failed ---- */
+
+server_error *triton_sequence_check(const triton_instance *instance, const char *sequence) {
+    for (const triton_false_start *entry = instance->false_starts; entry; entry = entry->next)
+        if (!strcmp(entry->sequence, sequence))
+            return TRITON_INVALID("the first request of sequence %s failed; start it again",
+                                  sequence);
+    return NULL;
+}
+
+/* Says whether it was listed. Those that the server has dropped go once they are far enough back.
+ */
+static bool unlist(triton_instance *instance, const char *sequence, double most) {
+    bool was_listed = false;
+    for (triton_false_start **link = &instance->false_starts; *link; most--) {
+        triton_false_start *entry = *link;
+        bool is_it = !strcmp(entry->sequence, sequence);
+        was_listed |= is_it;
+        if (is_it || most <= 0) {
+            *link = entry->next;
+            free(entry);
+        } else {
+            link = &entry->next;
+        }
+    }
+    return was_listed;
+}
+
+void triton_sequence_note(triton_instance *instance, const char *sequence, bool starts, bool ends,
+                          bool has_failed) {
+    enum { KEPT_FOR_EACH_PLACE = 16 };
+    const triton_model *model = instance->model;
+    const cJSON *batching = triton_member(model->config, "sequence_batching");
+    if (!model->has_state && !cJSON_GetArraySize(triton_member(batching, "state")))
+        return;
+    bool was_listed =
+        unlist(instance, sequence, KEPT_FOR_EACH_PLACE * count_places(model, batching));
+    if (ends || !(starts ? has_failed : was_listed))
+        return;
+    size_t size = strlen(sequence) + 1;
+    triton_false_start *entry = malloc(sizeof *entry + size);
+    if (!entry) {
+        triton_drop(TRITON_OUT_OF_MEMORY);
+        return;
+    }
+    memcpy(entry->sequence, sequence, size);
+    entry->next = instance->false_starts;
+    instance->false_starts = entry;
 }

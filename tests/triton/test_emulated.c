@@ -326,20 +326,40 @@ static void sequences_keep_their_own_state(void **unused) {
     int64_t bytes = emulator_get_counts().live_bytes;
     assert_int_equal(step(&instance, 3, START, 1, 0), 1);
     assert_int_equal(emulator_get_counts().live_bytes, bytes);
+    assert_int_equal(step(&instance, 3, START, 9, 0), -1);
+    assert_int_equal(step(&instance, 3, 0, 1, 0), -1);
+    assert_says(requests[0].failure, "the first request of sequence 3 failed");
     unload(&instance, 1);
+}
+
+static void load_history(const char *idle_microseconds, server_instance *instance) {
+    char config[256];
+    snprintf(config, sizeof config,
+             ON_GPU ", \"sequence_batching\": {\"max_sequence_idle_microseconds\": %s, "
+                    "\"oldest\": {\"max_candidate_sequences\": 2}}",
+             idle_microseconds);
+    load("history", config, instance);
+}
+
+static void a_full_gpu_takes_a_new_sequence_only_in_place_of_a_dropped_one(void **unused) {
+    (void)unused;
+    for (int is_dropped = 0; is_dropped < 2; is_dropped++) {
+        server_instance instance;
+        load_history(is_dropped ? "0" : "600000000", &instance);
+        assert_int_equal(step(&instance, 1, START, 5, 0), 5);
+        emulator_fail_allocation(0);
+        assert_int_equal(step(&instance, 2, START, 3, 0), is_dropped ? 3 : -1);
+        assert_int_equal(step(&instance, 1, 0, 1, 0), is_dropped ? -1 : 6);
+        unload(&instance, 1);
+    }
 }
 
 static void sequences_that_the_server_drops_give_up_their_memory(void **unused) {
     (void)unused;
     const char *idle[] = {"1", "600000000"};
     for (int k = 0; k < 2; k++) {
-        char config[256];
-        snprintf(config, sizeof config,
-                 ON_GPU ", \"sequence_batching\": {\"max_sequence_idle_microseconds\": %s, "
-                        "\"oldest\": {\"max_candidate_sequences\": 2}}",
-                 idle[k]);
         server_instance instance;
-        load("history", config, &instance);
+        load_history(idle[k], &instance);
         for (uint64_t sequence = 1; sequence <= 8; sequence++)
             assert_int_equal(step(&instance, sequence, START, 1, 0), 1);
         for (uint64_t sequence = 1; sequence <= 8; sequence++)
@@ -422,6 +442,7 @@ int main(void) {
         cmocka_unit_test(instances_draw_different_random_values),
         cmocka_unit_test(sequences_keep_their_own_state),
         cmocka_unit_test(sequences_that_the_server_drops_give_up_their_memory),
+        cmocka_unit_test(a_full_gpu_takes_a_new_sequence_only_in_place_of_a_dropped_one),
         cmocka_unit_test(a_gpu_has_two_instances_unless_told_otherwise),
         cmocka_unit_test(a_gpu_takes_the_file_for_its_capability),
         cmocka_unit_test(another_engine_in_the_file_serves_no_instance),

@@ -253,7 +253,7 @@ class Sequences(Case):
     def test_the_server_can_keep_the_state(self):
         for strategy in ("direct {}", "oldest { max_candidate_sequences: 4 }"):
             config = f"""max_batch_size: 4
-                input {{ name: "x" data_type: TYPE_FP32 dims: 1 }}
+                input {{ name: "x" data_type: TYPE_FP32 dims: -1 }}
                 output {{ name: "total" data_type: TYPE_FP32 dims: 1 }}
                 sequence_batching {{
                   max_sequence_idle_microseconds: 60000000 {strategy}
@@ -264,6 +264,20 @@ class Sequences(Case):
             self.load("counter", TENSORRT + config)
             steps = [(k, n) for n in range(1, 5) for k in (1, 100)]
             self.interleave([(k, {"x": floats([k])}, {"total": floats([k * n])}) for k, n in steps])
+            with self.assertRaisesRegex(Refused, 'input "x"'):
+                server.grpc.infer(
+                    self.name, {"x": floats([1, 2])}, sequence_id=1, sequence_start=True
+                )
+            for _ in range(2):  # which would get a state that nothing has written
+                with self.assertRaisesRegex(Refused, "the first request of sequence 1 failed"):
+                    server.grpc.infer(self.name, {"x": floats([1])}, sequence_id=1)
+            self.interleave([(1, {"x": floats([2])}, {"total": floats([n])}) for n in (2, 4)])
+
+    def test_states_that_the_server_would_swap_are_refused(self):
+        state = 'state {{ input_name: "{}" output_name: "{}" data_type: TYPE_FP32 dims: 1 }}'
+        states = state.format("before", "total") + state.format("x", "after")
+        with self.assertRaisesRegex(Refused, 'would feed "total" to another input than "before"'):
+            self.load("counter", f"{NETBUILD} max_batch_size: 4 sequence_batching {{ {states} }}")
 
 
 class TensorRT(Case):
