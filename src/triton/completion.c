@@ -15,6 +15,11 @@ static server_error *set(cJSON *object, const char *name, cJSON *value) {
     return TRITON_OUT_OF_MEMORY;
 }
 
+/* NaN if there is none. */
+static double extent_at(const cJSON *dims, int axis) {
+    return cJSON_GetNumberValue(cJSON_GetArrayItem(dims, axis));
+}
+
 /* ---- The batch ---- */
 
 /* What entries with extents show: whether there is one, and whether one leaves out axis 0. */
@@ -31,8 +36,12 @@ static void gather_hint(const triton_model *model, const cJSON *entries, const c
         if (!port || !cJSON_GetArraySize(triton_member(entry, "dims")))
             continue;
         found->has_dims = true;
-        found->has_batch |=
-            cJSON_GetArraySize(triton_entry_dims(entry)) + 1 == port->info.shape.rank;
+        const cJSON *dims = triton_entry_dims(entry);
+        if (triton_port_gives_extents(port) ||
+            cJSON_IsTrue(triton_member(entry, "is_shape_tensor")))
+            found->has_batch |= extent_at(dims, 0) + 1 == (double)port->info.shape.d[0];
+        else
+            found->has_batch |= cJSON_GetArraySize(dims) + 1 == port->info.shape.rank;
     }
 }
 
@@ -61,6 +70,18 @@ static int64_t choose_max_rows(triton_model *model) {
 
 /* ---- Inputs and outputs ---- */
 
+/* TensorRT's back end adds these two, which the server takes only under its platform, and the
+ * second only with three extents. */
+static server_error *add_tensorrt_flags(const triton_port *port, bool has_batch, cJSON *entry) {
+    if (has_batch && triton_port_gives_extents(port))
+        return set(entry, "is_shape_tensor", cJSON_CreateTrue());
+    const cJSON *dims = triton_member(entry, "dims");
+    bool is_non_linear = port->is_permuted && port->info.shape.rank - has_batch == 3 &&
+                         !triton_member(entry, "reshape") &&
+                         extent_at(dims, 2) != (double)port->info.shape.d[1];
+    return is_non_linear ? set(entry, "is_non_linear_format_io", cJSON_CreateTrue()) : NULL;
+}
+
 static server_error *complete_entry(const triton_port *port, bool has_batch, cJSON *entry) {
     const char *type = triton_text(entry, "data_type");
     if (!*type || !strcmp(type, "TYPE_INVALID"))
@@ -72,6 +93,8 @@ static server_error *complete_entry(const triton_port *port, bool has_batch, cJS
                         : triton_shape_for_clients(port, port->info.shape);
     if (has_batch && port->info.shape.rank == 0)
         return TRITON_INVALID("\"%s\" is a scalar, so max_batch_size has to be 0", port->info.name);
+    if (has_batch && cJSON_IsTrue(triton_member(entry, "is_shape_tensor")))
+        shape = NB_DIMS(1, shape.d[0] - 1);
     double extents[NB_MAX_RANK] = {1};
     int count = 0;
     for (int axis = has_batch; axis < shape.rank; axis++)
@@ -101,13 +124,24 @@ static server_error *complete_ports(triton_model *model, bool is_input, bool has
                 return TRITON_OUT_OF_MEMORY;
             TRITON_TRY(set(entry, "name", cJSON_CreateString(name)));
         }
+        if (entry && !strcmp(triton_text(model->config, "platform"), "tensorrt_plan"))
+            TRITON_TRY(add_tensorrt_flags(port, has_batch, entry));
         if (entry)
             TRITON_TRY(complete_entry(port, has_batch, entry));
     }
     return NULL;
 }
 
-static server_error *send(const cJSON *config, server_model *handle) {
+/* As a double, the largest uint64 has become one that the server would refuse. */
+static void limit_numbers(cJSON *json) {
+    if (cJSON_GetNumberValue(json) >= 0x1p64)
+        cJSON_SetNumberHelper(json, 0x1.fffffffffp63);
+    for (cJSON *member = json->child; member; member = member->next)
+        limit_numbers(member);
+}
+
+static server_error *send(cJSON *config, server_model *handle) {
+    limit_numbers(config);
     char *text = cJSON_PrintUnformatted(config);
     if (!text)
         return TRITON_OUT_OF_MEMORY;

@@ -54,8 +54,10 @@ static server_error *check_type(const triton_port *port, const cJSON *entry) {
     const char *type = triton_text(entry, "data_type");
     return !strcmp(type, port->type_name)
                ? NULL
-               : TRITON_INVALID("\"%s\" is %s in the configuration, but %s in the engine",
-                                port->info.name, type, port->type_name);
+               : TRITON_INVALID("\"%s\" is %s in the configuration, but %s in the engine; change "
+                                "that, or build with --%s-formats",
+                                port->info.name, type, port->type_name,
+                                port->info.is_input ? "input" : "output");
 }
 
 static server_error *check_dims(const triton_model *model, const triton_port *port,
@@ -79,6 +81,21 @@ static server_error *check_dims(const triton_model *model, const triton_port *po
     return NULL;
 }
 
+static server_error *check_shape_tensor(const triton_model *model, const triton_port *port) {
+    const nb_io_info *info = &port->info;
+    if (!port->is_shape_tensor)
+        return model->max_rows && triton_port_gives_extents(port)
+                   ? TRITON_INVALID(
+                         "\"%s\" decides a shape, so a max_batch_size needs the platform "
+                         "tensorrt_plan and is_shape_tensor",
+                         info->name)
+                   : NULL;
+    if (info->is_input ? port->value_count > 0 : info->shape.rank == 1 && info->shape.d[0] > 1)
+        return NULL;
+    return TRITON_INVALID("\"%s\" is a shape tensor in the configuration, but %s", info->name,
+                          info->is_input ? "decides no shape" : "no vector of several extents");
+}
+
 /* Of the configuration's `input` or `output`. */
 static server_error *apply_entry(triton_model *model, const cJSON *entry, bool is_input) {
     triton_port *port;
@@ -88,11 +105,7 @@ static server_error *apply_entry(triton_model *model, const cJSON *entry, bool i
     port->is_ragged = cJSON_IsTrue(triton_member(entry, "allow_ragged_batch"));
     port->is_shape_tensor =
         model->max_rows && cJSON_IsTrue(triton_member(entry, "is_shape_tensor"));
-    if (port->is_shape_tensor && !port->value_count)
-        return triton_fail(SERVER_UNSUPPORTED,
-                           "\"%s\": with a max_batch_size, only an input that decides a shape can "
-                           "be a shape tensor",
-                           port->info.name);
+    TRITON_TRY(check_shape_tensor(model, port));
     if (port->is_ragged && (port->info.shape.rank != 1 || port->value_count))
         return TRITON_INVALID("\"%s\" is ragged, so the engine has to take it as a vector of data",
                               port->info.name);
@@ -166,7 +179,7 @@ static server_error *apply_ports(triton_model *model, bool is_input) {
 
 /* Whether requests can share it. The server sees to it that a batch's shape tensors are equal. */
 static bool follows_rows(const triton_model *model, const triton_port *port) {
-    if (port->info.is_input)
+    if (port->info.is_input || port->is_shape_tensor)
         return !port->value_count || port->is_shape_tensor;
     const nb_dims *own = &port->info.shape, *first = &model->ports.items[0].info.shape;
     return !port->info.depends_on_data && own->rank > 0 &&

@@ -105,6 +105,18 @@ server_error *triton_join_inputs(triton_group group, nb_context *context) {
     return NULL;
 }
 
+/* Each row of a request gets all values but the first, which is the batch. */
+static void share_shape_tensor(triton_group group, int index, int64_t count) {
+    size_t each = nb_type_size(group.instance->model->ports.items[index].info.type);
+    for (size_t i = 0; i < group.count; i++) {
+        triton_tensor *own = &group.requests[i].tensors[index];
+        int64_t rows = triton_group_rows((triton_group){group.instance, &group.requests[i], 1});
+        own->shape = NB_DIMS(rows, count - 1);
+        own->offset = each;
+        own->size = each * (size_t)nb_dims_volume(own->shape);
+    }
+}
+
 static server_error *split_output(triton_group group, int index, nb_dims shape) {
     const triton_port *port = &group.instance->model->ports.items[index];
     bool has_rows = group.count > 1 && port->source < 0;
@@ -131,7 +143,10 @@ server_error *triton_split_outputs(triton_group group, nb_context *context) {
     for (int i = ports->input_count; i < ports->count; i++) {
         nb_dims shape;
         TRITON_TRY_NB(nb_context_get_tensor_shape(context, ports->items[i].info.name, &shape));
-        TRITON_TRY(split_output(group, i, shape));
+        if (ports->items[i].is_shape_tensor)
+            share_shape_tensor(group, i, shape.d[0]);
+        else
+            TRITON_TRY(split_output(group, i, shape));
     }
     return NULL;
 }

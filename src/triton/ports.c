@@ -66,6 +66,10 @@ triton_port *triton_ports_find(const triton_ports *ports, const char *name, bool
     return NULL;
 }
 
+bool triton_port_gives_extents(const triton_port *port) {
+    return port->info.decides_shape && port->info.shape.rank == 1 && port->value_count > 1;
+}
+
 nb_dims triton_shape_for_clients(const triton_port *port, nb_dims shape) {
     nb_dims seen = shape;
     for (int axis = 1; port->is_permuted && axis < shape.rank; axis++)

@@ -42,6 +42,9 @@ bool triton_ports_match(const triton_ports *ports, const nb_engine *engine);
 /* NULL if there is none. */
 triton_port *triton_ports_find(const triton_ports *ports, const char *name, bool is_input);
 
+/* Whether it is an input with several extents of a shape, of which the first may be the batch. */
+bool triton_port_gives_extents(const triton_port *port);
+
 /* Triton has no scalars, so one goes as a vector of one element. */
 nb_dims triton_shape_for_clients(const triton_port *port, nb_dims shape);
 nb_dims triton_shape_for_engine(const triton_port *port, nb_dims shape);

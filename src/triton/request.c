@@ -108,11 +108,13 @@ static server_error *fill(triton_instance *instance, triton_request *request,
                                                 port->type, shape.d, (uint32_t)shape.rank));
         TRITON_TRY(TRITONBACKEND_OutputBuffer(output, &data, tensor->size, &where, &gpu));
     }
-    if (tensor->size == 0)
-        return NULL;
-    return data ? triton_buffer_read(&instance->buffers[index], tensor->offset, data, tensor->size,
-                                     where)
-                : TRITON_OUT_OF_MEMORY;
+    if (tensor->size && !data)
+        return TRITON_OUT_OF_MEMORY;
+    size_t part = port->is_shape_tensor ? tensor->size / (size_t)shape.d[0] : tensor->size;
+    for (size_t done = 0; done < tensor->size; done += part)
+        TRITON_TRY(triton_buffer_read(&instance->buffers[index], tensor->offset,
+                                      (char *)data + done, part, where));
+    return NULL;
 }
 
 server_error *triton_request_fill(triton_instance *instance, triton_request *request) {

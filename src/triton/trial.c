@@ -21,16 +21,28 @@ typedef struct {
     nb_array *arrays; /* for each run, one for each port: afterwards its first and last rows */
 } trial;
 
+static int64_t most_rows_of(const nb_engine *engine, int32_t profile, const triton_port *port) {
+    if (!triton_port_gives_extents(port)) {
+        nb_dims max = {0};
+        nb_engine_get_profile_shape(engine, profile, port->info.name, NULL, NULL, &max);
+        return max.rank ? max.d[0] : 0;
+    }
+    size_t count = port->value_count;
+    int64_t *min = calloc(3 * count, sizeof *min), rows = 0;
+    if (min && nb_engine_get_profile_values(engine, profile, port->info.name, min, min + count,
+                                            min + 2 * count, count) == NB_OK)
+        rows = min[2 * count];
+    free(min);
+    return rows;
+}
+
 int64_t triton_most_rows(const triton_model *model, int32_t *profile) {
     int64_t most = 0;
     *profile = 0;
     for (int32_t p = 0; p < nb_engine_profile_count(model->first); p++) {
         int64_t rows = INT32_MAX;
         for (int i = 0; i < model->ports.input_count; i++) {
-            nb_dims max = {0};
-            nb_engine_get_profile_shape(model->first, p, model->ports.items[i].info.name, NULL,
-                                        NULL, &max);
-            int64_t own = max.rank ? max.d[0] : 0;
+            int64_t own = most_rows_of(model->first, p, &model->ports.items[i]);
             rows = own < rows ? own : rows;
         }
         *profile = rows > most ? p : *profile;

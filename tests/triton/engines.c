@@ -71,6 +71,10 @@ static void widen(void) {
     output("y", nb_network_add_expand(network, x, size));
 }
 
+static void measured(void) {
+    output("size", nb_network_add_shape(network, look_up(rows("ids", NB_INT32, 3))));
+}
+
 /* Gives back all that it is told of its requests, a row for each. */
 static void ragged(void) {
     nb_tensor *x = vector("x", NB_FLOAT32, 1), *counts = column(vector("counts", NB_INT32, 1));
@@ -214,12 +218,13 @@ static void counter(void) {
 static const struct {
     const char *name;
     void (*define)(void);
-} ENGINES[] = {{"lookup", lookup},         {"widen", widen},     {"ragged", ragged},
-               {"nudged", nudged},         {"pooled", pooled},   {"running_sum", running_sum},
-               {"numbered", numbered},     {"image", image},     {"non_zero", non_zero},
-               {"nibbles", nibbles},       {"history", history}, {"counter", counter},
-               {"planes", planes},         {"noise", noise},     {"count_up", count_up},
-               {"count_down", count_down}, {"echo", echo},       {"look_ahead", look_ahead}};
+} ENGINES[] = {{"lookup", lookup},         {"widen", widen},       {"ragged", ragged},
+               {"nudged", nudged},         {"pooled", pooled},     {"running_sum", running_sum},
+               {"numbered", numbered},     {"image", image},       {"non_zero", non_zero},
+               {"nibbles", nibbles},       {"history", history},   {"counter", counter},
+               {"planes", planes},         {"noise", noise},       {"count_up", count_up},
+               {"count_down", count_down}, {"measured", measured}, {"echo", echo},
+               {"look_ahead", look_ahead}};
 
 const char *engine_name(size_t index) {
     return index < sizeof ENGINES / sizeof *ENGINES ? ENGINES[index].name : NULL;

@@ -101,6 +101,11 @@ class Completion(Case):
         config = self.load("lookup", NETBUILD + 'input { name: "ids" dims: [-1, -1] }')
         self.assertEqual((config["max_batch_size"], "dynamic_batching" in config), (0, False))
 
+    def test_the_largest_number_passes_through(self):
+        queue = f"priority_levels: {2**64 - 1} default_priority_level: 1"
+        config = self.load("lookup", NETBUILD + f"dynamic_batching {{ {queue} }}")
+        self.assertEqual(config["dynamic_batching"]["priority_levels"], 2**64 - 1)
+
     def test_scalars_are_vectors_and_channels_are_where_they_lie(self):
         dims = {x["name"]: x["dims"] for x in self.load("image")["input"]}
         self.assertEqual(dims, {"pixels": [1, 2, 4, 3], "gain": [1]})
@@ -130,6 +135,7 @@ class Completion(Case):
             ("lookup", 'default_model_filename: "absent"', "1/absent"),
             ("history", "dynamic_batching {}", "needs sequence_batching"),
             ("image", "max_batch_size: 1", '"gain" is a scalar'),
+            ("widen", "max_batch_size: 8", '"size" decides a shape, so a max_batch_size needs'),
             ("nibbles", "", '"x" is int4, which Triton does not have'),
         ]:
             with self.subTest(config), self.assertRaisesRegex(Refused, words):
@@ -310,12 +316,30 @@ class TensorRT(Case):
             self.check(outputs, {"y": x.repeat(5, 1)})
         self.assertEqual(self.runs(), 1)
 
+    def test_a_shape_tensor_is_completed(self):
+        x = floats([1], [2], [3])
+        for config in ("max_batch_size: 8", 'input { name: "size" dims: 1 }'):
+            self.assertEqual(self.load("widen", TENSORRT + config)["max_batch_size"], 8)
+            self.check_both({"x": x, "size": np.array([5])}, {"y": x.repeat(5, 1)})
+
+    def test_each_row_gets_an_output_that_is_a_shape_tensor(self):
+        config = 'max_batch_size: 8 output { name: "size" dims: 2 is_shape_tensor: true }\n'
+        self.load("measured", TENSORRT + config + waits_for(3))
+        answers = self.at_once([{"ids": np.zeros((rows, 3), np.int32)} for rows in (1, 2)])
+        for rows, outputs in enumerate(answers, 1):
+            self.check(outputs, {"size": np.array([[3, 4]] * rows)})
+        self.assertEqual(self.runs(), 1)
+
     def test_a_format_that_is_not_linear_has_the_networks_shape(self):
-        config = 'input { name: "pixels" dims: [3, 2, 4] is_non_linear_format_io: true }'
-        self.assertEqual(self.load("planes", TENSORRT + config)["max_batch_size"], 1)
         x = np.arange(24, dtype=np.float32).reshape(1, 2, 4, 3)
-        inputs = {"pixels": x.reshape(1, 3, 2, 4)}
-        self.check(server.grpc.infer(self.name, inputs), {"channels": x.sum((1, 2))})
+        for config, shape in [
+            ('input { name: "pixels" dims: [3, 2, 4] is_non_linear_format_io: true }', (3, 2, 4)),
+            ('input { name: "pixels" dims: [3, 2, 4] }', (3, 2, 4)),
+            ("max_batch_size: 1", (3, 2, 4)),
+            ('input { name: "pixels" dims: [2, 4, 3] }', (2, 4, 3)),
+        ]:
+            self.assertEqual(self.load("planes", TENSORRT + config)["max_batch_size"], 1)
+            self.check_both({"pixels": x.reshape(1, *shape)}, {"channels": x.sum((1, 2))})
 
     def test_a_ragged_batch_is_one_run(self):
         config = """max_batch_size: 8
