@@ -124,9 +124,7 @@ static server_error *apply_state(triton_model *model, const cJSON *entry) {
     return check_dims(model, output, entry);
 }
 
-/* The server pairs the inputs and the outputs by the order of their names, whatever the entries
- * say.
- */
+/* The server pairs inputs and outputs by the order of their names, whatever the entries say. */
 static server_error *check_state_order(const cJSON *states, const cJSON *entry) {
     const char *input = triton_text(entry, "input_name"),
                *output = triton_text(entry, "output_name");

@@ -84,8 +84,7 @@ server_error *triton_sequence_check(const triton_instance *instance, const char 
     return NULL;
 }
 
-/* Says whether it was listed. Those that the server has dropped go once they are far enough back.
- */
+/* Says whether it was listed. Those past the first `most` go too, as dropped by the server. */
 static bool unlist(triton_instance *instance, const char *sequence, double most) {
     bool was_listed = false;
     for (triton_false_start **link = &instance->false_starts; *link; most--) {
