@@ -15,7 +15,6 @@ typedef struct {
     nb_expr top, bottom; /* bottom > 0 */
     float factor;
     bool is_rounded;
-    bool is_between; /* the value only lies between the same two integers */
 } ratio;
 
 typedef struct {
@@ -28,7 +27,7 @@ typedef struct {
 } follower;
 
 static ratio whole(nb_expr value) {
-    return (ratio){value, NB_ONE, 1, false, false};
+    return (ratio){value, NB_ONE, 1, false};
 }
 
 static bool of_number(nb_expr_pool *pool, nb_type type, double value, ratio *result) {
@@ -36,10 +35,10 @@ static bool of_number(nb_expr_pool *pool, nb_type type, double value, ratio *res
     while (bottom <= EXACT_DENOMINATOR && value * (double)bottom != floor(value * (double)bottom))
         bottom *= 2;
     if (bottom > EXACT_DENOMINATOR)
-        *result = (ratio){NB_ONE, NB_ONE, (float)value, false, false};
+        *result = (ratio){NB_ONE, NB_ONE, (float)value, false};
     else if (fabs(value) < 0x1p32)
         *result = (ratio){nb_expr_number(pool, (int64_t)(value * (double)bottom)),
-                          nb_expr_number(pool, bottom), 1, false, false};
+                          nb_expr_number(pool, bottom), 1, false};
     return fabs(value) < 0x1p32 && (bottom <= EXACT_DENOMINATOR || type == NB_FLOAT32);
 }
 
@@ -71,7 +70,7 @@ static nb_expr nearest(nb_expr_pool *pool, ratio x) {
 static bool multiply(nb_expr_pool *pool, ratio a, ratio b, ratio *result) {
     bool is_scaled = a.factor != 1 || b.factor != 1;
     *result = (ratio){nb_expr_mul(pool, a.top, b.top), nb_expr_mul(pool, a.bottom, b.bottom),
-                      a.factor * b.factor, is_scaled, false};
+                      a.factor * b.factor, is_scaled};
     return !a.is_rounded && !b.is_rounded &&
            (!is_scaled || (result->bottom == NB_ONE && (a.factor == 1 || b.factor == 1)));
 }
@@ -79,7 +78,7 @@ static bool multiply(nb_expr_pool *pool, ratio a, ratio b, ratio *result) {
 static bool divide(nb_expr_pool *pool, ratio a, ratio b, ratio *result) {
     int64_t sign = nb_expr_high(pool, b.top) < 0 ? -1 : 1;
     ratio inverse = {nb_expr_times(pool, b.bottom, sign), nb_expr_times(pool, b.top, sign),
-                     b.factor, b.is_rounded, false};
+                     b.factor, b.is_rounded};
     int64_t least = nb_expr_low(pool, inverse.bottom);
     if (b.factor != 1 || least < 0 || inverse.bottom == NB_ZERO ||
         !multiply(pool, a, inverse, result))
@@ -95,26 +94,13 @@ static bool combine(nb_expr_pool *pool, nb_opcode code, ratio a, ratio b, ratio 
                   : code == NB_SUB ? nb_expr_sub(pool, x, y)
                   : code == NB_MIN ? nb_expr_min(pool, x, y)
                                    : nb_expr_max(pool, x, y);
-    *result =
-        (ratio){top, nb_expr_mul(pool, a.bottom, b.bottom), 1, a.is_rounded || b.is_rounded, false};
+    *result = (ratio){top, nb_expr_mul(pool, a.bottom, b.bottom), 1, a.is_rounded || b.is_rounded};
     return a.factor == 1 && b.factor == 1 && !(a.is_rounded && b.is_rounded);
-}
-
-/* Below 2^24, float32 puts a root between the right integers. */
-static bool root(nb_expr_pool *pool, ratio x, ratio *result) {
-    nb_expr real = nb_expr_real(pool, NB_EXPR_TO_REAL, x.top, NB_ZERO);
-    nb_expr down = nb_expr_real(pool, NB_EXPR_REAL_FLOOR,
-                                nb_expr_real(pool, NB_EXPR_REAL_ROOT, real, NB_ZERO), NB_ZERO);
-    nb_expr is_above = nb_expr_less(pool, nb_expr_mul(pool, down, down), x.top);
-    *result = (ratio){nb_expr_add(pool, nb_expr_times(pool, down, 2), is_above),
-                      nb_expr_number(pool, 2), 1, true, true};
-    return x.bottom == NB_ONE && x.factor == 1 && !x.is_rounded;
 }
 
 static bool take_remainder(nb_expr_pool *pool, ratio a, ratio b, ratio *result) {
     nb_expr x = nb_expr_mul(pool, a.top, b.bottom), y = nb_expr_mul(pool, b.top, a.bottom);
-    *result =
-        (ratio){nb_expr_mod(pool, x, y), nb_expr_mul(pool, a.bottom, b.bottom), 1, false, false};
+    *result = (ratio){nb_expr_mod(pool, x, y), nb_expr_mul(pool, a.bottom, b.bottom), 1, false};
     return a.factor == 1 && b.factor == 1 && !a.is_rounded && !b.is_rounded &&
            nb_expr_low(pool, x) >= 0 && nb_expr_low(pool, y) >= 0;
 }
@@ -123,10 +109,7 @@ static bool apply(follower *f, nb_opcode code, nb_type type, const ratio *of, ra
     nb_expr_pool *pool = f->pool;
     if (f->repeats)
         return nb_real_step(pool, code, type, of[0].top, of[1].top, &result->top);
-    if ((of[0].is_between || of[1].is_between) && code != NB_FLOOR && code != NB_CEIL)
-        return false;
     switch (code) {
-    case NB_SQRT: return type == NB_FLOAT64 && root(pool, of[0], result);
     case NB_CAST: *result = of[0]; return of[0].factor == 1 || of[0].is_rounded;
     case NB_FLOOR: *result = whole(floor_of(pool, of[0])); return true;
     case NB_CEIL: *result = whole(ceiling_of(pool, of[0])); return true;
@@ -378,7 +361,7 @@ bool nb_follow_real(nb_graph *graph, nb_value x, int64_t position, const nb_id_m
     follower f = {.graph = graph, .images = images, .unwraps = true};
     ratio value;
     /* 2 * height / height is a number. */
-    if (follow_element(f, x, position, &value) && value.factor == 1 && !value.is_between &&
+    if (follow_element(f, x, position, &value) && value.factor == 1 &&
         nb_expr_mod(pool, value.top, value.bottom) == NB_ZERO) {
         *real = nb_expr_real(pool, NB_EXPR_TO_REAL, nb_expr_div(pool, value.top, value.bottom),
                              NB_ZERO);
