@@ -1,5 +1,5 @@
 /* Follows the floating-point arithmetic that exporters do on extents, such as ceil(height / 2), as
- * ratios of integers. Only what floating point gets exactly is followed, for extents below 2^24.
+ * ratios of integers. Only what floating point gets exactly is followed, for extents below 2^20.
  * Where rounding shows, the arithmetic is instead repeated step by step, which gives right extents,
  * but ones that the simplifier can tell little about. */
 #include "ir/graph/int32.h"
@@ -7,7 +7,7 @@
 #include "layers/real_steps.h"
 #include <math.h>
 
-enum { MAX_STEPS = 2048, EXACT_DENOMINATOR = 256 };
+enum { MAX_STEPS = 2048, EXACT_DENOMINATOR = 256, EXACT_IN_FLOAT32 = 1 << 24 };
 
 /* top / bottom * factor. A value that floating point has rounded can be made an integer, but any
  * further arithmetic would carry its error. */
@@ -22,8 +22,9 @@ typedef struct {
     nb_expr_pool *pool;
     const nb_id_map *images; /* NULL if only constants are followed */
     int steps;
-    bool repeats; /* then each `top` is a float, as real_steps.h holds one */
-    bool unwraps; /* int32 arithmetic is guarded against wrapping */
+    bool repeats;         /* then each `top` is a float, as real_steps.h holds one */
+    bool unwraps;         /* int32 arithmetic is guarded against wrapping */
+    nb_expr is_too_large; /* for float32 to agree with the ratios */
 } follower;
 
 static ratio whole(nb_expr value) {
@@ -295,32 +296,55 @@ static bool follow_node(follower *f, nb_value x, const nb_expr *at, ratio *resul
     return x->primitive == NB_MAP && follow_map(f, x, at, result);
 }
 
+/* Up to 16 times an extent is taken to fit, so that ceil(height / 2) stays simple. An area or
+ * samples * rate soon does not. */
+static void check_digits(follower *f, nb_expr top) {
+    nb_expr_pool *pool = f->pool;
+    const int64_t most = (int64_t)16 * INT32_MAX;
+    if (nb_expr_low(pool, top) >= -most && nb_expr_high(pool, top) <= most)
+        return;
+    nb_expr size = nb_expr_max(pool, top, nb_expr_times(pool, top, -1));
+    f->is_too_large = nb_expr_max(pool, f->is_too_large,
+                                  nb_expr_less(pool, nb_expr_number(pool, EXACT_IN_FLOAT32), size));
+}
+
 /* The element of x at `at`, which has NB_MAX_RANK entries and no variables. */
 static bool follow(follower *f, nb_value x, const nb_expr *at, ratio *result) {
     bool is_followed =
         x->type == NB_FLOAT32 || x->type == NB_FLOAT64 || (f->repeats && nb_type_is_half(x->type));
-    return ++f->steps <= MAX_STEPS && is_followed && follow_node(f, x, at, result);
+    if (++f->steps > MAX_STEPS || !is_followed || !follow_node(f, x, at, result))
+        return false;
+    if (x->type == NB_FLOAT32 && !f->repeats)
+        check_digits(f, result->top);
+    return true;
 }
 
-static bool follow_element(follower f, nb_value x, int64_t position, ratio *result) {
+static bool follow_element(follower *f, nb_value x, int64_t position, ratio *result) {
     nb_expr at[NB_MAX_RANK] = {0};
-    f.pool = &f.graph->pool;
-    locate(f.pool, &x->shape, position, at);
+    f->pool = &f->graph->pool;
+    f->steps = 0;
+    f->is_too_large = NB_ZERO;
+    locate(f->pool, &x->shape, position, at);
     *result = whole(NB_ZERO);
-    return follow(&f, x, at, result);
+    return follow(f, x, at, result);
 }
 
+/* Where the extents decide whether the ratio holds, a profile's ranges mostly settle that. */
 static bool follow_cast(follower f, nb_value cast, int64_t position, nb_expr *result) {
     nb_value x = cast->inputs[0];
     ratio value;
-    if (cast->type != NB_BOOL && follow_element(f, x, position, &value)) {
-        *result = truncated(&f.graph->pool, value);
-        return true;
+    nb_expr rounding_shows = NB_ONE;
+    if (cast->type != NB_BOOL && follow_element(&f, x, position, &value)) {
+        *result = truncated(f.pool, value);
+        rounding_shows = f.is_too_large;
+        if (rounding_shows == NB_ZERO || nb_expr_is_number(f.pool, *result))
+            return true;
     }
     f.repeats = true;
-    if (!follow_element(f, x, position, &value))
+    if (!follow_element(&f, x, position, &value))
         return false;
-    *result = nb_real_cast(&f.graph->pool, value.top, x->type, cast->type);
+    *result = nb_expr_select(f.pool, rounding_shows,
+                             nb_real_cast(f.pool, value.top, x->type, cast->type), *result);
     return true;
 }
 
@@ -328,8 +352,8 @@ static bool follow_comparison(follower f, nb_value node, int64_t position, nb_ex
     nb_expr_pool *pool = &f.graph->pool;
     ratio a, b;
     f.repeats = true;
-    if (!follow_element(f, node->inputs[0], position, &a) ||
-        !follow_element(f, node->inputs[1], position, &b))
+    if (!follow_element(&f, node->inputs[0], position, &a) ||
+        !follow_element(&f, node->inputs[1], position, &b))
         return false;
     *result = nb_node_is_map(node, NB_LESS)    ? nb_expr_less(pool, a.top, b.top)
               : nb_node_is_map(node, NB_EQUAL) ? nb_expr_equal(pool, a.top, b.top)
@@ -361,14 +385,14 @@ bool nb_follow_real(nb_graph *graph, nb_value x, int64_t position, const nb_id_m
     follower f = {.graph = graph, .images = images, .unwraps = true};
     ratio value;
     /* 2 * height / height is a number. */
-    if (follow_element(f, x, position, &value) && value.factor == 1 &&
+    if (follow_element(&f, x, position, &value) && value.factor == 1 &&
         nb_expr_mod(pool, value.top, value.bottom) == NB_ZERO) {
         *real = nb_expr_real(pool, NB_EXPR_TO_REAL, nb_expr_div(pool, value.top, value.bottom),
                              NB_ZERO);
         return true;
     }
     f.repeats = true;
-    bool known = follow_element(f, x, position, &value);
+    bool known = follow_element(&f, x, position, &value);
     *real = value.top;
     return known;
 }

@@ -147,12 +147,12 @@ class Sizes(Case):
             expected = [int(n) for _, way in ways for n in way(np.array(size, F))]
             self.assertEqual(got, expected, size)
 
-    def check_size(self, text, way, sizes, waits=0):
+    def check_size(self, text, way, sizes):
         """`text` gives the float r from the extents of x."""
         body = f"{EXTENTS} {text}  n = Cast <to = 7> (r)  e = Expand (none, n)  y = Shape (e)"
         constants = "<uint8 none = {0}, int64 up = {160}, float down = {441}>"
         self.build(f"(uint8[0,H,W] x) => (y) {constants} {{ {body} }}", "0x0x0", "0x5000x2000000")
-        self.assertEqual(self.profile()["totals"]["waits"], waits)
+        self.assertEqual(self.profile()["totals"]["waits"], 0)
         for size in sizes:
             got = self.outputs(x=np.zeros((0, *size), np.uint8))[0]
             np.testing.assert_array_equal(got, np.int64(way(np.array(size))), str(size))
@@ -160,6 +160,14 @@ class Sizes(Case):
     def test_a_float64_root_has_all_its_digits(self):
         text = "d = Cast <to = 11> (s)  area = ReduceProd (d)  r = Sqrt (area)"
         self.check_size(text, lambda s: np.sqrt(s.prod()), [(4096, 4098), (4097, 4097)])
+
+    def test_a_product_may_have_more_digits_than_float32(self):
+        """As torchaudio finds the length of a resampled signal."""
+        text = "p = Mul (s, up)  g = Cast <to = 1> (p)  q = Div (g, down)  r = Ceil (q)"
+        sizes = [(3, 1000064), (441, 1000177), (5, 1600000)]
+        self.check_size(text, lambda s: np.ceil((s * 160).astype(F) / F(441)), sizes)
+        text = "h, w = Split <num_outputs = 2> (f)  r = Mul (h, w)"
+        self.check_size(text, lambda s: s.astype(F).prod(), [(7, 9), (4099, 4099)])
 
     def test_a_function_that_libraries_round_differently_is_measured(self):
         body = f"{EXTENTS} e = Log (f)  n = Cast <to = 7> (e)  y = ConstantOfShape (n)"
