@@ -15,11 +15,10 @@ from ._arrays import Array, numpy_type
 from ._builder import build
 from ._engine import Engine
 from ._errors import InvalidArgumentError, UnavailableError, UnsupportedError
+from ._export import Ranges, Torch, call_aside, export, resized
 from ._library import Unchecked, lib
 from ._profiles import Profiles, read_profiles
-from ._values import listed, type_word
-
-Torch = Any  # one of its objects, or of a module's arguments or results
+from ._values import Shape, listed, type_word
 
 _CONSTANTS = (type(None), bool, int, float, str)
 
@@ -147,33 +146,34 @@ def _evaluating(module: Torch) -> Iterator[None]:
             part.training = was_training
 
 
-def _dynamic_axes(tensors: Mapping[str, Any], shapes: Profiles | None) -> dict[str, dict[int, int]]:
-    """For each tensor, the axes whose extents vary, each with an extent to export it at."""
-    seen: dict[str, list[Sequence[int]]] = {name: [] for name in tensors}
-    for bounds in (bounds for profile in read_profiles(shapes) for bounds in profile):
-        name = bounds["name"]
-        if name not in tensors:
-            raise InvalidArgumentError(f'shapes has "{name}"; the tensors are {listed(tensors)}')
-        if len(bounds["opt"]) != tensors[name].ndim:
-            raise InvalidArgumentError(
-                f'"{name}" has the shape {tuple(tensors[name].shape)}, and another rank in shapes'
-            )
-        seen[name] += [bounds["min"], bounds["opt"], bounds["max"]]
-    return {
-        # torch takes an extent of 0 or 1 for a fixed one.
-        name: {
-            axis: given if given > 1 else min(e for e in {*extents, max(2, *extents)} if e > 1)
-            for axis, (given, *extents) in enumerate(zip(tensor.shape, *seen[name], strict=True))
-            if len({given, *extents}) > 1
-        }
-        for name, tensor in tensors.items()
-    }
+def _ranges(tensors: Mapping[str, Any], shapes: Profiles | None) -> list[Ranges]:
+    """For each profile. A tensor that it does not name has the example's shape there."""
+    profiles: list[Ranges] = []
+    for profile in read_profiles(shapes):
+        ranges = {name: [tuple(tensor.shape)] * 3 for name, tensor in tensors.items()}
+        for bounds in profile:
+            name = bounds["name"]
+            if name not in tensors:
+                raise InvalidArgumentError(
+                    f'shapes has "{name}"; the tensors are {listed(tensors)}'
+                )
+            if len(bounds["opt"]) != tensors[name].ndim:
+                raise InvalidArgumentError(
+                    f'"{name}" has the shape {ranges[name][0]}, and another rank in shapes'
+                )
+            ranges[name] = [tuple(bounds[end]) for end in ("min", "opt", "max")]
+        profiles.append(ranges)
+    return profiles
 
 
-def _repeated(tensor: Torch, extents: Mapping[int, int]) -> Torch:
-    """A tensor of its own, whose axes of extent 0 or 1 are filled up to the given extents."""
-    shape = [extents.get(axis, extent) for axis, extent in enumerate(tensor.shape)]
-    return tensor.detach().expand(shape).clone() if tensor.numel() else tensor.new_zeros(shape)
+def _export_shape(given: Shape, shapes: Sequence[Shape]) -> Shape:
+    """torch takes an extent of 0 or 1 for a fixed one, so one that varies gets a larger number."""
+    return tuple(
+        extent
+        if extent > 1 or set(others) <= {extent}
+        else min((other for other in others if other > 1), default=2)
+        for extent, *others in zip(given, *shapes, strict=True)
+    )
 
 
 def compile(
@@ -192,6 +192,9 @@ def compile(
     shapes: as for `build`. A tensor that is not named there keeps the example's shape.
     output_names: the default is "output", or for several "output_0" and so on.
     options: all else that `build` takes. With tensors on a GPU, that is the default device.
+
+    It calls the module a few times. UnsupportedError refuses one that keeps state, changes an
+    argument in place, or is found to compute something else for some of the shapes.
     """
     try:
         import onnxscript  # noqa: F401  # torch's exporter needs it
@@ -204,7 +207,7 @@ def compile(
 
     if not isinstance(module, torch.nn.Module):
         raise InvalidArgumentError(f"a {type(module).__name__} is no torch.nn.Module")
-    args, kwargs = (args,) if isinstance(args, torch.Tensor) else tuple(args), dict(kwargs or {})
+    args, kwargs = args if isinstance(args, tuple | list) else (args,), dict(kwargs or {})
     signature = _Signature(module)
     examples = signature.name(args, kwargs)
     tensors = {name: value for name, value in examples.items() if not isinstance(value, _CONSTANTS)}
@@ -216,8 +219,10 @@ def compile(
             )
     if not tensors:
         raise InvalidArgumentError("the example of a call has no tensor")
-    axes = _dynamic_axes(tensors, shapes)
-    flat_examples = tuple(_repeated(tensor, axes[name]) for name, tensor in tensors.items())
+    profiles = _ranges(tensors, shapes)
+    for name, tensor in tensors.items():
+        ends = [shape for profile in profiles for shape in profile[name]]
+        tensors[name] = resized(tensor, _export_shape(tensor.shape, ends))
     positional = list(examples)[: len(args)]
 
     def call_module(module: Torch, flat: Sequence[Any]) -> tuple[list[Any], Any]:
@@ -236,26 +241,19 @@ def compile(
             return tuple(leaf.clone() for leaf in leaves if leaf is not None)
 
     with _evaluating(module), torch.no_grad(), tempfile.TemporaryDirectory() as folder:
-        leaves, structure = call_module(module, [tensor.clone() for tensor in flat_examples])
-        outputs = _name_outputs(leaves, output_names)
-        dynamic = tuple(dict.fromkeys(axes[name], torch.export.Dim.DYNAMIC) for name in tensors)
-        torch.onnx.export(
-            Flat().eval(),
-            flat_examples,
-            Path(folder) / "model.onnx",
-            input_names=list(tensors),
-            output_names=[name for name in outputs if name is not None],
-            dynamic_shapes=(dynamic,) if any(dynamic) else None,
-            dynamo=True,
-            verbose=False,
-        )
-        if (device := flat_examples[0].device).type == "cuda" and options.get("target") != "cpu":
+        leaves, structure = call_aside(lambda *flat: call_module(module, flat), [*tensors.values()])
+        outputs = _name_outputs(leaves, output_names, tensors)
+        path, device = Path(folder) / "model.onnx", next(iter(tensors.values())).device
+        export(Flat().eval(), tensors, [n for n in outputs if n is not None], profiles, path)
+        if device.type == "cuda" and options.get("target") != "cpu":
             options = {"target": "cuda", "device": device.index} | options
-        engine = build(Path(folder) / "model.onnx", shapes=shapes, **options)
+        engine = build(path, shapes=shapes, **options)
     return CompiledModule(engine, signature, examples, outputs, structure)
 
 
-def _name_outputs(leaves: Sequence[Any], names: Sequence[str] | None) -> list[str | None]:
+def _name_outputs(
+    leaves: Sequence[Any], names: Sequence[str] | None, inputs: Mapping[str, Any]
+) -> list[str | None]:
     """None for each leaf that is None."""
     import torch
 
@@ -268,6 +266,13 @@ def _name_outputs(leaves: Sequence[Any], names: Sequence[str] | None) -> list[st
             )
     if names is None:
         names = ["output"] if len(tensors) == 1 else [f"output_{k}" for k in range(len(tensors))]
+        names = [f"{name}.result" if name in inputs else name for name in names]
+    names = [names] if isinstance(names, str) else names
+    if len({*inputs, *names}) != len(inputs) + len(names):
+        raise InvalidArgumentError(
+            f"output_names has {listed(names)}, which have to differ from each other and from "
+            f"the inputs' {listed(inputs)}"
+        )
     if len(names) != len(tensors):
         raise InvalidArgumentError(f"there are {len(tensors)} outputs, and {len(names)} names")
     remaining = iter(names)

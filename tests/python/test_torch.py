@@ -1,6 +1,7 @@
 """netbuild.compile, with the real torch. That is too large for the tests, so scripts/check-wheel
 runs this."""
 
+import re
 import unittest
 
 import netbuild as nb
@@ -23,6 +24,13 @@ class Block(nn.Module):
     def forward(self, ids, gain, unused, *, bias=None, squared=False):
         hidden = self.mix(self.embed(ids)) * gain + bias
         return {"hidden": hidden**2 if squared else hidden, "rest": (None, hidden.argmax(-1), ids)}
+
+
+def module_of(forward, **buffers):
+    module = type("Module", (nn.Module,), {"forward": forward})()
+    for name, buffer in buffers.items():
+        module.register_buffer(name, buffer)
+    return module
 
 
 class Compile(TestCase):
@@ -71,6 +79,68 @@ class Compile(TestCase):
             nb.compile(nn.ReLU(), ([torch.ones(1)],))
         with self.refuses('shapes has "x"; the tensors are "input"'):
             nb.compile(nn.ReLU(), torch.ones(1), shapes={"x": (1,)})
+        with self.refuses('"input" is a dict', nb.UnsupportedError):
+            nb.compile(nn.ReLU(), {"input": torch.ones(1)})
+        with self.refuses("torch cannot export it", nb.UnsupportedError):
+            nb.compile(module_of(lambda _, x: x if x.sum() > 0 else -x), torch.ones(1))
+
+    def test_a_branch_on_shapes_that_changes_the_result_is_refused(self):
+        x, shapes = torch.zeros(2, 4), {"x": ((1, 2), (2, 4), (99, 16))}
+        for where, condition in {
+            "(5, 2)": lambda rows, columns: rows > 4,
+            "(1, 2)": lambda rows, columns: rows == 1,
+            "(64, 2)": lambda rows, columns: rows == 64,
+            "(1, 3)": lambda rows, columns: columns % 2 == 1,
+            "(99, 16)": lambda rows, columns: rows * columns > 1000,
+        }.items():
+            model = module_of(lambda _, x, holds=condition: 2 * x if holds(*x.shape) else 3 * x)
+            with self.subTest(where), self.refuses(re.escape(where), nb.UnsupportedError):
+                nb.compile(model, x, shapes=shapes, **CPU)
+
+    def test_extents_that_only_the_example_has_equal(self):
+        model = module_of(lambda _, x, y: x.sum() if x.shape == y.shape else y.sum())
+        shapes = {"x": ((1,), (2,), (4,)), "y": ((1,), (2,), (9,))}
+        with self.refuses("computes something else", nb.UnsupportedError):
+            nb.compile(model, (torch.ones(2), torch.ones(2)), shapes=shapes, **CPU)
+
+    def test_a_branch_on_shapes_that_changes_nothing_is_compiled(self):
+        def forward(_, x):
+            x = nn.functional.pad(x, (0, x.shape[0] % 2)) if x.shape[0] % 2 else x
+            return x.reshape(-1, 2).sum(1) + 0 * torch.rand(1)
+
+        model, state = module_of(forward), torch.get_rng_state()
+        compiled = nb.compile(model, torch.ones(5), shapes={"x": ((1,), (5,), (9,))}, **CPU)
+        self.assertTrue(torch.get_rng_state().equal(state))
+        for x in (torch.randn(4), torch.randn(7)):
+            assert_close(compiled(x), model(x))
+
+    def test_what_a_module_changes_is_not_dropped_in_silence(self):
+        def in_a_buffer(self, x):
+            self.count += 1
+            return x * self.count
+
+        def in_an_attribute(self, x):
+            self.last = x + getattr(self, "last", 0)
+            return self.last
+
+        x = torch.ones(2)
+        for words, model in {
+            'changes its buffer "count"': module_of(in_a_buffer, count=torch.tensor(1000.0)),
+            "other results each time": module_of(in_an_attribute),
+            'changes "input" in place': nn.ReLU(inplace=True),
+        }.items():
+            with self.subTest(words), self.refuses(words, nb.UnsupportedError):
+                nb.compile(model, x, **CPU)
+
+    def test_names_that_the_exporter_uses_too(self):
+        model = module_of(lambda _, output, add, mul: ((output + add) * mul * 2).relu().neg())
+        args = tuple(torch.randn(3, 4))
+        for given, name in ((None, "output.result"), (["relu"], "relu")):
+            compiled = nb.compile(model, args, output_names=given, **CPU)
+            self.assertEqual(list(compiled.engine.outputs), [name])
+            assert_close(compiled(*args), model(*args))
+        with self.refuses("have to differ"):
+            nb.compile(model, args, output_names=["add"])
 
     def test_torch_is_a_producer_of_dlpack(self):
         x, y = torch.randn(2, 3), torch.empty(2, 3)
