@@ -20,7 +20,7 @@ TYPES = _enums.NUMBERS["nb_type"]
 
 @functools.cache
 def numpy_type(word: str) -> np.dtype[Any]:
-    if hasattr(np, word):
+    if word == "bool" or hasattr(np, word):  # NumPy 1.24 to 1.26 have no np.bool
         return np.dtype(word)
     import ml_dtypes  # only for bfloat16 and the compact types
 

@@ -183,6 +183,16 @@ def _sample_callback(samples: Sequence[Sample]) -> CData:
     return callback("nb_sample_callback", fill, on_error=lib.NB_ERROR_CANCELLED)
 
 
+def _copies(samples: Iterable[Sample]) -> list[Unchecked]:
+    """A generator may fill the same dict or arrays again for its next sample."""
+    return [
+        {name: as_array(each[name], f'"{name}" of sample {index}').copy() for name in each}
+        if isinstance(each, Mapping)
+        else each
+        for index, each in enumerate(samples)
+    ]
+
+
 def _run(
     builder: CData,
     model: Network | Engine,
@@ -192,7 +202,7 @@ def _run(
     if isinstance(samples, str | os.PathLike):
         call(lib.nb_builder_set_sample_folder, builder, samples=samples, options=None)
     elif samples is not None:
-        kept: Sequence[Unchecked] = samples if isinstance(samples, Sequence) else list(samples)
+        kept: Sequence[Unchecked] = samples if isinstance(samples, Sequence) else _copies(samples)
         fill = _sample_callback(kept)
         check(lib.nb_builder_set_sample_callback(builder, fill, ffi.NULL, len(kept)))
     with reporting(progress) as report:

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _enums
-from ._arrays import Array, Lent, allocate, from_memory, numpy_type, with_type
+from ._arrays import Array, Lent, allocate, as_array, from_memory, numpy_type, with_type
 from ._context import Context
 from ._errors import InvalidArgumentError
-from ._library import WORDS, CData, check, create, ffi, lib, optional_text, read_json, text
+from ._library import (
+    WORDS,
+    CData,
+    Unchecked,
+    check,
+    create,
+    ffi,
+    lib,
+    optional_text,
+    read_json,
+    text,
+)
 from ._network import Model, Network
 from ._ports import StateInfo, TensorInfo, read_states, read_tensors
 from ._values import Converter, FilePath, Shape, call, encode, shape_of, type_word
@@ -176,19 +187,27 @@ class Engine:
         return sorted(range(len(sizes)), key=sizes.__getitem__)
 
     def _profile_for(self, inputs: Mapping[str, Any]) -> int:
-        """If none takes the inputs, the largest, whose run then explains that."""
-        given = {
-            name: np.ravel(value) if self._takes_values(name) else np.shape(value)
-            for name, value in inputs.items()
-        }
+        """If none takes all inputs, the largest of those that come nearest. Its run may ignore the
+        others, in a branch that is not taken, and else explains what is wrong."""
+        given = {name: self._numbers(name, value) for name, value in inputs.items()}
+        nearest = []
         for index in self._smallest_first:
-            if all(
-                least <= number <= most
+            outside = {
+                name
                 for name, (low, _, high) in self.profiles[index].items()
                 for least, number, most in zip(low, given.get(name, ()), high, strict=False)
-            ):
-                break
-        return index
+                if not least <= number <= most
+            }
+            if not outside:
+                return index
+            nearest.append(((sum(map(self._takes_values, outside)), len(outside)), index))
+        return min(reversed(nearest), key=lambda each: each[0])[1]
+
+    def _numbers(self, name: str, value: Unchecked) -> Iterable[Any]:
+        """Those that a profile limits."""
+        if self._takes_values(name):
+            return as_array(value, f'input "{name}"').ravel()
+        return (value if hasattr(value, "shape") else as_array(value, f'input "{name}"')).shape
 
     def run_self_test(self, tolerance: float | None = None) -> float:
         """Runs the sample that the build was given as `self_test`, and returns the largest error.

@@ -110,8 +110,15 @@ class Calibration(TestCase):
         for index, image in enumerate(images):
             np.save(folder / f"{index}.npy", image)
         cache = self.folder() / "scales.json"
+
+        def in_one_buffer():
+            sample = {"image": np.empty_like(IMAGE)}
+            for image in images:
+                sample["image"][...] = image
+                yield sample
+
         engines = [
-            self.calibrate(samples=({"image": i} for i in images), calibration_cache=cache),
+            self.calibrate(samples=in_one_buffer(), calibration_cache=cache),
             self.calibrate(samples=folder),
             self.calibrate(calibration_cache=cache),
             build(DIGITS, shapes=BATCHES),

@@ -1,4 +1,6 @@
 import unittest
+from types import SimpleNamespace
+from unittest import mock
 
 import ml_dtypes
 import netbuild as nb
@@ -39,6 +41,11 @@ class HostArrays(TestCase):
             with self.subTest(words), self.refuses(words):
                 engine.run(inputs)
             assert_array_equal(engine.run({"x": x})["y"], 2 * x)
+
+    def test_bools_need_no_name_in_numpy(self):
+        """Its versions 1.24 to 1.26 have none."""
+        with mock.patch("netbuild._arrays.np", SimpleNamespace(dtype=np.dtype)):
+            self.assertEqual(nb._arrays.numpy_type.__wrapped__("bool"), np.bool_)
 
     def test_every_type_goes_in_and_out(self):
         names = "bool uint8 int16 uint64 float16 bfloat16 float8_e4m3fn float8_e5m2fnuz int4 uint2"
@@ -130,6 +137,21 @@ class HostArrays(TestCase):
         with self.refuses('input "a" has not been given'):
             engine.run({"flag": True, "b": [-3, 4]})
 
+    def test_an_ignored_input_does_not_lead_to_the_other_branchs_profile(self):
+        def define(n, flag, a, b):
+            n.begin_if(flag)
+            n.begin_else([n.add_unary(a, "neg")])
+            return n.end_if([n.add_unary(b, "abs")])[0]
+
+        vector = ("float32", (-1,))
+        engine = build(
+            network_of(define, flag=("bool", ()), a=vector, b=vector),
+            shapes=[{"a": (2,), "b": (2,)}] * 2,
+            values=[{"flag": [0]}, {"flag": [1]}],
+        )
+        assert_array_equal(engine.run({"flag": True, "a": [1, 2], "b": []})["y"], [-1, -2])
+        assert_array_equal(engine.run({"flag": False, "a": [], "b": [-3, 4]})["y"], [3, 4])
+
     def test_the_smallest_profile_that_fits_is_used(self):
         engine = build(doubling(), shapes=[{"x": ((1, 3), (9, 3), (16, 3))}, ROWS])
         for rows, profile in ((2, 1), (12, 0), (0, 1)):
@@ -138,6 +160,8 @@ class HostArrays(TestCase):
             self.assertEqual([context.profile for context in engine._idle], [profile])
         with self.refuses("1 to 16"):
             engine.run({"x": floats(17, 3)})
+        with self.refuses("no array"):
+            engine.run({"x": [[1], [1, 2]]})
 
     def test_a_context_has_its_options(self):
         engine = build(network_of(lambda n, x: n.add_unary(x, "log"), x=("float32", (1,))))
