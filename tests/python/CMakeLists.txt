@@ -4,6 +4,18 @@ if(NOT NETBUILD_INSTALL)
   return()
 endif()
 
+# Only scripts/check-wheel runs pip, so this holds its settings to python/CMakeLists.txt.
+file(READ ${PROJECT_SOURCE_DIR}/pyproject.toml settings)
+string(REGEX MATCH "\nbuild.targets = \\[\"([^\"]+)\"\\]" matched "${settings}")
+set(built_by_pip "")
+if(TARGET "${CMAKE_MATCH_1}")
+  get_target_property(built_by_pip ${CMAKE_MATCH_1} MANUALLY_ADDED_DEPENDENCIES)
+endif()
+if(NOT netbuild IN_LIST built_by_pip OR NOT netbuild_command IN_LIST built_by_pip)
+  message(FATAL_ERROR
+    "build.targets in pyproject.toml has to name the target that builds the library and the command")
+endif()
+
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(staged ${CMAKE_CURRENT_BINARY_DIR}/staged)
 set(python ${here}/with-python ${PROJECT_SOURCE_DIR}/.tools/python-package -B -Werror)
