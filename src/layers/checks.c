@@ -64,8 +64,10 @@ bool nb_check_at_most(nb_graph *graph, nb_expr a, nb_expr b, const char *text) {
 }
 
 nb_value nb_with_count(nb_graph *graph, nb_value x, const char *what, int count) {
+    if (!x) /* there may be no graph either */
+        return NULL;
     nb_expr_pool *pool = &graph->pool;
-    nb_expr volume = x ? nb_shape_volume(pool, &x->shape) : NB_ZERO;
+    nb_expr volume = nb_shape_volume(pool, &x->shape);
     if (nb_expr_is_number(pool, volume))
         return x;
     nb_shape vector = {1, {nb_expr_number(pool, count)}};
