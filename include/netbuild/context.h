@@ -77,10 +77,10 @@ NB_API nb_status nb_context_set_output_allocator(nb_context *context, const char
  * the array's data; set its shape from nb_context_get_tensor_shape after the run. */
 NB_API void *nb_allocate_in_array(void *user, const char *name, size_t size);
 
-/* Tensors whose sizes come from data with no bound get their memory during a run, and the context
- * keeps it for later ones, also with `user_memory`. A run fails with NB_ERROR_OUT_OF_MEMORY before
- * those and such outputs would together take more than `bytes`: 4 GiB by default. The call waits
- * for the context's runs, and frees what was kept. */
+/* Tensors whose sizes come from data with no bound, or one of 2^31 elements or more, get their
+ * memory during a run, and the context keeps it for later ones, also with `user_memory`. A run
+ * fails with NB_ERROR_OUT_OF_MEMORY before those and such outputs would together take more than
+ * `bytes`: 4 GiB by default. The call waits for the context's runs, and frees what was kept. */
 NB_API nb_status nb_context_set_memory_limit(nb_context *context, size_t bytes);
 
 /* A run fails with NB_ERROR_CANCELLED when one of its loops would go on for more than `count`

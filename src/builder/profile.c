@@ -180,9 +180,9 @@ static nb_status check_covered(const nb_graph *graph, const nb_port *port, const
 
 /* Gives each measured symbol the most that it can be between `low` and `high`, and the least. */
 static nb_status bound_measures(const nb_graph *graph, const int64_t *low, const int64_t *high,
-                                int64_t limit, int64_t *least, int64_t *most) {
+                                int64_t limit, int64_t from, int64_t *least, int64_t *most) {
     nb_bounds bounds;
-    NB_TRY(nb_bounds_init_limited(&bounds, graph, low, high, limit));
+    NB_TRY(nb_bounds_init_limited(&bounds, graph, low, high, limit, from));
     for (size_t i = 0; i < graph->measures.count; i++) {
         int64_t symbol = graph->measures.items[i]->attributes.port;
         least[symbol] = bounds.symbols[symbol].low;
@@ -207,18 +207,34 @@ static nb_status find_largest_measured(const nb_graph *graph, const int64_t *poi
     return NB_OK;
 }
 
-/* A plan is tuned for the bounds. Where there are none, it is for a size that is large enough to
- * tell tactics apart, but gives no tensor that a card would have no room for. */
-static nb_status range_measures(const nb_graph *graph, int64_t bound, nb_profile_bounds *range) {
+/* Sets `opt` for the symbols whose bounds are `from` or more: large enough to tell tactics apart,
+ * but with no tensor that a card would have no room for. Gives the elements of the largest. */
+static nb_status choose_usual(const nb_graph *graph, int64_t bound, int64_t from,
+                              nb_profile_bounds *range, double *largest) {
     enum { USUAL = 256, SHRINKING = 4, MANY_ELEMENTS = 1 << 27 };
-    double largest = MANY_ELEMENTS;
-    for (int64_t size = bound ? bound : USUAL; size && largest >= MANY_ELEMENTS;
-         size = bound ? 0 : size / SHRINKING) {
-        NB_TRY(bound_measures(graph, range->opt, range->opt, size, range->min, range->opt));
-        NB_TRY(find_largest_measured(graph, range->opt, &largest));
+    *largest = MANY_ELEMENTS;
+    for (int64_t size = bound ? nb_smaller(bound, USUAL) : USUAL; size && *largest >= MANY_ELEMENTS;
+         size /= SHRINKING) {
+        NB_TRY(bound_measures(graph, range->opt, range->opt, size, from, range->min, range->opt));
+        NB_TRY(find_largest_measured(graph, range->opt, largest));
     }
-    return bound_measures(graph, range->min, range->max, bound ? bound : INT64_MAX, range->min,
-                          range->max);
+    return NB_OK;
+}
+
+/* A plan is tuned for the bounds, unless there are none, or no memory is planned for them. */
+static nb_status range_measures(const nb_graph *graph, int64_t bound, nb_profile_bounds *range) {
+    double largest;
+    if (bound) {
+        NB_TRY(bound_measures(graph, range->opt, range->opt, bound, NB_NO_BOUND, range->min,
+                              range->opt));
+        NB_TRY(find_largest_measured(graph, range->opt, &largest));
+    } else {
+        NB_TRY(choose_usual(graph, 0, NB_NO_BOUND, range, &largest));
+    }
+    if (largest >= (double)NB_LEAST_UNBOUNDED)
+        NB_TRY(choose_usual(graph, bound, 0, range, &largest));
+    return bound_measures(graph, range->min, range->max, bound ? bound : INT64_MAX, NB_NO_BOUND,
+                          range->min, range->max);
 }
 
 static nb_status apply_all(const nb_profile *profile, bool values, const nb_graph *graph,

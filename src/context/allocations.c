@@ -50,6 +50,8 @@ static nb_status blame(const nb_plan *plan, nb_value node, const nb_sizes *sizes
         return status;
     nb_prefix_error("data gives a tensor the shape %s",
                     nb_dims_label(nb_shape_evaluate(sizes, &node->shape)).text);
+    while (!node->origin && node->input_count) /* a pass has added it */
+        node = node->inputs[0];
     nb_prefix_layer(plan, node->origin);
     return status;
 }
@@ -68,16 +70,33 @@ static double volume_of(const nb_sizes *sizes, const nb_shape *shape) {
     return volume;
 }
 
-/* This comes before any product of such extents could overflow. Of a body that is yet to be
- * entered, the shapes may mean nothing. */
+/* This comes before any product of such extents could overflow. */
+static nb_status check_shape(const nb_plan *plan, nb_value node, const nb_sizes *sizes) {
+    int64_t most = node->place.stored ? NB_MOST_UNBOUNDED : (int64_t)1 << 36;
+    return blame(plan, node, sizes, check_elements(volume_of(sizes, &node->shape), most));
+}
+
+/* Of a body that is yet to be entered, the shapes may mean nothing. */
+static bool is_measured_outside(const nb_plan *plan, nb_value node) {
+    return node->scope != nb_scope_of_shape(plan->graph, &node->shape);
+}
+
 nb_status nb_check_unbounded_shapes(const nb_plan *plan, const nb_sizes *sizes, int32_t stage) {
     for (size_t i = 0; i < plan->unbounded.count; i++) {
         nb_value node = plan->unbounded.items[i];
-        if (nb_shape_stage(&plan->graph->pool, &node->shape) != stage ||
-            node->scope != nb_scope_of_shape(plan->graph, &node->shape))
-            continue;
-        int64_t most = node->place.stored ? NB_MOST_UNBOUNDED : (int64_t)1 << 36;
-        NB_TRY(blame(plan, node, sizes, check_elements(volume_of(sizes, &node->shape), most)));
+        if (nb_shape_stage(&plan->graph->pool, &node->shape) == stage &&
+            !is_measured_outside(plan, node))
+            NB_TRY(check_shape(plan, node, sizes));
+    }
+    return NB_OK;
+}
+
+nb_status nb_check_shapes_of_body(const nb_plan *plan, const nb_sizes *sizes, const nb_span *body) {
+    for (size_t i = 0; i < plan->unbounded.count; i++) {
+        nb_value node = plan->unbounded.items[i];
+        if (node->scope && node->scope->attributes.port == body->number &&
+            is_measured_outside(plan, node))
+            NB_TRY(check_shape(plan, node, sizes));
     }
     return NB_OK;
 }

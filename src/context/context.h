@@ -232,6 +232,9 @@ void nb_context_free_allocations(nb_context *context); /* once its runs have end
 /* Refuses sizes at which a tensor with no bound has too many elements, stored or not. */
 nb_status nb_check_unbounded_shapes(const nb_plan *plan, const nb_sizes *sizes, int32_t stage);
 
+/* Likewise, as a body is entered, for those of its tensors whose shapes were known before. */
+nb_status nb_check_shapes_of_body(const nb_plan *plan, const nb_sizes *sizes, const nb_span *body);
+
 /* Gives room to an operand with no bound, ahead of its step; any other has it. */
 nb_status nb_context_make_room(nb_context *context, const nb_operand *operand, nb_stream stream);
 
@@ -350,6 +353,9 @@ nb_status nb_context_show_step(const nb_context *context, size_t index, const nb
 
 /* Whether it is an output that only an allocator can receive. */
 bool nb_context_is_unbounded(const nb_context *context, size_t index);
+
+/* Whether it has an allocator, and no bound that memory is planned for. */
+bool nb_context_output_grows(const nb_context *context, size_t index);
 
 /* The largest shape that a run with these input shapes can give; -1 where there is none. */
 nb_status nb_context_bound_shape(const nb_context *context, size_t index, const nb_sizes *sizes,

@@ -94,7 +94,7 @@ nb_status nb_context_reserve_staging(nb_context *context, size_t index, size_t b
     void **address = &context->staging.addresses[index];
     if (bytes > *room) {
         if (nb_growth_is_possible(&context->engine->growth[context->profile]) ||
-            nb_context_is_unbounded(context, index))
+            nb_context_output_grows(context, index))
             bytes += *room; /* so that a growing length seldom needs more */
         nb_device_release(device, *address);
         *address = NULL;
@@ -107,7 +107,7 @@ nb_status nb_context_reserve_staging(nb_context *context, size_t index, size_t b
 
 static nb_status stage(nb_context *context, size_t index) {
     nb_device *device = context->engine->device;
-    size_t bytes = context->current->bytes[index];
+    size_t bytes = nb_context_output_grows(context, index) ? 0 : context->current->bytes[index];
     NB_TRY(nb_context_reserve_staging(context, index, bytes));
     if (bytes && index < context->engine->graph->inputs.count)
         return device->backend->copy(device, context->staging.addresses[index],

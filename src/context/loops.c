@@ -36,6 +36,7 @@ static nb_status goes_on(const walker *w, size_t index, bool *yes) {
     const nb_span *span = &w->plan->spans.items[index];
     const int64_t *most = context->engine->profiles.items[context->profile].max;
     int64_t done = context->iterations[index];
+    NB_TRY(*yes && !done ? nb_check_shapes_of_body(w->plan, &context->latest->sizes, span) : NB_OK);
     nb_status status = NB_OK;
     if (*yes && done && done == context->iteration_limit)
         status = NB_FAIL_WITH(NB_ERROR_CANCELLED, NB_DETAIL_ITERATION_LIMIT,

@@ -10,6 +10,12 @@ static const nb_graph *graph_of(const nb_context *context) {
 bool nb_context_is_unbounded(const nb_context *context, size_t index) {
     const nb_graph *graph = graph_of(context);
     return graph->measures.count &&
+           nb_data_can_reach(&graph->pool, nb_port_shape(nb_port_at(graph, index)), NB_NO_BOUND);
+}
+
+bool nb_context_output_grows(const nb_context *context, size_t index) {
+    const nb_graph *graph = graph_of(context);
+    return context->sources[index].allocate &&
            nb_shape_is_unbounded(&graph->pool, nb_port_shape(nb_port_at(graph, index)));
 }
 
@@ -164,9 +170,13 @@ void *nb_allocate_in_array(void *user, const char *name, size_t size) {
 nb_status nb_context_receive_in_array(nb_context *context, const nb_port *port, nb_array *array) {
     nb_dims shape;
     NB_TRY(nb_context_get_max_shape(context, port->name, &shape));
-    bool is_unbounded = nb_dims_volume(shape) < 0;
-    for (int axis = 0; axis < shape.rank; axis++)
-        shape.d[axis] = nb_larger(shape.d[axis], 0);
+    size_t index;
+    NB_TRY(nb_port_find(context->engine->graph, port->name, &index));
+    const nb_graph *graph = graph_of(context);
+    bool is_unbounded =
+        nb_shape_is_unbounded(&graph->pool, nb_port_shape(nb_port_at(graph, index)));
+    for (int axis = 0; is_unbounded && axis < shape.rank; axis++)
+        shape.d[axis] = 0;
     if (!array->data || nb_dims_volume(shape) > nb_dims_volume(array->shape)) {
         nb_array_release(array);
         NB_TRY(nb_array_create(port->type, shape, port->layout, array));

@@ -15,9 +15,10 @@ static place place_of(const nb_run *r, const nb_plan *plan, const nb_operand *op
     size_t port = buffer->port + (buffer->kind == NB_BUFFER_OUTPUT ? plan->graph->inputs.count : 0);
     switch (buffer->kind) {
     case NB_BUFFER_INPUT:
-    case NB_BUFFER_OUTPUT: /* one of those two is 0 */
-        return (place){r->addresses[port],
-                       context->current->bytes[port] + context->sources[port].unbounded_bytes};
+    case NB_BUFFER_OUTPUT:
+        return (place){r->addresses[port], context->sources[port].unbounded_bytes
+                                               ? context->sources[port].unbounded_bytes
+                                               : context->current->bytes[port]};
     case NB_BUFFER_STATE: return (place){context->states[buffer->port], buffer->size};
     case NB_BUFFER_WEIGHTS: return (place){buffer->address, buffer->size};
     default: break;
@@ -48,11 +49,11 @@ static nb_status provide_output(const nb_run *r, size_t index) {
     nb_context *context = r->context;
     if (!nb_context_allocates_late(context, index))
         return NB_OK;
-    bool is_unbounded = nb_context_is_unbounded(context, index);
-    NB_TRY(is_unbounded ? nb_context_admit_output(context, index) : NB_OK);
+    bool grows = nb_context_output_grows(context, index);
+    NB_TRY(grows ? nb_context_admit_output(context, index) : NB_OK);
     size_t size = nb_context_known_bytes(context, index);
     if (r->addresses != context->addresses)
-        return is_unbounded ? nb_context_reserve_staging(context, index, size) : NB_OK;
+        return grows ? nb_context_reserve_staging(context, index, size) : NB_OK;
     if (size == 0 || r->addresses[index])
         return NB_OK;
     NB_TRY(nb_context_allocate_output(context, index, size));
@@ -61,7 +62,7 @@ static nb_status provide_output(const nb_run *r, size_t index) {
 
 static nb_status provide_for_results(const nb_run *r, const nb_step *step, nb_stream stream) {
     const nb_plan *plan = nb_context_plan(r->context);
-    for (int slot = 0; plan->synchronizes && slot < step->operand_count; slot++) {
+    for (int slot = 0; slot < step->operand_count; slot++) {
         /* The result of a branch that was not taken is read, though not used. */
         if (!nb_step_writes(step, slot) && step->operands[slot].value->primitive != NB_STACK)
             continue;
@@ -73,6 +74,7 @@ static nb_status provide_for_results(const nb_run *r, const nb_step *step, nb_st
     return NB_OK;
 }
 
+/* Any of this may move other allocations, so it comes before the operands are located. */
 static nb_status provide_for_step(const nb_run *run, size_t index, nb_stream stream) {
     const nb_step *step = &nb_context_plan(run->context)->steps.items[index];
     NB_TRY(provide_for_results(run, step, stream));
@@ -139,7 +141,7 @@ static nb_status enqueue_step(const nb_run *r, const nb_plan *plan, size_t index
     nb_context *context = r->context;
     const nb_step *step = &plan->steps.items[index];
     void *slots[NB_MAX_SLOTS] = {0};
-    NB_TRY(provide_for_results(r, step, stream));
+    NB_TRY(plan->synchronizes ? provide_for_step(r, index, stream) : NB_OK);
     for (int slot = 0; slot < step->operand_count; slot++)
         if (step->operands[slot].buffer != NB_NO_BUFFER)
             NB_TRY(nb_locate_operand(r, &step->operands[slot], &slots[slot]));

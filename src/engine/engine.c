@@ -234,9 +234,10 @@ nb_status nb_engine_get_profile_shape(const nb_engine *engine, int32_t profile, 
     nb_dims low = {.rank = shape->rank}, high = low;
     for (int axis = 0; axis < shape->rank; axis++) {
         low.d[axis] = nb_larger(nb_expr_low(&plan->graph->pool, shape->d[axis]), 0);
-        high.d[axis] = nb_expr_is_unbounded(&plan->graph->pool, shape->d[axis])
-                           ? -1
-                           : nb_expr_high(&plan->graph->pool, shape->d[axis]);
+        high.d[axis] =
+            nb_data_can_reach(&plan->graph->pool, &(nb_shape){1, {shape->d[axis]}}, NB_NO_BOUND)
+                ? -1
+                : nb_expr_high(&plan->graph->pool, shape->d[axis]);
     }
     if (min)
         *min = low;

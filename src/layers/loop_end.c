@@ -90,7 +90,8 @@ static void collect(closer *c, nb_value x, const nb_loop_output *output, int ind
                           "the shape of output %d may differ between iterations, which it can only "
                           "along an axis that it is concatenated on",
                           index);
-    bool has_rows = c->body->has_length && !(output->concatenates && c->is_endless);
+    bool has_rows =
+        c->body->has_length && !(output->concatenates && (c->ends_early || c->is_endless));
     if (output->concatenates && nb_expr_is_inside(graph, x->shape.d[0], c->body->scope))
         append(c, x, &c->outputs[index]);
     else

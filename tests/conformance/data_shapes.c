@@ -119,15 +119,17 @@ CONFORMS(a_loop_carries_and_collects_what_varies, .model = collecting, RANGE(0, 
 
 /* ---- One engine, and many sizes ---- */
 
-/* y is x[1] rows of x[2] halves, which are stored on the way; z counts up to x[0], in a loop. */
-static void sized_by_input(const void *unused) {
-    (void)unused;
+/* y is x[1] rows of x[2] halves, which are stored on the way; z counts up to x[0], in a loop.
+ * A sort, if one is asked for, changes nothing. */
+static void sized_by_input(const void *sorts) {
     nb_network *n = network();
     tensor *x = cast(input_of(NB_FLOAT32, NB_DIMS(3), (double[]){1, 1, 1}), NB_INT64);
     tensor *halves = fill(slice(x, 0, 1, 3, 1), scalar(NB_FLOAT32, 0.5));
     assert_ok(nb_layer_set_name(nb_tensor_layer(halves->handle), "halves"));
     nb_tensor *y = nb_network_add_cumulative(n, halves->handle, NB_REDUCTION_PRODUCT, 1, NULL), *z;
     y = nb_network_add_cumulative(n, y, NB_REDUCTION_SUM, 0, NULL);
+    if (sorts)
+        y = nb_network_add_top_k(n, y, NB_REDUCTION_MAX, slice(x, 0, 2, 3, 1)->handle, 1, NULL);
     nb_tensor *i = nb_network_begin_loop(n, NULL);
     assert_ok(nb_layer_set_name(nb_tensor_layer(i), "counting"));
     nb_tensor *last =
@@ -151,9 +153,9 @@ static void release_outputs(void *own) {
     nb_array_release(&((server *)own)->outputs[1]);
 }
 
-static server *serve(int64_t bound) {
+static server *serve_with(int64_t bound, const void *sorts) {
     server *own = test_memory(sizeof *own);
-    const evaluation *definition = evaluate(sized_by_input, NULL, (extents){{0}});
+    const evaluation *definition = evaluate(sized_by_input, sorts, (extents){{0}});
     nb_builder *builder = make_builder(&(subject){0});
     nb_profile *profile;
     assert_ok(nb_builder_add_profile(builder, &profile));
@@ -171,6 +173,10 @@ static server *serve(int64_t bound) {
                                                   nb_allocate_in_array, &own->outputs[i]));
     }
     return own;
+}
+
+static server *serve(int64_t bound) {
+    return serve_with(bound, NULL);
 }
 
 static nb_status request(server *own, float last, float rows, float columns) {
@@ -266,6 +272,33 @@ static void the_memory_limit_is_for_each_run(void **state) {
     assert_serves(own, 0, 30, 30);
 }
 
+/* At the least limit that serves both, a sort's operands move to make room for its workspace. */
+static void kept_room_gives_way_to_a_workspace(void **state) {
+    (void)state;
+    server *own = serve_with(0, "sorts");
+    size_t enough = 1 << 25;
+    for (size_t less = enough / 2; less >= 4096; less /= 2) {
+        assert_ok(nb_context_set_memory_limit(own->context, enough - less));
+        if (request(own, 0, 4000, 2) == NB_OK && request(own, 0, 1, 4000) == NB_OK)
+            enough -= less;
+    }
+    assert_ok(nb_context_set_memory_limit(own->context, enough));
+    assert_serves(own, 0, 4000, 2);
+    assert_serves(own, 0, 1, 4000);
+}
+
+/* Its room would be 40 GB. */
+static void a_huge_bound_is_not_planned_for(void **state) {
+    (void)state;
+    server *own = serve(100000);
+    nb_dims shape;
+    assert_ok(nb_context_get_max_shape(own->context, own->ports[1].name, &shape));
+    assert_string_equal(nb_dims_label(shape).text, "[100000,100000]");
+    assert_true(nb_engine_profile_memory_size(own->engine, 0) < 1 << 24);
+    assert_serves(own, 1, 20, 30);
+    assert_fails(request(own, 0, 4e4F, 4e4F), NB_ERROR_OUT_OF_MEMORY, "memory limit");
+}
+
 static void a_limit_stops_a_loop_with_no_end(void **state) {
     (void)state;
     server *own = serve(0);
@@ -340,6 +373,7 @@ GROUP(data_shapes, TEST(products_take_extents_with_no_bound),
       TEST(a_small_part_of_what_has_no_bound_is_computed_once),
       TEST(a_loop_carries_and_collects_what_varies), TEST(memory_grows_with_the_data),
       TEST(a_context_keeps_its_room), TEST(a_bad_size_fails_its_run_alone),
-      TEST(the_memory_limit_is_for_each_run), TEST(a_limit_stops_a_loop_with_no_end),
+      TEST(the_memory_limit_is_for_each_run), TEST(kept_room_gives_way_to_a_workspace),
+      TEST(a_huge_bound_is_not_planned_for), TEST(a_limit_stops_a_loop_with_no_end),
       TEST(an_output_with_no_bound_takes_no_address), TEST(a_declared_bound_is_planned_ahead),
       TEST(a_minimum_or_a_slice_is_a_bound));

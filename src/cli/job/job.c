@@ -159,9 +159,11 @@ static cli_status choose_profile(cli_job *job) {
 static cli_status make_buffer(const cli_job *job, const nb_io_info *io, nb_array *buffer) {
     nb_dims shape;
     CLI_CALL(nb_context_get_max_shape(job->context, io->name, &shape));
-    job->is_unbounded[io - job->io] = nb_dims_volume(shape) < 0;
-    for (int axis = 0; !io->is_input && axis < shape.rank; axis++)
-        shape.d[axis] = shape.d[axis] < 0 ? 0 : shape.d[axis];
+    int64_t most = nb_dims_volume(shape); /* data seldom comes near a bound that high */
+    bool grows = !io->is_input && (most < 0 || (io->depends_on_data && most > INT32_MAX));
+    job->is_unbounded[io - job->io] = grows;
+    for (int axis = 0; grows && axis < shape.rank; axis++)
+        shape.d[axis] = 0;
     if (!io->is_input)
         return cli_check(nb_array_create(io->type, shape, io->layout, buffer));
     const cli_input *input = input_named(job, io->name);

@@ -128,7 +128,10 @@ static inline uint32_t nb_expr_variables(const nb_expr_pool *pool, nb_expr e) {
     return nb_expr_at(pool, e)->variables;
 }
 
-#define NB_LEAST_UNBOUNDED ((int64_t)1 << 40)
+/* Where data decides a count, no memory is planned for a bound as high as the first, since data
+ * seldom comes near one. The second is no bound at all. */
+#define NB_LEAST_UNBOUNDED ((int64_t)1 << 31)
+#define NB_NO_BOUND ((int64_t)1 << 40)
 
 /* Whether data decides it, and it has no bound that memory could be planned for. */
 static inline bool nb_expr_is_unbounded(const nb_expr_pool *pool, nb_expr e) {

@@ -38,14 +38,14 @@ int64_t nb_shape_fixed_volume(const nb_expr_pool *pool, const nb_shape *shape) {
     return nb_dims_volume(nb_shape_to_dims(pool, shape));
 }
 
-bool nb_shape_is_unbounded(const nb_expr_pool *pool, const nb_shape *shape) {
+bool nb_data_can_reach(const nb_expr_pool *pool, const nb_shape *shape, int64_t elements) {
     double most = 1;
     bool is_measured = false;
     for (int axis = 0; axis < shape->rank; axis++) {
         most *= (double)nb_larger(nb_expr_high(pool, shape->d[axis]), 1);
         is_measured |= nb_expr_at(pool, shape->d[axis])->stage > 0;
     }
-    return is_measured && most >= (double)NB_LEAST_UNBOUNDED;
+    return is_measured && most >= (double)elements;
 }
 
 uint32_t nb_shape_long_axes(const nb_shape *shape) {

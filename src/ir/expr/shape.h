@@ -25,8 +25,12 @@ nb_expr nb_shape_volume(nb_expr_pool *pool, const nb_shape *shape);
 /* The number of elements, or -1 if an extent is not a number. */
 int64_t nb_shape_fixed_volume(const nb_expr_pool *pool, const nb_shape *shape);
 
-/* Whether an extent is unbounded, or data decides one and their product is. */
-bool nb_shape_is_unbounded(const nb_expr_pool *pool, const nb_shape *shape);
+/* Whether data decides an extent, and the shape may have this many elements. */
+bool nb_data_can_reach(const nb_expr_pool *pool, const nb_shape *shape, int64_t elements);
+
+static inline bool nb_shape_is_unbounded(const nb_expr_pool *pool, const nb_shape *shape) {
+    return nb_data_can_reach(pool, shape, NB_LEAST_UNBOUNDED);
+}
 
 /* A bit for each axis whose extent is not the number 1. */
 uint32_t nb_shape_long_axes(const nb_shape *shape);

@@ -154,8 +154,9 @@ int32_t nb_shape_stage(const nb_expr_pool *pool, const nb_shape *shape) {
 const char *nb_advice_on_bound(const nb_expr_pool *pool, nb_expr size) {
     if (nb_expr_is_number(pool, size))
         return "make the tensor smaller";
-    return nb_expr_is_unbounded(pool, size) ? "declare a bound for the sizes that data decides"
-                                            : "lower the profile's maximum";
+    return nb_data_can_reach(pool, &(nb_shape){1, {size}}, NB_NO_BOUND)
+               ? "declare a bound for the sizes that data decides"
+               : "lower the profile's maximum";
 }
 
 static bool is_bounded(void *state, nb_expr e) {
@@ -179,9 +180,9 @@ nb_status nb_bounds_high(nb_bounds *bounds, nb_expr e, int64_t *high) {
 }
 
 /* A `limit` of 0 keeps the symbol's own range. */
-static nb_interval range_of(const nb_symbol *symbol, int64_t most, int64_t limit) {
+static nb_interval range_of(const nb_symbol *symbol, int64_t most, int64_t limit, int64_t from) {
     nb_interval range = {symbol->low, nb_larger(nb_smaller(most, symbol->high), symbol->low)};
-    if (limit && most >= NB_LEAST_UNBOUNDED)
+    if (limit && most >= from)
         range.high = limit == INT64_MAX ? limit : nb_smaller(limit, symbol->high);
     if (limit && symbol->low < 0)
         range.low =
@@ -190,7 +191,7 @@ static nb_interval range_of(const nb_symbol *symbol, int64_t most, int64_t limit
 }
 
 nb_status nb_bounds_init_limited(nb_bounds *bounds, const nb_graph *graph, const int64_t *low,
-                                 const int64_t *high, int64_t limit) {
+                                 const int64_t *high, int64_t limit, int64_t from) {
     const nb_expr_pool *pool = &graph->pool;
     *bounds = (nb_bounds){pool, NB_NEW(nb_interval, pool->symbols.count),
                           NB_NEW(nb_interval, pool->nodes.count), NB_NEW(bool, pool->nodes.count)};
@@ -209,14 +210,14 @@ nb_status nb_bounds_init_limited(nb_bounds *bounds, const nb_graph *graph, const
             return NB_ERROR_OUT_OF_MEMORY;
         }
         bounds->symbols[attributes->port] =
-            range_of(&pool->symbols.items[attributes->port], most, limit);
+            range_of(&pool->symbols.items[attributes->port], most, limit, from);
     }
     return NB_OK;
 }
 
 nb_status nb_bounds_init(nb_bounds *bounds, const nb_graph *graph, const int64_t *low,
                          const int64_t *high) {
-    return nb_bounds_init_limited(bounds, graph, low, high, 0);
+    return nb_bounds_init_limited(bounds, graph, low, high, 0, 0);
 }
 
 void nb_bounds_release(nb_bounds *bounds) {

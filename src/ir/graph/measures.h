@@ -91,10 +91,10 @@ typedef struct nb_bounds {
 nb_status nb_bounds_init(nb_bounds *bounds, const nb_graph *graph, const int64_t *low,
                          const int64_t *high);
 
-/* Likewise, but a measured symbol with no bound lies within `limit` of 0, and not in its own range.
- * INT64_MAX is no limit, and then no lower one either. */
+/* Likewise, but a measured symbol whose bound is `from` or more lies within `limit` of 0, and not
+ * in its own range. INT64_MAX is no limit, and then no lower one either. */
 nb_status nb_bounds_init_limited(nb_bounds *bounds, const nb_graph *graph, const int64_t *low,
-                                 const int64_t *high, int64_t limit);
+                                 const int64_t *high, int64_t limit, int64_t from);
 void nb_bounds_release(nb_bounds *bounds);
 
 /* The most that an extent can be, and at least 0. */

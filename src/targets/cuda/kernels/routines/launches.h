@@ -70,7 +70,9 @@ static inline nb_expr nb_only_if(const nb_routine_launches *l, nb_expr condition
 }
 
 static inline size_t nb_most_of(const nb_routine_launches *l, nb_expr size) {
-    return (size_t)nb_larger(nb_expr_most(l->pool, size), 0);
+    return (size_t)nb_larger(nb_step_is_unbounded(l->step) ? nb_expr_most(l->pool, size)
+                                                           : nb_expr_high(l->pool, size),
+                             0);
 }
 
 /* The bytes of one element of an input, as it is stored. */
