@@ -59,7 +59,9 @@ bool nb_find_view(nb_graph *graph, nb_value operand, nb_value base, nb_order ord
     nb_view stored = nb_stored_view(pool, base);
     bool ok = nb_view_from_address(pool, nb_view_address(pool, &stored, at), view);
     /* A copy is read forwards, though its extents, and so its strides, may have no proved sign. */
-    bool is_own_copy = base->primitive == NB_COPY && !base->place.output;
+    bool is_own_copy =
+        (base->primitive == NB_COPY && !base->place.output) ||
+        (base->primitive == NB_CARRIED && base->attributes.port < 0); /* see carried.c */
     for (int axis = 0; ok && !is_own_copy && axis < view->shape.rank; axis++)
         ok = view->shape.d[axis] == NB_ONE || nb_expr_never_negative(pool, view->strides[axis]);
     return ok;
