@@ -94,6 +94,10 @@ static bool is_index_type(nb_type type) {
     return type == NB_INT64 || type == NB_INT32;
 }
 
+static bool maps_indices(nb_value x) {
+    return x->primitive == NB_MAP && is_index_type(x->inputs[0]->type);
+}
+
 /* The scope whose iterations it numbers, or NULL; see nb_network_begin_loop. */
 static nb_value counted_scope(nb_value x) {
     while (x->primitive == NB_ENTER)
@@ -108,6 +112,13 @@ static nb_expr measured(nb_graph *graph, nb_value x, nb_expr most, nb_data_use u
     return nb_measure_signed(graph, x, most);
 }
 
+/* An operand of a maximum may lie any way below the other, as the peak of no values does. */
+static nb_expr measured_above(nb_graph *graph, nb_value x, nb_expr other, nb_data_use use) {
+    int64_t least = nb_smaller(nb_expr_low(&graph->pool, other), 0);
+    x = least < INT32_MIN ? x : nb_with_number(graph, NB_MAX, x, (double)least);
+    return x ? measured(graph, x, bound_of(graph, x), use) : NB_ZERO;
+}
+
 /* Arithmetic with what is known stays an expression, so that the ends of a window, say, are known
  * to be its width apart, and take one wait. */
 static nb_expr follow(nb_graph *graph, nb_value x, nb_data_use use, int depth) {
@@ -117,9 +128,7 @@ static nb_expr follow(nb_graph *graph, nb_value x, nb_data_use use, int depth) {
     if (counted_scope(x))
         return nb_measure_iteration(graph, counted_scope(x));
     nb_opcode code =
-        x->primitive == NB_MAP && depth < MOST_DEPTH && is_index_type(x->inputs[0]->type)
-            ? (nb_opcode)x->attributes.code
-            : NB_NO_OPCODE;
+        maps_indices(x) && depth < MOST_DEPTH ? (nb_opcode)x->attributes.code : NB_NO_OPCODE;
     bool is_linear = code == NB_ADD || code == NB_SUB || code == NB_MUL || code == NB_NEG;
     int unknown = 0, last = 0;
     for (int i = 0;
@@ -131,8 +140,11 @@ static nb_expr follow(nb_graph *graph, nb_value x, nb_data_use use, int depth) {
         return measured(graph, x, bound_of(graph, x), use);
     if (code == NB_MIN)
         return measured(graph, x, known[1 - last], use);
-    known[last] = follow(graph, x->inputs[last],
-                         code == NB_CAST || code == NB_MAX ? use : NB_TAKES_DATA, depth + 1);
+    nb_value operand = x->inputs[last];
+    known[last] = code == NB_MAX && !maps_indices(operand) && !counted_scope(operand)
+                      ? measured_above(graph, operand, known[1 - last], use)
+                      : follow(graph, operand,
+                               code == NB_CAST || code == NB_MAX ? use : NB_TAKES_DATA, depth + 1);
     nb_value inputs[2] = {0};
     for (int i = 0; i < x->input_count; i++)
         inputs[i] = nb_iota(graph, x->inputs[i]->type, (nb_shape){0}, known[i]);
