@@ -41,6 +41,7 @@ static nb_status run_subgraph(nb_onnx_scope *scope, const Nbonnx__Graph *graph,
 nb_status nb_onnx_import_subgraph(const nb_onnx_node *node, const Nbonnx__Graph *graph,
                                   const nb_onnx_value *inputs, size_t input_count,
                                   nb_onnx_value *outputs, size_t output_count) {
+    NB_TRY(nb_network_status(node->network));
     if (graph->n_inputs < input_count || graph->n_outputs != output_count)
         return NB_DAMAGED("its subgraph has %zu inputs and %zu outputs, but needs %zu and %zu",
                           graph->n_inputs, graph->n_outputs, input_count, output_count);
@@ -49,7 +50,11 @@ nb_status nb_onnx_import_subgraph(const nb_onnx_node *node, const Nbonnx__Graph 
     scope.graph = graph;
     scope.names = (nb_table){0};
     scope.import->depth++;
-    return leave(node, &scope, run_subgraph(&scope, graph, inputs, input_count, outputs));
+    nb_status status =
+        leave(node, &scope, run_subgraph(&scope, graph, inputs, input_count, outputs));
+    /* What the network has kept lacks the inner node's name. */
+    nb_network_set_error(node->network, status, nb_last_error());
+    return status;
 }
 
 /* ---- Functions ---- */
