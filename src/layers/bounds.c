@@ -48,13 +48,19 @@ static nb_status confine(const nb_graph *graph, const nb_shape_range *ranges, si
     return NB_OK;
 }
 
-/* As nb_expr_interval, but comparisons and choices are decided where their operands allow it. */
+/* As nb_expr_interval, but comparisons, choices and remainders are decided where their operands
+ * allow it. */
 static nb_interval interval_of(const nb_bounds *bounds, const nb_expr_node *node) {
     if (node->kind == NB_EXPR_SYMBOL)
         return bounds->symbols[node->number];
-    if (node->kind != NB_EXPR_LESS && node->kind != NB_EXPR_EQUAL && node->kind != NB_EXPR_SELECT)
+    if (node->kind != NB_EXPR_LESS && node->kind != NB_EXPR_EQUAL && node->kind != NB_EXPR_SELECT &&
+        node->kind != NB_EXPR_MODULO)
         return nb_expr_interval(bounds->pool, node, bounds->exprs);
     nb_interval a = bounds->exprs[node->terms[0].expr], b = bounds->exprs[node->terms[1].expr];
+    if (node->kind == NB_EXPR_MODULO)
+        return a.low == a.high && b.low == b.high && a.low >= 0 && b.low > 0
+                   ? (nb_interval){a.low % b.low, a.low % b.low}
+                   : nb_expr_interval(bounds->pool, node, bounds->exprs);
     if (node->kind == NB_EXPR_LESS)
         return (nb_interval){a.high < b.low, a.low < b.high};
     if (node->kind == NB_EXPR_EQUAL)
@@ -98,6 +104,8 @@ nb_status nb_tensor_get_bounds(const nb_tensor *tensor, const nb_shape_range *ra
         ends ? confine(graph, ranges, range_count, ends, ends + count) : NB_ERROR_OUT_OF_MEMORY;
     if (status == NB_OK)
         status = nb_bounds_init(&bounds, graph, ends, ends + count);
+    if (status == NB_OK) /* what bounds the measured symbols was worked out more loosely */
+        memset(bounds.is_known, 0, graph->pool.nodes.count * sizeof *bounds.is_known);
     if (status == NB_OK &&
         !nb_expr_walk(&graph->pool, element[0], &(nb_expr_visitor){is_bounded, bound}, &bounds))
         status = NB_ERROR_OUT_OF_MEMORY;

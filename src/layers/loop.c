@@ -95,14 +95,14 @@ nb_tensor *nb_network_add_varying(nb_network *network, nb_tensor *initial, nb_di
 
 nb_dims nb_tensor_varying_axes(const nb_tensor *value, const nb_tensor *carried) {
     nb_dims axes = {0};
-    const nb_body *body = value ? value->network->body : NULL;
-    if (!body || (carried && (carried->network != value->network ||
-                              carried->value->shape.rank != value->value->shape.rank)))
+    if (!value || (carried && (carried->network != value->network ||
+                               carried->value->shape.rank != value->value->shape.rank)))
         return axes;
+    const nb_body *body = value->network->body;
     nb_graph *graph = value->network->graph;
     for (int axis = 0; axis < value->value->shape.rank; axis++) {
         nb_expr extent = value->value->shape.d[axis];
-        if (nb_expr_is_inside(graph, extent, body->scope) ||
+        if ((body && nb_expr_is_inside(graph, extent, body->scope)) ||
             (carried && !nb_are_meant_equal(graph, extent, carried->value->shape.d[axis])))
             axes.d[axes.rank++] = axis;
     }

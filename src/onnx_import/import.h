@@ -25,10 +25,6 @@ typedef struct nb_onnx_value {
     nb_tensor *has_all_axes;
 } nb_onnx_value;
 
-static inline bool nb_onnx_has_known_length(const nb_onnx_value *value) {
-    return !value->head && !value->tail;
-}
-
 typedef struct nb_onnx_import {
     nb_network *network;
     nb_onnx_model model;

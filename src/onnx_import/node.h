@@ -220,6 +220,10 @@ typedef enum nb_onnx_verdict {
 /* When a bool of one element is true, within the caller's ranges. */
 nb_onnx_verdict nb_onnx_judge(nb_onnx_node *node, nb_tensor *condition);
 
+/* A bit for each of nb_tensor_varying_axes, and for each axis along which the two differ at the
+ * least, the usual or the greatest shapes of the caller's ranges. */
+uint32_t nb_onnx_differing_axes(nb_onnx_node *node, nb_tensor *value, nb_tensor *other);
+
 /* Makes the import or the run fail unless a bool that follows from shapes has this value. */
 void nb_onnx_demand(nb_onnx_node *node, nb_tensor *condition, bool value, const char *message);
 

@@ -1,5 +1,5 @@
 /* If and Scan. */
-#include "onnx_import/node.h"
+#include "onnx_import/ragged.h"
 
 /* ---- If ---- */
 
@@ -7,6 +7,8 @@ typedef struct {
     nb_onnx_value *values;
     nb_tensor **tensors; /* those of the values, with the items of sequences in their place */
     int32_t count;
+    /* For each output. If it has elements, the value is a list of those and its shapes. */
+    nb_onnx_ragged *packed;
 } branch;
 
 static bool import_branch(nb_onnx_node *node, const char *name, nb_onnx_value *values) {
@@ -20,12 +22,26 @@ static size_t tensor_count(const nb_onnx_value *value) {
     return value->is_sequence ? value->length : value->tensor != NULL;
 }
 
-static branch import_flat(nb_onnx_node *node, const char *name) {
-    branch b = {.values = nb_onnx_scratch(node, (size_t)node->output_count, sizeof *b.values)};
+static void pack(nb_onnx_node *node, nb_onnx_value *list, const nb_onnx_value *like,
+                 nb_onnx_ragged *packed) {
+    *packed = nb_onnx_is_empty(list) ? nb_onnx_pack_none(node, like) : nb_onnx_pack(node, list);
+    nb_tensor **both = nb_onnx_scratch(node, 2, sizeof(nb_tensor *));
+    if (!both)
+        return;
+    both[0] = packed->elements;
+    both[1] = packed->shapes;
+    *list = (nb_onnx_value){.is_sequence = true, .length = 2, .items = both, .head = list->head};
+}
+
+/* `likes` is NULL, or from find_likes. */
+static branch import_flat(nb_onnx_node *node, const char *name, const nb_onnx_value *likes) {
+    branch b = {.values = nb_onnx_scratch(node, (size_t)node->output_count, sizeof *b.values),
+                .packed = nb_onnx_scratch(node, (size_t)node->output_count, sizeof *b.packed)};
     size_t total = 0;
-    for (int i = import_branch(node, name, b.values) ? node->output_count : 0; i-- > 0;) {
-        if (!nb_onnx_has_known_length(&b.values[i]))
-            NB_ONNX_UNSUPPORTED(node, "its output %d is a sequence of unknown length", i);
+    for (int i = b.packed && import_branch(node, name, b.values) ? node->output_count : 0;
+         i-- > 0;) {
+        if (likes && likes[i].is_sequence)
+            pack(node, &b.values[i], &likes[i], &b.packed[i]);
         total += tensor_count(&b.values[i]);
     }
     b.tensors = nb_onnx_scratch(node, total, sizeof(nb_tensor *));
@@ -35,16 +51,15 @@ static branch import_flat(nb_onnx_node *node, const char *name) {
     return b;
 }
 
-static void check_lengths(nb_onnx_node *node, const branch *yes, const branch *no) {
+static void check_presence(nb_onnx_node *node, const branch *yes, const branch *no) {
     for (int i = 0; nb_onnx_ok(node) && i < node->output_count; i++)
         if (yes->values[i].is_sequence != no->values[i].is_sequence ||
             tensor_count(&yes->values[i]) != tensor_count(&no->values[i]))
-            nb_onnx_check(
-                node,
-                NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_NEEDS_FROZEN_INPUT,
-                             "the length or presence of its output %d depends on the condition, "
-                             "which is not a constant; freeze the input that decides it",
-                             i));
+            nb_onnx_check(node,
+                          NB_FAIL_WITH(NB_ERROR_UNSUPPORTED, NB_DETAIL_NEEDS_FROZEN_INPUT,
+                                       "the presence of its output %d depends on the condition, "
+                                       "which is not a constant; freeze the input that decides it",
+                                       i));
 }
 
 /* Puts axes of extent 1 in front of each tensor, up to its entry of `ranks`, if there are any. */
@@ -73,16 +88,60 @@ static void abandon(nb_onnx_node *node, const branch *yes, const branch *no) {
         nb_network_end_if(node->network, fillers, no->count, fillers + no->count);
 }
 
+/* Closes the first branch, and imports the second, only to see what sequences they give. Where only
+ * a run can tell the length of one, its entry is one of the two that is not empty. */
+static const nb_onnx_value *find_likes(nb_onnx_node *node, const branch *yes) {
+    nb_tensor *nothing = nb_network_add_scalar(node->network, NB_BOOL, 0);
+    nb_network_begin_else(node->network, &nothing, 1);
+    branch no = import_flat(node, "else_branch", NULL);
+    nb_network_end_if(node->network, &nothing, 1, &(nb_tensor *){NULL});
+    nb_onnx_value *likes = nb_onnx_scratch(node, (size_t)node->output_count, sizeof *likes);
+    for (int i = 0; nb_onnx_ok(node) && i < node->output_count; i++) {
+        const nb_onnx_value *a = &yes->values[i], *b = &no.values[i];
+        if (a->head != b->head)
+            NB_ONNX_UNSUPPORTED(
+                node, "only one branch gives the sequence that a loop carries as output %d", i);
+        if (a->is_sequence && b->is_sequence && (a->tail || b->tail || a->length != b->length))
+            likes[i] = nb_onnx_is_empty(a) ? *b : *a;
+    }
+    return likes;
+}
+
+static bool gives_sequences(nb_onnx_node *node, const branch *b) {
+    bool any = false;
+    for (int i = 0; nb_onnx_ok(node) && i < node->output_count; i++)
+        any |= b->values[i].is_sequence;
+    return any;
+}
+
+static nb_onnx_value unpack(nb_onnx_node *node, const nb_onnx_ragged *yes, const nb_onnx_ragged *no,
+                            nb_tensor *const *results) {
+    bool has_first = nb_tensor_shape(yes->shapes).d[0] != 0;
+    nb_onnx_ragged all = has_first ? *yes : *no;
+    if (has_first && nb_tensor_shape(no->shapes).d[0] != 0)
+        nb_onnx_share_extents(node, &all, no);
+    all.elements = results[0];
+    all.shapes = results[1];
+    return nb_onnx_unpack(node, all);
+}
+
 /* Returns false, with no outputs set, if the branches give different ranks. */
 static bool import_both(nb_onnx_node *node, const int *ranks, branch *yes, branch *no) {
     bool agree = true;
+    const nb_onnx_value *likes = NULL;
     node->scope->import->open_branches++;
     nb_network_begin_if(node->network, node->in[0]);
-    *yes = raised(node, import_flat(node, "then_branch"), ranks);
+    *yes = import_flat(node, "then_branch", NULL);
+    if (gives_sequences(node, yes)) {
+        likes = find_likes(node, yes);
+        nb_network_begin_if(node->network, node->in[0]);
+        *yes = import_flat(node, "then_branch", likes);
+    }
+    *yes = raised(node, *yes, ranks);
     nb_network_begin_else(node->network, yes->tensors, yes->count);
-    *no = raised(node, import_flat(node, "else_branch"), ranks);
+    *no = raised(node, import_flat(node, "else_branch", likes), ranks);
     node->scope->import->open_branches--;
-    check_lengths(node, yes, no);
+    check_presence(node, yes, no);
     for (int i = 0; nb_onnx_ok(node) && i < no->count; i++)
         agree &= nb_onnx_rank(yes->tensors[i]) == nb_onnx_rank(no->tensors[i]);
     if (!agree) {
@@ -95,6 +154,9 @@ static bool import_both(nb_onnx_node *node, const int *ranks, branch *yes, branc
         node->out[i] = no->values[i];
         node->out[i].tensor = no->values[i].tensor ? *results : NULL;
         node->out[i].items = no->values[i].is_sequence ? results : NULL;
+        if (no->packed[i].elements)
+            node->out[i] = unpack(node, &yes->packed[i], &no->packed[i], results);
+        node->out[i].head = no->values[i].head;
         results += tensor_count(&no->values[i]);
     }
     return true;

@@ -53,6 +53,14 @@ static int64_t constant_trips(nb_onnx_node *node) {
 
 /* ---- Unrolled ---- */
 
+/* Whether the iteration has left a sequence with a length that only a run tells. */
+static bool loses_a_length(const loop *l) {
+    bool loses = false;
+    for (int i = 0; i < l->carried_count; i++)
+        loses |= l->made[1 + i].tail && l->made[1 + i].tail != l->given[2 + i].tail;
+    return loses;
+}
+
 /* `rows` has `most` entries for each stacked output. Returns the number of iterations, or -1 if
  * constants do not show that there are at most that many. */
 static int unroll(const loop *l, int64_t trips, int most, nb_tensor **rows) {
@@ -63,6 +71,8 @@ static int unroll(const loop *l, int64_t trips, int most, nb_tensor **rows) {
     for (; done < trips && goes_on != FAILS; done++) {
         if (goes_on == UNKNOWN || done == most ||
             !import_body(l, nb_network_add_scalar(node->network, NB_INT64, done)))
+            return -1;
+        if (trips > MAX_UNROLLED && loses_a_length(l))
             return -1;
         goes_on = judge(node, l->made[0].tensor);
         memcpy(l->given + 2, l->made + 1, (size_t)l->carried_count * sizeof *l->given);
@@ -133,19 +143,16 @@ static nb_tensor *open_loop(loop *l) {
 static bool finds_changes(const loop *l, int index) {
     nb_onnx_node *node = l->node;
     nb_tensor *given = l->given[2 + index].tensor, *made = l->made[1 + index].tensor;
-    nb_dims found = given && made ? nb_tensor_varying_axes(made, given) : NB_SCALAR;
+    uint32_t found = given && made ? nb_onnx_differing_axes(node, made, given) : 0;
     nb_dims *known = &l->varying[index];
     int count = known->rank;
-    for (int k = 0; k < found.rank; k++) {
-        int axis = (int)found.d[k];
-        bool is_new = true;
-        for (int i = 0; i < count; i++)
-            is_new &= known->d[i] != axis;
-        if (is_new &&
+    for (int i = 0; i < count; i++)
+        found &= ~(1U << known->d[i]);
+    for (int axis = 0; axis < NB_MAX_RANK; axis++)
+        if (found >> axis & 1 &&
             nb_onnx_judge(node, NB_ONNX_APPLY(node, EQUAL, nb_onnx_extent(node, given, axis),
                                               nb_onnx_extent(node, made, axis))) != NB_ONNX_ALWAYS)
             known->d[known->rank++] = axis;
-    }
     return known->rank > count;
 }
 
@@ -167,8 +174,7 @@ static bool has_to_start_again(loop *l, nb_tensor *iteration) {
  */
 static const nb_onnx_value *appended(const loop *l, int index) {
     const nb_onnx_value *made = &l->made[1 + index], *initial = &l->node->values[2 + index];
-    if (made->head == &l->given[2 + index] && (made->length || made->tail) && !made->ragged &&
-        initial->is_sequence && !initial->ragged)
+    if (made->head == &l->given[2 + index] && (made->length || made->tail) && initial->is_sequence)
         return made;
     NB_ONNX_UNSUPPORTED(l->node,
                         "its carried value %d is a sequence or an optional, and the loop is not "
@@ -180,34 +186,32 @@ static const nb_onnx_value *appended(const loop *l, int index) {
 /* Sets one output, or two if the shapes vary; it then returns what will hold their results. */
 static nb_onnx_ragged *collect(const loop *l, int index, nb_loop_output *outputs) {
     nb_onnx_node *node = l->node;
-    bool is_sequence = index < l->carried_count;
     nb_onnx_value one = {.length = 1, .items = &l->made[1 + index].tensor};
-    const nb_onnx_value *list = is_sequence ? appended(l, index) : &one;
-    bool vary = false;
-    for (size_t i = 0; list && i < list->length; i++)
-        vary |= nb_tensor_varying_axes(list->items[i], list->items[0]).rank > 0;
-    if (vary && !list->tail && !(is_sequence && node->values[2 + index].tail))
-        return nb_onnx_collect_ragged(node, is_sequence ? node->proto->outputs[index] : "",
-                                      list->items, list->length, outputs);
-    if (list)
+    const nb_onnx_value *list = index < l->carried_count ? appended(l, index) : &one;
+    nb_onnx_ragged *all =
+        list && nb_onnx_shapes_vary(node, list) ? nb_onnx_scratch(node, 1, sizeof *all) : NULL;
+    if (all) {
+        *all = nb_onnx_pack(node, list);
+        outputs[0] = (nb_loop_output){nb_onnx_in_blocks(node, all), .concatenates = true};
+        outputs[1] = (nb_loop_output){all->shapes, .concatenates = true};
+    } else if (list) {
         *outputs = (nb_loop_output){nb_onnx_stacked(node, list), .concatenates = true};
-    return NULL;
+    }
+    return all;
 }
 
 static nb_onnx_value collected(const loop *l, int index, nb_onnx_ragged *ragged,
                                nb_tensor *const *results) {
     nb_onnx_node *node = l->node;
+    nb_onnx_value list = {.tail = results[0]};
     if (ragged) {
-        ragged->elements = results[0];
+        ragged->elements =
+            nb_onnx_reshape(node, results[0], nb_onnx_volume(node, results[0], 0, 2));
         ragged->shapes = results[1];
+        list = nb_onnx_unpack(node, *ragged);
     }
-    if (index >= l->carried_count)
-        return (nb_onnx_value){.tensor =
-                                   ragged ? nb_onnx_ragged_stacked(node, ragged) : results[0]};
-    nb_onnx_value list = node->values[2 + index];
-    list.tail = list.tail ? NB_ONNX_JOIN(node, list.tail, results[0]) : results[ragged != NULL];
-    list.ragged = ragged;
-    return list;
+    return index < l->carried_count ? nb_onnx_extended(node, node->values[2 + index], list)
+                                    : (nb_onnx_value){.tensor = nb_onnx_stacked(node, &list)};
 }
 
 static void import_rolled(loop *l) {

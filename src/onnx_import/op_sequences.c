@@ -4,14 +4,15 @@
 
 enum { MAX_LENGTH = 1 << 16 };
 
-typedef enum { LISTED = 0, MAY_HAVE_HEAD = 1, MAY_HAVE_TAIL = 2 } form;
+typedef enum { LISTED = 0, MAY_HAVE_HEAD = 1, MAY_HAVE_TAIL = 2, MAY_HAVE_BOTH = 3 } form;
 
 /* Input `index`, or NULL if that is not a sequence of this form. */
 static const nb_onnx_value *sequence(nb_onnx_node *node, int index, form allowed) {
     const nb_onnx_value *value = &node->values[index];
     if (!value->is_sequence)
         NB_ONNX_INVALID(node, "its input %d is not a sequence", index);
-    else if ((value->head && allowed != MAY_HAVE_HEAD) || (value->tail && allowed != MAY_HAVE_TAIL))
+    else if ((value->head && !(allowed & MAY_HAVE_HEAD)) ||
+             (value->tail && !(allowed & MAY_HAVE_TAIL)))
         NB_ONNX_UNSUPPORTED(node, "it needs to know the length of its sequence, which depends on a "
                                   "dynamic extent or on a loop that is not unrolled");
     return nb_onnx_ok(node) ? value : NULL;
@@ -39,12 +40,16 @@ static size_t position(nb_onnx_node *node, nb_tensor *given, size_t length, int6
 }
 
 nb_tensor *nb_onnx_stacked(nb_onnx_node *node, const nb_onnx_value *list) {
+    if (list->ragged) {
+        nb_onnx_ragged all = nb_onnx_pack(node, list);
+        return nb_onnx_ragged_stacked(node, &all);
+    }
     nb_tensor **rows = nb_onnx_scratch(node, list->length + 1, sizeof(nb_tensor *));
     if (!rows)
         return NULL;
     for (size_t i = 0; i < list->length; i++)
         rows[i] = nb_network_add_unsqueeze(node->network, list->items[i], NB_DIMS(0));
-    rows[list->length] = list->ragged ? nb_onnx_ragged_stacked(node, list->ragged) : list->tail;
+    rows[list->length] = list->tail;
     return nb_network_add_concatenation(node->network, rows,
                                         (int32_t)list->length + (list->tail != NULL), 0);
 }
@@ -60,9 +65,14 @@ static nb_tensor *construct(nb_onnx_node *node) {
 }
 
 static nb_tensor *insert(nb_onnx_node *node) {
-    const nb_onnx_value *list = sequence(node, 0, node->in[2] ? LISTED : MAY_HAVE_HEAD);
+    const nb_onnx_value *list = sequence(node, 0, node->in[2] ? LISTED : MAY_HAVE_BOTH);
     if (!list || !node->in[1])
         return NB_ONNX_INVALID(node, "its input 1 is not a tensor");
+    if (list->tail) {
+        node->out[0] = nb_onnx_extended(
+            node, *list, (nb_onnx_value){.length = 1, .items = (nb_tensor *[]){node->in[1]}});
+        return NULL;
+    }
     size_t at = position(node, node->in[2], list->length, (int64_t)list->length);
     nb_tensor **items = give_sequence(node, 0, list->length + 1);
     for (size_t i = 0; items && i <= list->length; i++)
@@ -159,16 +169,16 @@ static nb_tensor *map(nb_onnx_node *node) {
 
 /* ---- Reading ---- */
 
-/* A position that is not a constant picks among tensors of one shape. */
 static nb_tensor *item(nb_onnx_node *node) {
     const nb_onnx_value *list = sequence(node, 0, MAY_HAVE_TAIL);
     if (!list || !node->in[1])
         return NB_ONNX_INVALID(node, "its position is not a tensor");
     if (list->tail || !nb_tensor_is_constant(node->in[1])) {
         nb_tensor *at = nb_onnx_reshape(node, node->in[1], nb_onnx_list(node, NB_SCALAR));
-        return list->ragged && !list->length
-                   ? nb_onnx_ragged_item(node, list->ragged, at)
-                   : nb_network_add_gather(node->network, nb_onnx_stacked(node, list), at, 0);
+        if (!nb_onnx_shapes_vary(node, list))
+            return nb_network_add_gather(node->network, nb_onnx_stacked(node, list), at, 0);
+        nb_onnx_ragged all = nb_onnx_pack(node, list);
+        return nb_onnx_ragged_item(node, &all, at);
     }
     size_t at = position(node, node->in[1], list->length, (int64_t)list->length - 1);
     return nb_onnx_ok(node) ? list->items[at] : NULL;
@@ -194,20 +204,19 @@ static nb_tensor *joined_tail(nb_onnx_node *node, nb_tensor *tail, int axis) {
 
 static nb_tensor *concatenate(nb_onnx_node *node) {
     const nb_onnx_value *list = sequence(node, 0, MAY_HAVE_TAIL);
-    if (!list || !nb_onnx_require(node, "axis") || (!list->length && !list->tail))
+    if (!list || !nb_onnx_require(node, "axis") || nb_onnx_is_empty(list))
         return NB_ONNX_INVALID(node, "its sequence is empty");
-    int rank = list->length   ? nb_onnx_rank(list->items[0])
-               : list->ragged ? list->ragged->rank
-                              : nb_onnx_rank(list->tail) - 1;
     bool stacks = nb_onnx_int(node, "new_axis", 0);
-    int axis = nb_onnx_axis(node, "axis", 0, rank + stacks);
+    int axis = nb_onnx_axis(node, "axis", 0, nb_onnx_item_rank(list) + stacks);
     nb_tensor **parts = nb_onnx_scratch(node, list->length + 1, sizeof(nb_tensor *));
     if (!nb_onnx_ok(node) || stacks)
         return nb_onnx_move_axis(node, nb_onnx_stacked(node, list), 0, axis);
+    if (list->ragged) {
+        nb_onnx_ragged all = nb_onnx_pack(node, list);
+        return nb_onnx_ragged_joined(node, &all, axis);
+    }
     memcpy((void *)parts, (const void *)list->items, list->length * sizeof(nb_tensor *));
-    parts[list->length] = list->ragged ? nb_onnx_ragged_joined(node, list->ragged, axis)
-                          : list->tail ? joined_tail(node, list->tail, axis)
-                                       : NULL;
+    parts[list->length] = list->tail ? joined_tail(node, list->tail, axis) : NULL;
     return nb_network_add_concatenation(node->network, parts,
                                         (int32_t)list->length + (list->tail != NULL), axis);
 }

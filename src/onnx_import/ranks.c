@@ -15,6 +15,38 @@ nb_onnx_verdict nb_onnx_judge(nb_onnx_node *node, nb_tensor *condition) {
     return low > 0 ? NB_ONNX_ALWAYS : high < 1 ? NB_ONNX_NEVER : NB_ONNX_BY_SHAPES;
 }
 
+static bool fails_at_a_point(nb_onnx_node *node, nb_tensor *condition) {
+    const nb_onnx_import *import = node->scope->import;
+    nb_shape_range *points = nb_onnx_scratch(node, import->range_count + 1, sizeof *points);
+    int64_t low, high = 1;
+    for (int which = 0; which < 3 && high && nb_onnx_ok(node); which++) {
+        for (size_t i = 0; i < import->range_count; i++) {
+            const nb_shape_range *range = &import->ranges[i];
+            nb_dims at = which == 0 ? range->min : which == 1 ? range->opt : range->max;
+            points[i] = (nb_shape_range){range->name, at, at, .max = at};
+        }
+        nb_onnx_check(node,
+                      nb_tensor_get_bounds(condition, points, import->range_count, &low, &high));
+    }
+    return !high;
+}
+
+uint32_t nb_onnx_differing_axes(nb_onnx_node *node, nb_tensor *value, nb_tensor *other) {
+    nb_dims found = nb_tensor_varying_axes(value, other), a = nb_tensor_shape(value),
+            b = nb_tensor_shape(other);
+    uint32_t axes = 0;
+    for (int i = 0; i < found.rank; i++)
+        axes |= 1U << found.d[i];
+    for (int axis = 0; a.rank == b.rank && axis < a.rank; axis++) {
+        if (axes >> axis & 1 || (a.d[axis] >= 0 && b.d[axis] >= 0))
+            continue;
+        nb_tensor *same = NB_ONNX_APPLY(node, EQUAL, nb_onnx_extent(node, value, axis),
+                                        nb_onnx_extent(node, other, axis));
+        axes |= (uint32_t)(!nb_tensor_is_constant(same) && fails_at_a_point(node, same)) << axis;
+    }
+    return axes;
+}
+
 void nb_onnx_demand(nb_onnx_node *node, nb_tensor *condition, bool value, const char *message) {
     nb_tensor *found = nb_onnx_reshape(node, nb_onnx_cast(node, condition, NB_INT64),
                                        nb_onnx_list(node, NB_DIMS(1)));

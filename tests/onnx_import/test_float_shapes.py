@@ -218,6 +218,66 @@ class Lists(Case):
             np.testing.assert_array_equal(self.outputs(x=np.array(boxes, F))[0].ravel() - 5, boxes)
 
 
+class SizesFromData(Case):
+    CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, bool yes = {1}, float half = {0.5},
+        int64 million = {1000000}, int64[1] window = {-1024}, int64[1] end = {9999}>"""
+    COUNT = "peak = ReduceMax <keepdims = 0> (x)  n = Cast <to = 7> (peak)"
+
+    def model_of(self, shape, body):
+        return f"(float[{shape}] x) => (y) {self.CONSTANTS} {{ {body} }}"
+
+    def carrying(self, shape, step):
+        loop = f"""y = Loop (n, yes, x) <body = b (int64 i, bool c, a) => (bool d, next) {{
+            d = Identity (c)  next = {step} }}>"""
+        return self.model_of(shape, f"{self.COUNT} {loop}")
+
+    def test_a_carried_shape_varies_if_the_ranges_say_so(self):
+        self.build(self.carrying("H,W", "Transpose (a)"), "2x3", "4x5")
+        self.assert_as_defined(x=np.arange(6, dtype=F).reshape(2, 3))
+        self.build(self.carrying("N", "Slice (a, window, end)"), "1", "2000")
+        self.assert_as_defined(x=np.linspace(0, 2, 2000, dtype=F))
+
+    def test_a_refusal_names_the_node_in_the_body(self):
+        refusal = self.attempt(self.carrying("N", "Add (a, one)"), "1", "9").stderr
+        self.assertIn('node "y" (Loop): node "next" (Add): ', refusal)
+
+    def test_no_memory_is_planned_for_a_huge_bound(self):
+        pairs = """m = Greater (x, half)  at = NonZero (m)  p = Cast <to = 1> (at)
+            q = Transpose (p)  y = MatMul (q, p)"""
+        self.build(self.model_of("H,W", pairs), "1x1", "512x512")
+        self.assert_as_defined(x=np.pad(RANDOM.random((9, 9), F), (0, 503)))
+        rows = """last, y = Loop (million, yes, x) <body = b (int64 i, bool c, a) => (d, e, row) {
+            e = Mul (a, half)  top = ReduceMax <keepdims = 0> (e)  d = Greater (top, half)
+            row = Identity (e) }>"""
+        self.build(self.model_of("N", rows), "1", "65536")
+        self.assertLess(self.profile()["arena_bytes"], 1 << 20)
+        np.testing.assert_array_equal(self.outputs(x=np.array([4], F))[0], [[2], [1], [0.5]])
+
+    def test_a_size_that_is_too_large_for_a_branch_fails_at_once(self):
+        body = f"""{self.COUNT}  r = Range (zero, n, one)  v = Cast <to = 1> (r)
+            some = Greater (peak, half)
+            y = If (some) <then_branch = a () => (s) {{
+                u = Unsqueeze (v, one)  table = Mul (u, v)  s = ReduceSum <keepdims = 0> (table) }},
+              else_branch = b () => (t) {{ t = Identity (peak) }}>"""
+        self.build(self.model_of("N", body), "1", "1")
+        self.assertEqual(self.outputs(x=np.array([4], F))[0], 36)
+        self.assertRegex(self.start(x=np.array([1e6], F)).stderr, r"layer .*\[1000000,1000000\]")
+
+    def test_the_peak_of_no_values_may_be_raised_to_a_size(self):
+        body = """k = Cast <to = 7> (x)  peak = ReduceMax (k)  n = Max (peak, one)
+            y = ConstantOfShape (n)"""
+        self.build(self.model_of("N", body), "0", "3")
+        for x, size in (([], 1), ([2, 5], 5)):
+            self.assertEqual(self.outputs(x=np.array(x, F))[0].shape, (size,))
+
+    def test_data_decides_the_batch_of_a_recurrent_layer(self):
+        body = f"""{self.COUNT}  k = Mul (n, one)  times = Concat <axis = 0> (k, k, one)
+            all = Tile (x, times)  w = Constant <value = float[1,2,2] {{0.1, 0.2, 0.3, -0.4}}> ()
+            y = RNN <hidden_size = 2> (all, w, w)"""
+        self.build(self.model_of("T,B,2", body), "1x1x2", "3x2x2")
+        self.assert_as_defined(x=np.linspace(0, 2, 12, dtype=F).reshape(3, 2, 2))
+
+
 class Reshapes(Case):
     def test_a_computed_entry_may_be_minus_one_or_zero(self):
         body = """n = Shape <end = 1> (x)  few = Less (n, two)  minus = Neg (n)

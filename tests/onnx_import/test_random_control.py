@@ -204,16 +204,29 @@ def stacking(g, x, dice, depth):
 
 
 def appending(g, x, dice, depth):
+    """In every iteration or in some, and perhaps once more after the loop."""
     loop = Loop(g, x, dice, FLOAT)
-    loop.body.inputs[2].type.CopyFrom(helper.make_sequence_type_proto(loop.body.inputs[2].type))
-    y, each = chain(loop.body, loop.step(x), dice, depth - 1)
-    axis = dice.randrange(2)
+    body, carried = loop.body, loop.carried[0]
+    body.inputs[2].type.CopyFrom(helper.make_sequence_type_proto(body.inputs[2].type))
+    axis, skipped, after = dice.randrange(2), dice.choice([None, 0, 1]), dice.randrange(2)
     turn = (lambda graph, v: graph.Transpose(v)) if axis else (lambda _, v: v)
-    longer = loop.body.SequenceInsert(loop.carried[0], turn(loop.body, y))
+    place, step = body if skipped is None else Graph(), loop.step(x)
+    y, each = chain(place, step, dice, depth - 1)
+    longer = place.SequenceInsert(carried, turn(place, y))
+    if skipped is not None:
+        yes, no = [Graph().finish(carried), place.finish(longer)][:: 1 - 2 * skipped]
+        longer = body.If(body.Equal(body.digest(step, 2), 0), then_branch=yes, else_branch=no)
     parts = loop.end([g.SequenceConstruct(turn(g, x))], [longer])
-    return g.trimmed(turn(g, g.ConcatFromSequence(parts, axis=axis))), lambda v: np.vstack(
-        [v, *(each((v + i) % MODULUS) for i in range(loop.trips(v)))]
-    )[-MOST_ROWS:]
+    parts = g.SequenceInsert(parts, turn(g, x)) if after else parts
+    last = turn(g, g.SequenceAt(parts, -1))
+
+    def definition(v):
+        steps = [(v + i) % MODULUS for i in range(loop.trips(v))]
+        rows = [v, *(each(own) for own in steps if digest(own, 2) != skipped), *[v] * after]
+        return np.vstack([*rows, rows[-1]])[-MOST_ROWS:]
+
+    joined = turn(g, g.ConcatFromSequence(parts, axis=axis))
+    return g.trimmed(g.Concat(joined, last, axis=0)), definition
 
 
 PLAIN = [product, running_sums, all_pairs, convolution, sort]
@@ -248,7 +261,7 @@ def check(seed, folder):
     model = helper.make_model(g.finish(y), opset_imports=[helper.make_opsetid("", 19)])
     onnx.save(model, folder / "model.onnx")
     ranges = ["--min-shapes", "x:0x4", "--opt-shapes", "x:6x4", "--max-shapes", "x:13x4"]
-    flags = ["--data-bound", "150"] if seed % 4 == 0 else []
+    flags = ["--data-bound", "300"] if seed % 4 == 0 else []
     call(folder, "build", "model.onnx", "-o", "e.engine", "--target", TARGET, *ranges, *flags,
          "--optimization-level", "0")  # fmt: skip
     for rows in (0, 1, 6, 7, 11, 13):
