@@ -42,6 +42,23 @@ CONFORMS(products_take_extents_with_no_bound, .model = speaking, RANGE(1, 2, 12)
 CONFORMS(products_with_no_bound_are_tuned_in_fp16, .model = speaking, RANGE(1, 2, 12),
          .precision = NB_PRECISION_FP16, .level = 1, .least_scale = 1)
 
+static void convolving(const void *unused) {
+    (void)unused;
+    tensor *x = input(NB_FLOAT32, NB_DIMS(N0, 16, 1, 1));
+    tensor *count = unsqueeze(hidden(5), 0);
+    x = expand(x, join(count, count, 0));
+    x = convolve(x, 16, NB_DIMS(3, 3), true, (nb_convolution_options){0});
+    expect(measured(unary(x, NB_UNARY_SIN)));
+}
+
+static void no_workspace_is_planned_for_a_guess(void **state) {
+    (void)state;
+    subject s = {convolving, RANGE(1, 2, 4)};
+    nb_engine *engine = build(&s);
+    assert_true(number_in(describe_plan(engine), "workspace_bytes") < (1 << 20));
+    check_engine(s, engine);
+}
+
 /* A scan and a sort need workspace for as much as the data gives. */
 static void ordering(const void *unused) {
     (void)unused;
@@ -371,9 +388,9 @@ static void a_minimum_or_a_slice_is_a_bound(void **state) {
 GROUP(data_shapes, TEST(products_take_extents_with_no_bound),
       TEST(products_with_no_bound_are_tuned_in_fp16), TEST(routines_take_extents_with_no_bound),
       TEST(a_small_part_of_what_has_no_bound_is_computed_once),
-      TEST(a_loop_carries_and_collects_what_varies), TEST(memory_grows_with_the_data),
-      TEST(a_context_keeps_its_room), TEST(a_bad_size_fails_its_run_alone),
-      TEST(the_memory_limit_is_for_each_run), TEST(kept_room_gives_way_to_a_workspace),
-      TEST(a_huge_bound_is_not_planned_for), TEST(a_limit_stops_a_loop_with_no_end),
-      TEST(an_output_with_no_bound_takes_no_address), TEST(a_declared_bound_is_planned_ahead),
-      TEST(a_minimum_or_a_slice_is_a_bound));
+      TEST(no_workspace_is_planned_for_a_guess), TEST(a_loop_carries_and_collects_what_varies),
+      TEST(memory_grows_with_the_data), TEST(a_context_keeps_its_room),
+      TEST(a_bad_size_fails_its_run_alone), TEST(the_memory_limit_is_for_each_run),
+      TEST(kept_room_gives_way_to_a_workspace), TEST(a_huge_bound_is_not_planned_for),
+      TEST(a_limit_stops_a_loop_with_no_end), TEST(an_output_with_no_bound_takes_no_address),
+      TEST(a_declared_bound_is_planned_ahead), TEST(a_minimum_or_a_slice_is_a_bound));

@@ -161,7 +161,8 @@ nb_status nb_onednn_make_room(nb_onednn_tactic *self, const nb_sizes *sizes) {
     nb_status status = select_methods(self, sizes, &b);
     if (status == NB_OK && b.size > self->base.problem.workspace_limit)
         status = NB_FAIL(NB_ERROR_UNSUPPORTED, "the workspace limit is too low for oneDNN");
-    if (status == NB_OK && b.size > self->base.workspace)
+    if (status == NB_OK && b.size > self->base.workspace &&
+        !nb_step_is_unbounded(self->base.problem.step))
         self->base.workspace = b.size;
     release_binding(&b);
     return status;
