@@ -221,8 +221,8 @@ static void store(const walker *m, int number) {
 /* Runs the tasks that depend on an axis, or else the others. */
 static void execute(walker *m, bool varying, char *target) {
     const nb_interpreter *self = m->walk->self;
-    for (const nb_task *task = self->tasks.items; task < self->tasks.items + self->tasks.count;
-         task++) {
+    for (size_t i = 0; i < self->tasks.count; i++) {
+        const nb_task *task = &self->tasks.items[i];
         const nb_instruction *at = &self->region->instructions.items[task->instruction];
         char *own = task->instruction == self->region->stores[0].value ? target : NULL;
         if ((at->axes != 0) == varying)
