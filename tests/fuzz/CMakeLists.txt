@@ -41,6 +41,7 @@ add_executable(fuzz_seeds EXCLUDE_FROM_ALL seeds.c)
 target_link_libraries(fuzz_seeds PRIVATE fuzz_common netbuild_unsealed)
 
 if(NOT NETBUILD_FUZZ)
-  netbuild_add_run(fuzz_briefly ${PROJECT_SOURCE_DIR}/scripts/fuzz --seconds 6)
+  # A fixed seed, so that a failure comes from a change and repeats.
+  netbuild_add_run(fuzz_briefly ${PROJECT_SOURCE_DIR}/scripts/fuzz --seconds 6 -- -seed=1)
   set_tests_properties(fuzz_briefly PROPERTIES LABELS long TIMEOUT 1800 FIXTURES_REQUIRED onnx_suite)
 endif()
