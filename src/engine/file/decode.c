@@ -165,7 +165,8 @@ static nb_port decode_port(decoder *d, const Nbfile__Port *message, bool is_inpu
         .first_symbol = message->first_symbol};
     port.shape.rank = decode_exprs(d, message->shape, message->n_shape, NB_MAX_RANK, port.shape.d);
     bool ok =
-        nb_type_size(port.type) && message->layout <= NB_LAYOUT_CHANNELS_LAST &&
+        !nb_graph_port(d->graph, message->name) && nb_type_size(port.type) &&
+        message->layout <= NB_LAYOUT_CHANNELS_LAST &&
         (!port.value || (port.value->type == nb_storage_type(port.type) && !port.value->scope));
     for (size_t axis = 0; axis < (size_t)port.shape.rank; axis++) {
         const nb_expr_node *extent = nb_expr_at(pool, port.shape.d[axis]);
