@@ -67,6 +67,21 @@ TRANSFORMS(a_prime_length_is_a_convolution, RANGE(1, 2, 2), .type = NB_FLOAT32, 
 TRANSFORMS(a_length_that_varies_is_one_too, RANGE(1, 77, 400), .type = NB_FLOAT32, {3, {2, N0, 2}},
            .options.inverse = true)
 
+/* The signs are those that give an exported atan2 the phase that ONNX Runtime gives it. */
+static void first_bins(const void *unused) {
+    (void)unused;
+    for (int64_t length = 16; length <= 20; length += 4) {
+        tensor *x = input(NB_FLOAT32, NB_DIMS(N0, length, 1));
+        x = multiply(unary(x, NB_UNARY_EXP), scalar(NB_FLOAT32, -1));
+        tensor *y = result_of(nb_network_add_dft(network(), x->handle, 1, NULL, NULL), NB_FLOAT32,
+                              NB_DIMS(x->dims.d[0], length, 2));
+        for (int64_t i = 0; i < y->count; i++)
+            y->values[i] = length == 20;
+        expect(unary(relu(slice(slice(y, 1, 0, 1, 1), 2, 1, 2, 1)), NB_UNARY_SIGN));
+    }
+}
+CONFORMS(a_negative_first_bin_has_a_settled_phase, .model = first_bins, RANGE(1, 3, 40))
+
 static void bad_transforms_are_refused(void **state) {
     (void)state;
     evaluation *e =
@@ -86,4 +101,4 @@ static void bad_transforms_are_refused(void **state) {
 GROUP(transforms, TEST(a_short_one_is_a_product), TEST(real_frames_are_padded_to_mixed_radices),
       TEST(half_a_spectrum_gives_a_real_signal), TEST(a_long_one_takes_two_rounds),
       TEST(a_prime_length_is_a_convolution), TEST(a_length_that_varies_is_one_too),
-      TEST(bad_transforms_are_refused));
+      TEST(a_negative_first_bin_has_a_settled_phase), TEST(bad_transforms_are_refused));

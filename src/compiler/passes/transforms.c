@@ -32,6 +32,14 @@ static nb_value counting(nb_graph *graph, nb_expr extent, int later) {
     return nb_iota(graph, NB_INT64, shape, nb_expr_variable(&graph->pool, 0, extent));
 }
 
+/* A quarter of a turn, either way round. Its cosine is not quite 0, which gives a real signal's
+ * first bin an imaginary part of 1e-16 times the real one. That sign decides whether an exported
+ * atan2 makes pi or -pi of a negative bin, and vocoders feed that phase to further layers. It is pi
+ * in PyTorch; ONNX Runtime computes an exact 0, and so -pi, where the period is a power of 2. */
+static double quarter_turn(const nb_expr_pool *pool, nb_expr period) {
+    return __builtin_popcountll((uint64_t)nb_expr_high(pool, period)) == 1 ? 0.25 : -0.75;
+}
+
 /* exp(-2 pi i turns / period), times i where `quarters` is 1. Those two are int64, and have a last
  * axis of 1. */
 static nb_value roots(nb_graph *graph, nb_type type, nb_value turns, nb_expr period,
@@ -42,7 +50,8 @@ static nb_value roots(nb_graph *graph, nb_type type, nb_value turns, nb_expr per
         nb_div(graph, nb_cast(graph, nb_binary(graph, NB_REM, turns, whole), NB_FLOAT64),
                nb_cast(graph, whole, NB_FLOAT64));
     part = nb_cast(graph, quarters ? nb_sub(graph, part, quarters) : part, NB_FLOAT64);
-    share = nb_add(graph, share, nb_with_number(graph, NB_MUL, part, 0.25));
+    share = nb_add(graph, share,
+                   nb_with_number(graph, NB_MUL, part, quarter_turn(&graph->pool, period)));
     nb_value table = nb_cast(
         graph, nb_unary(graph, NB_COS, nb_with_number(graph, NB_MUL, share, 2 * M_PI)), type);
     int64_t size =
