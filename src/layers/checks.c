@@ -77,11 +77,10 @@ nb_value nb_with_count(nb_graph *graph, nb_value x, const char *what, int count)
                                                                  : NULL;
 }
 
-bool nb_check_elements(nb_graph *graph, nb_value x, const char *what, int count,
-                       nb_expr *elements) {
+bool nb_check_elements_as(nb_graph *graph, nb_value x, const char *what, nb_data_use use, int count,
+                          nb_expr *elements) {
     nb_expr all[NB_MAX_ELEMENTS] = {0};
-    int found =
-        nb_layer_elements(graph, nb_with_count(graph, x, what, count), what, NB_TAKES_DATA, all);
+    int found = nb_layer_elements(graph, nb_with_count(graph, x, what, count), what, use, all);
     if (found != count) {
         NB_REFUSE(graph, "%s has %d elements, but needs %d", what, found, count);
         return false;
@@ -90,9 +89,10 @@ bool nb_check_elements(nb_graph *graph, nb_value x, const char *what, int count,
     return true;
 }
 
-bool nb_check_list(nb_graph *graph, nb_value x, const char *what, nb_shape *list) {
+bool nb_check_list_as(nb_graph *graph, nb_value x, const char *what, nb_data_use use,
+                      nb_shape *list) {
     nb_expr all[NB_MAX_ELEMENTS] = {0};
-    int count = nb_layer_elements(graph, x, what, NB_TAKES_DATA, all);
+    int count = nb_layer_elements(graph, x, what, use, all);
     if (count > NB_MAX_RANK)
         nb_graph_fail(graph, NB_ERROR_UNSUPPORTED, "%s has %d entries, and ranks go up to %d", what,
                       count, NB_MAX_RANK);

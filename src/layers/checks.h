@@ -29,10 +29,21 @@ bool nb_check_at_most(nb_graph *graph, nb_expr a, nb_expr b, const char *text);
 nb_value nb_with_count(nb_graph *graph, nb_value x, const char *what, int count);
 
 /* The elements of a shape tensor that has to have `count` of them. */
-bool nb_check_elements(nb_graph *graph, nb_value x, const char *what, int count, nb_expr *elements);
+bool nb_check_elements_as(nb_graph *graph, nb_value x, const char *what, nb_data_use use, int count,
+                          nb_expr *elements);
+
+static inline bool nb_check_elements(nb_graph *graph, nb_value x, const char *what, int count,
+                                     nb_expr *elements) {
+    return nb_check_elements_as(graph, x, what, NB_TAKES_DATA, count, elements);
+}
 
 /* The entries of a shape tensor, which may be negative. */
-bool nb_check_list(nb_graph *graph, nb_value x, const char *what, nb_shape *list);
+bool nb_check_list_as(nb_graph *graph, nb_value x, const char *what, nb_data_use use,
+                      nb_shape *list);
+
+static inline bool nb_check_list(nb_graph *graph, nb_value x, const char *what, nb_shape *list) {
+    return nb_check_list_as(graph, x, what, NB_TAKES_DATA, list);
+}
 
 /* Whether a tensor of this shape can exist: no extent is negative, and it is not absurdly large. */
 bool nb_check_shape(nb_graph *graph, const nb_shape *shape);

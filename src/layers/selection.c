@@ -1,6 +1,5 @@
 /* Layers with an extent that the data decides. */
 #include "compiler/plan/plan.h"
-#include "layers/bodies.h"
 #include "layers/ordering.h"
 
 enum { MAX_UNIQUE_WIDTH = 64 };

@@ -36,23 +36,6 @@ static span slice_axis(nb_expr_pool *pool, nb_expr extent, nb_expr start, nb_exp
     return (span){start, nb_expr_div_up(pool, length, stride)};
 }
 
-static bool read_bounds(nb_graph *graph, nb_value x, const char *what, const nb_shape *like,
-                        nb_shape *list) {
-    nb_expr all[NB_MAX_ELEMENTS] = {0};
-    x = like ? nb_with_count(graph, x, what, like->rank) : x;
-    int count = nb_layer_elements(graph, x, what, NB_SATURATES_DATA, all);
-    if (like && count != like->rank)
-        NB_REFUSE(graph, "%s has %d elements, but needs %d", what, count, like->rank);
-    else if (count > NB_MAX_RANK)
-        nb_graph_fail(graph, NB_ERROR_UNSUPPORTED, "%s has %d entries, and ranks go up to %d", what,
-                      count, NB_MAX_RANK);
-    if (nb_graph_status(graph) != NB_OK)
-        return false;
-    list->rank = count;
-    memcpy(list->d, all, (size_t)count * sizeof *all);
-    return true;
-}
-
 static nb_value lower_slice(nb_graph *graph, nb_value x, nb_value starts, nb_value ends,
                             nb_value steps, nb_dims axes) {
     nb_expr_pool *pool = &graph->pool;
@@ -61,9 +44,10 @@ static nb_value lower_slice(nb_graph *graph, nb_value x, nb_value starts, nb_val
     int64_t count = axes.rank ? axes.rank : nb_shape_fixed_volume(pool, &ends->shape);
     if (count >= 0 && count <= NB_MAX_RANK)
         starts = nb_with_count(graph, starts, "the start", (int)count);
-    if (!read_bounds(graph, starts, "the start", NULL, &start) ||
-        !read_bounds(graph, ends, "the end", &start, &end) ||
-        (steps && !read_bounds(graph, steps, "the step", &start, &step)))
+    if (!nb_check_list_as(graph, starts, "the start", NB_SATURATES_DATA, &start) ||
+        !nb_check_elements_as(graph, ends, "the end", NB_SATURATES_DATA, start.rank, end.d) ||
+        (steps &&
+         !nb_check_elements_as(graph, steps, "the step", NB_SATURATES_DATA, start.rank, step.d)))
         return NULL;
     if (axes.rank == 0)
         for (; axes.rank < start.rank; axes.rank++)
