@@ -52,7 +52,7 @@ static nb_status blame(const nb_plan *plan, nb_value node, const nb_sizes *sizes
                     nb_dims_label(nb_shape_evaluate(sizes, &node->shape)).text);
     while (!node->origin && node->input_count) /* a pass has added it */
         node = node->inputs[0];
-    nb_prefix_layer(plan, node->origin);
+    nb_prefix_layer(plan->graph, node->origin);
     return status;
 }
 

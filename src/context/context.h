@@ -189,7 +189,6 @@ nb_part nb_part_reading_inputs(const nb_plan *plan);
 
 /* Puts a step's number and operation in front of the thread's message. */
 void nb_prefix_step(const nb_plan *plan, size_t index);
-void nb_prefix_layer(const nb_plan *plan, const nb_origin *origin); /* which may be NULL */
 
 /* The address of its slot, at the latest sizes and in the current iteration. */
 nb_status nb_locate_operand(const nb_run *run, const nb_operand *operand, void **address);

@@ -46,7 +46,7 @@ static nb_status goes_on(const walker *w, size_t index, bool *yes) {
         status = NB_INVALID(
             "data gives more than %" PRId64 " iterations, which is the engine's bound", done);
     if (status != NB_OK)
-        nb_prefix_layer(w->plan, span->origin);
+        nb_prefix_layer(w->plan->graph, span->origin);
     return status;
 }
 

@@ -234,7 +234,7 @@ static nb_status check_measured(const nb_context *context, nb_value measure, int
         return NB_OK;
     nb_set_error("data gives a size of %" PRId64 ", but the engine takes %" PRId64 " to %" PRId64,
                  count, least, most);
-    nb_prefix_layer(nb_context_plan(context), measure->origin);
+    nb_prefix_layer(nb_context_plan(context)->graph, measure->origin);
     return NB_ERROR_INVALID_ARGUMENT;
 }
 

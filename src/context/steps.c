@@ -184,11 +184,6 @@ void nb_prefix_step(const nb_plan *plan, size_t index) {
     nb_prefix_error("step %zu (%s)", index, nb_step_label(&plan->steps.items[index]).text);
 }
 
-void nb_prefix_layer(const nb_plan *plan, const nb_origin *origin) {
-    if (origin)
-        nb_prefix_error("layer \"%s\"", plan->graph->layers.items[origin->layers[0]].name);
-}
-
 nb_status nb_enqueue_steps(const nb_run *run, size_t first, size_t end, nb_stream stream) {
     const nb_plan *plan = nb_context_plan(run->context);
     for (size_t i = first; i < end; i++) {

@@ -14,7 +14,7 @@ size_t nb_channel_count(const nb_graph *graph, nb_value call) {
 }
 
 const char *nb_first_layer_name(const nb_graph *graph, nb_value node) {
-    return node->origin ? graph->layers.items[node->origin->layers[0]].name : "";
+    return nb_origin_name(graph, node->origin);
 }
 
 bool nb_candidate_is_quantized(const nb_quantization_candidate *candidate,

@@ -170,8 +170,8 @@ static nb_value factor(nb_graph *graph, nb_value node, void *state) {
     if (most > LONGEST)
         return nb_graph_fail(graph, NB_ERROR_UNSUPPORTED,
                              "layer \"%s\": a Fourier transform can be longer than %d; %s",
-                             node->origin ? graph->layers.items[node->origin->layers[0]].name : "",
-                             LONGEST, nb_advice_on_bound(&graph->pool, x->shape.d[1]));
+                             nb_origin_name(graph, node->origin), LONGEST,
+                             nb_advice_on_bound(&graph->pool, x->shape.d[1]));
     if (most <= (is_fixed && !is_smooth(most) ? SHORT_IF_ROUGH : SHORT))
         return by_table(graph, x, bins);
     return is_fixed && is_smooth(most) ? by_fft(graph, x, bins) : by_convolution(graph, x, bins);

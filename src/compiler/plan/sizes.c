@@ -11,8 +11,7 @@ static nb_status refuse_size(const nb_graph *graph, nb_value node) {
     nb_set_error("a tensor of shape %s %s too large to store: the limit is 16 TiB%s",
                  nb_shape_label(&graph->pool, &node->shape).text, is_fixed ? "is" : "can be",
                  is_fixed ? "" : "; lower the profile's maximum");
-    if (node->origin)
-        nb_prefix_error("layer \"%s\"", graph->layers.items[node->origin->layers[0]].name);
+    nb_prefix_layer(graph, node->origin);
     return NB_ERROR_UNSUPPORTED;
 }
 

@@ -174,7 +174,6 @@ nb_status nb_fault_failure(const nb_graph *graph, const nb_step *step, int numbe
                      count - 1);
     nb_set_detail(NB_DETAIL_OUT_OF_RANGE);
     const nb_origin *origin = at->check->origin;
-    if (origin)
-        nb_prefix_error("layer \"%s\"", graph->layers.items[origin->layers[0]].name);
+    nb_prefix_layer(graph, origin);
     return NB_ERROR_INVALID_ARGUMENT;
 }

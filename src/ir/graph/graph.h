@@ -352,6 +352,17 @@ bool nb_constant_may_be_read(const nb_graph *graph, nb_value constant);
 const nb_origin *nb_origin_of_layers(nb_graph *graph, const int32_t *layers, int count);
 const nb_origin *nb_origin_union(nb_graph *graph, const nb_origin *a, const nb_origin *b);
 
+/* The name of its first layer; "" for NULL. */
+static inline const char *nb_origin_name(const nb_graph *graph, const nb_origin *origin) {
+    return origin ? graph->layers.items[origin->layers[0]].name : "";
+}
+
+/* Puts that layer, if there is one, in front of the thread's message. */
+static inline void nb_prefix_layer(const nb_graph *graph, const nb_origin *origin) {
+    if (origin)
+        nb_prefix_error("layer \"%s\"", nb_origin_name(graph, origin));
+}
+
 /* The nodes that are added next come from `value`'s layers too, and have its pin, since they take
  * its place. */
 void nb_graph_absorb(nb_graph *graph, nb_value value);
